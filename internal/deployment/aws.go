@@ -1,0 +1,4 @@
+package deployment
+
+// AWS holds the keys that only cdk deploy reads.
+type AWS struct{}

@@ -1,0 +1,96 @@
+// Package deployment reads deployment.yaml, the operator's file. Everything
+// that grants power is in it, and nothing in a repository can loosen it.
+package deployment
+
+import "time"
+
+// Defaults for what the file leaves out.
+const (
+	DefaultName            = "stepform"
+	DefaultMaxJobs         = 10
+	DefaultApprovalTimeout = 24 * time.Hour
+)
+
+// Config is a checked deployment.yaml, with its defaults filled in.
+type Config struct {
+	Version int `yaml:"version" json:"version"`
+	// Name prefixes the deployment's resources on AWS.
+	Name    string `yaml:"name" json:"name,omitempty"`
+	URL     string `yaml:"url" json:"url,omitempty"`
+	MaxJobs int    `yaml:"max_jobs" json:"max_jobs,omitempty"`
+	// EngineMirror is the base URL of a mirror of the engines' releases.
+	EngineMirror string       `yaml:"engine_mirror" json:"engine_mirror,omitempty"`
+	Repositories []Repository `yaml:"repositories" json:"repositories,omitempty"`
+	People       []Person     `yaml:"people" json:"people,omitempty"`
+	// Admins are emails of people, or patterns of IAM ARNs.
+	Admins []string `yaml:"admins" json:"admins,omitempty"`
+	Rules  []Rule   `yaml:"rules" json:"rules,omitempty"`
+
+	AWS `yaml:",inline"`
+}
+
+// Repository is a Git repository that the deployment runs.
+type Repository struct {
+	Name     string `yaml:"name" json:"name"`
+	Provider string `yaml:"provider" json:"provider,omitempty"`
+	URL      string `yaml:"url" json:"url,omitempty"`
+	// Branch is the one that deploys. Empty means the remote's default.
+	Branch   string `yaml:"branch" json:"branch,omitempty"`
+	Username string `yaml:"username" json:"username,omitempty"`
+	Token    Secret `yaml:"token" json:"token,omitempty"`
+}
+
+// Person ties one human's identities together.
+type Person struct {
+	Email  string `yaml:"email" json:"email"`
+	GitHub string `yaml:"github" json:"github,omitempty"`
+	Slack  string `yaml:"slack" json:"slack,omitempty"`
+	// IAM has patterns of the ARNs that sts:GetCallerIdentity gives for this person.
+	IAM   []string `yaml:"iam" json:"iam,omitempty"`
+	Teams []string `yaml:"teams" json:"teams,omitempty"`
+}
+
+// Rule says who approves the stacks that it matches, and what their jobs get.
+type Rule struct {
+	Repository string   `yaml:"repository" json:"repository,omitempty"`
+	Match      string   `yaml:"match" json:"match"`
+	Approval   Approval `yaml:"approval" json:"approval,omitzero"`
+	Roles      `yaml:",inline"`
+	Region     string `yaml:"region" json:"region,omitempty"`
+	// Profiles are AWS profiles whose role depends on the kind of job.
+	Profiles  map[string]Roles    `yaml:"profiles" json:"profiles,omitempty"`
+	Variables map[string]Variable `yaml:"variables" json:"variables,omitempty"`
+	Env       map[string]Variable `yaml:"env" json:"env,omitempty"`
+}
+
+// Roles are the IAM roles for reading and for writing.
+type Roles struct {
+	PlanRole  string `yaml:"plan_role" json:"plan_role,omitempty"`
+	ApplyRole string `yaml:"apply_role" json:"apply_role,omitempty"`
+}
+
+// Approval is the gate before an apply.
+type Approval struct {
+	// None applies without asking, unless the plan needs a person.
+	None bool `yaml:"-" json:"none,omitempty"`
+	// Team limits who may decide. Empty means anyone whom the deployment knows.
+	Team    string        `yaml:"team" json:"team,omitempty"`
+	Count   int           `yaml:"count" json:"count,omitempty"`
+	Timeout time.Duration `yaml:"timeout" json:"timeout,omitempty"`
+}
+
+// Setting is a plain value or the name of a secret.
+type Setting struct {
+	Value  string `yaml:"value" json:"value,omitempty"`
+	Secret Secret `yaml:"secret" json:"secret,omitempty"`
+}
+
+// Variable is a Terraform or environment variable. Previews run unreviewed
+// code, so they get Preview, and nothing when it is absent.
+type Variable struct {
+	Setting `yaml:",inline"`
+	Preview *Setting `yaml:"preview" json:"preview,omitempty"`
+}
+
+// Secret names a secret, as env:NAME, file:PATH, secretsmanager:ID or ssm:NAME.
+type Secret string

@@ -1,0 +1,178 @@
+// Package job is the protocol between a runner and the broker. A runner starts
+// with a job's id and the broker's address, and gets everything else by asking,
+// so that its own role needs no power.
+package job
+
+import (
+	"time"
+
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/stack"
+)
+
+// Kind says what a job does, and with that which role runs it.
+type Kind string
+
+// The kinds of job.
+const (
+	Checkout Kind = "checkout"
+	Preview  Kind = "preview"
+	Drift    Kind = "drift"
+	Plan     Kind = "plan"
+	Apply    Kind = "apply"
+)
+
+// Kinds lists every kind of job.
+var Kinds = []Kind{Checkout, Preview, Drift, Plan, Apply}
+
+// The variables that start a runner.
+const (
+	EnvID     = "STEPFORM_JOB"
+	EnvBroker = "STEPFORM_BROKER"
+	// EnvTimeout is the platform's limit in seconds, at which it kills without warning.
+	EnvTimeout = "STEPFORM_TIMEOUT"
+)
+
+// Lease is how long a job may go without a heartbeat before it counts as lost.
+// A runner that cannot reach the broker stops its engine within half of this.
+const Lease = 10 * time.Minute
+
+// Description is everything that a runner knows about its job.
+type Description struct {
+	Kind       Kind   `json:"kind"`
+	Run        string `json:"run"`
+	Repository string `json:"repository"`
+	// Exactly one of Source and Work is set.
+	Source *Source `json:"source,omitempty"`
+	Work   *Work   `json:"work,omitempty"`
+}
+
+// Source tells a checkout what to read.
+type Source struct {
+	// URL is a Git URL or, when Local is set, a working copy to read in place.
+	URL   string `json:"url"`
+	Local bool   `json:"local,omitempty"`
+	// Branch is fetched, and its head is read unless Commit is set. Empty means
+	// the remote's default branch.
+	Branch string `json:"branch,omitempty"`
+	// Commit is the revision to read: a commit, or for a remote also a ref.
+	Commit string `json:"commit,omitempty"`
+	// Base asks for the changes since the merge base with this revision.
+	Base string `json:"base,omitempty"`
+	// Since asks for the changes since this very commit, if it can still be had.
+	Since    string `json:"since,omitempty"`
+	Username string `json:"username,omitempty"`
+	Token    string `json:"token,omitempty"`
+}
+
+// Findings is what a checkout uploads as ObjectFindings.
+type Findings struct {
+	Catalog stack.Catalog `json:"catalog"`
+	Subject string        `json:"subject"`
+	// Changes answers Source.Base or Source.Since.
+	Changes []stack.Change `json:"changes,omitempty"`
+	// Former describes the removed stacks of Changes as they were at FormerCommit,
+	// whose tree is then uploaded as ObjectFormerSource. Only Base asks for it.
+	Former       []stack.Stack `json:"former,omitempty"`
+	FormerCommit string        `json:"former_commit,omitempty"`
+	// Strays are state files, committed or in the working copy, of stacks
+	// whose state Stepform keeps.
+	Strays []Stray `json:"strays,omitempty"`
+}
+
+// Stray is a state file at a stack's State.LocalPath. One that does not parse
+// has no lineage.
+type Stray struct {
+	Stack   string `json:"stack"`
+	Path    string `json:"path"`
+	Lineage string `json:"lineage"`
+	Serial  uint64 `json:"serial"`
+}
+
+// Work tells a plan, preview, drift or apply job what to run.
+type Work struct {
+	Stack   stack.Stack `json:"stack"`
+	Commit  string      `json:"commit"`
+	Destroy bool        `json:"destroy,omitempty"`
+	// Digest and Engine are those of the approved plan. Only an apply has them.
+	Digest string `json:"digest,omitempty"`
+	Engine Engine `json:"engine,omitzero"`
+	// Mirror is the base URL of a mirror of the engines' releases.
+	Mirror string `json:"mirror,omitempty"`
+
+	Variables map[string]Value `json:"variables,omitempty"`
+	Env       map[string]Value `json:"env,omitempty"`
+	// Withheld names the variables and environment that a preview does not get.
+	Withheld []string `json:"withheld,omitempty"`
+
+	// Role is true when the broker has credentials for the job's own role.
+	Role bool `json:"role,omitempty"`
+	// Profiles are the named AWS profiles for which the broker has credentials.
+	Profiles []string `json:"profiles,omitempty"`
+	Region   string   `json:"region,omitempty"`
+}
+
+// Value is a variable's value. A secret one is masked wherever it is shown.
+type Value struct {
+	Text   string `json:"text"`
+	Secret bool   `json:"secret,omitempty"`
+}
+
+// Engine is an exact build of Terraform or OpenTofu.
+type Engine struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+}
+
+// Outcome says how a job ended.
+type Outcome string
+
+// The ways in which a job ends.
+const (
+	Succeeded Outcome = "succeeded"
+	Failed    Outcome = "failed"
+	// Stale is an apply that changed nothing, because state moved after its plan.
+	Stale Outcome = "stale"
+	// Canceled is a job that obeyed the cancel flag.
+	Canceled Outcome = "canceled"
+	// Interrupted is a job that stopped because its machine or parent went away.
+	Interrupted Outcome = "interrupted"
+	// Lost is a job that never reported. Only the control plane records it.
+	Lost Outcome = "lost"
+)
+
+// MaxError bounds Result.Error in bytes. The log has the rest.
+const MaxError = 8 << 10
+
+// Result is a runner's last word.
+type Result struct {
+	Outcome Outcome `json:"outcome"`
+	Error   string  `json:"error,omitempty"`
+	// Facts and Engine come from every job that planned.
+	Facts  plan.Facts `json:"facts,omitzero"`
+	Engine Engine     `json:"engine,omitzero"`
+	// Digest is "sha256:" and the hash of ObjectBundle. Only a plan with changes has one.
+	Digest string `json:"digest,omitempty"`
+	// Outputs hashes the stack's outputs, after an apply or a plan without changes.
+	Outputs string `json:"outputs,omitempty"`
+	// ErroredState is true when ObjectErroredState was uploaded.
+	ErroredState bool `json:"errored_state,omitempty"`
+}
+
+// Object names one of a job's files in the object store.
+type Object string
+
+// The objects, and who writes them.
+const (
+	// ObjectSource is the commit's tree as a gzipped tar, from the checkout.
+	ObjectSource       Object = "source.tar.gz"
+	ObjectFormerSource Object = "former.tar.gz"
+	ObjectFindings     Object = "findings.json"
+	// ObjectBundle is the saved plan with the files that travel with it.
+	ObjectBundle Object = "bundle.tar.gz"
+	// ObjectPlan is the engine's JSON plan, gzipped. It has secrets in clear.
+	ObjectPlan Object = "plan.json.gz"
+	// ObjectSummary is a plan.Summary.
+	ObjectSummary      Object = "summary.json"
+	ObjectErroredState Object = "errored.tfstate"
+)

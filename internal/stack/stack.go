@@ -1,0 +1,102 @@
+// Package stack finds a repository's stacks in Git objects, with what each
+// reads and the order between them. It parses configuration and runs none of
+// it, so it is safe on code that nobody has reviewed.
+package stack
+
+// MaxStacks is the most that a repository may hold. A run gives each stack a
+// child execution, and a Distributed Map runs at most this many at once.
+const MaxStacks = 10000
+
+// Stack is a root module with its own state. Every path in it is relative to
+// the repository's root, with forward slashes; the root itself is ".".
+type Stack struct {
+	// Name is "envs/prod", or "envs/prod@eu" for one of a directory's workspaces.
+	Name string `json:"path"`
+	Dir  string `json:"dir"`
+	// Workspace is the engine's workspace to select. Empty means the default.
+	Workspace string `json:"workspace,omitempty"`
+	// Fingerprint hashes everything in Git that the stack reads, and its settings.
+	Fingerprint string `json:"fingerprint"`
+	// Shape hashes the stack's own files and workspace but not its location,
+	// so that it survives a plain move of the directory.
+	Shape string `json:"shape,omitempty"`
+
+	// Engine is "terraform" or "opentofu". Empty means whichever is installed.
+	Engine string `json:"engine,omitempty"`
+	// Version constrains the engine, in the syntax of required_version.
+	Version  string   `json:"version,omitempty"`
+	VarFiles []string `json:"var_files,omitempty"`
+	// BackendFiles and BackendConfig complete a partial backend block.
+	BackendFiles  []string          `json:"backend_files,omitempty"`
+	BackendConfig map[string]string `json:"backend_config,omitempty"`
+	State         State             `json:"state"`
+
+	// After names the stacks that apply first. These edges never form a cycle.
+	After []string `json:"after,omitempty"`
+	// Reads lists the kept states that the stack reads from a local path.
+	Reads []Read `json:"reads,omitempty"`
+
+	// Held says why the stack cannot run yet, with advice.
+	Held string `json:"held,omitempty"`
+	// Error says what does not parse, with file and line. The stack fails.
+	Error string `json:"error,omitempty"`
+}
+
+// State says where a stack's state lives.
+type State struct {
+	// Backend is the backend's type, or empty when there is none.
+	Backend string `json:"backend,omitempty"`
+	// Key is equal for two stacks exactly when they use one state. It is empty
+	// when the configuration does not say enough to tell.
+	Key string `json:"key,omitempty"`
+	// Kept is true when Stepform keeps the state.
+	Kept bool `json:"kept,omitempty"`
+	// LocalPath is the file in which a plain engine would keep a Kept state.
+	LocalPath string `json:"local_path,omitempty"`
+}
+
+// Read is a terraform_remote_state that reads the kept state of Stack at Path.
+type Read struct {
+	Stack string `json:"stack"`
+	Path  string `json:"path"`
+}
+
+// Catalog is what discovery found at one commit.
+type Catalog struct {
+	Commit string `json:"commit"`
+	// Stacks is sorted by name.
+	Stacks  []Stack   `json:"stacks"`
+	LeftOut []LeftOut `json:"left_out,omitempty"`
+	// Exclude repeats the repository's exclude patterns.
+	Exclude  []string `json:"exclude,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// LeftOut is a directory that has configuration files and is not a stack.
+type LeftOut struct {
+	Dir    string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+// ChangeKind says how a stack differs between two commits.
+type ChangeKind string
+
+// The ways in which a stack can differ.
+const (
+	Added    ChangeKind = "added"
+	Modified ChangeKind = "modified"
+	Removed  ChangeKind = "removed"
+)
+
+// Change is one affected stack.
+type Change struct {
+	Name string     `json:"path"`
+	Kind ChangeKind `json:"change"`
+	// Because lists the changed files that the stack reads.
+	Because []string `json:"because"`
+	After   []string `json:"after"`
+	Held    string   `json:"held,omitempty"`
+	Error   string   `json:"error,omitempty"`
+	// MovedFrom is the stack's former name, when it moved and kept its state.
+	MovedFrom string `json:"moved_from,omitempty"`
+}
