@@ -1,0 +1,134 @@
+// Package tfstate reads the few fields of a state file that Stepform needs in
+// order to keep it. The rest of the file belongs to the engine.
+package tfstate
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+// Header places a state in its history.
+type Header struct {
+	Lineage string
+	Serial  uint64
+}
+
+// file holds the top-level keys of a state, and those that give away the files
+// that people mistake for one.
+type file struct {
+	Version   *int            `json:"version"`
+	Engine    string          `json:"terraform_version"`
+	Serial    *uint64         `json:"serial"`
+	Lineage   string          `json:"lineage"`
+	Outputs   json.RawMessage `json:"outputs"`
+	Resources []struct{}      `json:"resources"`
+	// Modules holds the outputs and resources of format 3.
+	Modules    []struct{} `json:"modules"`
+	Encryption string     `json:"encryption_version"`
+
+	FormatVersion string    `json:"format_version"`
+	Backend       *struct{} `json:"backend"`
+}
+
+// Clean returns a state as the engines write it, in UTF-8 with no byte order
+// mark. Redirection in Windows PowerShell saves UTF-16.
+func Clean(raw []byte) []byte {
+	if bytes.HasPrefix(raw, []byte{0xff, 0xfe}) || bytes.HasPrefix(raw, []byte{0xfe, 0xff}) {
+		if text, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(raw); err == nil {
+			raw = text
+		}
+	}
+	return bytes.TrimPrefix(raw, []byte("\ufeff"))
+}
+
+// Parse returns a state's header, or says why raw is not a state. A state that
+// OpenTofu encrypted has its header in clear.
+func Parse(raw []byte) (Header, error) {
+	f, err := read(raw)
+	if err != nil {
+		return Header{}, err
+	}
+	return Header{Lineage: f.Lineage, Serial: *f.Serial}, nil
+}
+
+// Empty reports whether raw is known to track no resources: it is blank, as the
+// engines leave a local state after moving it, or a state that lists none.
+func Empty(raw []byte) bool {
+	if len(bytes.TrimSpace(Clean(raw))) == 0 {
+		return true
+	}
+	f, err := read(raw)
+	return err == nil && f.Encryption == "" && len(f.Resources) == 0 && len(f.Modules) == 0
+}
+
+// OutputsOnly returns a valid state with raw's outputs and no resources, so
+// that a dependant learns no more than terraform_remote_state gives it.
+func OutputsOnly(raw []byte) ([]byte, error) {
+	f, err := read(raw)
+	switch {
+	case err != nil:
+		return nil, err
+	case f.Encryption != "":
+		return nil, errors.New("the state is encrypted by OpenTofu, so its outputs cannot be read apart from its resources")
+	case *f.Version != 4:
+		return nil, fmt.Errorf("the state has format %d, and outputs are read from format 4: apply the stack once to upgrade it", *f.Version)
+	}
+	if len(f.Outputs) == 0 || string(f.Outputs) == "null" {
+		f.Outputs = json.RawMessage("{}")
+	}
+	return json.Marshal(struct {
+		Version   int             `json:"version"`
+		Engine    string          `json:"terraform_version,omitempty"`
+		Serial    uint64          `json:"serial"`
+		Lineage   string          `json:"lineage"`
+		Outputs   json.RawMessage `json:"outputs"`
+		Resources []struct{}      `json:"resources"`
+	}{*f.Version, f.Engine, *f.Serial, f.Lineage, f.Outputs, []struct{}{}})
+}
+
+func read(raw []byte) (file, error) {
+	var f file
+	if why := f.decode(bytes.TrimSpace(Clean(raw))); why != "" {
+		return file{}, errors.New("not a state file: " + why)
+	}
+	return f, nil
+}
+
+// decode fills f, or says what is wrong without quoting raw, which holds secrets.
+func (f *file) decode(raw []byte) string {
+	switch {
+	case len(raw) == 0:
+		return "it is empty"
+	case bytes.HasPrefix(raw, []byte("PK\x03\x04")):
+		return "it is a zip archive, such as a saved plan"
+	case raw[0] != '{':
+		return "it is not a JSON object"
+	}
+	var syntax *json.SyntaxError
+	var mismatch *json.UnmarshalTypeError
+	switch err := json.Unmarshal(raw, f); {
+	case errors.As(err, &syntax) && syntax.Offset >= int64(len(raw)):
+		return "its JSON is cut short"
+	case errors.As(err, &syntax):
+		return fmt.Sprintf("its JSON is invalid on line %d", 1+bytes.Count(raw[:syntax.Offset], []byte("\n")))
+	case errors.As(err, &mismatch):
+		return fmt.Sprintf("its %q has the wrong type", mismatch.Field)
+	case err != nil:
+		return err.Error()
+	case f.FormatVersion != "":
+		return "it is the output of `show -json`; use that of `state pull`"
+	case f.Backend != nil:
+		return "it holds backend settings, as .terraform/terraform.tfstate does; use the output of `state pull`"
+	case f.Lineage == "":
+		return "it has no lineage"
+	case f.Serial == nil:
+		return "it has no serial"
+	case f.Version == nil && f.Encryption == "":
+		return "it has no version"
+	}
+	return ""
+}

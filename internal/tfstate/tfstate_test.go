@@ -1,0 +1,73 @@
+package tfstate
+
+import (
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+const state = `{
+  "version": 4, "terraform_version": "1.9.0", "serial": 7, "lineage": "abc",
+  "outputs": {"n": {"value": 12345678901234567890, "type": "number"}, "s": {"value": "é", "type": "string"}},
+  "resources": [{"type": "terraform_data", "instances": [{"attributes": {"input": "hunter2"}}]}]
+}
+`
+const encrypted = `{"serial":7,"lineage":"abc","meta":{},"encrypted_data":"AAAA","encryption_version":"v0"}`
+
+func TestParseReadsStateAsPeopleSaveIt(t *testing.T) {
+	little, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(state)
+	big, _ := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(state)
+	for _, raw := range []string{state, "\ufeff" + state, little, big} {
+		if got := string(Clean([]byte(raw))); got != state {
+			t.Errorf("Clean(%q) = %q", raw, got)
+		}
+	}
+	for _, raw := range []string{state, little, strings.ReplaceAll(state, "\n", " \r\n"), encrypted} {
+		if got, err := Parse([]byte(raw)); err != nil || got != (Header{"abc", 7}) {
+			t.Errorf("Parse(%q) = %v, %v", raw, got, err)
+		}
+	}
+}
+
+func TestParseNamesTheCause(t *testing.T) {
+	for raw, want := range map[string]string{
+		" \n":                      "empty",
+		"PK\x03\x04":               "saved plan",
+		"null":                     "not a JSON object",
+		state[:60]:                 "cut short",
+		"{\n<<<<<<< HEAD\n}":       "line 2",
+		`{"serial": -1}`:           `"serial" has the wrong type`,
+		`{"format_version":"1.0"}`: "show -json",
+		`{"version":3,"serial":1,"lineage":"a","backend":{}}`: "backend settings",
+		`{"version":4,"serial":1}`:                            "no lineage",
+		`{"version":4,"lineage":"a"}`:                         "no serial",
+		`{"serial":1,"lineage":"a"}`:                          "no version",
+	} {
+		if _, err := Parse([]byte(raw)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("Parse(%q) = %v, want %q", raw, err, want)
+		}
+	}
+}
+
+func TestOutputsOnly(t *testing.T) {
+	got, err := OutputsOnly([]byte(state))
+	want := `{"version":4,"terraform_version":"1.9.0","serial":7,"lineage":"abc","outputs":{"n":{"value":12345678901234567890,"type":"number"},"s":{"value":"é","type":"string"}},"resources":[]}`
+	if err != nil || string(got) != want {
+		t.Errorf("got %s, %v", got, err)
+	}
+	if _, err := OutputsOnly([]byte(encrypted)); err == nil || !strings.Contains(err.Error(), "encrypted") {
+		t.Errorf("encrypted state: %v", err)
+	}
+}
+
+func TestEmpty(t *testing.T) {
+	for raw, want := range map[string]bool{
+		"": true, `{"version":4,"serial":1,"lineage":"a","resources":[]}`: true,
+		state: false, encrypted: false, "garbage": false,
+	} {
+		if got := Empty([]byte(raw)); got != want {
+			t.Errorf("Empty(%q) = %v", raw, got)
+		}
+	}
+}
