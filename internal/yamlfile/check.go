@@ -1,0 +1,185 @@
+package yamlfile
+
+import (
+	"encoding"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// checker walks a document beside the type that will hold it. The library's
+// own strict mode stops at a custom UnmarshalYAML, and its errors name Go types.
+type checker struct {
+	file *File
+	// seen bounds the work on a document that is mostly aliases.
+	seen map[visit]bool
+}
+
+type visit struct {
+	node *yaml.Node
+	into reflect.Type
+}
+
+// check verifies n, which messages call what. It never repeats a value, since
+// one in the wrong place may be a secret.
+func (c *checker) check(n *yaml.Node, t reflect.Type, what string) error {
+	line := n.Line
+	n = target(n)
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if isNull(n) || c.seen[visit{n, t}] || t.Kind() == reflect.Interface || t == reflect.TypeFor[yaml.Node]() {
+		return nil
+	}
+	c.seen[visit{n, t}] = true
+
+	var err error
+	custom := decodesItself(t)
+	switch {
+	case n.Kind == yaml.MappingNode && (t.Kind() == reflect.Map || t.Kind() == reflect.Struct && (!custom || tagged(t))):
+		err = c.mapping(n, t, what)
+	case n.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
+		err = c.list(n, t, what)
+	case !custom && !fits(n, t):
+		return c.file.at(line, "%s must be %s", what, describe(t))
+	}
+	if err != nil || !custom {
+		return err
+	}
+	if err := n.Decode(reflect.New(t).Interface()); err != nil {
+		line, message := split(err, line)
+		if _, ok := errors.AsType[*yaml.TypeError](err); ok && strings.HasPrefix(message, "cannot unmarshal") {
+			return c.file.at(line, "%s must be %s", what, describe(t))
+		}
+		return c.file.at(line, "%s", message)
+	}
+	return nil
+}
+
+func (c *checker) list(n *yaml.Node, t reflect.Type, what string) error {
+	for _, item := range n.Content {
+		if isNull(item) {
+			return c.file.at(item.Line, "%s has an empty item", what)
+		}
+		if err := c.check(item, t.Elem(), "each item of "+what); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *checker) mapping(n *yaml.Node, t reflect.Type, what string) error {
+	known := map[string]reflect.Type{}
+	other := fields(t, known)
+	lines := map[string]int{}
+	for i := 0; i < len(n.Content); i += 2 {
+		key, value, line := target(n.Content[i]), n.Content[i+1], n.Content[i].Line
+		if key.Kind != yaml.ScalarNode || isNull(key) {
+			return c.file.at(line, "a key must be text")
+		}
+		if first, ok := lines[key.Value]; ok {
+			return c.file.at(line, "duplicate key %q: it is also on line %d", key.Value, first)
+		}
+		lines[key.Value] = line
+
+		var err error
+		switch field, ok := known[key.Value]; {
+		case isMerge(key):
+			for _, source := range sources(value) {
+				if err == nil {
+					err = c.check(source, t, "the value of <<")
+				}
+			}
+		case ok:
+			err = c.check(value, field, fmt.Sprintf("%q", key.Value))
+		case other != nil:
+			err = c.check(value, other, fmt.Sprintf("%q", key.Value))
+		case n != c.file.root || !strings.HasPrefix(key.Value, "x-"):
+			names := slices.Sorted(maps.Keys(known))
+			if near := Suggest(key.Value, names); near != "" {
+				return c.file.at(line, "unknown key %q: did you mean %q?", key.Value, near)
+			}
+			return c.file.at(line, "unknown key %q: %s takes %s", key.Value, what, strings.Join(names, ", "))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fields adds the keys of t to known, and returns the type of any other key's value, if t takes any.
+func fields(t reflect.Type, known map[string]reflect.Type) (other reflect.Type) {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() == reflect.Map {
+		return t.Elem()
+	}
+	for field := range t.Fields() {
+		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		switch {
+		case name == "-" || !field.IsExported() && !field.Anonymous:
+		case strings.Contains(options, "inline"):
+			if rest := fields(field.Type, known); rest != nil {
+				other = rest
+			}
+		case name == "":
+			known[strings.ToLower(field.Name)] = field.Type
+		default:
+			known[name] = field.Type
+		}
+	}
+	return other
+}
+
+func tagged(t reflect.Type) bool {
+	for field := range t.Fields() {
+		if field.Tag.Get("yaml") != "" {
+			return true
+		}
+	}
+	return false
+}
+
+func decodesItself(t reflect.Type) bool {
+	switch reflect.New(t).Interface().(type) {
+	case yaml.Unmarshaler, encoding.TextUnmarshaler, interface{ UnmarshalYAML(func(any) error) error }:
+		return true
+	}
+	return false
+}
+
+func fits(n *yaml.Node, t reflect.Type) bool {
+	value := reflect.New(t)
+	if n.Kind != yaml.ScalarNode || n.Decode(value.Interface()) != nil {
+		return false
+	}
+	// The library would drop the fraction.
+	whole := value.Elem().CanInt() || value.Elem().CanUint()
+	return !whole || n.ShortTag() != "!!float"
+}
+
+func describe(t reflect.Type) string {
+	switch zero := reflect.Zero(t); {
+	case t == reflect.TypeFor[time.Duration]():
+		return "a duration such as 30s, 15m or 24h"
+	case zero.CanInt() || zero.CanUint():
+		return "a whole number"
+	case zero.CanFloat():
+		return "a number"
+	case t.Kind() == reflect.Bool:
+		return "true or false"
+	case t.Kind() == reflect.String:
+		return "text"
+	case t.Kind() == reflect.Slice:
+		return "a list, such as [a, b]"
+	}
+	return "a mapping of keys to values"
+}

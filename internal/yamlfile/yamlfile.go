@@ -1,0 +1,204 @@
+// Package yamlfile reads the YAML files that people write. It is strict, since
+// a misspelled key that is ignored changes what runs, and each of its errors
+// has the form "name:line: message".
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	xunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// File remembers where a decoded file said each thing.
+type File struct {
+	name string
+	root *yaml.Node
+}
+
+// Decode reads data into the value that into points to. An empty file leaves
+// it untouched. Top-level keys that start with "x-" are ignored, so that
+// anchors have somewhere to live.
+//
+// A struct with its own UnmarshalYAML still has a mapping's keys checked
+// against its yaml tags, if it has any.
+func Decode(name string, data []byte, into any) (*File, error) {
+	f := &File{name: name}
+	text, err := f.text(data)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.parse(text); err != nil {
+		return nil, err
+	}
+	if f.root == nil {
+		return f, nil
+	}
+	c := checker{file: f, seen: map[visit]bool{}}
+	if err := c.check(f.root, reflect.TypeOf(into), "the file"); err != nil {
+		return nil, err
+	}
+	if err := f.root.Decode(into); err != nil {
+		line, message := split(err, f.root.Line)
+		return nil, f.at(line, "%s", message)
+	}
+	return f, nil
+}
+
+// Errorf returns an error at the line of path, whose elements are keys and
+// list indexes. A path that is absent stands for its nearest ancestor.
+func (f *File) Errorf(path []any, format string, args ...any) error {
+	node, line := f.root, 1
+	for _, step := range path {
+		if node == nil {
+			break
+		}
+		var label *yaml.Node
+		if label, node = child(node, step); label != nil {
+			line = label.Line
+		}
+	}
+	return f.at(line, format, args...)
+}
+
+func (f *File) at(line int, format string, args ...any) error {
+	return fmt.Errorf("%s:%d: %w", f.name, line, fmt.Errorf(format, args...))
+}
+
+// child returns the node that introduces a mapping's or list's member, and its value.
+func child(n *yaml.Node, step any) (label, value *yaml.Node) {
+	n = target(n)
+	if i, ok := step.(int); ok && n.Kind == yaml.SequenceNode && i >= 0 && i < len(n.Content) {
+		return n.Content[i], n.Content[i]
+	}
+	if n.Kind != yaml.MappingNode {
+		return nil, nil
+	}
+	var merged []*yaml.Node
+	for i := 0; i < len(n.Content); i += 2 {
+		key := n.Content[i]
+		if isMerge(key) {
+			merged = sources(n.Content[i+1])
+		} else if target(key).Value == fmt.Sprint(step) {
+			return key, n.Content[i+1]
+		}
+	}
+	for _, source := range merged {
+		if label, value = child(source, step); label != nil {
+			break
+		}
+	}
+	return label, value
+}
+
+// text returns the file as UTF-8 with plain line ends and no byte order mark.
+func (f *File) text(data []byte) (string, error) {
+	var unmarked transform.Transformer = transform.Nop
+	if len(data) >= 2 && data[0] == 0 {
+		unmarked = xunicode.UTF16(xunicode.BigEndian, xunicode.IgnoreBOM).NewDecoder()
+	} else if len(data) >= 2 && data[1] == 0 {
+		unmarked = xunicode.UTF16(xunicode.LittleEndian, xunicode.IgnoreBOM).NewDecoder()
+	}
+	data, _, err := transform.Bytes(xunicode.BOMOverride(unmarked), bytes.TrimPrefix(data, []byte("\ufeff")))
+	if err != nil {
+		return "", f.at(1, "the file is neither UTF-8 nor UTF-16: %w", err)
+	}
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n")
+	for i, line := range lines {
+		if !utf8.ValidString(line) {
+			return "", f.at(i+1, "this line is not UTF-8: save the file as UTF-8")
+		}
+		if strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+			return "", f.at(i+1, "this line has a control character")
+		}
+		// YAML refuses a tab even on a line that has nothing else.
+		if strings.Trim(line, " \t") == "" {
+			lines[i] = ""
+		}
+	}
+	return strings.Join(lines, "\n"), nil
+}
+
+func (f *File) parse(text string) error {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return f.syntaxError(text, err)
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case f.root != nil:
+			return f.at(document.Line, "a second document starts here: the file must have only one")
+		default:
+			f.root = document.Content[0]
+		}
+	}
+}
+
+// syntaxError finds the line at fault. The parser names the start of the
+// enclosing construct, or no line at all, so this looks for the shortest
+// beginning of the file that fails in the same way.
+func (f *File) syntaxError(text string, err error) error {
+	line, message := split(err, 1)
+	lines := strings.SplitAfter(text, "\n")
+	line = min(line, len(lines))
+	const reach = 500
+	for n := line; n <= min(len(lines), line+reach); n++ {
+		var node yaml.Node
+		if e := yaml.Unmarshal([]byte(strings.Join(lines[:n], "")), &node); e != nil && e.Error() == err.Error() {
+			line = n
+			break
+		}
+	}
+	body := strings.TrimLeft(lines[line-1], " \t")
+	switch {
+	case strings.Contains(strings.TrimSuffix(lines[line-1], body), "\t"):
+		message = "this line is indented with a tab: YAML needs spaces"
+	case strings.Contains(body, "*") && (strings.Contains(message, "alphabetic") || strings.Contains(message, "anchor")):
+		message += `; a value that starts with * needs quotes, as in "**"`
+	}
+	return f.at(line, "%s", message)
+}
+
+// split takes the library's prefixes off an error, and returns the line that it names, or else line.
+func split(err error, line int) (int, string) {
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if typeError, ok := errors.AsType[*yaml.TypeError](err); ok && len(typeError.Errors) > 0 {
+		message = typeError.Errors[0]
+	}
+	if m := regexp.MustCompile(`(?s)^line (\d+): (.*)`).FindStringSubmatch(message); m != nil {
+		line, _ = strconv.Atoi(m[1])
+		message = m[2]
+	}
+	return max(line, 1), message
+}
+
+func target(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool  { return n.ShortTag() == "!!null" }
+func isMerge(n *yaml.Node) bool { return n.ShortTag() == "!!merge" }
+
+// sources lists the mappings that a merge key's value names.
+func sources(n *yaml.Node) []*yaml.Node {
+	if n.Kind == yaml.SequenceNode {
+		return n.Content
+	}
+	return []*yaml.Node{n}
+}
