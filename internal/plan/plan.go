@@ -2,6 +2,24 @@
 // counts, changed addresses, and a diff in which sensitive values are masked.
 package plan
 
+import (
+	"fmt"
+	"strings"
+)
+
+// What an Attribute's side says in place of a value. Strings are always
+// quoted, so no value can be taken for one of these.
+const (
+	Sensitive = "(sensitive value)"
+	Unknown   = "(known after apply)"
+)
+
+// The lines that enclose a value of several lines.
+const (
+	TextOpen  = "<<EOT\n"
+	TextClose = "\nEOT"
+)
+
 // Counts totals a plan. A replacement is one add and one destroy.
 type Counts struct {
 	Add     int `json:"add"`
@@ -11,6 +29,39 @@ type Counts struct {
 	Move    int `json:"move"`
 	Forget  int `json:"forget"`
 	Outputs int `json:"outputs"`
+}
+
+// Plus returns the sum of two totals.
+func (c Counts) Plus(o Counts) Counts {
+	return Counts{
+		Add: c.Add + o.Add, Change: c.Change + o.Change, Destroy: c.Destroy + o.Destroy,
+		Import: c.Import + o.Import, Move: c.Move + o.Move, Forget: c.Forget + o.Forget,
+		Outputs: c.Outputs + o.Outputs,
+	}
+}
+
+// String names the totals that are not zero: "2 to add, 1 to destroy".
+func (c Counts) String() string {
+	outputs := "outputs to change"
+	if c.Outputs == 1 {
+		outputs = "output to change"
+	}
+	var parts []string
+	for _, total := range []struct {
+		n    int
+		what string
+	}{
+		{c.Add, "to add"}, {c.Change, "to change"}, {c.Destroy, "to destroy"},
+		{c.Import, "to import"}, {c.Move, "to move"}, {c.Forget, "to forget"}, {c.Outputs, outputs},
+	} {
+		if total.n != 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", total.n, total.what))
+		}
+	}
+	if len(parts) == 0 {
+		return "no changes"
+	}
+	return strings.Join(parts, ", ")
 }
 
 // Facts is the part of a plan that rules decide on. It is small and holds no values.
@@ -53,4 +104,13 @@ type Attribute struct {
 	Before        string `json:"before,omitempty"`
 	After         string `json:"after,omitempty"`
 	ForcesReplace bool   `json:"forces_replace,omitempty"`
+}
+
+// Name returns the first step of the path. Later steps can be keys of a map or
+// of a JSON string, so show only this much to those not entitled to values.
+func (a Attribute) Name() string {
+	if i := strings.IndexAny(a.Path, ".["); i > 0 {
+		return a.Path[:i]
+	}
+	return a.Path
 }

@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+	"github.com/hashicorp/go-version"
+)
+
+// Limits in bytes on what a release host may send.
+const (
+	maxDocument = 64 << 20
+	maxArchive  = 1 << 30
+)
+
+var (
+	errNoRelease = errors.New("no such release")
+	errNotFound  = errors.New("not found")
+)
+
+// source is where one engine's releases come from: its maker, or a mirror.
+type source struct {
+	maker
+	indexURL, releasesURL *url.URL
+	client                *retryablehttp.Client
+}
+
+func (f Finder) source(m maker) (source, error) {
+	s := source{maker: m, client: retryablehttp.NewClient()}
+	s.client.Logger = nil
+	s.client.RetryMax = 3
+	s.client.RetryWaitMin = 200 * time.Millisecond
+	s.client.ErrorHandler = retryablehttp.PassthroughErrorHandler
+
+	mirror := cmp.Or(f.Mirror, os.Getenv(EnvMirror))
+	index, err1 := url.Parse(cmp.Or(mirror, m.indexBase))
+	releases, err2 := url.Parse(cmp.Or(mirror, m.releaseBase))
+	if err1 != nil || err2 != nil || index.Host == "" || index.Scheme != "https" && index.Scheme != "http" {
+		// The text is left out, since it may hold a password.
+		return source{}, errors.New("the engine mirror is not an http or https URL")
+	}
+	if mirror != "" {
+		index, releases = index.JoinPath(m.program), releases.JoinPath(m.program)
+	}
+	s.indexURL, s.releasesURL = index.JoinPath(m.index), releases
+	return s, nil
+}
+
+// newest picks the release to install. A prerelease is taken only when it is named.
+func (s source) newest(ctx context.Context, w want) (string, error) {
+	if w.exact != nil {
+		if !w.accepts(w.exact.String()) {
+			return "", fmt.Errorf("no version can satisfy %q", w.text)
+		}
+		return w.exact.String(), nil
+	}
+	data, err := s.read(ctx, s.indexURL)
+	if err != nil {
+		return "", err
+	}
+	listed, err := s.versions(data)
+	if err != nil {
+		return "", fmt.Errorf("read %s: %w", s.indexURL.Redacted(), err)
+	}
+	var best *version.Version
+	for _, text := range listed {
+		v, err := version.NewVersion(text)
+		if err == nil && v.Prerelease()+v.Metadata() == "" && w.accepts(text) && (best == nil || v.GreaterThan(best)) {
+			best = v
+		}
+	}
+	if best == nil {
+		return "", fmt.Errorf("%w for %s in %s", errNoRelease, platform, s.indexURL.Redacted())
+	}
+	return best.String(), nil
+}
+
+func (s source) file(v, name string) *url.URL {
+	return s.releasesURL.JoinPath(s.tag+v, name)
+}
+
+func (s source) read(ctx context.Context, u *url.URL) ([]byte, error) {
+	var data bytes.Buffer
+	err := s.download(ctx, u, &data, maxDocument)
+	return data.Bytes(), err
+}
+
+func (s source) download(ctx context.Context, u *url.URL, to io.Writer, limit int64) error {
+	req, err := retryablehttp.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
+	if err != nil {
+		return fmt.Errorf("get %s: %w", u.Redacted(), err)
+	}
+	resp, err := s.client.Do(req)
+	if resp == nil {
+		return fmt.Errorf("%w (without access to that host, put the engine on PATH or set %s)", err, EnvMirror)
+	}
+	defer resp.Body.Close()
+	switch resp.StatusCode {
+	case http.StatusOK:
+		err = copyAtMost(to, resp.Body, limit)
+	// A bucket that may not be listed says 403 for a missing file.
+	case http.StatusNotFound, http.StatusForbidden:
+		err = fmt.Errorf("%w (status %d)", errNotFound, resp.StatusCode)
+	default:
+		err = fmt.Errorf("status %d", resp.StatusCode)
+	}
+	if err != nil {
+		return fmt.Errorf("get %s: %w", u.Redacted(), err)
+	}
+	return nil
+}
+
+func copyAtMost(to io.Writer, from io.Reader, limit int64) error {
+	n, err := io.Copy(to, io.LimitReader(from, limit+1))
+	if n > limit {
+		return fmt.Errorf("it is larger than %d MiB", limit>>20)
+	}
+	return err
+}
