@@ -4,6 +4,8 @@ package deployment
 
 import "time"
 
+//go:generate go test -run TestSchemaIsCurrent . -args -update
+
 // Defaults for what the file leaves out.
 const (
 	DefaultName            = "stepform"

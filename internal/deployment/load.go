@@ -1,0 +1,127 @@
+package deployment
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/stepform/stepform/internal/yamlfile"
+)
+
+// Load reads and checks the file at path.
+func Load(path string) (*Config, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the deployment's configuration: %w", err)
+	}
+	return Parse(path, data)
+}
+
+// Parse checks data and reports every fault, each with its line. Relative
+// paths resolve against the directory of name.
+func Parse(name string, data []byte) (*Config, error) {
+	c := &Config{Name: DefaultName, MaxJobs: DefaultMaxJobs}
+	f, err := yamlfile.Decode(name, data, c)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return nil, fmt.Errorf("locating %s: %w", name, err)
+	}
+	top := section{file: f, faults: new([]error)}
+	checker{Config: c, dir: dir}.checkAll(top)
+	if err := errors.Join(append(*top.faults, c.check(f))...); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Repository finds a repository by name.
+func (c *Config) Repository(name string) (Repository, bool) {
+	for _, r := range c.Repositories {
+		if r.Name == name {
+			return r, true
+		}
+	}
+	return Repository{}, false
+}
+
+// RuleFor returns the first rule that matches a stack. A stack with no rule is blocked.
+func (c *Config) RuleFor(repository, stackName string) (Rule, bool) {
+	for _, r := range c.Rules {
+		if cmp.Or(r.Repository, repository) == repository && doublestar.MatchUnvalidated(r.Match, stackName) {
+			return r, true
+		}
+	}
+	return Rule{}, false
+}
+
+// Secrets lists every secret that the file names, sorted.
+func (c *Config) Secrets() []Secret {
+	var all []Secret
+	for _, r := range c.Repositories {
+		all = append(all, r.Token)
+	}
+	for _, r := range c.Rules {
+		for _, variables := range []map[string]Variable{r.Variables, r.Env} {
+			for _, v := range variables {
+				all = append(all, v.Secret)
+				if v.Preview != nil {
+					all = append(all, v.Preview.Secret)
+				}
+			}
+		}
+	}
+	return distinct(all)
+}
+
+// PlanRoles lists the plan roles of every rule and profile, sorted.
+func (c *Config) PlanRoles() []string {
+	return c.roles(func(r Roles) string { return r.PlanRole })
+}
+
+// ApplyRoles lists the apply roles of every rule and profile, sorted.
+func (c *Config) ApplyRoles() []string {
+	return c.roles(func(r Roles) string { return r.ApplyRole })
+}
+
+// RoleARNs lists every role that a job may be given, sorted.
+func (c *Config) RoleARNs() []string {
+	return distinct(append(c.PlanRoles(), c.ApplyRoles()...))
+}
+
+func (c *Config) roles(pick func(Roles) string) []string {
+	var all []string
+	for _, r := range c.Rules {
+		all = append(all, pick(r.Roles))
+		for _, profile := range r.Profiles {
+			all = append(all, pick(profile))
+		}
+	}
+	return distinct(all)
+}
+
+// distinct sorts, and drops repeats and the empty string.
+func distinct[S ~string](all []S) []S {
+	slices.Sort(all)
+	return slices.DeleteFunc(slices.Compact(all), func(s S) bool { return s == "" })
+}
+
+// resolve makes a path of the file absolute.
+func (c checker) resolve(path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
+	}
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(c.dir, path)
+}

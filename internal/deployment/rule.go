@@ -1,0 +1,220 @@
+package deployment
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// MaxApprovalTimeout is the longest that a plan may wait for its approval.
+const MaxApprovalTimeout = 30 * 24 * time.Hour
+
+var (
+	exactRoleShape = shape{`arn:aws[a-z-]*:iam::\d{12}:role(/[\w+=,.@-]+)*/[\w+=,.@-]{1,64}`, "a role's ARN such as arn:aws:iam::111111111111:role/plan"}
+	profileShape   = shape{`\w[\w.@+-]{0,63}`, "a profile's name such as network"}
+	variableShape  = shape{`[\pL_][\pL\pN_-]*`, "a Terraform variable's name such as db_password"}
+	envShape       = shape{`[A-Za-z_]\w*`, "an environment variable's name such as DATADOG_API_KEY"}
+)
+
+// reserved are the variables through which the runner controls the engine.
+var reserved = []struct {
+	names  *regexp.Regexp
+	advice string
+}{
+	{regexp.MustCompile(`^TF_VAR_`), "put it under variables, without TF_VAR_"},
+	{regexp.MustCompile(`^AWS_(DEFAULT_)?REGION$`), "set the rule's region"},
+	{
+		regexp.MustCompile(`^AWS_(ACCESS_KEY(_ID)?|SECRET_(ACCESS_)?KEY|(SESSION|SECURITY)_TOKEN|(DEFAULT_)?PROFILE|CONFIG_FILE|SHARED_CREDENTIALS_FILE|CONTAINER_.*|WEB_IDENTITY_TOKEN_FILE|ROLE_ARN)$`),
+		"jobs get AWS credentials from plan_role, apply_role and profiles",
+	},
+	{
+		regexp.MustCompile(`^(STEPFORM_.*|PATH|HOME|TF_(CLI_ARGS.*|WORKSPACE|INPUT|IN_AUTOMATION|DATA_DIR|LOG(_.*)?|REATTACH_PROVIDERS|APPEND_USER_AGENT|DISABLE_PLUGIN_TLS|SKIP_PROVIDER_VERIFY))$`),
+		"the runner controls it, so remove it",
+	},
+}
+
+// UnmarshalYAML also reads "none".
+func (a *Approval) UnmarshalYAML(node *yaml.Node) error {
+	*a = Approval{Count: 1, Timeout: DefaultApprovalTimeout}
+	if node.Kind == yaml.ScalarNode {
+		if a.None = strings.EqualFold(node.Value, "none"); !a.None {
+			return errors.New("approval is none, or a mapping such as {team: sre, count: 1}")
+		}
+		return nil
+	}
+	type fields Approval
+	if err := node.Decode((*fields)(a)); err != nil {
+		return err
+	}
+	if a.Count < 1 {
+		return errors.New("count must be at least 1: to apply without asking, write approval: none")
+	}
+	return nil
+}
+
+// UnmarshalYAML also reads a plain value.
+func (s *Setting) UnmarshalYAML(node *yaml.Node) error {
+	switch node.Kind {
+	case yaml.SequenceNode:
+		return errors.New(`write a list as text, in quotes: '["a", "b"]'`)
+	case yaml.ScalarNode:
+		if secretScheme.MatchString(node.Value) {
+			return errors.New("this looks like a secret's name: write {secret: NAME} to read that secret, or {value: TEXT} to pass the text")
+		}
+		s.Value = node.Value
+		return nil
+	}
+	var given struct{ Value, Secret *string }
+	switch err := node.Decode(&given); {
+	case err != nil:
+		return err
+	case given.Value != nil && given.Secret == nil:
+		s.Value = *given.Value
+	case given.Value == nil && given.Secret != nil && *given.Secret != "":
+		s.Secret = Secret(*given.Secret)
+	default:
+		return errors.New("give exactly one of value and secret")
+	}
+	return nil
+}
+
+// UnmarshalYAML reads a Setting, which may have a preview beside it.
+func (v *Variable) UnmarshalYAML(node *yaml.Node) error {
+	if err := v.Setting.UnmarshalYAML(node); err != nil || node.Kind != yaml.MappingNode {
+		return err
+	}
+	var given struct{ Preview *Setting }
+	err := node.Decode(&given)
+	v.Preview = given.Preview
+	return err
+}
+
+func (c checker) checkRule(s section, r *Rule) {
+	var names []string
+	for _, repository := range c.Repositories {
+		names = append(names, repository.Name)
+	}
+	switch {
+	case r.Repository == "" && len(names) > 1:
+		s.refuse("this rule must say which repository it is for: add repository, with one of %s", strings.Join(names, ", "))
+	case r.Repository != "" && !slices.Contains(names, r.Repository):
+		s.in("repository").refuse("unknown repository %q: %s", r.Repository, advice(r.Repository, names, "add it to repositories"))
+	}
+	if strings.TrimSpace(r.Match) == "" {
+		s.in("match").refuse(`this rule has no match: write match: "**" for every stack`)
+	} else if r.Match = path.Clean(strings.TrimLeft(strings.TrimSpace(r.Match), "/")); !doublestar.ValidatePattern(r.Match) || strings.HasPrefix(r.Match, "..") {
+		s.in("match").refuse("%q is not a pattern such as envs/*/prod", r.Match)
+	}
+	c.checkApproval(s.in("approval"), &r.Approval)
+	if r.Roles != (Roles{}) {
+		checkRoles(s, r.Roles)
+	}
+	s.in("region").optional(r.Region, regionShape)
+	for _, name := range slices.Sorted(maps.Keys(r.Profiles)) {
+		at := s.in("profiles", name)
+		at.require(name, profileShape)
+		if name == "default" {
+			at.refuse("the default profile is the rule's own plan_role and apply_role: choose another name")
+		}
+		checkRoles(at, r.Profiles[name])
+	}
+	c.checkVariables(s.in("variables"), r.Variables, variableShape)
+	c.checkVariables(s.in("env"), r.Env, envShape)
+	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
+		for _, group := range reserved {
+			if group.names.MatchString(name) {
+				s.in("env", name).refuse("%s is reserved: %s", name, group.advice)
+			}
+		}
+	}
+}
+
+func (c checker) checkApproval(s section, a *Approval) {
+	if *a == (Approval{}) {
+		*a = Approval{Count: 1, Timeout: DefaultApprovalTimeout}
+	}
+	if a.Timeout < time.Second || a.Timeout > MaxApprovalTimeout {
+		s.in("timeout").refuse("the timeout must be from 1s to 720h, which is 30 days")
+	}
+	var teams []string
+	voters := 0
+	for _, p := range c.People {
+		teams = append(teams, p.Teams...)
+		if a.Team == "" || slices.Contains(p.Teams, a.Team) {
+			voters++
+		}
+	}
+	for _, admin := range c.Admins {
+		if a.Team == "" && strings.HasPrefix(admin, "arn:") {
+			voters++
+		}
+	}
+	switch {
+	case a.Team != "" && voters == 0:
+		s.in("team").refuse("nobody is in the team %q: %s", a.Team, advice(a.Team, distinct(teams), "add it to someone's teams in people"))
+	// One approval can always come from the caller of a local run.
+	case a.Count > max(voters, 1):
+		who := cmp.Or(a.Team, "the deployment")
+		s.in("count").refuse("%d approvals can never be given, since %s has only %s: lower count or add people", a.Count, who, persons(voters))
+	}
+}
+
+func persons(n int) string {
+	if n == 1 {
+		return "1 person"
+	}
+	return fmt.Sprintf("%d people", n)
+}
+
+func checkRoles(s section, r Roles) {
+	if r.PlanRole == "" || r.ApplyRole == "" {
+		s.refuse("give both plan_role and apply_role")
+	}
+	s.in("plan_role").optional(r.PlanRole, exactRoleShape)
+	s.in("apply_role").optional(r.ApplyRole, exactRoleShape)
+}
+
+// checkRolesApart looks across rules: a plan role goes to unreviewed code,
+// whichever rule applies with it.
+func (c checker) checkRolesApart(s section) {
+	applyRoles := c.ApplyRoles()
+	check := func(s section, r Roles) {
+		if matchesAny(applyRoles, r.PlanRole) {
+			s.in("plan_role").refuse("%s is also an apply role, so unreviewed code could write with it: plan with a read-only role", r.PlanRole)
+		}
+	}
+	for i, r := range c.Rules {
+		check(s.in(i), r.Roles)
+		for _, name := range slices.Sorted(maps.Keys(r.Profiles)) {
+			check(s.in(i, "profiles", name), r.Profiles[name])
+		}
+	}
+}
+
+func (c checker) checkVariables(s section, variables map[string]Variable, form shape) {
+	check := func(s section, setting *Setting) {
+		c.checkSecret(s, "secret", &setting.Secret)
+		if credential.MatchString(setting.Value) {
+			s.in("value").refuse("this value is a token or private key: keep it elsewhere and name it, as in {secret: secretsmanager:ID}")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		v := variables[name]
+		s.in(name).require(name, form)
+		check(s.in(name), &v.Setting)
+		if v.Preview != nil {
+			check(s.in(name, "preview"), v.Preview)
+		}
+		variables[name] = v
+	}
+}
