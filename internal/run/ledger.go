@@ -1,0 +1,125 @@
+package run
+
+import "maps"
+
+// Gone is the wanted fingerprint of a stack that was removed from the repository.
+const Gone = "removed"
+
+// Ledger is what the pipeline remembers of a stack from run to run. A deploy
+// takes it over by one conditional write and begins an apply by another, so a
+// plan is either superseded or applied, never both.
+type Ledger struct {
+	Name string `json:"name"`
+	// Wanted and Applied are fingerprints.
+	Wanted  string `json:"wanted,omitempty"`
+	Applied string `json:"applied,omitempty"`
+	// Unverified is true while Applied is only a baseline.
+	Unverified bool `json:"unverified,omitempty"`
+	// Dirty is true from the start of an apply until the stack is next clean.
+	Dirty bool `json:"dirty,omitempty"`
+	// Outputs hashes the stack's outputs, and Upstream has the hashes of its
+	// upstreams' as it last planned against them.
+	Outputs  string            `json:"outputs,omitempty"`
+	Upstream map[string]string `json:"upstream,omitempty"`
+	// Last is the code that last touched the state, which a destroy needs.
+	Last *Source `json:"last,omitempty"`
+	// KeptAs is the id of the kept state, when that is not the stack's name.
+	KeptAs string `json:"kept_as,omitempty"`
+
+	// Order is that of the last deploy to take the ledger over, and Owner is
+	// its stack, if it has one. No other may begin an apply.
+	Order int64    `json:"order,omitempty"`
+	Owner Ref      `json:"owner,omitzero"`
+	After []string `json:"after,omitempty"`
+	Held  string   `json:"held,omitempty"`
+	// Apply is the last apply to have begun.
+	Apply *Begun `json:"apply,omitempty"`
+}
+
+// Begun is an apply that a runner has claimed.
+type Begun struct {
+	Ref
+	Attempt int `json:"attempt"`
+	// WasDirty and WasLast are put back if the apply turns out to be stale.
+	WasDirty bool    `json:"was_dirty,omitempty"`
+	WasLast  *Source `json:"was_last,omitempty"`
+}
+
+// StateID identifies the kept state of the stack with that name.
+func (l Ledger) StateID(name string) string {
+	if l.KeptAs != "" {
+		return l.KeptAs
+	}
+	return name
+}
+
+// Current reports whether the stack is applied at that fingerprint, against those outputs.
+func (l Ledger) Current(fingerprint string, upstream map[string]string) bool {
+	return l.Applied == fingerprint && maps.Equal(l.Upstream, upstream)
+}
+
+// Began reports whether the current job of s is an apply that has begun.
+func (l Ledger) Began(s Stack) bool {
+	return l.Apply != nil && l.Apply.Ref == s.Ref && l.Apply.Attempt == len(s.Jobs)
+}
+
+// BeginApply reports whether s may apply. From here on the stack counts as
+// unapplied, so a half-failed apply is never taken for clean.
+func (l *Ledger) BeginApply(s Stack) bool {
+	if l.Began(s) {
+		return true
+	}
+	if l.Owner != s.Ref {
+		return false
+	}
+	l.Apply = &Begun{Ref: s.Ref, Attempt: len(s.Jobs), WasDirty: l.Dirty, WasLast: l.Last}
+	l.Applied, l.Unverified, l.Dirty, l.Last = "", false, true, &s.Source
+	return true
+}
+
+// UndoApply records that the apply of s changed nothing.
+func (l *Ledger) UndoApply(s Stack) {
+	// Without Last the stack has moved away, and must not come back.
+	if l.Began(s) && l.Last != nil {
+		l.Dirty, l.Last = l.Apply.WasDirty, l.Apply.WasLast
+	}
+}
+
+// Settle records that s ended clean, by an apply or by a plan without changes.
+func (l *Ledger) Settle(s Stack, outputs string) {
+	if l.Owner != s.Ref && (!l.Began(s) || l.Last == nil) {
+		return
+	}
+	l.Dirty, l.Unverified, l.Outputs = false, false, outputs
+	if s.Destroy {
+		l.Applied, l.Upstream, l.Last = "", nil, nil
+		return
+	}
+	l.Applied, l.Upstream, l.Last = s.Source.Spec.Fingerprint, s.Basis.Outputs, &s.Source
+}
+
+// Standing says how a stack's code and its state relate.
+type Standing string
+
+// The standings.
+const (
+	StandsApplied    Standing = "applied"
+	StandsUnapplied  Standing = "unapplied"
+	StandsUnverified Standing = "unverified"
+	StandsRemoved    Standing = "removed"
+)
+
+// Standing is empty for a stack that has left the repository and owns nothing.
+func (l Ledger) Standing() Standing {
+	switch {
+	case (l.Wanted == Gone || l.Wanted == "") && l.Last == nil:
+		return ""
+	case l.Wanted == Gone:
+		return StandsRemoved
+	case l.Applied != l.Wanted:
+		return StandsUnapplied
+	case l.Unverified:
+		return StandsUnverified
+	}
+	return StandsApplied
+}

@@ -1,0 +1,163 @@
+// Package run holds the pipeline's records and the rules that change them.
+// Nothing here does I/O: the pipeline reads the records, asks, and writes the
+// answer back by a conditional write.
+package run
+
+import (
+	"crypto/rand"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// Format is the version of the records.
+const Format = 1
+
+// Kind says what a run is for.
+type Kind string
+
+// The kinds of run. Only a deploy can apply.
+const (
+	Deploy  Kind = "deploy"
+	Preview Kind = "preview"
+	Drift   Kind = "drift"
+)
+
+// Status is where a run stands.
+type Status string
+
+// The statuses of a run.
+const (
+	Running       Status = "running"
+	Waiting       Status = "awaiting_approval"
+	Succeeded     Status = "succeeded"
+	RunFailed     Status = "failed"
+	RunCanceled   Status = "canceled"
+	RunRejected   Status = "rejected"
+	RunExpired    Status = "expired"
+	RunSuperseded Status = "superseded"
+)
+
+// Ended reports whether the status is final.
+func (s Status) Ended() bool { return s != Running && s != Waiting }
+
+// Mode says which stacks a run takes.
+type Mode string
+
+// The ways to select stacks.
+const (
+	// Unapplied takes every stack whose fingerprint is not yet applied.
+	Unapplied Mode = "unapplied"
+	// Changed takes those whose fingerprint is not the one last wanted, as a push does.
+	Changed Mode = "changed"
+	All     Mode = "all"
+	// Named takes Request.Stacks.
+	Named Mode = "stacks"
+	// SinceBase takes what changed since the merge base with Request.Base.
+	SinceBase Mode = "base"
+)
+
+// Request asks for a run.
+type Request struct {
+	// Repository may be left out when a deployment has only one.
+	Repository string `json:"repository,omitempty"`
+	// Kind is a deploy when empty.
+	Kind Kind `json:"kind,omitempty"`
+	// Commit is the head of the repository's branch when empty. A deployment
+	// applies no other.
+	Commit string `json:"commit,omitempty"`
+	// Select follows from Stacks or Base when empty, and is otherwise Unapplied.
+	Select Mode     `json:"select,omitempty"`
+	Stacks []string `json:"stacks,omitempty"`
+	// Dependants adds the stacks that come after the named ones.
+	Dependants bool   `json:"dependants,omitempty"`
+	Base       string `json:"base,omitempty"`
+	Destroy    bool   `json:"destroy,omitempty"`
+
+	// Dir is the working copy of a local run. Yes and Jobs count only there.
+	Dir  string `json:"dir,omitempty"`
+	Yes  bool   `json:"yes,omitempty"`
+	Jobs int    `json:"jobs,omitempty"`
+}
+
+// Run is the record of one execution.
+type Run struct {
+	Format  int       `json:"format"`
+	ID      string    `json:"id"`
+	Request Request   `json:"request"`
+	Actor   string    `json:"actor"`
+	Created time.Time `json:"created"`
+	// Status is Running until the run has ended.
+	Status Status    `json:"status"`
+	Ended  time.Time `json:"ended,omitzero"`
+	Error  string    `json:"error,omitempty"`
+
+	// Checkouts has the ids of the checkout jobs. The last one counts.
+	Checkouts []string `json:"checkouts,omitempty"`
+	// Seen is the repository's order when the last checkout was made.
+	Seen int64 `json:"seen,omitempty"`
+
+	Commit   string   `json:"commit,omitempty"`
+	Subject  string   `json:"subject,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+	// Selection is the key of the stored Selection, and Selected is true once
+	// all of its records are written.
+	Selection string `json:"selection,omitempty"`
+	Selected  bool   `json:"selected,omitempty"`
+	Stacks    int    `json:"stacks,omitempty"`
+
+	CanceledBy string `json:"canceled_by,omitempty"`
+	// Abandoned says why no execution will carry the run any further.
+	Abandoned string `json:"abandoned,omitempty"`
+}
+
+// Local reports whether the run is the caller's own, outside any deployment.
+func (r Run) Local() bool { return r.Request.Dir != "" }
+
+// Outcome is the final status of a run whose stacks have all ended.
+func (r Run) Outcome(stacks []Stack) Status {
+	has := map[StackStatus]bool{}
+	for _, s := range stacks {
+		has[s.Status] = true
+	}
+	switch {
+	case r.Error != "" || has[Failed] || has[Blocked]:
+		return RunFailed
+	case has[Canceled] || r.CanceledBy != "" && len(stacks) == 0:
+		return RunCanceled
+	case has[Rejected]:
+		return RunRejected
+	case has[Expired]:
+		return RunExpired
+	case has[Superseded]:
+		return RunSuperseded
+	case has[Skipped] && r.Request.Kind == Deploy:
+		return RunFailed
+	}
+	return Succeeded
+}
+
+var idPattern = regexp.MustCompile(`^\d{8}-\d{6}-[0-9a-z]{7}$`)
+
+// NewID returns an id that sorts by time, to the millisecond.
+func NewID(now time.Time) string {
+	now = now.UTC()
+	return fmt.Sprintf("%s-%03d%s", now.Format("20060102-150405"), now.Nanosecond()/1e6, strings.ToLower(rand.Text()[:4]))
+}
+
+// IsID reports whether NewID could have returned id.
+func IsID(id string) bool { return idPattern.MatchString(id) }
+
+// Event is an entry of the audit trail.
+type Event struct {
+	ID         string    `json:"id"`
+	Time       time.Time `json:"time"`
+	Actor      string    `json:"actor"`
+	Action     string    `json:"action"`
+	Repository string    `json:"repository,omitempty"`
+	Run        string    `json:"run,omitempty"`
+	Stack      string    `json:"stack,omitempty"`
+	Digest     string    `json:"digest,omitempty"`
+	Detail     string    `json:"detail,omitempty"`
+}

@@ -1,0 +1,193 @@
+package run
+
+import (
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/step"
+)
+
+// StackStatus is where a stack stands in a run.
+type StackStatus string
+
+// A stack passes through the first four statuses, and ends in one of the rest.
+const (
+	Queued           StackStatus = "queued"
+	Planning         StackStatus = "planning"
+	AwaitingApproval StackStatus = "awaiting_approval"
+	Applying         StackStatus = "applying"
+
+	Unchanged  StackStatus = "unchanged"
+	Planned    StackStatus = "planned"
+	Applied    StackStatus = "applied"
+	Drifted    StackStatus = "drifted"
+	Blocked    StackStatus = "blocked"
+	Rejected   StackStatus = "rejected"
+	Expired    StackStatus = "expired"
+	Superseded StackStatus = "superseded"
+	Skipped    StackStatus = "skipped"
+	Canceled   StackStatus = "canceled"
+	Failed     StackStatus = "failed"
+)
+
+// Ended reports whether the status is final.
+func (s StackStatus) Ended() bool { return s != Queued && s != AwaitingApproval && !s.InJob() }
+
+// InJob reports whether a job has been granted and has not yet been read back.
+func (s StackStatus) InJob() bool { return s == Planning || s == Applying }
+
+// Clean reports whether the stack ended with the world as its code has it.
+func (s StackStatus) Clean() bool { return s == Applied || s == Unchanged }
+
+// Ref locates a stack's record.
+type Ref struct {
+	Run   string `json:"run"`
+	Index int    `json:"index"`
+}
+
+func (r Ref) String() string { return fmt.Sprintf("%s/%05d", r.Run, r.Index) }
+
+// Upstream is a stack that must end before another may plan.
+type Upstream struct {
+	Ref
+	// Needed is true when it must also end clean.
+	Needed bool `json:"needed,omitempty"`
+}
+
+// Stack is the record of one stack in one run. Its wait, its job and its
+// decisions are all in it, so that one conditional write settles every race.
+type Stack struct {
+	Ref
+	Repository string      `json:"repository"`
+	Kind       Kind        `json:"kind"`
+	Source     Source      `json:"source"`
+	StateID    string      `json:"state_id"`
+	Destroy    bool        `json:"destroy,omitempty"`
+	Removed    bool        `json:"removed,omitempty"`
+	Forced     bool        `json:"forced,omitempty"`
+	Waits      []Upstream  `json:"waits,omitempty"`
+	Status     StackStatus `json:"status"`
+	// Detail says why the stack has its status.
+	Detail     string `json:"detail,omitempty"`
+	CanceledBy string `json:"canceled_by,omitempty"`
+
+	// Token wakes the stack's execution. It is empty when that is not waiting.
+	Token string   `json:"token,omitempty"`
+	Jobs  []JobRef `json:"jobs,omitempty"`
+	// Losses counts the jobs that vanished without doing anything lasting.
+	Losses int `json:"losses,omitempty"`
+	// Stales counts the plans that went stale.
+	Stales int `json:"stales,omitempty"`
+	// Basis is what the latest plan job started from.
+	Basis Basis `json:"basis,omitzero"`
+	Plan  *Plan `json:"plan,omitempty"`
+	Gate  *Gate `json:"gate,omitempty"`
+}
+
+// Source is a stack's code at one commit.
+type Source struct {
+	Spec   stack.Stack `json:"spec"`
+	Commit string      `json:"commit"`
+	// Tree is the key of the commit's archive.
+	Tree string `json:"tree"`
+}
+
+// Basis is what a plan depends on outside Git, as far as Stepform can see it.
+type Basis struct {
+	// Outputs has a hash for each upstream stack that has any on record.
+	Outputs map[string]string `json:"outputs,omitempty"`
+	// State is the version of the kept state.
+	State int `json:"state,omitempty"`
+}
+
+// Equal reports whether nothing has moved.
+func (b Basis) Equal(other Basis) bool {
+	return b.State == other.State && maps.Equal(b.Outputs, other.Outputs)
+}
+
+// JobRef is one of a stack's jobs. Whoever knows the id can claim the job, so
+// it never leaves the control plane except to start the runner.
+type JobRef struct {
+	ID   string   `json:"id"`
+	Kind job.Kind `json:"kind"`
+}
+
+// Plan is a stack's current plan.
+type Plan struct {
+	// Attempt is the number of the job that made it.
+	Attempt int        `json:"attempt"`
+	Facts   plan.Facts `json:"facts"`
+	Engine  job.Engine `json:"engine"`
+	Digest  string     `json:"digest,omitempty"`
+}
+
+// Name is the stack's name in its repository.
+func (s Stack) Name() string { return s.Source.Spec.Name }
+
+// Job returns the latest job.
+func (s Stack) Job() JobRef {
+	if len(s.Jobs) == 0 {
+		return JobRef{}
+	}
+	return s.Jobs[len(s.Jobs)-1]
+}
+
+// Runs reports whether the stack is in the job with that id.
+func (s Stack) Runs(id string) bool { return s.Status.InJob() && s.Job().ID == id }
+
+// NextJob is the kind of job that the stack needs next.
+func (s Stack) NextJob() job.Kind {
+	switch {
+	case s.Gate != nil:
+		return job.Apply
+	case s.Kind == Preview:
+		return job.Preview
+	case s.Kind == Drift:
+		return job.Drift
+	}
+	return job.Plan
+}
+
+// Next is where an execution goes when its stack is between jobs.
+func (s Stack) Next() step.Next {
+	switch {
+	case s.Status.Ended():
+		return step.ToEnd
+	case s.Gate != nil:
+		return step.ToApproval
+	}
+	return step.ToTurn
+}
+
+// End gives the stack a final status.
+func (s *Stack) End(status StackStatus, detail string) {
+	s.Status, s.Detail = status, detail
+}
+
+// Start puts a queued stack in a new job.
+func (s *Stack) Start(id string, basis Basis) {
+	kind := s.NextJob()
+	s.Jobs = append(s.Jobs, JobRef{ID: id, Kind: kind})
+	if kind == job.Apply {
+		s.Status, s.Detail = Applying, ""
+		return
+	}
+	s.Status, s.Basis = Planning, basis
+}
+
+// maxStales keeps a state that never rests from looping a run for ever.
+const maxStales = 5
+
+// Replan throws the plan away, and its approvals with it.
+func (s *Stack) Replan() {
+	s.Plan, s.Gate = nil, nil
+	if s.Stales++; s.Stales > maxStales {
+		s.End(Failed, fmt.Sprintf("%d plans in a row went stale before their apply: something else keeps writing this state", s.Stales))
+		return
+	}
+	s.Status, s.Detail = Queued, "the state moved after the plan, so nothing was applied and it is planned again"
+}

@@ -1,0 +1,140 @@
+// Package files keeps objects in a directory, and serves signed links to them
+// as S3 serves presigned URLs.
+package files
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/stepform/stepform/internal/store"
+)
+
+// Route is where links point, and where Objects must be served.
+const Route = "/objects"
+
+// Objects implements store.Objects and http.Handler.
+type Objects struct {
+	dir, base string
+	// secret lives as long as the process, and so do its links.
+	secret []byte
+}
+
+// New keeps objects under dir. Links start with base, or are relative when it is empty.
+func New(dir, base string) *Objects {
+	return &Objects{dir: dir, base: base, secret: []byte(rand.Text())}
+}
+
+func (o *Objects) path(key string) (string, error) {
+	if !fs.ValidPath(key) || key == "." {
+		return "", fmt.Errorf("%q is not an object's key", key)
+	}
+	return filepath.Join(o.dir, filepath.FromSlash(key)), nil
+}
+
+// Open implements store.Objects.
+func (o *Objects) Open(_ context.Context, key string) (io.ReadCloser, error) {
+	file, err := o.open(key)
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+func (o *Objects) open(key string) (*os.File, error) {
+	path, err := o.path(key)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, store.ErrNotFound
+	}
+	return file, err
+}
+
+// Put implements store.Objects.
+func (o *Objects) Put(_ context.Context, key string, body []byte) error {
+	return o.write(key, bytes.NewReader(body))
+}
+
+// write syncs before it returns, because a record will soon point at the file.
+func (o *Objects) write(key string, body io.Reader) error {
+	path, err := o.path(key)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(path), ".upload-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = io.Copy(file, body)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return fmt.Errorf("writing %s: %w", key, err)
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Link implements store.Objects.
+func (o *Objects) Link(_ context.Context, method, key string, ttl time.Duration) (string, error) {
+	expires := strconv.FormatInt(time.Now().Add(ttl).Unix(), 10)
+	query := url.Values{"key": {key}, "expires": {expires}, "signature": {o.sign(method, expires, key)}}
+	return o.base + Route + "?" + query.Encode(), nil
+}
+
+func (o *Objects) sign(method, expires, key string) string {
+	mac := hmac.New(sha256.New, o.secret)
+	fmt.Fprintf(mac, "%s\n%s\n%s", method, expires, key)
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+func (o *Objects) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	key, expires := query.Get("key"), query.Get("expires")
+	deadline, err := strconv.ParseInt(expires, 10, 64)
+	if err != nil || time.Now().Unix() > deadline || !hmac.Equal([]byte(query.Get("signature")), []byte(o.sign(r.Method, expires, key))) {
+		http.Error(w, "the link has expired or is not valid", http.StatusForbidden)
+		return
+	}
+	if r.Method == http.MethodPut {
+		if err := o.write(key, r.Body); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+		return
+	}
+	file, err := o.open(key)
+	if errors.Is(err, store.ErrNotFound) {
+		http.NotFound(w, r)
+		return
+	} else if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	defer file.Close()
+	w.Header().Set("Content-Type", "application/octet-stream")
+	http.ServeContent(w, r, "", time.Time{}, file)
+}

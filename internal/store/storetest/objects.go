@@ -1,0 +1,53 @@
+package storetest
+
+import (
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stepform/stepform/internal/store"
+)
+
+// Objects checks an empty store whose links can be reached.
+func Objects(t *testing.T, o store.Objects) {
+	const key = "runs/a b/é+@%20/plan.json"
+	ctx := t.Context()
+	holds := func(text string) {
+		t.Helper()
+		if got, err := store.Read(ctx, o, key); err != nil || string(got) != text {
+			t.Fatalf("got %q, %v; want %q", got, err, text)
+		}
+	}
+	follow := func(method, body string) (int, string) {
+		t.Helper()
+		link, err := o.Link(ctx, method, key, 10*time.Minute)
+		want(t, "linking", err, nil)
+		request, err := http.NewRequestWithContext(ctx, method, link, strings.NewReader(body))
+		want(t, "making a request", err, nil)
+		response, err := http.DefaultClient.Do(request)
+		want(t, "following a link", err, nil)
+		defer response.Body.Close()
+		text, err := io.ReadAll(response.Body)
+		want(t, "reading a response", err, nil)
+		return response.StatusCode, string(text)
+	}
+
+	_, err := o.Open(ctx, key)
+	want(t, "opening what is missing", err, store.ErrNotFound)
+	if status, _ := follow(http.MethodGet, ""); status != http.StatusNotFound {
+		t.Fatalf("a link to what is missing gave %d", status)
+	}
+	for _, text := range []string{"a long first version", "", "second"} {
+		want(t, "writing", o.Put(ctx, key, []byte(text)), nil)
+		holds(text)
+	}
+	if status, text := follow(http.MethodGet, ""); status != http.StatusOK || text != "second" {
+		t.Fatalf("GET gave %d %q", status, text)
+	}
+	if status, text := follow(http.MethodPut, "third"); status != http.StatusOK {
+		t.Fatalf("PUT gave %d %q", status, text)
+	}
+	holds("third")
+}
