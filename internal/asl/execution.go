@@ -1,0 +1,182 @@
+package asl
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+)
+
+var (
+	// ErrExecutionExists means that the name is taken by an execution that has
+	// ended or has another input.
+	ErrExecutionExists = errors.New("an execution of that name already exists")
+	// ErrNoExecution means that no execution has the name.
+	ErrNoExecution = errors.New("no such execution")
+)
+
+// The statuses of an execution.
+const (
+	Running   = "RUNNING"
+	Succeeded = "SUCCEEDED"
+	Failed    = "FAILED"
+	TimedOut  = "TIMED_OUT"
+	Aborted   = "ABORTED"
+)
+
+// Execution describes an execution.
+type Execution struct {
+	Name   string
+	Status string
+	// Output is set once it has succeeded.
+	Output       json.RawMessage
+	Error, Cause string
+	// Stopped is zero while it runs.
+	Started, Stopped time.Time
+}
+
+var validName = regexp.MustCompile("^[^\\s\\pC?*<>{}\\[\\]:;,\\\\/|^~$#%&`\"]{1,80}$")
+
+// Start begins an execution, which keeps def for its whole life. An empty
+// input is {}. Repeating the name and input of a running execution does nothing.
+func (e *Engine) Start(ctx context.Context, def *Definition, name string, input json.RawMessage) error {
+	if !validName.MatchString(name) {
+		return fmt.Errorf("starting execution %q: a name has 1 to 80 characters, with no spaces or special characters", name)
+	}
+	if len(input) == 0 {
+		input = []byte("{}")
+	}
+	if err := checkPayload("the input", input); err != nil {
+		return during("starting execution "+name, err)
+	}
+	_, _ = e.definitions.get(def.hash, func(string) (*Definition, error) { return def, nil })
+	return during("starting execution "+name, e.write(ctx, func(t *txn) error {
+		var status string
+		var first []byte
+		if t.one(into(&status, &first), "SELECT status, input FROM executions WHERE name = ?", name) {
+			if status == Running && bytes.Equal(first, input) {
+				return nil
+			}
+			return ErrExecutionExists
+		}
+		t.exec("INSERT OR IGNORE INTO definitions VALUES (?, ?)", def.hash, def.text)
+		id := t.exec("INSERT INTO executions (name, definition, status, started, due, input) VALUES (?, ?, ?, ?, ?, ?)",
+			name, def.hash, Running, t.now, t.after(def.timeout), []byte(input))
+		t.record(id, Event{Type: "ExecutionStarted"}, nil)
+		th := t.thread(t.exec("INSERT INTO threads (execution, position, path, state, phase, data) VALUES (?, 0, '', ?, ?, ?)",
+			id, def.startAt, string(entering), []byte(input)))
+		if th != nil {
+			t.openScope(th, machineName, name)
+			t.drive(th)
+		}
+		return nil
+	}))
+}
+
+func checkPayload(what string, payload []byte) error {
+	if !json.Valid(payload) {
+		return fmt.Errorf("%s is not JSON", what)
+	}
+	return checkSize(what, payload)
+}
+
+// Stop aborts an execution: its calls are cancelled and its tokens are void.
+// It does nothing to one that has ended.
+func (e *Engine) Stop(ctx context.Context, name, cause string) error {
+	return during("stopping execution "+name, e.write(ctx, named(name, func(t *txn, id int64) {
+		if t.one(into(&id), "SELECT id FROM executions WHERE id = ? AND status = ?", id, Running) {
+			t.close(id, Aborted, nil, &Error{Cause: cause})
+		}
+	})))
+}
+
+// Describe returns an execution's status and result.
+func (e *Engine) Describe(ctx context.Context, name string) (Execution, error) {
+	x := Execution{Name: name}
+	err := e.read(ctx, named(name, func(t *txn, id int64) {
+		var started, stopped int64
+		t.one(into(&x.Status, (*[]byte)(&x.Output), &x.Error, &x.Cause, &started, &stopped),
+			"SELECT status, output, error, cause, started, stopped FROM executions WHERE id = ?", id)
+		x.Started = time.UnixMilli(started)
+		if stopped != 0 {
+			x.Stopped = time.UnixMilli(stopped)
+		}
+	}))
+	return x, during("describing execution "+name, err)
+}
+
+// named makes a transaction's body out of one that needs an execution's id.
+func named(name string, body func(t *txn, id int64)) func(*txn) error {
+	return func(t *txn) error {
+		var id int64
+		if !t.one(into(&id), "SELECT id FROM executions WHERE name = ?", name) {
+			return ErrNoExecution
+		}
+		body(t, id)
+		return nil
+	}
+}
+
+var closingEvents = map[string]string{
+	Succeeded: "ExecutionSucceeded", Failed: "ExecutionFailed", TimedOut: "ExecutionTimedOut", Aborted: "ExecutionAborted",
+}
+
+func (t *txn) close(id int64, status string, output []byte, failure *Error) {
+	t.record(id, Event{Type: closingEvents[status]}, failure)
+	if failure == nil {
+		failure = &Error{}
+	}
+	t.exec("UPDATE executions SET status = ?, stopped = ?, due = 0, output = ?, error = ?, cause = ? WHERE id = ?",
+		status, t.now, output, failure.Name, failure.Cause, id)
+	t.exec("DELETE FROM threads WHERE execution = ?", id)
+}
+
+// Activity counts what an execution is doing. It is parked when all but Waiting are 0.
+type Activity struct {
+	// Local counts the tasks running in this engine.
+	Local int
+	// Elsewhere counts the tasks running in another live process.
+	Elsewhere int
+	// Recovering counts the tasks left by a process that has gone.
+	Recovering int
+	// Runnable counts the tasks that no process has taken, the retries to
+	// come, and the timers that are due.
+	Runnable int
+	// Waiting counts the tokens and Wait states.
+	Waiting int
+}
+
+// Activity returns what an execution is doing now. All is 0 once it has ended.
+func (e *Engine) Activity(ctx context.Context, name string) (Activity, error) {
+	var a Activity
+	self := e.owner.Load()
+	err := e.read(ctx, named(name, func(t *txn, id int64) {
+		var (
+			p       phase
+			owner   string
+			expires int64
+			n, due  int
+		)
+		t.one(into(&expires), "SELECT due FROM executions WHERE id = ?", id)
+		t.each(into(&p, &owner, &n, &due), func() {
+			switch {
+			case p == running && owner == self:
+				a.Local += n
+			case p == running && !e.owners.dead(owner):
+				a.Elsewhere += n
+			case p == running || p == orphaned:
+				a.Recovering += n
+			case p == ready || p == retrying || t.passed(expires):
+				a.Runnable += n
+			default:
+				a.Runnable += due
+				a.Waiting += n - due
+			}
+		}, `SELECT phase, owner, count(*), sum(due BETWEEN 1 AND ?) FROM threads
+			WHERE execution = ? AND phase NOT IN ('queued', 'joining', 'ended') GROUP BY phase, owner`, t.now, id)
+	}))
+	return a, during("reading the activity of execution "+name, err)
+}

@@ -1,0 +1,331 @@
+package asl
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stepform/stepform/internal/bell"
+)
+
+const (
+	// batchSize bounds the claims of one transaction.
+	batchSize = 256
+	// Storage errors are retried while a call is running, and maxFailures times otherwise.
+	retryDelay  = time.Second
+	maxFailures = 5
+)
+
+// Run drives the directory's executions until ctx ends, and then returns nil.
+//
+// At the end it cancels the running calls and waits for them. A result is
+// recorded. A call that returns an error after that is left for Recover.
+func (e *Engine) Run(ctx context.Context) error {
+	if !e.running.TryLock() {
+		return errors.New("running the engine: it is already running")
+	}
+	defer e.running.Unlock()
+	if e.closed.Err() != nil {
+		return errors.New("running the engine: it is closed")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.closed, cancel)()
+
+	listener, err := bell.Listen(e.bellDir)
+	if err != nil {
+		return during("running the engine", err)
+	}
+	defer listener.Close()
+	owner, leave, err := e.owners.join()
+	if err != nil {
+		return during("running the engine", err)
+	}
+	defer leave()
+	e.owner.Store(owner)
+	defer e.owner.Store("")
+
+	d := &driver{Engine: e, name: owner, calls: map[string]context.CancelFunc{}, busy: map[string]int{}}
+	return during("running the engine", d.loop(ctx, listener))
+}
+
+// A driver is one call of Run. One goroutine does all its writing, so results
+// that arrive together share a commit, with the claims that follow from them.
+type driver struct {
+	*Engine
+	name string
+	// calls cancels each running call, by its ID, and busy counts them by Resource.
+	calls map[string]context.CancelFunc
+	busy  map[string]int
+	// results have been collected and are not yet recorded.
+	results []result
+	voided  int64
+	watched sync.Map
+
+	mu    sync.Mutex
+	inbox []result
+}
+
+type result struct {
+	offer
+	outcome
+	// interrupted is true of an error that followed the call's cancellation.
+	interrupted bool
+}
+
+func (d *driver) loop(ctx context.Context, listener *bell.Listener) error {
+	for failures := 0; ; {
+		rung := listener.Wait()
+		stopping := ctx.Err() != nil
+		d.collect()
+		var next int64
+		var err error
+		if stopping {
+			err = d.windDown(context.WithoutCancel(ctx))
+		} else {
+			next, err = d.step(ctx)
+		}
+		if err != nil {
+			if failures++; failures >= maxFailures && len(d.calls) == 0 {
+				return err
+			}
+			d.logger.Error("the engine cannot use its database, and will try again", "error", err)
+			time.Sleep(retryDelay)
+			continue
+		}
+		failures = 0
+		if stopping && len(d.calls) == 0 {
+			return nil
+		}
+		if stopping {
+			<-d.woken
+			continue
+		}
+		var timer <-chan time.Time
+		if next != 0 {
+			timer = time.After(time.Until(time.UnixMilli(next)))
+		}
+		select {
+		case <-ctx.Done():
+		case <-d.woken:
+		case <-rung:
+		case <-timer:
+		}
+	}
+}
+
+// step does what there is to do, and returns when to look again at the latest.
+// It takes the write lock only if there is something to write.
+func (d *driver) step(ctx context.Context) (next int64, err error) {
+	steady := context.WithoutCancel(ctx)
+	var gone []string
+	err = d.read(steady, func(t *txn) error {
+		d.cancelVoided(t)
+		gone = d.watchOwners(ctx, t)
+		var threads, executions int64
+		t.one(into(&threads, &executions), `SELECT
+			coalesce((SELECT min(due) FROM threads WHERE due > 0), 0),
+			coalesce((SELECT min(due) FROM executions WHERE due > 0), 0)`)
+		next = earlier(threads, executions)
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	accepted, err := d.accept(steady)
+	now := time.Now().UnixMilli()
+	if err != nil || len(d.results)+len(gone)+len(accepted) == 0 && (next == 0 || next > now) {
+		return next, err
+	}
+	var claimed []offer
+	err = d.write(steady, func(t *txn) error {
+		d.recordResults(t)
+		for _, owner := range gone {
+			t.release(owner)
+		}
+		t.fireTimers()
+		t.startChildren()
+		if ctx.Err() == nil {
+			claimed = d.claim(t, accepted)
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	d.results = nil
+	for _, o := range claimed {
+		d.launch(ctx, o)
+	}
+	return now, nil
+}
+
+// windDown records results, and after the last one frees the interrupted tasks.
+func (d *driver) windDown(ctx context.Context) error {
+	err := d.write(ctx, func(t *txn) error {
+		d.recordResults(t)
+		if len(d.calls) == 0 {
+			t.release(d.name)
+		}
+		return nil
+	})
+	if err == nil {
+		d.results = nil
+	}
+	return err
+}
+
+func (d *driver) recordResults(t *txn) {
+	for _, r := range d.results {
+		if !r.interrupted {
+			t.returned(r.offer, d.name, r.outcome)
+		}
+	}
+}
+
+// cancelVoided cancels the calls whose task has timed out or been stopped.
+func (d *driver) cancelVoided(t *txn) {
+	var voided int64
+	if !t.one(into(&voided), "SELECT voided FROM engine") || voided == d.voided {
+		return
+	}
+	wanted := list[string](t, "SELECT attempt FROM threads WHERE phase = 'running' AND owner = ? ORDER BY attempt", d.name)
+	if t.err != nil {
+		return
+	}
+	d.voided = voided
+	for id, cancel := range d.calls {
+		if _, ok := slices.BinarySearch(wanted, id); !ok {
+			cancel()
+		}
+	}
+}
+
+// watchOwners returns the dead owners of tasks, and arranges to be woken when a live one dies.
+func (d *driver) watchOwners(ctx context.Context, t *txn) (gone []string) {
+	var owner string
+	for t.one(into(&owner), "SELECT owner FROM threads WHERE phase = 'running' AND owner > ? ORDER BY owner LIMIT 1", owner) {
+		if _, ok := d.watched.Load(owner); ok || owner == d.name {
+			continue
+		}
+		if d.owners.dead(owner) {
+			gone = append(gone, owner)
+			continue
+		}
+		d.watched.Store(owner, true)
+		go func(owner string) {
+			select {
+			case <-d.owners.watch(owner):
+				d.watched.Delete(owner)
+				d.Wake()
+			case <-ctx.Done():
+			}
+		}(owner)
+	}
+	return gone
+}
+
+// room returns how many more tasks of a Resource one transaction may claim.
+func (d *driver) room(resource string) int {
+	limit := d.integrations[resource].Limit
+	if limit <= 0 {
+		limit = math.MaxInt
+	}
+	return min(limit-d.busy[resource], batchSize)
+}
+
+// accept returns the tasks that this process is willing to take and has room for.
+func (d *driver) accept(ctx context.Context) (accepted []offer, err error) {
+	for resource, integration := range d.integrations {
+		var after int64
+		for room, page := d.room(resource), 8; room > 0; page = min(2*page, batchSize) {
+			var offers []offer
+			if err := d.read(ctx, func(t *txn) error {
+				offers = t.offers(resource, after, page)
+				return nil
+			}); err != nil {
+				return nil, err
+			}
+			for _, o := range offers {
+				if after = o.thread; room > 0 && (integration.Accept == nil || integration.Accept(o.call)) {
+					accepted = append(accepted, o)
+					room--
+				}
+			}
+			if len(offers) < page {
+				break
+			}
+		}
+	}
+	return accepted, nil
+}
+
+// claim takes the accepted tasks. Where there is no Accept to ask, it also
+// takes those that this transaction has just scheduled, which saves a commit.
+func (d *driver) claim(t *txn, accepted []offer) (claimed []offer) {
+	offers := slices.DeleteFunc(accepted, func(o offer) bool { return d.integrations[o.call.Resource].Accept == nil })
+	for resource, integration := range d.integrations {
+		if integration.Accept == nil {
+			offers = append(offers, t.offers(resource, 0, d.room(resource))...)
+		}
+	}
+	for _, o := range offers {
+		if t.claim(&o, d.name) {
+			claimed = append(claimed, o)
+		}
+	}
+	return claimed
+}
+
+func (d *driver) launch(ctx context.Context, o offer) {
+	ctx, cancel := context.WithCancel(ctx)
+	d.calls[o.call.ID] = cancel
+	d.busy[o.call.Resource]++
+	go func() {
+		output, err := d.invoke(ctx, o)
+		if strings.HasSuffix(o.call.Resource, tokenSuffix) {
+			output = nil
+		}
+		r := result{offer: o, outcome: outcomeOf(output, err), interrupted: err != nil && ctx.Err() != nil}
+		d.mu.Lock()
+		d.inbox = append(d.inbox, r)
+		d.mu.Unlock()
+		d.Wake()
+	}()
+}
+
+func (d *driver) invoke(ctx context.Context, o offer) (output json.RawMessage, err error) {
+	// One task's bug must not take down the calls beside it.
+	defer func() {
+		if p := recover(); p != nil {
+			d.logger.Error("a task panicked", "execution", o.call.Execution, "state", o.call.State, "panic", p, "stack", string(debug.Stack()))
+			err = fmt.Errorf("panic: %v", p)
+		}
+	}()
+	integration := d.integrations[o.call.Resource]
+	switch {
+	case !o.orphan:
+		return integration.Start(ctx, o.call)
+	case integration.Recover != nil:
+		return integration.Recover(ctx, o.call)
+	}
+	return nil, errors.New("the process that started the task has gone")
+}
+
+func (d *driver) collect() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, r := range d.inbox {
+		d.calls[r.call.ID]()
+		delete(d.calls, r.call.ID)
+		d.busy[r.call.Resource]--
+	}
+	d.results, d.inbox = append(d.results, d.inbox...), nil
+}

@@ -1,0 +1,148 @@
+package asl
+
+import (
+	"crypto/rand"
+	"encoding/json"
+)
+
+// schedule records a new attempt at a Task, for some process to claim.
+func (t *txn) schedule(th *thread) error {
+	s := th.state
+	th.await(ready, 0)
+	th.attempt = rand.Text()
+	if s.waitsForToken() {
+		th.Token = t.engine.signToken(th.id, rand.Text())
+	}
+	env, err := s.effectiveInput(t.environment(th))
+	if err != nil {
+		return err
+	}
+	if th.Timeout, err = s.timeout(env); err != nil {
+		return err
+	}
+	if th.Heartbeat, err = s.heartbeat(env); err != nil {
+		return err
+	}
+	parameters, err := s.parameters.eval(env)
+	if err != nil {
+		return err
+	}
+	th.parameters = encode(parameters)
+	if err := checkSize("the task's input", th.parameters); err != nil {
+		return err
+	}
+	t.log(th, "TaskScheduled", nil)
+	return nil
+}
+
+// An offer is a task that no process held when it was read.
+type offer struct {
+	thread int64
+	call   Call
+	// orphan is true if the task was started before.
+	orphan bool
+}
+
+// offers lists up to limit unclaimed tasks, from the thread after the one given.
+func (t *txn) offers(resource string, after int64, limit int) (offers []offer) {
+	o := offer{call: Call{Resource: resource}}
+	t.each(into(&o.thread, &o.call.ID, &o.call.Execution, &o.call.State, (*[]byte)(&o.call.Parameters)),
+		func() { offers = append(offers, o) },
+		`SELECT t.id, attempt, name, state, parameters
+		FROM threads t INDEXED BY threads_unclaimed CROSS JOIN executions x ON x.id = execution
+		WHERE phase IN ('ready', 'orphaned') AND resource = ? AND t.id > ? ORDER BY t.id LIMIT ?`,
+		resource, after, limit)
+	return offers
+}
+
+// claim records that owner is about to make the call, unless another was first.
+func (t *txn) claim(o *offer, owner string) bool {
+	th := t.thread(o.thread)
+	if th == nil || th.attempt != o.call.ID || th.phase != ready && th.phase != orphaned {
+		return false
+	}
+	if o.orphan = th.phase == orphaned; o.orphan {
+		t.log(th, "TaskRecovering", nil)
+	} else {
+		t.log(th, "TaskStarted", nil)
+		th.Deadline = t.after(th.Timeout)
+		t.beat(th)
+	}
+	th.phase, th.owner = running, owner
+	t.save(th)
+	return true
+}
+
+func (t *txn) beat(th *thread) { th.due = earlier(th.Deadline, t.after(th.Heartbeat)) }
+
+// returned records the end of a call, if the task is still waiting for it.
+func (t *txn) returned(o offer, owner string, result outcome) {
+	th := t.thread(o.thread)
+	if th == nil || th.attempt != o.call.ID || th.owner != owner {
+		return
+	}
+	switch {
+	case th.Answer != nil:
+		t.settle(th, *th.Answer)
+	case result.Error != nil || th.Token == "":
+		t.settle(th, result)
+	default:
+		t.log(th, "TaskSubmitted", nil)
+		th.phase, th.owner, th.parameters = parked, "", nil
+	}
+	t.drive(th)
+}
+
+func (t *txn) settle(th *thread, result outcome) {
+	if result.Error != nil {
+		t.log(th, "TaskFailed", result.Error)
+		t.fail(th, result.Error)
+		return
+	}
+	t.log(th, "TaskSucceeded", nil)
+	t.complete(th, result.Output)
+}
+
+func (t *txn) timeOut(th *thread) {
+	if th.phase == running {
+		t.exec("UPDATE engine SET voided = voided + 1")
+	}
+	if th.Answer != nil {
+		t.settle(th, *th.Answer)
+		return
+	}
+	failure := errHeartbeat
+	if th.due == th.Deadline {
+		failure = &Error{Name: statesTimeout, Cause: "the task reached its TimeoutSeconds"}
+	}
+	t.log(th, "TaskTimedOut", failure)
+	t.fail(th, failure)
+}
+
+// release frees the tasks of an owner that has gone.
+func (t *txn) release(owner string) {
+	for _, id := range list[int64](t, "SELECT id FROM threads WHERE phase = 'running' AND owner = ?", owner) {
+		th := t.thread(id)
+		if th == nil {
+			continue
+		}
+		th.phase, th.owner = orphaned, ""
+		if th.Answer != nil {
+			t.settle(th, *th.Answer)
+		}
+		t.drive(th)
+	}
+}
+
+// outcomeOf reads what an integration returned.
+func outcomeOf(output json.RawMessage, err error) outcome {
+	switch {
+	case err != nil:
+		return outcome{Error: asError(err, statesTaskFailed)}
+	case len(output) == 0:
+		return outcome{Output: []byte("null")}
+	case !json.Valid(output):
+		return outcome{Error: &Error{Name: statesTaskFailed, Cause: "the task's result is not JSON"}}
+	}
+	return outcome{Output: output}
+}
