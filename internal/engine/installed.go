@@ -20,6 +20,9 @@ import (
 // probeTimeout leaves a shim time to fetch the version that it stands for.
 const probeTimeout = 2 * time.Minute
 
+// minBuildSize is below any engine's size, and above that of any script.
+const minBuildSize = 40 << 20
+
 // onPath yields the engines on Path: every terraform, then every tofu.
 func (f Finder) onPath(ctx context.Context) iter.Seq[Binary] {
 	return func(yield func(Binary) bool) {
@@ -104,7 +107,7 @@ func (f Finder) identify(ctx context.Context, path string) (Binary, error) {
 			}
 		}
 	}
-	if !realBuild(target) {
+	if !realBuild(target, info.Size()) {
 		return f.probe(ctx, path)
 	}
 	b, err := f.probe(ctx, target)
@@ -115,9 +118,17 @@ func (f Finder) identify(ctx context.Context, path string) (Binary, error) {
 	return b, err
 }
 
-func realBuild(path string) bool {
+// realBuild tells an engine from a shim, which can be a script, a link to the
+// version manager, or a Go program of the engine's own name.
+func realBuild(path string, size int64) bool {
 	info, err := buildinfo.ReadFile(path)
-	return err == nil && (info.Main.Path == makers[Terraform].module || info.Main.Path == makers[OpenTofu].module)
+	for _, m := range makers {
+		// Some packagers' builds have lost their build information.
+		if err == nil && info.Main.Path == m.module || err != nil && filepath.Base(path) == m.program && size > minBuildSize {
+			return true
+		}
+	}
+	return false
 }
 
 func (f Finder) probe(ctx context.Context, path string) (Binary, error) {

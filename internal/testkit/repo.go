@@ -14,18 +14,23 @@ type Repo struct {
 	t   testing.TB
 }
 
-// NewRepo returns a repository with no commits.
-func NewRepo(t testing.TB) *Repo {
+// NewRepo returns a repository with no commits. The elements of path, if any,
+// name its directory: NewRepo(t, "équipe infra").
+func NewRepo(t testing.TB, path ...string) *Repo {
 	t.Helper()
-	r := &Repo{Dir: t.TempDir(), t: t}
+	r := &Repo{Dir: filepath.Join(t.TempDir(), filepath.Join(path...)), t: t}
+	if err := os.MkdirAll(r.Dir, 0o755); err != nil {
+		t.Fatal(err)
+	}
 	r.Git("init", "-q", "-b", "main")
 	return r
 }
 
-// Git runs git, untouched by the user's configuration, and returns its trimmed output.
+// Git runs git, untouched by the user's configuration, and returns its trimmed
+// output. Accents in paths come out as they are, not as octal escapes.
 func (r *Repo) Git(args ...string) string {
 	r.t.Helper()
-	cmd := exec.Command("git", args...)
+	cmd := exec.Command("git", append([]string{"-c", "core.quotePath=false"}, args...)...)
 	cmd.Dir = r.Dir
 	cmd.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1",
