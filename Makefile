@@ -1,0 +1,57 @@
+# Written for GNU make 3.81, which macOS ships.
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help demo build tools test test-all test-deployed lint generate synth bench
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+PACKAGES ?= ./...
+
+# The Go cache cannot see what a test's child processes read, hence -count=1.
+# Vet is left to lint, which saves analysing CDK twice.
+GO_TEST := go test -count=1 -vet=off -timeout 20m
+
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+export AWS_EC2_METADATA_DISABLED := true
+export CHECKPOINT_DISABLE := 1
+export CDK_DISABLE_CLI_TELEMETRY := true
+export CDK_DISABLE_VERSION_CHECK := true
+export JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION := 20
+export npm_config_update_notifier := false
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
+
+demo: build ## Plan, approve and apply examples/monorepo, with no cloud account
+	@tools/install.sh engine
+	@tools/demo.sh
+
+build: ## Write bin/stepform
+	go build -ldflags "-X github.com/stepform/stepform/internal/cli.Version=$(VERSION)" -o bin/stepform ./cmd/stepform
+
+tools: ## Put both engines, two providers and Node.js in .tools
+	@tools/install.sh terraform tofu providers node
+
+test: tools ## Run the tests, or those of PACKAGES
+	$(GO_TEST) $(PACKAGES) $(TESTFLAGS)
+
+test-all: test test-deployed ## Run test, then test-deployed
+
+test-deployed: tools ## Check the AWS deployment against an emulator (needs micromamba)
+	@tools/aws-rig.sh
+	$(GO_TEST) -tags deployed ./infra/... ./e2e/deployed/... $(TESTFLAGS)
+
+lint: ## Run go vet and golangci-lint on all code, tests included
+	@tools/install.sh golangci-lint
+	go vet -tags deployed $(PACKAGES)
+	.tools/bin/golangci-lint run --allow-serial-runners $(PACKAGES)
+
+generate: ## Rewrite the generated files
+	@tools/install.sh node
+	go generate $(PACKAGES)
+
+synth: ## Write the AWS templates to cdk.out, with no credentials and no Docker
+	@tools/install.sh node
+	CDK_OUTDIR=cdk.out go run ./infra/app
+
+bench: tools ## Run the benchmarks, or those of PACKAGES
+	$(GO_TEST) -p 1 -run '^$$' -bench . -benchmem $(PACKAGES) $(TESTFLAGS)
