@@ -51,6 +51,15 @@ ensure go "$tools/bin/aws-lambda-rie" "$lists/go.txt"
 
 ln -sfn ../conda/aws-rig/bin/moto_server "$tools/bin/moto_server"
 ln -sfn ../conda/aws-rig/bin/python "$tools/bin/moto-python"
-ln -sfn ../conda/aws-rig/bin/cfn-lint "$tools/bin/cfn-lint"
 ln -sfn ../npm/node_modules/.bin/cdk "$tools/bin/cdk"
 ln -sfn ../npm/node_modules/.bin/asl-validator "$tools/bin/asl-validator"
+
+# conda-forge's launcher names a module that cfn-lint no longer has. This one
+# calls the entry point that cfn-lint itself declares.
+launcher=$(mktemp "$tools/bin/.cfn-lint.XXXXXX")
+cat >"$launcher" <<'END'
+#!/bin/sh
+exec "$(dirname "$0")/../conda/aws-rig/bin/python" -W ignore -c 'import sys; from cfnlint.runner import main; sys.exit(main())' "$@"
+END
+chmod 755 "$launcher"
+mv -f "$launcher" "$tools/bin/cfn-lint"

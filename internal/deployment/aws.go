@@ -67,6 +67,10 @@ type Cloud struct {
 	// Recovery has patterns of the role ARNs that may use the bucket, table and key directly.
 	Recovery   []string `yaml:"recovery" json:"recovery,omitempty"`
 	AlarmEmail string   `yaml:"alarm_email" json:"alarm_email,omitempty"`
+	// Dashboard and FastCheckout are on unless set to false. FastCheckout uses
+	// CodeBuild's Lambda compute, which some regions lack.
+	Dashboard    *bool `yaml:"dashboard" json:"dashboard,omitempty"`
+	FastCheckout *bool `yaml:"fast_checkout" json:"fast_checkout,omitempty"`
 	// LogDays is how long CloudWatch keeps logs.
 	LogDays int `yaml:"log_days" json:"log_days,omitempty"`
 	// RunDays is how long a run's plans and job logs are kept. State never expires.

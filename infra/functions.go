@@ -1,0 +1,203 @@
+package infra
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsiam"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awslogs"
+	"github.com/aws/constructs-go/constructs/v10"
+	"github.com/aws/jsii-runtime-go"
+
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/job"
+)
+
+// The functions of the control plane, named as in functions/.
+const (
+	steps  = "steps"
+	review = "review"
+	broker = "broker"
+	web    = "web"
+	events = "events"
+)
+
+var functionNames = []string{steps, review, broker, web, events}
+
+// eventsTimeout ends a sweep before the next one begins.
+const eventsTimeout = 4 * time.Minute
+
+type functionSpec struct {
+	purpose string
+	// memory is in MB. It also buys CPU, so it is above what the function uses.
+	memory  int
+	timeout time.Duration
+	// writes objects, and starts executions.
+	writes, starts bool
+}
+
+var functionSpecs = map[string]functionSpec{
+	steps:  {purpose: "Runs the workflow's steps", memory: 256, timeout: 5 * time.Minute, writes: true},
+	review: {purpose: "Reviews plans", memory: 512, timeout: 5 * time.Minute},
+	broker: {purpose: "Gives jobs their work and credentials", memory: 256, timeout: time.Minute, writes: true},
+	web:    {purpose: "Serves the API", memory: 256, timeout: time.Minute, writes: true, starts: true},
+	events: {purpose: "Settles what failed executions leave", memory: 256, timeout: eventsTimeout, starts: true},
+}
+
+// addFunctions creates the control plane, and returns the broker's URL.
+func (b *builder) addFunctions() awslambda.FunctionUrl {
+	environment := b.environment()
+	for _, name := range functionNames {
+		b.functions[name] = b.addFunction(name, environment)
+	}
+	b.grantBroker(b.functions[broker].Role())
+	// Only the broker holds roles and secrets, so doctor asks it to try them.
+	grant(b.functions[web].Role(),
+		allow("lambda:InvokeFunction").on(b.arn("lambda", "function:"+b.name(broker))),
+		allow("ses:GetAccount", "servicequotas:ListServiceQuotas").on("*"))
+
+	// The API authenticates its callers itself, because webhooks cannot sign for IAM.
+	b.URL = b.functions[web].AddFunctionUrl(&awslambda.FunctionUrlOptions{AuthType: awslambda.FunctionUrlAuthType_NONE}).Url()
+	for _, name := range functionNames {
+		suppress(b.functions[name].Role(), waiver{"IAM5", "The wildcards cover the deployment's own objects and executions, " +
+			"a named secret's random suffix, and actions that take no resource, such as SendTaskSuccess."})
+	}
+	return b.functions[broker].AddFunctionUrl(&awslambda.FunctionUrlOptions{AuthType: awslambda.FunctionUrlAuthType_AWS_IAM})
+}
+
+func (b *builder) environment() *map[string]*string {
+	var runnerRoles []string
+	for _, kind := range job.Kinds {
+		runnerRoles = append(runnerRoles, string(kind)+"="+b.runnerRoleName(kind))
+	}
+	environment := map[string]*string{
+		"STEPFORM_TABLE":           b.Table.TableName(),
+		"STEPFORM_BUCKET":          b.Bucket.BucketName(),
+		"STEPFORM_KEY":             b.Key.KeyArn(),
+		"STEPFORM_STATE_MACHINE":   jsii.String(b.machineARN()),
+		"STEPFORM_BROKER_ROLE":     b.BrokerRoleARN,
+		"STEPFORM_BROKER_FUNCTION": jsii.String(b.name(broker)),
+		"STEPFORM_RUNNER_ROLES":    jsii.String(strings.Join(runnerRoles, ",")),
+	}
+	if b.Roles != nil {
+		environment["STEPFORM_PLAN_ROLE"] = b.Roles.Plan.RoleArn()
+		environment["STEPFORM_APPLY_ROLE"] = b.Roles.Apply.RoleArn()
+	}
+	return &environment
+}
+
+func (b *builder) addFunction(name string, environment *map[string]*string) awslambda.Function {
+	spec := functionSpecs[name]
+	scope := constructs.NewConstruct(b.Construct, jsii.String(title(name)))
+	role := serviceRole(scope, b.roleName(name), "lambda")
+	logs := b.logGroup(scope, "lambda", name)
+	logs.GrantWrite(role)
+
+	// CDK's own grants would add scans, deletions of objects and direct use of the key.
+	objectActions, keyActions := []string{"s3:GetObject"}, []string{"kms:Decrypt"}
+	if spec.writes {
+		objectActions, keyActions = append(objectActions, "s3:PutObject"), append(keyActions, "kms:GenerateDataKey")
+	}
+	grant(role,
+		allow("dynamodb:GetItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem", "dynamodb:Query").on(*b.Table.TableArn()),
+		allow(objectActions...).on(*b.Bucket.BucketArn()+"/*"),
+		// Without this S3 reports a missing object as forbidden.
+		allow("s3:ListBucket").on(*b.Bucket.BucketArn()),
+		allow(keyActions...).when("StringEquals", "kms:ViaService", b.via("s3"), b.via("dynamodb")).on(*b.Key.KeyArn()),
+		allow("states:SendTaskSuccess").on("*"))
+	if spec.starts {
+		grant(role,
+			allow("states:StartExecution").on(b.machineARN()),
+			allow("states:DescribeExecution").on(b.arn("states", "execution:"+b.prefix+":*")))
+	}
+
+	return awslambda.NewFunction(scope, jsii.String("Function"), &awslambda.FunctionProps{
+		FunctionName: jsii.String(b.name(name)),
+		Description:  jsii.String("Stepform: " + spec.purpose),
+		Runtime:      awslambda.Runtime_PROVIDED_AL2023(),
+		Architecture: awslambda.Architecture_ARM_64(),
+		Handler:      jsii.String("bootstrap"),
+		Code:         awslambda.Code_FromAsset(jsii.String(b.files.function(name)), nil),
+		MemorySize:   jsii.Number(spec.memory),
+		Timeout:      duration(spec.timeout),
+		Role:         role,
+		LogGroup:     logs,
+		Environment:  environment,
+	})
+}
+
+// grantBroker gives the broker the roles and secrets that the file names, and no others.
+func (b *builder) grantBroker(role awsiam.IRole) {
+	roles := b.config.RoleARNs()
+	if b.Roles != nil {
+		roles = append(roles, *b.Roles.Plan.RoleArn(), *b.Roles.Apply.RoleArn())
+	}
+	secrets, parameters := b.secretARNs()
+	grantIfAny(role, allow(sessionActions...), roles)
+	grantIfAny(role, allow("secretsmanager:GetSecretValue"), secrets)
+	grantIfAny(role, allow("ssm:GetParameter"), parameters)
+	// A secret's key is unknown here, so the grant is tied to the secret instead.
+	if len(secrets) > 0 {
+		grant(role, allow("kms:Decrypt").when("StringLike", "kms:EncryptionContext:SecretARN", secrets...).on("*"))
+	}
+	if len(parameters) > 0 {
+		grant(role, allow("kms:Decrypt").when("StringLike", "kms:EncryptionContext:PARAMETER_ARN", parameters...).on("*"))
+	}
+}
+
+// secretARNs returns patterns for the file's secrets in Secrets Manager and in SSM.
+func (b *builder) secretARNs() (secrets, parameters []string) {
+	for _, secret := range b.config.Secrets() {
+		scheme, id, _ := secret.Parts()
+		isARN := strings.HasPrefix(id, "arn:")
+		switch {
+		case scheme == deployment.SchemeSecretsManager && isARN:
+			// The ARN may or may not end in the six random characters.
+			secrets = append(secrets, id, id+"-??????")
+		case scheme == deployment.SchemeSecretsManager:
+			secrets = append(secrets, b.arn("secretsmanager", "secret:"+id+"-??????"))
+		case scheme == deployment.SchemeSSM && isARN:
+			parameters = append(parameters, id)
+		case scheme == deployment.SchemeSSM:
+			parameters = append(parameters, b.arn("ssm", "parameter/"+strings.TrimPrefix(id, "/")))
+		}
+	}
+	return distinct(secrets), distinct(parameters)
+}
+
+// distinct drops repeats. It keeps the order, which sorting CDK's tokens would make vary.
+func distinct(all []string) (kept []string) {
+	for _, one := range all {
+		if !slices.Contains(kept, one) {
+			kept = append(kept, one)
+		}
+	}
+	return kept
+}
+
+// logGroup goes with the stack, since a leftover would block the next deployment.
+func (b *builder) logGroup(scope constructs.Construct, service, part string) awslogs.LogGroup {
+	group := awslogs.NewLogGroup(scope, jsii.String("Logs"), &awslogs.LogGroupProps{
+		LogGroupName:  jsii.String("/aws/" + service + "/" + b.name(part)),
+		RemovalPolicy: awscdk.RemovalPolicy_DESTROY,
+	})
+	// CDK takes an enumeration, and the file has a checked number.
+	group.Node().DefaultChild().(awslogs.CfnLogGroup).SetRetentionInDays(jsii.Number(b.config.Cloud.LogDays))
+	return group
+}
+
+func serviceRole(scope constructs.Construct, name, service string) awsiam.Role {
+	return awsiam.NewRole(scope, jsii.String("Role"), &awsiam.RoleProps{
+		RoleName:  &name,
+		AssumedBy: awsiam.NewServicePrincipal(jsii.String(service+".amazonaws.com"), nil),
+	})
+}
+
+func duration(d time.Duration) awscdk.Duration {
+	return awscdk.Duration_Seconds(jsii.Number(d.Seconds()))
+}
+
+func title(word string) string { return strings.ToUpper(word[:1]) + word[1:] }

@@ -1,0 +1,10 @@
+# Deploys and drift checks on Lambda, which leaves previews on CodeBuild.
+version: 1
+runner: {deploy: lambda, drift: lambda}
+rules:
+  - match: "**"
+    env:
+      API_TOKEN: {secret: "env:API_TOKEN"}
+aws:
+  dashboard: false
+  lambda: {timeout: 10m}
