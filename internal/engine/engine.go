@@ -74,7 +74,8 @@ func (f Finder) Find(ctx context.Context, name, constraint string) (Binary, erro
 	if err := ctx.Err(); err != nil {
 		return Binary{}, fmt.Errorf("find an engine: %w", err)
 	}
-	cached := f.cached()
+	// A prerelease that one stack named must not become the newest match of the others.
+	cached := slices.DeleteFunc(f.cached(), func(b Binary) bool { return want.exact == nil && strings.ContainsAny(b.Version, "-+") })
 	installed := slices.Concat(onPath, cached)
 	names := []string{name}
 	if name == "" {

@@ -13,6 +13,8 @@ import (
 
 // Read summarizes what `show -json` prints for a saved plan. A value that is
 // marked sensitive, is a copy of one, or holds one of the secrets is left out.
+// The engines drop the marks of what terraform_remote_state reads, so a caller
+// that knows an upstream's sensitive outputs should pass them as secrets.
 func Read(planJSON []byte, secrets []string) (Summary, error) {
 	var doc document
 	err := decode(planJSON, &doc)
@@ -104,7 +106,7 @@ func (r *reader) resource(rc tfjson.ResourceChange) {
 		r.Counts.Forget++
 	case "read":
 	default:
-		// OpenTofu lists the ephemeral resources that it opens. They leave nothing behind.
+		// OpenTofu 1.11 lists the ephemeral resources that it opens. They leave nothing behind.
 		if res.Action == "open" && rc.Mode == "ephemeral" {
 			return
 		}
@@ -131,7 +133,7 @@ func (r *reader) output(name string, change tfjson.Change) {
 	rows := r.diff(name, change)
 	if len(rows) == 0 {
 		// Only a type or a null changed, which JSON does not show.
-		rows = []Attribute{{Path: name, Before: "(another type)", After: "(the same value)"}}
+		rows = []Attribute{{Path: name, Before: "(a value)", After: "(the same value, of another type)"}}
 	}
 	r.Outputs = append(r.Outputs, rows...)
 }

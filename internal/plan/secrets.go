@@ -16,7 +16,7 @@ import (
 const minEmbedded = 6
 
 // secretSet recognises copies of sensitive values, since engines lose the
-// marks of values that pass through a provider or through remote state.
+// marks of values that pass through a provider.
 type secretSet struct {
 	whole map[string]bool
 	// lengths indexes whole by prefix, so that a search costs the same for any number of secrets.
