@@ -6,10 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
 	"github.com/ProtonMail/go-crypto/openpgp"
+	"github.com/ProtonMail/go-crypto/openpgp/armor"
+	pgperrors "github.com/ProtonMail/go-crypto/openpgp/errors"
 )
 
 const keyHeader = "-----BEGIN PGP PUBLIC KEY BLOCK-----"
@@ -70,11 +73,7 @@ func (s source) checksum(ctx context.Context, v string, keys openpgp.EntityList)
 	if err != nil {
 		return "", fmt.Errorf("fetch the signature: %w", err)
 	}
-	check := openpgp.CheckDetachedSignature
-	if bytes.HasPrefix(signature, []byte("-----BEGIN")) {
-		check = openpgp.CheckArmoredDetachedSignature
-	}
-	if _, err := check(keys, bytes.NewReader(sums), bytes.NewReader(signature), nil); err != nil {
+	if err := verify(keys, sums, signature); err != nil {
 		return "", fmt.Errorf("%s has no valid signature by a trusted key: %w", name, err)
 	}
 	for line := range strings.Lines(string(sums)) {
@@ -83,4 +82,23 @@ func (s source) checksum(ctx context.Context, v string, keys openpgp.EntityList)
 		}
 	}
 	return "", fmt.Errorf("%s does not list %s", name, archiveName(s.program, v))
+}
+
+// verify accepts a signature that was made while its key was valid. HashiCorp
+// signed releases of 2021 with a subkey that expired a year later.
+func verify(keys openpgp.EntityList, signed, signature []byte) error {
+	var packets io.Reader = bytes.NewReader(signature)
+	if block, err := armor.Decode(bytes.NewReader(signature)); err == nil {
+		packets = block.Body
+	}
+	sig, _, err := openpgp.VerifyDetachedSignature(keys, bytes.NewReader(signed), packets, nil)
+	// The library reports expiry only of a good signature by a key that is not revoked.
+	if errors.Is(err, pgperrors.ErrKeyExpired) {
+		key := keys.KeysById(*sig.IssuerKeyId)[0]
+		primary, _ := key.Entity.PrimarySelfSignature()
+		if !key.PublicKey.KeyExpired(key.SelfSignature, sig.CreationTime) && !key.Entity.PrimaryKey.KeyExpired(primary, sig.CreationTime) {
+			return nil
+		}
+	}
+	return err
 }
