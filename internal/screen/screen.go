@@ -1,0 +1,170 @@
+// Package screen writes for people: colour, tables, lines that are redrawn in
+// place, and questions. It sends the terminal no query and changes none of its
+// modes, so it costs nothing at start and leaves nothing to restore.
+package screen
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/charmbracelet/lipgloss"
+	"github.com/charmbracelet/x/ansi"
+	"github.com/muesli/termenv"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+// Screen is one output stream. It is safe for concurrent use.
+type Screen struct {
+	w        io.Writer
+	fd       int
+	terminal bool
+	renderer *lipgloss.Renderer
+	live     *region
+}
+
+// region is the live lines at the foot of the terminal.
+type region struct {
+	sync.Mutex
+	owner *Screen
+	lines []string
+}
+
+// Pair wraps standard output and standard error. They usually share a terminal,
+// so a write to either first erases the live lines.
+func Pair(stdout, stderr io.Writer) (out, errs *Screen) {
+	live := new(region)
+	return wrap(stdout, live), wrap(stderr, live)
+}
+
+func wrap(w io.Writer, live *region) *Screen {
+	s := &Screen{w: w, live: live}
+	if f, ok := w.(*os.File); ok {
+		s.fd = int(f.Fd())
+		s.terminal = term.IsTerminal(s.fd)
+	}
+	if s.terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" {
+		s.renderer = lipgloss.NewRenderer(w)
+		s.renderer.SetColorProfile(termenv.ANSI)
+	}
+	return s
+}
+
+// Terminal reports whether a person is looking.
+func (s *Screen) Terminal() bool { return s.terminal }
+
+// Color reports whether escape sequences are welcome.
+func (s *Screen) Color() bool { return s.renderer != nil }
+
+// Live reports whether Draw may be used. A background job must leave the cursor alone.
+func (s *Screen) Live() bool { return s.Color() && foreground(s.fd) }
+
+func foreground(fd int) bool {
+	group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+	return err != nil || group == unix.Getpgrp()
+}
+
+// Size returns the terminal's columns and rows.
+func (s *Screen) Size() (width, height int) {
+	if s.terminal {
+		if width, height, err := term.GetSize(s.fd); err == nil && width > 0 && height > 0 {
+			return width, height
+		}
+	}
+	return 80, 24
+}
+
+// Write adds to the output for good.
+func (s *Screen) Write(p []byte) (int, error) {
+	s.live.Lock()
+	defer s.live.Unlock()
+	if owner := s.live.owner; owner != nil && s.terminal {
+		_, _ = io.WriteString(owner.w, s.live.erase())
+	}
+	return s.w.Write(p)
+}
+
+// Linef writes one line. It ignores a reader that has gone, since work goes on without one.
+func (s *Screen) Linef(format string, args ...any) {
+	_, _ = fmt.Fprintf(s, format+"\n", args...)
+}
+
+// Draw replaces the live lines, cut to the terminal's width. None erases them.
+func (s *Screen) Draw(lines []string) {
+	s.live.Lock()
+	defer s.live.Unlock()
+	width, _ := s.Size()
+	var frame strings.Builder
+	frame.WriteString(s.live.rewind())
+	s.live.owner, s.live.lines = nil, nil
+	for _, line := range lines {
+		// Some terminals wrap as soon as the last column is filled.
+		line = ansi.Truncate(line, width-1, "…")
+		s.live.owner, s.live.lines = s, append(s.live.lines, line)
+		frame.WriteString(line + ansi.EraseLineRight + "\n")
+	}
+	if frame.Len() > 0 {
+		_, _ = io.WriteString(s.w, frame.String()+ansi.EraseScreenBelow)
+	}
+}
+
+// rewind moves to the first live line. A window that has narrowed has wrapped some.
+func (r *region) rewind() string {
+	if r.owner == nil {
+		return ""
+	}
+	width, _ := r.owner.Size()
+	rows := 0
+	for _, line := range r.lines {
+		rows += max(1, (Width(line)+width-1)/width)
+	}
+	return "\r" + ansi.CursorUp(rows)
+}
+
+func (r *region) erase() string {
+	sequence := r.rewind() + ansi.EraseScreenBelow
+	r.owner, r.lines = nil, nil
+	return sequence
+}
+
+// Tone is the meaning of a colour.
+type Tone int
+
+// The tones.
+const (
+	Plain Tone = iota
+	Faint
+	Strong
+	Good
+	Busy
+	Caution
+	Bad
+)
+
+// Paint colours one line of text, where colour is welcome.
+func (s *Screen) Paint(tone Tone, text string) string {
+	if s.renderer == nil || text == "" {
+		return text
+	}
+	style := s.renderer.NewStyle()
+	switch tone {
+	case Plain:
+		return text
+	case Faint:
+		style = style.Faint(true)
+	case Strong:
+		style = style.Bold(true)
+	case Good:
+		style = style.Foreground(lipgloss.Color("2"))
+	case Busy:
+		style = style.Foreground(lipgloss.Color("6"))
+	case Caution:
+		style = style.Foreground(lipgloss.Color("3"))
+	case Bad:
+		style = style.Foreground(lipgloss.Color("1")).Bold(true)
+	}
+	return style.Render(text)
+}
