@@ -38,6 +38,7 @@ git config user.name "Stepform demo"
 git config user.email demo@example.com
 git config commit.gpgsign false
 git config core.hooksPath .git/hooks
+git config core.excludesFile /dev/null
 git add --all
 git commit -q -m "Add a network and two services"
 
