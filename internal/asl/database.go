@@ -102,11 +102,18 @@ func prepareDatabase(db *sql.DB) (key string, err error) {
 			return "", err
 		}
 	}
-	if version > schemaVersion {
-		return "", fmt.Errorf("a newer release wrote it (schema %d, and this one reads %d): upgrade this program", version, schemaVersion)
+	if err := checkVersion(version); err != nil {
+		return "", err
 	}
 	err = db.QueryRow("SELECT token_key FROM engine").Scan(&key)
 	return key, err
+}
+
+func checkVersion(version int) error {
+	if version > schemaVersion {
+		return fmt.Errorf("the database is from a newer release (schema %d, and this one reads %d): upgrade this program", version, schemaVersion)
+	}
+	return nil
 }
 
 func createSchema(db *sql.DB) (version int, err error) {
@@ -161,6 +168,10 @@ func (e *Engine) write(ctx context.Context, body func(*txn) error) error {
 		return ctx.Err()
 	}
 	wrote, err := e.transact(ctx, nil, func(t *txn) error {
+		// Another process may have upgraded the database since it was opened.
+		var version int
+		t.one(into(&version), "SELECT user_version FROM pragma_user_version")
+		t.ok(checkVersion(version))
 		if err := body(t); err != nil {
 			return err
 		}

@@ -115,7 +115,7 @@ func (f *fields) retrier(last bool) retrier {
 		errors:   f.errorNames(last),
 		attempts: int(f.number("MaxAttempts", anyCount, 3)),
 		interval: f.number("IntervalSeconds", someDelay, 1),
-		rate:     f.number("BackoffRate", anyIncreases, 2),
+		rate:     f.number("BackoffRate", anyRate, 2),
 		maxDelay: f.number("MaxDelaySeconds", someDelay, someDelay.most),
 		jitter:   f.word("JitterStrategy", "NONE", "FULL") == "FULL",
 	}

@@ -162,11 +162,11 @@ type bounds struct {
 }
 
 var (
-	anyCount     = bounds{least: 0, most: math.MaxInt32}
-	anyDelay     = bounds{least: 0, most: 99999999}
-	someDelay    = bounds{least: 1, most: 99999999}
-	anyPercent   = bounds{least: 0, most: 100, fractions: true}
-	anyIncreases = bounds{least: 1, most: math.MaxInt32, fractions: true}
+	anyCount   = bounds{least: 0, most: math.MaxInt32}
+	anyDelay   = bounds{least: 0, most: 99999999}
+	someDelay  = bounds{least: 1, most: 99999999}
+	anyPercent = bounds{least: 0, most: 100, fractions: true}
+	anyRate    = bounds{least: 1, most: math.MaxInt32, fractions: true}
 )
 
 func (b bounds) read(v value) (float64, error) {

@@ -1,6 +1,7 @@
 package asl
 
 import (
+	"cmp"
 	"crypto/md5"
 	"crypto/sha1"
 	"crypto/sha256"
@@ -148,9 +149,22 @@ func format(a *arguments) value {
 	return text.String()
 }
 
+// plainText writes arrays and objects as Java does, and so Step Functions.
 func plainText(v value) string {
-	if text, ok := v.(string); ok {
-		return text
+	var parts []string
+	switch v := v.(type) {
+	case string:
+		return v
+	case []value:
+		for _, item := range v {
+			parts = append(parts, plainText(item))
+		}
+		return "[" + strings.Join(parts, ", ") + "]"
+	case *object:
+		for _, key := range v.keys {
+			parts = append(parts, key+"="+plainText(v.values[key]))
+		}
+		return "{" + strings.Join(parts, ", ") + "}"
 	}
 	return string(encode(v))
 }
@@ -199,7 +213,7 @@ func stringSplit(a *arguments) value {
 }
 
 func stringToJSON(a *arguments) value {
-	v, err := decode([]byte(a.text(0)))
+	v, err := decode([]byte(cmp.Or(strings.TrimSpace(a.text(0)), "null")))
 	a.require(err == nil, 0, "JSON")
 	return v
 }

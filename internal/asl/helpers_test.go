@@ -3,6 +3,7 @@ package asl
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -136,4 +137,11 @@ func asking() (integrations, chan string) {
 		return []byte("ignored"), nil
 	}
 	return integrations{"ask.waitForTaskToken": {Start: ask}}, tokens
+}
+
+func wantError(t testing.TB, got, want error) {
+	t.Helper()
+	if !errors.Is(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }

@@ -3,6 +3,7 @@ package asl
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -114,6 +115,9 @@ func (t *txn) sleep(th *thread, env environment) error {
 	}
 	if due <= t.now {
 		return t.leave(th, env, s.next)
+	}
+	if due > t.after(math.MaxInt32) {
+		return errors.New("the wait is too long")
 	}
 	th.await(sleeping, due)
 	return nil

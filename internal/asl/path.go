@@ -109,20 +109,18 @@ func (p *path) eval(env environment) (value, error) {
 	if p.inContext {
 		matches[0] = env.context()
 	}
-	spread := false
 	for _, s := range p.segments {
 		next := []value{}
 		for _, match := range matches {
 			next = append(next, s.choose(match)...)
 		}
-		spread = spread || s.kind == bySlice || s.kind == byWildcard
-		if !spread && len(next) == 0 {
-			return nil, fmt.Errorf("path %s matches nothing", p.text)
-		}
 		matches = next
 	}
 	if p.plural {
 		return matches, nil
+	}
+	if len(matches) == 0 {
+		return nil, fmt.Errorf("path %s matches nothing", p.text)
 	}
 	return matches[0], nil
 }
@@ -168,7 +166,7 @@ func (p *path) place(input, result value) (value, error) {
 	}
 	output, err := placeAt(input, p.segments, result)
 	if err != nil {
-		return nil, &Error{Name: "States.ResultPathMatchFailure", Cause: fmt.Sprintf("ResultPath %s: %v", p.text, err)}
+		return nil, &Error{Name: "States.ReferencePathConflict", Cause: fmt.Sprintf("ResultPath %s: %v", p.text, err)}
 	}
 	return output, nil
 }

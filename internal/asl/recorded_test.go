@@ -11,6 +11,8 @@ import (
 	"github.com/stepform/stepform/internal/testkit"
 )
 
+// TestRecorded checks the outcomes in the file that ASL_CASES names. The
+// default file's outcomes were written from the documentation, not recorded.
 func TestRecorded(t *testing.T) {
 	t.Parallel()
 	text, err := os.ReadFile(casesFile())
@@ -34,7 +36,9 @@ func TestRecorded(t *testing.T) {
 	}
 	for i, c := range cases {
 		t.Run(c.Name, func(t *testing.T) {
-			if refusals[i] != nil {
+			if os.Getenv("ASL_CASES") == "" {
+				must(t, refusals[i])
+			} else if refusals[i] != nil {
 				t.Skip(refusals[i])
 			}
 			x := finished(t, e, fmt.Sprint("case-", i))

@@ -44,6 +44,7 @@ func open(path string) (*sql.DB, error) {
 		"_pragma": {
 			fmt.Sprintf("busy_timeout(%d)", busyTimeout.Milliseconds()),
 			"synchronous(FULL)",
+			"fullfsync(ON)", // On macOS a plain fsync stops at the drive's cache.
 			"foreign_keys(ON)",
 		},
 	}
