@@ -7,6 +7,16 @@ package stack
 // child execution, and a Distributed Map runs at most this many at once.
 const MaxStacks = 10000
 
+// The limits past which a stack fails.
+const (
+	// MaxFileSize bounds, in bytes, a file that has to be parsed.
+	MaxFileSize = 8 << 20
+	// MaxModuleDepth bounds a chain of local module calls.
+	MaxModuleDepth = 64
+	// MaxModuleCalls bounds the local module calls of one stack, at all depths.
+	MaxModuleCalls = 20000
+)
+
 // Stack is a root module with its own state. Every path in it is relative to
 // the repository's root, with forward slashes; the root itself is ".".
 type Stack struct {
@@ -68,8 +78,10 @@ type Catalog struct {
 	Stacks  []Stack   `json:"stacks"`
 	LeftOut []LeftOut `json:"left_out,omitempty"`
 	// Exclude repeats the repository's exclude patterns.
-	Exclude  []string `json:"exclude,omitempty"`
-	Warnings []string `json:"warnings,omitempty"`
+	Exclude []string `json:"exclude,omitempty"`
+	// Submodules lists the directories into which discovery cannot see.
+	Submodules []string `json:"submodules,omitempty"`
+	Warnings   []string `json:"warnings,omitempty"`
 }
 
 // LeftOut is a directory that has configuration files and is not a stack.
@@ -98,5 +110,6 @@ type Change struct {
 	Held    string   `json:"held,omitempty"`
 	Error   string   `json:"error,omitempty"`
 	// MovedFrom is the stack's former name, when it moved and kept its state.
+	// Such a change is Modified, and the former name is not listed as Removed.
 	MovedFrom string `json:"moved_from,omitempty"`
 }

@@ -1,0 +1,280 @@
+package stack
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/stack/tfconfig"
+	"github.com/stepform/stepform/internal/stack/tree"
+)
+
+// Discover finds the stacks at a commit, which may be given as any revision.
+// A fault in one stack's files sets that stack's Error. A fault in
+// stepform.yaml, a declared cycle and too many stacks are errors of the whole.
+func Discover(ctx context.Context, repo *gitrepo.Repo, commit string) (Catalog, error) {
+	s, err := discover(ctx, newBlobs(repo), commit, nil)
+	if err != nil {
+		return Catalog{}, err
+	}
+	return s.catalog, nil
+}
+
+// snapshot is the discovery of one commit.
+type snapshot struct {
+	blobs  *blobs
+	tree   tree.Tree
+	config *repoconfig.Config
+	// dirs has every directory with configuration files.
+	dirs map[string]*directory
+	// stackDirs has those of them that hold stacks.
+	stackDirs map[string]bool
+	groups    map[selector]*group
+	lfs       []lfsRule
+	// constraints remembers which version constraints are valid.
+	constraints map[string]bool
+	// found is sorted by name.
+	found   []*found
+	catalog Catalog
+}
+
+// found is a stack with what comparing and ordering need to know of it.
+type found struct {
+	Stack
+	settings settings
+	inputs   []*group
+	address  address
+	remotes  []remote
+}
+
+// hold and fail keep the first reason, which is the one to put right first.
+func (f *found) hold(format string, args ...any) {
+	if f.Held == "" {
+		f.Held = shown(fmt.Sprintf(format, args...))
+	}
+}
+
+func (f *found) fail(format string, args ...any) {
+	if f.Error == "" {
+		f.Error = shown(fmt.Sprintf(format, args...))
+	}
+}
+
+func (s *snapshot) warn(format string, args ...any) {
+	s.catalog.Warnings = append(s.catalog.Warnings, shown(fmt.Sprintf(format, args...)))
+}
+
+// discover reads a commit. When later is set the commit is only the base of a
+// comparison with later, and its faults must not stop the change that mends them.
+func discover(ctx context.Context, b *blobs, rev string, later *snapshot) (*snapshot, error) {
+	s := &snapshot{blobs: b, dirs: map[string]*directory{}, groups: map[selector]*group{}, constraints: map[string]bool{}}
+	var err error
+	if s.catalog.Commit, err = b.repo.Resolve(ctx, rev); err != nil {
+		return nil, err
+	}
+	if err := s.readTree(ctx); err != nil {
+		return nil, err
+	}
+	var invalid error
+	if err := b.until(ctx, func() { invalid = s.readConfig() }); err != nil {
+		return nil, err
+	}
+	if invalid != nil {
+		if later == nil {
+			return nil, invalid
+		}
+		s.config = later.config
+		later.warn("%s is not valid at the base commit (%v), so changes to it select nothing", repoconfig.FileName, invalid)
+	}
+	if err := s.readDirectories(ctx); err != nil {
+		return nil, err
+	}
+	plans := s.choose()
+	if len(plans) > MaxStacks && later == nil {
+		return nil, fmt.Errorf("the repository has %d stacks, and the limit is %d: exclude some in %s", len(plans), MaxStacks, repoconfig.FileName)
+	}
+	s.found = make([]*found, len(plans))
+	err = b.until(ctx, func() {
+		for i, plan := range plans {
+			if misses := b.misses; s.found[i] == nil && ctx.Err() == nil {
+				if f := s.trace(plan); b.misses == misses {
+					s.found[i] = f
+				}
+			}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.holdSharedStates()
+	if err := s.order(); err != nil && later == nil {
+		return nil, err
+	}
+	s.catalog.Exclude, s.catalog.Stacks = s.config.Exclude, make([]Stack, len(s.found))
+	for i, f := range s.found {
+		s.catalog.Stacks[i] = f.Stack
+	}
+	s.catalog.Warnings = sorted(s.catalog.Warnings)
+	return s, nil
+}
+
+// readTree lists the commit's files, and reads those that bear on all the others.
+func (s *snapshot) readTree(ctx context.Context) (err error) {
+	if s.tree.Entries, err = s.blobs.repo.Tree(ctx, s.catalog.Commit); err != nil {
+		return err
+	}
+	var links, attributes []gitrepo.Entry
+	for _, entry := range s.tree.Entries {
+		switch {
+		case entry.Mode == gitrepo.Submodule:
+			s.catalog.Submodules = append(s.catalog.Submodules, entry.Path)
+			continue
+		case entry.Mode == gitrepo.Symlink:
+			links = append(links, entry)
+		case path.Base(entry.Path) == ".gitattributes":
+			attributes = append(attributes, entry)
+		}
+		if name := path.Base(entry.Path); isConfig(name) || name == terragruntFile {
+			if dir := path.Dir(entry.Path); s.dirs[dir] == nil {
+				s.dirs[dir] = &directory{path: dir}
+			}
+		}
+	}
+	s.tree.Targets = map[string]string{}
+	return s.blobs.until(ctx, func() {
+		for _, link := range links {
+			s.tree.Targets[link.ID] = s.blobs.get(link.ID, verbatim).text
+		}
+		s.lfs = nil
+		for _, file := range attributes {
+			s.lfs = append(s.lfs, lfsRules(path.Dir(file.Path), s.blobs.get(file.ID, verbatim).text)...)
+		}
+	})
+}
+
+func (s *snapshot) readConfig() (err error) {
+	s.config = new(repoconfig.Config)
+	place := s.tree.Resolve(repoconfig.FileName)
+	if place.Kind != tree.File {
+		if len(place.Entries) > 0 {
+			return fmt.Errorf("%s is a symlink that leads to no file in the repository", repoconfig.FileName)
+		}
+		for _, name := range []string{"stepform.yml", ".stepform.yaml", ".stepform.yml", "Stepform.yaml"} {
+			if _, ok := s.tree.Index(name); ok {
+				return fmt.Errorf("%s would be ignored: rename it to %s", name, repoconfig.FileName)
+			}
+		}
+		return nil
+	}
+	content := s.blobs.get(s.tree.Entry(place).ID, verbatim)
+	if content.tooLarge {
+		return fmt.Errorf("%s: %s", repoconfig.FileName, sizeLimit())
+	}
+	s.config, err = repoconfig.Parse(repoconfig.FileName, []byte(content.text))
+	return err
+}
+
+// directory is one that has configuration files.
+type directory struct {
+	path    string
+	sources []tfconfig.Source
+	// badLinks has the configuration files that are symlinks to no file of the repository.
+	badLinks         []badLink
+	tofu, terragrunt bool
+	// modules has the directory as each engine reads it.
+	modules map[string]*tfconfig.Module
+}
+
+type badLink struct {
+	path string
+	to   tree.Place
+}
+
+const terragruntFile = "terragrunt.hcl"
+
+func isConfig(name string) bool {
+	stem, _ := tfconfig.Stem(name)
+	return stem != ""
+}
+
+func (s *snapshot) readDirectories(ctx context.Context) error {
+	pending := slices.Collect(maps.Values(s.dirs))
+	return s.blobs.until(ctx, func() {
+		pending = slices.DeleteFunc(pending, func(d *directory) bool {
+			misses := s.blobs.misses
+			s.readDirectory(d)
+			return s.blobs.misses == misses
+		})
+	})
+}
+
+func (s *snapshot) readDirectory(d *directory) {
+	*d = directory{path: d.path}
+	for name, place := range s.tree.List(d.path) {
+		switch stem, tofu := tfconfig.Stem(name); {
+		case isAutoVars(name) && place.Kind == tree.File:
+			s.values(name, place) // Tracing will want it.
+		case stem == "" && name != terragruntFile || place.Kind == tree.Dir:
+		case place.Kind != tree.File:
+			d.badLinks = append(d.badLinks, badLink{path.Join(d.path, name), place})
+		default:
+			file := s.blobs.get(s.tree.Entry(place).ID, formatOf(name, tfconfig.Config, tfconfig.ConfigJSON)).file
+			d.sources = append(d.sources, tfconfig.Source{Path: path.Join(d.path, name), File: file})
+			d.tofu, d.terragrunt = d.tofu || tofu, d.terragrunt || stem == ""
+		}
+	}
+}
+
+func (s *snapshot) values(name string, place tree.Place) *tfconfig.File {
+	return s.blobs.get(s.tree.Entry(place).ID, formatOf(name, tfconfig.Values, tfconfig.ValuesJSON)).file
+}
+
+// module returns the directory as an engine reads it. Terraform ignores x.tofu,
+// and OpenTofu lets it hide x.tf. An engine not yet known may read either.
+func (d *directory) module(engine string) *tfconfig.Module {
+	if !d.tofu {
+		engine = ""
+	}
+	if d.modules[engine] == nil {
+		if d.modules == nil {
+			d.modules = map[string]*tfconfig.Module{}
+		}
+		d.modules[engine] = tfconfig.NewModule(d.path, slices.DeleteFunc(slices.Clone(d.sources), func(source tfconfig.Source) bool {
+			if isTofu(source.Path) {
+				return engine == repoconfig.Terraform
+			}
+			return engine == repoconfig.OpenTofu && d.hasTwin(source.Path)
+		}))
+	}
+	return d.modules[engine]
+}
+
+func isTofu(file string) bool {
+	_, tofu := tfconfig.Stem(path.Base(file))
+	return tofu
+}
+
+// hasTwin reports whether the other engine has a file of its own in this one's place.
+func (d *directory) hasTwin(file string) bool {
+	stem, _ := tfconfig.Stem(path.Base(file))
+	return slices.ContainsFunc(d.sources, func(other tfconfig.Source) bool {
+		otherStem, _ := tfconfig.Stem(path.Base(other.Path))
+		return other.Path != file && otherStem == stem && strings.HasSuffix(other.Path, ".json") == strings.HasSuffix(file, ".json")
+	})
+}
+
+// locate returns where a local module's source leads.
+func (s *snapshot) locate(from, source string) tree.Place {
+	return s.tree.Resolve(path.Join(from, strings.ReplaceAll(source, `\`, "/")))
+}
+
+// sorted sorts a list in place and drops its repeats.
+func sorted(list []string) []string {
+	slices.Sort(list)
+	return slices.Compact(list)
+}

@@ -1,0 +1,177 @@
+package stack
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/stack/tfconfig"
+	"github.com/stepform/stepform/internal/stack/tree"
+)
+
+// choose decides which directories are stacks, and returns each stack's settings by name.
+func (s *snapshot) choose() []settings {
+	dirs := slices.Sorted(maps.Keys(s.dirs))
+	callers := s.callers(dirs)
+	reasons, backends := map[string]string{}, false
+	for _, dir := range dirs {
+		d := s.dirs[dir]
+		if reasons[dir] = cmp.Or(callers[dir], s.conventional(d), s.terragruntRoot(d, dirs)); reasons[dir] == "" {
+			backends = backends || d.hasBackend()
+		}
+	}
+	rules := newRules(s.config)
+	var plans []settings
+	s.stackDirs = map[string]bool{}
+	for _, dir := range dirs {
+		reason := cmp.Or(reasons[dir], s.dirs[dir].unfit(backends))
+		if rules.adds(dir) {
+			reason = ""
+		} else if pattern := excludedBy(s.config.Exclude, dir); pattern != "" && reason != "" {
+			reason = exclusion(pattern)
+		}
+		if reason != "" {
+			s.leaveOut(dir, reason)
+			continue
+		}
+		// An excluded stack's files are no more its parent's than any other stack's.
+		s.stackDirs[dir] = true
+		for _, plan := range rules.stacks(dir) {
+			pattern := excludedBy(s.config.Exclude, plan.name)
+			if pattern == "" || rules.adds(dir) && !strings.Contains(pattern, "@") {
+				plans = append(plans, plan)
+			} else {
+				s.leaveOut(plan.name, exclusion(pattern))
+			}
+		}
+	}
+	slices.SortStableFunc(plans, func(a, b settings) int { return cmp.Compare(a.name, b.name) })
+	for i, entry := range s.config.Stacks {
+		if target := cmp.Or(entry.Path, entry.Match); !rules.used[i] && excludedBy(s.config.Exclude, target) == "" {
+			s.warn("%v", s.config.Errorf([]any{"stacks", i}, "%q names no stack%s", target, cmp.Or(s.whyNot(target), suggestion(target, dirs))))
+		}
+	}
+	return s.withoutClashes(plans)
+}
+
+// withoutClashes drops the second of two stacks with one name, as the
+// directory a@b and the workspace b of the directory a would have.
+func (s *snapshot) withoutClashes(plans []settings) []settings {
+	return slices.CompactFunc(plans, func(a, b settings) bool {
+		if a.name == b.name {
+			s.leaveOut(a.name, "another directory has a workspace by this name: rename one of them")
+		}
+		return a.name == b.name
+	})
+}
+
+func (s *snapshot) leaveOut(dir, reason string) {
+	s.catalog.LeftOut = append(s.catalog.LeftOut, LeftOut{dir, shown(reason)})
+}
+
+// whyNot returns ": " and the reason for which a directory was left out, or nothing.
+func (s *snapshot) whyNot(dir string) string {
+	for _, l := range s.catalog.LeftOut {
+		if l.Dir == dir {
+			return ": " + l.Reason
+		}
+	}
+	return ""
+}
+
+func exclusion(pattern string) string {
+	return fmt.Sprintf("%s excludes %q", repoconfig.FileName, pattern)
+}
+
+// callers returns, for each directory that is called as a module, a reason that names a caller.
+func (s *snapshot) callers(dirs []string) map[string]string {
+	reasons := map[string]string{}
+	for _, dir := range dirs {
+		root := tfconfig.Root{Module: s.dirs[dir].module(""), Load: func(*tfconfig.Module, string) *tfconfig.Module { return nil }}
+		scope := root.Scope()
+		for i := range scope.Module.Calls {
+			if source := scope.Source(&scope.Module.Calls[i]); tfconfig.IsLocal(source) {
+				if to := s.locate(dir, source); to.Kind == tree.Dir && to.Path != dir && reasons[to.Path] == "" {
+					reasons[to.Path] = scope.Module.Calls[i].Path + " calls it as a module"
+				}
+			}
+		}
+	}
+	return reasons
+}
+
+func (d *directory) hasBackend() bool { return d.terragrunt || d.module("").Backend != nil }
+
+func (d *directory) broken() bool {
+	return len(d.badLinks) > 0 || slices.ContainsFunc(d.sources, func(f tfconfig.Source) bool { return f.Problem != nil })
+}
+
+const howToAdd = `to run it, add it to ` + repoconfig.FileName + ` with "path"`
+
+// unfit says why an uncalled directory's own content does not make it a stack.
+func (d *directory) unfit(backends bool) string {
+	switch {
+	case d.hasBackend(), d.broken():
+		// What cannot be read may be the backend, and failing is better than silence.
+		return ""
+	case backends:
+		return "it has no backend, and other directories do; " + howToAdd
+	case !slices.ContainsFunc(d.sources, func(f tfconfig.Source) bool { return f.Declares }):
+		return "it declares no resources, modules or outputs"
+	}
+	return ""
+}
+
+// conventional says why a directory's place keeps it from being a stack.
+func (s *snapshot) conventional(d *directory) string {
+	for dir := d.path; dir != "."; dir = path.Dir(dir) {
+		switch strings.TrimPrefix(strings.ToLower(path.Base(dir)), "_") {
+		case "modules", "examples", "fixtures", "templates", "testdata", "test-fixtures", "node_modules", ".terraform", ".terragrunt-cache":
+			return fmt.Sprintf("it is in a directory named %s; %s", path.Base(dir), howToAdd)
+		case "tests":
+			return "it is a test harness; " + howToAdd
+		case "test":
+			if s.isHarness(dir, d) {
+				return "it is a test harness; " + howToAdd
+			}
+		}
+	}
+	return ""
+}
+
+// isHarness tells whether d, which is at or below a directory named test, is
+// there for tests rather than being the test environment.
+func (s *snapshot) isHarness(test string, d *directory) bool {
+	has := func(dir, suffix string) bool {
+		for name := range s.tree.List(dir) {
+			if strings.HasSuffix(name, suffix) {
+				return true
+			}
+		}
+		return false
+	}
+	parent := path.Dir(test)
+	switch path.Base(parent) {
+	case "env", "envs", "environment", "environments", "stage", "stages", "accounts", "live", "stacks":
+		return false
+	}
+	for _, name := range []string{"dev", "development", "stage", "staging", "qa", "uat", "preprod", "prod", "production", "live"} {
+		if s.tree.Resolve(path.Join(parent, name)).Kind == tree.Dir {
+			return false
+		}
+	}
+	return !d.hasBackend() || has(test, "_test.go") || has(d.path, "_test.go") || test != d.path && has(test, ".tftest.hcl")
+}
+
+// terragruntRoot recognises the terragrunt.hcl that units below it include.
+func (s *snapshot) terragruntRoot(d *directory, dirs []string) string {
+	if d.terragrunt && len(d.sources) == 1 && !d.sources[0].Includes &&
+		slices.ContainsFunc(dirs, func(dir string) bool { return dir != d.path && tree.Within(dir, d.path) && s.dirs[dir].terragrunt }) {
+		return "it has the settings that Terragrunt units share"
+	}
+	return ""
+}

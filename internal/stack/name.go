@@ -1,0 +1,157 @@
+package stack
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/stack/tree"
+	"github.com/stepform/stepform/internal/yamlfile"
+)
+
+// defaultWorkspace is the workspace whose stack is named by its directory alone.
+const defaultWorkspace = "default"
+
+// CleanName turns a stack's name, as typed, into its usual form: ./envs/prod/ becomes envs/prod.
+func CleanName(name string) string { return repoconfig.CleanName(name) }
+
+func nameOf(dir, workspace string) string {
+	if workspace == "" || workspace == defaultWorkspace {
+		return dir
+	}
+	return dir + "@" + workspace
+}
+
+// splitName separates a workspace, which can only be in a name's last part.
+func splitName(name string) (dir, workspace string) {
+	if i := strings.LastIndexByte(name, '@'); i > 0 && name[i-1] != '/' && !strings.Contains(name[i:], "/") {
+		return name[:i], name[i+1:]
+	}
+	return name, ""
+}
+
+// Match reports whether a doublestar pattern covers a stack's name. A pattern
+// without @ covers all of a directory's workspaces.
+func Match(pattern, name string) bool {
+	pattern, name = norm.NFC.String(pattern), norm.NFC.String(name)
+	dir, workspace := splitName(name)
+	if pattern == name || pattern == dir {
+		return true
+	}
+	if workspace == "" && strings.Contains(pattern, "@") && glob(pattern, name+"@"+defaultWorkspace) {
+		return true
+	}
+	// Without @, "*eu" is about directories and must not see a workspace named eu.
+	return glob(pattern, dir) || workspace != "" && strings.Contains(pattern, "@") && glob(pattern, name)
+}
+
+func glob(pattern, name string) bool {
+	ok, _ := doublestar.Match(pattern, name) // A malformed pattern matches nothing.
+	return ok
+}
+
+func isPattern(s string) bool { return strings.ContainsAny(s, `*?[{\`) }
+
+// excludedBy returns the first pattern that excludes a stack, or "".
+func excludedBy(patterns []string, name string) string {
+	for _, pattern := range patterns {
+		if Match(pattern, name) || strings.HasPrefix(name, pattern+"/") {
+			return pattern
+		}
+	}
+	return ""
+}
+
+// Find returns the stack that a user named, or an error that says why there is none.
+func (c Catalog) Find(name string) (Stack, error) {
+	for _, s := range c.Stacks {
+		if s.Name == name {
+			return s, nil
+		}
+	}
+	name = strings.TrimSuffix(norm.NFC.String(CleanName(name)), "@"+defaultWorkspace)
+	dir, _ := splitName(name)
+	var all, siblings []string
+	for _, s := range c.Stacks {
+		if norm.NFC.String(s.Name) == name {
+			return s, nil
+		}
+		if all = append(all, s.Name); s.Dir == dir || s.Dir == name {
+			siblings = append(siblings, s.Name)
+		}
+	}
+	for _, l := range c.LeftOut {
+		if l.Dir == name || l.Dir == dir && len(siblings) == 0 {
+			return Stack{}, fmt.Errorf("%q is not a stack: %s", l.Dir, l.Reason)
+		}
+	}
+	if len(siblings) > 0 {
+		return Stack{}, fmt.Errorf("unknown stack %q: the stacks of that directory are %s", name, shown(strings.Join(siblings, ", ")))
+	}
+	if module := c.submodule(dir); module != "" {
+		return Stack{}, fmt.Errorf("unknown stack %q: %q is a Git submodule, which Stepform does not fetch", name, module)
+	}
+	return Stack{}, fmt.Errorf("unknown stack %q%s", name, suggestion(name, all))
+}
+
+// suggestion returns ": did you mean ...?", or nothing.
+func suggestion(name string, names []string) string {
+	near := yamlfile.Suggest(name, names)
+	if near == "" {
+		if i := slices.IndexFunc(names, func(n string) bool { return path.Base(n) == path.Base(name) }); i >= 0 {
+			near = names[i]
+		}
+	}
+	if near == "" {
+		return ""
+	}
+	return fmt.Sprintf(": did you mean %q?", near)
+}
+
+// Gone reports whether a formerly known stack was really removed: its
+// directory has no configuration any more, or its workspace is no longer
+// configured. True leads to a destroy plan, so a stack that is excluded, left
+// out or unreadable is not gone.
+func (c Catalog) Gone(name, dir string) bool {
+	if dir == "" {
+		dir, _ = splitName(name)
+	}
+	return excludedBy(c.Exclude, name) == "" && c.submodule(dir) == "" &&
+		!slices.ContainsFunc(c.Stacks, func(s Stack) bool { return s.Name == name || s.Dir == dir && s.Error != "" }) &&
+		!slices.ContainsFunc(c.LeftOut, func(l LeftOut) bool { return l.Dir == dir || l.Dir == name })
+}
+
+func (c Catalog) submodule(dir string) string {
+	for _, module := range c.Submodules {
+		if tree.Within(dir, module) {
+			return module
+		}
+	}
+	return ""
+}
+
+// shown escapes what a terminal would obey rather than print.
+func shown(text string) string {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, unprintable) {
+		return text
+	}
+	var b strings.Builder
+	for _, r := range text {
+		if unprintable(r) {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
+
+func unprintable(r rune) bool { return !unicode.IsGraphic(r) }

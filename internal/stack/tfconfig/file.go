@@ -1,0 +1,272 @@
+// Package tfconfig reads Terraform and OpenTofu configuration without running
+// it. A file is reduced to the few facts that discovery needs, and expressions
+// are evaluated to the set of values that they could have, with a Hole wherever
+// only a real run could tell.
+package tfconfig
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	hcljson "github.com/hashicorp/hcl/v2/json"
+)
+
+// Format says how to read a blob.
+type Format uint8
+
+// The formats. Values are var files and backend files.
+const (
+	Config Format = iota
+	ConfigJSON
+	Values
+	ValuesJSON
+	Template
+)
+
+// File is what one blob says. It does not depend on the blob's path.
+type File struct {
+	// Problem is set when the file does not parse. The rest is then a best guess.
+	Problem *Problem
+	Backend *Backend
+	Calls   []Call
+	Uses    []Use
+	Remotes []Remote
+	// Versions has the file's required_version constraints.
+	Versions []Constraint
+	// Declares is true when there is a resource, an output, a module call or an import.
+	Declares bool
+	// Workspace is true when the file reads terraform.workspace.
+	Workspace bool
+	// Includes is true when a Terragrunt file has an include block or a source.
+	Includes bool
+	// named has the locals, variables' defaults and outputs, or a Values file's attributes.
+	named []definition
+}
+
+type definition struct {
+	kind, name string
+	expr       *Expr
+}
+
+// Problem is the first thing wrong with a file.
+type Problem struct {
+	Line    int
+	Message string
+}
+
+// Constraint is a required_version.
+type Constraint struct {
+	Text string
+	Line int
+}
+
+// Backend is a backend block, or a cloud block, whose Type is "cloud".
+type Backend struct {
+	Type   string
+	Config *Expr
+}
+
+// Call is a module block.
+type Call struct {
+	Name   string
+	Source *Expr
+	Line   int
+	body   *Expr
+	loop   *loop
+}
+
+// Remote is a terraform_remote_state.
+type Remote struct {
+	Name string
+	Line int
+	Body *Expr
+	loop *loop
+}
+
+// maxNesting keeps the parser, which is recursive, well within its stack.
+const maxNesting = 5000
+
+// Parse reads a blob.
+func Parse(data []byte, format Format) *File {
+	f := new(File)
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if format == Template && !bytes.Contains(data, []byte("file")) {
+		return f
+	}
+	root := f.parse(data, format)
+	switch format {
+	case Template:
+		f.scan(root, nil)
+	case Values, ValuesJSON:
+		for name, value := range root.members() {
+			f.named = append(f.named, definition{name: name, expr: value})
+		}
+	default:
+		f.read(root)
+		if f.Problem != nil {
+			f.salvage(data)
+		}
+	}
+	return f
+}
+
+func (f *File) parse(data []byte, format Format) (root *Expr) {
+	var diags hcl.Diagnostics
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		f.Problem = &Problem{1, "the file is UTF-16: save it as UTF-8"}
+	case nesting(data) > maxNesting:
+		f.Problem = &Problem{1, fmt.Sprintf("brackets nest more than %d deep", maxNesting)}
+	case format == Template:
+		var template hclsyntax.Expression
+		template, diags = hclsyntax.ParseTemplate(data, "", hcl.InitialPos)
+		root = fromSyntax(template)
+	case format == ConfigJSON || format == ValuesJSON:
+		var document hcl.Expression
+		if document, diags = hcljson.ParseExpression(data, ""); !diags.HasErrors() {
+			if root = fromJSON(document); root == nil || root.op != opObject && root.op != opList {
+				f.Problem = &Problem{1, "the file must hold a JSON object"}
+			}
+		}
+	default:
+		var file *hcl.File
+		file, diags = hclsyntax.ParseConfig(data, "", hcl.InitialPos)
+		root = fromBody(file.Body.(*hclsyntax.Body))
+	}
+	for _, diag := range diags {
+		if diag.Severity == hcl.DiagError {
+			f.Problem = &Problem{cmp.Or(diag.Subject, &hcl.Range{Start: hcl.InitialPos}).Start.Line, diag.Summary + ": " + strings.Join(strings.Fields(diag.Detail), " ")}
+			if !utf8.Valid(data) && strings.Contains(diag.Summary, "encoding") {
+				f.Problem.Message = "this line is not UTF-8: save the file as UTF-8"
+			}
+			break
+		}
+	}
+	return root
+}
+
+func nesting(data []byte) (deepest int) {
+	depth := 0
+	for _, c := range data {
+		switch c {
+		case '(', '[', '{':
+			depth++
+			deepest = max(deepest, depth)
+		case ')', ']', '}':
+			depth = max(0, depth-1)
+		}
+	}
+	return deepest
+}
+
+// blocks calls visit for each body found under that many labels. JSON syntax allows a list at every level.
+func blocks(e *Expr, depth int, labels []string, visit func(labels []string, body *Expr)) {
+	switch {
+	case e == nil:
+	case e.op == opList:
+		for _, item := range e.args {
+			blocks(item, depth, labels, visit)
+		}
+	case e.op != opObject:
+	case depth == 0:
+		visit(labels, e)
+	default:
+		for label, value := range e.members() {
+			blocks(value, depth-1, append(labels, label), visit)
+		}
+	}
+}
+
+func (f *File) read(root *Expr) {
+	blocks(root, 0, nil, func(_ []string, top *Expr) {
+		for kind, value := range top.members() {
+			depth := 0
+			switch kind {
+			case "resource", "data", "ephemeral", "action":
+				depth = 2
+			case "module", "variable", "output", "provider", "check":
+				depth = 1
+			}
+			blocks(value, depth, nil, func(labels []string, body *Expr) { f.readBlock(kind, labels, body) })
+		}
+	})
+}
+
+func (f *File) readBlock(kind string, labels []string, body *Expr) {
+	each := forEach(body, "each", nil)
+	switch kind {
+	case "terraform":
+		f.readSettings(body)
+	case "include":
+		f.Includes = true
+	case "locals":
+		each = nil
+		for name, value := range body.members() {
+			f.named = append(f.named, definition{"local", name, value})
+		}
+	case "variable":
+		if value := body.field("default"); value != nil {
+			f.named = append(f.named, definition{"var", labels[0], value})
+		}
+	case "output":
+		f.Declares = true
+		f.named = append(f.named, definition{"output", labels[0], body.field("value")})
+	case "module":
+		f.Declares = true
+		f.Calls = append(f.Calls, Call{labels[0], body.field("source"), int(cmp.Or(body.field("source"), body).line), body, each})
+		// A local module's arguments are followed to where it uses them.
+		if !IsLocal(body.field("source").literal()) {
+			f.scanArguments(kind, body, each)
+		}
+	case "import":
+		f.Declares = true
+	case "resource", "data", "ephemeral", "action", "provider":
+		f.Declares = f.Declares || kind == "resource"
+		if kind == "data" && labels[0] == "terraform_remote_state" {
+			f.Remotes = append(f.Remotes, Remote{labels[1], int(body.line), body, each})
+		} else {
+			f.scanArguments(kind+"."+labels[0], body, each)
+		}
+	}
+	f.scan(body, each)
+}
+
+func (f *File) readSettings(body *Expr) {
+	for name, value := range body.members() {
+		switch {
+		case name == "backend":
+			blocks(value, 1, nil, func(labels []string, config *Expr) { f.Backend = &Backend{labels[0], config} })
+		case name == "cloud":
+			blocks(value, 0, nil, func(_ []string, config *Expr) { f.Backend = &Backend{"cloud", config} })
+		case name == "required_version" && value.literal() != "":
+			f.Versions = append(f.Versions, Constraint{value.text, int(value.line)})
+		case name == "source":
+			f.Includes = true
+			f.Calls = append(f.Calls, Call{Source: value})
+		}
+	}
+}
+
+// IsLocal reports whether a module's source is a path in the same repository.
+func IsLocal(source string) bool {
+	source = strings.ReplaceAll(source, `\`, "/") + "/"
+	return strings.HasPrefix(source, "./") || strings.HasPrefix(source, "../")
+}
+
+// salvage looks for what the parser gave up before. Without it, one missing
+// brace could turn a module into a stack, or a stack into nothing.
+func (f *File) salvage(data []byte) {
+	data = bytes.ReplaceAll(data, []byte{0}, nil) // Enough to read UTF-16.
+	if m := regexp.MustCompile(`(?m)^[^#/\n]*\bbackend"?[\s:{]+"(\w+)"[\s:]*\{`).FindSubmatch(data); m != nil && f.Backend == nil {
+		f.Backend = &Backend{Type: string(m[1])}
+	}
+	for i, m := range regexp.MustCompile(`(?m)^[^#/\n]*\bsource"?\s*[=:]\s*"(\.\.?/[^"\n]*)`).FindAllSubmatch(data, -1) {
+		f.Calls = append(f.Calls, Call{Name: fmt.Sprint(i), Source: text(string(m[1]))})
+	}
+}

@@ -1,0 +1,107 @@
+package tfconfig
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+// Source is a parsed file under the path by which a module has it.
+type Source struct {
+	Path string
+	*File
+}
+
+// Module is a directory's files taken together, with override files applied.
+type Module struct {
+	Dir     string
+	Sources []Source
+	Backend *Backend
+	Calls   []SourceCall
+	// Versions has the files whose required_version counts.
+	Versions []Source
+	named    map[[2]string][]*Expr
+}
+
+// SourceCall is a module block with the file that gives its source.
+type SourceCall struct {
+	Path string
+	Call
+}
+
+// Stem returns a configuration file's name without its extension, and whether only
+// OpenTofu reads it. The stem is empty for any other file.
+func Stem(name string) (stem string, tofu bool) {
+	name = strings.TrimSuffix(name, ".json")
+	extension := path.Ext(name)
+	if extension != ".tf" && extension != ".tofu" || name[0] == '.' {
+		return "", false
+	}
+	return strings.TrimSuffix(name, extension), extension == ".tofu"
+}
+
+// NewModule combines files, which are in the order of their names.
+func NewModule(dir string, sources []Source) *Module {
+	m := &Module{Dir: dir, Sources: sources}
+	slices.SortStableFunc(sources, func(a, b Source) int { return rank(a) - rank(b) })
+	for _, source := range sources {
+		m.add(source, rank(source) == override)
+	}
+	return m
+}
+
+// Override files apply after the others.
+const ordinary, override = 0, 1
+
+func rank(source Source) int {
+	if stem, _ := Stem(path.Base(source.Path)); stem == "override" || strings.HasSuffix(stem, "_override") {
+		return override
+	}
+	return ordinary
+}
+
+func (m *Module) add(source Source, overrides bool) {
+	if source.Backend != nil {
+		m.Backend = source.Backend
+	}
+	if len(source.Versions) > 0 {
+		if overrides {
+			m.Versions = nil
+		}
+		m.Versions = append(m.Versions, source)
+	}
+	for _, call := range source.Calls {
+		i := -1
+		if overrides {
+			i = slices.IndexFunc(m.Calls, func(c SourceCall) bool { return c.Name == call.Name })
+		}
+		if i < 0 || call.body == nil || m.Calls[i].body == nil {
+			m.Calls = append(m.Calls, SourceCall{source.Path, call})
+			continue
+		}
+		old := &m.Calls[i]
+		old.body = &Expr{op: opObject, args: slices.Concat(call.body.args, old.body.args)}
+		old.loop = forEach(old.body, "each", nil)
+		if call.Source != nil {
+			old.Path, old.Source, old.Line = source.Path, call.Source, call.Line
+		}
+	}
+}
+
+// definitions returns what a local, a variable's default or an output could be.
+// Most modules are never asked, so the index is built on demand.
+func (m *Module) definitions(kind, name string) []*Expr {
+	if m.named == nil {
+		m.named = map[[2]string][]*Expr{}
+		for _, source := range m.Sources {
+			for _, d := range source.named {
+				key := [2]string{d.kind, d.name}
+				if rank(source) == override && d.expr != nil {
+					m.named[key] = nil
+				}
+				m.named[key] = append(m.named[key], d.expr)
+			}
+		}
+	}
+	return m.named[[2]string{kind, name}]
+}

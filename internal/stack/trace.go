@@ -1,0 +1,237 @@
+package stack
+
+import (
+	"cmp"
+	"encoding/hex"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/stack/tfconfig"
+	"github.com/stepform/stepform/internal/stack/tree"
+)
+
+// tracer works out one stack: its modules, inputs, engine and state.
+type tracer struct {
+	*snapshot
+	*found
+	seen     map[*group]bool
+	modules  map[string]bool
+	calls    int
+	versions []string
+	// workspaceFile is the first file that reads terraform.workspace.
+	workspaceFile string
+	// needsTofu is true when some file has no counterpart that Terraform reads.
+	needsTofu bool
+}
+
+func (s *snapshot) trace(plan settings) *found {
+	t := s.traceWith(plan, plan.Engine)
+	if t.needsTofu && t.Engine == "" {
+		t = s.traceWith(plan, repoconfig.OpenTofu)
+	}
+	return t.found
+}
+
+func (s *snapshot) traceWith(plan settings, engine string) *tracer {
+	t := &tracer{snapshot: s, seen: map[*group]bool{}, modules: map[string]bool{}, found: &found{settings: plan, Stack: Stack{
+		Name: plan.name, Dir: plan.dir, Engine: engine,
+		VarFiles: plan.varFiles, BackendFiles: plan.backendFiles, BackendConfig: plan.backendConfig,
+	}}}
+	d := s.dirs[plan.dir]
+	if d.terragrunt {
+		t.hold("it is a Terragrunt unit, which Stepform does not run: give it a root module with a backend, or exclude it in %s", repoconfig.FileName)
+	}
+	t.chooseEngine(d)
+	root := tfconfig.Root{Module: d.module(t.Engine), Workspace: cmp.Or(plan.workspace, tfconfig.Hole), Load: t.load}
+	if len(root.Module.Sources) == 0 && len(d.sources) > 0 {
+		t.hold("it has only .tofu files, which Terraform ignores: set its engine to opentofu in %s", repoconfig.FileName)
+	}
+	root.VarFiles = t.ownFiles()
+	exact := root.Scope()
+	t.walk(exact)
+	t.findState(exact)
+
+	open := root
+	open.Open = true
+	t.calls = 0
+	t.walkUses(open.Scope())
+	for _, pattern := range plan.watch {
+		t.watch(pattern)
+	}
+	if d.terragrunt {
+		// Terragrunt completes the configuration, so what looks missing may not be.
+		t.Error = ""
+	}
+	t.Version = strings.Join(t.versions, ", ")
+	t.Fingerprint = t.fingerprint()
+	return t
+}
+
+// need adds inputs without which the stack cannot run.
+func (t *tracer) need(by selector) *group {
+	g := t.group(by)
+	if t.add(g); g.absent != "" {
+		t.hold("%s", g.absent)
+	}
+	return g
+}
+
+func (t *tracer) add(g *group) {
+	if len(g.entries) > 0 && !t.seen[g] {
+		t.seen[g] = true
+		t.inputs = append(t.inputs, g)
+	}
+}
+
+func (t *tracer) fingerprint() string {
+	settings := t.settings.hash()
+	parts := []string{string(settings[:])}
+	for _, g := range t.inputs {
+		parts = append(parts, string(g.hash[:]))
+	}
+	sum := hashOf(sorted(parts)...)
+	return hex.EncodeToString(sum[:])
+}
+
+// ownFiles adds the files in the stack's directory and its var files, and
+// returns the var files in the order in which the engine reads them.
+func (t *tracer) ownFiles() []*tfconfig.File {
+	own, shape := new(group), []string{strings.TrimPrefix(t.Name, t.Dir)}
+	var first, auto []string
+	for name, place := range t.tree.List(t.Dir) {
+		switch file := path.Join(t.Dir, name); {
+		case strings.HasPrefix(name, "terraform.tfvars") && isAutoVars(name):
+			first = append(first, file)
+		case isAutoVars(name):
+			auto = append(auto, file)
+		case isBystander(name) || slices.Contains(t.settings.shared, file) && !slices.Contains(t.VarFiles, file):
+			continue
+		}
+		t.include(own, name, place, false)
+		if place.Kind == tree.File {
+			shape = append(shape, name, t.tree.Entry(place).ID)
+		}
+	}
+	t.add(t.seal(own))
+	sum := hashOf(shape...)
+	t.Shape = hex.EncodeToString(sum[:])
+	return t.readValues("var file", slices.Concat(first, auto, t.VarFiles))
+}
+
+func (t *tracer) readValues(what string, names []string) []*tfconfig.File {
+	var files []*tfconfig.File
+	for _, name := range names {
+		g := t.need(selector{path: name})
+		if place := t.tree.Resolve(name); place.Kind == tree.File {
+			file := t.values(name, place)
+			t.check(tfconfig.Source{Path: name, File: file})
+			files = append(files, file)
+		} else if g.absent == "" {
+			hint := ""
+			if fromRoot := strings.TrimPrefix(name, t.Dir+"/"); t.tree.Resolve(fromRoot).Kind == tree.File {
+				hint = ": for a path from the repository's root, write /" + fromRoot
+			}
+			t.fail("the %s %s is not in the repository%s", what, name, hint)
+		}
+	}
+	return files
+}
+
+func (t *tracer) check(source tfconfig.Source) {
+	if p := source.Problem; p != nil {
+		t.fail("%s:%d: %s", source.Path, p.Line, p.Message)
+	}
+}
+
+func (t *tracer) load(from *tfconfig.Module, source string) *tfconfig.Module {
+	if place := t.locate(from.Dir, source); place.Kind == tree.Dir && t.dirs[place.Path] != nil {
+		return t.dirs[place.Path].module(t.Engine)
+	}
+	return nil
+}
+
+// walk visits a module and, once for each call, the local modules below it.
+func (t *tracer) walk(scope *tfconfig.Scope) {
+	if !t.modules[scope.Module.Dir] {
+		t.modules[scope.Module.Dir] = true
+		t.readModule(scope.Module)
+	}
+	for _, source := range scope.Module.Sources {
+		for _, r := range source.Remotes {
+			t.readRemote(source.Path, r, scope.Remote(r))
+		}
+	}
+	for i := range scope.Module.Calls {
+		call := &scope.Module.Calls[i]
+		source := scope.Source(call)
+		if source == "" && call.Source != nil {
+			t.warn("%s:%d: the source of module %q is computed: if it is local, add it to the stack's watch", call.Path, call.Line, call.Name)
+		}
+		if path.IsAbs(source) {
+			t.hold("%s:%d: module %q is outside the repository: give its source as a relative path", call.Path, call.Line, call.Name)
+		}
+		if !tfconfig.IsLocal(source) {
+			continue
+		}
+		g := t.need(selector{kind: moduleFiles, path: path.Join(scope.Module.Dir, strings.ReplaceAll(source, `\`, "/"))})
+		if child := scope.Enter(call); child == nil && g.absent == "" {
+			t.explainCall(scope, call, source)
+		} else if child != nil && t.withinLimits(child, call) {
+			t.walk(child)
+		}
+	}
+}
+
+func (t *tracer) withinLimits(child *tfconfig.Scope, call *tfconfig.SourceCall) bool {
+	t.calls++
+	switch {
+	case child.Depth() > MaxModuleDepth:
+		t.fail("%s:%d: modules nest deeper than the limit of %d", call.Path, call.Line, MaxModuleDepth)
+	case t.calls > MaxModuleCalls:
+		t.fail("%s:%d: the stack has more module calls than the limit of %d", call.Path, call.Line, MaxModuleCalls)
+	default:
+		return true
+	}
+	return false
+}
+
+// explainCall says why a local module could not be entered.
+func (t *tracer) explainCall(scope *tfconfig.Scope, call *tfconfig.SourceCall, source string) {
+	switch place := t.locate(scope.Module.Dir, source); {
+	case place.Kind == tree.Outside:
+		t.hold("%s:%d: module %q is outside the repository: move it in, or call it by its Git URL", call.Path, call.Line, call.Name)
+	case place.Kind != tree.Dir:
+		t.fail("%s:%d: module %q: the directory %s is not in the repository", call.Path, call.Line, call.Name, place.Path)
+	case scope.Inside(place.Path):
+		t.fail("%s:%d: module %q calls %s, which leads back here", call.Path, call.Line, call.Name, place.Path)
+	}
+}
+
+// readModule takes what a module means for the stack however it is called.
+func (t *tracer) readModule(m *tfconfig.Module) {
+	d := t.dirs[m.Dir]
+	for _, link := range d.badLinks {
+		if absent := t.absence(link.path, link.to); absent != "" {
+			t.hold("%s", absent)
+		} else {
+			t.fail("%s is a symlink to %s, which is not in the repository", link.path, link.to.Path)
+		}
+	}
+	for _, source := range m.Sources {
+		t.check(source)
+		if source.Workspace && t.workspaceFile == "" {
+			t.workspaceFile = source.Path
+		}
+		t.needsTofu = t.needsTofu || d.tofu && isTofu(source.Path) && !d.hasTwin(source.Path)
+	}
+	for _, source := range m.Versions {
+		// Until the engine is known, OpenTofu's own copy of a file does not bind it.
+		if t.Engine != "" || !isTofu(source.Path) {
+			for _, constraint := range source.Versions {
+				t.constrain(constraint.Text, source.Path, constraint.Line)
+			}
+		}
+	}
+}
