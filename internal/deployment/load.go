@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/yamlfile"
 )
 
@@ -55,7 +55,7 @@ func (c *Config) Repository(name string) (Repository, bool) {
 // RuleFor returns the first rule that matches a stack. A stack with no rule is blocked.
 func (c *Config) RuleFor(repository, stackName string) (Rule, bool) {
 	for _, r := range c.Rules {
-		if cmp.Or(r.Repository, repository) == repository && doublestar.MatchUnvalidated(r.Match, stackName) {
+		if cmp.Or(r.Repository, repository) == repository && stack.Match(r.Match, stackName) {
 			return r, true
 		}
 	}

@@ -60,6 +60,7 @@ func TestRuleFor(t *testing.T) {
 	c := loadSample(t)
 	for in, want := range map[[2]string]Approval{
 		{"infra", "envs/prod"}:     {Team: "sre", Count: 2, Timeout: 72 * time.Hour},
+		{"infra", "envs/prod@eu"}:  {Team: "sre", Count: 2, Timeout: 72 * time.Hour},
 		{"infra", "envs/dev"}:      {None: true, Count: 1, Timeout: 24 * time.Hour},
 		{"acme/apps", "envs/prod"}: {Count: 1, Timeout: 24 * time.Hour},
 		{"infra", "other"}:         {},
@@ -142,7 +143,8 @@ func TestFaultsHaveLineAndAdvice(t *testing.T) {
 		v + "admins:\n- arn:aws:iam::*:root": `3: "arn:aws:iam::*:root" needs an account's 12 digits`,
 
 		v + "rules:\n- approval: none":                             "3: this rule has no match",
-		v + "rules:\n- match: 'a/[b'":                              "3: ",
+		v + "rules:\n- match: 'a/[b'":                              `3: "a/[b" is not a pattern`,
+		v + "rules:\n- match: '!a'":                                "3: a pattern cannot be negated",
 		repo + "  url: a\n- {name: b, url: b}\nrules:\n- match: a": "7: this rule must say which repository",
 		repo + "  url: a\nrules:\n- repository: infar":             `6: unknown repository "infar": did you mean "infra"?`,
 

@@ -5,15 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/bmatcuk/doublestar/v4"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // MaxApprovalTimeout is the longest that a plan may wait for its approval.
@@ -38,7 +38,7 @@ var reserved = []struct {
 		"jobs get AWS credentials from plan_role, apply_role and profiles",
 	},
 	{
-		regexp.MustCompile(`^(STEPFORM_.*|PATH|HOME|TF_(CLI_ARGS.*|WORKSPACE|INPUT|IN_AUTOMATION|DATA_DIR|LOG(_.*)?|REATTACH_PROVIDERS|APPEND_USER_AGENT|DISABLE_PLUGIN_TLS|SKIP_PROVIDER_VERIFY))$`),
+		regexp.MustCompile(`^(STEPFORM_.*|PATH|HOME|PWD|TF_(CLI_ARGS.*|PLUGIN_CACHE_.*|WORKSPACE|INPUT|IN_AUTOMATION|DATA_DIR|LOG(_.*)?|REATTACH_PROVIDERS|APPEND_USER_AGENT|DISABLE_PLUGIN_TLS|SKIP_PROVIDER_VERIFY))$`),
 		"the runner controls it, so remove it",
 	},
 }
@@ -110,10 +110,13 @@ func (c checker) checkRule(s section, r *Rule) {
 	case r.Repository != "" && !slices.Contains(names, r.Repository):
 		s.in("repository").refuse("unknown repository %q: %s", r.Repository, advice(r.Repository, names, "add it to repositories"))
 	}
-	if strings.TrimSpace(r.Match) == "" {
+	switch r.Match = stack.CleanName(r.Match); {
+	case r.Match == "":
 		s.in("match").refuse(`this rule has no match: write match: "**" for every stack`)
-	} else if r.Match = path.Clean(strings.TrimLeft(strings.TrimSpace(r.Match), "/")); !doublestar.ValidatePattern(r.Match) || strings.HasPrefix(r.Match, "..") {
-		s.in("match").refuse("%q is not a pattern such as envs/*/prod", r.Match)
+	case strings.HasPrefix(r.Match, "!"):
+		s.in("match").refuse("a pattern cannot be negated: put a rule for the exceptions first")
+	case !doublestar.ValidatePattern(r.Match) || strings.HasPrefix(r.Match+"/", "../"):
+		s.in("match").refuse("%q is not a pattern of stacks, such as envs/*/prod", r.Match)
 	}
 	c.checkApproval(s.in("approval"), &r.Approval)
 	if r.Roles != (Roles{}) {
@@ -154,15 +157,10 @@ func (c checker) checkApproval(s section, a *Approval) {
 			voters++
 		}
 	}
-	for _, admin := range c.Admins {
-		if a.Team == "" && strings.HasPrefix(admin, "arn:") {
-			voters++
-		}
-	}
 	switch {
 	case a.Team != "" && voters == 0:
 		s.in("team").refuse("nobody is in the team %q: %s", a.Team, advice(a.Team, distinct(teams), "add it to someone's teams in people"))
-	// One approval can always come from the caller of a local run.
+	// One approval can also come from an admin who is not in people.
 	case a.Count > max(voters, 1):
 		who := cmp.Or(a.Team, "the deployment")
 		s.in("count").refuse("%d approvals can never be given, since %s has only %s: lower count or add people", a.Count, who, persons(voters))

@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
+	"github.com/aws/smithy-go"
 
 	"github.com/stepform/stepform/internal/awsconfig"
 	"github.com/stepform/stepform/internal/job"
@@ -75,4 +77,20 @@ func (m *Minter) Mint(ctx context.Context, s Session) (job.Credentials, error) {
 		SessionToken:    aws.ToString(out.Credentials.SessionToken),
 		Expiration:      aws.ToTime(out.Credentials.Expiration),
 	}, nil
+}
+
+// CanAssume reports whether the holder of credentials can go on to assume role.
+func (m *Minter) CanAssume(ctx context.Context, from job.Credentials, role string) (bool, error) {
+	cfg, err := m.aws.ForSTS(ctx)
+	if err != nil {
+		return false, err
+	}
+	cfg.Credentials = credentials.NewStaticCredentialsProvider(from.AccessKeyID, from.SecretAccessKey, from.SessionToken)
+	_, err = sts.NewFromConfig(cfg).AssumeRole(ctx, &sts.AssumeRoleInput{
+		RoleArn: &role, RoleSessionName: aws.String(SessionPrefix + "doctor"), DurationSeconds: aws.Int32(900),
+	})
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok && refusal.ErrorCode() == "AccessDenied" {
+		return false, nil
+	}
+	return err == nil, err
 }

@@ -1,0 +1,79 @@
+package checkup
+
+import (
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/awsconfig"
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/testkit/awsenv"
+)
+
+const role = "arn:aws:iam::111111111111:role/"
+
+func parse(t *testing.T, text string) *deployment.Config {
+	config, err := deployment.Parse("d.yaml", []byte("version: 1\n"+strings.ReplaceAll(text, "ROLE/", role)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return config
+}
+
+func expect(t *testing.T, checks []api.Check, want ...string) {
+	t.Helper()
+	var got []string
+	for _, c := range checks {
+		got = append(got, strings.ReplaceAll(c.Status+" "+c.Name+": "+c.Detail, role, ""))
+	}
+	if !slices.EqualFunc(got, want, strings.HasPrefix) || strings.Contains(fmt.Sprint(got), "hunter2") {
+		t.Errorf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+func TestAccess(t *testing.T) {
+	trusts := map[string][]string{"tight": {awsenv.AccessKey}, "loose": {awsenv.AccessKey}, "apply": {awsenv.AccessKey, "loose"}}
+	awsenv.Serve(t, func(w http.ResponseWriter, r *http.Request) {
+		_, signer, _ := strings.Cut(r.Header.Get("Authorization"), "Credential=")
+		signer, _, _ = strings.Cut(signer, "/")
+		name := path.Base(r.FormValue("RoleArn"))
+		if !slices.Contains(trusts[name], signer) {
+			http.Error(w, `<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>`, http.StatusForbidden)
+			return
+		}
+		fmt.Fprintf(w, `<R><AssumeRoleResult><Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>b</SecretAccessKey></Credentials></AssumeRoleResult></R>`, name)
+	})
+	t.Setenv("PRESENT", "hunter2")
+	expect(t, Access(t.Context(), parse(t, `rules:
+- {match: a, plan_role: "ROLE/tight", apply_role: "ROLE/apply", env: {A: {secret: "env:ABSENT"}, B: {secret: "env:PRESENT"}}}
+- {match: b, plan_role: "ROLE/loose", apply_role: "ROLE/missing"}`)),
+		"failed secret env:ABSENT", "ok secret env:PRESENT",
+		"ok role apply", "ok role loose", "failed role missing: assuming missing, which must trust", "ok role tight",
+		"failed reach of loose: it can assume apply,", "ok reach of tight")
+}
+
+func TestAccount(t *testing.T) {
+	production := false
+	awsenv.Serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/v2/email/account" {
+			fmt.Fprintf(w, `{"ProductionAccessEnabled": %t, "SendingEnabled": true}`, production)
+			return
+		}
+		const quota = `{"QuotaName": "Concurrently running builds for %s environment", "Value": %d}`
+		fmt.Fprintf(w, `{"Quotas": [`+quota+","+quota+","+quota+"]}", "Linux/Small", 0, "Linux Lambda/2GB", 1, "ARM/Large", 5)
+	})
+	cfg, err := new(awsconfig.Lazy).Get(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	check := func(text string) []api.Check { return Account(t.Context(), cfg, parse(t, text)) }
+	expect(t, check(""), "failed CodeBuild quota for Linux/Small: it is 0", "ok CodeBuild quota for Linux Lambda/2GB", "warning SES: it is in its sandbox")
+	production = true
+	expect(t, check("aws: {architecture: arm64, codebuild: {size: large}}"),
+		"warning CodeBuild quota for ARM/Large: 5 at once, while max_jobs is 10", "warning CodeBuild quota for ARM Lambda/2GB: Service Quotas does not list", "ok SES")
+	expect(t, check("runner: fargate"), "ok SES")
+}
