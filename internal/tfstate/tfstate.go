@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 )
@@ -25,13 +26,18 @@ type file struct {
 	Serial    *uint64         `json:"serial"`
 	Lineage   string          `json:"lineage"`
 	Outputs   json.RawMessage `json:"outputs"`
-	Resources []struct{}      `json:"resources"`
+	Resources []resource      `json:"resources"`
 	// Modules holds the outputs and resources of format 3.
 	Modules    []struct{} `json:"modules"`
 	Encryption string     `json:"encryption_version"`
 
 	FormatVersion string    `json:"format_version"`
 	Backend       *struct{} `json:"backend"`
+}
+
+type resource struct {
+	Mode      string     `json:"mode"`
+	Instances []struct{} `json:"instances"`
 }
 
 // Clean returns a state as the engines write it, in UTF-8 with no byte order
@@ -65,20 +71,37 @@ func Empty(raw []byte) bool {
 	return err == nil && f.Encryption == "" && len(f.Resources) == 0 && len(f.Modules) == 0
 }
 
+// Manages reports whether raw is a state that lists a managed resource.
+func Manages(raw []byte) bool {
+	f, err := read(raw)
+	return err == nil && slices.ContainsFunc(f.Resources, func(r resource) bool { return r.Mode != "data" && len(r.Instances) > 0 })
+}
+
+// Outputs returns the value of each of a state's outputs.
+func Outputs(raw []byte) (map[string]json.RawMessage, error) {
+	f, err := readClear(raw)
+	if err != nil {
+		return nil, err
+	}
+	var outputs map[string]struct {
+		Value json.RawMessage `json:"value"`
+	}
+	if err := json.Unmarshal(f.Outputs, &outputs); err != nil {
+		return nil, fmt.Errorf("reading the state's outputs: %w", err)
+	}
+	values := map[string]json.RawMessage{}
+	for name, output := range outputs {
+		values[name] = output.Value
+	}
+	return values, nil
+}
+
 // OutputsOnly returns a valid state with raw's outputs and no resources, so
 // that a dependant learns no more than terraform_remote_state gives it.
 func OutputsOnly(raw []byte) ([]byte, error) {
-	f, err := read(raw)
-	switch {
-	case err != nil:
+	f, err := readClear(raw)
+	if err != nil {
 		return nil, err
-	case f.Encryption != "":
-		return nil, errors.New("the state is encrypted by OpenTofu, so its outputs cannot be read apart from its resources")
-	case *f.Version != 4:
-		return nil, fmt.Errorf("the state has format %d, and outputs are read from format 4: apply the stack once to upgrade it", *f.Version)
-	}
-	if len(f.Outputs) == 0 || string(f.Outputs) == "null" {
-		f.Outputs = json.RawMessage("{}")
 	}
 	return json.Marshal(struct {
 		Version   int             `json:"version"`
@@ -88,6 +111,23 @@ func OutputsOnly(raw []byte) ([]byte, error) {
 		Outputs   json.RawMessage `json:"outputs"`
 		Resources []struct{}      `json:"resources"`
 	}{*f.Version, f.Engine, *f.Serial, f.Lineage, f.Outputs, []struct{}{}})
+}
+
+// readClear reads a state whose outputs can be had.
+func readClear(raw []byte) (file, error) {
+	f, err := read(raw)
+	switch {
+	case err != nil:
+		return f, err
+	case f.Encryption != "":
+		return f, errors.New("the state is encrypted by OpenTofu, so its outputs cannot be read apart from its resources")
+	case *f.Version != 4:
+		return f, fmt.Errorf("the state has format %d, and outputs are read from format 4: apply the stack once to upgrade it", *f.Version)
+	}
+	if len(f.Outputs) == 0 || string(f.Outputs) == "null" {
+		f.Outputs = json.RawMessage("{}")
+	}
+	return f, nil
 }
 
 func read(raw []byte) (file, error) {

@@ -1,0 +1,153 @@
+// Package brokerclient is a runner's side of the protocol in package job: calls
+// to the broker and transfers by presigned link, each tried again until the
+// broker has been away for too long.
+package brokerclient
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	mathrand "math/rand/v2"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/stepform/stepform/internal/job"
+)
+
+const (
+	callTimeout  = 45 * time.Second
+	firstPause   = 50 * time.Millisecond
+	longestPause = 3 * time.Second
+	// hurriedPatience is how long an outage is borne after Hurry.
+	hurriedPatience = 10 * time.Second
+)
+
+// Client speaks for one job. It is safe for concurrent use once it has claimed.
+type Client struct {
+	URL string
+	Job string
+	// HTTP makes the calls to the broker, and never follows a link. Nil means a plain client.
+	HTTP *http.Client
+	// Patience is how long one call is tried again.
+	Patience time.Duration
+
+	secret  string
+	hurried atomic.Bool
+	// outage is when calls began to fail, or nil while they work.
+	outage atomic.Pointer[time.Time]
+}
+
+// Refused is an answer that another try would not change.
+type Refused struct {
+	Status int
+	Reason string
+	// ByBroker is false when something in front of the broker answered.
+	ByBroker bool
+}
+
+func (r *Refused) Error() string { return r.Reason }
+
+// Hurry shortens every wait for an absent broker, since this process is about to end.
+func (c *Client) Hurry() { c.hurried.Store(true) }
+
+// Claim takes the job.
+func (c *Client) Claim(ctx context.Context) (job.Claim, error) {
+	var claim job.Claim
+	if u, err := url.Parse(c.URL); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
+		return claim, fmt.Errorf("the broker's address %q is not an HTTP URL", c.URL)
+	}
+	err := c.Call(ctx, job.RouteClaim, job.ClaimRequest{Nonce: rand.Text()}, &claim)
+	c.secret = claim.Secret
+	return claim, err
+}
+
+// Call posts in to a route until it is answered. Either of in and out may be nil.
+func (c *Client) Call(ctx context.Context, route string, in, out any) error {
+	return c.retry(ctx, func() error { return c.Try(ctx, route, in, out) })
+}
+
+// Try is Call with a single attempt.
+func (c *Client) Try(ctx context.Context, route string, in, out any) error {
+	if in == nil {
+		in = struct{}{}
+	}
+	body, err := json.Marshal(in)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimSuffix(c.URL, "/")+route, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set(job.HeaderID, c.Job)
+	if c.secret != "" {
+		req.Header.Set(job.HeaderSecret, c.secret)
+	}
+	resp, err := cmp.Or(c.HTTP, http.DefaultClient).Do(req)
+	if err != nil {
+		return fmt.Errorf("calling the broker: %w", err)
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(resp.Body)
+	switch {
+	case err != nil:
+		return fmt.Errorf("reading the broker's answer: %w", err)
+	case resp.StatusCode/100 != 2:
+		return failure(resp, answer)
+	case out == nil:
+		return nil
+	}
+	if err := json.Unmarshal(answer, out); err != nil {
+		return fmt.Errorf("reading the broker's answer: %w", err)
+	}
+	return nil
+}
+
+func failure(resp *http.Response, answer []byte) error {
+	var refusal job.Refusal
+	byBroker := json.Unmarshal(answer, &refusal) == nil && refusal.Error != ""
+	if !byBroker {
+		refusal.Error = strings.TrimSpace(fmt.Sprintf("the broker's address answered %s %.200s", resp.Status, answer))
+	}
+	if passing(resp.StatusCode) {
+		return errors.New(refusal.Error)
+	}
+	return &Refused{Status: resp.StatusCode, Reason: refusal.Error, ByBroker: byBroker}
+}
+
+func passing(status int) bool {
+	return status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
+}
+
+func (c *Client) retry(ctx context.Context, try func() error) error {
+	began := time.Now()
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		err := try()
+		if _, refused := errors.AsType[*Refused](err); err == nil || refused {
+			c.outage.Store(nil)
+			return err
+		}
+		now := time.Now()
+		c.outage.CompareAndSwap(nil, &now)
+		outage := cmp.Or(c.outage.Load(), &now)
+		if now.Sub(began) > c.Patience || c.hurried.Load() && now.Sub(*outage) > hurriedPatience {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause/2 + mathrand.N(pause/2)):
+		}
+	}
+}

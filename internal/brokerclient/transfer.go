@@ -1,0 +1,159 @@
+package brokerclient
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/tfstate"
+)
+
+// stallTimeout ends a transfer that moves nothing. A large one may take any time.
+const stallTimeout = time.Minute
+
+// Download saves one of the job's objects in a file.
+func (c *Client) Download(ctx context.Context, object job.Object, file string) error {
+	err := c.retry(ctx, func() error {
+		var link job.Link
+		if err := c.Try(ctx, job.RouteObject, job.ObjectRequest{Object: object}, &link); err != nil {
+			return err
+		}
+		f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
+			return err
+		}
+		return errors.Join(transfer(ctx, link, nil, f), f.Close())
+	})
+	if err != nil {
+		return fmt.Errorf("downloading %s: %w", object, err)
+	}
+	return nil
+}
+
+// Upload stores content as one of the job's objects.
+func (c *Client) Upload(ctx context.Context, object job.Object, content []byte) error {
+	return c.upload(ctx, object, bytes.NewReader(content), int64(len(content)))
+}
+
+// UploadFile stores a file as one of the job's objects.
+func (c *Client) UploadFile(ctx context.Context, object job.Object, file string) error {
+	f, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	return c.upload(ctx, object, f, info.Size())
+}
+
+func (c *Client) upload(ctx context.Context, object job.Object, content io.ReaderAt, size int64) error {
+	err := c.retry(ctx, func() error {
+		var link job.Link
+		if err := c.Try(ctx, job.RouteObject, job.ObjectRequest{Object: object, Write: true}, &link); err != nil {
+			return err
+		}
+		return transfer(ctx, link, io.NewSectionReader(content, 0, size), io.Discard)
+	})
+	if err != nil {
+		return fmt.Errorf("uploading %s: %w", object, err)
+	}
+	return nil
+}
+
+// ReadState returns the stack's kept state, or nothing when it has none.
+func (c *Client) ReadState(ctx context.Context) ([]byte, error) {
+	var state bytes.Buffer
+	err := c.retry(ctx, func() error {
+		state.Reset()
+		var link job.Link
+		if err := c.Try(ctx, job.RouteStateRead, nil, &link); err != nil || link.URL == "" {
+			return err
+		}
+		return transfer(ctx, link, nil, &state)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the state: %w", err)
+	}
+	return state.Bytes(), nil
+}
+
+// WriteState makes state the stack's current kept state.
+func (c *Client) WriteState(ctx context.Context, state []byte) error {
+	header, err := tfstate.Parse(state)
+	var place job.StateUpload
+	if err == nil {
+		err = c.retry(ctx, func() error {
+			if err := c.Try(ctx, job.RouteStateUpload, nil, &place); err != nil {
+				return err
+			}
+			return transfer(ctx, place.Link, io.NewSectionReader(bytes.NewReader(state), 0, int64(len(state))), io.Discard)
+		})
+	}
+	if err == nil {
+		err = c.Call(ctx, job.RouteStateCommit, job.StateCommit{Upload: place.Upload, Lineage: header.Lineage, Serial: header.Serial}, nil)
+	}
+	if err != nil {
+		return fmt.Errorf("writing the state: %w", err)
+	}
+	return nil
+}
+
+// transfer PUTs content to a link or, without content, GETs the link into out.
+func transfer(ctx context.Context, link job.Link, content *io.SectionReader, out io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(stallTimeout, func() { cancel(errors.New("the transfer stalled")) })
+	defer stall.Stop()
+
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, link.URL, nil)
+	if err != nil {
+		return &Refused{Reason: "the broker's link is not a URL"}
+	}
+	// Asking for gzip would have the transport unpack an object that is stored so.
+	req.Header.Set("Accept-Encoding", "identity")
+	if content != nil {
+		req.Method, req.ContentLength = http.MethodPut, content.Size()
+		if content.Size() > 0 {
+			req.Body = io.NopCloser(moving{content, stall})
+		}
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		// The link is a credential, so it stays out of the error.
+		return failed.Err
+	} else if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode/100 == 2 {
+		_, err := io.Copy(out, moving{resp.Body, stall})
+		return err
+	}
+	reason := "the object store answered " + resp.Status
+	// S3 answers 400 to an idle upload or a signer's expired session, and 409 to a race.
+	if passing(resp.StatusCode) || resp.StatusCode == http.StatusBadRequest || resp.StatusCode == http.StatusConflict {
+		return errors.New(reason)
+	}
+	return &Refused{Status: resp.StatusCode, Reason: reason}
+}
+
+// moving puts off a stall for as long as bytes move.
+type moving struct {
+	io.Reader
+	stall *time.Timer
+}
+
+func (m moving) Read(p []byte) (int, error) {
+	m.stall.Reset(stallTimeout)
+	return m.Reader.Read(p)
+}

@@ -1,0 +1,206 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/terraform-exec/tfexec"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/shellword"
+	"github.com/stepform/stepform/internal/tfstate"
+)
+
+// stateLockWait lets a person's own short command finish before an apply gives up on the lock.
+const stateLockWait = 30 * time.Second
+
+var lockID = regexp.MustCompile(`(?s)Error acquiring the state lock.*?Lock Info:\s+ID:\s+(\S+)`)
+
+// apply applies the approved plan, once.
+func (r *runner) apply(ctx context.Context, dir string, result *job.Result) error {
+	m, err := r.restoreBundle(ctx, dir)
+	if err != nil {
+		return err
+	}
+	s, err := r.openSession(dir)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	for name := range s.env {
+		// The plan has the approved value of a secret that has rotated since. Given
+		// another, OpenTofu would refuse, and Terraform would print the old one.
+		if strings.HasPrefix(name, varPrefix) && m.Variables[name] != s.variableMark(name) {
+			delete(s.env, name)
+		}
+	}
+	if err := s.start(ctx, m.Engine.Name, "= "+m.Engine.Version, m.KeptState); err != nil {
+		return err
+	}
+	result.Engine = s.engine()
+	if m.StandIn {
+		return s.replaceStandIn(ctx)
+	}
+	if err := s.initApply(ctx, m); err != nil {
+		return s.explainApply(err)
+	}
+
+	errored := filepath.Join(s.stackDir, string(job.ObjectErroredState))
+	if err := errors.Join(os.RemoveAll(errored), os.WriteFile(filepath.Join(dir, watchFile), []byte(r.Run+"\n"+errored), 0o600)); err != nil {
+		return err
+	}
+	if err := s.applyPlan(ctx); err != nil {
+		return s.saveErrored(errored, s.explainApply(err), result)
+	}
+	if result.Outputs, err = s.outputsHash(); err != nil {
+		// The apply is done and must be reported so. A hash like no other makes dependants plan.
+		s.log.say("the outputs could not be read: %v", firstLine(err.Error()))
+		result.Outputs = "unread:" + r.Work.Digest
+	}
+	return nil
+}
+
+func (s *session) initApply(ctx context.Context, m manifest) error {
+	err := s.init(ctx, s.workspace(), s.backend == nil)
+	if noSuchWorkspace.MatchString(diagnostics(err)) {
+		return errStale
+	} else if err != nil || s.backend != nil || !m.EmptyState {
+		return err
+	}
+	// The engines can miss that somebody else made the first state: they compare
+	// serials, and both no state and a pushed one may have serial 0.
+	var state string
+	err = s.run(ctx, command{name: "state pull", quiet: true, call: func(ctx context.Context) (err error) {
+		state, err = s.tf.StatePull(ctx)
+		return err
+	}})
+	if err == nil && tfstate.Manages([]byte(state)) {
+		return errStale
+	}
+	return err
+}
+
+// replaceStandIn creates the workspace that the plan job could not. That plan
+// names a stand-in for the backend, so only a new one can be applied.
+func (s *session) replaceStandIn(ctx context.Context) error {
+	if err := s.tree.Remove(s.inStack(overrideFile)); err != nil {
+		return err
+	}
+	if err := s.createWorkspace(ctx); err != nil && !strings.Contains(diagnostics(err), "already exists") {
+		return err
+	}
+	return &ending{job.Stale, fmt.Sprintf("the workspace %s was created, and needs a plan of its own: nothing else was applied", s.workspace())}
+}
+
+func (s *session) applyPlan(ctx context.Context) error {
+	options := []tfexec.ApplyOption{tfexec.DirOrPlan(s.inBundle(planFile))}
+	if s.backend == nil {
+		options = append(options, tfexec.LockTimeout(s.lockWait.String()))
+	}
+	// Older engines refuse var files here, and newer ones need them for ephemeral variables.
+	if s.since("1.10", "1.9") {
+		for _, file := range s.fromStack(s.Work.Stack.VarFiles) {
+			options = append(options, tfexec.VarFile(file))
+		}
+	}
+	return s.run(ctx, command{name: "apply", call: func(ctx context.Context) error { return s.tf.Apply(ctx, options...) }})
+}
+
+// explainApply tells a stale plan from a failure, and names any lock that is in the way.
+func (s *session) explainApply(err error) error {
+	said, name := diagnostics(err), s.Work.Stack.Name
+	if stale(said) {
+		return errStale
+	}
+	if s.backend == nil {
+		if id := lockID.FindStringSubmatch(said); id != nil {
+			return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `%s force-unlock %[1]s`\n\n%[3]w", id[1], filepath.Base(s.binary.Path), err)
+		}
+		return err
+	}
+	report := s.backend.Report()
+	switch {
+	case report.Holder != nil:
+		return fmt.Errorf("the state is locked by run %s since %s, with lock id %s. If that run is over, run `stepform state unlock %s`",
+			report.Holder.Run, report.Holder.Since.UTC().Format(time.RFC3339), report.Holder.ID, shellword.Quote(name))
+	case report.Stale && report.Held == "":
+		return errStale
+	case report.Err != nil:
+		err = fmt.Errorf("%w\n\n%w", report.Err, err)
+	}
+	if report.Held != "" {
+		err = fmt.Errorf("the state is still locked, with lock id %s. Check what was applied, then run `stepform state unlock %s`\n\n%w", report.Held, shellword.Quote(name), err)
+	}
+	return err
+}
+
+// stale reports whether the engine refused the plan before it began. Only the
+// first errors count, since a provisioner's error can quote any other.
+func stale(diagnostics string) bool {
+	for _, heading := range errorHeading.FindAllStringSubmatch(diagnostics, -1) {
+		if slices.Contains([]string{"Saved plan is stale", "Saved plan does not match the given state"}, heading[1]) {
+			return true
+		} else if heading[1] != "Inconsistent dependency lock file" {
+			return false
+		}
+	}
+	return false
+}
+
+// saveErrored uploads the state that the engine could not write, if there is
+// any, and adds to the failure how to recover.
+func (s *session) saveErrored(file string, failure error, result *job.Result) error {
+	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+		return failure
+	}
+	name := shellword.Quote(s.Work.Stack.Name)
+	push := fmt.Sprintf("`stepform state push %s FILE`", name)
+	if s.backend == nil {
+		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(s.binary.Path), s.Work.Stack.Dir)
+	}
+	const lost = "the state could not be saved, and applying again would fork it"
+	err := s.broker.UploadFile(s.lasting, job.ObjectErroredState, file)
+	if err == nil {
+		result.ErroredState = true
+		_ = os.Remove(file)
+		return fmt.Errorf("%s. First save the output of `stepform state pull %s --errored %s` as FILE, then run %s\n\n%v", lost, name, s.Run, push, failure) //nolint:errorlint // No cause may hide this advice.
+	}
+	kept, keepErr := s.rescue(s.dir)
+	return fmt.Errorf("%s. It could not be uploaded either (%v), and is on the runner's machine at %s. With that as FILE, run %s\n\n%v", //nolint:errorlint // As above.
+		lost, errors.Join(err, keepErr), cmp.Or(kept, file), push, failure)
+}
+
+// outputsHash hashes the outputs of the state that was just written.
+func (s *session) outputsHash() (string, error) {
+	if s.backend != nil {
+		// This spares a command, unless the state is encrypted.
+		if values, err := tfstate.Outputs(s.backend.State()); err == nil {
+			return plan.OutputsHash(values), nil
+		}
+	}
+	ctx, cancel := context.WithTimeout(s.lasting, s.grace)
+	defer cancel()
+	values := map[string]json.RawMessage{}
+	err := s.run(ctx, command{name: "output", quiet: true, call: func(ctx context.Context) error {
+		outputs, err := s.tf.Output(ctx)
+		for name, output := range outputs {
+			values[name] = output.Value
+		}
+		return err
+	}})
+	if err != nil {
+		return "", err
+	}
+	return plan.OutputsHash(values), nil
+}

@@ -1,0 +1,139 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/tfstate"
+)
+
+// checkout reads a commit's stacks and uploads its tree. It runs nothing from the repository.
+func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error {
+	r.secrets.Add(r.Source.Token)
+	repo, head, err := r.open(ctx, filepath.Join(dir, "git"))
+	if err != nil {
+		return err
+	}
+	findings, err := r.survey(ctx, repo, head)
+	if err != nil {
+		return err
+	}
+	if findings.Subject, err = repo.Subject(ctx, head); err != nil {
+		return err
+	}
+	if findings.Strays, err = strays(ctx, repo, findings.Catalog, r.Source.Local); err != nil {
+		return fmt.Errorf("looking for state files: %w", err)
+	}
+	r.log.say("stacks at %.12s: %d", head, len(findings.Catalog.Stacks))
+
+	if err := r.uploadTree(ctx, repo, head, dir, job.ObjectSource); err != nil {
+		return err
+	}
+	if findings.FormerCommit != "" {
+		if err := r.uploadTree(ctx, repo, findings.FormerCommit, dir, job.ObjectFormerSource); err != nil {
+			return err
+		}
+	}
+	return r.uploadJSON(ctx, job.ObjectFindings, findings)
+}
+
+func (r *runner) open(ctx context.Context, dir string) (*gitrepo.Repo, string, error) {
+	source := r.Source
+	if !source.Local {
+		return gitrepo.Fetch(ctx, dir, gitrepo.Remote{
+			URL: source.URL, Branch: source.Branch, Commit: source.Commit, Username: source.Username, Token: source.Token,
+		})
+	}
+	repo, err := gitrepo.Open(ctx, source.URL)
+	if err != nil {
+		return nil, "", err
+	}
+	head, err := repo.Resolve(ctx, cmp.Or(source.Commit, source.Branch, "HEAD"))
+	return repo, head, err
+}
+
+// survey finds the stacks at head, and the changes that the source asks for.
+func (r *runner) survey(ctx context.Context, repo *gitrepo.Repo, head string) (job.Findings, error) {
+	if r.Source.Base != "" {
+		base, err := repo.FetchRev(ctx, r.Source.Base)
+		if err != nil {
+			return job.Findings{}, err
+		}
+		compared, err := stack.Affected(ctx, repo, base, head)
+		if err != nil {
+			return job.Findings{}, err
+		}
+		findings := job.Findings{Catalog: compared.Head, Changes: compared.Changes}
+		for _, former := range compared.Base.Stacks {
+			if slices.ContainsFunc(compared.Changes, func(c stack.Change) bool { return c.Kind == stack.Removed && c.Name == former.Name }) {
+				findings.Former, findings.FormerCommit = append(findings.Former, former), compared.Base.Commit
+			}
+		}
+		return findings, nil
+	}
+	if r.Source.Since != "" {
+		// Fingerprints select the stacks, and the changes only explain them. So a
+		// commit that is gone, or whose stepform.yaml was broken, stops nothing.
+		since, err := repo.FetchRev(ctx, r.Source.Since)
+		if err == nil {
+			var compared *stack.Comparison
+			if compared, err = stack.Compare(ctx, repo, since, head); err == nil {
+				return job.Findings{Catalog: compared.Head, Changes: compared.Changes}, nil
+			}
+		}
+		r.log.say("the changes since %.12s cannot be listed: %v", r.Source.Since, err)
+	}
+	catalog, err := stack.Discover(ctx, repo, head)
+	return job.Findings{Catalog: catalog}, err
+}
+
+// strays finds the state files of stacks whose state Stepform keeps.
+func strays(ctx context.Context, repo *gitrepo.Repo, catalog stack.Catalog, local bool) ([]job.Stray, error) {
+	kept := slices.DeleteFunc(slices.Clone(catalog.Stacks), func(s stack.Stack) bool { return !s.State.Kept || s.State.LocalPath == "" })
+	if len(kept) == 0 {
+		return nil, nil
+	}
+	tree, err := repo.Tree(ctx, catalog.Commit)
+	if err != nil {
+		return nil, err
+	}
+	var found []job.Stray
+	for _, s := range kept {
+		path := s.State.LocalPath
+		var readers []func() ([]byte, error)
+		if local && !repo.Bare() {
+			readers = append(readers, func() ([]byte, error) { return os.ReadFile(filepath.Join(repo.Root(), path)) })
+		}
+		if _, committed := slices.BinarySearchFunc(tree, path, func(e gitrepo.Entry, p string) int { return cmp.Compare(e.Path, p) }); committed {
+			readers = append(readers, func() ([]byte, error) { return repo.ReadFile(ctx, catalog.Commit, path) })
+		}
+		for _, read := range readers {
+			raw, err := read()
+			if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+				return nil, err
+			}
+			header, _ := tfstate.Parse(raw)
+			stray := job.Stray{Stack: s.Name, Path: path, Lineage: header.Lineage, Serial: header.Serial}
+			if !tfstate.Empty(raw) && !slices.Contains(found, stray) {
+				found = append(found, stray)
+			}
+		}
+	}
+	return found, nil
+}
+
+func (r *runner) uploadTree(ctx context.Context, repo *gitrepo.Repo, commit, dir string, object job.Object) error {
+	_, err := r.uploadStream(ctx, dir, object, func(w io.Writer) error { return repo.Archive(ctx, commit, w) })
+	return err
+}

@@ -1,0 +1,185 @@
+package runner
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/terraform-exec/tfexec"
+
+	"github.com/stepform/stepform/internal/engine"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/shellword"
+)
+
+// command is one run of the engine.
+type command struct {
+	name string
+	// quiet keeps stdout, which then has secrets in clear, out of the log.
+	quiet bool
+	// args are arguments for which terraform-exec has no option.
+	args []string
+	env  map[string]string
+	call func(context.Context) error
+}
+
+// engineError is a command that failed, in the engine's own words.
+type engineError struct {
+	command     string
+	diagnostics string
+}
+
+// Error starts with a line that can stand alone, as in a list of stacks.
+func (e *engineError) Error() string {
+	heading := firstLine(e.diagnostics)
+	if first := errorHeading.FindStringSubmatch(e.diagnostics); first != nil {
+		heading = first[1]
+	}
+	if place := errorPlace.FindStringSubmatch(e.diagnostics); place != nil {
+		heading += fmt.Sprintf(" (%s:%s)", place[1], place[2])
+	}
+	return fmt.Sprintf("%s failed: %s\n\n%s", e.command, heading, e.diagnostics)
+}
+
+var (
+	errorHeading = regexp.MustCompile(`(?m)^Error: (.*)$`)
+	// errorPlace is the file and line of a first error that has them.
+	errorPlace = regexp.MustCompile(`\AError: .*\n\n(?:  with .*\n)?  on (.+) line (\d+)[,:]`)
+)
+
+// configWarning is what the engine says before every command when its CLI configuration is missing.
+var configWarning = regexp.MustCompile(`(?s)\AThere are some problems with the CLI configuration:\n[^\n]*\n[^\n]*Warning: .*?╵\n`)
+
+// diagnostics returns what the engine said of a failure, if err is one.
+func diagnostics(err error) string {
+	if failed, ok := errors.AsType[*engineError](err); ok {
+		return failed.diagnostics
+	}
+	return ""
+}
+
+func (s *session) startEngine(ctx context.Context) (err error) {
+	if s.tf, err = tfexec.NewTerraform(s.stackDir, s.binary.Path); err != nil {
+		return err
+	}
+	if err := isolate(s.Shared); err != nil {
+		return fmt.Errorf("starting a process group: %w", err)
+	}
+	// terraform-exec asks once, and would otherwise do so in the log.
+	return s.run(ctx, command{name: "version", quiet: true, call: func(ctx context.Context) error {
+		_, _, err := s.tf.Version(ctx, false)
+		return err
+	}})
+}
+
+// run runs a command to its end. When ctx ends the engine gets one interrupt,
+// and is killed only after its time of grace.
+func (s *session) run(ctx context.Context, c command) error {
+	if err := s.setEnv(c); err != nil {
+		return err
+	}
+	grace := min(s.grace, planGrace)
+	if c.name == string(job.Apply) {
+		grace = s.grace
+	}
+	if err := s.tf.SetWaitDelay(grace); err != nil {
+		return err
+	}
+	stdout, endStdout := s.log.stream()
+	stderr, endStderr := s.log.stream()
+	defer endStderr()
+	defer endStdout()
+	complete := false
+	s.tf.SetStdout(writerFunc(func(line []byte) {
+		complete = complete || bytes.HasPrefix(line, []byte("Apply complete!"))
+		if !c.quiet {
+			_, _ = stdout.Write(line)
+		}
+	}))
+	var said strings.Builder
+	s.tf.SetStderr(writerFunc(func(line []byte) {
+		said.Write(line)
+		_, _ = stderr.Write(line)
+	}))
+
+	done := make(chan error, 1)
+	go func() {
+		// Linux kills the engine when the thread that started it ends.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		done <- c.call(ctx)
+	}()
+	var err error
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		s.log.say("%v: interrupting the engine, which has %s to stop", context.Cause(ctx), grace.Round(time.Second))
+		select {
+		case err = <-done:
+		case <-time.After(grace + time.Second):
+			// The engine is dead by now, and something that it started holds its output open.
+			return fmt.Errorf("%s %s did not end within %s of its interrupt", s.binary.Name, c.name, grace.Round(time.Second))
+		}
+	}
+	return s.interpret(ctx, c, err, said.String(), complete)
+}
+
+// interpret turns what terraform-exec returned into the command's outcome.
+func (s *session) interpret(ctx context.Context, c command, err error, stderr string, complete bool) error {
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	switch {
+	case err == nil:
+		return nil
+	case exited:
+		text := strings.TrimSpace(configWarning.ReplaceAllString(printable(stderr), ""))
+		if text == "" || !exit.Exited() {
+			text = strings.TrimSpace(fmt.Sprintf("The engine ended with %s.\n\n%s", exit.ProcessState, text))
+		}
+		return &engineError{s.binary.Name + " " + c.name, text}
+	case ctx.Err() == nil:
+		return fmt.Errorf("running %s %s: %w", s.binary.Name, c.name, err)
+	case complete:
+		// The interrupt came too late to stop the apply, and terraform-exec hides its exit status of 0.
+		return nil
+	}
+	return ctx.Err()
+}
+
+// setEnv gives the engine exactly the session's and the command's environment.
+func (s *session) setEnv(c command) error {
+	// SetEnv steers callers from TF_VAR_ and TF_CLI_ARGS to its options. But those
+	// put values in argv, and do not reach init, where OpenTofu needs variables. It
+	// keeps the map that it is given, so that is filled afterwards.
+	env := map[string]string{}
+	if err := s.tf.SetEnv(env); err != nil {
+		return err
+	}
+	maps.Copy(env, s.env)
+	maps.Copy(env, c.env)
+	for _, arg := range append(s.earlyVariables(c.name), c.args...) {
+		env["TF_CLI_ARGS"] += " " + shellword.Quote(arg)
+	}
+	return nil
+}
+
+// earlyVariables are the var files for a command other than plan and apply.
+// Newer engines allow variables in module sources, and OpenTofu in backends too.
+func (s *session) earlyVariables(name string) []string {
+	wanted := name == "init" || s.binary.Name == engine.OpenTofu && !slices.Contains([]string{"version", "plan", "apply"}, name)
+	if !wanted || !s.since("1.15", "1.8") {
+		return nil
+	}
+	var args []string
+	for _, file := range s.fromStack(s.Work.Stack.VarFiles) {
+		args = append(args, "-var-file="+file)
+	}
+	return args
+}

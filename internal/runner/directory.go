@@ -1,0 +1,107 @@
+package runner
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/stepform/stepform/internal/job"
+)
+
+// watchFile, in a job's directory, has the run and the path at which its apply
+// would leave state that it could not save.
+const watchFile = "applying"
+
+// takeDirectory locks the job's directory and empties it, as release does again.
+func (r *runner) takeDirectory(ctx context.Context) (dir string, release func(), err error) {
+	if err := os.MkdirAll(r.WorkDir, 0o700); err != nil {
+		return "", nil, err
+	}
+	dir, lock, err := r.lockDirectory(ctx)
+	if err != nil {
+		return "", nil, err
+	}
+	release = func() {
+		if err := r.empty(dir); err != nil {
+			r.log.say("the job's directory was not emptied: %v", err)
+		}
+		_ = lock.Close()
+	}
+	if err = r.empty(dir); err == nil {
+		err = os.Mkdir(dir, 0o700)
+	}
+	if err != nil {
+		_ = lock.Close()
+		return "", nil, err
+	}
+	return dir, release, nil
+}
+
+// lockDirectory picks the path. It is always the same for a stack's deploys and
+// drift checks, because abspath would otherwise plan false changes. Previews and
+// checkouts take the first one free, so that what a killed one left gets cleared.
+func (r *runner) lockDirectory(ctx context.Context) (string, *flock.Flock, error) {
+	for slot := 0; ; slot++ {
+		name, fixed := "job", true
+		switch {
+		case !r.Shared:
+		case r.Kind == job.Checkout || r.Kind == job.Preview:
+			name, fixed = fmt.Sprintf("%s-%d", r.Kind, slot), false
+		default:
+			name = fmt.Sprintf("stack-%.8x", sha256.Sum256([]byte(r.Repository+"\x00"+r.Work.Stack.Name)))
+		}
+		dir := filepath.Join(r.WorkDir, name)
+		lock := flock.New(dir + ".lock")
+		got, err := lock.TryLock()
+		if err == nil && !got && fixed {
+			r.log.say("waiting for another job to leave %s", dir)
+			got, err = lock.TryLockContext(ctx, 50*time.Millisecond)
+		}
+		if got || err != nil {
+			return dir, lock, err
+		}
+	}
+}
+
+// empty removes a job's directory, but never state that was saved nowhere else.
+func (r *runner) empty(dir string) error {
+	if kept, err := r.rescue(dir); err != nil {
+		return err
+	} else if kept != "" {
+		r.log.say("an earlier apply left state that it could not save, which is now at %s", kept)
+	}
+	if os.RemoveAll(dir) == nil {
+		return nil
+	}
+	// Tools leave read-only directories, as Go does in its module cache.
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}
+
+// rescue moves an apply's unsaved state out of dir, and returns its new path, if there was any.
+func (r *runner) rescue(dir string) (string, error) {
+	watch, _ := os.ReadFile(filepath.Join(dir, watchFile))
+	run, errored, _ := strings.Cut(string(watch), "\n")
+	if _, err := os.Lstat(errored); errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	kept := filepath.Join(r.WorkDir, "errored", fmt.Sprintf("%s-%s.tfstate", filepath.Base(run), filepath.Base(dir)))
+	if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o700), os.Rename(errored, kept)); err != nil {
+		return "", fmt.Errorf("keeping unsaved state: %w", err)
+	}
+	fmt.Fprintf(r.Stderr, "State that run %s could not save is at %s\n", run, kept)
+	return kept, nil
+}

@@ -1,0 +1,107 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/hashicorp/terraform-exec/tfexec"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/runner/providercache"
+)
+
+const (
+	dataDir = ".terraform"
+	// overrideFile sorts late, because the last override wins.
+	overrideFile = "zz_stepform_override.tf"
+	// workspaceFile selects a workspace without asking the backend.
+	workspaceFile = dataDir + "/environment"
+)
+
+var noSuchWorkspace = regexp.MustCompile(`(?i)selected\s+workspace\s+"[^"]*"\s+does\s+not\s+exist`)
+
+// overrideBackend replaces the stack's backend with one of the given type.
+func (s *session) overrideBackend(kind string) error {
+	return s.put(s.inStack(overrideFile), fmt.Appendf(nil, "terraform {\n  backend %q {}\n}\n", kind))
+}
+
+// workspace is the one to select, if any. Kept state is one for each stack, and has none.
+func (s *session) workspace() string {
+	if name := s.Work.Stack.Workspace; name != "default" && !s.Work.Stack.State.Kept {
+		return name
+	}
+	return ""
+}
+
+// init installs providers and connects to the backend. With own set, that is
+// the stack's own backend. An apply gets no modules but those in its bundle.
+func (s *session) init(ctx context.Context, workspace string, own bool) error {
+	if err := s.tree.RemoveAll(s.inStack(workspaceFile)); err != nil {
+		return err
+	}
+	if workspace != "" {
+		if err := s.put(s.inStack(workspaceFile), []byte(workspace)); err != nil {
+			return fmt.Errorf("selecting the workspace: %w", err)
+		}
+	}
+	options := []tfexec.InitOption{tfexec.Reconfigure(true), tfexec.Get(s.Kind != job.Apply)}
+	if stack := s.Work.Stack; own {
+		for _, file := range s.fromStack(stack.BackendFiles) {
+			options = append(options, tfexec.BackendConfig(file))
+		}
+		for _, key := range slices.Sorted(maps.Keys(stack.BackendConfig)) {
+			options = append(options, tfexec.BackendConfig(key+"="+stack.BackendConfig[key]))
+		}
+	}
+	// An earlier init linked these to a plugin cache that is about to be made afresh.
+	if err := s.tree.RemoveAll(s.inStack(dataDir + "/providers")); err != nil {
+		return err
+	}
+	request := providercache.Request{Module: s.stackDir, Engine: s.binary.Name, Types: s.module.providers}
+	return s.providers.Init(ctx, request, func(env map[string]string) error {
+		return s.run(ctx, command{name: "init", env: env, call: func(ctx context.Context) error { return s.tf.Init(ctx, options...) }})
+	})
+}
+
+// initPlan prepares for a plan. It reports standIn when the stack's workspace
+// does not exist and could not be made, and an empty local one stands in for it.
+func (s *session) initPlan(ctx context.Context) (standIn bool, err error) {
+	if s.Work.Stack.State.Kept {
+		if err := s.overrideBackend("http"); err != nil {
+			return false, err
+		}
+		return false, s.init(ctx, "", false)
+	}
+	workspace := s.workspace()
+	if err := s.init(ctx, workspace, true); !noSuchWorkspace.MatchString(diagnostics(err)) {
+		return false, err
+	}
+	if s.Kind == job.Plan {
+		// Backends write an empty state for a new workspace, which a plan role may not.
+		if s.createWorkspace(ctx) == nil {
+			return false, nil
+		}
+		s.log.say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
+	}
+	s.log.say("the workspace %s does not exist yet: planning on empty state", workspace)
+	if err := s.overrideBackend("local"); err != nil {
+		return false, err
+	}
+	if err := s.tree.MkdirAll(s.inStack("terraform.tfstate.d/"+workspace), 0o755); err != nil {
+		return false, err
+	}
+	return true, s.init(ctx, workspace, false)
+}
+
+// createWorkspace makes the stack's workspace in its own backend, and selects it.
+func (s *session) createWorkspace(ctx context.Context) error {
+	if err := s.init(ctx, "", true); err != nil {
+		return err
+	}
+	return s.run(ctx, command{name: "workspace new", call: func(ctx context.Context) error {
+		return s.tf.WorkspaceNew(ctx, s.workspace())
+	}})
+}

@@ -1,0 +1,80 @@
+package runner
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclparse"
+	"github.com/zclconf/go-cty/cty"
+)
+
+// module is the little that the runner must know of a root module before the engine has run.
+type module struct {
+	// ephemeral has the variables that a saved plan does not hold.
+	ephemeral map[string]bool
+	// providers names the types of provider that the module itself mentions.
+	providers []string
+}
+
+var moduleSchema = &hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{
+	{Type: "terraform"},
+	{Type: "variable", LabelNames: []string{"name"}},
+	{Type: "provider", LabelNames: []string{"name"}},
+	{Type: "resource", LabelNames: []string{"type", "name"}},
+	{Type: "data", LabelNames: []string{"type", "name"}},
+}}
+
+// readModule reads what it can. The engine reports whatever does not parse.
+func readModule(dir string) module {
+	m, providers := module{ephemeral: map[string]bool{}}, map[string]bool{}
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		for _, block := range readBlocks(filepath.Join(dir, entry.Name())) {
+			inner, _, _ := block.Body.PartialContent(&hcl.BodySchema{
+				Attributes: []hcl.AttributeSchema{{Name: "ephemeral"}},
+				Blocks:     []hcl.BlockHeaderSchema{{Type: "required_providers"}},
+			})
+			switch block.Type {
+			case "terraform":
+				for _, required := range inner.Blocks {
+					names, _ := required.Body.JustAttributes()
+					for name := range names {
+						providers[name] = true
+					}
+				}
+			case "variable":
+				if attribute := inner.Attributes["ephemeral"]; attribute != nil {
+					value, _ := attribute.Expr.Value(nil)
+					m.ephemeral[block.Labels[0]] = value.RawEquals(cty.True)
+				}
+			default:
+				name, _, _ := strings.Cut(block.Labels[0], "_")
+				providers[name] = true
+			}
+		}
+	}
+	delete(providers, "terraform")
+	m.providers = slices.Sorted(maps.Keys(providers))
+	return m
+}
+
+func readBlocks(file string) hcl.Blocks {
+	name, isJSON := strings.CutSuffix(file, ".json")
+	if ext := filepath.Ext(name); ext != ".tf" && ext != ".tofu" {
+		return nil
+	}
+	parse := hclparse.NewParser().ParseHCLFile
+	if isJSON {
+		parse = hclparse.NewParser().ParseJSONFile
+	}
+	parsed, _ := parse(file)
+	if parsed == nil || parsed.Body == nil {
+		return nil
+	}
+	content, _, _ := parsed.Body.PartialContent(moduleSchema)
+	return content.Blocks
+}

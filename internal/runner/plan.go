@@ -1,0 +1,164 @@
+package runner
+
+import (
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/terraform-exec/tfexec"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/runner/statebackend"
+)
+
+// plan does a plan, a preview or a drift check. Only the first leaves something to apply.
+func (r *runner) plan(ctx context.Context, dir string, result *job.Result) error {
+	if err := r.unpack(ctx, job.ObjectSource, dir, filepath.Join(dir, bundleDir, treeDir), nil); err != nil {
+		return err
+	}
+	s, err := r.openSession(dir)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	// Somebody's committed .terraform must not choose the backend or the modules.
+	if err := s.tree.RemoveAll(s.inStack(dataDir)); err != nil {
+		return err
+	}
+	stateless, err := s.placeOutputs(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.start(ctx, r.Work.Stack.Engine, r.Work.Stack.Version, ""); err != nil {
+		return err
+	}
+	result.Engine = s.engine()
+	standIn, err := s.initPlan(ctx)
+	var document []byte
+	if err == nil {
+		document, err = s.makePlan(ctx)
+	}
+	if err != nil {
+		return s.explainPlan(err, stateless)
+	}
+	return s.deliver(ctx, document, standIn, result)
+}
+
+// placeOutputs puts each upstream's outputs where terraform_remote_state will
+// look for them. It returns the upstreams that have no state yet.
+func (s *session) placeOutputs(ctx context.Context) (stateless []string, err error) {
+	for _, read := range s.Work.Stack.Reads {
+		var outputs job.Outputs
+		err := s.broker.Call(ctx, job.RouteOutputs, job.OutputsRequest{Stack: read.Stack}, &outputs)
+		switch {
+		case err != nil:
+		case len(outputs.State) == 0 || string(outputs.State) == "null":
+			stateless, err = append(stateless, read.Stack), s.tree.RemoveAll(read.Path)
+		default:
+			err = s.put(read.Path, outputs.State)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("getting the outputs of %s: %w", read.Stack, err)
+		}
+	}
+	return stateless, nil
+}
+
+// makePlan saves a plan and returns it as JSON.
+func (s *session) makePlan(ctx context.Context) ([]byte, error) {
+	saved := s.inBundle(planFile)
+	options := []tfexec.PlanOption{tfexec.Out(saved), tfexec.Lock(false), tfexec.Destroy(s.Work.Destroy)}
+	for _, file := range s.fromStack(s.Work.Stack.VarFiles) {
+		options = append(options, tfexec.VarFile(file))
+	}
+	err := s.run(ctx, command{name: "plan", call: func(ctx context.Context) error {
+		_, err := s.tf.Plan(ctx, options...)
+		return err
+	}})
+	if err != nil {
+		return nil, err
+	}
+	// ShowPlanFile would decode the plan, and drop or refuse whatever is newer than it.
+	var document string
+	err = s.run(ctx, command{name: "show", quiet: true, args: []string{"-json"}, call: func(ctx context.Context) (err error) {
+		document, err = s.tf.ShowPlanFileRaw(ctx, saved)
+		return err
+	}})
+	if err != nil {
+		return nil, err
+	}
+	// Older engines print warnings about their own configuration first.
+	if _, rest, found := strings.Cut(document, "\n{"); found && !strings.HasPrefix(document, "{") {
+		document = "{" + rest
+	}
+	return []byte(document), nil
+}
+
+// deliver reads the plan and uploads what the control plane and the apply need of it.
+func (s *session) deliver(ctx context.Context, document []byte, standIn bool, result *job.Result) error {
+	summary, err := plan.Read(document, s.secrets.Forms())
+	if err == nil && !summary.Changes {
+		result.Outputs, err = plan.PlannedOutputsHash(document)
+	}
+	if err != nil {
+		return fmt.Errorf("reading the plan: %w", err)
+	}
+	result.Facts = summary.Facts
+
+	uploads, ctx := errgroup.WithContext(ctx)
+	uploads.Go(func() error { return s.uploadJSON(ctx, job.ObjectSummary, summary) })
+	uploads.Go(func() error {
+		_, err := s.uploadStream(ctx, s.dir, job.ObjectPlan, func(w io.Writer) error {
+			zipped := gzip.NewWriter(w)
+			_, err := zipped.Write(document)
+			return errors.Join(err, zipped.Close())
+		})
+		return err
+	})
+	if s.Kind == job.Plan && summary.Changes {
+		m := manifest{EmptyState: summary.EmptyState, StandIn: standIn}
+		if s.backend != nil {
+			m.KeptState = statebackend.Version(s.backend.State())
+		}
+		uploads.Go(func() (err error) {
+			result.Digest, err = s.uploadBundle(ctx, m)
+			return err
+		})
+	}
+	return uploads.Wait()
+}
+
+// explainPlan adds to a failure the likely causes that the engine cannot know.
+func (s *session) explainPlan(err error, stateless []string) error {
+	said := diagnostics(err)
+	if said == "" {
+		return err
+	}
+	if s.backend != nil && s.backend.Report().Err != nil {
+		err = fmt.Errorf("%w\n\n%w", s.backend.Report().Err, err)
+	}
+	if len(stateless) > 0 && (strings.Contains(said, "remote_state") || strings.Contains(said, "remote state")) {
+		err = fmt.Errorf("this stack reads the outputs of %s, which has not been applied yet\n\n%w", strings.Join(stateless, " and "), err)
+	}
+	const why = "a preview runs unreviewed code, so it gets only what the rule in deployment.yaml gives as `preview`"
+	named := slices.DeleteFunc(slices.Clone(s.Work.Withheld), func(name string) bool {
+		variable := regexp.QuoteMeta(strings.TrimPrefix(name, varPrefix))
+		asEnv := name == strings.ToUpper(name) && strings.Contains(said, name)
+		return !asEnv && !regexp.MustCompile(`variable\s+"`+variable+`"|\bvar\.`+variable+`\b`).MatchString(said)
+	})
+	switch {
+	case len(named) > 0:
+		return fmt.Errorf("this preview lacks %s: %s\n\n%w", strings.Join(named, ", "), why, err)
+	case len(s.Work.Withheld) > 0:
+		return fmt.Errorf("%w\n\nThis preview ran without %s: %s", err, strings.Join(s.Work.Withheld, ", "), why)
+	}
+	return err
+}

@@ -1,0 +1,193 @@
+// Package runner does one job: it claims the job from the broker, checks out,
+// plans or applies, and reports. The same code runs in CodeBuild, Fargate and
+// Lambda, and as the embedded engine's child process.
+//
+// A job has two contexts. Its work stops when the job is canceled, the process
+// is told to end, time runs out or the broker is gone. Whatever keeps state and
+// tells the outcome goes on after that.
+package runner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+
+	"github.com/stepform/stepform/internal/brokerclient"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/mask"
+	"github.com/stepform/stepform/internal/runner/awssession"
+)
+
+// HelperArgument is the hidden first argument for which a program that calls
+// Run must call CredentialHelper.
+const HelperArgument = awssession.HelperArgument
+
+// Options says which job to run, and on what kind of machine.
+type Options struct {
+	// Job is the job's id, and Broker the broker's base URL.
+	Job, Broker string
+	// Client makes the calls to the broker, and signs them on AWS. Nil means a plain client.
+	Client *http.Client
+	// WorkDir holds the job's directory. CacheDir holds engines and providers,
+	// and is within WorkDir when empty.
+	WorkDir, CacheDir string
+	// Shared says that other runners use WorkDir too, so that each stack needs a directory of its own.
+	Shared bool
+	// Environ is the environment from which the engine's is picked.
+	Environ []string
+	// Inherit lets a rule without roles use the credentials and tool configuration in Environ.
+	Inherit bool
+	// Install allows an engine to be downloaded.
+	Install bool
+	// NoPreviews fails a preview before it runs anything, for a sandbox that later jobs reuse.
+	NoPreviews bool
+	// Deadline is when the platform kills the runner. Zero means never.
+	Deadline time.Time
+	// Heartbeat is the longest time between heartbeats. Zero means 5 seconds.
+	Heartbeat time.Duration
+	// Stderr gets what the broker could not be told, and none of the engine's output. It may be nil.
+	Stderr io.Writer
+
+	// lease and lockWait stand in for job.Lease and stateLockWait in tests.
+	lease, lockWait time.Duration
+}
+
+// runner is a claimed job.
+type runner struct {
+	Options
+	job.Description
+	broker  *brokerclient.Client
+	secrets *mask.Set
+	log     *jobLog
+	// lasting never ends with the work. It is for state, uploads and the report.
+	lasting context.Context
+	// grace is how long an interrupted apply has to save its state.
+	grace time.Duration
+}
+
+// Run claims a job, does it and reports. It returns nil when the result was
+// delivered, whatever that was, and when the job is no longer wanted. When ctx
+// ends, the engine is interrupted and Run returns once it has saved its state.
+func Run(ctx context.Context, opts Options) error {
+	if err := opts.complete(); err != nil {
+		return err
+	}
+	r := &runner{
+		Options: opts, secrets: &mask.Set{}, lasting: context.WithoutCancel(ctx),
+		broker: &brokerclient.Client{URL: opts.Broker, Job: opts.Job, HTTP: opts.Client, Patience: opts.lease / 10},
+	}
+	defer context.AfterFunc(ctx, r.broker.Hurry)()
+	claim, err := r.broker.Claim(r.lasting)
+	if refused, ok := errors.AsType[*brokerclient.Refused](err); ok && refused.Status == http.StatusGone {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("claiming the job: %w", err)
+	}
+	r.Description, r.broker.Patience = claim.Description, opts.lease/2
+	r.secrets.Add(opts.Job, claim.Secret)
+	r.log = newJobLog(r.secrets)
+
+	work, stop := context.WithCancelCause(r.lasting)
+	defer stop(nil)
+	defer r.watch(ctx, stop)()
+	endHeartbeats := r.startHeartbeats(stop)
+	result := r.conclude(work, r.do)
+	endHeartbeats()
+
+	if err := r.broker.Call(r.lasting, job.RouteFinish, result, nil); err != nil {
+		fmt.Fprintf(r.Stderr, "The job's outcome was %q. %s\n", result.Outcome, result.Error)
+		return fmt.Errorf("reporting the job's result: %w", err)
+	}
+	return nil
+}
+
+// CredentialHelper is the credential_process of a job's AWS profiles. It takes
+// the arguments after HelperArgument and returns the exit status.
+func CredentialHelper(args []string) int {
+	if err := awssession.Helper(args, os.Stdout); err != nil {
+		fmt.Fprintln(os.Stderr, "stepform:", err)
+		return 1
+	}
+	return 0
+}
+
+func (o *Options) complete() (err error) {
+	switch {
+	case o.Job == "":
+		return fmt.Errorf("no job to run: %s is not set", job.EnvID)
+	case o.Broker == "":
+		return fmt.Errorf("no broker to call: %s is not set", job.EnvBroker)
+	case o.WorkDir == "":
+		return errors.New("no directory to work in")
+	}
+	o.Heartbeat = cmp.Or(o.Heartbeat, 5*time.Second)
+	o.lease, o.lockWait = cmp.Or(o.lease, job.Lease), cmp.Or(o.lockWait, stateLockWait)
+	if o.Stderr == nil {
+		o.Stderr = io.Discard
+	}
+	if o.WorkDir, err = filepath.Abs(o.WorkDir); err != nil {
+		return err
+	}
+	o.CacheDir, err = filepath.Abs(cmp.Or(o.CacheDir, filepath.Join(o.WorkDir, "cache")))
+	return err
+}
+
+// do does the job in an empty directory. It fills in result as far as it gets.
+func (r *runner) do(ctx context.Context, result *job.Result) error {
+	var work func(context.Context, string, *job.Result) error
+	switch {
+	case r.Kind == job.Checkout && r.Source != nil:
+		work = r.checkout
+	case r.Kind == job.Apply && r.Work != nil:
+		work = r.apply
+	case (r.Kind == job.Plan || r.Kind == job.Preview || r.Kind == job.Drift) && r.Work != nil:
+		work = r.plan
+	default:
+		return fmt.Errorf("this runner cannot do the %q job that it was given: it may be older than the broker", r.Kind)
+	}
+	if r.Kind == job.Preview && r.NoPreviews {
+		return errors.New("this runner takes no previews, since later jobs reuse its sandbox: run previews on CodeBuild or Fargate")
+	}
+	dir, release, err := r.takeDirectory(ctx)
+	if err != nil {
+		return fmt.Errorf("preparing the job's directory: %w", err)
+	}
+	defer release()
+	return work(ctx, dir, result)
+}
+
+// conclude runs work and turns the way in which it ends into a result.
+func (r *runner) conclude(ctx context.Context, work func(context.Context, *job.Result) error) job.Result {
+	result := job.Result{Outcome: job.Succeeded}
+	err := func() (err error) {
+		defer func() {
+			if fault := recover(); fault != nil {
+				err = fmt.Errorf("the runner crashed: %v\n%s", fault, debug.Stack())
+			}
+		}()
+		return work(ctx, &result)
+	}()
+	if err == nil {
+		return result
+	}
+	result.Outcome, result.Digest = job.Failed, ""
+	if e, ok := errors.AsType[*ending](context.Cause(ctx)); ok {
+		result.Outcome, err = e.outcome, e.with(err)
+	} else if e, ok := errors.AsType[*ending](err); ok {
+		result.Outcome = e.outcome
+	}
+	if result.ErroredState {
+		// Somebody has to act, whatever stopped the job.
+		result.Outcome = job.Failed
+	}
+	result.Error = clip(r.secrets.String(printable(err.Error())))
+	r.log.say("%s", firstLine(result.Error))
+	return result
+}
