@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 
@@ -19,8 +17,10 @@ import (
 // load then fetches all the wishes with one process, and the asker tries again.
 type blobs struct {
 	repo   *gitrepo.Repo
+	// loaded has nil for a blob that is wanted.
 	loaded map[blobKey]*blob
-	wanted map[blobKey]bool
+	// wanted is in the order of asking, which is close to that of a pack file.
+	wanted []blobKey
 	// misses counts the blanks given out.
 	misses int
 }
@@ -40,15 +40,18 @@ type blob struct {
 }
 
 func newBlobs(repo *gitrepo.Repo) *blobs {
-	return &blobs{repo: repo, loaded: map[blobKey]*blob{}, wanted: map[blobKey]bool{}}
+	return &blobs{repo: repo, loaded: map[blobKey]*blob{}}
 }
 
 func (b *blobs) get(id string, format tfconfig.Format) *blob {
 	key := blobKey{id, format}
-	if found := b.loaded[key]; found != nil {
+	found, asked := b.loaded[key]
+	if found != nil {
 		return found
 	}
-	b.wanted[key] = true
+	if !asked {
+		b.loaded[key], b.wanted = nil, append(b.wanted, key)
+	}
 	b.misses++
 	return &blob{file: blank}
 }
@@ -67,7 +70,7 @@ func (b *blobs) until(ctx context.Context, work func()) error {
 }
 
 func (b *blobs) load(ctx context.Context) error {
-	keys := slices.Collect(maps.Keys(b.wanted))
+	keys := b.wanted
 	ids, results := make([]string, len(keys)), make([]blob, len(keys))
 	for i, key := range keys {
 		ids[i] = key.id
@@ -107,7 +110,7 @@ func (b *blobs) load(ctx context.Context) error {
 	for i, key := range keys {
 		b.loaded[key] = &results[i]
 	}
-	b.wanted = map[blobKey]bool{}
+	b.wanted = nil
 	return nil
 }
 

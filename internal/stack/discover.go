@@ -138,6 +138,9 @@ func (s *snapshot) readTree(ctx context.Context) (err error) {
 			links = append(links, entry)
 		case path.Base(entry.Path) == ".gitattributes":
 			attributes = append(attributes, entry)
+		case hasSuffix(entry.Path, ".tftpl", ".tpl", ".tmpl"):
+			// Having the likely templates at hand saves tracing a stack twice.
+			s.blobs.get(entry.ID, tfconfig.Template)
 		}
 		if name := path.Base(entry.Path); isConfig(name) || name == terragruntFile {
 			if dir := path.Dir(entry.Path); s.dirs[dir] == nil {
@@ -203,7 +206,7 @@ func isConfig(name string) bool {
 }
 
 func (s *snapshot) readDirectories(ctx context.Context) error {
-	pending := slices.Collect(maps.Values(s.dirs))
+	pending := slices.SortedFunc(maps.Values(s.dirs), func(a, b *directory) int { return strings.Compare(a.path, b.path) })
 	return s.blobs.until(ctx, func() {
 		pending = slices.DeleteFunc(pending, func(d *directory) bool {
 			misses := s.blobs.misses

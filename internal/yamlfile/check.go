@@ -7,6 +7,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -39,6 +40,9 @@ func (c *checker) check(n *yaml.Node, t reflect.Type, what string) error {
 	}
 	c.seen[visit{n, t}] = true
 
+	if t == reflect.TypeFor[time.Duration]() {
+		n.Value = withoutDays(n.Value)
+	}
 	var err error
 	custom := decodesItself(t)
 	switch {
@@ -169,7 +173,7 @@ func fits(n *yaml.Node, t reflect.Type) bool {
 func describe(t reflect.Type) string {
 	switch zero := reflect.Zero(t); {
 	case t == reflect.TypeFor[time.Duration]():
-		return "a duration such as 30s, 15m or 24h"
+		return "a duration such as 30s, 15m, 24h or 7d"
 	case zero.CanInt() || zero.CanUint():
 		return "a whole number"
 	case zero.CanFloat():
@@ -182,4 +186,14 @@ func describe(t reflect.Type) string {
 		return "a list, such as [a, b]"
 	}
 	return "a mapping of keys to values"
+}
+
+// withoutDays rewrites a duration such as 1d12h in the units that Go reads.
+func withoutDays(duration string) string {
+	count, rest, found := strings.Cut(duration, "d")
+	days, err := strconv.ParseUint(count, 10, 16)
+	if !found || err != nil {
+		return duration
+	}
+	return fmt.Sprintf("%dh%s", days*24, rest)
 }

@@ -51,7 +51,7 @@ rules:
     gate: none
   - <<: *common
     match: b
-    gate: {timeout: 1h}
+    gate: {timeout: 1d1h}
     env: {N: 1.10}
 `
 
@@ -69,7 +69,7 @@ func wide(text string, big bool) string {
 func TestSavedFormsReadAlike(t *testing.T) {
 	want := sample{1, []rule{
 		{Match: "a", Gate: gate{None: true}},
-		{Match: "b", Gate: gate{Timeout: time.Hour}, Env: map[string]string{"N": "1.10"}, Roles: Roles{"café"}},
+		{Match: "b", Gate: gate{Timeout: 25 * time.Hour}, Env: map[string]string{"N": "1.10"}, Roles: Roles{"café"}},
 	}}
 	for name, text := range map[string]string{
 		"clean": clean, "BOM": "\ufeff" + clean, "markers": "---\n" + clean + "---\n",

@@ -66,8 +66,13 @@ func (t *Tree) span(dir string) (from, to, prefix int) {
 		return 0, len(t.Entries), 0
 	}
 	from, _ = t.Index(dir + "/")
-	to, _ = t.Index(dir + "0") // The byte after the slash.
-	return from, to, len(dir) + 1
+	// Most directories are small, so their end is sought from their start.
+	reach := 1
+	for from+reach < len(t.Entries) && Within(t.Entries[from+reach].Path, dir) {
+		reach *= 2
+	}
+	rest := t.Entries[from:min(from+reach, len(t.Entries))]
+	return from, from + sort.Search(len(rest), func(i int) bool { return !Within(rest[i].Path, dir) }), len(dir) + 1
 }
 
 // maxLinks is the number of symlinks after which Linux gives up on a path.
