@@ -40,11 +40,11 @@ type functionSpec struct {
 }
 
 var functionSpecs = map[string]functionSpec{
-	steps:  {purpose: "Runs the workflow's steps", memory: 256, timeout: 5 * time.Minute, writes: true},
-	review: {purpose: "Reviews plans", memory: 512, timeout: 5 * time.Minute},
-	broker: {purpose: "Gives jobs their work and credentials", memory: 256, timeout: time.Minute, writes: true},
-	web:    {purpose: "Serves the API", memory: 256, timeout: time.Minute, writes: true, starts: true},
-	events: {purpose: "Settles what failed executions leave", memory: 256, timeout: eventsTimeout, starts: true},
+	steps:  {purpose: "runs the workflow's steps", memory: 256, timeout: 5 * time.Minute, writes: true},
+	review: {purpose: "reviews plans", memory: 512, timeout: 5 * time.Minute},
+	broker: {purpose: "gives jobs their work and credentials", memory: 256, timeout: time.Minute, writes: true},
+	web:    {purpose: "serves the API", memory: 256, timeout: time.Minute, writes: true, starts: true},
+	events: {purpose: "settles what failed executions leave", memory: 256, timeout: eventsTimeout, starts: true},
 }
 
 // addFunctions creates the control plane, and returns the broker's URL.
@@ -136,15 +136,15 @@ func (b *builder) grantBroker(role awsiam.IRole) {
 		roles = append(roles, *b.Roles.Plan.RoleArn(), *b.Roles.Apply.RoleArn())
 	}
 	secrets, parameters := b.secretARNs()
-	grantIfAny(role, allow(sessionActions...), roles)
-	grantIfAny(role, allow("secretsmanager:GetSecretValue"), secrets)
-	grantIfAny(role, allow("ssm:GetParameter"), parameters)
+	grantEach(role, allow(sessionActions...), roles)
+	grantEach(role, allow("secretsmanager:GetSecretValue"), secrets)
+	grantEach(role, allow("ssm:GetParameter"), parameters)
 	// A secret's key is unknown here, so the grant is tied to the secret instead.
-	if len(secrets) > 0 {
-		grant(role, allow("kms:Decrypt").when("StringLike", "kms:EncryptionContext:SecretARN", secrets...).on("*"))
+	for some := range slices.Chunk(secrets, perStatement) {
+		grant(role, allow("kms:Decrypt").when("StringLike", "kms:EncryptionContext:SecretARN", some...).on("*"))
 	}
-	if len(parameters) > 0 {
-		grant(role, allow("kms:Decrypt").when("StringLike", "kms:EncryptionContext:PARAMETER_ARN", parameters...).on("*"))
+	for some := range slices.Chunk(parameters, perStatement) {
+		grant(role, allow("kms:Decrypt").when("StringLike", "kms:EncryptionContext:PARAMETER_ARN", some...).on("*"))
 	}
 }
 

@@ -10,11 +10,11 @@ package infra
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsdynamodb"
-	"github.com/aws/aws-cdk-go/awscdk/v2/awsiam"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awss3"
@@ -75,6 +75,8 @@ func NewPipeline(scope constructs.Construct, id string, props PipelineProps) (*P
 		return nil, errors.New("PipelineProps.Config must come from LoadConfig")
 	}
 	this := constructs.NewConstruct(scope, &id)
+	// This also lets CDK move what a role's inline policy cannot hold into managed ones.
+	this.Node().SetContext(jsii.String("@aws-cdk/aws-iam:minimizePolicies"), true)
 	files, err := prepare(this, props)
 	if err != nil {
 		return nil, err
@@ -103,6 +105,8 @@ func NewStack(app constructs.Construct, props PipelineProps) (awscdk.Stack, erro
 		Description: jsii.String("Stepform: runs Terraform and OpenTofu from Git"),
 		Env:         &awscdk.Environment{Account: unlessEmpty(config.Cloud.Account), Region: unlessEmpty(config.Cloud.Region)},
 	})
+	// CDK makes a function depend on its role as well as refer to it, which cfn-lint calls redundant.
+	stack.AddMetadata(jsii.String("cfn-lint"), map[string]any{"config": map[string]any{"ignore_checks": []string{"W3005"}}})
 	p, err := NewPipeline(stack, "Pipeline", props)
 	if err != nil {
 		return nil, err
@@ -195,13 +199,9 @@ func (b *builder) addOwnRoles() {
 	})
 	// A session's policy says this too, but has no room for every secret and role.
 	secrets, parameters := b.secretARNs()
-	hidden := append([]string{
-		b.machineARN(), b.arn("states", "execution:"+b.prefix+":*"), b.arn("states", "execution:"+b.prefix+"/*"),
-	}, append(secrets, parameters...)...)
-	for _, role := range []awsiam.Role{b.Roles.Plan, b.Roles.Apply} {
-		role.AddToPolicy(deny("*").on(hidden...))
-	}
-	b.Roles.Plan.AddToPolicy(deny("sts:AssumeRole").on(append(b.config.ApplyRoles(), b.roleARN("apply"))...))
+	executions := []string{b.arn("states", "execution:"+b.prefix+":*"), b.arn("states", "execution:"+b.prefix+"/*")}
+	grantEach(b.Roles.Plan, deny("*"), slices.Concat(executions, secrets, parameters))
+	grantEach(b.Roles.Plan, deny("sts:AssumeRole"), append(b.config.ApplyRoles(), b.roleARN("apply")))
 }
 
 func unlessEmpty(text string) *string {

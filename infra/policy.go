@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
@@ -88,9 +89,14 @@ func grant(role awsiam.IRole, statements ...awsiam.PolicyStatement) {
 	}
 }
 
-func grantIfAny(role awsiam.IRole, s statement, resources []string) {
-	if len(resources) > 0 {
-		grant(role, s.on(resources...))
+// perStatement keeps a long list in statements small enough for CDK to spread
+// over further policies, since a role's inline ones may have only 10 KB.
+const perStatement = 20
+
+// grantEach adds a statement for a list of any length, or for none.
+func grantEach(role awsiam.IRole, s statement, resources []string) {
+	for some := range slices.Chunk(resources, perStatement) {
+		grant(role, s.on(some...))
 	}
 }
 

@@ -78,8 +78,8 @@ func (p TargetRolesProps) role(scope constructs.Construct, kind string, policies
 		arn := "arn:" + *stack.Partition() + ":s3:::" + bucket
 		buckets = append(buckets, arn, arn+"/*")
 	}
-	grantIfAny(role, allow("s3:ListBucket", "s3:GetObject"), buckets)
-	grantIfAny(role, allow("kms:Decrypt"), p.Keys)
-	grantIfAny(role, allow("secretsmanager:DescribeSecret", "secretsmanager:GetSecretValue", "ssm:GetParameter", "ssm:GetParameters"), p.Secrets)
+	grantEach(role, allow("s3:ListBucket", "s3:GetObject"), buckets)
+	grantEach(role, allow("kms:Decrypt"), p.Keys)
+	grantEach(role, allow("secretsmanager:DescribeSecret", "secretsmanager:GetSecretValue", "ssm:GetParameter", "ssm:GetParameters"), p.Secrets)
 	return role
 }

@@ -28,11 +28,17 @@ ensure() {
 	cp "$3" "$stamp"
 }
 
-install_conda() {
+# create PREFIX LIST
+create() {
 	need micromamba "see https://mamba.readthedocs.io"
-	rm -rf "$tools/conda/aws-rig"
-	micromamba create -y -q -p "$tools/conda/aws-rig" --override-channels -c conda-forge -f "$lists/conda.txt"
+	rm -rf "${tools:?}/conda/$1"
+	micromamba create -y -q -p "$tools/conda/$1" --override-channels -c conda-forge -f "$lists/$2"
 }
+
+install_conda() { create aws-rig conda.txt; }
+
+# The AWS CLI pins its libraries tightly, so it has a prefix of its own.
+install_awscli() { create awscli awscli.txt; }
 
 install_npm() {
 	need npm "install Node.js 20 or later"
@@ -46,13 +52,23 @@ install_go() {
 }
 
 ensure conda "$tools/conda/aws-rig/bin/moto_server" "$lists/conda.txt"
+ensure awscli "$tools/conda/awscli/bin/aws" "$lists/awscli.txt"
 ensure npm "$tools/npm/node_modules/.bin/cdk" "$lists/package-lock.json"
 ensure go "$tools/bin/aws-lambda-rie" "$lists/go.txt"
 
 ln -sfn ../conda/aws-rig/bin/moto_server "$tools/bin/moto_server"
 ln -sfn ../conda/aws-rig/bin/python "$tools/bin/moto-python"
+ln -sfn ../conda/awscli/bin/aws "$tools/bin/aws"
 ln -sfn ../npm/node_modules/.bin/cdk "$tools/bin/cdk"
 ln -sfn ../npm/node_modules/.bin/asl-validator "$tools/bin/asl-validator"
+
+# OpenTofu looks for the same provider under its own registry's name, and does
+# not follow linked directories.
+plugins=$tools/conda/aws-rig/plugins
+(cd "$plugins/registry.terraform.io" && find . ! -type d) | while read -r file; do
+	mkdir -p "$(dirname "$plugins/registry.opentofu.org/$file")"
+	[ -e "$plugins/registry.opentofu.org/$file" ] || ln "$plugins/registry.terraform.io/$file" "$plugins/registry.opentofu.org/$file"
+done
 
 # conda-forge's launcher names a module that cfn-lint no longer has. This one
 # calls the entry point that cfn-lint itself declares.
