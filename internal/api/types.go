@@ -49,10 +49,12 @@ type Run struct {
 	Subject    string     `json:"subject,omitempty"`
 	Repository string     `json:"repository"`
 	Actor      string     `json:"actor"`
-	Error      string     `json:"error,omitempty"`
-	Warnings   []string   `json:"warnings,omitempty"`
-	Created    time.Time  `json:"created"`
-	Ended      time.Time  `json:"ended,omitzero"`
+	// Local is true for a run of the caller's own, outside any deployment.
+	Local    bool      `json:"local,omitempty"`
+	Error    string    `json:"error,omitempty"`
+	Warnings []string  `json:"warnings,omitempty"`
+	Created  time.Time `json:"created"`
+	Ended    time.Time `json:"ended,omitzero"`
 	// Stacks is empty until the checkout has been read.
 	Stacks []Stack `json:"stacks"`
 }

@@ -3,11 +3,11 @@ package run
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/shellword"
 )
 
 // Gate is what stands between a plan and its apply.
@@ -83,6 +83,9 @@ func (s *Stack) OpenGate(r Run, rule deployment.Approval, ledger Ledger, lock *j
 	if facts.EmptyState && (ledger.Last == nil || ledger.Unverified || facts.Counts.Add > 0) && !s.Destroy {
 		gate.Cautions = append(gate.Cautions, "this is a first apply, onto empty state")
 	}
+	if s.MovedFrom != "" && facts.Counts.Destroy > 0 {
+		gate.Cautions = append(gate.Cautions, "the stack has taken over the state of "+s.MovedFrom)
+	}
 	if lock != nil {
 		gate.Cautions = append(gate.Cautions, LockAdvice(s.Name(), *lock))
 	}
@@ -101,18 +104,7 @@ func (s *Stack) OpenGate(r Run, rule deployment.Approval, ledger Ledger, lock *j
 
 // LockAdvice tells people about a lock that an apply left behind.
 func LockAdvice(name string, lock job.LockHolder) string {
-	return fmt.Sprintf("the state is still locked by run %s (lock id %s): check what that apply did, then run `stepform state unlock %s`", lock.Run, lock.ID, shellWord(name))
-}
-
-// shellWord quotes a name so that a suggested command can be pasted.
-func shellWord(name string) string {
-	plain := func(r rune) bool {
-		return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("_-./@", r)
-	}
-	if !strings.ContainsFunc(name, func(r rune) bool { return !plain(r) }) {
-		return name
-	}
-	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+	return fmt.Sprintf("the state is still locked by run %s (lock id %s): check what that apply did, then run `stepform state unlock %s`", lock.Run, lock.ID, shellword.Quote(name))
 }
 
 // CanDecide says why d cannot be recorded now. It does not judge who is asking.

@@ -109,10 +109,10 @@ const (
 	StandsRemoved    Standing = "removed"
 )
 
-// Standing is empty for a stack that has left the repository and owns nothing.
+// Standing is empty for a stack that is no longer the pipeline's concern.
 func (l Ledger) Standing() Standing {
 	switch {
-	case (l.Wanted == Gone || l.Wanted == "") && l.Last == nil:
+	case l.Wanted == "" || l.Wanted == Gone && l.Last == nil:
 		return ""
 	case l.Wanted == Gone:
 		return StandsRemoved

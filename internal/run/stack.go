@@ -3,7 +3,6 @@ package run
 import (
 	"fmt"
 	"maps"
-	"time"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
@@ -62,22 +61,27 @@ type Upstream struct {
 // decisions are all in it, so that one conditional write settles every race.
 type Stack struct {
 	Ref
-	Repository string      `json:"repository"`
-	Kind       Kind        `json:"kind"`
-	Source     Source      `json:"source"`
-	StateID    string      `json:"state_id"`
-	Destroy    bool        `json:"destroy,omitempty"`
-	Removed    bool        `json:"removed,omitempty"`
-	Forced     bool        `json:"forced,omitempty"`
-	Waits      []Upstream  `json:"waits,omitempty"`
-	Status     StackStatus `json:"status"`
+	Repository string `json:"repository"`
+	Kind       Kind   `json:"kind"`
+	Source     Source `json:"source"`
+	// StateID identifies the stack's kept state, and ReadIDs those that it reads.
+	StateID   string            `json:"state_id"`
+	ReadIDs   map[string]string `json:"read_ids,omitempty"`
+	Destroy   bool              `json:"destroy,omitempty"`
+	Removed   bool              `json:"removed,omitempty"`
+	MovedFrom string            `json:"moved_from,omitempty"`
+	// Forced plans the stack even when nothing that it reads has moved.
+	Forced bool        `json:"forced,omitempty"`
+	Waits  []Upstream  `json:"waits,omitempty"`
+	Status StackStatus `json:"status"`
 	// Detail says why the stack has its status.
 	Detail     string `json:"detail,omitempty"`
 	CanceledBy string `json:"canceled_by,omitempty"`
 
 	// Token wakes the stack's execution. It is empty when that is not waiting.
-	Token string   `json:"token,omitempty"`
-	Jobs  []JobRef `json:"jobs,omitempty"`
+	Token     string    `json:"token,omitempty"`
+	WaitingIn step.Next `json:"waiting_in,omitempty"`
+	Jobs      []JobRef  `json:"jobs,omitempty"`
 	// Losses counts the jobs that vanished without doing anything lasting.
 	Losses int `json:"losses,omitempty"`
 	// Stales counts the plans that went stale.

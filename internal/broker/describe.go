@@ -1,0 +1,173 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/roles"
+	"github.com/stepform/stepform/internal/run"
+)
+
+// fault is why a job cannot start, in words for the person who started the run.
+type fault struct{ error }
+
+func faultf(format string, args ...any) error { return &fault{fmt.Errorf(format, args...)} }
+
+// describe reads the deployment's rules as they are now, so that power which
+// the operator has taken away is gone for runs that were already waiting.
+func (c *call) describe(ctx context.Context) (job.Description, run.Stack, error) {
+	r, err := c.Pipeline.Run(ctx, c.job.Ref.Run)
+	if err != nil {
+		return job.Description{}, run.Stack{}, err
+	}
+	description := job.Description{Kind: c.job.Kind, Run: r.ID, Repository: r.Request.Repository}
+	if c.job.Kind == job.Checkout {
+		description.Source, err = c.source(ctx, r)
+		return description, run.Stack{}, err
+	}
+	s, err := c.stack(ctx)
+	if err == nil {
+		description.Work, err = c.work(ctx, r, s)
+	}
+	return description, s, err
+}
+
+func (c *call) source(ctx context.Context, r run.Run) (*job.Source, error) {
+	request := r.Request
+	if r.Local() {
+		return &job.Source{URL: request.Dir, Local: true, Commit: request.Commit, Base: request.Base}, nil
+	}
+	repository, ok := deployment.Repository{}, false
+	if c.Pipeline.Config != nil {
+		repository, ok = c.Pipeline.Config.Repository(request.Repository)
+	}
+	if !ok {
+		return nil, faultf("the repository %s is no longer in deployment.yaml", request.Repository)
+	}
+	source := &job.Source{URL: repository.URL, Branch: repository.Branch, Base: request.Base, Username: repository.Username}
+	// Anything but a preview reads the branch's head, whatever was asked for.
+	if request.Kind == run.Preview {
+		source.Commit = request.Commit
+	}
+	if repository.Token != "" {
+		var err error
+		if source.Token, err = c.Secrets(ctx, repository.Token); err != nil {
+			return nil, faultf("reading the token of the repository %s: %w", repository.Name, err)
+		}
+	}
+	return source, nil
+}
+
+func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, error) {
+	rule, ok := c.Pipeline.RuleFor(r, s.Name())
+	if !ok {
+		return nil, faultf("no rule in deployment.yaml matches %s any more", s.Name())
+	}
+	work := &job.Work{
+		Stack: s.Source.Spec, Commit: s.Source.Commit, Destroy: s.Destroy,
+		Role: c.role(rule.Roles) != "", Profiles: slices.Sorted(maps.Keys(rule.Profiles)), Region: rule.Region,
+	}
+	if !r.Local() {
+		work.Mirror = c.Pipeline.Config.EngineMirror
+	}
+	if c.job.Kind == job.Apply {
+		work.Digest, work.Engine = s.Plan.Digest, s.Plan.Engine
+	}
+	var err error
+	if work.Variables, err = c.values(ctx, rule.Variables, &work.Withheld); err == nil {
+		work.Env, err = c.values(ctx, rule.Env, &work.Withheld)
+	}
+	return work, err
+}
+
+func (c *call) values(ctx context.Context, variables map[string]deployment.Variable, withheld *[]string) (map[string]job.Value, error) {
+	values := map[string]job.Value{}
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		setting := variables[name].Setting
+		if c.job.Kind == job.Preview {
+			preview := variables[name].Preview
+			if preview == nil {
+				*withheld = append(*withheld, name)
+				continue
+			}
+			setting = *preview
+		}
+		value := job.Value{Text: setting.Value, Secret: setting.Secret != ""}
+		if value.Secret {
+			var err error
+			if value.Text, err = c.Secrets(ctx, setting.Secret); err != nil {
+				return nil, faultf("reading the secret for %s: %w", name, err)
+			}
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+func (c *call) role(r deployment.Roles) string {
+	if c.job.Kind == job.Apply {
+		return r.ApplyRole
+	}
+	return r.PlanRole
+}
+
+// credentials goes on serving a canceled job, which needs them to write its state.
+func (c *call) credentials(ctx context.Context, in job.CredentialsRequest) (job.Credentials, error) {
+	if err := c.open(); err != nil {
+		return job.Credentials{}, err
+	}
+	s, err := c.stack(ctx)
+	if err != nil {
+		return job.Credentials{}, err
+	}
+	r, err := c.Pipeline.Run(ctx, s.Run)
+	if err != nil {
+		return job.Credentials{}, err
+	}
+	rule, _ := c.Pipeline.RuleFor(r, s.Name())
+	session := roles.Session{Role: c.role(rule.Roles), Run: s.Run, Repository: s.Repository, Stack: s.Name(), Kind: c.job.Kind}
+	if in.Profile != "" {
+		session.Role = c.role(rule.Profiles[in.Profile])
+	}
+	if session.Role == "" {
+		return job.Credentials{}, refuse(http.StatusForbidden, "the rule for %s has no such role", s.Name())
+	}
+	if c.job.Kind == job.Apply {
+		if err := c.applying(ctx, s); err != nil {
+			return job.Credentials{}, err
+		}
+		if approvers := s.Approvers(); len(approvers) > 0 {
+			session.Approver = approvers[len(approvers)-1]
+		}
+	}
+	credentials, err := c.Mint(ctx, session)
+	if err != nil {
+		return credentials, refuse(statusOf(err), "%v", err)
+	}
+	return credentials, nil
+}
+
+// statusOf tells a role that cannot be assumed from an STS that cannot be reached.
+func statusOf(err error) int {
+	var answer interface{ HTTPStatusCode() int }
+	if errors.As(err, &answer) && answer.HTTPStatusCode() == http.StatusForbidden {
+		return http.StatusForbidden
+	}
+	return http.StatusBadGateway
+}
+
+// applying refuses all but the job that is applying an approved digest.
+func (c *call) applying(ctx context.Context, s run.Stack) error {
+	if c.job.Kind == job.Apply && s.Runs(c.job.ID) {
+		if begun, err := c.Pipeline.Began(ctx, s); err != nil || begun {
+			return err
+		}
+	}
+	return refuse(http.StatusForbidden, "only the apply of an approved plan may do this")
+}

@@ -1,0 +1,64 @@
+package broker
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+)
+
+func (c *call) link(ctx context.Context, method, key string) (job.Link, error) {
+	url, err := c.Pipeline.Objects.Link(ctx, method, key, pipeline.LinkLife)
+	return job.Link{URL: url}, err
+}
+
+func (c *call) object(ctx context.Context, in job.ObjectRequest) (job.Link, error) {
+	// State is never turned away, even from a job that was given up for lost.
+	if err := c.open(); err != nil && in.Object != job.ObjectErroredState {
+		return job.Link{}, err
+	}
+	method, find := http.MethodGet, c.readable
+	if in.Write {
+		method, find = http.MethodPut, c.writable
+	}
+	key, err := find(ctx, in.Object)
+	if err != nil {
+		return job.Link{}, err
+	} else if key == "" {
+		return job.Link{}, refuse(http.StatusForbidden, "a %s job may not %s %q", c.job.Kind, method, in.Object)
+	}
+	return c.link(ctx, method, key)
+}
+
+func (c *call) writable(ctx context.Context, name job.Object) (string, error) {
+	kind := c.job.Kind
+	switch {
+	case kind == job.Checkout && (name == job.ObjectSource || name == job.ObjectFormerSource):
+		r, err := c.Pipeline.Run(ctx, c.job.Ref.Run)
+		return c.job.TreeKey(r.Request.Kind, name), err
+	case kind == job.Checkout && name == job.ObjectFindings,
+		kind == job.Plan && name == job.ObjectBundle,
+		kind == job.Apply && name == job.ObjectErroredState,
+		kind != job.Checkout && kind != job.Apply && (name == job.ObjectPlan || name == job.ObjectSummary):
+		return c.job.Key(name), nil
+	}
+	return "", nil
+}
+
+func (c *call) readable(ctx context.Context, name job.Object) (string, error) {
+	s, err := c.stack(ctx)
+	switch {
+	case err != nil:
+		return "", err
+	case c.job.Kind != job.Apply && name == job.ObjectSource:
+		return s.Source.Tree, nil
+	case c.job.Kind == job.Apply && (name == job.ObjectBundle || name == job.ObjectPlan):
+		if err := c.applying(ctx, s); err != nil {
+			return "", err
+		}
+		return run.ObjectKey(s.Ref, s.Plan.Attempt, name), nil
+	}
+	return "", nil
+}

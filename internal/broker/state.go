@@ -1,0 +1,142 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/kept"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/tfstate"
+)
+
+// state returns the job's stack and the id of its kept state.
+func (c *call) state(ctx context.Context) (run.Stack, kept.ID, error) {
+	s, err := c.stack(ctx)
+	if err == nil && !s.Source.Spec.State.Kept {
+		err = refuse(http.StatusForbidden, "%s has a backend of its own", s.Name())
+	}
+	return s, kept.ID{Repository: s.Repository, State: s.StateID}, err
+}
+
+func (c *call) readState(ctx context.Context, _ empty) (job.Link, error) {
+	_, id, err := c.state(ctx)
+	if err != nil {
+		return job.Link{}, err
+	}
+	head, err := c.Pipeline.Kept().Head(ctx, id)
+	if err != nil {
+		return job.Link{}, err
+	}
+	if err := c.open(); err != nil && c.locks(head) != nil {
+		return job.Link{}, err
+	}
+	if head.Current.Number == 0 {
+		return job.Link{}, nil
+	}
+	return c.link(ctx, http.MethodGet, head.Current.Object)
+}
+
+// locks is the right to write. It outlasts the job, so that a runner which was
+// given up for lost can still save what it did.
+func (c *call) locks(head kept.Head) error {
+	if head.Lock == nil || head.Lock.Job != c.job.ID {
+		return refuse(http.StatusConflict, "the job does not hold the state's lock")
+	}
+	return nil
+}
+
+func (c *call) uploadState(ctx context.Context, _ empty) (job.StateUpload, error) {
+	_, id, err := c.state(ctx)
+	if err != nil {
+		return job.StateUpload{}, err
+	}
+	head, err := c.Pipeline.Kept().Head(ctx, id)
+	if err == nil {
+		err = c.locks(head)
+	}
+	if err != nil {
+		return job.StateUpload{}, err
+	}
+	upload := kept.NewUpload()
+	link, err := c.link(ctx, http.MethodPut, id.Key(upload))
+	return job.StateUpload{Upload: upload, Link: link}, err
+}
+
+func (c *call) commitState(ctx context.Context, in job.StateCommit) (empty, error) {
+	s, id, err := c.state(ctx)
+	if err != nil {
+		return empty{}, err
+	}
+	if !kept.IsUpload(in.Upload) || in.Lineage == "" || len(in.Lineage) > 200 {
+		return empty{}, refuse(http.StatusBadRequest, "the commit needs an upload and a lineage")
+	}
+	body, err := c.Pipeline.Objects.Open(ctx, id.Key(in.Upload))
+	if errors.Is(err, store.ErrNotFound) {
+		return empty{}, refuse(http.StatusBadRequest, "nothing was uploaded as %s", in.Upload)
+	} else if err != nil {
+		return empty{}, err
+	}
+	body.Close()
+	version := kept.Version{Serial: in.Serial, Lineage: in.Lineage, Object: id.Key(in.Upload), Run: s.Run}
+	_, err = c.Pipeline.Kept().Commit(ctx, id, version, func(head kept.Head) error {
+		if current := head.Current; current.Number > 0 && (current.Lineage != in.Lineage || in.Serial < current.Serial) {
+			return refuse(http.StatusConflict, "serial %d of lineage %s does not follow serial %d of %s", in.Serial, in.Lineage, current.Serial, current.Lineage)
+		}
+		return c.locks(head)
+	})
+	return empty{}, err
+}
+
+func (c *call) lockState(ctx context.Context, in job.Lock) (job.LockAnswer, error) {
+	s, id, err := c.state(ctx)
+	if err == nil {
+		err = c.open()
+	}
+	if err == nil {
+		err = c.applying(ctx, s)
+	}
+	if err != nil {
+		return job.LockAnswer{}, err
+	}
+	lock := kept.Lock{LockHolder: job.LockHolder{ID: clip(in.ID, 100), Run: s.Run, Since: c.Pipeline.Now()}, Job: c.job.ID}
+	holder, err := c.Pipeline.Kept().Lock(ctx, id, lock)
+	return job.LockAnswer{Holder: holder}, err
+}
+
+func (c *call) unlockState(ctx context.Context, _ job.Lock) (empty, error) {
+	_, id, err := c.state(ctx)
+	if err != nil {
+		return empty{}, err
+	}
+	return empty{}, c.Pipeline.Kept().Unlock(ctx, id, c.job.ID)
+}
+
+// outputs serves terraform_remote_state on a kept state, without its resources.
+func (c *call) outputs(ctx context.Context, in job.OutputsRequest) (job.Outputs, error) {
+	s, err := c.stack(ctx)
+	if err == nil {
+		err = c.open()
+	}
+	if err != nil {
+		return job.Outputs{}, err
+	}
+	state, reads := s.ReadIDs[in.Stack]
+	if !reads {
+		return job.Outputs{}, refuse(http.StatusForbidden, "%s does not read the state of %s", s.Name(), in.Stack)
+	}
+	head, err := c.Pipeline.Kept().Head(ctx, kept.ID{Repository: s.Repository, State: state})
+	if err != nil || head.Current.Number == 0 {
+		return job.Outputs{}, err
+	}
+	raw, err := store.Read(ctx, c.Pipeline.Objects, head.Current.Object)
+	if err != nil {
+		return job.Outputs{}, err
+	}
+	if raw, err = tfstate.OutputsOnly(raw); err != nil {
+		return job.Outputs{}, refuse(http.StatusUnprocessableEntity, "reading the outputs of %s: %v", in.Stack, err)
+	}
+	return job.Outputs{State: raw}, nil
+}

@@ -1,0 +1,160 @@
+package embedded
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/stepform/stepform/internal/asl"
+)
+
+// lingering bounds how long Close waits for steps, which the next process can finish.
+const lingering = 3 * time.Second
+
+// driver says whose jobs this process starts. Any process runs any run's
+// steps, but a job takes its environment and credentials from its parent, so
+// it starts only where someone has asked for that run.
+type driver struct {
+	mu      sync.Mutex
+	started bool
+	leaving bool
+	// serving takes the jobs of the deployment's runs.
+	serving  bool
+	attended map[string]bool
+	// refused maps the tasks that were left to others to their runs.
+	refused  map[string]string
+	children int
+}
+
+func (d *driver) with(change func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	change()
+}
+
+// Attend drives the state machine in the background until Close, and starts that run's jobs.
+func (h *Host) Attend(runID string) {
+	h.drive(func() { h.driver.attended[runID] = true })
+}
+
+func (h *Host) drive(change func()) {
+	h.driver.with(func() {
+		if change(); h.driver.started {
+			return
+		}
+		h.driver.started = true
+		go func() {
+			if err := h.engine.Run(context.Background()); err != nil && !h.leaving() {
+				h.pipeline.Logger().Error("the engine stopped", "error", err)
+			}
+		}()
+	})
+	h.engine.Wake()
+}
+
+func (h *Host) leaving() (leaving bool) {
+	h.driver.with(func() { leaving = h.driver.leaving })
+	return leaving
+}
+
+func (h *Host) accept(call asl.Call) bool {
+	accepted := h.wants(context.Background(), call)
+	h.driver.with(func() {
+		if delete(h.driver.refused, call.ID); !accepted {
+			h.driver.refused[call.ID] = call.Execution
+		}
+	})
+	return accepted
+}
+
+func (h *Host) wants(ctx context.Context, call asl.Call) bool {
+	var attended, serving bool
+	h.driver.with(func() {
+		attended, serving = h.driver.attended[call.Execution] && !h.driver.leaving, h.driver.serving && !h.driver.leaving
+	})
+	r, err := h.pipeline.Run(ctx, call.Execution)
+	if err != nil {
+		return attended || serving
+	}
+	if r.Local() && attended || !r.Local() && (serving || attended && !h.served()) {
+		return true
+	}
+	// Anyone may see off a job that will start no process.
+	j, err := h.pipeline.Job(ctx, jobID(call))
+	if err != nil {
+		return false
+	}
+	wanted, err := h.pipeline.Wanted(ctx, j)
+	return j.Claimed() || err == nil && !wanted
+}
+
+// drain waits for this process's jobs, and then a moment for the steps that
+// follow from what it did, such as ending a run that it superseded.
+func (h *Host) drain() {
+	started := false
+	h.driver.with(func() { started, h.driver.leaving = h.driver.started, true })
+	for deadline := time.Now().Add(lingering); started; {
+		changed, children := h.Changed(), 0
+		h.driver.with(func() { children = h.driver.children })
+		if children > 0 {
+			deadline = time.Now().Add(lingering)
+		} else if time.Now().After(deadline) || h.quiet(context.Background()) {
+			return
+		}
+		select {
+		case <-changed:
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+// quiet reports whether there is nothing that only this process would do.
+func (h *Host) quiet(ctx context.Context) bool {
+	ids, err := h.pipeline.OpenRuns(ctx)
+	if err != nil {
+		return true
+	}
+	refused := map[string]int{}
+	h.driver.with(func() {
+		ids = slices.AppendSeq(ids, maps.Keys(h.driver.attended))
+		for _, id := range h.driver.refused {
+			refused[id]++
+		}
+	})
+	for _, id := range ids {
+		a, err := h.engine.Activity(ctx, id)
+		if err == nil && a.Elsewhere == 0 && (a.Local > 0 || a.Runnable+a.Recovering > refused[id]) {
+			return false
+		}
+	}
+	return true
+}
+
+// Stalled reports whether a run that looks busy has no process to move it,
+// because it waits for another run whose process has died.
+func (h *Host) Stalled(ctx context.Context, runID string) (bool, error) {
+	defer h.engine.Wake()
+	if err := h.pipeline.Sweep(ctx); err != nil {
+		return false, err
+	}
+	ids, err := h.pipeline.OpenRuns(ctx)
+	if err != nil || !slices.Contains(ids, runID) {
+		return false, err
+	}
+	unattended := false
+	for _, id := range ids {
+		a, err := h.engine.Activity(ctx, id)
+		if err != nil || a.Local+a.Elsewhere > 0 {
+			return false, nil
+		}
+		if a.Runnable+a.Recovering > 0 {
+			if id == runID {
+				return false, nil
+			}
+			unattended = true
+		}
+	}
+	return unattended, nil
+}

@@ -1,0 +1,122 @@
+package embedded
+
+import (
+	"context"
+	"crypto/rand"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/store"
+)
+
+// Target is a repository as a run's request names it.
+type Target struct {
+	Name string
+	// Dir is empty for a repository of the deployment that is served from the data directory.
+	Dir string
+}
+
+// Repository says whose ledgers and kept states a working copy uses. A clone,
+// a worktree and a moved directory keep theirs. Another project made at the
+// same path does not, since planning it against them would destroy things.
+func (h *Host) Repository(ctx context.Context, repo *gitrepo.Repo) (Target, error) {
+	dir, origin := mainCheckout(repo.Root()), sameRemote(repo.Origin(ctx))
+	if config := h.pipeline.Config; config != nil {
+		for _, r := range config.Repositories {
+			if remote := sameRemote(r.URL); remote == origin || remote == sameRemote(dir) {
+				return Target{Name: r.Name}, nil
+			}
+		}
+	}
+	head, err := repo.Resolve(ctx, "HEAD")
+	if err != nil {
+		return Target{}, err
+	}
+	target := Target{Dir: repo.Root()}
+	_, err = store.Upsert(ctx, h.records, pipeline.LocalRepositories, func(known *[]pipeline.LocalRepository) error {
+		i := recognise(*known, dir, origin, func(commit string) bool { return commit == head || repo.Has(ctx, commit) })
+		if i < 0 {
+			i = len(*known)
+			*known = append(*known, pipeline.LocalRepository{Name: filepath.Base(dir) + "~" + strings.ToLower(rand.Text()[:6])})
+		}
+		r := &(*known)[i]
+		target.Name = r.Name
+		if slices.Contains(r.Dirs, dir) && slices.Contains(r.Commits, head) && (r.Origin != "" || origin == "") {
+			return store.ErrKeep
+		}
+		if origin != "" && !slices.ContainsFunc(r.Dirs, func(d string) bool { return sameRemote(d) == origin }) {
+			r.Origin = origin
+		}
+		r.Dirs, r.Commits = remember(r.Dirs, dir), remember(r.Commits, head)
+		return nil
+	})
+	return target, err
+}
+
+func recognise(known []pipeline.LocalRepository, dir, origin string, has func(commit string) bool) int {
+	related := func(r pipeline.LocalRepository) bool { return slices.ContainsFunc(r.Commits, has) }
+	for _, match := range []func(pipeline.LocalRepository) bool{
+		func(r pipeline.LocalRepository) bool { return slices.Contains(r.Dirs, dir) && related(r) },
+		func(r pipeline.LocalRepository) bool { return origin != "" && r.Origin == origin },
+		func(r pipeline.LocalRepository) bool {
+			return slices.ContainsFunc(r.Dirs, func(d string) bool { return sameRemote(d) == origin }) && related(r)
+		},
+		func(r pipeline.LocalRepository) bool {
+			return (origin == "" || r.Origin == "") && !slices.ContainsFunc(r.Dirs, exists) && related(r)
+		},
+	} {
+		if i := slices.IndexFunc(known, match); i >= 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+// remember keeps the first item and the latest few.
+func remember(items []string, item string) []string {
+	if !slices.Contains(items, item) {
+		items = append(items, item)
+	}
+	if len(items) > 8 {
+		items = slices.Delete(items, 1, 2)
+	}
+	return items
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// mainCheckout returns the working copy that a linked worktree belongs to.
+func mainCheckout(root string) string {
+	link, _ := os.ReadFile(filepath.Join(root, ".git"))
+	gitDir := strings.TrimSpace(strings.TrimPrefix(string(link), "gitdir:"))
+	if main, _, linked := strings.Cut(gitDir, "/.git/worktrees/"); linked && filepath.IsAbs(main) {
+		return main
+	}
+	return root
+}
+
+var scpLike = regexp.MustCompile(`^(?:[^@/]+@)?([^:/]+):(.*)$`)
+
+// sameRemote is equal for the spellings of one remote, and drops any credentials.
+func sameRemote(remote string) string {
+	if u, err := url.Parse(remote); err == nil && strings.Contains(remote, "://") {
+		remote = strings.ToLower(u.Hostname()) + u.Path
+	} else if parts := scpLike.FindStringSubmatch(remote); parts != nil {
+		remote = strings.ToLower(parts[1]) + "/" + strings.TrimPrefix(parts[2], "/")
+	}
+	if filepath.IsAbs(remote) {
+		if resolved, err := filepath.EvalSymlinks(remote); err == nil {
+			remote = resolved
+		}
+	}
+	return strings.TrimRight(strings.TrimSuffix(strings.TrimRight(remote, "/"), ".git"), "/")
+}

@@ -1,0 +1,81 @@
+package embedded
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/checkup"
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/store/files"
+)
+
+const sweepEvery = time.Minute
+
+func (h *Host) serveLock() *flock.Flock { return flock.New(filepath.Join(h.dir, "serve.lock")) }
+
+// served reports whether a server is running on the directory.
+func (h *Host) served() bool {
+	lock := h.serveLock()
+	defer lock.Close()
+	free, err := lock.TryRLock()
+	return err == nil && !free
+}
+
+// Serve runs a deployment until ctx ends. Close then waits for its jobs.
+func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deployment.Config) error {
+	lock := h.serveLock()
+	defer lock.Close()
+	// Another process may hold the lock for an instant, only to see if it is held.
+	moment, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if _, err := lock.TryLockContext(moment, 20*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("another stepform serve is using %s", h.dir)
+	} else if err != nil {
+		return err
+	}
+	// Jobs and other commands on this directory read the deployment from here.
+	raw, err := json.Marshal(config)
+	if err != nil {
+		return err
+	}
+	if err := files.New(h.dir, "").Put(ctx, configFile, raw); err != nil {
+		return err
+	}
+	h.pipeline.Config = config
+	h.drive(func() { h.driver.serving = true })
+
+	server := &http.Server{Handler: h.handler(h.authenticator(listener.Addr())), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	for {
+		if err := h.pipeline.Sweep(ctx); err != nil && ctx.Err() == nil {
+			h.pipeline.Logger().Error("the sweep failed", "error", err)
+		}
+		h.engine.Wake()
+		select {
+		case <-time.After(sweepEvery):
+		case err := <-failed:
+			return err
+		case <-ctx.Done():
+			grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+			defer cancel()
+			return server.Shutdown(grace)
+		}
+	}
+}
+
+func (h *Host) checks(ctx context.Context) []api.Check {
+	if h.pipeline.Config == nil {
+		return nil
+	}
+	return checkup.Access(ctx, h.pipeline.Config)
+}

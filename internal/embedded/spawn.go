@@ -1,0 +1,95 @@
+package embedded
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/stepform/stepform/internal/asl"
+	"github.com/stepform/stepform/internal/job"
+)
+
+// A job's process inherits two files.
+const (
+	// lockFD holds the job's lock until the process ends, however it ends.
+	lockFD = 3
+	// lifelineFD is a pipe that closes when the parent goes.
+	lifelineFD = 4
+)
+
+var noResult = json.RawMessage(`{}`)
+
+// jobID reads the id from the task's parameters, as CodeBuild would.
+func jobID(call asl.Call) string {
+	var build struct {
+		EnvironmentVariablesOverride []struct{ Name, Value string }
+	}
+	_ = json.Unmarshal(call.Parameters, &build)
+	for _, variable := range build.EnvironmentVariablesOverride {
+		if variable.Name == job.EnvID {
+			return variable.Value
+		}
+	}
+	return ""
+}
+
+func (h *Host) lockPath(id string) string { return filepath.Join(h.dir, "jobs", id+".lock") }
+
+func (h *Host) startJob(ctx context.Context, call asl.Call) (json.RawMessage, error) {
+	h.driver.with(func() { h.driver.children++ })
+	defer h.driver.with(func() { h.driver.children-- })
+	j, err := h.pipeline.Job(ctx, jobID(call))
+	if err != nil {
+		return nil, fmt.Errorf("reading the job: %w", err)
+	}
+	if wanted, err := h.pipeline.Wanted(ctx, j); err != nil || !wanted {
+		return noResult, err
+	}
+
+	// The lock is taken before the child exists, so that it is never alive and unlocked.
+	lock, err := os.OpenFile(h.lockPath(j.ID), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(lock.Name())
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, err
+	}
+	lifeline, held, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer lifeline.Close()
+	defer held.Close()
+	defer context.AfterFunc(ctx, func() { held.Close() })()
+
+	var stderr bytes.Buffer
+	cmd := exec.Command(h.executable, "job", h.dir)
+	cmd.Env = append(os.Environ(), job.EnvID+"="+j.ID)
+	cmd.Stderr, cmd.ExtraFiles, cmd.WaitDelay = &stderr, []*os.File{lock, lifeline}, time.Second
+	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return nil, errors.New(strings.TrimSpace(err.Error() + "\n" + stderr.String()))
+	}
+	return noResult, nil
+}
+
+// awaitJob takes over a job whose parent has died. The runner may still be
+// writing its state, so this waits for it, and never starts it again.
+func (h *Host) awaitJob(ctx context.Context, call asl.Call) (json.RawMessage, error) {
+	lock := flock.New(h.lockPath(jobID(call)))
+	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
+		return nil, err
+	}
+	return noResult, errors.Join(os.Remove(lock.Path()), lock.Unlock())
+}

@@ -1,0 +1,180 @@
+package pipeline
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/kept"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/shellword"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/store"
+)
+
+// maxWarnings keeps a run's record small.
+const maxWarnings = 50
+
+// storeSelection decides the run's stacks, or says why there can be none.
+func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.Job, findings job.Findings, place line) (string, error) {
+	in := run.Inputs{
+		Run: *r, Order: place.Order + 1, Connected: place.Connected, Findings: findings,
+		Tree:       checkout.TreeKey(r.Request.Kind, job.ObjectSource),
+		FormerTree: checkout.TreeKey(r.Request.Kind, job.ObjectFormerSource),
+	}
+	if err := p.gather(ctx, &in); err != nil {
+		return "", err
+	}
+	var readErr error
+	in.Refuse = func(spec stack.Stack, stateID string) string {
+		if _, ok := p.RuleFor(*r, spec.Name); !ok {
+			return noRule
+		}
+		advice, err := p.strayAdvice(ctx, kept.ID{Repository: r.Request.Repository, State: stateID}, spec.Name, findings.Strays)
+		if err != nil {
+			readErr = err
+		}
+		return advice
+	}
+	selection, refusal := run.Select(in)
+	if readErr != nil {
+		return "", readErr
+	} else if refusal != nil {
+		return refusal.Error(), nil
+	}
+	raw, err := json.Marshal(selection)
+	if err != nil {
+		return "", err
+	}
+	key := fmt.Sprintf("runs/%s/selection-%s.json", r.ID, rand.Text()[:8])
+	if err := p.Objects.Put(ctx, key, raw); err != nil {
+		return "", err
+	}
+	warnings := selection.Warnings
+	if more := len(warnings) - maxWarnings; more > 0 {
+		warnings = append(warnings[:maxWarnings], fmt.Sprintf("and %d more warnings", more))
+	}
+	*r, err = p.updateRun(ctx, r.ID, func(r *run.Run) error {
+		if r.Selection != "" || r.Status.Ended() {
+			return store.ErrKeep
+		}
+		r.Selection, r.Stacks, r.Warnings = key, len(selection.Stacks), warnings
+		r.Commit, r.Subject = selection.Commit, cut(findings.Subject, 500)
+		return nil
+	})
+	return "", err
+}
+
+func (p *Pipeline) gather(ctx context.Context, in *run.Inputs) error {
+	repository := in.Run.Request.Repository
+	in.Ledgers, in.Lineages, in.Unended = map[string]run.Ledger{}, map[string]string{}, map[run.Ref]bool{}
+	ledgers, err := p.Ledgers(ctx, repository)
+	if err != nil {
+		return err
+	}
+	for _, ledger := range ledgers {
+		in.Ledgers[ledger.Name] = ledger
+	}
+	heads, err := p.Kept().Heads(ctx, repository)
+	if err != nil {
+		return err
+	}
+	for _, head := range heads {
+		if head.Current.Number > 0 {
+			in.Lineages[head.State] = head.Current.Lineage
+		}
+	}
+	if in.Run.Request.Kind != run.Deploy {
+		return nil
+	}
+	open, err := p.Runs(ctx, Filter{Repository: repository, Open: true})
+	if err != nil {
+		return err
+	}
+	for _, other := range open {
+		if other.Request.Kind != run.Deploy {
+			continue
+		}
+		stacks, err := p.Stacks(ctx, other)
+		if err != nil {
+			return err
+		}
+		for _, s := range stacks {
+			in.Unended[s.Ref] = !s.Status.Ended()
+		}
+	}
+	return nil
+}
+
+// strayAdvice stops a stack whose working copy has a state that was never
+// pushed: planning without it would create every resource a second time.
+func (p *Pipeline) strayAdvice(ctx context.Context, id kept.ID, name string, strays []job.Stray) (string, error) {
+	for _, stray := range strays {
+		if stray.Stack != name {
+			continue
+		}
+		_, versions, err := p.Kept().History(ctx, id)
+		if err != nil {
+			return "", err
+		}
+		if !slices.ContainsFunc(versions, func(v kept.Version) bool { return v.Lineage == stray.Lineage && v.Serial == stray.Serial }) {
+			return fmt.Sprintf("%s is a state that Stepform does not know: hand it over with `stepform state push %s %s`, or move it away",
+				stray.Path, shellword.Quote(name), shellword.Quote(stray.Path)), nil
+		}
+	}
+	return "", nil
+}
+
+// writeSelection carries out a stored selection. Stack records come first,
+// because the ledgers point at them.
+func (p *Pipeline) writeSelection(ctx context.Context, r run.Run) error {
+	selection, err := store.ReadJSON[run.Selection](ctx, p.Objects, r.Selection)
+	if err != nil {
+		return err
+	}
+	if !r.Selected {
+		if err := each(selection.Stacks, func(s run.Stack) error { return store.Ensure(ctx, p.Records, stackKey(s.Ref), s) }); err != nil {
+			return err
+		}
+		if err := each(selection.Takeovers, func(t run.Takeover) error { return p.takeOver(ctx, r, t, selection.Order) }); err != nil {
+			return err
+		}
+		if _, err := p.updateRun(ctx, r.ID, func(r *run.Run) error { r.Selected = true; return nil }); err != nil {
+			return err
+		}
+	}
+	if err := p.leaveLine(ctx, r, &selection); err != nil {
+		return err
+	}
+	return each(selection.Takeovers, func(t run.Takeover) error {
+		if t.Previous.Run == "" {
+			return nil
+		}
+		return p.poke(ctx, t.Previous)
+	})
+}
+
+func (p *Pipeline) takeOver(ctx context.Context, r run.Run, t run.Takeover, order int64) error {
+	_, err := store.Upsert(ctx, p.Records, ledgerKey(r.Request.Repository, t.Name), func(l *run.Ledger) error {
+		if !t.Apply(l, order) {
+			return store.ErrKeep
+		}
+		return nil
+	})
+	return err
+}
+
+// each works on a few items at a time, since every one is a round trip on AWS.
+func each[T any](items []T, do func(T) error) error {
+	var group errgroup.Group
+	group.SetLimit(8)
+	for _, item := range items {
+		group.Go(func() error { return do(item) })
+	}
+	return group.Wait()
+}

@@ -1,0 +1,154 @@
+package run
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/stepform/stepform/internal/job"
+)
+
+// CheckoutIndex stands in for a stack's index in the Ref of a checkout job.
+const CheckoutIndex = -1
+
+// MaxLosses is how many jobs may vanish before a stack or a checkout gives up.
+const MaxLosses = 3
+
+// Job is the record of one runner process.
+type Job struct {
+	JobRef
+	Ref     Ref `json:"ref"`
+	Attempt int `json:"attempt"`
+
+	// Proof is the hash of the claimant's secret, and Session its caller on AWS.
+	Proof   string `json:"proof,omitempty"`
+	Session string `json:"session,omitempty"`
+	// Contested is true once a second claimant has come.
+	Contested bool      `json:"contested,omitempty"`
+	Beat      time.Time `json:"beat,omitzero"`
+	// Chunks counts the pieces of the log.
+	Chunks int         `json:"chunks,omitempty"`
+	Result *job.Result `json:"result,omitempty"`
+}
+
+// CurrentJob returns a new record for the stack's latest job.
+func (s Stack) CurrentJob() Job {
+	return Job{JobRef: s.Job(), Ref: s.Ref, Attempt: len(s.Jobs)}
+}
+
+// CurrentCheckout returns a new record for the run's latest checkout.
+func (r Run) CurrentCheckout() Job {
+	n := len(r.Checkouts)
+	return Job{JobRef: JobRef{ID: r.Checkouts[n-1], Kind: job.Checkout}, Ref: Ref{Run: r.ID, Index: CheckoutIndex}, Attempt: n}
+}
+
+// Claimed reports whether a runner has taken the job.
+func (j Job) Claimed() bool { return j.Proof != "" }
+
+// Alive reports whether a runner holds the job and has been heard from lately.
+func (j Job) Alive(now time.Time) bool {
+	return j.Claimed() && j.Result == nil && now.Sub(j.Beat) < job.Lease
+}
+
+// ObjectKey locates one of a job's objects.
+func ObjectKey(ref Ref, attempt int, name job.Object) string {
+	if ref.Index == CheckoutIndex {
+		return fmt.Sprintf("runs/%s/checkout/%d/%s", ref.Run, attempt, name)
+	}
+	return fmt.Sprintf("runs/%s/%d/%s", ref, attempt, name)
+}
+
+// Key locates one of the job's objects.
+func (j Job) Key(name job.Object) string { return ObjectKey(j.Ref, j.Attempt, name) }
+
+// ChunkKey locates a piece of the job's log.
+func (j Job) ChunkKey(n int) string { return j.Key(job.Object(fmt.Sprintf("log/%06d", n))) }
+
+// TreeKey locates an archive that a checkout makes. A deploy's outlives its
+// run, because a removed stack is destroyed from the code last applied.
+func (j Job) TreeKey(kind Kind, name job.Object) string {
+	if kind == Deploy {
+		return fmt.Sprintf("source/%s/%d/%s", j.Ref.Run, j.Attempt, name)
+	}
+	return j.Key(name)
+}
+
+// Contest is the error of a job that two runners claimed.
+const Contest = "a second runner claimed this job, so neither is trusted: find out who else can read the job's id"
+
+// Absorb reads a closed job back into its stack. A deploy's plan with changes
+// leaves the stack Planning, for the caller to open its gate. lock is the
+// holder of the kept state's lock, if any.
+func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
+	s.Token = ""
+	result := *j.Result
+	stop, why := f.Stop(*s)
+	switch {
+	case j.Kind == job.Apply && j.Claimed() && f.Ledger.Began(*s):
+		s.absorbApply(j, stop, why, lock)
+	case j.Contested:
+		s.End(Failed, Contest)
+	case stop != "":
+		s.End(stop, why)
+	case result.Outcome == job.Succeeded && j.Kind != job.Apply:
+		s.absorbPlan(j, f.Ledger)
+	case result.Outcome == job.Failed:
+		s.End(Failed, result.Error)
+	default:
+		// Nothing lasting has happened, so another job is safe.
+		if s.Losses++; s.Losses >= MaxLosses || j.Kind == job.Apply && j.Claimed() {
+			s.End(Failed, fmt.Sprintf("the %s job did not finish: %s", j.Kind, cmp.Or(result.Error, string(result.Outcome))))
+			return
+		}
+		s.Status, s.Detail = Queued, ""
+	}
+}
+
+func (s *Stack) absorbPlan(j Job, ledger Ledger) {
+	result := j.Result
+	s.Plan = &Plan{Attempt: j.Attempt, Facts: result.Facts, Engine: result.Engine}
+	switch {
+	case !result.Facts.Changes:
+		s.End(Unchanged, "")
+	case s.Kind == Preview:
+		s.End(Planned, "")
+	case s.Kind == Drift && ledger.Applied != s.Source.Spec.Fingerprint:
+		s.End(Planned, "this is no drift: the stack's code has not been applied")
+	case s.Kind == Drift:
+		s.End(Drifted, "")
+	case result.Digest == "":
+		s.End(Failed, "the plan job saved no plan")
+	default:
+		s.Plan.Digest = result.Digest
+	}
+}
+
+// absorbApply never starts another apply: only a stale one, which changed
+// nothing, leads to a new plan.
+func (s *Stack) absorbApply(j Job, stop StackStatus, why string, lock *job.LockHolder) {
+	const partial = "; some changes may have been made"
+	switch result := j.Result; {
+	case j.Contested:
+		s.End(Failed, Contest+partial)
+	case result.Outcome == job.Succeeded:
+		s.End(Applied, "")
+		return
+	case result.Outcome == job.Stale:
+		s.Replan()
+		return
+	case result.Outcome == job.Failed || result.ErroredState:
+		s.End(Failed, result.Error)
+	case result.Outcome == job.Lost:
+		s.End(Failed, "the runner was lost during the apply ("+result.Error+")"+partial+", and the state may lack the last of them")
+		if !s.Source.Spec.State.Kept {
+			s.Detail += "\nits backend may still be locked: the next apply shows the lock's id"
+		}
+	case stop != "":
+		s.End(stop, why+" during the apply"+partial)
+	default:
+		s.End(Failed, "the apply was interrupted"+partial)
+	}
+	if lock != nil {
+		s.Detail += "\n" + LockAdvice(s.Name(), *lock)
+	}
+}

@@ -1,0 +1,94 @@
+package run
+
+import (
+	"fmt"
+	"time"
+)
+
+// Facts is everything outside a stack's own record that decides what it may do.
+type Facts struct {
+	Now    time.Time
+	Run    Run
+	Ledger Ledger
+	// Blocker is the first stack that Clears does not let this one pass, if any.
+	Blocker *Stack
+	Basis   Basis
+}
+
+// Verdict is what a waiting stack does next. The zero value keeps it waiting
+// for a person.
+type Verdict struct {
+	End    StackStatus
+	Detail string
+	// Behind is a stack whose end changes the verdict.
+	Behind *Ref
+	Replan bool
+	// Start asks for a slot for the stack's next job.
+	Start bool
+}
+
+// Ahead lists the stacks that must end before s plans. All of them are in its
+// own run or an earlier one, which is why deploys cannot deadlock.
+func (s Stack) Ahead(l Ledger) []Upstream {
+	if s.Kind != Deploy || s.Gate != nil {
+		return nil
+	}
+	if l.Apply != nil && l.Apply.Ref != s.Ref && l.Owner == s.Ref {
+		return append([]Upstream{{Ref: l.Apply.Ref}}, s.Waits...)
+	}
+	return s.Waits
+}
+
+// Clears reports whether an upstream with that status lets its dependant pass.
+func (u Upstream) Clears(status StackStatus) bool {
+	return status.Clean() || status.Ended() && !u.Needed
+}
+
+// Stop says whether the stack is no longer wanted, and how it then ends.
+func (f Facts) Stop(s Stack) (StackStatus, string) {
+	switch {
+	case s.CanceledBy != "":
+		return Canceled, "canceled by " + s.CanceledBy
+	case f.Run.CanceledBy != "":
+		return Canceled, "canceled by " + f.Run.CanceledBy
+	case f.Run.Abandoned != "":
+		return Failed, f.Run.Abandoned
+	case s.Kind != Deploy || f.Ledger.Owner == s.Ref || s.Status == Applying && f.Ledger.Began(s):
+		return "", ""
+	case f.Ledger.Owner.Run == "":
+		return Superseded, "a newer commit no longer has this stack"
+	}
+	return Superseded, "superseded by run " + f.Ledger.Owner.Run
+}
+
+// Judge says who is ready. It is the one rule for every kind of wait.
+func Judge(s Stack, f Facts) Verdict {
+	if status, detail := f.Stop(s); status != "" {
+		return Verdict{End: status, Detail: detail}
+	}
+	switch {
+	case s.Overdue(f.Now):
+		return Verdict{End: Expired, Detail: "nobody decided in time"}
+	case s.Status == AwaitingApproval:
+		return Verdict{}
+	case s.Gate != nil && !s.Basis.Equal(f.Basis):
+		return Verdict{Replan: true}
+	case s.Gate != nil:
+		return Verdict{Start: s.Approved()}
+	case f.Blocker != nil && f.Blocker.Status.Ended():
+		return Verdict{End: Skipped, Detail: fmt.Sprintf("%s comes first, and it ended as %s", f.Blocker.Title(s.Run), f.Blocker.Status)}
+	case f.Blocker != nil:
+		return Verdict{Behind: &f.Blocker.Ref}
+	case s.Kind == Deploy && !s.Forced && f.Ledger.Current(s.Source.Spec.Fingerprint, f.Basis.Outputs):
+		return Verdict{End: Unchanged}
+	}
+	return Verdict{Start: true}
+}
+
+// Title names the stack to a reader of the given run.
+func (s Stack) Title(reader string) string {
+	if s.Run == reader {
+		return s.Name()
+	}
+	return fmt.Sprintf("%s of run %s", s.Name(), s.Run)
+}

@@ -1,0 +1,228 @@
+package run
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/stack"
+)
+
+// Inputs is what a selection is made from.
+type Inputs struct {
+	Run Run
+	// Order is the run's place among the repository's deploys.
+	Order int64
+	// Connected is false until some deploy has looked at the whole repository.
+	Connected bool
+	Findings  job.Findings
+	// Tree and FormerTree are the keys of the checkout's archives.
+	Tree, FormerTree string
+	Ledgers          map[string]Ledger
+	// Unended holds the stacks of earlier deploys that have not ended.
+	Unended map[Ref]bool
+	// Lineages has the lineage of each kept state, by its id.
+	Lineages map[string]string
+	// Refuse says why a stack may not run, if it may not.
+	Refuse func(spec stack.Stack, stateID string) string
+}
+
+// Selection is a run's stacks, and its changes to the ledgers. It is stored
+// before any of it is written, so that whoever comes next can finish the job.
+type Selection struct {
+	Order     int64      `json:"order"`
+	Commit    string     `json:"commit"`
+	Whole     bool       `json:"whole,omitempty"`
+	Stacks    []Stack    `json:"stacks"`
+	Takeovers []Takeover `json:"takeovers,omitempty"`
+	Warnings  []string   `json:"warnings,omitempty"`
+}
+
+type selector struct {
+	Inputs
+	request Request
+	specs   map[string]stack.Stack
+	// moves maps a stack's old name to its new one, and heirs the other way
+	// for those that inherit a ledger.
+	moves, heirs map[string]string
+	picked       map[string]*Stack
+	warnings     []string
+}
+
+// Select chooses a run's stacks and their order. An error is the user's to fix.
+func Select(in Inputs) (Selection, error) {
+	s := selector{Inputs: in, request: in.Run.Request, specs: map[string]stack.Stack{}, picked: map[string]*Stack{}}
+	for _, spec := range in.Findings.Catalog.Stacks {
+		s.specs[spec.Name] = spec
+	}
+	s.findMoves()
+	if err := s.pick(); err != nil {
+		return Selection{}, err
+	}
+	if len(s.picked) > stack.MaxStacks {
+		return Selection{}, fmt.Errorf("the run has %d stacks, over the limit of %d", len(s.picked), stack.MaxStacks)
+	}
+	names := slices.Sorted(maps.Keys(s.picked))
+	for i, name := range names {
+		s.picked[name].Ref = Ref{Run: in.Run.ID, Index: i}
+	}
+	selection := Selection{Order: in.Order, Commit: in.Findings.Catalog.Commit, Whole: s.whole()}
+	if s.request.Kind == Deploy {
+		s.order(names)
+		selection.Takeovers = s.takeovers(names)
+		s.warnOfMissedMoves(names)
+	}
+	for _, name := range names {
+		selection.Stacks = append(selection.Stacks, *s.picked[name])
+	}
+	selection.Warnings = append(s.warnings, in.Findings.Catalog.Warnings...)
+	return selection, nil
+}
+
+// whole reports whether the selection looks at every stack.
+func (s *selector) whole() bool { return s.request.Select != Named && s.request.Select != SinceBase }
+
+// baselines reports whether the stack's code is taken as applied, unseen.
+func (s *selector) baselines(name string) bool {
+	return s.request.Select == Changed && s.request.Kind == Deploy && !s.Connected && s.ledger(name).Order == 0
+}
+
+func (s *selector) pick() error {
+	switch s.request.Select {
+	case Named:
+		for _, name := range s.request.Stacks {
+			if err := s.pickNamed(name); err != nil {
+				return err
+			}
+		}
+	case SinceBase:
+		for _, change := range s.Findings.Changes {
+			if spec, ok := s.specs[change.Name]; ok {
+				s.add(spec, true)
+			} else if source := s.lastSource(change.Name); source != nil {
+				s.addRemoved(*source)
+			}
+		}
+	default:
+		s.pickByLedger()
+	}
+	if s.request.Kind == Deploy && !s.request.Destroy && (s.request.Select != Named || s.request.Dependants) {
+		s.addDependants()
+	}
+	return nil
+}
+
+func (s *selector) pickNamed(name string) error {
+	if _, listed := s.specs[name]; !listed {
+		if to, moved := s.moves[name]; moved {
+			return fmt.Errorf("the stack %s has moved to %s", name, to)
+		}
+		if source := s.lastSource(name); source != nil {
+			s.addRemoved(*source)
+			return nil
+		}
+	}
+	spec, err := s.Findings.Catalog.Find(name)
+	if err == nil {
+		s.add(spec, true)
+	}
+	return err
+}
+
+func (s *selector) pickByLedger() {
+	mode := s.request.Select
+	for name, spec := range s.specs {
+		ledger := s.ledger(name)
+		switch {
+		case s.baselines(name):
+		case mode == All:
+			s.add(spec, true)
+		case s.heirs[name] != "",
+			ledger.Wanted != spec.Fingerprint && (mode == Changed || s.request.Kind == Deploy),
+			mode == Unapplied && !ledger.Current(spec.Fingerprint, OutputsOf(spec.After, s.ledger)):
+			s.add(spec, false)
+		}
+	}
+	for name, ledger := range s.Ledgers {
+		if s.request.Kind == Drift || mode == Changed && ledger.Wanted == Gone {
+			continue
+		}
+		if source := s.lastSource(name); source != nil {
+			s.addRemoved(*source)
+		}
+	}
+}
+
+// OutputsOf collects the output hashes of the named stacks.
+func OutputsOf(names []string, ledger func(string) Ledger) map[string]string {
+	outputs := map[string]string{}
+	for _, name := range names {
+		if hash := ledger(name).Outputs; hash != "" {
+			outputs[name] = hash
+		}
+	}
+	return outputs
+}
+
+// addDependants takes every stack that might need a plan once its upstream has
+// applied, because the Map cannot grow later.
+func (s *selector) addDependants() {
+	dependants := map[string][]string{}
+	for name, spec := range s.specs {
+		for _, upstream := range spec.After {
+			dependants[upstream] = append(dependants[upstream], name)
+		}
+	}
+	for queue := slices.Collect(maps.Keys(s.picked)); len(queue) > 0; queue = queue[1:] {
+		for _, name := range dependants[queue[0]] {
+			if s.picked[name] == nil && !s.baselines(name) {
+				s.add(s.specs[name], false)
+				queue = append(queue, name)
+			}
+		}
+	}
+}
+
+func (s *selector) add(spec stack.Stack, forced bool) {
+	entry := s.entry(Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Tree: s.Tree})
+	entry.Forced, entry.Destroy, entry.MovedFrom = forced, s.request.Destroy, s.heirs[spec.Name]
+}
+
+func (s *selector) addRemoved(source Source) {
+	entry := s.entry(source)
+	entry.Forced, entry.Destroy, entry.Removed = true, true, true
+}
+
+func (s *selector) entry(source Source) *Stack {
+	spec := source.Spec
+	entry := &Stack{Repository: s.request.Repository, Kind: s.request.Kind, Source: source, StateID: s.stateID(spec.Name), Status: Queued}
+	unapplied := ""
+	for _, read := range spec.Reads {
+		if entry.ReadIDs == nil {
+			entry.ReadIDs = map[string]string{}
+		}
+		entry.ReadIDs[read.Stack] = s.stateID(read.Stack)
+		if _, exists := s.Lineages[entry.ReadIDs[read.Stack]]; !exists {
+			unapplied = read.Stack
+		}
+	}
+	switch refusal := cmp.Or(spec.Held, s.Refuse(spec, entry.StateID)); {
+	case spec.Error != "":
+		entry.End(Failed, spec.Error)
+	case refusal != "":
+		entry.End(Blocked, refusal)
+	case unapplied != "" && entry.Kind != Deploy:
+		entry.End(Skipped, fmt.Sprintf("it reads the outputs of %s, which has never been applied", unapplied))
+	}
+	s.picked[spec.Name] = entry
+	return entry
+}
+
+// ledger follows a move.
+func (s *selector) ledger(name string) Ledger { return s.Ledgers[cmp.Or(s.heirs[name], name)] }
+
+func (s *selector) stateID(name string) string {
+	return s.ledger(name).StateID(cmp.Or(s.heirs[name], name))
+}

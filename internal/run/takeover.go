@@ -1,0 +1,95 @@
+package run
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Takeover is a deploy's change to one ledger.
+type Takeover struct {
+	Name   string   `json:"name"`
+	Wanted string   `json:"wanted,omitempty"`
+	Owner  Ref      `json:"owner,omitzero"`
+	After  []string `json:"after,omitempty"`
+	Held   string   `json:"held,omitempty"`
+	// Previous is the owner that this one supersedes.
+	Previous Ref `json:"previous,omitzero"`
+	// Baseline is code that is taken as applied, unseen.
+	Baseline *Source `json:"baseline,omitempty"`
+	// Inherit is the ledger that the stack had before it moved.
+	Inherit *Ledger `json:"inherit,omitempty"`
+	// Vacate forgets the state of a stack that has moved away, so that a later
+	// stack of the same name starts empty.
+	Vacate bool `json:"vacate,omitempty"`
+}
+
+// Apply changes the ledger, unless this deploy or a later one already has.
+func (t Takeover) Apply(l *Ledger, order int64) bool {
+	if l.Order >= order {
+		return false
+	}
+	l.Name, l.Order, l.Wanted, l.Owner, l.After, l.Held = t.Name, order, t.Wanted, t.Owner, t.After, t.Held
+	switch old := t.Inherit; {
+	case t.Baseline != nil:
+		l.Applied, l.Unverified, l.Last = t.Wanted, true, t.Baseline
+	case old != nil:
+		l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", old.StateID(old.Name), old.Last, old.Dirty, old.Outputs
+	case t.Vacate:
+		l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", fmt.Sprintf("%s#%d", t.Name, order), nil, false, ""
+	}
+	return true
+}
+
+func (s *selector) takeovers(names []string) []Takeover {
+	var all []Takeover
+	add := func(t Takeover) {
+		if owner := s.Ledgers[t.Name].Owner; s.Unended[owner] {
+			t.Previous = owner
+		}
+		all = append(all, t)
+	}
+	for _, name := range names {
+		entry := s.picked[name]
+		spec := entry.Source.Spec
+		t := Takeover{Name: name, Wanted: spec.Fingerprint, Owner: entry.Ref, After: spec.After, Held: spec.Held}
+		if entry.Removed {
+			t.Wanted = Gone
+		}
+		if old, moved := s.Ledgers[entry.MovedFrom]; moved {
+			t.Inherit = &old
+		}
+		add(t)
+	}
+	for _, spec := range s.Findings.Catalog.Stacks {
+		if s.picked[spec.Name] == nil && s.baselines(spec.Name) {
+			source := &Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Tree: s.Tree}
+			add(Takeover{Name: spec.Name, Wanted: spec.Fingerprint, After: spec.After, Held: spec.Held, Baseline: source})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Ledgers)) {
+		if _, listed := s.specs[name]; listed || s.picked[name] != nil {
+			continue
+		}
+		to, moved := s.moves[name]
+		ledger := s.Ledgers[name]
+		switch {
+		case moved && (s.picked[to] != nil || s.heirs[to] != name):
+			add(Takeover{Name: name, Vacate: true})
+		case ledger.Wanted != "" && s.lastSource(name) == nil && s.covers(name):
+			// It was never applied, or is excluded now: only its waiting plan must go.
+			add(Takeover{Name: name})
+		}
+	}
+	return all
+}
+
+// covers reports whether the selection speaks for a stack that is not listed.
+func (s *selector) covers(name string) bool {
+	for _, change := range s.Findings.Changes {
+		if change.Name == name {
+			return true
+		}
+	}
+	return s.whole()
+}
