@@ -1,0 +1,228 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/run"
+)
+
+// decision has the flags that approve and reject share.
+type decision struct {
+	comment string
+	digests []string
+}
+
+func (d *decision) flags(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVar(&d.comment, "comment", "", "record `TEXT` with the decision")
+	cmd.Flags().StringSliceVar(&d.digests, "digest", nil, "decide only the plan with this `DIGEST`, or its start (repeatable)")
+	return cmd
+}
+
+func (a *app) approveCommand() *cobra.Command {
+	var d decision
+	return d.flags(&cobra.Command{
+		Use:   "approve RUN [STACK...]",
+		Short: "Approve the plans that wait, and follow their applies",
+		Long: "Approve the plans that wait now, or those of the named stacks, and follow the run.\n" +
+			"It asks nothing, and exits 3 if further plans then wait.\n\n" + aboutRunArgument,
+		Args: takes(anyNumber, "RUN"),
+		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
+			request, err := d.request(r, stacks)
+			if err != nil {
+				return err
+			}
+			f := s.follower()
+			if r, err = s.client.Approve(ctx, r.ID, request); err != nil {
+				return err
+			}
+			return f.followToEnd(ctx, r)
+		}),
+	})
+}
+
+func (a *app) rejectCommand() *cobra.Command {
+	var d decision
+	return d.flags(&cobra.Command{
+		Use:   "reject RUN [STACK...]",
+		Short: "Reject the plans that wait",
+		Long:  "Reject the plans that wait now, or those of the named stacks.\n\n" + aboutRunArgument,
+		Args:  takes(anyNumber, "RUN"),
+		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
+			request, err := d.request(r, stacks)
+			if err != nil {
+				return err
+			}
+			f := s.follower()
+			if r, err = s.client.Reject(ctx, r.ID, request); err != nil {
+				return err
+			}
+			return f.followStop(ctx, r, paths(having(r, run.Rejected)))
+		}),
+	})
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cancel RUN [STACK...]",
+		Short: "Stop a run, or some of its stacks",
+		Long: "Stop a run, or the named stacks. An engine that is running is interrupted once,\n" +
+			"and has time to write its state.\n\n" + aboutRunArgument,
+		SuggestFor: []string{"stop", "abort"},
+		Args:       takes(anyNumber, "RUN"),
+		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
+			f := s.follower()
+			r, err := s.client.Cancel(ctx, r.ID, api.Cancel{Stacks: paths(stacks)})
+			if err != nil {
+				return err
+			}
+			return f.followStop(ctx, r, paths(stacks))
+		}),
+	}
+}
+
+// followStop follows a run until the named stacks have ended, or all when none is named.
+func (f *follower) followStop(ctx context.Context, r api.Run, names []string) error {
+	named := map[string]bool{}
+	for _, name := range names {
+		named[name] = true
+	}
+	f.enough = func(r api.Run) bool {
+		if len(names) == 0 || slices.ContainsFunc(r.Stacks, func(s api.Stack) bool { return named[s.Path] && !s.Status.Ended() }) {
+			return false
+		}
+		// Between jobs the run may have nobody else to skip the dependants and finish it.
+		return r.Status != run.Running || len(having(r, run.Planning, run.Applying)) > 0
+	}
+	if err := f.follow(ctx, r); err != nil {
+		return err
+	}
+	return f.conclude(ctx)
+}
+
+// request names no plan when the user did not: the server then takes those that this user may decide.
+func (d decision) request(r api.Run, stacks []api.Stack) (api.Decide, error) {
+	request := api.Decide{Comment: d.comment}
+	named := len(stacks) > 0
+	if !named && len(d.digests) > 0 {
+		stacks = having(r, run.AwaitingApproval)
+	}
+	used := map[string]bool{}
+	for _, s := range stacks {
+		matched := len(d.digests) == 0
+		for _, digest := range d.digests {
+			start := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(digest)), "sha256:")
+			if len(start) < shortestDigest {
+				return request, usagef("--digest needs at least %d characters of a plan's digest", shortestDigest)
+			}
+			if strings.HasPrefix(strings.TrimPrefix(s.Digest, "sha256:"), start) {
+				matched, used[digest] = true, true
+			}
+		}
+		// For a stack with no plan, the server says why.
+		if matched || s.Digest == "" {
+			request.Plans = append(request.Plans, planRef(s))
+		} else if named {
+			return request, fmt.Errorf("the plan of %s has another digest (%s): read that plan before you decide", s.Path, shortDigest(s.Digest))
+		}
+	}
+	for _, digest := range d.digests {
+		if !used[digest] {
+			return request, fmt.Errorf("no waiting plan of run %s has the digest %s: it was decided, or replaced by another plan", r.ID, digest)
+		}
+	}
+	return request, nil
+}
+
+const shortestDigest = 8
+
+func (a *app) retryCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "retry RUN [STACK...]",
+		Short: "Plan a run's unapplied stacks again, in a new run",
+		Long:  "Plan afresh the stacks that a run did not apply, or the named ones, in a new run.\n\n" + aboutRunArgument,
+		Args:  takes(anyNumber, "RUN"),
+		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
+			f := s.follower()
+			f.ask = true
+			r, err := s.client.Retry(ctx, r.ID, api.Retry{Stacks: paths(stacks), Yes: s.allowYes(yes, s.host != nil && r.Local)})
+			if err != nil {
+				return err
+			}
+			return f.followToEnd(ctx, r)
+		}),
+	}
+	yesFlag(cmd, &yes)
+	return cmd
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:        "resume [RUN]",
+		Short:      "Carry on whatever a dead process left",
+		Long:       "Carry on one run, or every run that has not ended. An apply that was cut off is never repeated.\n\n" + aboutRunArgument,
+		SuggestFor: []string{"continue"},
+		Args:       takes(1),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			if len(args) == 0 {
+				return s.resumeAll(ctx)
+			}
+			r, err := s.findRun(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			s.document = runDocument(r)
+			f := s.follower()
+			f.ask = true
+			if r, err = s.client.Resume(ctx, r.ID); err != nil {
+				return err
+			}
+			return f.followToEnd(ctx, r)
+		}),
+	}
+}
+
+// badness orders the exit statuses, the worst last.
+var badness = []int{exitDone, exitDrift, exitWaiting, exitFailed}
+
+func (s *session) resumeAll(ctx context.Context) error {
+	open, err := s.listRuns(ctx, api.RunFilter{Open: true, Repository: s.repository}, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { s.document = api.Runs{Runs: open} }()
+	if len(open) == 0 {
+		s.view().Linef("Nothing to resume: every run has ended.")
+		return nil
+	}
+	// Runs wait for each other, so all are set going before any is followed.
+	s.follower()
+	for i, r := range open {
+		if r, err = s.client.Resume(ctx, r.ID); err != nil {
+			return err
+		}
+		if open[i] = runDocument(r); s.host != nil && r.Local {
+			s.host.Attend(r.ID)
+		}
+	}
+	worst := 0
+	for i := len(open) - 1; i >= 0 && !s.signals.seen(); i-- {
+		if i < len(open)-1 {
+			s.view().Linef("")
+		}
+		f := s.follower()
+		f.ask = true
+		err := f.followToEnd(ctx, open[i])
+		if open[i] = runDocument(f.run); err != nil {
+			return err
+		}
+		worst = max(worst, slices.Index(badness, s.status))
+	}
+	s.status = badness[worst]
+	return nil
+}

@@ -1,0 +1,217 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/run"
+)
+
+const (
+	// frame is the least time between two readings of a run, and the spinner's pace.
+	frame = 100 * time.Millisecond
+	// quiet is how long nothing may change before a stall is looked for.
+	quiet = 5 * time.Second
+	// A deployment is polled less and less often while nothing changes.
+	firstPoll, slowestPoll = 250 * time.Millisecond, 3 * time.Second
+)
+
+// errInterrupted says that a signal ended the watching, not the run.
+var errInterrupted = errors.New("interrupted")
+
+// follower takes one run as far as it will go.
+type follower struct {
+	*session
+	run api.Run
+	// local is true when this process drives the run.
+	local bool
+	// ask allows the question, where someone is there to answer.
+	ask bool
+	// enough ends the following early. It may be nil.
+	enough func(api.Run) bool
+
+	progress *progress
+	// shown has the plans that have been printed, and answered those that got an answer.
+	shown, answered map[run.PlanRef]bool
+	canceled        bool
+}
+
+// follower starts catching signals, so make it before the call that sets a run going.
+func (s *session) follower() *follower {
+	if s.signals == nil {
+		s.signals = catchInterrupts()
+	}
+	return &follower{session: s, shown: map[run.PlanRef]bool{}, answered: map[run.PlanRef]bool{}}
+}
+
+// follow returns when the run has ended, or waits for a person who is not here.
+func (f *follower) follow(ctx context.Context, r api.Run) error {
+	f.progress = newProgress(f.view(), r)
+	defer f.progress.clear()
+	f.saw(r)
+	if f.local = f.host != nil && r.Local; f.local {
+		f.host.Attend(r.ID)
+	}
+	poll := firstPoll
+	for {
+		var changed <-chan struct{}
+		if f.host != nil {
+			changed = f.host.Changed()
+		}
+		began, before := time.Now(), f.run
+		if err := f.read(ctx); err != nil {
+			return err
+		}
+		switch {
+		case f.run.Status.Ended(), f.enough != nil && f.enough(f.run):
+			return nil
+		case f.run.Status == run.Waiting && !f.canceled:
+			if goOn, err := f.question(ctx); !goOn || err != nil {
+				return err
+			}
+			continue
+		}
+		if poll = min(poll*3/2, slowestPoll); !slices.EqualFunc(before.Stacks, f.run.Stacks, sameStatus) {
+			poll = firstPoll
+		}
+		// A run of thousands of stacks is slow to read, and the jobs need the time more.
+		rest := max(frame, 4*time.Since(began))
+		if f.host == nil {
+			rest = max(poll, time.Since(began))
+		}
+		if err := f.wait(ctx, rest, changed); err != nil {
+			return err
+		}
+	}
+}
+
+func sameStatus(a, b api.Stack) bool { return a.Status == b.Status }
+
+// read fetches the run. Against a deployment, a signal cuts it short.
+func (f *follower) read(ctx context.Context) error {
+	if f.host == nil {
+		var stop func()
+		ctx, stop = f.signals.bind(ctx)
+		defer stop()
+	}
+	r, err := patiently(ctx, f.session, func() (api.Run, error) { return f.client.Run(ctx, f.run.ID) })
+	if ctx.Err() != nil {
+		return f.stoppedWatching()
+	} else if err != nil {
+		return fmt.Errorf("following run %s: %w", f.run.ID, err)
+	}
+	f.saw(r)
+	return nil
+}
+
+func (f *follower) saw(r api.Run) {
+	f.run, f.document = r, runDocument(r)
+	f.warnAll(f.progress.newWarnings(r))
+	f.progress.update(r)
+}
+
+// wait lets at least rest go by, and then waits for changed, unless that is nil.
+func (f *follower) wait(ctx context.Context, rest time.Duration, changed <-chan struct{}) error {
+	ticker := time.NewTicker(frame)
+	defer ticker.Stop()
+	rested, silence := time.After(rest), time.After(max(rest, quiet))
+	var wake <-chan struct{}
+	for {
+		select {
+		case <-ticker.C:
+			f.progress.draw()
+		case <-rested:
+			if wake = changed; changed == nil {
+				return nil
+			}
+		case <-wake:
+			return nil
+		case <-silence:
+			return f.checkStall(ctx)
+		case <-f.signals.arrived:
+			return f.interrupt(ctx)
+		}
+	}
+}
+
+func (f *follower) checkStall(ctx context.Context) error {
+	if !f.local {
+		return nil
+	}
+	stalled, err := f.host.Stalled(ctx, f.run.ID)
+	if stalled {
+		return fmt.Errorf("run %s waits for another run, whose process has died\nCarry both on with: %s", f.run.ID, f.suggest("resume"))
+	}
+	return err
+}
+
+// interrupt answers a signal. It returns nil when the following goes on.
+func (f *follower) interrupt(ctx context.Context) error {
+	// Whoever rejects or cancels one stack did not ask to stop the others.
+	if !f.local || f.enough != nil {
+		f.leaving()
+		return f.stoppedWatching()
+	}
+	if f.leaving() {
+		return fmt.Errorf("%w: run %s has not ended", errInterrupted, f.run.ID)
+	}
+	if f.canceled {
+		return nil
+	}
+	f.canceled = true
+	f.errs.Linef("\nCanceling, and waiting for the engine to write its state. Press Ctrl-C again to leave now.")
+	_, err := f.client.Cancel(ctx, f.run.ID, api.Cancel{})
+	if err != nil && f.read(ctx) == nil && f.run.Status.Ended() {
+		return nil
+	}
+	return err
+}
+
+func (f *follower) stoppedWatching() error {
+	return fmt.Errorf("%w: stopped watching, and run %s goes on\nSee it with: %s", errInterrupted, f.run.ID, f.suggest("show", f.run.ID))
+}
+
+// followToEnd follows a run, reports on it and sets the exit status.
+func (f *follower) followToEnd(ctx context.Context, r api.Run) error {
+	if err := f.follow(ctx, r); err != nil {
+		return err
+	}
+	f.status = exitStatus(f.run)
+	return f.conclude(ctx)
+}
+
+func exitStatus(r api.Run) int {
+	switch {
+	case r.Status == run.Waiting:
+		return exitWaiting
+	case r.Status != run.Succeeded:
+		return exitFailed
+	case len(having(r, run.Drifted)) > 0:
+		return exitDrift
+	}
+	return exitDone
+}
+
+// having returns a run's stacks that have one of the statuses.
+func having(r api.Run, statuses ...run.StackStatus) []api.Stack {
+	return slices.DeleteFunc(slices.Clone(r.Stacks), func(s api.Stack) bool { return !slices.Contains(statuses, s.Status) })
+}
+
+func paths(stacks []api.Stack) []string {
+	names := make([]string, len(stacks))
+	for i, s := range stacks {
+		names[i] = s.Path
+	}
+	return names
+}
+
+func planRef(s api.Stack) run.PlanRef { return run.PlanRef{Stack: s.Path, Digest: s.Digest} }
+
+func runDocument(r api.Run) api.Run {
+	r.Stacks = list(r.Stacks)
+	return r
+}

@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/screen"
+)
+
+type logsDocument struct {
+	Logs []logDocument `json:"logs"`
+}
+
+// logDocument has an empty path for the checkout.
+type logDocument struct {
+	Path string `json:"path"`
+	Text string `json:"text"`
+}
+
+func (a *app) logsCommand() *cobra.Command {
+	var follow bool
+	cmd := &cobra.Command{
+		Use:   "logs RUN [STACK]",
+		Short: "Print what a run's jobs wrote",
+		Long:  "Print the logs of a run's checkout and of all its stacks, or of one stack.\n\n" + aboutRunArgument,
+		Args:  takes(1, "RUN"),
+		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
+			reader := logReader{session: s, only: paths(stacks), tails: map[string]*tail{}}
+			if err := reader.read(ctx, r, follow); err != nil {
+				return err
+			}
+			document := logsDocument{Logs: []logDocument{}}
+			for _, path := range reader.order {
+				document.Logs = append(document.Logs, logDocument{Path: path, Text: reader.tails[path].text.String()})
+			}
+			s.document = document
+			if !s.json && reader.last == nil {
+				s.errs.Linef("No job has written anything.")
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the run ends or waits for approval")
+	return cmd
+}
+
+// logReader prints several logs as they grow, each under a heading.
+type logReader struct {
+	*session
+	only  []string
+	order []string
+	tails map[string]*tail
+	last  *tail
+}
+
+type tail struct {
+	path, cursor string
+	// text is the whole log under --json, and otherwise its unfinished line.
+	text strings.Builder
+	done bool
+}
+
+func (l *logReader) read(ctx context.Context, r api.Run, follow bool) error {
+	for {
+		final := !follow || r.Status != run.Running
+		wanted := l.only
+		if len(wanted) == 0 {
+			wanted = append([]string{""}, paths(r.Stacks)...)
+		}
+		idle := map[string]bool{}
+		for _, s := range having(r, run.Queued) {
+			idle[s.Path] = !final && !s.Planned
+		}
+		open := len(l.only) == 0
+		for _, path := range wanted {
+			t := l.tails[path]
+			if t == nil {
+				t = &tail{path: path}
+				l.tails[path], l.order = t, append(l.order, path)
+			}
+			if !idle[path] {
+				if err := l.catchUp(ctx, r.ID, t, final); err != nil {
+					return err
+				}
+			}
+			open = open || !t.done
+		}
+		if final || !open {
+			return nil
+		}
+		pause := time.Second
+		if l.host != nil {
+			pause = firstPoll
+		}
+		time.Sleep(pause)
+		id := r.ID
+		var err error
+		if r, err = patiently(ctx, l.session, func() (api.Run, error) { return l.client.Run(ctx, id) }); err != nil {
+			return err
+		}
+	}
+}
+
+func (l *logReader) catchUp(ctx context.Context, id string, t *tail, final bool) error {
+	for more := !t.done; more; {
+		page, err := patiently(ctx, l.session, func() (api.Log, error) { return l.client.Log(ctx, id, t.path, t.cursor) })
+		if err != nil {
+			return err
+		}
+		t.text.WriteString(page.Text)
+		t.cursor, t.done, more = page.Cursor, page.Done && !page.More, page.More
+		if l.json {
+			continue
+		}
+		if err := l.print(t, !more && (final || t.done)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// print holds an unfinished line back, so that two logs never share one.
+func (l *logReader) print(t *tail, all bool) error {
+	text := t.text.String()
+	if all && text != "" && !strings.HasSuffix(text, "\n") {
+		text += "\n"
+	}
+	end := strings.LastIndexByte(text, '\n') + 1
+	if end == 0 {
+		return nil
+	}
+	t.text.Reset()
+	t.text.WriteString(text[end:])
+	if l.last != t && len(l.only) != 1 {
+		if l.last != nil {
+			l.out.Linef("")
+		}
+		l.out.Linef("%s", l.out.Paint(screen.Strong, "── "+cmp.Or(safe(t.path), "checkout")))
+	}
+	l.last = t
+	_, err := io.WriteString(l.out, plantext.SafeLines(text[:end]))
+	return err
+}

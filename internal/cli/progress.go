@@ -1,0 +1,197 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/screen"
+)
+
+// progress shows a run as it moves: live lines on a terminal, and elsewhere a line for each change.
+type progress struct {
+	view *screen.Screen
+	run  api.Run
+	// states has each stack's last status, and since when.
+	states map[string]stackState
+	warned map[string]bool
+	// lively has the stacks' indexes, those that most deserve a line first.
+	lively []int
+}
+
+type stackState struct {
+	status run.StackStatus
+	note   string
+	since  time.Time
+}
+
+func newProgress(view *screen.Screen, r api.Run) *progress {
+	view.Linef("%s", headline(view, r))
+	return &progress{view: view, states: map[string]stackState{}, warned: map[string]bool{}}
+}
+
+func (p *progress) newWarnings(r api.Run) []string {
+	var fresh []string
+	for _, warning := range r.Warnings {
+		if !p.warned[warning] {
+			p.warned[warning], fresh = true, append(fresh, warning)
+		}
+	}
+	return fresh
+}
+
+func (p *progress) update(r api.Run) {
+	p.run, p.lively = r, p.lively[:0]
+	live := p.view.Live()
+	for i, s := range r.Stacks {
+		p.lively = append(p.lively, i)
+		was := p.states[s.Path]
+		if was.status == s.Status && (was.note == s.Note || s.Note == "") {
+			continue
+		}
+		p.states[s.Path] = stackState{status: s.Status, note: s.Note, since: time.Now()}
+		if !live && (s.Status != run.Queued || s.Note != "") {
+			p.view.Linef("%s: %s", safe(s.Path), withDetail(words(s.Status), detail(s)))
+		}
+	}
+	slices.SortStableFunc(p.lively, func(i, j int) int {
+		return cmp.Compare(lookOf(r.Stacks[i].Status).rank, lookOf(r.Stacks[j].Status).rank)
+	})
+	p.draw()
+}
+
+func withDetail(text, detail string) string {
+	if detail == "" {
+		return text
+	}
+	return text + " (" + detail + ")"
+}
+
+func (p *progress) clear() { p.view.Draw(nil) }
+
+func (p *progress) draw() {
+	if p.view.Live() {
+		width, height := p.view.Size()
+		p.view.Draw(p.lines(width, height, time.Now()))
+	}
+}
+
+var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+
+// lines leaves room for the headline and the cursor: what scrolls off cannot be redrawn.
+func (p *progress) lines(width, height int, now time.Time) []string {
+	v, stacks := p.view, p.run.Stacks
+	spin := v.Paint(screen.Busy, string(spinner[now.UnixMilli()/frame.Milliseconds()%int64(len(spinner))]))
+	if len(stacks) == 0 {
+		return []string{spin + " reading the commit"}
+	}
+	room := max(height-2, 1)
+	if len(stacks) > room {
+		room--
+	}
+	room = min(room, len(stacks))
+	var rows [][]string
+	for _, i := range slices.Sorted(slices.Values(p.lively[:room])) {
+		s := stacks[i]
+		look := lookOf(s.Status)
+		mark, status := v.Paint(look.tone, look.mark), words(s.Status)
+		if s.Status.InJob() {
+			mark = spin
+			status += " " + now.Sub(p.states[s.Path].since).Truncate(time.Second).String()
+		}
+		// The padding keeps the last column still while statuses change.
+		status = fmt.Sprintf("%-*s", len(run.AwaitingApproval), status)
+		rows = append(rows, []string{mark + " " + screen.KeepEnd(safe(s.Path), max(width/2, 8)), v.Paint(look.tone, status), paintedDetail(v, s)})
+	}
+	lines := screen.Columns(rows)
+	if rest := p.lively[room:]; len(rest) > 0 {
+		hidden := make([]api.Stack, len(rest))
+		for n, i := range rest {
+			hidden[n] = stacks[i]
+		}
+		lines = append(lines, v.Paint(screen.Faint, fmt.Sprintf("  and %d more: %s", len(rest), tally(hidden))))
+	}
+	return lines
+}
+
+// look is how a status is drawn. A low rank keeps its line when the window is short.
+type look struct {
+	mark string
+	tone screen.Tone
+	rank int
+}
+
+func lookOf(status run.StackStatus) look {
+	switch status {
+	case run.Applying, run.Planning:
+		return look{"•", screen.Busy, 0}
+	case run.Failed, run.Blocked:
+		return look{"✗", screen.Bad, 1}
+	case run.AwaitingApproval:
+		return look{"?", screen.Caution, 2}
+	case run.Drifted:
+		return look{"~", screen.Caution, 3}
+	case run.Applied, run.Planned:
+		return look{"✓", screen.Good, 4}
+	case run.Queued:
+		return look{"·", screen.Faint, 5}
+	case run.Unchanged:
+		return look{"=", screen.Faint, 6}
+	}
+	return look{"-", screen.Caution, 3}
+}
+
+// words spells a status for people.
+func words[S ~string](status S) string { return safe(strings.ReplaceAll(string(status), "_", " ")) }
+
+// detail says in one line what a stack's status leaves out.
+func detail(s api.Stack) string {
+	var parts []string
+	if s.Counts != (plan.Counts{}) && s.Error == "" {
+		counts := s.Counts.String()
+		if s.Status == run.Applied {
+			counts = done.Replace(counts)
+		}
+		parts = append(parts, counts)
+	}
+	if text := strings.TrimSpace(cmp.Or(s.Error, s.Note)); text != "" {
+		first, _, _ := strings.Cut(text, "\n")
+		parts = append(parts, safe(first))
+	}
+	return strings.Join(parts, "; ")
+}
+
+var done = strings.NewReplacer("to add", "added", "to change", "changed", "to destroy", "destroyed",
+	"to import", "imported", "to move", "moved", "to forget", "forgotten")
+
+func paintedDetail(v *screen.Screen, s api.Stack) string {
+	text := detail(s)
+	if destroys := fmt.Sprintf("%d to destroy", s.Counts.Destroy); s.Counts.Destroy > 0 {
+		return strings.Replace(text, destroys, v.Paint(screen.Bad, destroys), 1)
+	}
+	return text
+}
+
+// tally counts stacks by status: "2 applied, 1 failed".
+func tally(stacks []api.Stack) string {
+	totals := map[run.StackStatus]int{}
+	var order []run.StackStatus
+	for _, s := range stacks {
+		if totals[s.Status]++; totals[s.Status] == 1 {
+			order = append(order, s.Status)
+		}
+	}
+	slices.SortFunc(order, func(a, b run.StackStatus) int {
+		return cmp.Or(cmp.Compare(lookOf(a).rank, lookOf(b).rank), cmp.Compare(a, b))
+	})
+	parts := make([]string, len(order))
+	for i, status := range order {
+		parts[i] = fmt.Sprint(totals[status], " ", words(status))
+	}
+	return strings.Join(parts, ", ")
+}

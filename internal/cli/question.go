@@ -1,0 +1,176 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/screen"
+)
+
+// answer is how a question ended.
+type answer int
+
+const (
+	yes answer = iota
+	no
+	later
+	oneByOne
+	// gone is the end of input, or a signal: nothing more is asked.
+	gone
+	// overtaken says that the plans no longer wait as they were shown.
+	overtaken
+)
+
+var answers = map[string]answer{
+	"y": yes, "yes": yes, "n": no, "no": no, "l": later, "later": later,
+	"o": oneByOne, "one": oneByOne, "one by one": oneByOne,
+}
+
+// question puts the waiting plans to the user, and reports whether to go on following.
+func (f *follower) question(ctx context.Context) (bool, error) {
+	if !f.ask || !f.view().Terminal() || !f.keyboard.Attended() {
+		return false, nil
+	}
+	me, err := f.client.Whoami(ctx)
+	open := slices.DeleteFunc(having(f.run, run.AwaitingApproval), func(s api.Stack) bool {
+		return f.answered[planRef(s)] || !mayDecide(me, s)
+	})
+	if err != nil || len(open) == 0 {
+		return false, err
+	}
+	f.progress.clear()
+	// A second yes, meant for an earlier question, must not approve plans that nobody has seen.
+	if len(f.shown) > 0 {
+		f.keyboard.Discard()
+	}
+	if err := f.showPlans(ctx, open); err != nil {
+		return f.forgive(ctx, open, err)
+	}
+	got, err := f.prompt(ctx, open)
+	if err != nil || got == gone {
+		return false, err
+	}
+	if got != oneByOne {
+		return f.decide(ctx, map[answer][]api.Stack{got: open})
+	}
+
+	// The answers are sent together, so that no apply runs behind an open question.
+	each := map[answer][]api.Stack{}
+	for _, s := range open {
+		if got, err = f.prompt(ctx, []api.Stack{s}); err != nil {
+			return false, err
+		}
+		if got == gone {
+			f.view().Linef("Nothing was decided.")
+			return false, nil
+		}
+		each[got] = append(each[got], s)
+	}
+	return f.decide(ctx, each)
+}
+
+// mayDecide spares the user a question whose answer the server would refuse.
+func mayDecide(me api.Identity, s api.Stack) bool {
+	gate := s.Approval
+	return gate == nil || (gate.Team == "" || slices.Contains(me.Teams, gate.Team)) &&
+		!slices.ContainsFunc(gate.Decisions, func(d run.Decision) bool { return d.Actor == me.Name && d.Digest == s.Digest })
+}
+
+func (f *follower) decide(ctx context.Context, each map[answer][]api.Stack) (bool, error) {
+	for _, got := range []answer{no, yes, later} {
+		var decision api.Decide
+		for _, s := range each[got] {
+			decision.Plans = append(decision.Plans, planRef(s))
+		}
+		send := f.client.Reject
+		if got == yes {
+			send = f.client.Approve
+		}
+		if got != later && len(decision.Plans) > 0 {
+			if _, err := send(ctx, f.run.ID, decision); err != nil {
+				return f.forgive(ctx, each[got], err)
+			}
+		}
+		for _, ref := range decision.Plans {
+			f.answered[ref] = true
+		}
+	}
+	if len(each[yes])+len(each[no]) > 0 {
+		f.view().Linef("")
+	}
+	return true, nil
+}
+
+// forgive goes on after a refusal that came of someone else deciding first.
+func (f *follower) forgive(ctx context.Context, stacks []api.Stack, refused error) (bool, error) {
+	if r, err := f.client.Run(ctx, f.run.ID); err != nil || stillWaiting(r, stacks) {
+		return false, refused
+	}
+	f.warnf("%v", refused)
+	return true, nil
+}
+
+func stillWaiting(r api.Run, stacks []api.Stack) bool {
+	waiting := map[run.PlanRef]bool{}
+	for _, s := range having(r, run.AwaitingApproval) {
+		waiting[planRef(s)] = true
+	}
+	return !slices.ContainsFunc(stacks, func(s api.Stack) bool { return !waiting[planRef(s)] })
+}
+
+// prompt asks until it gets an answer, and meanwhile watches for one from elsewhere.
+func (f *follower) prompt(ctx context.Context, stacks []api.Stack) (answer, error) {
+	v := f.view()
+	v.Linef("")
+	ask := func() { _, _ = fmt.Fprint(v, wording(v, stacks)) }
+	ask()
+	every := time.Second
+	if f.host == nil {
+		every = slowestPoll
+	}
+	for checked := time.Now(); ; {
+		line, typed, ended := f.keyboard.Line(frame)
+		got, known := answers[strings.ToLower(strings.TrimSpace(line))]
+		switch {
+		case len(f.signals.arrived) > 0:
+			<-f.signals.arrived
+			f.leaving()
+			fallthrough
+		case ended != nil:
+			v.Linef("")
+			return gone, nil
+		case known && (got != oneByOne || len(stacks) > 1):
+			return got, nil
+		case typed:
+			v.Linef("yes applies, no rejects, and later leaves the run waiting.")
+			ask()
+		case time.Since(checked) > every:
+			// A server that does not answer leaves the question open.
+			brief, cancel := context.WithTimeout(ctx, slowestPoll)
+			r, err := f.client.Run(brief, f.run.ID)
+			cancel()
+			if checked = time.Now(); err == nil && !stillWaiting(r, stacks) {
+				v.Linef("\nThe question is withdrawn: this was settled elsewhere.")
+				return overtaken, nil
+			}
+		}
+	}
+}
+
+func wording(v *screen.Screen, stacks []api.Stack) string {
+	var total plan.Counts
+	for _, s := range stacks {
+		total = total.Plus(s.Counts)
+	}
+	what, choices := safe(stacks[0].Path), "[yes/no/later]"
+	if len(stacks) > 1 {
+		what, choices = "these "+count(len(stacks), "plan"), "[yes/no/later/one by one]"
+	}
+	return fmt.Sprintf("%s (%s)? %s ", v.Paint(screen.Strong, "Apply "+what), paintedDetail(v, api.Stack{Counts: total}), choices)
+}

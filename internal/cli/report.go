@@ -1,0 +1,199 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/screen"
+)
+
+func headline(v *screen.Screen, r api.Run) string {
+	line := v.Paint(screen.Strong, "Run "+safe(r.ID)) + ": " + words(r.Kind)
+	if r.Commit != "" {
+		line += " of " + shortCommit(r.Commit)
+	}
+	if r.Subject != "" {
+		line += " " + v.Paint(screen.Faint, "("+safe(r.Subject)+")")
+	}
+	return line
+}
+
+func runTone(status run.Status) screen.Tone {
+	switch status {
+	case run.Succeeded:
+		return screen.Good
+	case run.Running:
+		return screen.Busy
+	case run.RunFailed:
+		return screen.Bad
+	}
+	return screen.Caution
+}
+
+// conclude prints the plans that nobody has seen, the summary and the next step.
+func (f *follower) conclude(ctx context.Context) error {
+	var err error
+	if f.enough == nil {
+		err = f.showPlans(ctx, having(f.run, run.AwaitingApproval, run.Planned, run.Drifted))
+	}
+	f.summary(f.view(), f.run, f.run.Stacks)
+	verdict := f.view()
+	if f.status == exitFailed {
+		verdict = f.errs
+	}
+	f.verdict(verdict, f.run)
+	return err
+}
+
+// showPlans prints the plans that have not been printed yet.
+func (f *follower) showPlans(ctx context.Context, stacks []api.Stack) error {
+	for _, s := range stacks {
+		if !s.Planned || f.shown[planRef(s)] {
+			continue
+		}
+		summary, err := f.readPlan(ctx, f.run.ID, s)
+		if err != nil {
+			return err
+		}
+		f.shown[planRef(s)] = true
+		writePlan(f.view(), s, summary)
+	}
+	return nil
+}
+
+func (s *session) readPlan(ctx context.Context, id string, stack api.Stack) (plan.Summary, error) {
+	summary, err := s.client.Plan(ctx, id, planRef(stack))
+	if err != nil {
+		return summary, fmt.Errorf("reading the plan of %s: %w", stack.Path, err)
+	}
+	return summary, nil
+}
+
+func writePlan(v *screen.Screen, s api.Stack, summary plan.Summary) {
+	var about []string
+	if s.Digest != "" {
+		about = append(about, "plan "+shortDigest(s.Digest))
+	}
+	if s.Engine != "" {
+		about = append(about, safe(s.Engine))
+	}
+	title := v.Paint(screen.Strong, "── "+safe(s.Path))
+	if s.Destroy {
+		title += " " + v.Paint(screen.Bad, "DESTROY")
+	}
+	v.Linef("\n%s\n", strings.TrimSpace(title+"  "+v.Paint(screen.Faint, strings.Join(about, ", "))))
+	_ = plantext.Write(v, summary, plantext.Options{Color: v.Color()}) // A reader that has gone stops nothing.
+	if s.Approval == nil {
+		return
+	}
+	for _, caution := range s.Approval.Cautions {
+		v.Linef("%s %s", v.Paint(screen.Caution, "Caution:"), safe(caution))
+	}
+	for _, d := range s.Approval.Decisions {
+		verb := "Rejected"
+		if d.Approve {
+			verb = "Approved"
+		}
+		v.Linef("%s", withDetail(fmt.Sprintf("%s by %s at %s", verb, safe(d.Actor), clock(d.Time)), safe(d.Comment)))
+	}
+	if gate := s.Approval; s.Status == run.AwaitingApproval && (gate.Needed > 1 || gate.Team != "") {
+		need := count(gate.Needed, "approval")
+		if gate.Team != "" {
+			need += " from the team " + safe(gate.Team)
+		}
+		v.Linef("Needs %s by %s.", need, clock(gate.Expires))
+	}
+}
+
+// manyStacks is the length past which a summary only counts unchanged stacks.
+const manyStacks = 20
+
+// summary lists stacks, and then the cause of each failure.
+func (a *app) summary(v *screen.Screen, r api.Run, stacks []api.Stack) {
+	var rows [][]string
+	for _, s := range stacks {
+		if s.Status == run.Unchanged && len(stacks) > manyStacks {
+			continue
+		}
+		look, about := lookOf(s.Status), paintedDetail(v, s)
+		if s.Error != "" {
+			about = ""
+		}
+		rows = append(rows, []string{v.Paint(look.tone, look.mark) + " " + safe(s.Path), v.Paint(look.tone, words(s.Status)), about})
+	}
+	if len(rows) > 0 {
+		v.Linef("\n%s", strings.Join(screen.Columns(rows), "\n"))
+	}
+	for _, s := range stacks {
+		if s.Error == "" {
+			continue
+		}
+		v.Linef("\n%s\n%s", v.Paint(screen.Bad, safe(s.Path)+" "+words(s.Status)+":"), indented(s.Error))
+		if s.Status == run.Failed {
+			v.Linef("  %s %s", v.Paint(screen.Faint, "Log:"), safe(a.suggest("logs", r.ID, s.Path)))
+		}
+	}
+}
+
+// verdict says how the run stands, and what can be done next.
+func (a *app) verdict(v *screen.Screen, r api.Run) {
+	state := words(r.Status)
+	switch {
+	case r.Status == run.Succeeded && len(r.Stacks) == 0:
+		v.Linef("\n%s", nothingToDo(r))
+		return
+	case !r.Status.Ended():
+		state = "is " + state
+	case r.Status != run.Succeeded && r.Status != run.RunFailed && r.Status != run.RunExpired:
+		state = "was " + state
+	}
+	line := v.Paint(runTone(r.Status), "Run "+safe(r.ID)+" "+state)
+	if len(r.Stacks) > 0 {
+		line += ": " + tally(r.Stacks)
+	}
+	v.Linef("\n%s.", line)
+	if r.Error != "" {
+		v.Linef("%s", indented(r.Error))
+	}
+	if next := a.nextSteps(r); len(next) > 0 {
+		v.Linef("  %s", strings.Join(screen.Columns(next), "\n  "))
+	}
+}
+
+func nothingToDo(r api.Run) string {
+	if r.Kind == run.Drift {
+		return "Nothing to do: no stack has been applied yet, so none can have drifted."
+	}
+	return "Nothing to do: no stack has changed. To plan every stack anyway, use `stepform run --all`."
+}
+
+func (a *app) nextSteps(r api.Run) [][]string {
+	step := func(label string, words ...string) []string { return []string{label, safe(a.suggest(words...))} }
+	waiting, drifted := having(r, run.AwaitingApproval), having(r, run.Drifted)
+	switch {
+	case len(waiting) > 0:
+		approve := []string{"approve", r.ID}
+		// With the digests, the command approves these plans and no later ones.
+		if len(waiting) <= 4 {
+			digests := make([]string, len(waiting))
+			for i, s := range waiting {
+				digests[i] = shortDigest(s.Digest)
+			}
+			approve = append(approve, "--digest", strings.Join(slices.Compact(digests), ","))
+		}
+		return [][]string{step("Approve:", approve...), step("Reject:", "reject", r.ID)}
+	case r.Error != "":
+		return [][]string{step("Log:", "logs", r.ID)}
+	case r.Status.Ended() && r.Kind == run.Deploy && len(having(r, run.Failed, run.Expired, run.Canceled, run.Rejected)) > 0:
+		return [][]string{step("Plan again:", "retry", r.ID)}
+	case r.Status.Ended() && len(drifted) > 0 && len(drifted) <= 4:
+		return [][]string{step("Correct it:", append([]string{"run", "--stack"}, paths(drifted)...)...)}
+	}
+	return nil
+}

@@ -1,0 +1,223 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
+)
+
+// runFlags is what run and drift were asked for.
+type runFlags struct {
+	rev, base                   string
+	stacks                      []string
+	all, planOnly, yes, destroy bool
+	jobs                        int
+}
+
+func (o *runFlags) common(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&o.rev, "rev", "", "use the commit `REV` (default: HEAD, or a deployment's branch)")
+	cmd.Flags().StringArrayVar(&o.stacks, "stack", nil, "take only the stack `PATH`; more paths may follow")
+	cmd.Flags().IntVar(&o.jobs, "jobs", 0, "run at most `N` jobs at once")
+}
+
+func yesFlag(cmd *cobra.Command, yes *bool) {
+	cmd.Flags().BoolVarP(yes, "yes", "y", false, "approve the plans without asking (local runs only)")
+}
+
+func (a *app) runCommand() *cobra.Command {
+	var o runFlags
+	cmd := &cobra.Command{
+		Use:   "run [--base REV | --stack PATH... | --all]",
+		Short: "Plan, approve and apply a commit",
+		Long: "Plan the stacks of a commit, wait for approval, and apply exactly those plans.\n" +
+			"With no selection it takes every stack that is not yet applied as the commit has it.\n\n" +
+			"On a terminal it shows the plans and asks. Elsewhere, without --yes, it leaves the run\n" +
+			"waiting and exits 3: `stepform approve` carries it on.",
+		Example: "  stepform run\n  stepform run --plan-only --base origin/main\n" +
+			"  stepform run --stack envs/staging envs/prod\n  stepform run --destroy --stack envs/sandbox",
+		SuggestFor: []string{"plan", "apply", "destroy", "deploy"},
+		Args:       takes(anyNumber),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := cmp.Or(o.check(cmd, args), exclusive(cmd, "base", "stack", "all"), exclusive(cmd, "plan-only", "yes")); err != nil {
+				return err
+			}
+			if o.destroy && !o.all && len(o.stacks) == 0 {
+				return usagef("--destroy needs --stack or --all, to say what to destroy")
+			}
+			if o.planOnly {
+				return a.start(cmd.Context(), run.Preview, o)
+			}
+			return a.start(cmd.Context(), run.Deploy, o)
+		},
+	}
+	o.common(cmd)
+	cmd.Flags().StringVar(&o.base, "base", "", "take the stacks that changed since the merge base with `REV`")
+	cmd.Flags().BoolVar(&o.all, "all", false, "take every stack")
+	cmd.Flags().BoolVar(&o.planOnly, "plan-only", false, "print the plans and apply nothing")
+	cmd.Flags().BoolVar(&o.destroy, "destroy", false, "plan to destroy the stacks given by --stack or --all")
+	yesFlag(cmd, &o.yes)
+	return cmd
+}
+
+func (a *app) driftCommand() *cobra.Command {
+	var o runFlags
+	cmd := &cobra.Command{
+		Use:   "drift [--stack PATH...]",
+		Short: "Look for changes made outside Git",
+		Long:  "Plan the applied stacks and apply nothing. Exits 2 when any has drifted.",
+		Args:  takes(anyNumber),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.check(cmd, args); err != nil {
+				return err
+			}
+			o.all = len(o.stacks) == 0
+			return a.start(cmd.Context(), run.Drift, o)
+		},
+	}
+	o.common(cmd)
+	return cmd
+}
+
+// check also takes the arguments as further values of --stack.
+func (o *runFlags) check(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 && len(o.stacks) == 0 {
+		return usagef("unexpected argument %q: to choose a stack, use --stack %s", args[0], args[0])
+	}
+	if cmd.Flag("jobs").Changed && o.jobs < 1 {
+		return usagef("--jobs must be at least 1")
+	}
+	o.stacks = append(o.stacks, args...)
+	return nil
+}
+
+func (a *app) start(ctx context.Context, kind run.Kind, o runFlags) error {
+	s, err := a.newSession(ctx)
+	if err != nil {
+		return err
+	}
+	request := run.Request{Kind: kind, Commit: o.rev, Base: o.base, Destroy: o.destroy, Select: o.mode()}
+	// Git is asked first, so that a mistake leaves no trace in the store.
+	if err := s.resolveRevisions(ctx, &request); err != nil {
+		return err
+	}
+	return s.around(ctx, func() error {
+		target, err := s.target(ctx)
+		if err != nil {
+			return err
+		}
+		request.Repository, request.Dir = target.Name, target.Dir
+		if request.Stacks, err = s.selectStacks(ctx, request, o.stacks); err != nil {
+			return err
+		}
+		local := target.Dir != ""
+		if request.Yes = s.allowYes(o.yes, local); local {
+			request.Jobs = o.jobs
+		} else if o.jobs > 0 {
+			s.warnf("--jobs has no effect on a deployment, which has its own max_jobs")
+		}
+		if o.rev == "" && !local {
+			request.Commit = ""
+		}
+		if kind != run.Drift && target.Name != "" && s.repository == "" {
+			s.warnUncommitted(ctx, s.copy, o.rev)
+		}
+		f := s.follower()
+		f.ask = true
+		r, err := s.client.Start(ctx, request)
+		if err != nil {
+			return err
+		}
+		return f.followToEnd(ctx, r)
+	})
+}
+
+func (o runFlags) mode() run.Mode {
+	switch {
+	case o.all:
+		return run.All
+	case len(o.stacks) > 0:
+		return run.Named
+	case o.base != "":
+		return run.SinceBase
+	}
+	return run.Unapplied
+}
+
+// resolveRevisions leaves them to the deployment when there is no working copy to ask.
+func (s *session) resolveRevisions(ctx context.Context, request *run.Request) (err error) {
+	deployed := s.serverURL() != "" || s.repository != ""
+	if s.copy == nil && deployed {
+		return nil
+	} else if s.copy == nil {
+		return s.noCopy
+	}
+	if request.Commit != "" || !deployed {
+		if request.Commit, err = s.copy.Resolve(ctx, cmp.Or(request.Commit, "HEAD")); err != nil {
+			return err
+		}
+	}
+	if request.Base != "" {
+		if request.Base, err = s.copy.Resolve(ctx, request.Base); err != nil {
+			return fmt.Errorf("--base: %w", err)
+		}
+	}
+	return nil
+}
+
+// selectStacks asks the store too, which knows the stacks that were removed.
+func (s *session) selectStacks(ctx context.Context, request run.Request, typed []string) ([]string, error) {
+	if len(typed) == 0 {
+		return nil, nil
+	}
+	local := request.Dir != ""
+	var catalog stack.Catalog
+	if s.copy != nil && request.Repository != "" {
+		var err error
+		if catalog, err = discover(ctx, s.copy, request.Commit); err != nil && local {
+			return nil, err
+		}
+	}
+	stored, err := s.storedStacks(ctx, request.Repository)
+	if err != nil {
+		return nil, err
+	}
+	return resolveEach(typed, func(word string) (string, error) {
+		name, err := s.resolveInRepository(word, catalog, stored, "commit "+shortCommit(request.Commit))
+		if unknown, ok := errors.AsType[unknownStack](err); ok && !local {
+			// The deployment's branch may have it, and if not, the run says so.
+			return unknown.name, nil
+		}
+		return name, err
+	})
+}
+
+// storedStacks is empty for a repository that has not run yet.
+func (s *session) storedStacks(ctx context.Context, repository string) ([]api.KnownStack, error) {
+	stored, err := s.client.Stacks(ctx, repository)
+	if s.host != nil && s.repository == "" && refusal(err) == http.StatusNotFound {
+		return nil, nil
+	}
+	return stored.Stacks, err
+}
+
+func stackNames(stacks []stack.Stack) []string {
+	names := make([]string, len(stacks))
+	for i, s := range stacks {
+		names[i] = s.Name
+	}
+	return names
+}
+
+func (a *app) allowYes(yes, local bool) bool {
+	if yes && !local {
+		a.warnf("--yes satisfies no gate of a deployment: its rules say who approves")
+	}
+	return yes && local
+}

@@ -1,0 +1,263 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/screen"
+)
+
+const (
+	// pageSize is how many runs or events one call asks for.
+	pageSize = 100
+	// recentRuns is how far back a part of an id is looked for.
+	recentRuns = 200
+
+	aboutRunArgument = "RUN is an id, a unique start or end of a recent one, or `last`."
+)
+
+// onRun is for commands whose arguments are a run and some of its stacks.
+func (a *app) onRun(do func(context.Context, *session, api.Run, []api.Stack) error) func(*cobra.Command, []string) error {
+	return a.connected(func(ctx context.Context, s *session, args []string) error {
+		r, err := s.findRun(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		s.document = runDocument(r)
+		known := paths(r.Stacks)
+		names, err := s.resolveStacks(args[1:], known, "run "+r.ID)
+		if err != nil {
+			return err
+		}
+		stacks := make([]api.Stack, len(names))
+		for i, name := range names {
+			stacks[i] = r.Stacks[slices.Index(known, name)]
+		}
+		return do(ctx, s, r, stacks)
+	})
+}
+
+func (s *session) findRun(ctx context.Context, word string) (api.Run, error) {
+	word = strings.TrimSpace(word)
+	if run.IsID(word) {
+		return s.client.Run(ctx, word)
+	}
+	if word == "last" {
+		return s.lastRun(ctx)
+	}
+	recent, err := s.listRuns(ctx, api.RunFilter{}, recentRuns)
+	if err != nil {
+		return api.Run{}, err
+	}
+	var ids []string
+	for _, r := range recent {
+		if strings.HasPrefix(r.ID, word) || strings.HasSuffix(r.ID, word) {
+			ids = append(ids, r.ID)
+		}
+	}
+	switch len(ids) {
+	case 0:
+		return api.Run{}, fmt.Errorf("no run matches %q: `%s` lists them", word, s.suggest("runs"))
+	case 1:
+		return s.client.Run(ctx, ids[0])
+	}
+	return api.Run{}, fmt.Errorf("%q matches several runs: %s", word, someOf(ids, 5))
+}
+
+// lastRun keeps to the working copy's repository: one store serves them all,
+// and `approve last` must not reach another's plan.
+func (s *session) lastRun(ctx context.Context) (api.Run, error) {
+	target, err := s.target(ctx)
+	if err != nil {
+		return api.Run{}, err
+	}
+	runs, err := s.listRuns(ctx, api.RunFilter{Repository: target.Name}, 1)
+	switch {
+	case err != nil:
+		return api.Run{}, err
+	case len(runs) > 0:
+		return s.client.Run(ctx, runs[0].ID)
+	case target.Name != "":
+		return api.Run{}, fmt.Errorf("the repository %s has no runs yet", target.Name)
+	}
+	return api.Run{}, errors.New("there are no runs yet")
+}
+
+// listRuns reads pages, newest first. A limit of 0 reads them all.
+func (s *session) listRuns(ctx context.Context, filter api.RunFilter, limit int) ([]api.Run, error) {
+	return pages(limit, func(before string, size int) ([]api.Run, string, error) {
+		filter.Before, filter.Limit = before, size
+		page, err := s.client.Runs(ctx, filter)
+		for i, r := range page.Runs {
+			page.Runs[i] = runDocument(r)
+		}
+		return page.Runs, page.Next, err
+	})
+}
+
+func pages[T any](limit int, read func(before string, size int) ([]T, string, error)) ([]T, error) {
+	all := []T{}
+	for before := ""; ; {
+		size := pageSize
+		if limit > 0 {
+			size = min(size, limit-len(all))
+		}
+		page, next, err := read(before, size)
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, page...); next == "" || limit > 0 && len(all) >= limit {
+			return all, nil
+		}
+		before = next
+	}
+}
+
+func limitFlag(cmd *cobra.Command, limit *int) {
+	cmd.Flags().IntVarP(limit, "limit", "n", 50, "list at most `N`, or all with 0")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if *limit < 0 {
+			return usagef("--limit must not be negative")
+		}
+		return nil
+	}
+}
+
+func (a *app) runsCommand() *cobra.Command {
+	var filter api.RunFilter
+	var limit int
+	cmd := &cobra.Command{
+		Use:        "runs",
+		Short:      "List runs, newest first",
+		Long:       "List the runs of every repository, newest first, or of the one named by --repo or --repository.",
+		SuggestFor: []string{"list", "status", "history"},
+		Args:       takes(0),
+		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
+			if s.repo != "" || s.repository != "" {
+				target, err := s.target(ctx)
+				if err != nil {
+					return err
+				}
+				filter.Repository = target.Name
+			}
+			runs, err := s.listRuns(ctx, filter, limit)
+			if err == nil {
+				s.result(api.Runs{Runs: runs}, func(v *screen.Screen) { writeRuns(v, runs) })
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&filter.Open, "open", false, "list only the runs that have not ended")
+	limitFlag(cmd, &limit)
+	return cmd
+}
+
+func writeRuns(v *screen.Screen, runs []api.Run) {
+	if len(runs) == 0 {
+		v.Linef("No runs.")
+		return
+	}
+	several := slices.ContainsFunc(runs, func(r api.Run) bool { return r.Repository != runs[0].Repository })
+	var rows [][]string
+	for _, r := range runs {
+		if !several {
+			r.Repository = ""
+		}
+		rows = append(rows, []string{safe(r.ID), safe(r.Repository), words(r.Kind), v.Paint(runTone(r.Status), words(r.Status)), shortCommit(r.Commit), tally(r.Stacks)})
+	}
+	v.Table([]string{"RUN", "REPOSITORY", "KIND", "STATUS", "COMMIT", "STACKS"}, rows)
+}
+
+// shownRun is a run's document with its plans.
+type shownRun struct {
+	api.Run
+	Plans []shownPlan `json:"plans"`
+}
+
+type shownPlan struct {
+	Path string `json:"path"`
+	plan.Summary
+}
+
+func (a *app) showCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "show RUN [STACK...]",
+		Short: "Show a run's statuses and plans",
+		Long:  "Show a run's statuses and plans, or those of the named stacks.\n\n" + aboutRunArgument,
+		Args:  takes(anyNumber, "RUN"),
+		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
+			if len(stacks) == 0 {
+				stacks = r.Stacks
+			}
+			if !s.json {
+				s.out.Linef("%s\nStarted by %s at %s, in %s.", headline(s.out, r), safe(r.Actor), clock(r.Created), safe(r.Repository))
+				s.warnAll(r.Warnings)
+			}
+			shown := shownRun{Run: r, Plans: []shownPlan{}}
+			shown.Stacks = list(stacks)
+			var refused error
+			for _, stack := range stacks {
+				if !stack.Planned || stack.Status == run.Unchanged {
+					continue
+				}
+				summary, err := s.readPlan(ctx, r.ID, stack)
+				if refused = errors.Join(refused, err); err != nil {
+					continue
+				}
+				summary.Resources, summary.Outputs = list(summary.Resources), list(summary.Outputs)
+				shown.Plans = append(shown.Plans, shownPlan{Path: stack.Path, Summary: summary})
+				if !s.json {
+					writePlan(s.out, stack, summary)
+				}
+			}
+			if refused != nil {
+				s.warnf("%v", refused)
+			}
+			s.result(shown, func(v *screen.Screen) {
+				s.summary(v, r, stacks)
+				s.verdict(v, r)
+			})
+			return nil
+		}),
+	}
+}
+
+func (a *app) auditCommand() *cobra.Command {
+	var limit int
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "List who did what, newest first",
+		Args:  takes(0),
+		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
+			events, err := pages(limit, func(before string, size int) ([]run.Event, string, error) {
+				page, err := s.client.Audit(ctx, before, size)
+				return page.Events, page.Next, err
+			})
+			if err == nil {
+				s.result(api.Audit{Events: events}, func(v *screen.Screen) { writeEvents(v, events) })
+			}
+			return err
+		}),
+	}
+	limitFlag(cmd, &limit)
+	return cmd
+}
+
+func writeEvents(v *screen.Screen, events []run.Event) {
+	if len(events) == 0 {
+		v.Linef("No events.")
+		return
+	}
+	var rows [][]string
+	for _, e := range events {
+		rows = append(rows, []string{clock(e.Time), safe(e.Actor), safe(e.Action), safe(e.Run), safe(e.Stack), shortDigest(e.Digest), safe(e.Detail)})
+	}
+	v.Table([]string{"TIME", "ACTOR", "ACTION", "RUN", "STACK", "PLAN", "DETAIL"}, rows)
+}

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/screen"
+)
+
+const deploymentFile = "deployment.yaml"
+
+// embeddedOnly refuses --server for a command that works on the data directory itself.
+func (a *app) embeddedOnly(cmd *cobra.Command, _ []string) error {
+	if a.server != "" {
+		return usagef("%s works on a data directory, and does not take --server", cmd.Name())
+	}
+	return nil
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	var file, address string
+	cmd := &cobra.Command{
+		Use:     "serve",
+		Short:   "Run a deployment on this machine",
+		Long:    "Run the deployment that a deployment.yaml describes, with the embedded engine, until a signal.",
+		Args:    takes(0),
+		PreRunE: a.embeddedOnly,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), file, address) },
+	}
+	cmd.Flags().StringVar(&file, "config", deploymentFile, "read the deployment from `FILE`")
+	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:8080", "listen on `ADDR`; port 0 picks a free one")
+	return cmd
+}
+
+func (a *app) serve(ctx context.Context, file, address string) error {
+	config, err := deployment.Load(file)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return fmt.Errorf("--listen %s: %w", address, err)
+	}
+	defer listener.Close()
+	s := &session{app: a, signals: catchInterrupts()}
+	if s.host, err = a.openHost(slog.LevelInfo); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ready := &readyListener{Listener: listener, ready: make(chan struct{})}
+	served := make(chan error, 1)
+	go func() { served <- s.host.Serve(ctx, ready, config) }()
+	for accepting := ready.ready; !s.signals.abandoned; {
+		select {
+		case <-accepting:
+			accepting = nil
+			a.announce("http://"+listener.Addr().String(), config)
+		case err := <-served:
+			if errors.Is(err, context.Canceled) {
+				err = nil
+			}
+			return errors.Join(err, s.close())
+		case <-s.signals.arrived:
+			if !s.leaving() && ctx.Err() == nil {
+				a.errs.Linef("Stopping, once the running jobs have ended. Press Ctrl-C again to leave now.")
+				cancel()
+			}
+		}
+	}
+	return errInterrupted
+}
+
+// readyListener tells when the server is past its own checks and takes calls.
+type readyListener struct {
+	net.Listener
+	ready chan struct{}
+	once  sync.Once
+}
+
+func (l *readyListener) Accept() (net.Conn, error) {
+	l.once.Do(func() { close(l.ready) })
+	return l.Listener.Accept()
+}
+
+// announce prints the document at once, since a script needs the port while the server runs.
+func (a *app) announce(url string, config *deployment.Config) {
+	if a.printed = a.json; a.json {
+		_ = writeJSON(a.out, struct {
+			URL string `json:"url"`
+		}{url})
+	}
+	email := "EMAIL"
+	if len(config.People) > 0 {
+		email = config.People[0].Email
+	}
+	v := a.view()
+	v.Linef("Serving at %s\nTo use it from a shell:", v.Paint(screen.Strong, url))
+	v.Linef("  export %s=$(%s)\n  export %s=%s", envToken, safe(a.suggest("token", email)), envServer, url)
+}
+
+func (a *app) tokenCommand() *cobra.Command {
+	var ttl time.Duration
+	cmd := &cobra.Command{
+		Use:     "token EMAIL",
+		Short:   "Print an API token for the deployment that is served here",
+		Long:    "Print an API token for a person in the deployment that `stepform serve` runs from the data directory.",
+		Args:    takes(0, "EMAIL"),
+		PreRunE: a.embeddedOnly,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if ttl <= 0 {
+				return usagef("--ttl must be a positive duration, such as 24h")
+			}
+			host, err := a.openHost(slog.LevelWarn)
+			if err != nil {
+				return err
+			}
+			token, err := host.NewToken(cmd.Context(), args[0], ttl)
+			if err = errors.Join(err, host.Close()); err != nil {
+				return err
+			}
+			a.result(struct {
+				Token   string    `json:"token"`
+				Expires time.Time `json:"expires"`
+			}{token, time.Now().Add(ttl).UTC().Truncate(time.Second)}, func(v *screen.Screen) { v.Linef("%s", token) })
+			return nil
+		},
+	}
+	cmd.Flags().DurationVar(&ttl, "ttl", 720*time.Hour, "let the token last for `DURATION`")
+	return cmd
+}

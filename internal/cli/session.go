@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/user"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/embedded"
+	"github.com/stepform/stepform/internal/gitrepo"
+)
+
+// The environment variables that stand in for flags, and the others.
+const (
+	envData   = "STEPFORM_DATA"
+	envServer = "STEPFORM_SERVER"
+	envToken  = "STEPFORM_TOKEN"
+	envDebug  = "STEPFORM_DEBUG"
+)
+
+// session is an invocation with a store to talk to.
+type session struct {
+	*app
+	client *api.Client
+	// host is nil against a deployment.
+	host *embedded.Host
+	// copy is nil outside a working copy, and noCopy then says why.
+	copy   *gitrepo.Repo
+	noCopy error
+	// signals is nil unless the command follows a run.
+	signals *interrupts
+}
+
+// action is the body of a command that needs a store.
+type action func(ctx context.Context, s *session, args []string) error
+
+// connected opens the store around an action.
+func (a *app) connected(do action) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		s, err := a.newSession(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return s.around(cmd.Context(), func() error { return do(cmd.Context(), s, args) })
+	}
+}
+
+// newSession finds the working copy, and opens nothing yet.
+func (a *app) newSession(ctx context.Context) (*session, error) {
+	s := &session{app: a}
+	s.copy, s.noCopy = a.workingCopy(ctx)
+	if s.noCopy != nil && a.repo != "" {
+		return nil, s.noCopy
+	}
+	return s, nil
+}
+
+func (a *app) workingCopy(ctx context.Context) (*gitrepo.Repo, error) {
+	return gitrepo.Open(ctx, cmp.Or(a.repo, "."))
+}
+
+func (s *session) around(ctx context.Context, do func() error) error {
+	var err error
+	if address := s.serverURL(); address != "" {
+		s.client, err = remoteClient(address)
+	} else if s.host, err = s.openHost(slog.LevelWarn); err == nil {
+		s.client = s.host.Client(s.actor(ctx))
+	}
+	if err != nil {
+		return err
+	}
+	err = do()
+	return errors.Join(err, s.close())
+}
+
+func (s *session) close() error {
+	if s.signals != nil {
+		defer s.signals.stop()
+	}
+	if s.host == nil {
+		return nil
+	}
+	if s.signals == nil {
+		return s.host.Close()
+	}
+	if s.signals.abandoned {
+		return nil
+	}
+	closed := make(chan error, 1)
+	go func() { closed <- s.host.Close() }()
+	slow := time.After(2 * time.Second)
+	for {
+		select {
+		case err := <-closed:
+			return err
+		case <-slow:
+			s.errs.Linef("Waiting for the jobs that this process started.")
+		case <-s.signals.arrived:
+			if s.leaving() {
+				return nil
+			}
+			s.errs.Linef("Still waiting for them. Press Ctrl-C again to leave without them.")
+		}
+	}
+}
+
+// serverURL is empty for the embedded store. A flag overrides either variable.
+func (a *app) serverURL() string {
+	if a.data != "" {
+		return ""
+	}
+	return cmp.Or(a.server, os.Getenv(envServer))
+}
+
+func (a *app) dataDir() (string, error) {
+	if dir := cmp.Or(a.data, os.Getenv(envData)); dir != "" {
+		return dir, nil
+	}
+	return embedded.DefaultDir()
+}
+
+func (a *app) openHost(level slog.Level) (*embedded.Host, error) {
+	dir, err := a.dataDir()
+	if err != nil {
+		return nil, err
+	}
+	if os.Getenv(envDebug) != "" {
+		level = slog.LevelDebug
+	}
+	log := slog.New(slog.NewTextHandler(a.errs, &slog.HandlerOptions{Level: level}))
+	return embedded.Open(embedded.Options{Dir: dir, Log: log})
+}
+
+// actor names the caller in the embedded store's records.
+func (s *session) actor(ctx context.Context) string {
+	if s.copy != nil {
+		if email := s.copy.UserEmail(ctx); email != "" {
+			return email
+		}
+	}
+	if u, err := user.Current(); err == nil && u.Username != "" {
+		return u.Username
+	}
+	return cmp.Or(os.Getenv("USER"), fmt.Sprint("uid ", os.Getuid()))
+}
+
+// target says which repository is meant. An empty name is the only one there is.
+func (s *session) target(ctx context.Context) (embedded.Target, error) {
+	switch {
+	case s.repository != "" || s.copy == nil:
+		return embedded.Target{Name: s.repository}, nil
+	case s.host != nil:
+		return s.host.Repository(ctx, s.copy)
+	}
+	origin := s.copy.Origin(ctx)
+	all, err := s.client.Repositories(ctx)
+	if err != nil {
+		return embedded.Target{}, err
+	}
+	i := slices.IndexFunc(all.Repositories, func(r api.Repository) bool {
+		return sameRemote(r.URL, origin) || sameRemote(r.URL, s.copy.Root())
+	})
+	if i < 0 {
+		// The working copy is some other repository's, so its stacks and commits say nothing.
+		return embedded.Target{}, nil
+	}
+	return embedded.Target{Name: all.Repositories[i].Name}, nil
+}

@@ -1,0 +1,267 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/screen"
+	"github.com/stepform/stepform/internal/stack"
+)
+
+func discover(ctx context.Context, repo *gitrepo.Repo, rev string) (stack.Catalog, error) {
+	return stack.Discover(ctx, repo, cmp.Or(rev, "HEAD"))
+}
+
+// warnUncommitted is for commands that read HEAD, and is silent for another revision.
+func (a *app) warnUncommitted(ctx context.Context, repo *gitrepo.Repo, rev string) {
+	if repo == nil || repo.Bare() || rev != "" && rev != "HEAD" {
+		return
+	}
+	if dirty, err := repo.Dirty(ctx); err == nil && len(dirty) > 0 {
+		a.warnf("Stepform reads commits, so uncommitted changes are left out: %s", safe(someOf(dirty, 3)))
+	}
+}
+
+func (a *app) warnAll(warnings []string) {
+	for _, warning := range warnings {
+		a.warnf("%s", warning)
+	}
+}
+
+func revFlag(cmd *cobra.Command, rev *string) {
+	cmd.Flags().StringVar(rev, "rev", "", "read the commit `REV` (default: HEAD)")
+}
+
+type stacksDocument struct {
+	Stacks   []listedStack   `json:"stacks"`
+	LeftOut  []stack.LeftOut `json:"left_out"`
+	Warnings []string        `json:"warnings"`
+}
+
+// listedStack has the last three fields only when the store was asked.
+type listedStack struct {
+	stack.Change
+	Status run.Standing `json:"status,omitempty"`
+	Commit string       `json:"commit,omitempty"`
+	Run    string       `json:"run,omitempty"`
+}
+
+func listed(name string, after []string, held, fault string) listedStack {
+	return listedStack{Change: stack.Change{Name: name, Kind: stack.Added, Because: []string{}, After: list(after), Held: held, Error: fault}}
+}
+
+func (a *app) stacksCommand() *cobra.Command {
+	var rev string
+	var status bool
+	cmd := &cobra.Command{
+		Use:        "stacks",
+		Short:      "List the stacks, and what was left out",
+		Long:       "List a commit's stacks with their order, and the directories that are not stacks, with the reason.",
+		SuggestFor: []string{"ls"},
+		Args:       takes(0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			d, err := a.listStacks(cmd.Context(), rev, status)
+			if err == nil {
+				a.warnAll(d.Warnings)
+				a.result(d, d.write)
+			}
+			return err
+		},
+	}
+	revFlag(cmd, &rev)
+	cmd.Flags().BoolVar(&status, "status", false, "add each stack's standing from the store or the deployment")
+	return cmd
+}
+
+func (a *app) listStacks(ctx context.Context, rev string, status bool) (stacksDocument, error) {
+	d := stacksDocument{Stacks: []listedStack{}, LeftOut: []stack.LeftOut{}, Warnings: []string{}}
+	s, err := a.newSession(ctx)
+	if err != nil {
+		return d, err
+	}
+	switch {
+	case s.copy != nil && (a.repository == "" || rev != ""):
+		catalog, err := discover(ctx, s.copy, rev)
+		if err != nil {
+			return d, err
+		}
+		a.warnUncommitted(ctx, s.copy, rev)
+		d.LeftOut, d.Warnings = list(catalog.LeftOut), list(catalog.Warnings)
+		for _, found := range catalog.Stacks {
+			d.Stacks = append(d.Stacks, listed(found.Name, found.After, found.Held, found.Error))
+		}
+		if !status {
+			return d, nil
+		}
+	case rev != "" || a.serverURL() == "" && a.repository == "" && !status:
+		return d, s.noCopy
+	}
+	err = s.around(ctx, func() error {
+		target, err := s.target(ctx)
+		if err != nil {
+			return err
+		}
+		stored, err := s.storedStacks(ctx, target.Name)
+		d.addStandings(stored)
+		return err
+	})
+	return d, err
+}
+
+// addStandings also lists the stacks that only the store knows.
+func (d *stacksDocument) addStandings(stored []api.KnownStack) {
+	index := map[string]int{}
+	for i, s := range d.Stacks {
+		index[s.Name], d.Stacks[i].Status = i, run.StandsUnapplied
+	}
+	for _, k := range stored {
+		i, ok := index[k.Path]
+		if !ok {
+			i, d.Stacks = len(d.Stacks), append(d.Stacks, listed(k.Path, k.After, k.Held, ""))
+		}
+		s := &d.Stacks[i]
+		if s.Status, s.Commit, s.Run = k.Status, k.Commit, k.Run; k.Status == run.StandsRemoved {
+			s.Kind = stack.Removed
+		}
+	}
+	slices.SortFunc(d.Stacks, func(a, b listedStack) int { return strings.Compare(a.Name, b.Name) })
+}
+
+func (d stacksDocument) write(v *screen.Screen) {
+	var rows [][]string
+	for _, s := range d.Stacks {
+		tone := screen.Caution
+		if s.Status == run.StandsApplied {
+			tone = screen.Good
+		}
+		rows = append(rows, []string{safe(s.Name), v.Paint(tone, words(s.Status)), shortCommit(s.Commit), safe(someOf(s.After, 3)), remark(v, s.Change)})
+	}
+	if len(rows) == 0 {
+		v.Linef("No stacks. A stack is a directory of committed .tf or .tofu files that nothing calls as a module.")
+	} else {
+		v.Table([]string{"STACK", "STATUS", "APPLIED", "AFTER", "NOTE"}, rows)
+	}
+	rows = nil
+	for _, l := range d.LeftOut {
+		rows = append(rows, []string{safe(l.Dir), safe(l.Reason)})
+	}
+	if len(rows) > 0 {
+		v.Linef("")
+		v.Table([]string{"LEFT OUT", "BECAUSE"}, rows)
+	}
+}
+
+func remark(v *screen.Screen, c stack.Change) string {
+	switch {
+	case c.Error != "":
+		return v.Paint(screen.Bad, "error: ") + safe(c.Error)
+	case c.Held != "":
+		return v.Paint(screen.Caution, "held: ") + safe(c.Held)
+	case c.MovedFrom != "":
+		return "moved from " + safe(c.MovedFrom)
+	}
+	return ""
+}
+
+func (a *app) affectedCommand() *cobra.Command {
+	var base, head string
+	cmd := &cobra.Command{
+		Use:     "affected --base REV [--head REV]",
+		Short:   "List the stacks that a change affects, and why",
+		Long:    "List the stacks whose inputs differ between the head and its merge base with the base.",
+		Example: "  stepform affected --base origin/main",
+		Args:    takes(0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if base == "" {
+				return usagef("--base is missing: name the revision to compare with, such as origin/main")
+			}
+			repo, err := a.workingCopy(cmd.Context())
+			if err != nil {
+				return err
+			}
+			comparison, err := stack.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
+			if err != nil {
+				return err
+			}
+			a.warnUncommitted(cmd.Context(), repo, head)
+			a.warnAll(comparison.Head.Warnings)
+			changes := list(comparison.Changes)
+			for i, c := range changes {
+				changes[i].Because, changes[i].After = list(c.Because), list(c.After)
+			}
+			a.result(struct {
+				Stacks []stack.Change `json:"stacks"`
+			}{changes}, func(v *screen.Screen) { writeChanges(v, changes) })
+			return nil
+		},
+	}
+	cmd.Flags().StringVar(&base, "base", "", "compare with the merge base of `REV` and the head")
+	cmd.Flags().StringVar(&head, "head", "", "take `REV` as the head (default: HEAD)")
+	return cmd
+}
+
+func writeChanges(v *screen.Screen, changes []stack.Change) {
+	if len(changes) == 0 {
+		v.Linef("No stack is affected.")
+		return
+	}
+	tones := map[stack.ChangeKind]screen.Tone{stack.Added: screen.Good, stack.Modified: screen.Caution, stack.Removed: screen.Bad}
+	var rows [][]string
+	for _, c := range changes {
+		rows = append(rows, []string{safe(c.Name), v.Paint(tones[c.Kind], words(c.Kind)), safe(someOf(c.After, 3)), safe(someOf(c.Because, 3)), remark(v, c)})
+	}
+	v.Table([]string{"STACK", "CHANGE", "AFTER", "BECAUSE", "NOTE"}, rows)
+}
+
+type graphDocument struct {
+	Stacks []graphNode `json:"stacks"`
+	// Graph is the drawing, in the format that was asked for.
+	Graph string `json:"graph"`
+}
+
+type graphNode struct {
+	Path  string   `json:"path"`
+	After []string `json:"after"`
+}
+
+func (a *app) graphCommand() *cobra.Command {
+	var rev, format string
+	cmd := &cobra.Command{
+		Use:     "graph",
+		Short:   "Draw the order of the stacks",
+		Example: "  stepform graph --format dot | dot -Tsvg > stacks.svg",
+		Args:    takes(0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			repo, err := a.workingCopy(cmd.Context())
+			if err != nil {
+				return err
+			}
+			catalog, err := discover(cmd.Context(), repo, rev)
+			if err != nil {
+				return err
+			}
+			var drawing strings.Builder
+			if err := catalog.WriteGraph(&drawing, format); err != nil {
+				return usageError{err}
+			}
+			a.warnUncommitted(cmd.Context(), repo, rev)
+			a.warnAll(catalog.Warnings)
+			d := graphDocument{Stacks: []graphNode{}, Graph: drawing.String()}
+			for _, s := range catalog.Stacks {
+				d.Stacks = append(d.Stacks, graphNode{Path: s.Name, After: list(s.After)})
+			}
+			a.result(d, func(v *screen.Screen) { v.Linef("%s", cmp.Or(strings.TrimSuffix(d.Graph, "\n"), "No stacks.")) })
+			return nil
+		},
+	}
+	revFlag(cmd, &rev)
+	cmd.Flags().StringVar(&format, "format", "text", "draw as `FORMAT`: text, mermaid or dot")
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions([]string{"text", "mermaid", "dot"}, cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}

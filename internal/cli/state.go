@@ -1,0 +1,243 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/screen"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/tfstate"
+)
+
+func (a *app) stateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "state",
+		Short: "Read and write the state that Stepform keeps",
+		Long:  "Stepform keeps the state of each stack that has no backend of its own, with every version.",
+	}
+	parent(cmd, func(*cobra.Command) error { return usagef("state needs one of pull, push, history or unlock") })
+	cmd.AddCommand(a.pullCommand(), a.pushCommand(), a.historyCommand(), a.unlockCommand())
+	return cmd
+}
+
+// keptState is a stack whose state is meant.
+type keptState struct {
+	api.StateRef
+	// spec is zero unless the working copy's HEAD has the stack.
+	spec stack.Stack
+}
+
+// findState checks a name against Git and the store. A stack that has taken a
+// backend of its own may still read what was kept, which is how its state moves there.
+func (s *session) findState(ctx context.Context, word string, writing bool) (keptState, error) {
+	target, err := s.target(ctx)
+	if err != nil {
+		return keptState{}, err
+	}
+	state := keptState{StateRef: api.StateRef{Repository: target.Name, Stack: stack.CleanName(word)}}
+	if s.copy == nil || target.Name == "" || s.repository != "" {
+		return state, nil
+	}
+	// State must stay within reach while the commit is broken.
+	catalog, broken := discover(ctx, s.copy, "")
+	stored, err := s.storedStacks(ctx, target.Name)
+	if err != nil {
+		return state, err
+	}
+	name, err := s.resolveInRepository(word, catalog, stored, "this repository")
+	if _, unknown := errors.AsType[unknownStack](err); unknown && s.hasState(ctx, state.StateRef) {
+		return state, nil
+	} else if err != nil {
+		return state, errors.Join(err, broken)
+	}
+	state.Stack = name
+	state.spec, _ = catalog.Find(name) // Only the store knows a stack that was removed.
+	if own := state.spec.State; own.Backend != "" && !own.Kept && (writing || !s.hasState(ctx, state.StateRef)) {
+		return state, fmt.Errorf("%s has its own %s backend, so Stepform does not keep its state: use the engine's own state commands", name, own.Backend)
+	}
+	return state, nil
+}
+
+func (s *session) hasState(ctx context.Context, ref api.StateRef) bool {
+	history, err := s.client.StateHistory(ctx, ref)
+	return err == nil && (len(history.Versions) > 0 || history.Lock != nil)
+}
+
+func (a *app) pullCommand() *cobra.Command {
+	var version int
+	var errored string
+	cmd := &cobra.Command{
+		Use:   "pull STACK",
+		Short: "Write a stack's state to standard output",
+		Args:  takes(0, "STACK"),
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flag("version").Changed && version < 1 {
+				return usagef("--version must be at least 1: `stepform state history` lists the versions")
+			}
+			return exclusive(cmd, "version", "errored")
+		},
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			raw, err := s.pull(ctx, args[0], version, errored)
+			if err != nil {
+				return err
+			}
+			if s.printed = true; s.out.Terminal() {
+				raw = []byte(plantext.SafeLines(string(raw)))
+			}
+			_, err = s.out.Write(raw)
+			return err
+		}),
+	}
+	cmd.Flags().IntVar(&version, "version", 0, "pull version `N`, as history numbers them")
+	cmd.Flags().StringVar(&errored, "errored", "", "pull the state that the apply in `RUN` could not write")
+	return cmd
+}
+
+func (s *session) pull(ctx context.Context, word string, version int, errored string) ([]byte, error) {
+	if errored == "" {
+		state, err := s.findState(ctx, word, false)
+		if err != nil {
+			return nil, err
+		}
+		return s.client.PullState(ctx, state.StateRef, version)
+	}
+	// Any backend can refuse a write, so this is for every stack.
+	r, err := s.findRun(ctx, errored)
+	if err != nil {
+		return nil, err
+	}
+	name, err := s.resolveStack(word, paths(r.Stacks), "run "+r.ID)
+	if err != nil {
+		return nil, err
+	}
+	return s.client.ErroredState(ctx, r.ID, name)
+}
+
+func (a *app) pushCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "push STACK [FILE|-]",
+		Short: "Make a file the stack's current state",
+		Long: "Make a file the stack's current state. Earlier versions stay, and the file is not touched.\n" +
+			"FILE defaults to the stack's own terraform.tfstate, and else to standard input.",
+		Args: takes(1, "STACK"),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			state, err := s.findState(ctx, args[0], true)
+			if err != nil {
+				return err
+			}
+			source, raw, err := s.readState(state, args[1:])
+			if err != nil {
+				return err
+			}
+			raw = tfstate.Clean(raw)
+			if _, err := tfstate.Parse(raw); err != nil {
+				return fmt.Errorf("reading %s: %w", source, err)
+			}
+			version, err := s.client.PushState(ctx, state.StateRef, raw, force)
+			if err == nil {
+				s.result(version, func(v *screen.Screen) {
+					v.Linef("Pushed %s as version %d of the state of %s (serial %d).", safe(source), version.Version, safe(state.Stack), version.Serial)
+				})
+			}
+			return err
+		}),
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "allow another lineage, or a serial that is not newer")
+	return cmd
+}
+
+func (s *session) readState(state keptState, args []string) (source string, raw []byte, err error) {
+	if len(args) > 0 && args[0] != "-" {
+		raw, err = os.ReadFile(args[0])
+		return args[0], raw, err
+	}
+	if len(args) == 0 {
+		if own := state.spec.State.LocalPath; own != "" {
+			if raw, err = os.ReadFile(filepath.Join(s.copy.Root(), own)); !errors.Is(err, os.ErrNotExist) {
+				return own, raw, err
+			}
+		}
+		if s.keyboard != nil {
+			return "", nil, usagef("%s has no terraform.tfstate here: name the file to push, or pipe it in", state.Stack)
+		}
+	}
+	raw, err = io.ReadAll(s.stdin)
+	return "standard input", raw, err
+}
+
+func (a *app) historyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "history STACK",
+		Short: "List the versions of a stack's state, and its lock",
+		Args:  takes(0, "STACK"),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			state, err := s.findState(ctx, args[0], false)
+			if err != nil {
+				return err
+			}
+			history, err := s.client.StateHistory(ctx, state.StateRef)
+			if err == nil {
+				history.Versions = list(history.Versions)
+				s.result(history, func(v *screen.Screen) { writeHistory(v, state.Stack, history) })
+			}
+			return err
+		}),
+	}
+}
+
+func writeHistory(v *screen.Screen, name string, history api.StateHistory) {
+	var rows [][]string
+	for _, version := range history.Versions {
+		by := "push by " + version.Actor
+		if version.Run != "" {
+			by = "run " + version.Run
+		}
+		rows = append(rows, []string{strconv.Itoa(version.Version), strconv.FormatUint(version.Serial, 10), clock(version.Created), safe(by), safe(version.Lineage)})
+	}
+	if len(rows) == 0 {
+		v.Linef("%s has no state yet.", safe(name))
+	} else {
+		v.Table([]string{"VERSION", "SERIAL", "WRITTEN", "BY", "LINEAGE"}, rows)
+	}
+	if lock := history.Lock; lock != nil {
+		v.Linef("\n%s by run %s since %s (lock id %s).", v.Paint(screen.Caution, "Locked"), safe(lock.Run), clock(lock.Since), safe(lock.ID))
+	}
+}
+
+func (a *app) unlockCommand() *cobra.Command {
+	var id string
+	cmd := &cobra.Command{
+		Use:   "unlock STACK",
+		Short: "Remove the lock that a dead apply left",
+		Args:  takes(0, "STACK"),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			state, err := s.findState(ctx, args[0], false)
+			if err != nil {
+				return err
+			}
+			unlocked, err := s.client.UnlockState(ctx, api.StateUnlock{StateRef: state.StateRef, ID: id})
+			if err != nil {
+				return err
+			}
+			s.result(unlocked, func(v *screen.Screen) {
+				if lock := unlocked.Lock; lock != nil {
+					v.Linef("Unlocked the state of %s, which run %s held (lock id %s).", safe(state.Stack), safe(lock.Run), safe(lock.ID))
+				} else {
+					v.Linef("The state of %s is not locked.", safe(state.Stack))
+				}
+			})
+			return nil
+		}),
+	}
+	cmd.Flags().StringVar(&id, "id", "", "unlock only if the lock has this `ID`")
+	return cmd
+}

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/stepform/stepform/internal/yamlfile"
+)
+
+// usageError is a command line that makes no sense.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// didYouMean ends a sentence about a word that is not known.
+func didYouMean(word string, known []string) string {
+	if near := yamlfile.Suggest(word, known); near != "" {
+		return ": did you mean " + near + "?"
+	}
+	return ""
+}
+
+func flagError(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return usageError{err}
+	}
+	if name := unknown.GetSpecifiedName(); name == "auto-approve" && cmd.Flag("yes") != nil {
+		return usagef("%w: did you mean --yes?", err)
+	}
+	var known []string
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { known = append(known, "--"+f.Name) })
+	return usagef("%w%s", err, didYouMean("--"+unknown.GetSpecifiedName(), known))
+}
+
+// parent makes a command refuse a word that is none of its subcommands.
+func parent(cmd *cobra.Command, alone func(*cobra.Command) error) {
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return alone(cmd)
+		}
+		var known []string
+		for _, sub := range cmd.Commands() {
+			if slices.Contains(sub.SuggestFor, args[0]) {
+				return usagef("unknown command %q: did you mean %s?", args[0], sub.Name())
+			}
+			known = append(known, sub.Name())
+		}
+		return usagef("unknown command %q%s", args[0], didYouMean(args[0], known))
+	}
+}
+
+// anyNumber lets a command take any number of further arguments.
+const anyNumber = -1
+
+// takes checks for the required arguments and at most that many further ones.
+func takes(further int, required ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < len(required) {
+			return usagef("%s is missing: the usage is %s", required[len(args)], cmd.UseLine())
+		}
+		if most := len(required) + further; further != anyNumber && len(args) > most {
+			return usagef("unexpected argument %q: the usage is %s", args[most], cmd.UseLine())
+		}
+		for _, arg := range args {
+			if strings.TrimSpace(arg) == "" {
+				return usagef("an argument is empty: the usage is %s", cmd.UseLine())
+			}
+		}
+		return nil
+	}
+}
+
+// exclusive refuses two of the named flags together.
+func exclusive(cmd *cobra.Command, names ...string) error {
+	var given []string
+	for _, name := range names {
+		if f := cmd.Flag(name); f.Changed && (f.Value.Type() != "bool" || f.Value.String() == "true") {
+			given = append(given, "--"+name)
+		}
+	}
+	if len(given) > 1 {
+		return usagef("%s cannot be used together", strings.Join(given, " and "))
+	}
+	return nil
+}
+
+// checkGlobals refuses an empty value, which is usually a shell variable that
+// was not set: `--stack "$X"` must not widen to every stack.
+func (a *app) checkGlobals(cmd *cobra.Command, _ []string) error {
+	var err error
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		values := []string{f.Value.String()}
+		if list, ok := f.Value.(pflag.SliceValue); ok && len(list.GetSlice()) > 0 {
+			values = list.GetSlice()
+		} else if ok {
+			values = []string{""}
+		}
+		for _, value := range values {
+			if strings.TrimSpace(value) == "" && f.Name != "comment" {
+				err = usagef("--%s is empty", f.Name)
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return exclusive(cmd, "data", "server")
+}
+
+var plainWord = regexp.MustCompile(`^[\w./@:,=+-]+$`)
+
+// suggest spells out a command that can be pasted, and that reaches the same store.
+func (a *app) suggest(words ...string) string {
+	if a.data != "" {
+		words = append(words, "--data", a.data)
+	}
+	if a.server != "" {
+		words = append(words, "--server", a.server)
+	}
+	line := "stepform"
+	for _, word := range words {
+		if !plainWord.MatchString(word) {
+			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+		line += " " + word
+	}
+	return line
+}

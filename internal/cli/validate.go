@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/screen"
+	"github.com/stepform/stepform/internal/stack"
+)
+
+// validation is validate's document. Error joins the errors, as any failed command has one.
+type validation struct {
+	Valid    bool     `json:"valid"`
+	Checked  []string `json:"checked"`
+	Errors   []string `json:"errors"`
+	Warnings []string `json:"warnings"`
+	Error    string   `json:"error,omitempty"`
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	var rev, config string
+	cmd := &cobra.Command{
+		Use:   "validate",
+		Short: "Check the configuration and every stack's HCL",
+		Long: "Check stepform.yaml, the syntax of every stack, and deployment.yaml if there is one.\n" +
+			"It reads the working copy as it is, uncommitted edits included, and runs no engine.",
+		Args: takes(0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.validate(cmd.Context(), rev, config) },
+	}
+	cmd.Flags().StringVar(&rev, "rev", "", "check the commit `REV` in place of the working copy")
+	cmd.Flags().StringVar(&config, "config", "", "check `FILE` as the deployment.yaml")
+	return cmd
+}
+
+func (a *app) validate(ctx context.Context, rev, config string) error {
+	repo, err := a.workingCopy(ctx)
+	if config == "" && rev == "" {
+		config = a.findDeployment(repo)
+	}
+	if err != nil && (config == "" || a.repo != "" || rev != "") {
+		return err
+	}
+	v := validation{Checked: []string{}, Errors: []string{}, Warnings: []string{}}
+	if repo != nil {
+		v.stacks(discoverDraft(ctx, repo, rev))
+	}
+	if config != "" {
+		_, err := deployment.Load(config)
+		v.Checked = append(v.Checked, config)
+		v.fail(err)
+	}
+	v.Valid, v.Error = len(v.Errors) == 0, strings.Join(v.Errors, "\n")
+	a.warnAll(v.Warnings)
+	a.document = v
+	if !v.Valid {
+		return fmt.Errorf("found %s\n%s", count(len(v.Errors), "error"), indented(v.Error))
+	}
+	a.result(v, func(s *screen.Screen) {
+		s.Linef("%s %s.", s.Paint(screen.Good, "Valid:"), safe(strings.Join(v.Checked, ", ")))
+	})
+	return nil
+}
+
+var kubernetesManifest = regexp.MustCompile(`(?m)^apiVersion:`)
+
+// findDeployment looks here and at the repository's root. Kubernetes has files of that name too.
+func (a *app) findDeployment(repo *gitrepo.Repo) string {
+	places := []string{filepath.Join(a.repo, deploymentFile)}
+	if repo != nil {
+		places = append(places, filepath.Join(repo.Root(), deploymentFile))
+	}
+	for _, place := range places {
+		if raw, err := os.ReadFile(place); !errors.Is(err, os.ErrNotExist) && !kubernetesManifest.Match(raw) {
+			return place
+		}
+	}
+	return ""
+}
+
+// fail lists joined errors one by one.
+func (v *validation) fail(err error) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, err := range joined.Unwrap() {
+			v.fail(err)
+		}
+	} else if err != nil {
+		v.Errors = append(v.Errors, err.Error())
+	}
+}
+
+func (v *validation) stacks(catalog stack.Catalog, err error) {
+	if v.fail(err); err != nil {
+		return
+	}
+	v.Checked = append(v.Checked, count(len(catalog.Stacks), "stack"))
+	v.Warnings = append(v.Warnings, catalog.Warnings...)
+	// One broken module is one error, however many stacks call it.
+	var faults []string
+	victims := map[string][]string{}
+	for _, s := range catalog.Stacks {
+		if s.Held != "" {
+			v.Warnings = append(v.Warnings, s.Name+" is held: "+s.Held)
+		}
+		if s.Error == "" {
+			continue
+		}
+		if victims[s.Error] = append(victims[s.Error], s.Name); len(victims[s.Error]) == 1 {
+			faults = append(faults, s.Error)
+		}
+	}
+	for _, fault := range faults {
+		v.Errors = append(v.Errors, fmt.Sprintf("%s (fails %s)", fault, someOf(victims[fault], 3)))
+	}
+}
