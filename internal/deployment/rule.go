@@ -147,7 +147,7 @@ func (c checker) checkApproval(s section, a *Approval) {
 		*a = Approval{Count: 1, Timeout: DefaultApprovalTimeout}
 	}
 	if a.Timeout < time.Second || a.Timeout > MaxApprovalTimeout {
-		s.in("timeout").refuse("the timeout must be from 1s to 720h, which is 30 days")
+		s.in("timeout").refuse("the timeout must be from 1s to 30d")
 	}
 	var teams []string
 	voters := 0

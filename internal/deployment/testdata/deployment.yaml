@@ -24,7 +24,7 @@ admins:
 rules:
   - repository: infra
     match: ./envs/prod/
-    approval: {team: sre, count: 2, timeout: 72h}
+    approval: {team: sre, count: 2, timeout: 3d}
     plan_role: arn:aws:iam::222222222222:role/plan
     apply_role: arn:aws:iam::222222222222:role/apply
     region: eu-west-1

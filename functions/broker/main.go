@@ -1,0 +1,6 @@
+// Command broker is the Lambda function that gives jobs their work and credentials.
+package main
+
+import "github.com/stepform/stepform/internal/cloud"
+
+func main() { cloud.Start(cloud.Broker) }

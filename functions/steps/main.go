@@ -1,0 +1,6 @@
+// Command steps is the Lambda function that runs the workflow's steps.
+package main
+
+import "github.com/stepform/stepform/internal/cloud"
+
+func main() { cloud.Start(cloud.Steps) }

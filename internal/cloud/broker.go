@@ -1,0 +1,63 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/broker"
+	"github.com/stepform/stepform/internal/checkup"
+	"github.com/stepform/stepform/internal/lambdahttp"
+	"github.com/stepform/stepform/internal/roles"
+	"github.com/stepform/stepform/internal/secret"
+)
+
+// BrokerEvent is a request to the broker's URL, or the web function's direct
+// request for doctor's checks. Lambda writes a URL's event itself, so no client
+// of the URL can set Doctor.
+type BrokerEvent struct {
+	Doctor bool `json:"doctor"`
+	lambdahttp.Request
+}
+
+// BrokerAnswer has the part that the event asked for.
+type BrokerAnswer struct {
+	Checks []api.Check `json:"checks,omitempty"`
+	*lambdahttp.Response
+}
+
+// Broker handles the broker function, which alone may assume roles and read secrets.
+func Broker(d *Deployment) func(context.Context, BrokerEvent) (BrokerAnswer, error) {
+	handler := &broker.Broker{
+		Pipeline: d.pipeline,
+		Secrets:  secret.New().Resolve,
+		Mint:     roles.New(d.own).Mint,
+		Caller:   func(r *http.Request) (broker.Caller, error) { return d.runner(lambdahttp.Identity(r)) },
+	}
+	return func(ctx context.Context, event BrokerEvent) (BrokerAnswer, error) {
+		if event.Doctor && event.RequestContext.HTTP.Method == "" {
+			return BrokerAnswer{Checks: checkup.Access(ctx, d.pipeline.Config)}, nil
+		}
+		response := lambdahttp.Serve(ctx, handler, event.Request)
+		return BrokerAnswer{Response: &response}, nil
+	}
+}
+
+// runner maps an identity to its kind of job. The service names the session,
+// so a runner cannot choose it: AWSCodeBuild-UUID for a build, the task's id on
+// ECS, and the function's name on Lambda.
+func (d *Deployment) runner(identity string) (broker.Caller, error) {
+	who, err := arn.Parse(identity)
+	parts := strings.Split(who.Resource, "/")
+	if err == nil && who.Partition == d.machine.Partition && who.Service == "sts" && who.AccountID == d.machine.AccountID &&
+		len(parts) == 3 && parts[0] == "assumed-role" {
+		if kind, ok := d.runners[parts[1]]; ok {
+			return broker.Caller{Kind: kind, Session: parts[2]}, nil
+		}
+	}
+	return broker.Caller{}, errors.New("the caller is not one of this deployment's runners")
+}

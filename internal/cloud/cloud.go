@@ -1,0 +1,129 @@
+// Package cloud puts the pipeline together on AWS: DynamoDB for records, S3 for
+// objects and Step Functions for the state machine. It has one handler for each
+// Lambda function, and makes no call to AWS while a function starts.
+package cloud
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/aws/aws-lambda-go/lambda"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+
+	"github.com/stepform/stepform/internal/awsconfig"
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/roles"
+	"github.com/stepform/stepform/internal/step"
+	"github.com/stepform/stepform/internal/store/dynamo"
+	"github.com/stepform/stepform/internal/store/s3store"
+)
+
+// Deployment is what every function knows.
+type Deployment struct {
+	pipeline *pipeline.Pipeline
+	aws      aws.Config
+	// machine also says which account and partition are the deployment's.
+	machine        arn.ARN
+	own            roles.Own
+	brokerFunction string
+	// runners maps the name of each runner's role to its kind of job.
+	runners map[string]job.Kind
+}
+
+// Start runs the function whose handler build returns, and never returns.
+func Start[In, Out any](build func(*Deployment) func(context.Context, In) (Out, error)) {
+	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
+	program, err := os.Executable()
+	var d *Deployment
+	if err == nil {
+		d, err = open(context.Background(), filepath.Dir(program))
+	}
+	if err != nil {
+		slog.Error("starting the function", "error", err)
+		os.Exit(1)
+	}
+	lambda.Start(build(d))
+}
+
+// open reads the environment, and deployment.json in dir.
+func open(ctx context.Context, dir string) (*Deployment, error) {
+	var missing []error
+	need := func(name string) string {
+		if os.Getenv(name) == "" {
+			missing = append(missing, fmt.Errorf("%s is not set", name))
+		}
+		return os.Getenv(name)
+	}
+	d := &Deployment{brokerFunction: need("STEPFORM_BROKER_FUNCTION"), runners: map[string]job.Kind{}}
+	d.own = roles.Own{
+		StateMachine: need("STEPFORM_STATE_MACHINE"), Table: need("STEPFORM_TABLE"), Bucket: need("STEPFORM_BUCKET"), Key: need("STEPFORM_KEY"),
+	}
+	for pair := range strings.SplitSeq(need("STEPFORM_RUNNER_ROLES"), ",") {
+		if kind, role, ok := strings.Cut(pair, "="); ok {
+			d.runners[role] = job.Kind(kind)
+		}
+	}
+	err := errors.Join(missing...)
+	if err != nil {
+		return nil, err
+	}
+	if d.machine, err = arn.Parse(d.own.StateMachine); err != nil {
+		return nil, fmt.Errorf("reading STEPFORM_STATE_MACHINE: %w", err)
+	}
+	config, err := readConfig(filepath.Join(dir, "deployment.json"))
+	if err != nil {
+		return nil, fmt.Errorf("reading the deployment's configuration: %w", err)
+	}
+	d.own.Name, d.own.Secrets, d.own.ApplyRoles = config.Name, config.Secrets(), config.ApplyRoles()
+	if d.aws, err = new(awsconfig.Lazy).Get(ctx); err != nil {
+		return nil, err
+	}
+	d.pipeline = &pipeline.Pipeline{
+		Records: dynamo.New(d.aws, d.own.Table),
+		Objects: s3store.New(d.aws, d.own.Bucket),
+		Machine: newMachine(d.aws, d.own.StateMachine),
+		Config:  config,
+		Log:     slog.Default(),
+	}
+	return d, nil
+}
+
+// readConfig gives the deployment's own roles to the rules that name none.
+// Their ARNs are not known when the file is written.
+func readConfig(path string) (*deployment.Config, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	config := new(deployment.Config)
+	if err := json.Unmarshal(data, config); err != nil {
+		return nil, err
+	}
+	for i, rule := range config.Rules {
+		if rule.Roles == (deployment.Roles{}) {
+			config.Rules[i].Roles = deployment.Roles{PlanRole: os.Getenv("STEPFORM_PLAN_ROLE"), ApplyRole: os.Getenv("STEPFORM_APPLY_ROLE")}
+		}
+	}
+	return config, nil
+}
+
+// Steps handles the state machine's tasks, in the steps and review functions.
+func Steps(d *Deployment) func(context.Context, step.Request) (step.State, error) {
+	return func(ctx context.Context, request step.Request) (step.State, error) {
+		state, err := d.pipeline.Handle(ctx, request)
+		// Lambda names an error by its outermost type.
+		if busy, ok := errors.AsType[*step.Busy](err); ok {
+			return state, busy
+		}
+		return state, err
+	}
+}
