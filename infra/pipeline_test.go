@@ -26,7 +26,7 @@ func TestCDKNagFindsNothing(t *testing.T) {
 				t.Error(message)
 			}
 		}
-		report, err := os.ReadFile(filepath.Join(a.dir, "AwsSolutions-"+a.config.Name+"-NagReport.csv"))
+		report, err := os.ReadFile(filepath.Join(a.dir, "AwsSolutions--"+a.config.Name+"-NagReport.csv"))
 		must(t, err)
 		if text := string(report); !strings.Contains(text, `"Compliant"`) || strings.Contains(text, `"Non-Compliant"`) {
 			t.Errorf("cdk-nag's report:\n%s", text)

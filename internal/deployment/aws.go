@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/stepform/stepform/internal/yamlfile"
 )
 
 // AWS holds the keys that only cdk deploy reads.
@@ -132,14 +134,9 @@ var (
 	roleShape    = shape{`arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/*-]*\w[\w+=,.@/*-]*`, "a role's ARN such as arn:aws:iam::111111111111:role/Admin"}
 )
 
-// locator places an error at a key of the file.
-type locator interface {
-	Errorf(path []any, format string, args ...any) error
-}
-
 // section collects the faults under one key, so that one attempt reports them all.
 type section struct {
-	file   locator
+	file   *yamlfile.File
 	path   []any
 	faults *[]error
 }
@@ -183,7 +180,7 @@ func (s section) choose(value *string, what string, choices ...string) {
 }
 
 // check fills in defaults and refuses what CloudFormation would refuse much later.
-func (a *AWS) check(f locator) error {
+func (a *AWS) check(f *yamlfile.File) error {
 	top := section{file: f, faults: new([]error)}
 	a.Runner.check(top.in("runner"))
 	a.Cloud.check(top.in("aws"), a.Runner)

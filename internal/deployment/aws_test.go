@@ -1,6 +1,8 @@
 package deployment_test
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -79,5 +81,37 @@ func TestAWSFaultsGiveTheirLine(t *testing.T) {
 		if err == nil || !strings.HasPrefix(err.Error(), "deployment.yaml"+want) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%q:\n got %v\nwant %s", text, err, want)
 		}
+	}
+}
+
+func TestStarterAndGuideAreValid(t *testing.T) {
+	read := func(path string) string {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(data)
+	}
+	starter := read("../../deployment.yaml")
+	// The settings are the comments that begin with a key or with further blanks.
+	uncommented := regexp.MustCompile(`(?m)^# (\w+:$| )`).ReplaceAllString(starter, "$1")
+	files := []string{starter, uncommented}
+	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(read("../../docs/deploying.md"), -1) {
+		if !strings.Contains(block[1], "version:") {
+			block[1] = "version: 1\n" + block[1]
+		}
+		files = append(files, block[1])
+	}
+	var complete int
+	for _, file := range files {
+		config, err := deployment.Parse("deployment.yaml", []byte(file))
+		if err != nil {
+			t.Errorf("%v\n%s", err, file)
+		} else if len(config.Admins) > 0 && len(config.Repositories) > 0 && len(config.Rules) > 0 && config.Cloud.CreateRoles != nil {
+			complete++
+		}
+	}
+	if complete != 2 {
+		t.Errorf("%d files could make a first apply, want the filled-in starter and the guide's", complete)
 	}
 }
