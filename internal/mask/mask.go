@@ -37,6 +37,11 @@ func (s *Set) Add(secrets ...string) {
 	}
 }
 
+// AddJSON hides the strings within a JSON value, save very short ones.
+func (s *Set) AddJSON(value []byte) {
+	s.Add(slices.DeleteFunc(leaves(string(value)), func(leaf string) bool { return len(strings.TrimSpace(leaf)) < shortestPart })...)
+}
+
 // Forms returns every string that the set hides, longest first.
 func (s *Set) Forms() []string {
 	s.mu.RLock()

@@ -38,6 +38,7 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 		return err
 	}
 	defer s.close()
+	s.maskOutputs()
 	for name := range s.env {
 		// The plan has the approved value of a secret that has rotated since. Given
 		// another, OpenTofu would refuse, and Terraform would print the old one.
@@ -73,7 +74,7 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 
 func (s *session) initApply(ctx context.Context, m manifest) error {
 	err := s.init(ctx, s.workspace(), s.backend == nil)
-	if noSuchWorkspace.MatchString(diagnostics(err)) {
+	if errors.Is(err, errNoWorkspace) {
 		return errStale
 	} else if err != nil || s.backend != nil || !m.EmptyState {
 		return err
@@ -183,15 +184,18 @@ func (s *session) saveErrored(file string, failure error, result *job.Result) er
 
 // outputsHash hashes the outputs of the state that was just written.
 func (s *session) outputsHash() (string, error) {
+	values := map[string]json.RawMessage{}
 	if s.backend != nil {
 		// This spares a command, unless the state is encrypted.
-		if values, err := tfstate.Outputs(s.backend.State()); err == nil {
+		if outputs, err := tfstate.Outputs(s.backend.State()); err == nil {
+			for name, output := range outputs {
+				values[name] = output.Value
+			}
 			return plan.OutputsHash(values), nil
 		}
 	}
 	ctx, cancel := context.WithTimeout(s.lasting, s.grace)
 	defer cancel()
-	values := map[string]json.RawMessage{}
 	err := s.run(ctx, command{name: "output", quiet: true, call: func(ctx context.Context) error {
 		outputs, err := s.tf.Output(ctx)
 		for name, output := range outputs {

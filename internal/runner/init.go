@@ -2,10 +2,12 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/terraform-exec/tfexec"
 
@@ -21,7 +23,10 @@ const (
 	workspaceFile = dataDir + "/environment"
 )
 
-var noSuchWorkspace = regexp.MustCompile(`(?i)selected\s+workspace\s+"[^"]*"\s+does\s+not\s+exist`)
+var (
+	noSuchWorkspace = regexp.MustCompile(`(?i)selected\s+workspace\s+"[^"]*"\s+does\s+not\s+exist`)
+	errNoWorkspace  = errors.New("the stack's workspace does not exist")
+)
 
 // overrideBackend replaces the stack's backend with one of the given type.
 func (s *session) overrideBackend(kind string) error {
@@ -61,9 +66,18 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 		return err
 	}
 	request := providercache.Request{Module: s.stackDir, Engine: s.binary.Name, Types: s.module.providers}
-	return s.providers.Init(ctx, request, func(env map[string]string) error {
+	err := s.providers.Init(ctx, request, func(env map[string]string) error {
 		return s.run(ctx, command{name: "init", env: env, call: func(ctx context.Context) error { return s.tf.Init(ctx, options...) }})
 	})
+	if workspace == "" {
+		return err
+	}
+	// When the backend has one workspace only, init moves to that one without a word.
+	selected, _ := s.tree.ReadFile(s.inStack(workspaceFile))
+	if strings.TrimSpace(string(selected)) != workspace || noSuchWorkspace.MatchString(diagnostics(err)) {
+		return errNoWorkspace
+	}
+	return err
 }
 
 // initPlan prepares for a plan. It reports standIn when the stack's workspace
@@ -76,13 +90,13 @@ func (s *session) initPlan(ctx context.Context) (standIn bool, err error) {
 		return false, s.init(ctx, "", false)
 	}
 	workspace := s.workspace()
-	if err := s.init(ctx, workspace, true); !noSuchWorkspace.MatchString(diagnostics(err)) {
+	if err := s.init(ctx, workspace, true); !errors.Is(err, errNoWorkspace) {
 		return false, err
 	}
 	if s.Kind == job.Plan {
 		// Backends write an empty state for a new workspace, which a plan role may not.
-		if s.createWorkspace(ctx) == nil {
-			return false, nil
+		if err := s.createWorkspace(ctx); err == nil || ctx.Err() != nil {
+			return false, err
 		}
 		s.log.say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
 	}

@@ -156,6 +156,7 @@ func TestOpenTofuTakesVariablesBeforeItPlans(t *testing.T) {
 	t.Parallel()
 	for name, kept := range map[string]bool{"kept": true, "own backend": false} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			r := newRig(t, "opentofu")
 			if !kept {
 				r.ownBackend()
@@ -234,17 +235,22 @@ func TestADependantReadsItsUpstreamsOutputs(t *testing.T) {
 			  backend = "local"
 			  config  = { path = "../net/terraform.tfstate" }
 			}
-			output "vpc" { value = data.terraform_remote_state.net.outputs.vpc }`)
+			output "vpc" { value = data.terraform_remote_state.net.outputs.vpc }
+			output "leak" { value = data.terraform_remote_state.net.outputs.db.password }`)
 		r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, "envs/net, which has not been applied yet")
 
 		// A link in the file's place is replaced, and not written through.
 		r.must(os.MkdirAll(filepath.Join(r.source, "envs/net"), 0o755))
 		r.must(os.Symlink(filepath.Join(r.scratch, "outside"), filepath.Join(r.source, "envs/net/terraform.tfstate")))
 		r.Set(func(s *brokertest.Shared) {
-			s.Outputs = map[string][]byte{"envs/net": []byte(`{"version":4,"serial":1,"lineage":"l","outputs":{"vpc":{"value":"vpc-1","type":"string"}}}`)}
+			s.Outputs = map[string][]byte{"envs/net": []byte(`{"version":4,"serial":1,"lineage":"l","outputs":{"vpc":{"value":"vpc-1","type":"string"},
+				"db":{"value":{"password":"upstream-secret"},"type":["object",{"password":"string"}],"sensitive":true}}}`)}
 		})
-		r.deploy()
-		r.has(string(r.Get().State), "vpc-1")
+		planned := r.plan()
+		shown := r.run(r.addApply(planned), job.Succeeded).Log() + planned.Log() + string(planned.Object(job.ObjectSummary))
+		r.has(shown, "vpc-1")
+		r.lacks(shown, "upstream-secret")
+		r.has(string(r.Get().State), "vpc-1", "upstream-secret")
 		if _, err := os.Stat(filepath.Join(r.scratch, "outside")); err == nil {
 			r.Error("a file was written outside the job's directory")
 		}

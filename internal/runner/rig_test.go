@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -27,6 +28,8 @@ func TestMain(m *testing.M) {
 			os.Exit(CredentialHelper(os.Args[2:]))
 		case "runner":
 			os.Exit(hostRunner(os.Args[2]))
+		case "group":
+			os.Exit(hostGroup())
 		}
 	}
 	os.Exit(m.Run())
@@ -198,16 +201,11 @@ func (r *rig) await(what string, done func() bool) {
 // hosted is what a runner in another process is told.
 type hosted struct {
 	Job, Broker, WorkDir, CacheDir string
-	// LeadGroup does on any system what the runner does where there is no parent-death signal.
-	LeadGroup bool
 }
 
 func hostRunner(settings string) int {
 	var h hosted
 	err := json.Unmarshal([]byte(settings), &h)
-	if err == nil && h.LeadGroup {
-		err = leadGroup()
-	}
 	if err == nil {
 		err = Run(context.Background(), Options{Job: h.Job, Broker: h.Broker, WorkDir: h.WorkDir, CacheDir: h.CacheDir, Shared: true, Environ: os.Environ()})
 	}
@@ -215,5 +213,15 @@ func hostRunner(settings string) int {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
+	return 0
+}
+
+// hostGroup does what a runner does where there is no parent-death signal, and abandons a child.
+func hostGroup() int {
+	child := exec.Command("sleep", "600")
+	if leadGroup() != nil || child.Start() != nil {
+		return 1
+	}
+	fmt.Println(child.Process.Pid)
 	return 0
 }

@@ -77,23 +77,23 @@ func Manages(raw []byte) bool {
 	return err == nil && slices.ContainsFunc(f.Resources, func(r resource) bool { return r.Mode != "data" && len(r.Instances) > 0 })
 }
 
-// Outputs returns the value of each of a state's outputs.
-func Outputs(raw []byte) (map[string]json.RawMessage, error) {
+// Output is one of a root module's outputs.
+type Output struct {
+	Value     json.RawMessage `json:"value"`
+	Sensitive bool            `json:"sensitive"`
+}
+
+// Outputs returns a state's outputs by name.
+func Outputs(raw []byte) (map[string]Output, error) {
 	f, err := readClear(raw)
 	if err != nil {
 		return nil, err
 	}
-	var outputs map[string]struct {
-		Value json.RawMessage `json:"value"`
-	}
+	var outputs map[string]Output
 	if err := json.Unmarshal(f.Outputs, &outputs); err != nil {
 		return nil, fmt.Errorf("reading the state's outputs: %w", err)
 	}
-	values := map[string]json.RawMessage{}
-	for name, output := range outputs {
-		values[name] = output.Value
-	}
-	return values, nil
+	return outputs, nil
 }
 
 // OutputsOnly returns a valid state with raw's outputs and no resources, so

@@ -71,3 +71,12 @@ func TestEmpty(t *testing.T) {
 		}
 	}
 }
+
+func TestManagesAndOutputs(t *testing.T) {
+	if !Manages([]byte(state)) || Manages([]byte(strings.Replace(state, `"type": "terraform_data"`, `"mode": "data"`, 1))) || Manages(nil) {
+		t.Error("only a managed resource counts")
+	}
+	if got, err := Outputs([]byte(state)); err != nil || len(got) != 2 || string(got["n"].Value) != "12345678901234567890" {
+		t.Errorf("got %v, %v", got, err)
+	}
+}

@@ -1,0 +1,102 @@
+package runner
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/testkit"
+)
+
+const aStack = `resource "terraform_data" "a" {}`
+
+func (r *rig) checkout(source job.Source, want job.Outcome) (*brokertest.Job, job.Findings) {
+	r.Helper()
+	j := r.run(r.Add(job.Description{Kind: job.Checkout, Run: "run-1", Repository: "infra", Source: &source}, nil), want)
+	var findings job.Findings
+	if want == job.Succeeded {
+		r.must(json.Unmarshal(j.Object(job.ObjectFindings), &findings))
+	}
+	return j, findings
+}
+
+func changes(findings job.Findings) string {
+	var list []string
+	for _, change := range findings.Changes {
+		list = append(list, change.Name+" "+string(change.Kind))
+	}
+	return strings.Join(list, ", ")
+}
+
+func TestACheckoutFeedsAPlan(t *testing.T) {
+	r := oneEngine(t)
+	repo := testkit.NewRepo(t, "équipe infra")
+	head := repo.Commit(map[string]string{"mon équipe/app/main.tf": aStack})
+	repo.Write(map[string]string{"mon équipe/app/main.tf": "uncommitted"})
+	j, findings := r.checkout(job.Source{URL: repo.Dir, Local: true}, job.Succeeded)
+	if findings.Catalog.Commit != head || findings.Subject != "Change" || len(findings.Catalog.Stacks) != 1 {
+		r.Fatalf("findings %+v", findings)
+	}
+	r.work.Stack = findings.Catalog.Stacks[0]
+	planned := r.run(r.offer(job.Plan, r.work, map[job.Object][]byte{job.ObjectSource: j.Object(job.ObjectSource)}), job.Succeeded)
+	r.run(r.addApply(planned), job.Succeeded)
+	r.has(string(r.Get().State), "terraform_data")
+}
+
+func TestACheckoutListsChanges(t *testing.T) {
+	r := oneEngine(t)
+	repo := testkit.NewRepo(t)
+	fork := repo.Commit(map[string]string{"a/main.tf": aStack, "b/main.tf": aStack + "\n# b", "gone/main.tf": aStack + "\n# gone"})
+	repo.Git("checkout", "-q", "-b", "topic")
+	repo.Git("rm", "-rq", "gone")
+	repo.Commit(map[string]string{"a/main.tf": aStack + "\n# edited"})
+	repo.Git("checkout", "-q", "main")
+	repo.Commit(map[string]string{"b/main.tf": aStack + "\n# edited on main"})
+
+	for _, local := range []bool{true, false} {
+		j, got := r.checkout(job.Source{URL: repo.Dir, Local: local, Branch: "topic", Base: "main"}, job.Succeeded)
+		if changes(got) != "a modified, gone removed" || got.FormerCommit != fork || len(got.Former) != 1 || got.Former[0].Name != "gone" {
+			r.Errorf("from the merge base: %+v", got)
+		}
+		r.has(r.files(j.Object(job.ObjectFormerSource))["gone/main.tf"], "# gone")
+		r.has(r.files(j.Object(job.ObjectSource))["a/main.tf"], "# edited")
+
+		j, got = r.checkout(job.Source{URL: repo.Dir, Local: local, Branch: "topic", Since: fork}, job.Succeeded)
+		if changes(got) != "a modified, gone removed" || got.Former != nil || j.Object(job.ObjectFormerSource) != nil {
+			r.Errorf("since a commit: %+v", got)
+		}
+		if _, got = r.checkout(job.Source{URL: repo.Dir, Local: local, Since: strings.Repeat("1", 40)}, job.Succeeded); got.Changes != nil || len(got.Catalog.Stacks) != 3 {
+			r.Errorf("since a commit that is gone: %+v", got)
+		}
+		j, _ = r.checkout(job.Source{URL: repo.Dir, Local: local, Base: "nowhere"}, job.Failed)
+		r.has(j.Result().Error, "nowhere")
+	}
+}
+
+func TestACheckoutFindsStrayState(t *testing.T) {
+	r := oneEngine(t)
+	repo := testkit.NewRepo(t)
+	files := map[string]string{"committed/terraform.tfstate": firstState}
+	for _, name := range []string{"committed", "copy", "damaged", "empty", "none"} {
+		files[name+"/main.tf"] = aStack
+	}
+	repo.Commit(files)
+	repo.Write(map[string]string{
+		"copy/terraform.tfstate": "\ufeff" + firstState, "damaged/terraform.tfstate": firstState[:90],
+		"empty/terraform.tfstate": `{"version":4,"serial":3,"lineage":"l","resources":[]}`,
+	})
+	want := []job.Stray{
+		{Stack: "committed", Path: "committed/terraform.tfstate", Lineage: "theirs"},
+		{Stack: "copy", Path: "copy/terraform.tfstate", Lineage: "theirs"},
+		{Stack: "damaged", Path: "damaged/terraform.tfstate"},
+	}
+	if _, got := r.checkout(job.Source{URL: repo.Dir, Local: true}, job.Succeeded); !reflect.DeepEqual(got.Strays, want) {
+		r.Errorf("in the working copy: %+v", got.Strays)
+	}
+	if _, got := r.checkout(job.Source{URL: repo.Dir}, job.Succeeded); !reflect.DeepEqual(got.Strays, want[:1]) {
+		r.Errorf("in the remote: %+v", got.Strays)
+	}
+}

@@ -1,0 +1,147 @@
+package runner
+
+import (
+	"archive/zip"
+	"bytes"
+	"crypto/sha256"
+	"encoding/pem"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/testkit"
+)
+
+// registry is a network mirror of the null provider that counts its downloads.
+type registry struct {
+	version, zipHash string
+	downloads        atomic.Int32
+}
+
+func (r *rig) useRegistry() *registry {
+	const platform = runtime.GOOS + "_" + runtime.GOARCH
+	found, _ := filepath.Glob(filepath.Join(testkit.ProviderMirror(r), "registry.terraform.io/hashicorp/null/*", platform, "terraform-provider-*"))
+	var zipped bytes.Buffer
+	archive, header := zip.NewWriter(&zipped), &zip.FileHeader{Name: filepath.Base(found[0])}
+	header.SetMode(0o755)
+	program, err := archive.CreateHeader(header)
+	r.must(err)
+	_, err = program.Write([]byte(r.read(found[0])))
+	r.must(err)
+	r.must(archive.Close())
+	g := &registry{version: filepath.Base(filepath.Join(found[0], "../..")), zipHash: fmt.Sprintf("zh:%x", sha256.Sum256(zipped.Bytes()))}
+
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		switch filepath.Base(req.URL.Path) {
+		case "index.json":
+			fmt.Fprintf(w, `{"versions": {%q: {}}}`, g.version)
+		case "null.zip":
+			if req.Method == http.MethodGet {
+				g.downloads.Add(1)
+			}
+			_, _ = w.Write(zipped.Bytes())
+		default:
+			fmt.Fprintf(w, `{"archives": {%q: {"url": "null.zip"}}}`, platform)
+		}
+	}))
+	r.Cleanup(server.Close)
+	config, roots := filepath.Join(r.scratch, "mirror.tfrc"), filepath.Join(r.scratch, "roots.pem")
+	r.must(os.WriteFile(config, fmt.Appendf(nil, "provider_installation {\n  network_mirror {\n    url = \"%s/\"\n  }\n}\n", server.URL), 0o600))
+	r.must(os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	r.opts.Environ = append(r.opts.Environ, "TF_CLI_CONFIG_FILE="+config, "SSL_CERT_FILE="+roots)
+	r.write("main.tf", `
+		terraform {
+		  required_providers {
+		    null = { source = "registry.terraform.io/hashicorp/null" }
+		  }
+		}
+		resource "null_resource" "a" {}`)
+	return g
+}
+
+func (r *rig) pin(g *registry, hashes ...string) {
+	r.write(".terraform.lock.hcl", fmt.Sprintf("provider \"registry.terraform.io/hashicorp/null\" {\n  version = %q\n  hashes = [\"%s\"]\n}\n",
+		g.version, strings.Join(hashes, `", "`)))
+}
+
+func (r *rig) previewAtOnce(n int) {
+	r.Helper()
+	waits := map[*brokertest.Job]func() error{}
+	for range n {
+		j := r.add(job.Preview)
+		waits[j] = r.start(r.Context(), j)
+	}
+	for _, wait := range waits {
+		r.must(wait())
+	}
+	for j := range waits {
+		r.ended(j, job.Succeeded)
+	}
+}
+
+// stored describes the providers in the cache, so that a rewrite shows.
+func (r *rig) stored() (list []string) {
+	r.must(filepath.WalkDir(r.opts.CacheDir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && strings.HasPrefix(entry.Name(), "terraform-provider-") {
+			info, _ := entry.Info()
+			list = append(list, fmt.Sprint(path, info.ModTime(), info.Size()))
+		}
+		return err
+	}))
+	return list
+}
+
+func TestTenJobsFillAnEmptyCacheWithOneDownload(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		g := r.useRegistry()
+		r.previewAtOnce(10)
+		stored := r.stored()
+		r.lacks(r.deploy().Log(), "waiting")
+		if n := g.downloads.Load(); n != 1 || len(stored) != 1 || fmt.Sprint(stored) != fmt.Sprint(r.stored()) {
+			r.Errorf("%d downloads; stored %v, then %v", n, stored, r.stored())
+		}
+	})
+}
+
+func TestTheCacheHonoursTheLockFile(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		const otherPlatform = "h1:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="
+		g := r.useRegistry()
+		r.plan()
+		stored := r.stored()
+
+		// A lock file from another platform is verified against the zip once.
+		r.pin(g, otherPlatform, g.zipHash)
+		r.previewAtOnce(3)
+		r.deploy()
+		if n := g.downloads.Load(); n != 2 {
+			r.Errorf("%d downloads, want 2", n)
+		}
+		r.pin(g, otherPlatform)
+		r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, "checksums")
+		if fmt.Sprint(stored) != fmt.Sprint(r.stored()) {
+			r.Errorf("stored %v, then %v", stored, r.stored())
+		}
+	})
+}
+
+func TestJobsThatCannotForeseeAProviderShareItSafely(t *testing.T) {
+	r := oneEngine(t)
+	r.useRegistry()
+	r.write("m/main.tf", r.read(r.source, "envs/app/main.tf"))
+	r.write("main.tf", `module "m" { source = "./m" }`)
+	r.previewAtOnce(4)
+	if stored := r.stored(); len(stored) != 1 {
+		r.Errorf("stored %v", stored)
+	}
+}
