@@ -150,7 +150,7 @@ func (a *app) retryCommand() *cobra.Command {
 		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
 			f := s.follower()
 			f.ask = true
-			r, err := s.client.Retry(ctx, r.ID, api.Retry{Stacks: paths(stacks), Yes: s.allowYes(yes, s.host != nil && r.Local)})
+			r, err := s.client.Retry(ctx, r.ID, api.Retry{Stacks: paths(stacks), Yes: s.allowYes(yes, r.Local)})
 			if err != nil {
 				return err
 			}
@@ -206,7 +206,7 @@ func (s *session) resumeAll(ctx context.Context) error {
 		if r, err = s.client.Resume(ctx, r.ID); err != nil {
 			return err
 		}
-		if open[i] = runDocument(r); s.host != nil && r.Local {
+		if open[i] = runDocument(r); s.host != nil {
 			s.host.Attend(r.ID)
 		}
 	}

@@ -140,7 +140,7 @@ func (a *app) checkData(ctx context.Context) api.Check {
 	}
 	s := &session{app: a}
 	var open []api.Run
-	err = s.around(ctx, func() (err error) {
+	err = s.around(ctx, func(ctx context.Context) (err error) {
 		open, err = s.listRuns(ctx, api.RunFilter{Open: true}, 0)
 		return err
 	})

@@ -27,7 +27,7 @@ var errInterrupted = errors.New("interrupted")
 type follower struct {
 	*session
 	run api.Run
-	// local is true when this process drives the run.
+	// local is true for the caller's own run, which a signal cancels.
 	local bool
 	// ask allows the question, where someone is there to answer.
 	ask bool
@@ -43,7 +43,7 @@ type follower struct {
 // follower starts catching signals, so make it before the call that sets a run going.
 func (s *session) follower() *follower {
 	if s.signals == nil {
-		s.signals = catchInterrupts()
+		s.signals = catchInterrupts(s.hangUp)
 	}
 	return &follower{session: s, shown: map[run.PlanRef]bool{}, answered: map[run.PlanRef]bool{}}
 }
@@ -53,7 +53,9 @@ func (f *follower) follow(ctx context.Context, r api.Run) error {
 	f.progress = newProgress(f.view(), r)
 	defer f.progress.clear()
 	f.saw(r)
-	if f.local = f.host != nil && r.Local; f.local {
+	if f.host != nil {
+		// The host leaves a deployment's jobs to its server, while that runs.
+		f.local = r.Local
 		f.host.Attend(r.ID)
 	}
 	poll := firstPoll
@@ -91,13 +93,7 @@ func (f *follower) follow(ctx context.Context, r api.Run) error {
 
 func sameStatus(a, b api.Stack) bool { return a.Status == b.Status }
 
-// read fetches the run. Against a deployment, a signal cuts it short.
 func (f *follower) read(ctx context.Context) error {
-	if f.host == nil {
-		var stop func()
-		ctx, stop = f.signals.bind(ctx)
-		defer stop()
-	}
 	r, err := patiently(ctx, f.session, func() (api.Run, error) { return f.client.Run(ctx, f.run.ID) })
 	if ctx.Err() != nil {
 		return f.stoppedWatching()
@@ -139,7 +135,7 @@ func (f *follower) wait(ctx context.Context, rest time.Duration, changed <-chan 
 }
 
 func (f *follower) checkStall(ctx context.Context) error {
-	if !f.local {
+	if f.host == nil {
 		return nil
 	}
 	stalled, err := f.host.Stalled(ctx, f.run.ID)

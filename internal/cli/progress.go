@@ -32,7 +32,14 @@ type stackState struct {
 
 func newProgress(view *screen.Screen, r api.Run) *progress {
 	view.Linef("%s", headline(view, r))
-	return &progress{view: view, states: map[string]stackState{}, warned: map[string]bool{}}
+	p := &progress{view: view, states: map[string]stackState{}, warned: map[string]bool{}}
+	for _, s := range r.Stacks {
+		// What ended before this command began is no news.
+		if s.Status.Ended() {
+			p.states[s.Path] = stackState{status: s.Status, note: s.Note}
+		}
+	}
+	return p
 }
 
 func (p *progress) newWarnings(r api.Run) []string {
@@ -77,7 +84,7 @@ func (p *progress) clear() { p.view.Draw(nil) }
 func (p *progress) draw() {
 	if p.view.Live() {
 		width, height := p.view.Size()
-		p.view.Draw(p.lines(width, height, time.Now()))
+		p.view.Draw(append([]string{""}, p.lines(width, height-1, time.Now())...))
 	}
 }
 

@@ -52,6 +52,9 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 	if err := f.showPlans(ctx, open); err != nil {
 		return f.forgive(ctx, open, err)
 	}
+	if len(open) > 1 {
+		recap(f.view(), open)
+	}
 	got, err := f.prompt(ctx, open)
 	if err != nil || got == gone {
 		return false, err
@@ -73,6 +76,19 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 		each[got] = append(each[got], s)
 	}
 	return f.decide(ctx, each)
+}
+
+// recap brings back the destroys and cautions of plans that have scrolled away.
+func recap(v *screen.Screen, stacks []api.Stack) {
+	var rows [][]string
+	for _, s := range stacks {
+		cautions := ""
+		if s.Approval != nil && len(s.Approval.Cautions) > 0 {
+			cautions = v.Paint(screen.Caution, count(len(s.Approval.Cautions), "caution"))
+		}
+		rows = append(rows, []string{"  " + safe(s.Path), paintedDetail(v, api.Stack{Counts: s.Counts}), cautions})
+	}
+	v.Linef("\n%s\n%s", v.Paint(screen.Strong, "Waiting for you:"), strings.Join(screen.Columns(rows), "\n"))
 }
 
 // mayDecide spares the user a question whose answer the server would refuse.
@@ -100,9 +116,6 @@ func (f *follower) decide(ctx context.Context, each map[answer][]api.Stack) (boo
 		for _, ref := range decision.Plans {
 			f.answered[ref] = true
 		}
-	}
-	if len(each[yes])+len(each[no]) > 0 {
-		f.view().Linef("")
 	}
 	return true, nil
 }

@@ -39,7 +39,7 @@ func runTone(status run.Status) screen.Tone {
 // conclude prints the plans that nobody has seen, the summary and the next step.
 func (f *follower) conclude(ctx context.Context) error {
 	var err error
-	if f.enough == nil {
+	if f.enough == nil && ctx.Err() == nil {
 		err = f.showPlans(ctx, having(f.run, run.AwaitingApproval, run.Planned, run.Drifted))
 	}
 	f.summary(f.view(), f.run, f.run.Stacks)

@@ -107,7 +107,7 @@ func (a *app) start(ctx context.Context, kind run.Kind, o runFlags) error {
 	if err := s.resolveRevisions(ctx, &request); err != nil {
 		return err
 	}
-	return s.around(ctx, func() error {
+	return s.around(ctx, func(ctx context.Context) error {
 		target, err := s.target(ctx)
 		if err != nil {
 			return err
@@ -133,6 +133,9 @@ func (a *app) start(ctx context.Context, kind run.Kind, o runFlags) error {
 		r, err := s.client.Start(ctx, request)
 		if err != nil {
 			return err
+		}
+		if local && r.Subject == "" {
+			r.Subject, _ = s.copy.Subject(ctx, request.Commit) // It only adorns the first line.
 		}
 		return f.followToEnd(ctx, r)
 	})

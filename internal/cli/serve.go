@@ -49,7 +49,7 @@ func (a *app) serve(ctx context.Context, file, address string) error {
 		return fmt.Errorf("--listen %s: %w", address, err)
 	}
 	defer listener.Close()
-	s := &session{app: a, signals: catchInterrupts()}
+	s := &session{app: a, signals: catchInterrupts(nil)}
 	if s.host, err = a.openHost(slog.LevelInfo); err != nil {
 		return err
 	}

@@ -36,6 +36,8 @@ type session struct {
 	noCopy error
 	// signals is nil unless the command follows a run.
 	signals *interrupts
+	// hangUp cuts short the calls to a deployment. It is nil for the embedded store.
+	hangUp func()
 }
 
 // action is the body of a command that needs a store.
@@ -48,7 +50,7 @@ func (a *app) connected(do action) func(*cobra.Command, []string) error {
 		if err != nil {
 			return err
 		}
-		return s.around(cmd.Context(), func() error { return do(cmd.Context(), s, args) })
+		return s.around(cmd.Context(), func(ctx context.Context) error { return do(ctx, s, args) })
 	}
 }
 
@@ -66,9 +68,13 @@ func (a *app) workingCopy(ctx context.Context) (*gitrepo.Repo, error) {
 	return gitrepo.Open(ctx, cmp.Or(a.repo, "."))
 }
 
-func (s *session) around(ctx context.Context, do func() error) error {
+// around opens the store, calls do and closes the store.
+func (s *session) around(ctx context.Context, do func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	var err error
 	if address := s.serverURL(); address != "" {
+		s.hangUp = func() { cancel(errInterrupted) }
 		s.client, err = remoteClient(address)
 	} else if s.host, err = s.openHost(slog.LevelWarn); err == nil {
 		s.client = s.host.Client(s.actor(ctx))
@@ -76,7 +82,7 @@ func (s *session) around(ctx context.Context, do func() error) error {
 	if err != nil {
 		return err
 	}
-	err = do()
+	err = do(ctx)
 	return errors.Join(err, s.close())
 }
 
@@ -168,7 +174,6 @@ func (s *session) target(ctx context.Context) (embedded.Target, error) {
 		return sameRemote(r.URL, origin) || sameRemote(r.URL, s.copy.Root())
 	})
 	if i < 0 {
-		// The working copy is some other repository's, so its stacks and commits say nothing.
 		return embedded.Target{}, nil
 	}
 	return embedded.Target{Name: all.Repositories[i].Name}, nil

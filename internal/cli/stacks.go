@@ -102,7 +102,7 @@ func (a *app) listStacks(ctx context.Context, rev string, status bool) (stacksDo
 	case rev != "" || a.serverURL() == "" && a.repository == "" && !status:
 		return d, s.noCopy
 	}
-	err = s.around(ctx, func() error {
+	err = s.around(ctx, func(ctx context.Context) error {
 		target, err := s.target(ctx)
 		if err != nil {
 			return err

@@ -3,12 +3,12 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/yamlfile"
 )
 
@@ -114,8 +114,6 @@ func (a *app) checkGlobals(cmd *cobra.Command, _ []string) error {
 	return exclusive(cmd, "data", "server")
 }
 
-var plainWord = regexp.MustCompile(`^[\w./@:,=+-]+$`)
-
 // suggest spells out a command that can be pasted, and that reaches the same store.
 func (a *app) suggest(words ...string) string {
 	if a.data != "" {
@@ -126,10 +124,7 @@ func (a *app) suggest(words ...string) string {
 	}
 	line := "stepform"
 	for _, word := range words {
-		if !plainWord.MatchString(word) {
-			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-		line += " " + word
+		line += " " + shellword.Quote(word)
 	}
 	return line
 }
