@@ -126,6 +126,12 @@ func (r *Repo) FetchRev(ctx context.Context, rev string) (string, error) {
 	if !wellFormed(rev) || rev[0] == '+' || strings.ContainsAny(rev, ":*?[\\^~ ") {
 		return "", unknown
 	}
+	// Git would prefer a tag, which anyone who can push may name after a branch.
+	if rev != "HEAD" && !isID(rev) && !strings.HasPrefix(rev, "refs/") {
+		if id, err := r.FetchRev(ctx, "refs/heads/"+rev); !errors.Is(err, ErrUnknownRevision) {
+			return id, err
+		}
+	}
 	ref := fmt.Sprintf("refs/stepform/%d", len(o.names))
 	err := r.fetch(ctx, o.depth, "+"+rev+":"+ref)
 	if err == nil {

@@ -53,6 +53,7 @@ func TestFetchGetsHistoryOnlyWhenNeeded(t *testing.T) {
 	// The first commit is near to both heads, and is not the best common ancestor.
 	source.Git("merge", "-q", "--no-ff", "-m", "Merge", source.Git("commit-tree", "-m", "Old", "-p", first, first+"^{tree}"))
 	main := source.Git("rev-parse", "HEAD")
+	source.Git("tag", "main", pull)
 
 	for _, address := range []string{serve(t, source, false), serve(t, source, true), source.Dir} {
 		r, head, err := Fetch(ctx, t.TempDir(), Remote{URL: address, Token: token})
@@ -61,6 +62,9 @@ func TestFetchGetsHistoryOnlyWhenNeeded(t *testing.T) {
 		}
 		if must(r.FetchRev(ctx, "refs/pull/1/head")) != pull || must(r.MergeBase(ctx, main, pull)) != base {
 			t.Errorf("%s: wrong pull request or merge base", address)
+		}
+		if must(r.FetchRev(ctx, "main")) != main {
+			t.Errorf("%s: a tag hid the branch", address)
 		}
 		if _, err := r.FetchRev(ctx, strings.Repeat("1", 40)); !errors.Is(err, ErrUnknownRevision) {
 			t.Errorf("%s: a lost commit gave %v", address, err)

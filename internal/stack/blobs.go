@@ -16,7 +16,7 @@ import (
 // have it. Asking for one that is not loaded gives a blank and notes the wish;
 // load then fetches all the wishes with one process, and the asker tries again.
 type blobs struct {
-	repo   *gitrepo.Repo
+	repo *gitrepo.Repo
 	// loaded has nil for a blob that is wanted.
 	loaded map[blobKey]*blob
 	// wanted is in the order of asking, which is close to that of a pack file.

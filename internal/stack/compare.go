@@ -84,6 +84,9 @@ func (d *differ) changes() []Change {
 	}
 	for _, name := range slices.Sorted(maps.Keys(former)) {
 		old := former[name]
+		if old.standIn && d.head.stackDirs[old.Dir] && excludedBy(d.head.config.Exclude, name) == "" {
+			continue
+		}
 		if !d.head.catalog.Gone(name, old.Dir) {
 			d.head.warn("%s is no longer a stack, and its resources are left as they are%s", name, cmp.Or(d.head.whyNot(name), d.head.whyNot(old.Dir)))
 			continue

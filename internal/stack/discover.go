@@ -50,6 +50,8 @@ type found struct {
 	inputs   []*group
 	address  address
 	remotes  []remote
+	// standIn is true for a directory that is listed in place of its unconfigured workspaces.
+	standIn bool
 }
 
 // hold and fail keep the first reason, which is the one to put right first.

@@ -173,7 +173,7 @@ func isAutoVars(name string) bool {
 // input for being there. It still becomes one when something names it.
 func isBystander(name string) bool {
 	return !isConfig(name) && (isNotice(name) || isRunSetting(name) || name[0] == '.' && name != lockFile ||
-		hasSuffix(strings.ToLower(name), ".md", ".markdown", ".rst", ".adoc", ".png", ".jpg", ".svg", ".drawio", ".pdf", ".example", "_test.go") ||
+		hasSuffix(strings.ToLower(name), ".md", ".markdown", ".rst", ".adoc", ".png", ".jpg", ".svg", ".drawio", ".pdf", ".example", "_test.go", "tflint.hcl") ||
 		hasSuffix(strings.TrimSuffix(strings.TrimSuffix(name, ".hcl"), ".json"), ".tftest", ".tofutest", ".tfmock"))
 }
 

@@ -35,7 +35,7 @@ func TestInputs(t *testing.T) {
 		want   string
 	}{
 		"own files": {"", files{
-			"envs/a/.terraform.lock.hcl": "", "envs/a/run.sh": "", "envs/a/terraform.tfvars": "", "envs/a/unused.tfvars": "", "envs/a/.tflint.hcl": "",
+			"envs/a/.terraform.lock.hcl": "", "envs/a/run.sh": "", "envs/a/terraform.tfvars": "", "envs/a/unused.tfvars": "", "envs/a/tflint.hcl": "", "envs/a/.gitignore": "",
 			"envs/a/a.tftest.hcl": "", "envs/a/terraform.tfstate": "", "envs/a/notes.md": "", "envs/a/readme.tf": "", "envs/.terraform-version": "1.9.0",
 		}, "./.terraform.lock.hcl ./readme.tf ./run.sh ./terraform.tfvars envs/.terraform-version"},
 		"a README that is read":  {output(`file("README.md")`), nil, "./README.md"},
@@ -43,6 +43,8 @@ func TestInputs(t *testing.T) {
 		"locals":                 {"locals {\nd = \"${path.root}/../../d\"\nn = upper(\"x\") == \"X\" ? \"a\" : \"b\"\n}\n" + output(`file("${local.d}/${local.n}.json")`), nil, "d/a.json"},
 		"format and join":        {output(`[file(format("%s/../../d/%s", path.module, "c.sh")), file(join("/", [dirname(dirname(path.cwd)), "d", "a.json"]))]`), nil, "d/a.json d/c.sh"},
 		"directory's name":       {output(`file("../../d/${basename(abspath(path.root))}.json")`), nil, "d/a.json"},
+		"lookup":                 {output(`file(lookup({k = "../../d/a.json"}, "k", "../../d/c.sh"))`), nil, "d/a.json"},
+		"committed state":        {reader("local", `path = "../../d/a.json"`), nil, "d/a.json"},
 		"either branch":          {output(`file(x.y.z ? "../../d/a.json" : "../../d/c.sh")`), nil, "d/a.json d/c.sh"},
 		"computed name":          {output(`file("../../d/${x.y.z}.json")`), nil, "d/a.json d/b.json d/sub/e.json"},
 		"computed entirely":      {output(`file("../../d/${x.y.z}")`), nil, "d/a.json d/b.json d/c.sh d/sub/e.json"},
@@ -137,6 +139,7 @@ func TestRemovalsAndMoves(t *testing.T) {
 		"workspace dropped":   {files{"a/m.tf": s3("a"), "stepform.yaml": two}, files{"stepform.yaml": "stacks: [{match: a, workspaces: [eu]}]"}, "-a@us"},
 		"dropped, unreadable": {files{"a/m.tf": s3("a"), "stepform.yaml": two}, files{"a/m.tf": "{", "stepform.yaml": "stacks: [{match: a, workspaces: [eu]}]"}, "a@eu"},
 		"workspace excluded":  {files{"a/m.tf": s3("a"), "stepform.yaml": two}, files{"stepform.yaml": two + "\nexclude: [a@us]"}, ""},
+		"workspaces listed":   {files{"a/m.tf": s3("a") + output("terraform.workspace")}, files{"stepform.yaml": two}, "+a@eu +a@us"},
 		"excluded":            {files{"a/m.tf": s3("a")}, files{"stepform.yaml": "exclude: [a]"}, ""},
 		"excluded and gone":   {files{"a/m.tf": s3("a")}, files{"a": gone, "stepform.yaml": "exclude: [a]"}, ""},
 		"became a module":     {files{"a/m.tf": resource}, files{"b/m.tf": call("../a")}, "+b"},

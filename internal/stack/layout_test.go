@@ -51,6 +51,7 @@ func TestHeldAndFailed(t *testing.T) {
 		"workspace":  {config: s3("ws") + call("../modules/ws"), held: "modules/ws/m.tf reads terraform.workspace: list"},
 		"configured": {config: s3("configured") + output("terraform.workspace")},
 		"kept":       {config: backend("local") + output("terraform.workspace"), held: "keeps has no workspaces"},
+		"odd\x1b":    {config: s3("odd"), held: "cannot be shown"},
 		"cloud":      {config: "terraform {\ncloud {}\n}", held: "cloud backend"},
 		"remote":     {config: backend("remote"), held: "remote backend"},
 		"twin1":      {config: s3("env:/eu/configured2"), held: "same state as configured2@eu"},
@@ -108,10 +109,11 @@ func TestHeldAndFailed(t *testing.T) {
 
 func TestTerragrunt(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, files{"live/terragrunt.hcl": "inputs = {}", "live/a/terragrunt.hcl": "include {}\nterraform {\nsource = \"../..//lib\"\n}", "lib/m.tf": resource, "idle/m.tf": resource})
-	got := f.change(files{"lib/x.tf": output("1")})
+	f := newFixture(t, files{"live/terragrunt.hcl": "inputs = {}", "live/a/terragrunt.hcl": "include {}\nterraform {\nsource = get_env(\"CI\") ? \"git::x\" : \"../..//lib\"\n}", "lib/m.tf": resource, "idle/m.tf": resource})
+	got := f.change(files{"lib/data/x.json": "1", "live/terragrunt.hcl": ""})
 	same(t, names(got.Head), "live/a")
 	same(t, summary(got), "live/a")
+	same(t, got.Changes[0].Because, "[lib/data/x.json live/terragrunt.hcl]")
 	says(t, got.Changes[0].Held, "Terragrunt unit")
 	same(t, got.Head.Stacks[0].State, State{})
 }

@@ -103,7 +103,7 @@ func (r *rules) stacks(dir string) []settings {
 			r.used[i] = true
 			s.apply(i, r.config.Stacks[i])
 		}
-		all, shared = append(all, s), slices.Concat(shared, s.varFiles, s.backendFiles)
+		all, shared = append(all, s), append(append(shared, s.varFiles...), s.backendFiles...)
 	}
 	for i := range all {
 		all[i].shared = shared

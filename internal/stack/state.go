@@ -171,7 +171,7 @@ func (t *tracer) findState(root *tfconfig.Scope) {
 		t.hold("%s reads terraform.workspace, and state that Stepform keeps has no workspaces: give the stack a backend, or use a variable", t.workspaceFile)
 	case t.workspaceFile != "" && t.settings.workspace == "":
 		// It is not known which states the directory will use.
-		t.State.Key = ""
+		t.State.Key, t.standIn = "", true
 		t.hold("%s reads terraform.workspace: list the directory's workspaces in %s, or give it workspaces: [default]", t.workspaceFile, repoconfig.FileName)
 	case kind == "http" && t.Workspace != "":
 		t.State.Key = ""
@@ -235,6 +235,9 @@ func (t *tracer) readRemote(file string, r tfconfig.Remote, arguments tfconfig.V
 	for range maxCombinations {
 		a := t.addressOf(get("backend", ""), cmp.Or(get("workspace", ""), defaultWorkspace), get)
 		t.remotes = append(t.remotes, remote{a, file, r.Line})
+		if a.backend == kept {
+			t.add(t.group(selector{path: a.object})) // The state may be a committed file.
+		}
 		next := slices.IndexFunc(varying, func(name string) bool { return choice[name]+1 < len(values[name]) })
 		if next < 0 {
 			return

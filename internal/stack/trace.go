@@ -43,6 +43,9 @@ func (s *snapshot) traceWith(plan settings, engine string) *tracer {
 	if d.terragrunt {
 		t.hold("it is a Terragrunt unit, which Stepform does not run: give it a root module with a backend, or exclude it in %s", repoconfig.FileName)
 	}
+	if shown(plan.dir) != plan.dir {
+		t.hold("its directory's name has a character that cannot be shown: rename the directory")
+	}
 	t.chooseEngine(d)
 	root := tfconfig.Root{Module: d.module(t.Engine), Workspace: cmp.Or(plan.workspace, tfconfig.Hole), Load: t.load}
 	if len(root.Module.Sources) == 0 && len(d.sources) > 0 {
@@ -61,12 +64,30 @@ func (s *snapshot) traceWith(plan settings, engine string) *tracer {
 		t.watch(pattern)
 	}
 	if d.terragrunt {
-		// Terragrunt completes the configuration, so what looks missing may not be.
-		t.Error = ""
+		t.readTerragrunt(exact)
 	}
 	t.Version = strings.Join(t.versions, ", ")
 	t.Fingerprint = t.fingerprint()
 	return t
+}
+
+// readTerragrunt adds what Terragrunt would put together: all of the unit's
+// source, and the files above the unit that it may include.
+func (t *tracer) readTerragrunt(root *tfconfig.Scope) {
+	t.Error = "" // What looks missing may be generated.
+	for i := range root.Module.Calls {
+		if source := root.Source(&root.Module.Calls[i]); tfconfig.IsLocal(source) {
+			t.widen(source + "/" + hole)
+		}
+	}
+	for dir := t.Dir; dir != "."; {
+		dir = path.Dir(dir)
+		for name := range t.tree.List(dir) {
+			if strings.HasSuffix(name, ".hcl") && name[0] != '.' {
+				t.add(t.group(selector{path: path.Join(dir, name)}))
+			}
+		}
+	}
 }
 
 // need adds inputs without which the stack cannot run.
@@ -166,7 +187,7 @@ func (t *tracer) walk(scope *tfconfig.Scope) {
 	for i := range scope.Module.Calls {
 		call := &scope.Module.Calls[i]
 		source := scope.Source(call)
-		if source == "" && call.Source != nil {
+		if source == "" && call.Source != nil && call.Name != "" {
 			t.warn("%s:%d: the source of module %q is computed: if it is local, add it to the stack's watch", call.Path, call.Line, call.Name)
 		}
 		if path.IsAbs(source) {

@@ -51,6 +51,9 @@ func (c *checker) check(n *yaml.Node, t reflect.Type, what string) error {
 	case n.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
 		err = c.list(n, t, what)
 	case !custom && !fits(n, t):
+		if n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 && fits(&yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}, t) {
+			return c.file.at(line, "%s must be %s, without quotes", what, describe(t))
+		}
 		return c.file.at(line, "%s must be %s", what, describe(t))
 	}
 	if err != nil || !custom {

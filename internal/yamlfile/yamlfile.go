@@ -163,7 +163,15 @@ func (f *File) syntaxError(text string, err error) error {
 		}
 	}
 	body := strings.TrimLeft(lines[line-1], " \t")
+	// A key that such a space follows is only found wanting on the next line.
+	for n := line; n >= max(1, line-1); n-- {
+		if strings.Contains(lines[n-1], ":\u00a0") || strings.HasPrefix(strings.TrimLeft(lines[n-1], " -"), "\u00a0") {
+			return f.at(n, "this line has a no-break space, as pasted text often does: YAML needs a plain one")
+		}
+	}
 	switch {
+	case strings.HasPrefix(body, "```"):
+		message = "this line is a Markdown code fence: remove it"
 	case strings.Contains(strings.TrimSuffix(lines[line-1], body), "\t"):
 		message = "this line is indented with a tab: YAML needs spaces"
 	case strings.Contains(body, "*") && (strings.Contains(message, "alphabetic") || strings.Contains(message, "anchor")):

@@ -33,7 +33,12 @@ func (s *Scope) call(e *Expr, env *binding) Value {
 		}
 		return union(all()...)
 	case "lookup":
-		return union(arg(0).index(arg(1)), arg(2))
+		object, key := arg(0), arg(1)
+		found := object.index(key)
+		if _, known := key.Known(); known && found != nil && len(object) == 1 && object[0].collection != nil && object[0].exact {
+			return found
+		}
+		return union(found, arg(2))
 	case "element", "one":
 		return arg(0).index(unknown())
 	case "toset":

@@ -56,12 +56,14 @@ func (s *Scope) Inside(dir string) bool {
 // Source returns a call's source, or "" when it cannot be told.
 func (s *Scope) Source(call *SourceCall) string {
 	// OpenTofu allows variables here, and needs their values before it starts.
+	source := ""
 	for _, text := range s.Eval(call.Source).Texts() {
-		if !strings.Contains(text, Hole) {
-			return text
+		// Of the branches of a condition, a local one matters most.
+		if !strings.Contains(text, Hole) && !IsLocal(source) {
+			source = text
 		}
 	}
-	return ""
+	return source
 }
 
 // Enter returns the scope of one of the module's calls. It is nil when the
