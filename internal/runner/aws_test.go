@@ -17,7 +17,7 @@ import (
 )
 
 // bucket is as much of S3 as the engines' backend uses. It takes only the
-// broker's sessions, while they last, and writes only from an apply's.
+// broker's sessions, and writes only from an apply's.
 type bucket struct {
 	broker *brokertest.Broker
 	// open lets any session write.
@@ -158,7 +158,9 @@ func TestANewWorkspaceNeedsNoWriteFromAPlan(t *testing.T) {
 	eachEngine(t, func(r *rig) {
 		b := r.useBucket("")
 		r.work.Role, r.work.Stack.Name, r.work.Stack.Workspace = true, "envs/app@eu", "eu"
-		r.write("main.tf", `output "in" { value = "workspace ${terraform.workspace}" }`)
+		r.write("main.tf", "variable \"word\" {}\n"+`output "in" { value = "${var.word} ${terraform.workspace}" }`)
+		r.write("eu.tfvars", `word = "workspace"`)
+		r.work.Stack.VarFiles = []string{"envs/app/eu.tfvars"}
 		r.has(string(r.run(r.add(job.Preview), job.Succeeded).Object(job.ObjectSummary)), "workspace eu")
 		if writes := b.signers("PUT"); len(writes) > 0 {
 			r.Errorf("a preview wrote as %v", writes)

@@ -173,8 +173,15 @@ func (s *session) setEnv(c command) error {
 // earlyVariables are the var files for a command other than plan and apply.
 // Newer engines allow variables in module sources, and OpenTofu in backends too.
 func (s *session) earlyVariables(name string) []string {
-	wanted := name == "init" || s.binary.Name == engine.OpenTofu && !slices.Contains([]string{"version", "plan", "apply"}, name)
-	if !wanted || !s.since("1.15", "1.8") {
+	var takers []string
+	switch {
+	case !s.since("1.15", "1.8"):
+	case s.binary.Name == engine.OpenTofu:
+		takers = []string{"init", "show", "state pull", "output", "workspace new"}
+	case s.module.constants:
+		takers = []string{"init", "show", "state pull"}
+	}
+	if !slices.Contains(takers, name) {
 		return nil
 	}
 	var args []string

@@ -16,6 +16,8 @@ import (
 type module struct {
 	// ephemeral has the variables that a saved plan does not hold.
 	ephemeral map[string]bool
+	// constants is true when a variable is const, as Terraform needs for one in a module's source.
+	constants bool
 	// providers names the types of provider that the module itself mentions.
 	providers []string
 }
@@ -35,7 +37,7 @@ func readModule(dir string) module {
 	for _, entry := range entries {
 		for _, block := range readBlocks(filepath.Join(dir, entry.Name())) {
 			inner, _, _ := block.Body.PartialContent(&hcl.BodySchema{
-				Attributes: []hcl.AttributeSchema{{Name: "ephemeral"}},
+				Attributes: []hcl.AttributeSchema{{Name: "ephemeral"}, {Name: "const"}},
 				Blocks:     []hcl.BlockHeaderSchema{{Type: "required_providers"}},
 			})
 			switch block.Type {
@@ -47,10 +49,10 @@ func readModule(dir string) module {
 					}
 				}
 			case "variable":
-				if attribute := inner.Attributes["ephemeral"]; attribute != nil {
-					value, _ := attribute.Expr.Value(nil)
-					m.ephemeral[block.Labels[0]] = value.RawEquals(cty.True)
+				if isTrue(inner.Attributes["ephemeral"]) {
+					m.ephemeral[block.Labels[0]] = true
 				}
+				m.constants = m.constants || isTrue(inner.Attributes["const"])
 			default:
 				name, _, _ := strings.Cut(block.Labels[0], "_")
 				providers[name] = true
@@ -60,6 +62,14 @@ func readModule(dir string) module {
 	delete(providers, "terraform")
 	m.providers = slices.Sorted(maps.Keys(providers))
 	return m
+}
+
+func isTrue(attribute *hcl.Attribute) bool {
+	if attribute == nil {
+		return false
+	}
+	value, _ := attribute.Expr.Value(nil)
+	return value.RawEquals(cty.True)
 }
 
 func readBlocks(file string) hcl.Blocks {

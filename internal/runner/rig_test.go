@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 
 // rig is one stack, in envs/app, with a broker and a machine to run on.
 type rig struct {
-	*testing.T
+	testing.TB
 	*brokertest.Broker
 	opts    Options
 	work    job.Work
@@ -46,8 +46,8 @@ type rig struct {
 	source, scratch string
 }
 
-func newRig(t *testing.T, engine string) *rig {
-	r := &rig{T: t, Broker: brokertest.New(t), source: t.TempDir(), scratch: t.TempDir(), program: testkit.Program(t, testkit.Engines[engine])}
+func newRig(t testing.TB, engine string) *rig {
+	r := &rig{TB: t, Broker: brokertest.New(t), source: t.TempDir(), scratch: t.TempDir(), program: testkit.Program(t, testkit.Engines[engine])}
 	r.opts = Options{
 		Broker: r.URL, WorkDir: filepath.Join(t.TempDir(), "équipe's work"), CacheDir: t.TempDir(), Shared: true, Heartbeat: 50 * time.Millisecond,
 		Environ: []string{"PATH=" + filepath.Dir(r.program) + ":" + os.Getenv("PATH"), "TF_CLI_CONFIG_FILE=" + testkit.CLIConfig(t, testkit.ProviderMirror(t))},

@@ -182,7 +182,7 @@ func TestAGroupDiesWithItsLeader(t *testing.T) {
 	if err != nil || parseErr != nil {
 		t.Fatalf("%s: %v", out, err)
 	}
-	(&rig{T: t}).await("the child to die", func() bool { return dead(child) })
+	(&rig{TB: t}).await("the child to die", func() bool { return dead(child) })
 }
 
 // dead is true of a zombie too, since nothing may be there to reap it.

@@ -232,10 +232,15 @@ func (c Cache) store(entry string) (string, error) {
 
 // see records that an engine has installed what key stands for, and with which hash.
 func (c Cache) see(key, h1 string) error {
-	if file := c.at("seen", key); !exists(file) || h1 != "" {
-		return os.WriteFile(file, []byte(h1), 0o600)
+	file, draft := c.at("seen", key), filepath.Join(c.own(), ".seen")
+	if exists(file) && h1 == "" {
+		return nil
 	}
-	return nil
+	// Waiting jobs go on as soon as the file is there, so it must appear whole.
+	if err := os.WriteFile(draft, []byte(h1), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, file)
 }
 
 func (c Cache) touch(entry string) {
