@@ -96,7 +96,7 @@ func TestEmptyFileKeepsDefaults(t *testing.T) {
 
 func TestErrors(t *testing.T) {
 	for text, want := range map[string]string{
-		"verison: 1":                              `1: unknown key "verison": did you mean "version"?`,
+		"versino: 1":                              `1: unknown key "versino": did you mean "version"?`,
 		"colour: 1":                               `1: unknown key "colour": the file takes rules, version`,
 		"rules:\n- planRole: x":                   `2: unknown key "planRole": did you mean "plan_role"?`,
 		"rules:\n- gate:\n    timout: 1h":         `3: unknown key "timout": did you mean "timeout"?`,
