@@ -128,6 +128,21 @@ func (c *Client) UnlockState(ctx context.Context, request StateUnlock) (Unlocked
 	return post[Unlocked](ctx, c, "/state/unlock", request)
 }
 
+// Freezes lists the freezes in force.
+func (c *Client) Freezes(ctx context.Context) (Freezes, error) {
+	return get[Freezes](ctx, c, "/freezes", nil)
+}
+
+// Freeze holds the matching applies that have not begun.
+func (c *Client) Freeze(ctx context.Context, request Freeze) (Freezes, error) {
+	return post[Freezes](ctx, c, "/freeze", request)
+}
+
+// Unfreeze lifts the freeze with that pattern.
+func (c *Client) Unfreeze(ctx context.Context, request Freeze) (Freezes, error) {
+	return post[Freezes](ctx, c, "/unfreeze", request)
+}
+
 // Audit returns a page of the audit trail.
 func (c *Client) Audit(ctx context.Context, before string, limit int) (Audit, error) {
 	return get[Audit](ctx, c, "/audit", url.Values{"before": {before}, "limit": {strconv.Itoa(limit)}})

@@ -3,6 +3,9 @@ package api
 import (
 	"context"
 	"net/http"
+
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/pipeline"
 )
 
 func routes() []route {
@@ -15,7 +18,7 @@ func routes() []route {
 		newRoute(get, "/audit", "List the audit trail, newest first (admins)", []string{"before", "limit"}, (*call).audit),
 
 		newRoute(post, "/runs", "Start a run", nil, (*call).start),
-		newRoute(get, "/runs", "List runs, newest first", []string{"repository", "open", "before", "limit"}, (*call).runs),
+		newRoute(get, "/runs", "List runs, newest first", []string{"repository", "open", "kind", "status", "before", "limit"}, (*call).runs),
 		newRoute(get, "/runs/{run}", "Show a run", nil, (*call).show),
 		newRoute(post, "/runs/{run}/approve", "Approve the given plans, or all that wait", nil, (*call).approve),
 		newRoute(post, "/runs/{run}/reject", "Reject the given plans, or all that wait", nil, (*call).reject),
@@ -25,6 +28,10 @@ func routes() []route {
 		newRoute(get, "/runs/{run}/plan", "Read a stack's plan, with sensitive values masked", []string{"stack", "digest"}, (*call).plan),
 		newRoute(get, "/runs/{run}/log", "Read a page of a stack's log, or of the checkout's", []string{"stack", "cursor"}, (*call).log),
 		newRoute(get, "/runs/{run}/errored-state", "Read the state that an apply could not write (admins)", []string{"stack"}, (*call).erroredState),
+
+		newRoute(get, "/freezes", "List the freezes", nil, (*call).freezes),
+		newRoute(post, "/freeze", "Hold the matching applies that have not begun", nil, (*call).freeze),
+		newRoute(post, "/unfreeze", "Lift the freeze with that pattern", nil, (*call).unfreeze),
 
 		newRoute(get, "/state", "Read a kept state (admins)", []string{"repository", "stack", "version"}, (*call).pull),
 		newRoute(get, "/state/history", "List a kept state's versions and its lock (admins)", []string{"repository", "stack"}, (*call).history),
@@ -47,6 +54,9 @@ func (c *call) whoami(context.Context, none) (Identity, error) {
 }
 
 func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
+	if !c.Pipeline.Role(c.actor, "", "").Includes(deployment.Approver) {
+		return Checks{}, pipeline.Refuse(pipeline.Forbidden, "the checks name roles and secrets, so they need the approver role")
+	}
 	if c.Checks == nil {
 		return Checks{Checks: []Check{}}, nil
 	}
@@ -57,7 +67,9 @@ func (c *call) repositories(context.Context, none) (Repositories, error) {
 	out := Repositories{Repositories: []Repository{}}
 	if config := c.Pipeline.Config; config != nil {
 		for _, r := range config.Repositories {
-			out.Repositories = append(out.Repositories, Repository{Name: r.Name, URL: r.URL, Branch: r.Branch})
+			if c.Pipeline.Sees(c.actor, r.Name, "") {
+				out.Repositories = append(out.Repositories, Repository{Name: r.Name, URL: r.URL, Branch: r.Branch})
+			}
 		}
 	}
 	return out, nil
@@ -75,7 +87,7 @@ func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
 		if l.Last != nil && !l.Dirty {
 			known.Commit = l.Last.Commit
 		}
-		if known.Status != "" {
+		if known.Status != "" && c.Pipeline.Sees(c.actor, repository, l.Name) {
 			out.Stacks = append(out.Stacks, known)
 		}
 	}
@@ -93,4 +105,23 @@ func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
 		out.Next = events[limit-1].ID
 	}
 	return out, err
+}
+
+func (c *call) freezes(ctx context.Context, _ none) (Freezes, error) {
+	freezes, err := c.Pipeline.Freezes(ctx, c.actor)
+	return Freezes{Freezes: list(freezes)}, err
+}
+
+func (c *call) freeze(ctx context.Context, in Freeze) (Freezes, error) {
+	if err := c.Pipeline.Freeze(ctx, c.actor, in.Repository, in.Pattern, in.Reason); err != nil {
+		return Freezes{}, err
+	}
+	return c.freezes(ctx, none{})
+}
+
+func (c *call) unfreeze(ctx context.Context, in Freeze) (Freezes, error) {
+	if err := c.Pipeline.Unfreeze(ctx, c.actor, in.Repository, in.Pattern, in.Reason); err != nil {
+		return Freezes{}, err
+	}
+	return c.freezes(ctx, none{})
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 
+	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
@@ -27,7 +28,8 @@ func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
 	}
 	filter := pipeline.Filter{
 		Repository: c.query.Get("repository"), Open: c.query.Get("open") == "true",
-		HideLocal: !c.actor.Local, Before: c.query.Get("before"), Limit: limit + 1,
+		For: &c.actor, Kind: run.Kind(c.query.Get("kind")), Status: run.Status(c.query.Get("status")),
+		Before: c.query.Get("before"), Limit: limit + 1,
 	}
 	runs, err := c.Pipeline.Runs(ctx, filter)
 	if err != nil {
@@ -81,7 +83,10 @@ func (c *call) cancel(ctx context.Context, in Cancel) (Run, error) {
 }
 
 func (c *call) resume(ctx context.Context, _ none) (Run, error) {
-	_, _, err := c.Pipeline.Open(ctx, c.actor, c.run, nil)
+	r, _, err := c.Pipeline.Open(ctx, c.actor, c.run, nil)
+	if err == nil && !c.Pipeline.Role(c.actor, r.Request.Repository, "").Includes(deployment.Planner) {
+		err = pipeline.Refuse(pipeline.Forbidden, "%s does not have the planner role for %s", c.actor.Name, r.Request.Repository)
+	}
 	if err == nil {
 		err = c.Pipeline.Resume(ctx, c.run)
 	}
@@ -114,12 +119,12 @@ func (c *call) plan(ctx context.Context, _ none) (object, error) {
 	switch digest := c.query.Get("digest"); {
 	case err != nil:
 		return "", err
-	case s.Plan == nil:
+	case s.Plan == nil || s.Kind == run.Unlock:
 		return "", pipeline.Refuse(pipeline.NotFound, "%s has no plan: it is %s", s.Name(), s.Status)
 	case digest != "" && digest != s.Plan.Digest:
 		return "", pipeline.Refuse(pipeline.Conflict, "%s has another plan now", s.Name())
 	}
-	return object(run.ObjectKey(s.Ref, s.Plan.Attempt, job.ObjectSummary)), nil
+	return object(s.PlanKey(job.ObjectSummary)), nil
 }
 
 func (c *call) log(ctx context.Context, _ none) (Log, error) {

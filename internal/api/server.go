@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -108,6 +109,7 @@ func (s *Server) register() {
 				send(w, http.StatusUnauthorized, Error{Message: err.Error()})
 				return
 			}
+			actor.Channel = cmp.Or(actor.Channel, "api")
 			c := &call{Server: s, actor: actor, run: r.PathValue("run"), query: r.URL.Query()}
 			if err := route.serve(c, w, r); err != nil {
 				c.fail(w, r, err)

@@ -55,6 +55,9 @@ type Run struct {
 	Warnings []string  `json:"warnings,omitempty"`
 	Created  time.Time `json:"created"`
 	Ended    time.Time `json:"ended,omitzero"`
+	// Pull is the pull request of a preview, and Changes is what a deploy brings.
+	Pull    *run.Pull    `json:"pull,omitempty"`
+	Changes []run.Change `json:"changes,omitempty"`
 	// Stacks is empty until the checkout has been read.
 	Stacks []Stack `json:"stacks"`
 }
@@ -84,6 +87,8 @@ type Stack struct {
 	// Note explains a status that is no error, such as what a stack waits for.
 	Note    string `json:"note,omitempty"`
 	Destroy bool   `json:"destroy,omitempty"`
+	// Because has some of the changed files that selected the stack.
+	Because []string `json:"because,omitempty"`
 	// Planned is true when there is a plan to read.
 	Planned  bool      `json:"planned,omitempty"`
 	Digest   string    `json:"digest,omitempty"`
@@ -93,7 +98,10 @@ type Stack struct {
 
 // Approval is the gate before the apply of a stack's current plan.
 type Approval struct {
+	// Team names the teams that decide now, and Gate counts from 1 to Gates.
 	Team    string    `json:"team,omitempty"`
+	Gate    int       `json:"gate"`
+	Gates   int       `json:"gates"`
 	Needed  int       `json:"needed"`
 	Expires time.Time `json:"expires"`
 	// Cautions say why this plan needs a closer look.
@@ -116,6 +124,18 @@ type Cancel struct {
 type Retry struct {
 	Stacks []string `json:"stacks,omitempty"`
 	Yes    bool     `json:"yes,omitempty"`
+}
+
+// Freeze names the applies to hold, or to let go. An empty pattern matches every stack.
+type Freeze struct {
+	Repository string `json:"repository,omitempty"`
+	Pattern    string `json:"pattern,omitempty"`
+	Reason     string `json:"reason,omitempty"`
+}
+
+// Freezes lists the freezes in force.
+type Freezes struct {
+	Freezes []run.Freeze `json:"freezes"`
 }
 
 // Log is a page of the log of a stack's jobs, or of the checkout.

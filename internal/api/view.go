@@ -2,6 +2,9 @@ package api
 
 import (
 	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/stepform/stepform/internal/run"
@@ -16,9 +19,15 @@ func (c *call) view(ctx context.Context, r run.Run, stacks []run.Stack, budget i
 	out := Run{
 		ID: r.ID, Kind: r.Request.Kind, Status: progress.Status, Commit: r.Commit, Subject: r.Subject,
 		Repository: r.Request.Repository, Actor: r.Actor, Local: r.Local(), Error: r.Error, Warnings: r.Warnings,
-		Created: r.Created, Ended: r.Ended, Stacks: []Stack{},
+		Created: r.Created, Ended: r.Ended, Pull: r.Origin.Pull, Changes: r.Changes, Stacks: []Stack{},
+	}
+	for _, channel := range slices.Sorted(maps.Keys(r.Undelivered)) {
+		out.Warnings = append(out.Warnings, fmt.Sprintf("a message by %s has not gone out: %s", channel, r.Undelivered[channel]))
 	}
 	for _, s := range stacks {
+		if !c.Pipeline.Sees(c.actor, s.Repository, s.Name()) {
+			continue
+		}
 		if budget -= len(s.Detail); budget < 0 && len(s.Detail) > 100 {
 			s.Detail = strings.ToValidUTF8(s.Detail[:100], "") + " [cut]"
 		}
@@ -28,21 +37,27 @@ func (c *call) view(ctx context.Context, r run.Run, stacks []run.Stack, budget i
 }
 
 func viewStack(s run.Stack, behind string) Stack {
-	out := Stack{Path: s.Name(), Status: s.Status, Note: s.Detail, Destroy: s.Destroy}
+	out := Stack{Path: s.Name(), Status: s.Status, Note: s.Detail, Destroy: s.Destroy, Because: s.Because}
 	switch {
 	case s.Status == run.Failed || s.Status == run.Blocked:
 		out.Error, out.Note = s.Detail, ""
 	case behind != "":
-		out.Note = "waits for " + behind
+		out.Note = behind
 	case s.Detail == "" && s.MovedFrom != "":
 		out.Note = "moved from " + s.MovedFrom
+	}
+	if s.Kind == run.Unlock {
+		return out
 	}
 	if plan := s.Plan; plan != nil {
 		out.Planned, out.Counts, out.Digest = true, plan.Facts.Counts, plan.Digest
 		out.Engine = strings.TrimSpace(plan.Engine.Name + " " + plan.Engine.Version)
 	}
 	if gate := s.Gate; gate != nil {
-		out.Approval = &Approval{Team: gate.Team, Needed: gate.Needed, Expires: gate.Expires, Cautions: gate.Cautions, Decisions: gate.Decisions}
+		out.Approval = &Approval{
+			Team: strings.Join(gate.Teams, " or "), Gate: gate.Passed + 1, Gates: gate.Passed + 1 + len(gate.Later), Needed: gate.Needed,
+			Expires: gate.Expires, Cautions: slices.Concat(gate.Cautions, gate.Unreviewed), Decisions: gate.Decisions,
+		}
 	}
 	return out
 }

@@ -34,6 +34,11 @@ type Broker struct {
 	Pipeline *pipeline.Pipeline
 	Secrets  func(context.Context, deployment.Secret) (string, error)
 	Mint     func(context.Context, roles.Session) (job.Credentials, error)
+	// Login returns a read-only credential for a repository's checkout. When it
+	// is nil, the repository's own username and token are used.
+	Login func(context.Context, deployment.Repository) (job.GitLogin, error)
+	// ModuleLogins returns those for its private modules. It may be nil.
+	ModuleLogins func(context.Context, deployment.Repository) ([]job.GitLogin, error)
 	// Caller is nil embedded, where a job's id is all the proof that there is.
 	Caller func(*http.Request) (Caller, error)
 }

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,25 +44,43 @@ func (c *call) source(ctx context.Context, r run.Run) (*job.Source, error) {
 	if r.Local() {
 		return &job.Source{URL: request.Dir, Local: true, Commit: request.Commit, Base: request.Base}, nil
 	}
-	repository, ok := deployment.Repository{}, false
-	if c.Pipeline.Config != nil {
-		repository, ok = c.Pipeline.Config.Repository(request.Repository)
+	repository, err := c.repository(r)
+	if err != nil {
+		return nil, err
 	}
-	if !ok {
-		return nil, faultf("the repository %s is no longer in deployment.yaml", request.Repository)
+	login, err := c.login(ctx, repository)
+	if err != nil {
+		return nil, faultf("getting a token for the repository %s: %w", repository.Name, err)
 	}
-	source := &job.Source{URL: repository.URL, Branch: repository.Branch, Base: request.Base, Username: repository.Username}
+	source := &job.Source{URL: cmp.Or(login.URL, repository.URL), Branch: repository.Branch, Base: request.Base, Username: login.Username, Token: login.Token}
 	// Anything but a preview reads the branch's head, whatever was asked for.
 	if request.Kind == run.Preview {
 		source.Commit = request.Commit
 	}
-	if repository.Token != "" {
-		var err error
-		if source.Token, err = c.Secrets(ctx, repository.Token); err != nil {
-			return nil, faultf("reading the token of the repository %s: %w", repository.Name, err)
-		}
+	if pull := r.Origin.Pull; pull != nil && !pull.Merged {
+		source.Commit, source.Base = "", ""
+		source.Merge, source.MergeRef, source.UpToDate = pull.Head, pull.Ref, repository.RequireUpToDate
 	}
 	return source, nil
+}
+
+func (c *call) repository(r run.Run) (deployment.Repository, error) {
+	if config := c.Pipeline.Config; config != nil {
+		if repository, ok := config.Repository(r.Request.Repository); ok {
+			return repository, nil
+		}
+	}
+	return deployment.Repository{}, faultf("the repository %s is no longer in deployment.yaml", r.Request.Repository)
+}
+
+func (c *call) login(ctx context.Context, repository deployment.Repository) (login job.GitLogin, err error) {
+	if c.Login != nil {
+		return c.Login(ctx, repository)
+	}
+	if login.Username = repository.Username; repository.Token != "" {
+		login.Token, err = c.Secrets(ctx, repository.Token)
+	}
+	return login, err
 }
 
 func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, error) {
@@ -70,14 +89,26 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 		return nil, faultf("no rule in deployment.yaml matches %s any more", s.Name())
 	}
 	work := &job.Work{
-		Stack: s.Source.Spec, Commit: s.Source.Commit, Destroy: s.Destroy,
+		Stack: s.Source.Spec, Commit: s.Source.Commit, Destroy: s.Destroy, Targets: s.Targets, Replace: s.Replace,
 		Role: c.role(rule.Roles) != "", Profiles: slices.Sorted(maps.Keys(rule.Profiles)), Region: rule.Region,
 	}
 	if !r.Local() {
 		work.Mirror = c.Pipeline.Config.EngineMirror
 	}
-	if c.job.Kind == job.Apply {
+	if s.Kind == run.Unlock {
+		work.Unlock = r.Request.Lock
+	} else if c.job.Kind == job.Apply {
 		work.Digest, work.Engine = s.Plan.Digest, s.Plan.Engine
+	}
+	// An apply has its modules in the bundle.
+	if !r.Local() && c.ModuleLogins != nil && work.Digest == "" {
+		repository, err := c.repository(r)
+		if err != nil {
+			return nil, err
+		}
+		if work.Logins, err = c.ModuleLogins(ctx, repository); err != nil {
+			return nil, faultf("getting tokens for private modules: %w", err)
+		}
 	}
 	var err error
 	if work.Variables, err = c.values(ctx, rule.Variables, &work.Withheld); err == nil {

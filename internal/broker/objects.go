@@ -52,13 +52,13 @@ func (c *call) readable(ctx context.Context, name job.Object) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case c.job.Kind != job.Apply && name == job.ObjectSource:
+	case (c.job.Kind != job.Apply || s.Kind == run.Unlock) && name == job.ObjectSource:
 		return s.Source.Tree, nil
 	case c.job.Kind == job.Apply && (name == job.ObjectBundle || name == job.ObjectPlan):
 		if err := c.applying(ctx, s); err != nil {
 			return "", err
 		}
-		return run.ObjectKey(s.Ref, s.Plan.Attempt, name), nil
+		return s.PlanKey(name), nil
 	}
 	return "", nil
 }

@@ -1,20 +1,14 @@
 package deployment
 
 import (
-	"cmp"
 	"fmt"
 	"net/mail"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/stepform/stepform/internal/yamlfile"
 )
-
-// ProviderGit is any remote that plain git can fetch.
-const ProviderGit = "git"
 
 const mostJobs = 1000
 
@@ -59,6 +53,11 @@ func (c checker) checkAll(s section) {
 	}
 	for i := range c.Admins {
 		c.checkAdmin(s.in("admins", i), &c.Admins[i])
+	}
+	c.checkSignIn(s)
+	c.checkNotices(s)
+	for i := range c.Access {
+		c.checkGrant(s.in("access", i), &c.Access[i])
 	}
 	for i := range c.Rules {
 		c.checkRule(s.in("rules", i), &c.Rules[i])
@@ -113,50 +112,6 @@ func (c checker) checkSecret(s section, key string, name *Secret) {
 		s.in(key).refuse("%s %w", key, err)
 	} else if scheme, path, _ := name.Parts(); scheme == SchemeFile {
 		*name = Secret(SchemeFile + ":" + c.resolve(path))
-	}
-}
-
-func (c checker) checkRepository(s section, r *Repository) {
-	if r.Name == "" {
-		s.refuse("this repository has no name: add one, such as name: infra")
-	}
-	s.in("name").optional(r.Name, repositoryShape)
-	r.Branch = strings.TrimPrefix(r.Branch, "refs/heads/")
-	if badBranch.MatchString(r.Branch) {
-		s.in("branch").refuse("%q is not a branch's name such as main", r.Branch)
-	}
-	if strings.ContainsFunc(r.Username, unicode.IsControl) || strings.Contains(r.Username, ":") || credential.MatchString(r.Username) {
-		s.in("username").refuse("username takes a user's name alone: name the password with token")
-	}
-	c.checkSecret(s, "token", &r.Token)
-	if r.Provider = cmp.Or(r.Provider, ProviderGit); r.Provider != ProviderGit {
-		s.in("provider").refuse("the provider %q is not supported: write provider: git, with the repository's clone address as url", r.Provider)
-		return
-	}
-	c.checkRemote(s.in("url"), &r.URL)
-}
-
-func (c checker) checkRemote(s section, remote *string) {
-	*remote = strings.TrimSpace(*remote)
-	const forms = "write an https:// or ssh:// address, user@host:path, or a directory"
-	before, _, hasColon := strings.Cut(*remote, ":")
-	switch {
-	case *remote == "":
-		s.refuse("this repository has no url: " + forms)
-	case strings.HasPrefix(*remote, "-") || strings.ContainsFunc(*remote, unicode.IsControl):
-		s.refuse("url is not a Git remote: " + forms)
-	case !hasColon || strings.Contains(before, "/"):
-		*remote = c.resolve(*remote)
-	case strings.Contains(*remote, "://"):
-		u, err := url.Parse(*remote)
-		if err != nil || !slices.Contains([]string{"https", "http", "ssh", "git", "file"}, u.Scheme) ||
-			u.Hostname() == "" && u.Scheme != "file" || strings.HasPrefix(u.Host, "-") {
-			s.refuse("url is not a Git remote: " + forms)
-		} else if _, password := u.User.Password(); password || u.User != nil && u.Scheme != "ssh" {
-			s.refuse("url holds a user or a secret: move the user to username, and name the secret with token, as in token: env:GIT_TOKEN")
-		}
-	case !scpLike.MatchString(*remote):
-		s.refuse("url is not a Git remote: " + forms)
 	}
 }
 

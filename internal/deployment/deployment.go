@@ -28,18 +28,12 @@ type Config struct {
 	Admins []string `yaml:"admins" json:"admins,omitempty"`
 	Rules  []Rule   `yaml:"rules" json:"rules,omitempty"`
 
-	AWS `yaml:",inline"`
-}
+	// Access gives teams their roles. Without it, everyone in People is an approver.
+	Access []Grant `yaml:"access" json:"access,omitempty"`
 
-// Repository is a Git repository that the deployment runs.
-type Repository struct {
-	Name     string `yaml:"name" json:"name"`
-	Provider string `yaml:"provider" json:"provider,omitempty"`
-	URL      string `yaml:"url" json:"url,omitempty"`
-	// Branch is the one that deploys. Empty means the remote's default.
-	Branch   string `yaml:"branch" json:"branch,omitempty"`
-	Username string `yaml:"username" json:"username,omitempty"`
-	Token    Secret `yaml:"token" json:"token,omitempty"`
+	Notices `yaml:",inline"`
+	SignIn  `yaml:",inline"`
+	AWS     `yaml:",inline"`
 }
 
 // Person ties one human's identities together.
@@ -57,8 +51,11 @@ type Rule struct {
 	Repository string   `yaml:"repository" json:"repository,omitempty"`
 	Match      string   `yaml:"match" json:"match"`
 	Approval   Approval `yaml:"approval" json:"approval,omitzero"`
-	Roles      `yaml:",inline"`
-	Region     string `yaml:"region" json:"region,omitempty"`
+	// AskOnDestroy sends a plan that destroys anything to a person, whatever Approval says.
+	AskOnDestroy bool `yaml:"ask_on_destroy" json:"ask_on_destroy,omitempty"`
+	RuleNotices  `yaml:",inline"`
+	Roles        `yaml:",inline"`
+	Region       string `yaml:"region" json:"region,omitempty"`
 	// Profiles are AWS profiles whose role depends on the kind of job.
 	Profiles  map[string]Roles    `yaml:"profiles" json:"profiles,omitempty"`
 	Variables map[string]Variable `yaml:"variables" json:"variables,omitempty"`
@@ -69,16 +66,6 @@ type Rule struct {
 type Roles struct {
 	PlanRole  string `yaml:"plan_role" json:"plan_role,omitempty"`
 	ApplyRole string `yaml:"apply_role" json:"apply_role,omitempty"`
-}
-
-// Approval is the gate before an apply.
-type Approval struct {
-	// None applies without asking, unless the plan needs a person.
-	None bool `yaml:"-" json:"none,omitempty"`
-	// Team limits who may decide. Empty means anyone whom the deployment knows.
-	Team    string        `yaml:"team" json:"team,omitempty"`
-	Count   int           `yaml:"count" json:"count,omitempty"`
-	Timeout time.Duration `yaml:"timeout" json:"timeout,omitempty"`
 }
 
 // Setting is a plain value or the name of a secret.

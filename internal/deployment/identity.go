@@ -69,6 +69,23 @@ func (c *Config) Person(email string) (Person, bool) {
 	return Person{}, false
 }
 
+// PersonByAccount finds someone by a forge's account: "github:LOGIN", an IAM ARN, or an email.
+func (c *Config) PersonByAccount(account string) (Person, bool) {
+	if strings.HasPrefix(account, "arn:") {
+		return c.PersonByARN(account)
+	}
+	login, ok := strings.CutPrefix(account, "github:")
+	if !ok {
+		return c.Person(account)
+	}
+	for _, p := range c.People {
+		if login != "" && strings.EqualFold(p.GitHub, login) {
+			return p, true
+		}
+	}
+	return Person{}, false
+}
+
 // PersonByARN finds the person whose patterns match a caller's ARN. One that
 // several people's patterns match is nobody's, or it could vote as either.
 func (c *Config) PersonByARN(arn string) (Person, bool) {

@@ -64,10 +64,16 @@ func (c *Config) RuleFor(repository, stackName string) (Rule, bool) {
 
 // Secrets lists every secret that the file names, sorted.
 func (c *Config) Secrets() []Secret {
-	var all []Secret
+	all := slices.Concat(c.RuleSecrets(), c.Notices.Secrets(), c.SignIn.Secrets())
 	for _, r := range c.Repositories {
-		all = append(all, r.Token)
+		all = append(all, r.Secrets()...)
 	}
+	return distinct(all)
+}
+
+// RuleSecrets lists the secrets that jobs get as variables, sorted.
+func (c *Config) RuleSecrets() []Secret {
+	var all []Secret
 	for _, r := range c.Rules {
 		for _, variables := range []map[string]Variable{r.Variables, r.Env} {
 			for _, v := range variables {

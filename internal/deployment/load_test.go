@@ -51,7 +51,7 @@ func TestSmallestFileGetsDefaults(t *testing.T) {
 		t.Fatal(err)
 	}
 	rule, ok := c.RuleFor("any", "a/b@eu")
-	if !ok || c.Name != "stepform" || c.MaxJobs != 10 || c.Runner.Deploy != CodeBuild || rule.Approval != (Approval{Count: 1, Timeout: 24 * time.Hour}) {
+	if !ok || c.Name != "stepform" || c.MaxJobs != 10 || c.Runner.Deploy != CodeBuild || !reflect.DeepEqual(rule.Approval, Approval{Count: 1, Timeout: 24 * time.Hour}) {
 		t.Errorf("got %+v", c)
 	}
 }
@@ -66,7 +66,7 @@ func TestRuleFor(t *testing.T) {
 		{"infra", "other"}:         {},
 		{"unknown", "envs/prod"}:   {},
 	} {
-		if rule, ok := c.RuleFor(in[0], in[1]); rule.Approval != want || ok != (want != Approval{}) {
+		if rule, ok := c.RuleFor(in[0], in[1]); !reflect.DeepEqual(rule.Approval, want) || ok != (want.Count != 0) {
 			t.Errorf("%v: got %+v, %v", in, rule.Approval, ok)
 		}
 	}
@@ -148,7 +148,7 @@ func TestFaultsHaveLineAndAdvice(t *testing.T) {
 		repo + "  url: a\n- {name: b, url: b}\nrules:\n- match: a": "7: this rule must say which repository",
 		repo + "  url: a\nrules:\n- repository: infar":             `6: unknown repository "infar": did you mean "infra"?`,
 
-		rule + "  approval: false":                 "5: approval is none, or",
+		rule + "  approval: false":                 "5: approval is none, unless_reviewed,",
 		rule + "  approval: {team: ser}":           `5: nobody is in the team "ser": did you mean "sre"?`,
 		rule + "  approval: {team: sre, count: 2}": "5: 2 approvals can never be given, since sre has only 1 person",
 		rule + "  approval: {count: 3}":            "5: 3 approvals can never be given",

@@ -1,23 +1,17 @@
 package deployment
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/bmatcuk/doublestar/v4"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/stepform/stepform/internal/stack"
 )
-
-// MaxApprovalTimeout is the longest that a plan may wait for its approval.
-const MaxApprovalTimeout = 30 * 24 * time.Hour
 
 var (
 	exactRoleShape = shape{`arn:aws[a-z-]*:iam::\d{12}:role(/[\w+=,.@-]+)*/[\w+=,.@-]{1,64}`, "a role's ARN such as arn:aws:iam::111111111111:role/plan"}
@@ -41,25 +35,6 @@ var reserved = []struct {
 		regexp.MustCompile(`^(STEPFORM_.*|PATH|HOME|PWD|TF_(CLI_ARGS.*|PLUGIN_CACHE_.*|WORKSPACE|INPUT|IN_AUTOMATION|DATA_DIR|LOG(_.*)?|REATTACH_PROVIDERS|APPEND_USER_AGENT|DISABLE_PLUGIN_TLS|SKIP_PROVIDER_VERIFY))$`),
 		"the runner controls it, so remove it",
 	},
-}
-
-// UnmarshalYAML also reads "none".
-func (a *Approval) UnmarshalYAML(node *yaml.Node) error {
-	*a = Approval{Count: 1, Timeout: DefaultApprovalTimeout}
-	if node.Kind == yaml.ScalarNode {
-		if a.None = strings.EqualFold(node.Value, "none"); !a.None {
-			return errors.New("approval is none, or a mapping such as {team: sre, count: 1}")
-		}
-		return nil
-	}
-	type fields Approval
-	if err := node.Decode((*fields)(a)); err != nil {
-		return err
-	}
-	if a.Count < 1 {
-		return errors.New("count must be at least 1: to apply without asking, write approval: none")
-	}
-	return nil
 }
 
 // UnmarshalYAML also reads a plain value.
@@ -100,24 +75,7 @@ func (v *Variable) UnmarshalYAML(node *yaml.Node) error {
 }
 
 func (c checker) checkRule(s section, r *Rule) {
-	var names []string
-	for _, repository := range c.Repositories {
-		names = append(names, repository.Name)
-	}
-	switch {
-	case r.Repository == "" && len(names) > 1:
-		s.refuse("this rule must say which repository it is for: add repository, with one of %s", strings.Join(names, ", "))
-	case r.Repository != "" && !slices.Contains(names, r.Repository):
-		s.in("repository").refuse("unknown repository %q: %s", r.Repository, advice(r.Repository, names, "add it to repositories"))
-	}
-	switch r.Match = stack.CleanName(r.Match); {
-	case r.Match == "":
-		s.in("match").refuse(`this rule has no match: write match: "**" for every stack`)
-	case strings.HasPrefix(r.Match, "!"):
-		s.in("match").refuse("a pattern cannot be negated: put a rule for the exceptions first")
-	case !doublestar.ValidatePattern(r.Match) || strings.HasPrefix(r.Match+"/", "../"):
-		s.in("match").refuse("%q is not a pattern of stacks, such as envs/*/prod", r.Match)
-	}
+	c.checkScope(s, "rule", r.Repository, &r.Match)
 	c.checkApproval(s.in("approval"), &r.Approval)
 	if r.Roles != (Roles{}) {
 		checkRoles(s, r.Roles)
@@ -140,38 +98,6 @@ func (c checker) checkRule(s section, r *Rule) {
 			}
 		}
 	}
-}
-
-func (c checker) checkApproval(s section, a *Approval) {
-	if *a == (Approval{}) {
-		*a = Approval{Count: 1, Timeout: DefaultApprovalTimeout}
-	}
-	if a.Timeout < time.Second || a.Timeout > MaxApprovalTimeout {
-		s.in("timeout").refuse("the timeout must be from 1s to 30d")
-	}
-	var teams []string
-	voters := 0
-	for _, p := range c.People {
-		teams = append(teams, p.Teams...)
-		if a.Team == "" || slices.Contains(p.Teams, a.Team) {
-			voters++
-		}
-	}
-	switch {
-	case a.Team != "" && voters == 0:
-		s.in("team").refuse("nobody is in the team %q: %s", a.Team, advice(a.Team, distinct(teams), "add it to someone's teams in people"))
-	// One approval can also come from an admin who is not in people.
-	case a.Count > max(voters, 1):
-		who := cmp.Or(a.Team, "the deployment")
-		s.in("count").refuse("%d approvals can never be given, since %s has only %s: lower count or add people", a.Count, who, persons(voters))
-	}
-}
-
-func persons(n int) string {
-	if n == 1 {
-		return "1 person"
-	}
-	return fmt.Sprintf("%d people", n)
 }
 
 func checkRoles(s section, r Roles) {
@@ -214,5 +140,27 @@ func (c checker) checkVariables(s section, variables map[string]Variable, form s
 			check(s.in(name, "preview"), v.Preview)
 		}
 		variables[name] = v
+	}
+}
+
+// checkScope checks which stacks a rule or a grant is for.
+func (c checker) checkScope(s section, what, repository string, match *string) {
+	var names []string
+	for _, r := range c.Repositories {
+		names = append(names, r.Name)
+	}
+	switch {
+	case repository == "" && len(names) > 1:
+		s.refuse("this %s must say which repository it is for: add repository, with one of %s", what, strings.Join(names, ", "))
+	case repository != "" && !slices.Contains(names, repository):
+		s.in("repository").refuse("unknown repository %q: %s", repository, advice(repository, names, "add it to repositories"))
+	}
+	switch *match = stack.CleanName(*match); {
+	case *match == "":
+		s.in("match").refuse(`this %s has no match: write match: "**" for every stack`, what)
+	case strings.HasPrefix(*match, "!"):
+		s.in("match").refuse("a pattern cannot be negated: put a rule for the exceptions first")
+	case !doublestar.ValidatePattern(*match) || strings.HasPrefix(*match+"/", "../"):
+		s.in("match").refuse("%q is not a pattern of stacks, such as envs/*/prod", *match)
 	}
 }

@@ -60,8 +60,11 @@ func generateSchema(t *testing.T) []byte {
 		defs[name].Properties.Set("value", scalar())
 		defs[name].OneOf = []*schema{{Required: []string{"value"}}, {Required: []string{"secret"}}}
 	}
+	defs["Grant"].Required = []string{"match", "teams"}
+	defs["Grant"].Properties.Value("teams").AdditionalProperties.Enum = []any{Viewer, Planner, Approver, Admin}
+	gates := &schema{Type: "array", Items: defs["Approval"]}
 	for name, short := range map[string]*schema{
-		"Approval": {Const: "none"}, "Runners": platform(), "Variable": scalar(), "Setting": scalar(),
+		"Approval": {AnyOf: []*schema{{Enum: []any{"none", "unless_reviewed"}}, gates}}, "Runners": platform(), "Variable": scalar(), "Setting": scalar(),
 	} {
 		defs[name] = &schema{OneOf: []*schema{short, defs[name]}}
 	}

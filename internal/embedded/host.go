@@ -20,8 +20,11 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/asl"
 	"github.com/stepform/stepform/internal/bell"
+	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/secret"
+	"github.com/stepform/stepform/internal/service"
 	"github.com/stepform/stepform/internal/store/files"
 	"github.com/stepform/stepform/internal/store/sqlite"
 )
@@ -58,6 +61,7 @@ type data struct {
 	records  *sqlite.Records
 	objects  *files.Objects
 	pipeline *pipeline.Pipeline
+	service  *service.Service
 }
 
 func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
@@ -67,6 +71,10 @@ func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
 	}
 	d := &data{dir: dir, records: records, objects: files.New(filepath.Join(dir, "objects"), linkBase)}
 	d.pipeline = &pipeline.Pipeline{Records: records, Objects: d.objects, Log: log, Supervised: true}
+	// A write rings the bell, which is kick enough, and only the one server does chores.
+	d.pipeline.Chores = &chore.Queue{Records: records, Sole: true, Log: log}
+	d.service = &service.Service{Pipeline: d.pipeline, Secrets: secret.New().Resolve}
+	d.pipeline.Landed = d.service.Landed
 	raw, err := os.ReadFile(filepath.Join(dir, configFile))
 	if err == nil {
 		d.pipeline.Config = &deployment.Config{}
@@ -150,17 +158,18 @@ func (h *Host) History(ctx context.Context, runID string) ([]asl.Event, error) {
 // Client calls the API in process. Whoever can open the directory can read all
 // of it, so the caller is an admin, and is taken at their word as to their name.
 func (h *Host) Client(name string) *api.Client {
-	handler := h.handler(func(*http.Request) (pipeline.Actor, error) {
+	authenticate := func(*http.Request) (pipeline.Actor, error) {
 		actor, _ := pipeline.ActorFor(h.pipeline.Config, name)
-		return pipeline.Actor{Name: cmp.Or(actor.Name, name), Teams: actor.Teams, Admin: true, Local: true}, nil
-	})
-	return &api.Client{URL: "http://embedded", Transport: inProcess{handler}}
+		return pipeline.Actor{Name: cmp.Or(actor.Name, name), Teams: actor.Teams, Channel: "cli", Admin: true, Local: true}, nil
+	}
+	server := &api.Server{Pipeline: h.pipeline, Authenticate: authenticate, Checks: h.checks}
+	return &api.Client{URL: "http://embedded", Transport: inProcess{h.withObjects(server)}}
 }
 
-func (h *Host) handler(authenticate func(*http.Request) (pipeline.Actor, error)) http.Handler {
+func (h *Host) withObjects(rest http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(files.Route, h.objects)
-	mux.Handle("/", &api.Server{Pipeline: h.pipeline, Authenticate: authenticate, Checks: h.checks})
+	mux.Handle("/", rest)
 	return mux
 }
 

@@ -20,7 +20,6 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/roles"
 	"github.com/stepform/stepform/internal/runner"
-	"github.com/stepform/stepform/internal/secret"
 	"github.com/stepform/stepform/internal/store/files"
 )
 
@@ -67,7 +66,9 @@ func runJob(ctx context.Context, dir, id string) error {
 
 	mux := http.NewServeMux()
 	mux.Handle(files.Route, d.objects)
-	mux.Handle("/", &broker.Broker{Pipeline: d.pipeline, Secrets: secret.New().Resolve, Mint: roles.New(roles.Own{}).Mint})
+	b := &broker.Broker{Pipeline: d.pipeline, Secrets: d.service.Secrets, Mint: roles.New(roles.Own{}).Mint}
+	d.service.Equip(b)
+	mux.Handle("/", b)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()
 	defer server.Close()

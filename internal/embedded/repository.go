@@ -43,7 +43,7 @@ func (h *Host) Repository(ctx context.Context, repo *gitrepo.Repo) (Target, erro
 		i := recognise(*known, dir, origin, func(commit string) bool { return commit == head || repo.Has(ctx, commit) })
 		if i < 0 {
 			i = len(*known)
-			*known = append(*known, pipeline.LocalRepository{Name: filepath.Base(dir) + "~" + strings.ToLower(rand.Text()[:6])})
+			*known = append(*known, pipeline.LocalRepository{Name: filepath.Base(dir) + pipeline.LocalMark + strings.ToLower(rand.Text()[:6])})
 		}
 		r := &(*known)[i]
 		target.Name = r.Name

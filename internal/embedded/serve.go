@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -53,7 +55,16 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	h.pipeline.Config = config
 	h.drive(func() { h.driver.serving = true })
 
-	server := &http.Server{Handler: h.handler(h.authenticator(listener.Addr())), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	address := cmp.Or(config.URL, "http://"+listener.Addr().String())
+	h.service.URL = func(context.Context) (string, error) { return address, nil }
+	h.service.Authenticate, h.service.Checks = h.authenticator(listener.Addr()), h.checks
+	var worker sync.WaitGroup
+	defer worker.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	worker.Go(func() { h.service.Work(ctx, h.Changed) })
+
+	server := &http.Server{Handler: h.withObjects(h.service.Handler()), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	for {

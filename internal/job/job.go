@@ -60,7 +60,13 @@ type Source struct {
 	// Base asks for the changes since the merge base with this revision.
 	Base string `json:"base,omitempty"`
 	// Since asks for the changes since this very commit, if it can still be had.
-	Since    string `json:"since,omitempty"`
+	Since string `json:"since,omitempty"`
+	// Merge is a pull request's head, which is merged into the head of Branch.
+	// MergeRef leads to it on a remote that serves no bare commit. With UpToDate,
+	// a head that lacks the branch's is refused.
+	Merge    string `json:"merge,omitempty"`
+	MergeRef string `json:"merge_ref,omitempty"`
+	UpToDate bool   `json:"up_to_date,omitempty"`
 	Username string `json:"username,omitempty"`
 	Token    string `json:"token,omitempty"`
 }
@@ -69,7 +75,9 @@ type Source struct {
 type Findings struct {
 	Catalog stack.Catalog `json:"catalog"`
 	Subject string        `json:"subject"`
-	// Changes answers Source.Base or Source.Since.
+	// Base is the head of the branch that Source.Merge was merged into.
+	Base string `json:"base,omitempty"`
+	// Changes answers Source.Base, Source.Since or Source.Merge.
 	Changes []stack.Change `json:"changes,omitempty"`
 	// Former describes the removed stacks of Changes as they were at FormerCommit,
 	// whose tree is then uploaded as ObjectFormerSource. Only Base asks for it.
@@ -94,6 +102,13 @@ type Work struct {
 	Stack   stack.Stack `json:"stack"`
 	Commit  string      `json:"commit"`
 	Destroy bool        `json:"destroy,omitempty"`
+	// Targets and Replace are addresses for the plan's -target and -replace.
+	Targets []string `json:"targets,omitempty"`
+	Replace []string `json:"replace,omitempty"`
+	// Unlock makes an apply job do nothing but remove this lock from the stack's own backend.
+	Unlock string `json:"unlock,omitempty"`
+	// Logins fetch private modules.
+	Logins []GitLogin `json:"logins,omitempty"`
 	// Digest and Engine are those of the approved plan. Only an apply has them.
 	Digest string `json:"digest,omitempty"`
 	Engine Engine `json:"engine,omitzero"`
@@ -110,6 +125,13 @@ type Work struct {
 	// Profiles are the named AWS profiles for which the broker has credentials.
 	Profiles []string `json:"profiles,omitempty"`
 	Region   string   `json:"region,omitempty"`
+}
+
+// GitLogin is a read-only credential for the Git repository at URL.
+type GitLogin struct {
+	URL      string `json:"url"`
+	Username string `json:"username"`
+	Token    string `json:"token"`
 }
 
 // Value is a variable's value. A secret one is masked wherever it is shown.

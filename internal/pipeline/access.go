@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -15,11 +16,46 @@ import (
 type Actor struct {
 	Name  string
 	Teams []string
-	// Admin may read and change kept state, and read the audit trail.
+	// Channel is how they came: cli, api, email, slack or console.
+	Channel string
+	// Admin has every role everywhere, and may read the audit trail.
 	Admin bool
 	// Local is someone who has opened the data directory itself. Only they
 	// see local runs, which read their files and use their credentials.
 	Local bool
+}
+
+// Itself is the actor of what the pipeline does unasked.
+var Itself = Actor{Name: "stepform", Admin: true}
+
+// Role returns what the actor may do with a stack. An empty repository or
+// stack stands for whichever gives the highest role.
+func (p *Pipeline) Role(actor Actor, repository, stackName string) deployment.Role {
+	switch {
+	case !actor.Local && strings.Contains(repository, LocalMark):
+		return deployment.NoRole
+	case actor.Admin:
+		return deployment.Admin
+	case p.Config == nil:
+		return deployment.NoRole
+	}
+	return p.Config.RoleOf(actor.Name, actor.Teams, repository, stackName)
+}
+
+func (p *Pipeline) sees(actor Actor, repository string) bool {
+	return p.Role(actor, repository, "").Includes(deployment.Viewer)
+}
+
+// Sees reports whether the actor may read a stack's plans and logs.
+func (p *Pipeline) Sees(actor Actor, repository, stackName string) bool {
+	return p.Role(actor, repository, stackName).Includes(deployment.Viewer)
+}
+
+func (p *Pipeline) require(actor Actor, role deployment.Role, repository, stackName string) error {
+	if p.Role(actor, repository, stackName).Includes(role) {
+		return nil
+	}
+	return Refuse(Forbidden, "%s does not have the %s role for %s", actor.Name, role, cmp.Or(stackName, repository))
 }
 
 // ActorFor returns the person or admin whom a deployment knows by an email or an IAM ARN.
@@ -47,6 +83,9 @@ type LocalRepository struct {
 	Commits []string `json:"commits,omitempty"`
 }
 
+// LocalMark is in the name of every local repository, and of no other.
+const LocalMark = "~"
+
 // LocalRepositories is the record that lists them.
 var LocalRepositories = store.Key{Partition: "local", Sort: "repositories"}
 
@@ -63,7 +102,9 @@ func (p *Pipeline) ResolveRepository(ctx context.Context, actor Actor, name stri
 	var names []string
 	if p.Config != nil {
 		for _, repository := range p.Config.Repositories {
-			names = append(names, repository.Name)
+			if p.sees(actor, repository.Name) {
+				names = append(names, repository.Name)
+			}
 		}
 	}
 	if actor.Local {
@@ -80,6 +121,8 @@ func (p *Pipeline) ResolveRepository(ctx context.Context, actor Actor, name stri
 		return name, nil
 	case len(names) == 0 && actor.Local:
 		return "", Refuse(NotFound, "no repository has had a run yet: run this inside one, or give --repo")
+	case len(names) == 0 && p.Config != nil && len(p.Config.Repositories) > 0:
+		return "", Refuse(Forbidden, "%s has no role in any repository", actor.Name)
 	case len(names) == 0:
 		return "", Refuse(NotFound, "the deployment has no repository: add one to deployment.yaml")
 	case name != "":
@@ -90,18 +133,24 @@ func (p *Pipeline) ResolveRepository(ctx context.Context, actor Actor, name stri
 	return names[0], nil
 }
 
-// Open returns a run that the actor may see, with the named stacks or all of them.
+// Open returns a run that the actor may see, with the named stacks. With no
+// names it returns all, and the caller shows only those that the actor Sees.
 func (p *Pipeline) Open(ctx context.Context, actor Actor, id string, names []string) (run.Run, []run.Stack, error) {
 	r, err := p.Run(ctx, id)
 	if err != nil {
 		return r, nil, err
 	}
-	if r.Local() && !actor.Local {
+	if !p.sees(actor, r.Request.Repository) {
 		return run.Run{}, nil, Refuse(NotFound, "there is no run %q: `stepform runs` lists them", id)
 	}
 	if len(names) == 0 {
 		stacks, err := p.Stacks(ctx, r)
 		return r, stacks, err
+	}
+	for _, name := range names {
+		if err := p.require(actor, deployment.Viewer, r.Request.Repository, stack.CleanName(name)); err != nil {
+			return r, nil, err
+		}
 	}
 	stacks, err := p.named(ctx, r, names)
 	return r, stacks, err
@@ -123,62 +172,4 @@ func (p *Pipeline) named(ctx context.Context, r run.Run, names []string) ([]run.
 		stacks = append(stacks, all[i])
 	}
 	return stacks, nil
-}
-
-// Filter narrows a list of runs.
-type Filter struct {
-	Repository string
-	Open       bool
-	HideLocal  bool
-	Before     string
-	// Limit is the most runs to return. Zero means all.
-	Limit int
-}
-
-// Runs lists runs, newest first.
-func (p *Pipeline) Runs(ctx context.Context, f Filter) ([]run.Run, error) {
-	const page = 100
-	query := store.Query{Partition: allRuns, After: f.Before, Descending: true, Limit: page}
-	var runs []run.Run
-	for {
-		found, last, err := p.pageOfRuns(ctx, query, f.Open)
-		if err != nil {
-			return nil, err
-		}
-		for _, r := range found {
-			if f.Repository != "" && f.Repository != r.Request.Repository || f.HideLocal && r.Local() || f.Open && r.Status.Ended() {
-				continue
-			}
-			if runs = append(runs, r); len(runs) == f.Limit {
-				return runs, nil
-			}
-		}
-		if query.After = last; last == "" {
-			return runs, nil
-		}
-	}
-}
-
-// pageOfRuns also returns the id at which the next page starts, if there may be one.
-func (p *Pipeline) pageOfRuns(ctx context.Context, query store.Query, open bool) ([]run.Run, string, error) {
-	if !open {
-		runs, err := store.List[run.Run](ctx, p.Records, query)
-		if len(runs) < query.Limit {
-			return runs, "", err
-		}
-		return runs, runs[len(runs)-1].ID, err
-	}
-	query.Partition, query.Limit = openRuns, 0
-	ids, err := store.List[string](ctx, p.Records, query)
-	var runs []run.Run
-	for _, id := range ids {
-		r, err := store.GetOrZero[run.Run](ctx, p.Records, runKey(id))
-		if err != nil {
-			return nil, "", err
-		}
-		if r.ID != "" {
-			runs = append(runs, r)
-		}
-	}
-	return runs, "", err
 }

@@ -11,8 +11,9 @@ import (
 
 const auditTrail = "audit"
 
-func (p *Pipeline) audit(ctx context.Context, event run.Event) error {
-	event.Time = p.Now()
+// Record appends an event to the audit trail. Nothing changes or deletes one.
+func (p *Pipeline) Record(ctx context.Context, actor Actor, event run.Event) error {
+	event.Actor, event.Channel, event.Time = actor.Name, actor.Channel, p.Now()
 	event.ID = event.Time.UTC().Format("20060102T150405.000000000Z") + "-" + rand.Text()[:8]
 	if err := store.Ensure(ctx, p.Records, store.Key{Partition: auditTrail, Sort: event.ID}, event); err != nil {
 		return fmt.Errorf("writing the audit trail: %w", err)

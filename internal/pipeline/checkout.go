@@ -102,7 +102,9 @@ func (p *Pipeline) readCheckout(ctx context.Context, r *run.Run, cause *step.Fai
 		return false, "", err
 	}
 	request, head := r.Request, findings.Catalog.Commit
-	r.Commit = head
+	if r.Origin.Pull == nil {
+		r.Commit = head
+	}
 	var place line
 	if request.Kind == run.Deploy {
 		if place, err = p.joinLine(ctx, *r); err != nil {

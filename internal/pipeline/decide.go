@@ -5,10 +5,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
+	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/store"
 )
 
 const maxComment = 2000
@@ -32,15 +31,14 @@ func (p *Pipeline) Decide(ctx context.Context, actor Actor, id string, approve b
 		decision run.Decision
 	}
 	var choices []choice
+	stacks = slices.DeleteFunc(stacks, func(s run.Stack) bool { return !p.Sees(actor, s.Repository, s.Name()) })
 	refusal := nothingWaits(r, stacks)
 	for i, s := range stacks {
 		if len(plans) == 0 && s.Status != run.AwaitingApproval {
 			continue
 		}
-		decision := run.Decision{Actor: actor.Name, Approve: approve, Comment: comment, Time: p.Now()}
-		if s.Plan != nil {
-			decision.Digest = s.Plan.Digest
-		}
+		decision := p.decision(actor, s, approve)
+		decision.Comment = comment
 		if len(plans) > 0 {
 			decision.Digest = cmp.Or(plans[i].Digest, decision.Digest)
 		}
@@ -56,7 +54,8 @@ func (p *Pipeline) Decide(ctx context.Context, actor Actor, id string, approve b
 	if len(choices) == 0 {
 		return refusal
 	}
-	return each(choices, func(c choice) error { return p.decide(ctx, c.stack, c.decision) })
+	err = each(choices, func(c choice) error { return p.decide(ctx, actor, c.stack, c.decision) })
+	return errors.Join(err, p.announce(ctx, r))
 }
 
 func nothingWaits(r run.Run, stacks []run.Stack) error {
@@ -89,19 +88,28 @@ func (p *Pipeline) mayDecide(ctx context.Context, actor Actor, r run.Run, s run.
 	if _, known := ActorFor(p.Config, actor.Name); actor.Local && !r.Local() && !known {
 		return Refuse(Forbidden, "%s is not among the people of deployment.yaml, so cannot decide on %s", actor.Name, s.Name())
 	}
-	if d.Approve && s.Gate.Needed > 1 && strings.HasPrefix(actor.Name, "arn:") {
-		// Whoever assumes a role names the session, and so could count twice.
-		return Refuse(Forbidden, "%s needs %d different people, and %s is not among the people of deployment.yaml", s.Name(), s.Gate.Needed, actor.Name)
+	if err := s.Gate.Admits(actor.Name, actor.Teams, d.Approve); err != nil {
+		return Refuse(Forbidden, "%s: %s", s.Name(), err)
 	}
-	if team := s.Gate.Team; team != "" && !slices.Contains(actor.Teams, team) {
-		return Refuse(Forbidden, "%s is not in the team %s, which decides on %s", actor.Name, team, s.Name())
+	return p.require(actor, deployment.Approver, s.Repository, s.Name())
+}
+
+// MayDecide says why the actor could not decide on the stack's plan now.
+func (p *Pipeline) MayDecide(ctx context.Context, actor Actor, r run.Run, s run.Stack, approve bool) error {
+	return p.mayDecide(ctx, actor, r, s, p.decision(actor, s, approve))
+}
+
+func (p *Pipeline) decision(actor Actor, s run.Stack, approve bool) run.Decision {
+	d := run.Decision{Actor: actor.Name, Approve: approve, Channel: actor.Channel, Time: p.Now()}
+	if s.Gate != nil {
+		d.Digest, d.Stage = s.Plan.Digest, s.Gate.Passed
 	}
-	return nil
+	return d
 }
 
 // decide writes the decision first. The token only wakes the execution, which
 // reads the decision again.
-func (p *Pipeline) decide(ctx context.Context, s run.Stack, d run.Decision) error {
+func (p *Pipeline) decide(ctx context.Context, actor Actor, s run.Stack, d run.Decision) error {
 	_, err := p.updateStack(ctx, s.Ref, func(s *run.Stack) error {
 		if err := s.Decide(d); err != nil {
 			return Refuse(Conflict, "%s", err)
@@ -115,53 +123,6 @@ func (p *Pipeline) decide(ctx context.Context, s run.Stack, d run.Decision) erro
 	if d.Approve {
 		action = "approve"
 	}
-	event := run.Event{Actor: d.Actor, Action: action, Repository: s.Repository, Run: s.Run, Stack: s.Name(), Digest: d.Digest, Detail: d.Comment}
-	return errors.Join(p.audit(ctx, event), p.poke(ctx, s.Ref))
-}
-
-// Cancel stops the named stacks, or the whole run. It only writes a record: a
-// runner learns of it from its next heartbeat, and has time to save its state.
-func (p *Pipeline) Cancel(ctx context.Context, actor Actor, id string, names []string) error {
-	r, stacks, err := p.Open(ctx, actor, id, names)
-	if err != nil {
-		return err
-	}
-	if r.Status.Ended() {
-		return Refuse(Conflict, "run %s has already ended as %s", id, r.Status)
-	}
-	event := run.Event{Actor: actor.Name, Action: "cancel", Repository: r.Request.Repository, Run: id}
-	if len(names) == 0 {
-		if err := p.audit(ctx, event); err != nil {
-			return err
-		}
-		r, err = p.updateRun(ctx, id, func(r *run.Run) error {
-			r.CanceledBy = cmp.Or(r.CanceledBy, actor.Name)
-			return nil
-		})
-		if err == nil {
-			stacks, err = p.Stacks(ctx, r)
-		}
-		if err != nil {
-			return err
-		}
-		return each(stacks, func(s run.Stack) error { return p.poke(ctx, s.Ref) })
-	}
-	if i := slices.IndexFunc(stacks, func(s run.Stack) bool { return s.Status.Ended() }); i >= 0 {
-		return Refuse(Conflict, "%s has already ended as %s", stacks[i].Name(), stacks[i].Status)
-	}
-	return each(stacks, func(s run.Stack) error {
-		event := event
-		event.Stack = s.Name()
-		if err := p.audit(ctx, event); err != nil {
-			return err
-		}
-		_, err := p.updateStack(ctx, s.Ref, func(s *run.Stack) error {
-			if s.CanceledBy != "" {
-				return store.ErrKeep
-			}
-			s.CanceledBy = actor.Name
-			return nil
-		})
-		return errors.Join(err, p.poke(ctx, s.Ref))
-	})
+	event := run.Event{Action: action, Repository: s.Repository, Run: s.Run, Stack: s.Name(), Digest: d.Digest, Detail: d.Comment}
+	return errors.Join(p.Record(ctx, actor, event), p.poke(ctx, s.Ref))
 }

@@ -60,8 +60,15 @@ func (p *Pipeline) BeginApply(ctx context.Context, s run.Stack) (bool, error) {
 	if s.Status != run.Applying || !s.Approved() {
 		return false, nil
 	}
+	if s.Kind == run.Unlock {
+		return true, nil
+	}
+	freezes, err := p.freezes(ctx)
+	if err != nil {
+		return false, err
+	}
 	ledger, err := store.Update(ctx, p.Records, ledgerKey(s.Repository, s.Name()), func(l *run.Ledger) error {
-		if l.Began(s) || !l.BeginApply(s) {
+		if l.Began(s) || s.Frozen(freezes) != nil || !l.BeginApply(s) {
 			return store.ErrKeep
 		}
 		return nil
@@ -72,7 +79,7 @@ func (p *Pipeline) BeginApply(ctx context.Context, s run.Stack) (bool, error) {
 // Began reports whether the stack's current job is an approved apply that has begun.
 func (p *Pipeline) Began(ctx context.Context, s run.Stack) (bool, error) {
 	ledger, err := p.ledger(ctx, s.Repository, s.Name())
-	return s.Approved() && ledger.Began(s), err
+	return s.Approved() && (s.Kind == run.Unlock || ledger.Began(s)), err
 }
 
 // describe words a task's failure. The cause of a build or task is its whole

@@ -13,9 +13,10 @@ import (
 type line struct {
 	Holder string `json:"holder,omitempty"`
 	// Order and Commit are those of the last deploy to be selected.
-	Order     int64  `json:"order"`
-	Commit    string `json:"commit,omitempty"`
-	Connected bool   `json:"connected,omitempty"`
+	Order  int64  `json:"order"`
+	Commit string `json:"commit,omitempty"`
+	// Covered is the last commit at which a deploy looked at every stack.
+	Covered string `json:"covered,omitempty"`
 }
 
 func lineKey(r run.Run) store.Key {
@@ -47,9 +48,18 @@ func (p *Pipeline) leaveLine(ctx context.Context, r run.Run, written *run.Select
 		}
 		l.Holder = ""
 		if written != nil && written.Order > l.Order {
-			l.Order, l.Commit, l.Connected = written.Order, written.Commit, l.Connected || written.Whole
+			if l.Order, l.Commit = written.Order, written.Commit; written.Whole {
+				l.Covered = written.Commit
+			}
 		}
 		return nil
 	})
 	return err
+}
+
+// Covered returns the last commit at which a deploy looked at every stack of
+// the repository. While the branch is elsewhere, something may be forgotten.
+func (p *Pipeline) Covered(ctx context.Context, repository string) (string, error) {
+	l, err := store.GetOrZero[line](ctx, p.Records, lineKey(run.Run{Request: run.Request{Repository: repository}}))
+	return l.Covered, err
 }

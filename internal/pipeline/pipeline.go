@@ -14,8 +14,10 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/kept"
+	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -43,6 +45,11 @@ type Pipeline struct {
 	Machine Machine
 	// Config is nil where there is no deployment, and only local runs exist.
 	Config *deployment.Config
+	// Chores takes what must be told to the outside. It may be nil.
+	Chores *chore.Queue
+	// Landed asks the forge what reached the branch after from, which may be
+	// empty or gone, up to and including to. It may be nil.
+	Landed func(ctx context.Context, repository, from, to string) ([]run.Change, error)
 	Log    *slog.Logger
 	// Supervised says that a runner's death is always seen, so that a silent
 	// one, as on a laptop that slept, is never taken for lost.

@@ -9,7 +9,7 @@ import (
 // Progress is a run's status as people see it.
 type Progress struct {
 	Status run.Status
-	// Behind names what each queued stack waits for, by the stack's index.
+	// Behind says what holds up each queued stack, by the stack's index.
 	Behind map[int]string
 }
 
@@ -27,7 +27,11 @@ func (p *Pipeline) Progress(ctx context.Context, r run.Run, stacks []run.Stack) 
 			overdue = true
 		}
 	}
-	w := walk{p: p, run: r, own: stacks, parked: map[run.Ref]bool{}, behind: progress.Behind}
+	freezes, err := p.freezes(ctx)
+	if err != nil {
+		return progress, err
+	}
+	w := walk{freezes: freezes, p: p, run: r, own: stacks, parked: map[run.Ref]bool{}, behind: progress.Behind}
 	waiting, moving := false, false
 	for _, s := range stacks {
 		if s.Status.Ended() {
@@ -49,11 +53,12 @@ func (p *Pipeline) Progress(ctx context.Context, r run.Run, stacks []run.Stack) 
 }
 
 type walk struct {
-	p      *Pipeline
-	run    run.Run
-	own    []run.Stack
-	parked map[run.Ref]bool
-	behind map[int]string
+	p       *Pipeline
+	run     run.Run
+	own     []run.Stack
+	parked  map[run.Ref]bool
+	behind  map[int]string
+	freezes []run.Freeze
 }
 
 func (w *walk) read(ctx context.Context, ref run.Ref) (run.Stack, error) {
@@ -65,6 +70,12 @@ func (w *walk) read(ctx context.Context, ref run.Ref) (run.Stack, error) {
 
 // isParked reports whether a stack waits for a person, itself or through others.
 func (w *walk) isParked(ctx context.Context, s run.Stack) (bool, error) {
+	if freeze := s.Frozen(w.freezes); freeze != nil && s.Status == run.Queued && s.Gate != nil {
+		if s.Run == w.run.ID {
+			w.behind[s.Index] = "approved, and " + freeze.String()
+		}
+		return s.CanceledBy == "", nil
+	}
 	if parked, known := w.parked[s.Ref]; known || s.Status != run.Queued || s.Gate != nil {
 		return parked || s.Status == run.AwaitingApproval && s.CanceledBy == "" && !s.Overdue(w.p.Now()), nil
 	}
@@ -74,7 +85,7 @@ func (w *walk) isParked(ctx context.Context, s run.Stack) (bool, error) {
 		return false, err
 	}
 	if s.Run == w.run.ID {
-		w.behind[s.Index] = blocker.Title(s.Run)
+		w.behind[s.Index] = "waits for " + blocker.Title(s.Run)
 	}
 	parked, err := w.isParked(ctx, *blocker)
 	w.parked[s.Ref] = parked && s.CanceledBy == ""

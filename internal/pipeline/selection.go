@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/kept"
 	"github.com/stepform/stepform/internal/run"
@@ -23,12 +25,23 @@ const maxWarnings = 50
 // storeSelection decides the run's stacks, or says why there can be none.
 func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.Job, findings job.Findings, place line) (string, error) {
 	in := run.Inputs{
-		Run: *r, Order: place.Order + 1, Connected: place.Connected, Findings: findings,
+		Run: *r, Order: place.Order + 1, Connected: place.Covered != "", Findings: findings, Now: p.Now(),
 		Tree:       checkout.TreeKey(r.Request.Kind, job.ObjectSource),
 		FormerTree: checkout.TreeKey(r.Request.Kind, job.ObjectFormerSource),
 	}
 	if err := p.gather(ctx, &in); err != nil {
 		return "", err
+	}
+	if head := findings.Catalog.Commit; r.Request.Kind == run.Deploy && !r.Local() && p.Landed != nil && place.Covered != head {
+		var err error
+		if in.Landed, err = p.Landed(ctx, r.Request.Repository, place.Covered, head); err != nil {
+			return "", fmt.Errorf("asking the forge who wrote %.12s: %w", head, err)
+		}
+	}
+	if starter := (Actor{Name: r.Actor, Teams: r.Teams}); r.Teams != nil {
+		in.May = func(name string) bool {
+			return p.Role(starter, in.Run.Request.Repository, name).Includes(deployment.Planner)
+		}
 	}
 	var readErr error
 	in.Refuse = func(spec stack.Stack, stateID string) string {
@@ -64,7 +77,11 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 			return store.ErrKeep
 		}
 		r.Selection, r.Stacks, r.Warnings = key, len(selection.Stacks), warnings
-		r.Commit, r.Subject = selection.Commit, cut(findings.Subject, 500)
+		r.Commit, r.Subject, r.Base, r.Changes = selection.Commit, cut(findings.Subject, 500), findings.Base, run.JoinChanges(in.Landed)
+		if pull := r.Origin.Pull; pull != nil {
+			// The merge exists nowhere else, so people know the run by the pull request's head.
+			r.Commit, r.Subject = pull.Head, cut(pull.Title, 500)
+		}
 		return nil
 	})
 	return "", err
@@ -73,6 +90,7 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 func (p *Pipeline) gather(ctx context.Context, in *run.Inputs) error {
 	repository := in.Run.Request.Repository
 	in.Ledgers, in.Lineages, in.Unended = map[string]run.Ledger{}, map[string]string{}, map[run.Ref]bool{}
+	in.Versions, in.Previous = map[string]int{}, map[string]run.Stack{}
 	ledgers, err := p.Ledgers(ctx, repository)
 	if err != nil {
 		return err
@@ -86,11 +104,11 @@ func (p *Pipeline) gather(ctx context.Context, in *run.Inputs) error {
 	}
 	for _, head := range heads {
 		if head.Current.Number > 0 {
-			in.Lineages[head.State] = head.Current.Lineage
+			in.Lineages[head.State], in.Versions[head.State] = head.Current.Lineage, head.Current.Number
 		}
 	}
 	if in.Run.Request.Kind != run.Deploy {
-		return nil
+		return p.gatherPrevious(ctx, in)
 	}
 	open, err := p.Runs(ctx, Filter{Repository: repository, Open: true})
 	if err != nil {
@@ -109,6 +127,21 @@ func (p *Pipeline) gather(ctx context.Context, in *run.Inputs) error {
 		}
 	}
 	return nil
+}
+
+func (p *Pipeline) gatherPrevious(ctx context.Context, in *run.Inputs) error {
+	if in.Run.Origin.Previous == "" {
+		return nil
+	}
+	previous, err := store.GetOrZero[run.Run](ctx, p.Records, runKey(in.Run.Origin.Previous))
+	if err != nil {
+		return err
+	}
+	stacks, err := p.Stacks(ctx, previous)
+	for _, s := range stacks {
+		in.Previous[s.Name()] = s
+	}
+	return err
 }
 
 // strayAdvice stops a stack whose working copy has a state that was never
@@ -148,7 +181,7 @@ func (p *Pipeline) writeSelection(ctx context.Context, r run.Run) error {
 			return err
 		}
 	}
-	if err := p.leaveLine(ctx, r, &selection); err != nil {
+	if err := errors.Join(p.leaveLine(ctx, r, &selection), p.announce(ctx, r)); err != nil {
 		return err
 	}
 	return each(selection.Takeovers, func(t run.Takeover) error {

@@ -2,8 +2,10 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/deployment"
@@ -103,7 +105,7 @@ func (p *Pipeline) letGo(ctx context.Context, s run.Stack) error {
 	if err != nil {
 		return err
 	}
-	if err := p.release(ctx, r, s); err != nil || !s.Status.Ended() {
+	if err := errors.Join(p.release(ctx, r, s), p.announce(ctx, r)); err != nil || !s.Status.Ended() {
 		return err
 	}
 	return p.tellWatchers(ctx, s.Ref)
@@ -134,7 +136,9 @@ func (p *Pipeline) absorb(ctx context.Context, s run.Stack, cause *step.Failure,
 		case !ok:
 			next.End(run.Blocked, noRule)
 		default:
-			next.OpenGate(facts.Run, rule.Approval, facts.Ledger, head.Holder(), facts.Now)
+			if err := p.openGate(ctx, &next, run.GateFacts{Facts: facts, Rule: rule, Lock: head.Holder()}); err != nil {
+				return s, err
+			}
 		}
 	}
 	if err := p.record(ctx, s, next, *j.Result); err != nil {
@@ -148,6 +152,19 @@ func (p *Pipeline) absorb(ctx context.Context, s run.Stack, cause *step.Failure,
 		*stored = next
 		return nil
 	})
+}
+
+func (p *Pipeline) openGate(ctx context.Context, s *run.Stack, facts run.GateFacts) (err error) {
+	if !facts.Run.Local() {
+		facts.Config = p.Config
+	}
+	if facts.Rule.Approval.UnlessReviewed {
+		if facts.Review, err = p.reviewOf(ctx, *s); err != nil {
+			return err
+		}
+	}
+	s.OpenGate(facts)
+	return nil
 }
 
 // record writes what a deploy's job means for the ledger and the audit trail.
@@ -171,8 +188,15 @@ func (p *Pipeline) record(ctx context.Context, s, next run.Stack, result job.Res
 	if s.Status != run.Applying {
 		return nil
 	}
-	return p.audit(ctx, run.Event{
-		Actor: "stepform", Action: "apply", Repository: s.Repository, Run: s.Run, Stack: s.Name(), Digest: s.Plan.Digest,
-		Detail: fmt.Sprintf("%s; approved by %q", result.Outcome, s.Approvers()),
+	why := "approved by " + strings.Join(s.Approvers(), ", ")
+	if len(s.Approvers()) == 0 {
+		why = "its rule asked nobody"
+	}
+	if s.Gate.Reviewed != "" {
+		why += "; reviewed in pull request " + s.Gate.Reviewed
+	}
+	return p.Record(ctx, Itself, run.Event{
+		Action: "apply", Repository: s.Repository, Run: s.Run, Stack: s.Name(), Digest: s.Plan.Digest,
+		Detail: fmt.Sprintf("%s; %s", result.Outcome, why),
 	})
 }

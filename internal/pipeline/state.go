@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/kept"
 	"github.com/stepform/stepform/internal/run"
@@ -30,18 +31,15 @@ type State struct {
 	backend string
 }
 
-func mayTouchState(actor Actor) error {
-	if !actor.Admin {
-		return Refuse(Forbidden, "state holds secrets in clear, so only the admins of deployment.yaml may touch it")
+func (p *Pipeline) mayTouchState(actor Actor, repository, name string) error {
+	if p.require(actor, deployment.Admin, repository, name) != nil {
+		return Refuse(Forbidden, "state holds secrets in clear, so only the admins of %s may touch it", name)
 	}
 	return nil
 }
 
 // State opens a stack's kept state, which need not exist yet.
 func (p *Pipeline) State(ctx context.Context, actor Actor, repository, name string) (*State, error) {
-	if err := mayTouchState(actor); err != nil {
-		return nil, err
-	}
 	repository, err := p.ResolveRepository(ctx, actor, repository)
 	if err != nil {
 		return nil, err
@@ -49,6 +47,9 @@ func (p *Pipeline) State(ctx context.Context, actor Actor, repository, name stri
 	clean := stack.CleanName(name)
 	if strings.TrimSpace(name) == "" || len(clean) > 1000 || strings.HasPrefix(clean+"/", "../") {
 		return nil, Refuse(Invalid, "%q is not a stack's name", name)
+	}
+	if err := p.mayTouchState(actor, repository, clean); err != nil {
+		return nil, err
 	}
 	ledger, err := p.ledger(ctx, repository, clean)
 	s := &State{p: p, actor: actor, name: clean, id: kept.ID{Repository: repository, State: ledger.StateID(clean)}}
@@ -59,7 +60,7 @@ func (p *Pipeline) State(ctx context.Context, actor Actor, repository, name stri
 }
 
 func (s *State) audit(ctx context.Context, action, detail string) error {
-	return s.p.audit(ctx, run.Event{Actor: s.actor.Name, Action: action, Repository: s.id.Repository, Stack: s.name, Detail: detail})
+	return s.p.Record(ctx, s.actor, run.Event{Action: action, Repository: s.id.Repository, Stack: s.name, Detail: detail})
 }
 
 // History returns the state and its versions, newest first.
@@ -171,7 +172,7 @@ func (s *State) Unlock(ctx context.Context, lockID string) (*job.LockHolder, err
 	lock := head.Lock
 	switch {
 	case lock == nil && s.backend != "":
-		return nil, Refuse(Conflict, "%s is locked, if at all, in its own %s backend: use the engine's force-unlock", s.name, s.backend)
+		return nil, Refuse(Conflict, "%s is locked, if at all, in its own %s backend: give the lock's id with --id", s.name, s.backend)
 	case lock == nil:
 		return nil, nil
 	case lockID != "" && lockID != lock.ID:
@@ -192,7 +193,7 @@ func (s *State) Unlock(ctx context.Context, lockID string) (*job.LockHolder, err
 
 // ErroredState returns the key of the state that a stack's apply could not write.
 func (p *Pipeline) ErroredState(ctx context.Context, actor Actor, s run.Stack) (string, error) {
-	if err := mayTouchState(actor); err != nil {
+	if err := p.mayTouchState(actor, s.Repository, s.Name()); err != nil {
 		return "", err
 	}
 	// The job's own word is not asked for: its runner may have died after the upload.
@@ -204,5 +205,5 @@ func (p *Pipeline) ErroredState(ctx context.Context, actor Actor, s run.Stack) (
 		return "", err
 	}
 	body.Close()
-	return key, p.audit(ctx, run.Event{Actor: actor.Name, Action: "state-pull", Repository: s.Repository, Run: s.Run, Stack: s.Name(), Detail: "errored state"})
+	return key, p.Record(ctx, actor, run.Event{Action: "state-pull", Repository: s.Repository, Run: s.Run, Stack: s.Name(), Detail: "errored state"})
 }

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
+	"unicode"
 
+	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/step"
@@ -16,14 +19,32 @@ import (
 // maxLocalJobs keeps a pool's leases within one record.
 const maxLocalJobs = 1000
 
+const maxAddresses = 100
+
 // Submit starts a run.
 func (p *Pipeline) Submit(ctx context.Context, actor Actor, request run.Request) (run.Run, error) {
+	return p.SubmitAs(ctx, run.NewID(p.Now()), actor, request, run.Origin{})
+}
+
+// SubmitAs starts a run under an id from run.NewID. A caller that stores the id
+// first may repeat the call, and gets one run.
+func (p *Pipeline) SubmitAs(ctx context.Context, id string, actor Actor, request run.Request, origin run.Origin) (run.Run, error) {
+	if r, err := store.GetOrZero[run.Run](ctx, p.Records, runKey(id)); err != nil || r.ID != "" {
+		return r, err
+	}
 	if err := p.checkRequest(ctx, actor, &request); err != nil {
 		return run.Run{}, err
 	}
-	now := p.Now()
-	r := run.Run{Format: run.Format, ID: run.NewID(now), Request: request, Actor: actor.Name, Created: now, Status: run.Running}
-	if request.Dir != "" {
+	if err := p.permit(ctx, actor, request, origin); err != nil {
+		return run.Run{}, err
+	}
+	r := run.Run{Format: run.Format, ID: id, Request: request, Actor: actor.Name, Origin: origin, Created: p.Now(), Status: run.Running}
+	if !actor.Admin {
+		r.Teams = append([]string{}, actor.Teams...)
+	}
+	if origin.Pull != nil {
+		r.Commit = origin.Pull.Head
+	} else if r.Local() {
 		r.Commit = request.Commit
 	}
 	raw, err := json.Marshal(r)
@@ -33,21 +54,24 @@ func (p *Pipeline) Submit(ctx context.Context, actor Actor, request run.Request)
 	if len(raw) > store.MaxRecord/2 {
 		return r, Refuse(Invalid, "the request names too many stacks: select them with --base or --all")
 	}
-	event := run.Event{Actor: actor.Name, Action: "run", Repository: request.Repository, Run: r.ID, Detail: string(request.Kind)}
+	event := run.Event{Action: "run", Repository: request.Repository, Run: r.ID, Detail: string(request.Kind)}
 	if request.Destroy {
 		event.Detail += ", destroy"
 	}
-	if err := p.audit(ctx, event); err != nil {
+	if request.Kind == run.Unlock {
+		event.Action, event.Stack, event.Detail = "state-unlock", request.Stacks[0], "lock "+request.Lock
+	}
+	if err := p.Record(ctx, actor, event); err != nil {
 		return r, err
 	}
 	// The sweep must be able to find every run, so this comes first.
 	if err := store.Ensure(ctx, p.Records, openKey(r.ID), r.ID); err != nil {
 		return r, err
 	}
-	if err := p.Records.Put(ctx, runKey(r.ID), 0, raw); err != nil {
+	if err := store.Ensure(ctx, p.Records, runKey(r.ID), r); err != nil {
 		return r, err
 	}
-	if err := p.execute(ctx, r.ID); err != nil {
+	if err := errors.Join(p.execute(ctx, r.ID), p.announce(ctx, r)); err != nil {
 		// The run exists and will start, so an error would invite a second one.
 		p.Logger().Error("the run is left for the sweep to start", "run", r.ID, "error", err)
 	}
@@ -87,14 +111,22 @@ func (p *Pipeline) checkRequest(ctx context.Context, actor Actor, r *run.Request
 		r.Stacks[i] = stack.CleanName(name)
 	}
 	switch local := !p.deploys(r.Repository); {
-	case !slices.Contains([]run.Kind{run.Deploy, run.Preview, run.Drift}, r.Kind):
-		return Refuse(Invalid, "unknown kind %q: use deploy, preview or drift", r.Kind)
+	case !slices.Contains([]run.Kind{run.Deploy, run.Preview, run.Drift, run.Unlock}, r.Kind):
+		return Refuse(Invalid, "unknown kind %q: use deploy, preview, drift or unlock", r.Kind)
 	case !slices.Contains([]run.Mode{run.Unapplied, run.Changed, run.All, run.Named, run.SinceBase}, r.Select):
 		return Refuse(Invalid, "unknown selection %q: use unapplied, changed, all, stacks or base", r.Select)
 	case (r.Select == run.Named) != (len(r.Stacks) > 0) || (r.Select == run.SinceBase) != (r.Base != ""):
 		return Refuse(Invalid, "select stacks in one way: by name, by a base, or all")
 	case r.Destroy && (r.Kind == run.Drift || r.Select != run.Named && r.Select != run.All):
 		return Refuse(Invalid, "a destroy needs its stacks named with --stack, or --all")
+	case len(r.Targets)+len(r.Replace) > 0 && (len(r.Stacks) != 1 || r.Dependants || r.Kind != run.Deploy && r.Kind != run.Preview):
+		return Refuse(Invalid, "--target and --replace need exactly one --stack")
+	case len(r.Replace) > 0 && r.Destroy:
+		return Refuse(Invalid, "a destroy cannot replace anything")
+	case len(r.Targets)+len(r.Replace) > maxAddresses || slices.ContainsFunc(slices.Concat(r.Targets, r.Replace), notAWord):
+		return Refuse(Invalid, "--target and --replace take up to %d addresses such as aws_instance.web", maxAddresses)
+	case (r.Kind == run.Unlock) != (r.Lock != "") || r.Kind == run.Unlock && (len(r.Stacks) != 1 || r.Destroy || notAWord(r.Lock)):
+		return Refuse(Invalid, "an unlock takes one stack and the id of its lock")
 	case r.Jobs < 0 || r.Jobs > maxLocalJobs:
 		return Refuse(Invalid, "jobs must be from 1 to %d", maxLocalJobs)
 	case local != (r.Dir != ""):
@@ -105,62 +137,45 @@ func (p *Pipeline) checkRequest(ctx context.Context, actor Actor, r *run.Request
 	return nil
 }
 
-// Retry starts a new run that plans afresh the named stacks of an earlier one,
-// or all of its stacks that did not end well.
-func (p *Pipeline) Retry(ctx context.Context, actor Actor, id string, names []string, yes bool) (run.Run, error) {
-	r, stacks, err := p.Open(ctx, actor, id, names)
-	if err != nil {
-		return r, err
-	}
-	request := r.Request
-	request.Yes = yes
-	if r.Local() || request.Kind == run.Preview {
-		request.Commit = cmp.Or(r.Commit, request.Commit)
-	} else {
-		request.Commit = ""
-	}
-	if !r.Selected {
-		if !r.Status.Ended() {
-			return r, Refuse(Conflict, "run %s has not ended", id)
-		}
-		return p.Submit(ctx, actor, request)
-	}
-	request.Select, request.Base, request.Stacks, request.Dependants = run.Named, "", nil, r.Request.Select != run.Named || r.Request.Dependants
-	refusal := Refuse(Conflict, "run %s has no stack to retry", id)
-	for _, s := range stacks {
-		why, err := p.whyNotRetry(ctx, r, s)
-		switch {
-		case err != nil:
-			return r, err
-		case why == "":
-			request.Stacks = append(request.Stacks, s.Name())
-		case len(names) > 0:
-			return r, Refuse(Conflict, "%s", why)
-		case s.Status.Ended() && !settled(s.Status):
-			refusal = Refuse(Conflict, "%s", why)
-		}
-	}
-	if len(request.Stacks) == 0 {
-		return r, refusal
-	}
-	return p.Submit(ctx, actor, request)
+// notAWord reports whether text could be taken for an option, or for more than one line.
+func notAWord(text string) bool {
+	return strings.TrimSpace(text) == "" || strings.HasPrefix(text, "-") || len(text) > 1000 || strings.ContainsFunc(text, unicode.IsControl)
 }
 
-func settled(status run.StackStatus) bool {
-	return status.Clean() || status == run.Planned || status == run.Drifted
+// Previews reports whether a deployment plans a repository's unmerged code.
+func (p *Pipeline) Previews(repository deployment.Repository) bool {
+	if repository.Previews != nil {
+		return *repository.Previews
+	}
+	return !p.Supervised
 }
 
-func (p *Pipeline) whyNotRetry(ctx context.Context, r run.Run, s run.Stack) (string, error) {
-	if !s.Status.Ended() && !s.Overdue(p.Now()) || settled(s.Status) {
-		return s.Name() + " needs no retry: it is " + string(s.Status), nil
+// permit says why the actor may not make a well-formed request.
+func (p *Pipeline) permit(ctx context.Context, actor Actor, r run.Request, origin run.Origin) error {
+	role := deployment.Planner
+	if r.Kind == run.Unlock {
+		role = deployment.Admin
 	}
-	if s.Kind != run.Deploy || !r.Local() {
-		return "", nil
+	for _, name := range append([]string{""}, r.Stacks...) {
+		if err := p.require(actor, role, r.Repository, name); err != nil {
+			return err
+		}
 	}
-	// A local retry repeats its commit, which must not undo a newer one.
-	ledger, err := p.ledger(ctx, s.Repository, s.Name())
-	if ledger.Owner != s.Ref && ledger.Wanted != s.Source.Spec.Fingerprint && (!s.Removed || ledger.Wanted != run.Gone) {
-		return s.Name() + " has had a run of another commit since: use `stepform run`", err
+	if r.Dir == "" && r.Kind == run.Preview && (origin.Pull != nil || r.Commit != "" && !actor.Admin) {
+		if repository, _ := p.Config.Repository(r.Repository); !p.Previews(repository) {
+			return Refuse(Forbidden, "this deployment does not plan unmerged code of %s: its operator can set previews: true", r.Repository)
+		}
 	}
-	return "", err
+	if r.Kind != run.Unlock {
+		return nil
+	}
+	ledger, err := p.ledger(ctx, r.Repository, r.Stacks[0])
+	if err != nil || ledger.Apply == nil {
+		return err
+	}
+	s, err := p.Stack(ctx, ledger.Apply.Ref)
+	if err == nil && s.Status == run.Applying {
+		return Refuse(Conflict, "run %s is still applying %s, and the lock may be its own", s.Run, s.Name())
+	}
+	return err
 }

@@ -49,6 +49,9 @@ func (p *Pipeline) close(ctx context.Context, id, why string) error {
 			return err
 		}
 	}
+	if err := p.announce(ctx, r); err != nil {
+		return err
+	}
 	if r.Local() {
 		if err := p.Records.Delete(ctx, p.poolOf(r).slotsKey()); err != nil {
 			return err

@@ -39,6 +39,14 @@ func (p *Pipeline) poke(ctx context.Context, ref run.Ref) error {
 	return p.dispatch(ctx, *queuedIn)
 }
 
+func (p *Pipeline) pokeAll(ctx context.Context, r run.Run) error {
+	stacks, err := p.Stacks(ctx, r)
+	if err != nil {
+		return err
+	}
+	return each(stacks, func(s run.Stack) error { return p.poke(ctx, s.Ref) })
+}
+
 // advance acts on a stack's verdict. It returns the pool in whose queue the stack now is, if any.
 func (p *Pipeline) advance(ctx context.Context, ref run.Ref) (*pool, error) {
 	var watched run.Ref
@@ -144,6 +152,13 @@ func (p *Pipeline) facts(ctx context.Context, s run.Stack) (run.Facts, error) {
 		if facts.Ledger, err = p.ledger(ctx, s.Repository, s.Name()); err != nil {
 			return facts, err
 		}
+	}
+	if s.Gate != nil {
+		freezes, err := p.freezes(ctx)
+		if err != nil {
+			return facts, err
+		}
+		facts.Freeze = s.Frozen(freezes)
 	}
 	facts.Basis, err = p.basis(ctx, s)
 	return facts, err

@@ -3,6 +3,7 @@ package run
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/deployment"
@@ -10,132 +11,176 @@ import (
 	"github.com/stepform/stepform/internal/shellword"
 )
 
-// Gate is what stands between a plan and its apply.
+// Gate is what stands between a plan and its apply: one stage, or several in turn.
 type Gate struct {
-	Team string `json:"team,omitempty"`
-	// Needed is the number of people who must approve.
-	Needed    int        `json:"needed"`
+	Stage
+	// Passed counts the stages before this one, and Later has those after it.
+	Passed    int        `json:"passed,omitempty"`
+	Later     []Stage    `json:"later,omitempty"`
+	Opened    time.Time  `json:"opened"`
 	Expires   time.Time  `json:"expires"`
 	Cautions  []string   `json:"cautions,omitempty"`
 	Decisions []Decision `json:"decisions,omitempty"`
+	// Reviewed is the pull request whose review passed the first stage, and
+	// Unreviewed says why none did, where the rule would have allowed it.
+	Reviewed   string   `json:"reviewed,omitempty"`
+	Unreviewed []string `json:"unreviewed,omitempty"`
 }
 
-// Decision is one person's answer to one plan.
-type Decision struct {
-	Actor   string    `json:"actor"`
-	Approve bool      `json:"approve"`
-	Digest  string    `json:"digest"`
-	Comment string    `json:"comment,omitempty"`
-	Time    time.Time `json:"time"`
+// Stage says who must approve.
+type Stage struct {
+	Teams []string `json:"teams,omitempty"`
+	// Needed is the number of people who must approve.
+	Needed   int           `json:"needed"`
+	Timeout  time.Duration `json:"timeout"`
+	Reminder time.Duration `json:"reminder,omitempty"`
+	// Authors may reject, and not approve.
+	Authors []string `json:"authors,omitempty"`
 }
 
-// PlanRef names a stack's plan. An empty digest means its current one.
-type PlanRef struct {
-	Stack  string `json:"stack"`
-	Digest string `json:"digest,omitempty"`
+// Review is what a pull request's review says of a plan.
+type Review struct {
+	// Number is set when that pull request was approved and showed this very plan.
+	Number string
+	// Differences says why there is no such pull request.
+	Differences []string
 }
 
-// Approvers lists who has approved the current plan.
-func (s Stack) Approvers() []string {
-	if s.Gate == nil || s.Plan == nil {
-		return nil
-	}
-	var names []string
-	for _, d := range s.Gate.Decisions {
-		if d.Approve && d.Digest == s.Plan.Digest {
-			names = append(names, d.Actor)
+// GateFacts is what a gate is made from.
+type GateFacts struct {
+	Facts
+	Rule deployment.Rule
+	// Config is nil for a local run.
+	Config *deployment.Config
+	// Lock is the holder of the kept state's lock, if any.
+	Lock   *job.LockHolder
+	Review Review
+}
+
+// OpenGate puts a plan with changes before its approvers.
+func (s *Stack) OpenGate(f GateFacts) {
+	var stages []Stage
+	for _, rule := range f.Rule.Approval.Gates() {
+		stage := Stage{Teams: rule.Deciders(), Needed: max(rule.Count, 1), Timeout: rule.Timeout, Reminder: rule.Reminder}
+		if !rule.AllowSelf && f.Config != nil {
+			stage.Authors = s.AuthorNames(f.Config)
 		}
+		stages = append(stages, stage)
 	}
-	return names
-}
+	unforeseen := s.unforeseen(f.Ledger)
+	gate := &Gate{Stage: stages[0], Later: stages[1:], Opened: f.Now, Expires: f.Now.Add(stages[0].Timeout)}
+	gate.Cautions = slices.Concat(unforeseen, s.cautions(f))
+	routine := len(gate.Cautions) == 0 && !s.Destroy
 
-// Approved reports whether the current plan has passed its gate.
-func (s Stack) Approved() bool {
-	return s.Gate != nil && s.Plan != nil && s.Status != Rejected && len(s.Approvers()) >= s.Gate.Needed
-}
-
-// Overdue reports whether the time to decide has run out.
-func (s Stack) Overdue(now time.Time) bool {
-	return s.Status == AwaitingApproval && !now.Before(s.Gate.Expires)
-}
-
-// OpenGate puts a plan with changes before its approvers. lock is the holder
-// of the kept state's lock, if any.
-func (s *Stack) OpenGate(r Run, rule deployment.Approval, ledger Ledger, lock *job.LockHolder, now time.Time) {
-	gate := &Gate{Team: rule.Team, Needed: max(rule.Count, 1), Expires: now.Add(rule.Timeout)}
-	facts := s.Plan.Facts
-
-	// Nobody can have meant these by saying yes before the plan existed.
-	if s.Removed {
-		gate.Cautions = append(gate.Cautions, "the stack was removed from the repository, and this plan destroys it")
-	}
-	for _, unusual := range facts.Unusual {
-		gate.Cautions = append(gate.Cautions, "the plan holds something unusual: "+unusual)
-	}
-	if facts.EmptyState && ledger.Last != nil && ledger.Last.Spec.State.Key != s.Source.Spec.State.Key {
-		gate.Cautions = append(gate.Cautions, "the stack's backend has changed and the new state is empty: move the old state there first, or its resources are created twice")
-	}
-	unforeseen := len(gate.Cautions) > 0
-
-	if ledger.Dirty {
-		gate.Cautions = append(gate.Cautions, "the last apply of this stack did not finish")
-	}
-	if facts.EmptyState && (ledger.Last == nil || ledger.Unverified || facts.Counts.Add > 0) && !s.Destroy {
-		gate.Cautions = append(gate.Cautions, "this is a first apply, onto empty state")
-	}
-	if s.MovedFrom != "" && facts.Counts.Destroy > 0 {
-		gate.Cautions = append(gate.Cautions, "the stack has taken over the state of "+s.MovedFrom)
-	}
-	if lock != nil {
-		gate.Cautions = append(gate.Cautions, LockAdvice(s.Name(), *lock))
-	}
-
-	switch {
-	case r.Local() && r.Request.Yes && !unforeseen:
-		gate.Decisions = []Decision{{Actor: r.Actor, Approve: true, Digest: s.Plan.Digest, Comment: "--yes", Time: now}}
-	case rule.None && len(gate.Cautions) == 0 && !s.Destroy:
+	switch rule := f.Rule.Approval; {
+	case f.Run.Local() && f.Run.Request.Yes && len(unforeseen) == 0:
+		gate.Decisions = []Decision{{Actor: f.Run.Actor, Approve: true, Digest: s.Plan.Digest, Comment: "--yes", Time: f.Now}}
+	case rule.None && routine:
 		gate.Needed = 0
+	case rule.UnlessReviewed && routine && f.Review.Number != "":
+		gate.Needed, gate.Reviewed = 0, f.Review.Number
+	case rule.UnlessReviewed:
+		gate.Unreviewed = f.Review.Differences
 	}
 	s.Gate, s.Status = gate, AwaitingApproval
-	if s.Approved() {
-		s.Status = Queued
+	s.pass(f.Now)
+	if why := s.hopeless(f.Config); why != "" {
+		s.End(Blocked, why)
 	}
+}
+
+// unforeseen lists what nobody can have meant by saying yes before the plan existed.
+func (s Stack) unforeseen(ledger Ledger) (cautions []string) {
+	if s.Removed {
+		cautions = append(cautions, "the stack was removed from the repository, and this plan destroys it")
+	}
+	if len(s.Targets) > 0 {
+		cautions = append(cautions, "the plan covers only "+strings.Join(s.Targets, ", ")+", and leaves the stack unapplied")
+	}
+	if len(s.Replace) > 0 {
+		cautions = append(cautions, "the plan was told to replace "+strings.Join(s.Replace, ", "))
+	}
+	for _, unusual := range s.Plan.Facts.Unusual {
+		cautions = append(cautions, "the plan holds something unusual: "+unusual)
+	}
+	if s.Plan.Facts.EmptyState && ledger.Last != nil && ledger.Last.Spec.State.Key != s.Source.Spec.State.Key && s.MovedFrom == "" {
+		cautions = append(cautions, "the stack's backend has changed and the new state is empty: move the old state there first, or its resources are created twice")
+	}
+	return cautions
+}
+
+// cautions lists the other reasons for which no rule applies a plan unasked.
+func (s Stack) cautions(f GateFacts) (cautions []string) {
+	facts := s.Plan.Facts
+	if f.Ledger.Dirty {
+		cautions = append(cautions, "the last apply of this stack did not finish")
+	}
+	if facts.EmptyState && (f.Ledger.Last == nil || f.Ledger.Unverified || facts.Counts.Add > 0) && !s.Destroy {
+		cautions = append(cautions, "this is a first apply, onto empty state")
+	}
+	if s.MovedFrom != "" && facts.Counts.Destroy > 0 {
+		cautions = append(cautions, "the stack has taken over the state of "+s.MovedFrom)
+	}
+	if f.Rule.AskOnDestroy && facts.Counts.Destroy > 0 {
+		cautions = append(cautions, "the plan destroys resources")
+	}
+	if f.Lock != nil {
+		cautions = append(cautions, LockAdvice(s.Name(), *f.Lock))
+	}
+	return cautions
+}
+
+// AuthorNames lists the authors of the stack's changes, by email where the deployment knows them.
+func (s Stack) AuthorNames(config *deployment.Config) []string {
+	names := Authors(s.Changes)
+	for i, account := range names {
+		if person, ok := config.PersonByAccount(account); ok {
+			names[i] = person.Email
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Eligible lists the deployment's people who may approve the stack's plan now.
+func (s Stack) Eligible(config *deployment.Config) []deployment.Person {
+	if s.Gate == nil {
+		return nil
+	}
+	return s.eligible(config, s.Gate.Stage)
+}
+
+func (s Stack) eligible(config *deployment.Config, stage Stage) (people []deployment.Person) {
+	for _, p := range config.People {
+		entitled := config.IsAdmin(p.Email) || config.RoleOf(p.Email, p.Teams, s.Repository, s.Name()).Includes(deployment.Approver)
+		if entitled && stage.Admits(p.Email, p.Teams, true) == nil && !slices.Contains(s.Approvers(), p.Email) {
+			people = append(people, p)
+		}
+	}
+	return people
+}
+
+// hopeless says why a plan could only wait until it expired.
+func (s Stack) hopeless(config *deployment.Config) string {
+	if config == nil || config.HasGroups() || s.Status != AwaitingApproval {
+		return ""
+	}
+	byRole := slices.ContainsFunc(config.Admins, func(admin string) bool { return strings.HasPrefix(admin, "arn:") })
+	for _, stage := range append([]Stage{s.Gate.Stage}, s.Gate.Later...) {
+		have := len(s.eligible(config, stage))
+		if have >= stage.Needed || byRole && len(stage.Teams) == 0 && stage.Needed == 1 {
+			continue
+		}
+		why := fmt.Sprintf("nobody can approve this plan: its rule needs %d, and has %d eligible", stage.Needed, have)
+		if len(stage.Authors) > 0 {
+			return why + ", since " + strings.Join(stage.Authors, " and ") + " wrote the change: add people to deployment.yaml, or set allow_self"
+		}
+		return why + ": add people to deployment.yaml"
+	}
+	return ""
 }
 
 // LockAdvice tells people about a lock that an apply left behind.
 func LockAdvice(name string, lock job.LockHolder) string {
 	return fmt.Sprintf("the state is still locked by run %s (lock id %s): check what that apply did, then run `stepform state unlock %s`", lock.Run, lock.ID, shellword.Quote(name))
-}
-
-// CanDecide says why d cannot be recorded now. It does not judge who is asking.
-func (s Stack) CanDecide(d Decision) error {
-	switch {
-	case s.Status == Queued && s.Gate != nil, s.Status == Applying:
-		return fmt.Errorf("%s is already approved", s.Name())
-	case !s.Status.Ended() && s.Gate == nil:
-		return fmt.Errorf("%s has no plan to decide on yet: it is %s", s.Name(), s.Status)
-	case s.Status != AwaitingApproval:
-		return fmt.Errorf("%s is not awaiting approval: it ended as %s", s.Name(), s.Status)
-	case s.Overdue(d.Time):
-		return fmt.Errorf("the plan of %s has expired: plan it again with `stepform retry %s`", s.Name(), s.Run)
-	case d.Digest != s.Plan.Digest:
-		return fmt.Errorf("%s has another plan now (%s): read that one before you decide", s.Name(), s.Plan.Digest)
-	case d.Approve && slices.Contains(s.Approvers(), d.Actor):
-		return fmt.Errorf("%s has already approved %s, which needs %d different people", d.Actor, s.Name(), s.Gate.Needed)
-	}
-	return nil
-}
-
-// Decide records a decision. One rejection ends the stack.
-func (s *Stack) Decide(d Decision) error {
-	if err := s.CanDecide(d); err != nil {
-		return err
-	}
-	s.Gate.Decisions = append(s.Gate.Decisions, d)
-	if !d.Approve {
-		s.End(Rejected, "rejected by "+d.Actor)
-	} else if s.Approved() {
-		s.Status, s.Detail = Queued, ""
-	}
-	return nil
 }

@@ -88,10 +88,15 @@ func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
 		s.absorbApply(j, stop, why, lock)
 	case j.Contested:
 		s.End(Failed, Contest)
+	case s.Kind == Unlock && result.Outcome == job.Succeeded:
+		s.End(Unchanged, "the lock is removed")
 	case stop != "":
 		s.End(stop, why)
 	case result.Outcome == job.Succeeded && j.Kind != job.Apply:
-		s.absorbPlan(j, f.Ledger)
+		s.absorbPlan(j, f)
+	case result.Outcome == job.Canceled && j.Kind == job.Apply && s.Kind == Deploy:
+		// A freeze turned it away before it began.
+		s.Status = Queued
 	case result.Outcome == job.Failed:
 		s.End(Failed, result.Error)
 	default:
@@ -104,15 +109,15 @@ func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
 	}
 }
 
-func (s *Stack) absorbPlan(j Job, ledger Ledger) {
+func (s *Stack) absorbPlan(j Job, f Facts) {
 	result := j.Result
-	s.Plan = &Plan{Attempt: j.Attempt, Facts: result.Facts, Engine: result.Engine}
+	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine}
 	switch {
 	case !result.Facts.Changes:
 		s.End(Unchanged, "")
 	case s.Kind == Preview:
 		s.End(Planned, "")
-	case s.Kind == Drift && ledger.Applied != s.Source.Spec.Fingerprint:
+	case s.Kind == Drift && f.Ledger.Applied != s.Source.Spec.Fingerprint:
 		s.End(Planned, "this is no drift: the stack's code has not been applied")
 	case s.Kind == Drift:
 		s.End(Drifted, "")

@@ -32,6 +32,8 @@ type Ledger struct {
 	Owner Ref      `json:"owner,omitzero"`
 	After []string `json:"after,omitempty"`
 	Held  string   `json:"held,omitempty"`
+	// Changes is what the owner brings.
+	Changes []Change `json:"changes,omitempty"`
 	// Apply is the last apply to have begun.
 	Apply *Begun `json:"apply,omitempty"`
 }
@@ -88,6 +90,13 @@ func (l *Ledger) UndoApply(s Stack) {
 // Settle records that s ended clean, by an apply or by a plan without changes.
 func (l *Ledger) Settle(s Stack, outputs string) {
 	if l.Owner != s.Ref && (!l.Began(s) || l.Last == nil) {
+		return
+	}
+	if len(s.Targets) > 0 {
+		// Such a plan says nothing of the rest of the stack.
+		if l.Began(s) {
+			l.Dirty, l.Outputs = l.Apply.WasDirty, outputs
+		}
 		return
 	}
 	l.Dirty, l.Unverified, l.Outputs = false, false, outputs

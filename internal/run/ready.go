@@ -13,6 +13,7 @@ type Facts struct {
 	// Blocker is the first stack that Clears does not let this one pass, if any.
 	Blocker *Stack
 	Basis   Basis
+	Freeze  *Freeze
 }
 
 // Verdict is what a waiting stack does next. The zero value keeps it waiting
@@ -74,7 +75,7 @@ func Judge(s Stack, f Facts) Verdict {
 	case s.Gate != nil && !s.Basis.Equal(f.Basis):
 		return Verdict{Replan: true}
 	case s.Gate != nil:
-		return Verdict{Start: s.Approved()}
+		return Verdict{Start: s.Approved() && f.Freeze == nil}
 	case f.Blocker != nil && f.Blocker.Status.Ended():
 		return Verdict{End: Skipped, Detail: fmt.Sprintf("%s comes first, and it ended as %s", f.Blocker.Title(s.Run), f.Blocker.Status)}
 	case f.Blocker != nil:

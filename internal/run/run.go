@@ -22,6 +22,8 @@ const (
 	Deploy  Kind = "deploy"
 	Preview Kind = "preview"
 	Drift   Kind = "drift"
+	// Unlock removes a lock from one stack's own backend, which takes its apply role.
+	Unlock Kind = "unlock"
 )
 
 // Status is where a run stands.
@@ -74,6 +76,11 @@ type Request struct {
 	Dependants bool   `json:"dependants,omitempty"`
 	Base       string `json:"base,omitempty"`
 	Destroy    bool   `json:"destroy,omitempty"`
+	// Targets and Replace are addresses in the one named stack.
+	Targets []string `json:"targets,omitempty"`
+	Replace []string `json:"replace,omitempty"`
+	// Lock is the id of the lock that an unlock removes.
+	Lock string `json:"lock,omitempty"`
 
 	// Dir is the working copy of a local run. Yes and Jobs count only there.
 	Dir  string `json:"dir,omitempty"`
@@ -83,10 +90,13 @@ type Request struct {
 
 // Run is the record of one execution.
 type Run struct {
-	Format  int       `json:"format"`
-	ID      string    `json:"id"`
-	Request Request   `json:"request"`
-	Actor   string    `json:"actor"`
+	Format  int     `json:"format"`
+	ID      string  `json:"id"`
+	Request Request `json:"request"`
+	Actor   string  `json:"actor"`
+	// Teams are those of an actor whose role may not cover every stack.
+	Teams   []string  `json:"teams,omitzero"`
+	Origin  Origin    `json:"origin,omitzero"`
 	Created time.Time `json:"created"`
 	// Status is Running until the run has ended.
 	Status Status    `json:"status"`
@@ -98,9 +108,14 @@ type Run struct {
 	// Seen is the repository's order when the last checkout was made.
 	Seen int64 `json:"seen,omitempty"`
 
-	Commit   string   `json:"commit,omitempty"`
-	Subject  string   `json:"subject,omitempty"`
+	Commit  string `json:"commit,omitempty"`
+	Subject string `json:"subject,omitempty"`
+	// Base is what a pull request was merged into, and Changes what a deploy brings.
+	Base     string   `json:"base,omitempty"`
+	Changes  []Change `json:"changes,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	// Undelivered says, for each channel, why its last message has not gone out.
+	Undelivered map[string]string `json:"undelivered,omitempty"`
 	// Selection is the key of the stored Selection, and Selected is true once
 	// all of its records are written.
 	Selection string `json:"selection,omitempty"`
@@ -154,6 +169,7 @@ type Event struct {
 	ID         string    `json:"id"`
 	Time       time.Time `json:"time"`
 	Actor      string    `json:"actor"`
+	Channel    string    `json:"channel,omitempty"`
 	Action     string    `json:"action"`
 	Repository string    `json:"repository,omitempty"`
 	Run        string    `json:"run,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/stack"
@@ -23,8 +24,16 @@ type Inputs struct {
 	Ledgers          map[string]Ledger
 	// Unended holds the stacks of earlier deploys that have not ended.
 	Unended map[Ref]bool
-	// Lineages has the lineage of each kept state, by its id.
+	// Lineages and Versions describe each kept state, by its id.
 	Lineages map[string]string
+	Versions map[string]int
+	// Landed is what has reached the branch since a deploy last covered it.
+	Landed []Change
+	// Previous has the stacks of the preview that this one replaces, by name.
+	Previous map[string]Stack
+	Now      time.Time
+	// May says whether the actor may run a stack. Nil allows all.
+	May func(name string) bool
 	// Refuse says why a stack may not run, if it may not.
 	Refuse func(spec stack.Stack, stateID string) string
 }
@@ -49,6 +58,8 @@ type selector struct {
 	moves, heirs map[string]string
 	picked       map[string]*Stack
 	warnings     []string
+	// partial is true when a stack was left out for want of a role.
+	partial bool
 }
 
 // Select chooses a run's stacks and their order. An error is the user's to fix.
@@ -66,7 +77,18 @@ func Select(in Inputs) (Selection, error) {
 	}
 	names := slices.Sorted(maps.Keys(s.picked))
 	for i, name := range names {
-		s.picked[name].Ref = Ref{Run: in.Run.ID, Index: i}
+		entry := s.picked[name]
+		entry.Ref = Ref{Run: in.Run.ID, Index: i}
+		switch s.request.Kind {
+		case Deploy:
+			entry.Changes = s.changesOf(entry)
+		case Preview:
+			s.reuse(entry)
+		case Unlock:
+			// The admin's request is the approval, and there is no plan to wait for.
+			entry.Plan = &Plan{Digest: "lock " + s.request.Lock}
+			entry.Gate = &Gate{Stage: Stage{Needed: 1}, Decisions: []Decision{{Actor: in.Run.Actor, Approve: true, Digest: entry.Plan.Digest, Time: in.Now}}}
+		}
 	}
 	selection := Selection{Order: in.Order, Commit: in.Findings.Catalog.Commit, Whole: s.whole()}
 	if s.request.Kind == Deploy {
@@ -82,7 +104,9 @@ func Select(in Inputs) (Selection, error) {
 }
 
 // whole reports whether the selection looks at every stack.
-func (s *selector) whole() bool { return s.request.Select != Named && s.request.Select != SinceBase }
+func (s *selector) whole() bool {
+	return s.request.Select != Named && s.request.Select != SinceBase && !s.partial
+}
 
 // baselines reports whether the stack's code is taken as applied, unseen.
 func (s *selector) baselines(name string) bool {
@@ -104,9 +128,21 @@ func (s *selector) pick() error {
 			} else if source := s.lastSource(change.Name); source != nil {
 				s.addRemoved(*source)
 			}
+			if entry := s.picked[change.Name]; entry != nil {
+				s.explain(entry, change)
+			}
 		}
 	default:
 		s.pickByLedger()
+	}
+	for name := range s.picked {
+		if s.May != nil && !s.May(name) {
+			delete(s.picked, name)
+			s.partial = true
+		}
+	}
+	if s.partial {
+		s.warnings = append(s.warnings, "the stacks that "+s.Run.Actor+" may not plan are left out")
 	}
 	if s.request.Kind == Deploy && !s.request.Destroy && (s.request.Select != Named || s.request.Dependants) {
 		s.addDependants()
@@ -188,6 +224,7 @@ func (s *selector) addDependants() {
 func (s *selector) add(spec stack.Stack, forced bool) {
 	entry := s.entry(Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Tree: s.Tree})
 	entry.Forced, entry.Destroy, entry.MovedFrom = forced, s.request.Destroy, s.heirs[spec.Name]
+	entry.Targets, entry.Replace = s.request.Targets, s.request.Replace
 }
 
 func (s *selector) addRemoved(source Source) {
@@ -213,7 +250,7 @@ func (s *selector) entry(source Source) *Stack {
 		entry.End(Failed, spec.Error)
 	case refusal != "":
 		entry.End(Blocked, refusal)
-	case unapplied != "" && entry.Kind != Deploy:
+	case unapplied != "" && (entry.Kind == Preview || entry.Kind == Drift):
 		entry.End(Skipped, fmt.Sprintf("it reads the outputs of %s, which has never been applied", unapplied))
 	}
 	s.picked[spec.Name] = entry

@@ -1,8 +1,10 @@
 package run
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
@@ -70,6 +72,15 @@ type Stack struct {
 	Destroy   bool              `json:"destroy,omitempty"`
 	Removed   bool              `json:"removed,omitempty"`
 	MovedFrom string            `json:"moved_from,omitempty"`
+	Targets   []string          `json:"targets,omitempty"`
+	Replace   []string          `json:"replace,omitempty"`
+	// Because has the first of the changed files that selected the stack, and MoreBecause counts the rest.
+	Because     []string `json:"because,omitempty"`
+	MoreBecause int      `json:"more_because,omitempty"`
+	// Changes is what a deploy of the stack brings.
+	Changes []Change `json:"changes,omitempty"`
+	// Against hashes all that a preview's plan depends on.
+	Against string `json:"against,omitempty"`
 	// Forced plans the stack even when nothing that it reads has moved.
 	Forced bool        `json:"forced,omitempty"`
 	Waits  []Upstream  `json:"waits,omitempty"`
@@ -122,7 +133,9 @@ type JobRef struct {
 
 // Plan is a stack's current plan.
 type Plan struct {
-	// Attempt is the number of the job that made it.
+	// Attempt is the number of the job that made it: this stack's, or else From's.
+	From    Ref        `json:"from,omitzero"`
+	Made    time.Time  `json:"made"`
 	Attempt int        `json:"attempt"`
 	Facts   plan.Facts `json:"facts"`
 	Engine  job.Engine `json:"engine"`
@@ -131,6 +144,11 @@ type Plan struct {
 
 // Name is the stack's name in its repository.
 func (s Stack) Name() string { return s.Source.Spec.Name }
+
+// PlanKey locates one of the objects of the stack's plan.
+func (s Stack) PlanKey(name job.Object) string {
+	return ObjectKey(cmp.Or(s.Plan.From, s.Ref), s.Plan.Attempt, name)
+}
 
 // Job returns the latest job.
 func (s Stack) Job() JobRef {

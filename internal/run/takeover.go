@@ -8,11 +8,12 @@ import (
 
 // Takeover is a deploy's change to one ledger.
 type Takeover struct {
-	Name   string   `json:"name"`
-	Wanted string   `json:"wanted,omitempty"`
-	Owner  Ref      `json:"owner,omitzero"`
-	After  []string `json:"after,omitempty"`
-	Held   string   `json:"held,omitempty"`
+	Name    string   `json:"name"`
+	Wanted  string   `json:"wanted,omitempty"`
+	Owner   Ref      `json:"owner,omitzero"`
+	After   []string `json:"after,omitempty"`
+	Held    string   `json:"held,omitempty"`
+	Changes []Change `json:"changes,omitempty"`
 	// Previous is the owner that this one supersedes.
 	Previous Ref `json:"previous,omitzero"`
 	// Baseline is code that is taken as applied, unseen.
@@ -30,6 +31,7 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 		return false
 	}
 	l.Name, l.Order, l.Wanted, l.Owner, l.After, l.Held = t.Name, order, t.Wanted, t.Owner, t.After, t.Held
+	l.Changes = t.Changes
 	switch old := t.Inherit; {
 	case t.Baseline != nil:
 		l.Applied, l.Unverified, l.Last = t.Wanted, true, t.Baseline
@@ -52,7 +54,7 @@ func (s *selector) takeovers(names []string) []Takeover {
 	for _, name := range names {
 		entry := s.picked[name]
 		spec := entry.Source.Spec
-		t := Takeover{Name: name, Wanted: spec.Fingerprint, Owner: entry.Ref, After: spec.After, Held: spec.Held}
+		t := Takeover{Name: name, Wanted: spec.Fingerprint, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes}
 		if entry.Removed {
 			t.Wanted = Gone
 		}

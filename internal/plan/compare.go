@@ -1,0 +1,124 @@
+package plan
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// effect is what a plan does to one address, sensitive values included.
+type effect struct {
+	Actions      []string        `json:"actions"`
+	Before       json.RawMessage `json:"before"`
+	After        json.RawMessage `json:"after"`
+	AfterUnknown json.RawMessage `json:"after_unknown"`
+	Importing    json.RawMessage `json:"importing"`
+	movedFrom    string
+}
+
+// Differences says how the changes of one JSON plan differ from those of an
+// earlier one. It compares values, and names only addresses and attributes.
+func Differences(earlierJSON, laterJSON []byte) ([]string, error) {
+	earlier, err := effects(earlierJSON)
+	if err != nil {
+		return nil, err
+	}
+	later, err := effects(laterJSON)
+	if err != nil {
+		return nil, err
+	}
+	var lines []string
+	for _, address := range keysOfBoth(earlier, later) {
+		was, before := earlier[address]
+		is, now := later[address]
+		switch wasAction, isAction := strings.Join(was.Actions, " and "), strings.Join(is.Actions, " and "); {
+		case !before:
+			lines = append(lines, fmt.Sprintf("%s: %s is new", address, isAction))
+		case !now:
+			lines = append(lines, fmt.Sprintf("%s: %s is no longer planned", address, wasAction))
+		case wasAction != isAction:
+			lines = append(lines, fmt.Sprintf("%s: %s, not %s", address, isAction, wasAction))
+		case was.movedFrom != is.movedFrom || !sameJSON(was.Importing, is.Importing):
+			lines = append(lines, address+": it is moved or imported from elsewhere")
+		case strings.HasPrefix(address, "output."):
+			if len(unequal(was, is)) > 0 {
+				lines = append(lines, address+": another value")
+			}
+		default:
+			if names := unequal(was, is); len(names) > 0 {
+				lines = append(lines, fmt.Sprintf("%s: other values for %s", address, strings.Join(names, ", ")))
+			}
+		}
+	}
+	return lines, nil
+}
+
+func effects(planJSON []byte) (map[string]effect, error) {
+	var doc struct {
+		Resources []struct {
+			Address  string `json:"address"`
+			Previous string `json:"previous_address"`
+			Deposed  string `json:"deposed"`
+			Change   effect `json:"change"`
+		} `json:"resource_changes"`
+		Outputs map[string]effect `json:"output_changes"`
+	}
+	if err := json.Unmarshal(planJSON, &doc); err != nil {
+		return nil, fmt.Errorf("reading a plan: %w", err)
+	}
+	all := map[string]effect{}
+	add := func(address string, e effect) {
+		if !slices.Equal(e.Actions, []string{"no-op"}) || e.movedFrom != "" || len(e.Importing) > 0 {
+			all[address] = e
+		}
+	}
+	for _, r := range doc.Resources {
+		r.Change.movedFrom = r.Previous
+		add(strings.TrimSpace(r.Address+" "+r.Deposed), r.Change)
+	}
+	for name, e := range doc.Outputs {
+		add("output."+name, e)
+	}
+	return all, nil
+}
+
+// unequal names the top-level attributes in which two effects differ.
+func unequal(a, b effect) []string {
+	var names []string
+	for _, pair := range [][2]json.RawMessage{{a.Before, b.Before}, {a.After, b.After}, {a.AfterUnknown, b.AfterUnknown}} {
+		if sameJSON(pair[0], pair[1]) {
+			continue
+		}
+		var left, right map[string]json.RawMessage
+		if json.Unmarshal(pair[0], &left) != nil || json.Unmarshal(pair[1], &right) != nil || len(left)+len(right) == 0 {
+			names = append(names, "the whole")
+		}
+		for _, name := range keysOfBoth(left, right) {
+			if !sameJSON(left[name], right[name]) {
+				names = append(names, name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func sameJSON(a, b json.RawMessage) bool {
+	decode := func(raw json.RawMessage) (value any) {
+		decoder := json.NewDecoder(bytes.NewReader(raw))
+		decoder.UseNumber()
+		_ = decoder.Decode(&value)
+		return value
+	}
+	return bytes.Equal(a, b) || reflect.DeepEqual(decode(a), decode(b))
+}
+
+func keysOfBoth[V any](a, b map[string]V) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
