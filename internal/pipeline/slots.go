@@ -70,7 +70,7 @@ func (p *Pipeline) grant(ctx context.Context, o pool, t run.Ticket) error {
 		if facts, err = p.facts(ctx, s); err != nil || !run.Judge(s, facts).Start {
 			break
 		}
-		s, err = p.changeUnmoved(ctx, s, func(s *run.Stack) { s.Start(rand.Text(), facts.Basis) })
+		s, err = p.changeUnmoved(ctx, s, func(s *run.Stack) { s.Start(rand.Text(), facts) })
 	}
 	if err != nil {
 		return err

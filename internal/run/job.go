@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
@@ -80,7 +81,8 @@ const Contest = "a second runner claimed this job, so neither is trusted: find o
 // leaves the stack Planning, for the caller to open its gate. lock is the
 // holder of the kept state's lock, if any.
 func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
-	s.Token = ""
+	s.Token, s.Jobs = "", slices.Clone(s.Jobs)
+	s.Jobs[len(s.Jobs)-1].Ended = f.Now
 	result := *j.Result
 	stop, why := f.Stop(*s)
 	switch {

@@ -16,7 +16,7 @@ func (s *selector) former(name string) *Source {
 		return nil
 	}
 	source := s.Ledgers[name].Last
-	if i := slices.IndexFunc(s.Findings.Former, func(spec stack.Stack) bool { return spec.Name == name }); source == nil && i >= 0 {
+	if i := slices.IndexFunc(s.Findings.Former, func(spec stack.Stack) bool { return spec.Name == name }); source == nil && i >= 0 && s.Findings.Former[i].Held == "" {
 		source = &Source{Spec: s.Findings.Former[i], Commit: s.Findings.FormerCommit, Tree: s.FormerTree}
 	}
 	if source == nil || !s.Findings.Catalog.Gone(name, source.Spec.Dir) {

@@ -129,6 +129,9 @@ func (b Basis) Equal(other Basis) bool {
 type JobRef struct {
 	ID   string   `json:"id"`
 	Kind job.Kind `json:"kind"`
+	// Queued is when the job got its slot, and Ended when it was read back.
+	Queued time.Time `json:"queued,omitzero"`
+	Ended  time.Time `json:"ended,omitzero"`
 }
 
 // Plan is a stack's current plan.
@@ -191,14 +194,14 @@ func (s *Stack) End(status StackStatus, detail string) {
 }
 
 // Start puts a queued stack in a new job.
-func (s *Stack) Start(id string, basis Basis) {
+func (s *Stack) Start(id string, f Facts) {
 	kind := s.NextJob()
-	s.Jobs = append(s.Jobs, JobRef{ID: id, Kind: kind})
+	s.Jobs = append(s.Jobs, JobRef{ID: id, Kind: kind, Queued: f.Now})
 	if kind == job.Apply {
 		s.Status, s.Detail = Applying, ""
 		return
 	}
-	s.Status, s.Basis = Planning, basis
+	s.Status, s.Basis = Planning, f.Basis
 }
 
 // maxStales keeps a state that never rests from looping a run for ever.
