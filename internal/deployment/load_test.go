@@ -124,7 +124,7 @@ func TestFaultsHaveLineAndAdvice(t *testing.T) {
 		v + "repositories:\n- url: a":        "3: this repository has no name",
 		v + "repositories:\n- name: ../a":    `3: "../a" is not a repository's name`,
 		repo:                                 "3: this repository has no url",
-		repo + "  provider: github":          `4: the provider "github" is not supported`,
+		repo + "  provider: gitlab":          `4: the provider "gitlab" is not supported`,
 		repo + "  url: https://a:hunter2@b":  "4: url holds a user or a secret",
 		repo + "  url: https://hunter2@b/c":  "4: url holds a user or a secret",
 		repo + "  url: a:hunter2@b:c":        "4: url is not a Git remote",

@@ -43,12 +43,13 @@ func generateSchema(t *testing.T) []byte {
 
 	defs := root.Definitions
 	for name, required := range map[string][]string{
-		"Repository": {"name", "url"}, "Person": {"email"}, "Rule": {"match"}, "Roles": {"plan_role", "apply_role"},
+		"Repository": {"name"}, "Person": {"email"}, "Rule": {"match"}, "Roles": {"plan_role", "apply_role"},
 		"VPC": {"id", "subnets"}, "OwnRoles": {"apply_policies"},
 	} {
 		defs[name].Required = required
 	}
-	defs["Repository"].Properties.Value("provider").Enum = []any{ProviderGit}
+	defs["Repository"].Properties.Value("provider").Enum = []any{ProviderGit, ProviderGitHub, ProviderCodeCommit}
+	defs["Repository"].Properties.Set("account", &schema{AnyOf: []*schema{{Type: "string"}, {Type: "integer"}}})
 	defs["Approval"].Properties.Value("count").Minimum = "1"
 	defs["Cloud"].Properties.Set("account", &schema{AnyOf: []*schema{{Type: "string"}, {Type: "integer"}}})
 	for _, name := range []string{"Rule", "Roles"} {
