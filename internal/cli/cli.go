@@ -111,6 +111,7 @@ func (a *app) root() *cobra.Command {
 	root.SetOut(a.out)
 	root.SetErr(a.errs)
 	root.SetFlagErrorFunc(flagError)
+	root.SetHelpCommand(helpCommand())
 	root.SetHelpFunc(a.help(root.HelpFunc()))
 
 	flags := root.PersistentFlags()
@@ -163,8 +164,12 @@ func (a *app) view() *screen.Screen {
 // result gives a command's document, and writes it for people unless --json was given.
 func (a *app) result(document any, text func(*screen.Screen)) {
 	a.document = document
-	if !a.json {
-		text(a.out)
+	if a.json {
+		return
+	}
+	if text(a.out); a.out.Err() != nil {
+		a.errs.Linef("stepform: writing the result: %v", a.out.Err())
+		a.status = exitFailed
 	}
 }
 

@@ -17,52 +17,45 @@ type decision struct {
 	digests []string
 }
 
-func (d *decision) flags(cmd *cobra.Command) *cobra.Command {
+// deciding completes a command that sends a decision and then follows the run.
+func (a *app) deciding(cmd *cobra.Command,
+	send func(*api.Client, context.Context, string, api.Decide) (api.Run, error),
+	follow func(*follower, context.Context, api.Run) error,
+) *cobra.Command {
+	var d decision
 	cmd.Flags().StringVar(&d.comment, "comment", "", "record `TEXT` with the decision")
 	cmd.Flags().StringSliceVar(&d.digests, "digest", nil, "decide only the plan with this `DIGEST`, or its start (repeatable)")
+	cmd.Args = takes(anyNumber, "RUN")
+	cmd.RunE = a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
+		request, err := d.request(r, stacks)
+		if err != nil {
+			return err
+		}
+		f := s.follower()
+		if r, err = send(s.client, ctx, r.ID, request); err != nil {
+			return err
+		}
+		return follow(f, ctx, r)
+	})
 	return cmd
 }
 
 func (a *app) approveCommand() *cobra.Command {
-	var d decision
-	return d.flags(&cobra.Command{
+	return a.deciding(&cobra.Command{
 		Use:   "approve RUN [STACK...]",
 		Short: "Approve the plans that wait, and follow their applies",
 		Long: "Approve the plans that wait now, or those of the named stacks, and follow the run.\n" +
 			"It asks nothing, and exits 3 if further plans then wait.\n\n" + aboutRunArgument,
-		Args: takes(anyNumber, "RUN"),
-		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
-			request, err := d.request(r, stacks)
-			if err != nil {
-				return err
-			}
-			f := s.follower()
-			if r, err = s.client.Approve(ctx, r.ID, request); err != nil {
-				return err
-			}
-			return f.followToEnd(ctx, r)
-		}),
-	})
+	}, (*api.Client).Approve, (*follower).followToEnd)
 }
 
 func (a *app) rejectCommand() *cobra.Command {
-	var d decision
-	return d.flags(&cobra.Command{
+	return a.deciding(&cobra.Command{
 		Use:   "reject RUN [STACK...]",
 		Short: "Reject the plans that wait",
 		Long:  "Reject the plans that wait now, or those of the named stacks.\n\n" + aboutRunArgument,
-		Args:  takes(anyNumber, "RUN"),
-		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
-			request, err := d.request(r, stacks)
-			if err != nil {
-				return err
-			}
-			f := s.follower()
-			if r, err = s.client.Reject(ctx, r.ID, request); err != nil {
-				return err
-			}
-			return f.followStop(ctx, r, paths(having(r, run.Rejected)))
-		}),
+	}, (*api.Client).Reject, func(f *follower, ctx context.Context, r api.Run) error {
+		return f.followStop(ctx, r, paths(having(r, run.Rejected)))
 	})
 }
 
@@ -211,7 +204,10 @@ func (s *session) resumeAll(ctx context.Context) error {
 		}
 	}
 	worst := 0
-	for i := len(open) - 1; i >= 0 && !s.signals.seen(); i-- {
+	for i := len(open) - 1; i >= 0; i-- {
+		if s.signals.seen() {
+			return fmt.Errorf("%w with %s not followed yet", errInterrupted, count(i+1, "run"))
+		}
 		if i < len(open)-1 {
 			s.view().Linef("")
 		}

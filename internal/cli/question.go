@@ -52,9 +52,7 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 	if err := f.showPlans(ctx, open); err != nil {
 		return f.forgive(ctx, open, err)
 	}
-	if len(open) > 1 {
-		recap(f.view(), open)
-	}
+	recap(f.view(), f.run, open)
 	got, err := f.prompt(ctx, open)
 	if err != nil || got == gone {
 		return false, err
@@ -78,10 +76,16 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 	return f.decide(ctx, each)
 }
 
-// recap brings back the destroys and cautions of plans that have scrolled away.
-func recap(v *screen.Screen, stacks []api.Stack) {
+// recap brings back what has scrolled away: failures, cautions and, nearest to the question, destroys.
+func recap(v *screen.Screen, r api.Run, stacks []api.Stack) {
+	if failed := having(r, run.Failed, run.Blocked); len(failed) > 0 {
+		v.Linef("\n%s %s", v.Paint(screen.Bad, "Already failed in this run:"), safe(someOf(paths(failed), 5)))
+	}
+	if len(stacks) == 1 {
+		return
+	}
 	var rows [][]string
-	for _, s := range stacks {
+	for _, s := range slices.SortedStableFunc(slices.Values(stacks), func(a, b api.Stack) int { return a.Counts.Destroy - b.Counts.Destroy }) {
 		cautions := ""
 		if s.Approval != nil && len(s.Approval.Cautions) > 0 {
 			cautions = v.Paint(screen.Caution, count(len(s.Approval.Cautions), "caution"))

@@ -18,6 +18,9 @@ func headline(v *screen.Screen, r api.Run) string {
 	if r.Commit != "" {
 		line += " of " + shortCommit(r.Commit)
 	}
+	if !r.Local && r.Repository != "" {
+		line += " in " + safe(r.Repository)
+	}
 	if r.Subject != "" {
 		line += " " + v.Paint(screen.Faint, "("+safe(r.Subject)+")")
 	}
@@ -143,17 +146,21 @@ func (a *app) summary(v *screen.Screen, r api.Run, stacks []api.Stack) {
 
 // verdict says how the run stands, and what can be done next.
 func (a *app) verdict(v *screen.Screen, r api.Run) {
-	state := words(r.Status)
+	state, tone := words(r.Status), runTone(r.Status)
 	switch {
 	case r.Status == run.Succeeded && len(r.Stacks) == 0:
 		v.Linef("\n%s", nothingToDo(r))
 		return
-	case !r.Status.Ended():
-		state = "is " + state
+	case r.Status == run.Waiting:
+		state = "is waiting"
+	case r.Status == run.Running:
+		state = "is running"
+	case exitStatus(r) == exitDrift:
+		state, tone = "found drift", screen.Caution
 	case r.Status != run.Succeeded && r.Status != run.RunFailed && r.Status != run.RunExpired:
 		state = "was " + state
 	}
-	line := v.Paint(runTone(r.Status), "Run "+safe(r.ID)+" "+state)
+	line := v.Paint(tone, "Run "+safe(r.ID)+" "+state)
 	if len(r.Stacks) > 0 {
 		line += ": " + tally(r.Stacks)
 	}
@@ -188,6 +195,8 @@ func (a *app) nextSteps(r api.Run) [][]string {
 			approve = append(approve, "--digest", strings.Join(slices.Compact(digests), ","))
 		}
 		return [][]string{step("Approve:", approve...), step("Reject:", "reject", r.ID)}
+	case r.Status == run.Waiting:
+		return [][]string{step("It waits for a plan of another run:", "runs", "--open")}
 	case r.Error != "":
 		return [][]string{step("Log:", "logs", r.ID)}
 	case r.Status.Ended() && r.Kind == run.Deploy && len(having(r, run.Failed, run.Expired, run.Canceled, run.Rejected)) > 0:

@@ -182,10 +182,10 @@ func (l latch) stack() string {
 	return fmt.Sprintf("resource \"terraform_data\" \"slow\" {\n  provisioner \"local-exec\" {\n    command = %q\n  }\n}\n", script)
 }
 
-func (l latch) awaitApply() {
+func (l latch) awaitEngine() {
 	l.t.Helper()
 	if !eventually(func() bool { _, err := os.Stat(filepath.Join(l.dir, "entered")); return err == nil }) {
-		l.t.Fatal("the apply never began")
+		l.t.Fatal("the engine never began")
 	}
 }
 

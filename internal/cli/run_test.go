@@ -103,7 +103,9 @@ func TestAFailureShowsItsCauseAndItsLog(t *testing.T) {
 func TestRejectCancelAndResume(t *testing.T) {
 	u := newUser(t, map[string]string{"a/main.tf": resource("a"), "b/main.tf": resource("b"), "c/main.tf": resource("c")})
 	u.run(3, "run")
-	u.run(0, "reject", "last", "a")
+	global := filepath.Join(t.TempDir(), "gitconfig")
+	u.Git("config", "--file", global, "user.email", "home@example.com")
+	u.in(t.TempDir()).with("GIT_CONFIG_GLOBAL="+global).run(0, "reject", "last", "a").has("rejected by home@example.com")
 	u.run(0, "cancel", "last", "b")
 	u.stands("awaiting_approval: a=rejected b=canceled c=awaiting_approval")
 	if runs := document[api.Runs](u.run(3, "resume", "--json")).Runs; len(runs) != 1 || runs[0].Status != "awaiting_approval" {
@@ -141,7 +143,7 @@ func TestAClosedPipeDoesNotEndAnApply(t *testing.T) {
 	cmd := u.command("run", "--yes")
 	cmd.Stdout = writer
 	p := u.start(cmd)
-	l.awaitApply()
+	l.awaitEngine()
 	reader.Close()
 	l.open()
 	p.exits(0)
@@ -152,25 +154,53 @@ func TestSIGTERMCancelsAndKeepsTheState(t *testing.T) {
 	l := newLatch(t)
 	u := newUser(t, map[string]string{"a/main.tf": l.stack()})
 	p := u.start(u.command("run", "--yes"))
-	l.awaitApply()
+	l.awaitEngine()
 	p.signal(syscall.SIGTERM).sees("Canceling").exits(1)
 	u.stands("canceled: a=canceled")
 	u.run(0, "state", "pull", "a").has(`"slow"`)
 	u.run(0, "state", "unlock", "a").has("not locked")
 }
 
+// deafEngine puts first on PATH an engine that hangs and ignores interrupts, until the test's directory goes.
+func (u user) deafEngine() (user, latch) {
+	l := newLatch(u.t)
+	script := "#!/bin/sh\nif [ \"$1\" = version ]; then exec '" + testkit.Program(u.t, "terraform") + "' \"$@\"; fi\n" +
+		"trap '' INT\ncd '" + l.dir + "'\ntouch entered\nwhile [ -e entered ]; do sleep 0.1; done\n"
+	// A child forked by a parallel test would hold the file open, and make it busy.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	if err := os.WriteFile(filepath.Join(l.dir, "terraform"), []byte(script), 0o700); err != nil {
+		u.t.Fatal(err)
+	}
+	return u.with("PATH=" + l.dir + ":" + os.Getenv("PATH")), l
+}
+
 func TestASecondSignalLeaves(t *testing.T) {
-	// An engine that does not answer its interrupt, until the test's directory goes.
-	bin := t.TempDir()
-	script := "#!/bin/sh\nif [ \"$1\" = version ]; then exec '" + testkit.Program(t, "terraform") + "' \"$@\"; fi\n" +
-		"trap '' INT\ncd '" + bin + "'\ntouch entered\nwhile [ -e entered ]; do sleep 0.1; done\n"
-	if err := os.WriteFile(filepath.Join(bin, "terraform"), []byte(script), 0o700); err != nil {
+	u, l := newUser(t, map[string]string{"a/main.tf": resource("a")}).deafEngine()
+	cmd := u.command("run")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	p := u.start(cmd)
+	defer syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) //nolint:errcheck // The job that it leaves may have gone.
+	l.awaitEngine()
+	p.signal(os.Interrupt).sees("Canceling")
+	time.Sleep(time.Second) // Sooner, it would count as a copy of the first.
+	p.signal(os.Interrupt).sees("Leaving").sees("stepform resume").exits(1)
+}
+
+func TestARunBehindADeadProcessPointsToResume(t *testing.T) {
+	u := newUser(t, monorepo())
+	deaf, l := u.deafEngine()
+	cmd := deaf.command("run", "--yes", "--stack", "envs/network")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	p := deaf.start(cmd)
+	l.awaitEngine()
+	if err := syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
-	u := newUser(t, map[string]string{"a/main.tf": resource("a")}).with("PATH=" + bin + ":" + os.Getenv("PATH"))
-	p := u.start(u.command("run"))
-	latch{t, bin}.awaitApply()
-	p.signal(os.Interrupt).sees("Canceling")
-	time.Sleep(300 * time.Millisecond) // Sooner, it would count as a copy of the first.
-	p.signal(os.Interrupt).sees("Leaving").sees("stepform resume").exits(1)
+	p.exits(-1)
+	u.run(1, "run", "--yes", "--stack", "envs/prod").has("whose process has died", "stepform resume")
+	runs := document[api.Runs](u.run(0, "resume", "--json")).Runs
+	if len(runs) != 2 || runs[0].Status != "succeeded" || runs[1].Status != "succeeded" {
+		t.Errorf("resume printed %+v", runs)
+	}
 }

@@ -197,7 +197,7 @@ func (a *app) showCommand() *cobra.Command {
 				stacks = r.Stacks
 			}
 			if !s.json {
-				s.out.Linef("%s\nStarted by %s at %s, in %s.", headline(s.out, r), safe(r.Actor), clock(r.Created), safe(r.Repository))
+				s.out.Linef("%s\nStarted by %s at %s.", headline(s.out, r), safe(r.Actor), clock(r.Created))
 				s.warnAll(r.Warnings)
 			}
 			shown := shownRun{Run: r, Plans: []shownPlan{}}

@@ -100,7 +100,7 @@ func TestWatchingSurvivesOutagesAndEndsWithoutCanceling(t *testing.T) {
 	ops := u.signedIn("ops@example.com", flaky.URL)
 	ops.run(3, "run", "--all")
 	p := ops.start(ops.command("approve", "last"))
-	l.awaitApply()
+	l.awaitEngine()
 	p.signal(os.Interrupt).sees("stopped watching").exits(1)
 	ops.stands("running: a=applying")
 

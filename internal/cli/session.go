@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"os/user"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -150,6 +152,11 @@ func (s *session) actor(ctx context.Context) string {
 		if email := s.copy.UserEmail(ctx); email != "" {
 			return email
 		}
+	}
+	// Git is asked outside a working copy too, so that one person has one name.
+	out, _ := exec.CommandContext(ctx, "git", "config", "--get", "user.email").Output()
+	if email := strings.TrimSpace(string(out)); email != "" && s.copy == nil {
+		return email
 	}
 	if u, err := user.Current(); err == nil && u.Username != "" {
 		return u.Username

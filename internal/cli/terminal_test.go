@@ -59,7 +59,7 @@ func TestOnlyYesApproves(t *testing.T) {
 
 func TestOneByOne(t *testing.T) {
 	u := newUser(t, map[string]string{"a/main.tf": resource("a"), "b/main.tf": resource("b"), "c/main.tf": resource("c")})
-	u.terminal("run").sees("Apply these 3 plans (3 to add)?").types("o\n").
+	u.terminal("run").sees("Waiting for you").sees("1 caution").sees("Apply these 3 plans (3 to add)?").types("o\n").
 		sees("Apply a").types("y\n").sees("Apply b").types(ctrlC).sees("Nothing was decided").exits(3)
 	u.terminal("resume").sees("Apply these 3 plans").types("one by one\n").
 		sees("Apply a").types("y\n").sees("Apply b").types("n\n").sees("Apply c").types("l\n").exits(3)
@@ -80,7 +80,7 @@ func TestCtrlCDuringAnApply(t *testing.T) {
 	l := newLatch(t)
 	u := newUser(t, map[string]string{"a/main.tf": l.stack()})
 	p := u.terminal("run", "--yes").sees("applying")
-	l.awaitApply()
+	l.awaitEngine()
 	p.types(ctrlC).sees("Canceling").exits(1)
 	u.stands("canceled: a=canceled")
 	u.run(0, "logs", "last", "a").lacks("Two interrupts")
@@ -99,7 +99,7 @@ func TestARepositorysTextStaysText(t *testing.T) {
 	u.Git("add", "-A")
 	u.Git("commit", "-q", "-m", "Subject"+title)
 	u.Write(map[string]string{"dirty" + title: ""})
-	u.terminal("run").sees("Apply a").types("yes\n").exits(1).lacks("\x1b]").lacks("\a")
+	u.terminal("run").sees("Already failed").sees("Apply a").types("yes\n").exits(1).lacks("\x1b]").lacks("\a")
 	for _, args := range [][]string{{"show", "last"}, {"logs", "last"}, {"stacks"}, {"graph"}, {"show", "last", "--json"}} {
 		u.terminal(args...).exits(0).has("owned").lacks("\x1b]").lacks("\a")
 	}

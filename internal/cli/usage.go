@@ -30,6 +30,9 @@ func flagError(cmd *cobra.Command, err error) error {
 	if !ok {
 		return usageError{err}
 	}
+	if words := cmd.Flags().Args(); cmd.HasSubCommands() && len(words) > 0 {
+		return unknownCommand(cmd, words[0])
+	}
 	if name := unknown.GetSpecifiedName(); name == "auto-approve" && cmd.Flag("yes") != nil {
 		return usagef("%w: did you mean --yes?", err)
 	}
@@ -45,14 +48,34 @@ func parent(cmd *cobra.Command, alone func(*cobra.Command) error) {
 		if len(args) == 0 {
 			return alone(cmd)
 		}
-		var known []string
-		for _, sub := range cmd.Commands() {
-			if slices.Contains(sub.SuggestFor, args[0]) {
-				return usagef("unknown command %q: did you mean %s?", args[0], sub.Name())
-			}
-			known = append(known, sub.Name())
+		return unknownCommand(cmd, args[0])
+	}
+}
+
+func unknownCommand(cmd *cobra.Command, word string) error {
+	var known []string
+	for _, sub := range cmd.Commands() {
+		if slices.Contains(sub.SuggestFor, word) {
+			return usagef("unknown command %q: did you mean %s?", word, sub.Name())
 		}
-		return usagef("unknown command %q%s", args[0], didYouMean(args[0], known))
+		known = append(known, sub.Name())
+	}
+	return usagef("unknown command %q%s", word, didYouMean(word, known))
+}
+
+// helpCommand fails on an unknown topic, which cobra's own does not.
+func helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "help [COMMAND]", Short: "Describe a command",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			topic, rest, err := cmd.Root().Find(args)
+			if err != nil {
+				return usageError{err}
+			} else if len(rest) > 0 {
+				return unknownCommand(topic, rest[0])
+			}
+			return topic.Help()
+		},
 	}
 }
 

@@ -23,9 +23,11 @@ func TestBadInputIsNamedAndStoresNothing(t *testing.T) {
 	for line, want := range map[string]string{
 		"aprove":                               "did you mean approve?",
 		"apply":                                "did you mean run?",
+		"plan --all":                           "did you mean run?",
+		"help aprove":                          "did you mean approve?",
 		"state":                                "pull, push, history or unlock",
 		"state pul a":                          "did you mean pull?",
-		"run --plan-onyl":                      "did you mean --plan-only?",
+		"run --planonly":                       "did you mean --plan-only?",
 		"run --auto-approve":                   "did you mean --yes?",
 		"run a":                                "use --stack a",
 		"run --all --stack a":                  "--stack and --all cannot be used together",
@@ -87,6 +89,20 @@ func TestEmptyListsAreNotNull(t *testing.T) {
 	u.run(0, "audit", "--json").equalsJSON(`{"events": []}`)
 	u.run(1, "show", "last").has("no runs yet")
 	u.run(0, "run", "--json").has(`"stacks": []`, "Nothing to do", "--all")
+}
+
+func TestAResultThatCannotBeWrittenFails(t *testing.T) {
+	u := newUser(t, monorepo())
+	readOnly, err := os.Open(os.DevNull)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer readOnly.Close()
+	for _, args := range [][]string{{"graph"}, {"stacks", "--json"}} {
+		cmd := u.command(args...)
+		cmd.Stdout = readOnly
+		u.start(cmd).exits(1).has("writing the result")
+	}
 }
 
 func TestVersionAndCompletion(t *testing.T) {

@@ -24,6 +24,8 @@ type Screen struct {
 	terminal bool
 	renderer *lipgloss.Renderer
 	live     *region
+	// failure is the first error of a write, guarded by live.
+	failure error
 }
 
 // region is the live lines at the foot of the terminal.
@@ -84,10 +86,21 @@ func (s *Screen) Write(p []byte) (int, error) {
 	if owner := s.live.owner; owner != nil && s.terminal {
 		_, _ = io.WriteString(owner.w, s.live.erase())
 	}
-	return s.w.Write(p)
+	n, err := s.w.Write(p)
+	if s.failure == nil {
+		s.failure = err
+	}
+	return n, err
 }
 
-// Linef writes one line. It ignores a reader that has gone, since work goes on without one.
+// Err returns the error of the first write that failed.
+func (s *Screen) Err() error {
+	s.live.Lock()
+	defer s.live.Unlock()
+	return s.failure
+}
+
+// Linef writes one line. A failure stops no work, and is kept for Err.
 func (s *Screen) Linef(format string, args ...any) {
 	_, _ = fmt.Fprintf(s, format+"\n", args...)
 }
