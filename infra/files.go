@@ -115,6 +115,7 @@ func compile(source, dir, runnerArch string) error {
 		}
 		return nil
 	}
+	fmt.Fprintln(os.Stderr, "Building the functions and the runner. The first time takes a few minutes.")
 	var packages []string
 	for _, name := range functionNames {
 		packages = append(packages, "./functions/"+name)
