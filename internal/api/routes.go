@@ -6,6 +6,7 @@ import (
 
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
 )
 
 func routes() []route {
@@ -82,8 +83,9 @@ func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
 		return out, err
 	}
 	ledgers, err := c.Pipeline.Ledgers(ctx, repository)
+	standings := run.Standings(ledgers)
 	for _, l := range ledgers {
-		known := KnownStack{Path: l.Name, Status: l.Standing(), Run: l.Owner.Run, After: list(l.After), Held: l.Held}
+		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: list(l.After), Held: l.Held}
 		if l.Last != nil && !l.Dirty {
 			known.Commit = l.Last.Commit
 		}

@@ -73,6 +73,9 @@ func newRoute[In, Out any](method, path, summary string, query []string, serve f
 			if err := decoder.Decode(&in); err != nil && !errors.Is(err, io.EOF) {
 				return pipeline.Refuse(pipeline.Invalid, "reading the request's JSON: %v", err)
 			}
+			if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+				return pipeline.Refuse(pipeline.Invalid, "the request has more after its JSON")
+			}
 		}
 		out, err := serve(c, r.Context(), in)
 		if err != nil {

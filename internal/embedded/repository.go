@@ -40,7 +40,13 @@ func (h *Host) Repository(ctx context.Context, repo *gitrepo.Repo) (Target, erro
 	}
 	target := Target{Dir: repo.Root()}
 	_, err = store.Upsert(ctx, h.records, pipeline.LocalRepositories, func(known *[]pipeline.LocalRepository) error {
-		i := recognise(*known, dir, origin, func(commit string) bool { return commit == head || repo.Has(ctx, commit) })
+		i := recognise(ctx, *known, repo, dir, origin)
+		if i >= 0 && !slices.Contains((*known)[i].Dirs, dir) && origin == "" {
+			// It has moved here, so a copy of it is told from this place.
+			(*known)[i].Dirs = slices.Insert((*known)[i].Dirs, 0, dir)
+			(*known)[i].Commits, target.Name = remember((*known)[i].Commits, head), (*known)[i].Name
+			return nil
+		}
 		if i < 0 {
 			i = len(*known)
 			*known = append(*known, pipeline.LocalRepository{Name: filepath.Base(dir) + pipeline.LocalMark + strings.ToLower(rand.Text()[:6])})
@@ -59,8 +65,13 @@ func (h *Host) Repository(ctx context.Context, repo *gitrepo.Repo) (Target, erro
 	return target, err
 }
 
-func recognise(known []pipeline.LocalRepository, dir, origin string, has func(commit string) bool) int {
-	related := func(r pipeline.LocalRepository) bool { return slices.ContainsFunc(r.Commits, has) }
+func recognise(ctx context.Context, known []pipeline.LocalRepository, repo *gitrepo.Repo, dir, origin string) int {
+	related := func(r pipeline.LocalRepository) bool { return shares(ctx, repo, r) }
+	// A copy of a working copy that is still there is another project.
+	moved := func(r pipeline.LocalRepository) bool {
+		old, err := gitrepo.Open(ctx, r.Dirs[0])
+		return err != nil || !shares(ctx, old, r)
+	}
 	for _, match := range []func(pipeline.LocalRepository) bool{
 		func(r pipeline.LocalRepository) bool { return slices.Contains(r.Dirs, dir) && related(r) },
 		func(r pipeline.LocalRepository) bool { return origin != "" && r.Origin == origin },
@@ -68,7 +79,7 @@ func recognise(known []pipeline.LocalRepository, dir, origin string, has func(co
 			return slices.ContainsFunc(r.Dirs, func(d string) bool { return sameRemote(d) == origin }) && related(r)
 		},
 		func(r pipeline.LocalRepository) bool {
-			return (origin == "" || r.Origin == "") && !slices.ContainsFunc(r.Dirs, exists) && related(r)
+			return (origin == "" || r.Origin == "") && related(r) && moved(r)
 		},
 	} {
 		if i := slices.IndexFunc(known, match); i >= 0 {
@@ -76,6 +87,10 @@ func recognise(known []pipeline.LocalRepository, dir, origin string, has func(co
 		}
 	}
 	return -1
+}
+
+func shares(ctx context.Context, repo *gitrepo.Repo, r pipeline.LocalRepository) bool {
+	return slices.ContainsFunc(r.Commits, func(commit string) bool { return repo.Has(ctx, commit) })
 }
 
 // remember keeps the first item and the latest few.
@@ -87,11 +102,6 @@ func remember(items []string, item string) []string {
 		items = slices.Delete(items, 1, 2)
 	}
 	return items
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 // mainCheckout returns the working copy that a linked worktree belongs to.

@@ -67,6 +67,9 @@ func (p *Pipeline) selectStacks(ctx context.Context, in step.State) (step.State,
 			return p.checkout(ctx, in, len(r.Checkouts)+1)
 		case r.Selection == "":
 			_, err := p.updateRun(ctx, r.ID, func(stored *run.Run) error {
+				if stored.Selection != "" || stored.Status.Ended() {
+					return store.ErrKeep
+				}
 				stored.Error, stored.Commit = failure, r.Commit
 				return nil
 			})

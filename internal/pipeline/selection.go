@@ -73,7 +73,7 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 		warnings = append(warnings[:maxWarnings], fmt.Sprintf("and %d more warnings", more))
 	}
 	*r, err = p.updateRun(ctx, r.ID, func(r *run.Run) error {
-		if r.Selection != "" || r.Status.Ended() {
+		if r.Selection != "" || r.Abandoned != "" || r.Status.Ended() {
 			return store.ErrKeep
 		}
 		r.Selection, r.Stacks, r.Warnings = key, len(selection.Stacks), warnings

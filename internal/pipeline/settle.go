@@ -47,12 +47,12 @@ func (p *Pipeline) review(ctx context.Context, in step.State) (step.State, error
 // timed out, or a step that kept failing. It goes by the records alone.
 func (p *Pipeline) settle(ctx context.Context, in step.State) (step.State, error) {
 	s, err := p.updateStack(ctx, refOf(in), func(s *run.Stack) error {
-		if s.Status.InJob() || s.Status.Ended() {
+		if s.Status.InJob() || s.Status.Ended() && s.Token == "" {
 			return store.ErrKeep
 		}
 		// Without its token the stack can be given no job that nothing would start.
 		s.Token = ""
-		if in.Job == "" && in.Failure != nil && in.Failure.Error != "States.Timeout" {
+		if !s.Status.Ended() && in.Job == "" && in.Failure != nil && in.Failure.Error != "States.Timeout" {
 			s.End(run.Failed, "a step kept failing: "+describe(in.Failure))
 		}
 		return nil

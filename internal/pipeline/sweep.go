@@ -62,6 +62,12 @@ func (p *Pipeline) close(ctx context.Context, id, why string) error {
 
 func (p *Pipeline) conclude(ctx context.Context, r run.Run, why string) (run.Run, error) {
 	var err error
+	if why != "" {
+		// A Select that is still running must either have stored its selection by now, or never.
+		if r, err = p.markAbandoned(ctx, r, why); err != nil {
+			return r, err
+		}
+	}
 	if r.Selection == "" {
 		err = p.leaveLine(ctx, r, nil)
 	} else if why != "" {
@@ -92,12 +98,19 @@ func (p *Pipeline) conclude(ctx context.Context, r run.Run, why string) (run.Run
 	})
 }
 
-// abandon ends every stack that it can, and returns them all.
-func (p *Pipeline) abandon(ctx context.Context, r run.Run, why string) ([]run.Stack, error) {
-	r, err := p.updateRun(ctx, r.ID, func(r *run.Run) error {
-		r.Abandoned = cmp.Or(r.Abandoned, why)
+func (p *Pipeline) markAbandoned(ctx context.Context, r run.Run, why string) (run.Run, error) {
+	return p.updateRun(ctx, r.ID, func(r *run.Run) error {
+		if r.Abandoned != "" || r.Status.Ended() {
+			return store.ErrKeep
+		}
+		r.Abandoned = why
 		return nil
 	})
+}
+
+// abandon ends every stack that it can, and returns them all.
+func (p *Pipeline) abandon(ctx context.Context, r run.Run, why string) ([]run.Stack, error) {
+	r, err := p.markAbandoned(ctx, r, why)
 	if err != nil {
 		return nil, err
 	}

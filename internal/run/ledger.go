@@ -132,3 +132,18 @@ func (l Ledger) Standing() Standing {
 	}
 	return StandsApplied
 }
+
+// Standings also counts as unapplied a stack whose upstreams' outputs have moved since its last plan.
+func Standings(ledgers []Ledger) map[string]Standing {
+	byName, standings := map[string]Ledger{}, map[string]Standing{}
+	for _, l := range ledgers {
+		byName[l.Name] = l
+	}
+	for _, l := range ledgers {
+		standings[l.Name] = l.Standing()
+		if standings[l.Name] == StandsApplied && !l.Current(l.Wanted, OutputsOf(l.After, func(name string) Ledger { return byName[name] })) {
+			standings[l.Name] = StandsUnapplied
+		}
+	}
+	return standings
+}

@@ -81,6 +81,10 @@ func (s *selector) takeovers(names []string) []Takeover {
 		case ledger.Wanted != "" && s.lastSource(name) == nil && s.covers(name):
 			// It was never applied, or is excluded now: only its waiting plan must go.
 			add(Takeover{Name: name})
+			if ledger.Last != nil {
+				_, why := s.Findings.Catalog.Find(name)
+				s.warnings = append(s.warnings, fmt.Sprintf("%s no longer runs, and its resources stay as they are: %v", name, why))
+			}
 		}
 	}
 	return all

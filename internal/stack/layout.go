@@ -112,6 +112,8 @@ func (d *directory) broken() bool {
 
 const howToAdd = `to run it, add it to ` + repoconfig.FileName + ` with "path"`
 
+const declaresNothing = "it declares no resources, modules or outputs"
+
 // unfit says why an uncalled directory's own content does not make it a stack.
 func (d *directory) unfit(backends bool) string {
 	switch {
@@ -121,7 +123,7 @@ func (d *directory) unfit(backends bool) string {
 	case backends:
 		return "it has no backend, and other directories do; " + howToAdd
 	case !slices.ContainsFunc(d.sources, func(f tfconfig.Source) bool { return f.Declares }):
-		return "it declares no resources, modules or outputs"
+		return declaresNothing
 	}
 	return ""
 }

@@ -117,16 +117,16 @@ func suggestion(name string, names []string) string {
 }
 
 // Gone reports whether a formerly known stack was really removed: its
-// directory has no configuration any more, or its workspace is no longer
-// configured. True leads to a destroy plan, so a stack that is excluded, left
-// out or unreadable is not gone.
+// directory declares nothing any more, or its workspace is no longer
+// configured. True leads to a destroy plan, so a stack that is excluded,
+// unreadable or left out for another reason is not gone.
 func (c Catalog) Gone(name, dir string) bool {
 	if dir == "" {
 		dir, _ = splitName(name)
 	}
 	return excludedBy(c.Exclude, name) == "" && c.submodule(dir) == "" &&
 		!slices.ContainsFunc(c.Stacks, func(s Stack) bool { return s.Name == name || s.Dir == dir && s.Error != "" }) &&
-		!slices.ContainsFunc(c.LeftOut, func(l LeftOut) bool { return l.Dir == dir || l.Dir == name })
+		!slices.ContainsFunc(c.LeftOut, func(l LeftOut) bool { return (l.Dir == dir || l.Dir == name) && l.Reason != declaresNothing })
 }
 
 func (c Catalog) submodule(dir string) string {

@@ -39,7 +39,7 @@ type File struct {
 	Remotes []Remote
 	// Versions has the file's required_version constraints.
 	Versions []Constraint
-	// Declares is true when there is a resource, an output, a module call or an import.
+	// Declares is true when there is a resource, an output, a module call, an import or a removed block.
 	Declares bool
 	// Workspace is true when the file reads terraform.workspace.
 	Workspace bool
@@ -224,7 +224,7 @@ func (f *File) readBlock(kind string, labels []string, body *Expr) {
 		if !IsLocal(body.field("source").literal()) {
 			f.scanArguments(kind, body, each)
 		}
-	case "import":
+	case "import", "removed":
 		f.Declares = true
 	case "resource", "data", "ephemeral", "action", "provider":
 		f.Declares = f.Declares || kind == "resource"
