@@ -71,6 +71,7 @@ func (w workflow) run() sfn.IChainable {
 	link(selection, w.choice("AfterSelect", finish, route{step.ToCheckout, checkout}, route{step.ToStacks, stacks}), finish)
 	stacks.AddCatch(finish, catchAll())
 	stacks.Next(finish)
+	w.insist(finish)
 	return begin
 }
 
@@ -95,6 +96,7 @@ func (w workflow) stack() sfn.IChainable {
 	link(approval, w.choice("AfterApproval", settle, route{step.ToApply, apply}), settle)
 	link(apply, settle, settle)
 	settle.Next(w.choice("AfterSettle", done, route{step.ToTurn, turn}, route{step.ToApproval, approval}))
+	w.insist(settle)
 	return turn
 }
 
@@ -102,6 +104,16 @@ func (w workflow) stack() sfn.IChainable {
 func link(task sfn.TaskStateBase, next, failed sfn.IChainable) {
 	task.AddCatch(failed, catchAll())
 	task.Next(next)
+}
+
+// insist repeats a last step until it succeeds. Giving up would leave a stack
+// holding its slot and its dependants waiting, in an execution that still runs.
+func (w workflow) insist(task sfn.TaskStateBase) {
+	pause := sfn.NewWait(w.scope, jsii.String("Before"+*task.Id()+"Again"), &sfn.WaitProps{
+		Time: sfn.WaitTime_Duration(awscdk.Duration_Minutes(jsii.Number(1))),
+	})
+	// The error is dropped, so that the step sees the failure that it came to settle.
+	task.AddCatch(pause.Next(task), &sfn.CatchProps{Errors: &[]*string{sfn.Errors_ALL()}, ResultPath: sfn.JsonPath_DISCARD()})
 }
 
 func catchAll() *sfn.CatchProps {

@@ -19,11 +19,14 @@ type state struct {
 	Type, Resource, Next, Default string
 	ResultPath, Result            json.RawMessage
 	Choices                       []struct{ StringEquals, Next string }
-	Catch                         []struct{ Next, ResultPath string }
-	Retry                         []retrier
-	MaxConcurrency                *int
-	ToleratedFailureCount         int
-	ItemProcessor                 *graph
+	Catch                         []struct {
+		Next       string
+		ResultPath json.RawMessage
+	}
+	Retry                 []retrier
+	MaxConcurrency        *int
+	ToleratedFailureCount int
+	ItemProcessor         *graph
 }
 
 type retrier struct {
@@ -83,16 +86,18 @@ func TestApprovedStackTakesAtMost20Transitions(t *testing.T) {
 func TestPaths(t *testing.T) {
 	top, all := load(t)
 	for script, want := range map[string]string{
-		"end":                  "Begin Checkout Select Finish",
-		"checkout end":         "Begin Checkout Select Checkout Select Finish",
-		"!Begin":               "Begin Finish",
-		"!Checkout end":        "Begin Checkout Select Finish",
-		"!Select":              "Begin Checkout Select Finish",
-		"stacks !Stacks":       "Begin Checkout Select Finish",
-		"stacks settle end":    "Turn Settle",
-		"stacks !Turn end":     "Turn Settle",
-		"stacks apply end":     "Turn Settle",
-		"stacks drift end end": "Turn Drift Review Settle",
+		"end":                       "Begin Checkout Select Finish",
+		"checkout end":              "Begin Checkout Select Checkout Select Finish",
+		"!Begin":                    "Begin Finish",
+		"!Checkout end":             "Begin Checkout Select Finish",
+		"!Select":                   "Begin Checkout Select Finish",
+		"stacks !Stacks":            "Begin Checkout Select Finish",
+		"stacks settle end":         "Turn Settle",
+		"stacks !Turn end":          "Turn Settle",
+		"stacks apply end":          "Turn Settle",
+		"end !Finish":               "Begin Checkout Select Finish Finish",
+		"stacks settle !Settle end": "Turn Settle Settle",
+		"stacks drift end end":      "Turn Drift Review Settle",
 
 		"stacks preview apply end":                              "Turn Preview Review Settle",
 		"stacks plan !Plan settle end":                          "Turn Plan Review Settle",
@@ -124,10 +129,13 @@ func TestOneStackNeverStopsOrStarvesAnother(t *testing.T) {
 		t.Errorf("a child's output is %s", got)
 	}
 	for name, s := range all {
-		for _, catcher := range s.Catch {
-			if catcher.ResultPath != "$.failure" {
-				t.Errorf("%s loses its state on an error", name)
-			}
+		// A last step is repeated after a pause, with the state that it had.
+		want := `"$.failure"`
+		if name == "Settle" || name == "Finish" {
+			want = "null"
+		}
+		if s.Type == "Task" && (len(s.Catch) != 1 || string(s.Catch[0].ResultPath) != want || (all[s.Catch[0].Next].Type == "Wait") != (want == "null")) {
+			t.Errorf("%s catches as %s", name, s.Catch)
 		}
 	}
 }
