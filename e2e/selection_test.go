@@ -71,6 +71,8 @@ func TestAChangedInputReachesItsStack(t *testing.T) {
 func TestSelectionByFingerprint(t *testing.T) {
 	s := newSite(t)
 	edit := func(stack, text string) h.Files { return h.Files{stack + "/main.tf": output(fmt.Sprintf("%q", text))} }
+	// Once every commit is gone, only the origin says that this is the same project.
+	s.Git("remote", "add", "origin", t.TempDir())
 	s.Write(edit("a", "first"))
 	s.Write(edit("b", "first"))
 	first := deploy(t, s, edit("c", "first"), "a", "b", "c").Commit

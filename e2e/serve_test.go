@@ -16,7 +16,7 @@ const ana, bo, cy = "ana@example.com", "bo@example.com", "cy@example.com"
 func deploymentWith(rules string) string {
 	return `version: 1
 repositories:
-  - {name: infra, provider: git, url: "$REPO", branch: main}
+  - {name: infra, provider: git, url: "$REPO", branch: main, poll: 0s}
 people:
   - {email: ana@example.com, teams: [sre]}
   - {email: bo@example.com, teams: [sre]}
