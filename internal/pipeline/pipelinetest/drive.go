@@ -178,18 +178,21 @@ func (r *Rig) runs() []run.Run {
 // has ended, or waits for a token or a held job.
 func (r *Rig) Quiet() {
 	r.t.Helper()
-	r.Until("the deployment is quiet", func() bool {
-		changed, busy := r.bell(), 0
-		r.with(func() { busy -= len(r.held) })
-		for _, record := range r.runs() {
-			activity, err := r.Engine.Activity(r.ctx, record.ID)
-			if !errors.Is(err, asl.ErrNoExecution) {
-				r.must(err)
-			}
-			busy += activity.Local + activity.Runnable + activity.Recovering
+	r.Until("the deployment is quiet", r.IsQuiet)
+}
+
+// IsQuiet reports whether Quiet would return now.
+func (r *Rig) IsQuiet() bool {
+	changed, busy := r.bell(), 0
+	r.with(func() { busy -= len(r.held) })
+	for _, record := range r.runs() {
+		activity, err := r.Engine.Activity(r.ctx, record.ID)
+		if !errors.Is(err, asl.ErrNoExecution) {
+			r.must(err)
 		}
-		return busy == 0 && !rung(changed)
-	})
+		busy += activity.Local + activity.Runnable + activity.Recovering
+	}
+	return busy == 0 && !rung(changed)
 }
 
 // CheckIdle waits for Quiet, and fails if a run, an execution, a slot or a place in a queue is left.

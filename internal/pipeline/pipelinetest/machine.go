@@ -29,6 +29,7 @@ type fields map[string]json.RawMessage
 
 // hurry turns each step's Retry, whose shortest delay is a second, into a
 // Catch that leads back to the step. A repeat gets a new token either way.
+// Wait states take no time.
 func hurry(machine json.RawMessage) (json.RawMessage, error) {
 	var top fields
 	var states map[string]fields
@@ -41,6 +42,8 @@ func hurry(machine json.RawMessage) (json.RawMessage, error) {
 		case err != nil:
 		case state["ItemProcessor"] != nil:
 			state["ItemProcessor"], err = hurry(state["ItemProcessor"])
+		case state["Seconds"] != nil:
+			state["Seconds"] = json.RawMessage("0")
 		case strings.Contains(string(state["Resource"]), "lambda:invoke"):
 			var catchers []json.RawMessage
 			if state["Catch"] != nil {
