@@ -38,7 +38,6 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 		return err
 	}
 	defer s.close()
-	s.maskOutputs()
 	for name := range s.env {
 		// The plan has the approved value of a secret that has rotated since. Given
 		// another, OpenTofu would refuse, and Terraform would print the old one.
@@ -81,12 +80,8 @@ func (s *session) initApply(ctx context.Context, m manifest) error {
 	}
 	// The engines can miss that somebody else made the first state: they compare
 	// serials, and both no state and a pushed one may have serial 0.
-	var state string
-	err = s.run(ctx, command{name: "state pull", quiet: true, call: func(ctx context.Context) (err error) {
-		state, err = s.tf.StatePull(ctx)
-		return err
-	}})
-	if err == nil && tfstate.Manages([]byte(state)) {
+	state, err := s.pullState(ctx)
+	if err == nil && tfstate.Manages(state) {
 		return errStale
 	}
 	return err
@@ -105,6 +100,9 @@ func (s *session) replaceStandIn(ctx context.Context) error {
 }
 
 func (s *session) applyPlan(ctx context.Context) error {
+	if err := s.maskState(ctx); err != nil {
+		return err
+	}
 	options := []tfexec.ApplyOption{tfexec.DirOrPlan(s.inBundle(planFile))}
 	if s.backend == nil {
 		options = append(options, tfexec.LockTimeout(s.lockWait.String()))
@@ -170,16 +168,18 @@ func (s *session) saveErrored(file string, failure error, result *job.Result) er
 	if s.backend == nil {
 		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(s.binary.Path), s.Work.Stack.Dir)
 	}
-	const lost = "the state could not be saved, and applying again would fork it"
+	// The causes are only quoted, so that none of them can change the outcome or hide the advice.
+	advise := func(advice string) error {
+		return errors.New("the state could not be saved, and applying again would fork it. " + advice + ", then run " + push + "\n\n" + failure.Error())
+	}
 	err := s.broker.UploadFile(s.lasting, job.ObjectErroredState, file)
 	if err == nil {
 		result.ErroredState = true
 		_ = os.Remove(file)
-		return fmt.Errorf("%s. First save the output of `stepform state pull %s --errored %s` as FILE, then run %s\n\n%v", lost, name, s.Run, push, failure) //nolint:errorlint // No cause may hide this advice.
+		return advise(fmt.Sprintf("First save the output of `stepform state pull %s --errored %s` as FILE", name, s.Run))
 	}
 	kept, keepErr := s.rescue(s.dir)
-	return fmt.Errorf("%s. It could not be uploaded either (%v), and is on the runner's machine at %s. With that as FILE, run %s\n\n%v", //nolint:errorlint // As above.
-		lost, errors.Join(err, keepErr), cmp.Or(kept, file), push, failure)
+	return advise(fmt.Sprintf("It could not be uploaded either (%v). Take %s from the runner's machine as FILE", errors.Join(err, keepErr), cmp.Or(kept, file)))
 }
 
 // outputsHash hashes the outputs of the state that was just written.

@@ -17,7 +17,6 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/runner/statebackend"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // plan does a plan, a preview or a drift check. Only the first leaves something to apply.
@@ -38,7 +37,6 @@ func (r *runner) plan(ctx context.Context, dir string, result *job.Result) error
 	if err != nil {
 		return err
 	}
-	s.maskOutputs()
 	if err := s.start(ctx, r.Work.Stack.Engine, r.Work.Stack.Version, ""); err != nil {
 		return err
 	}
@@ -74,21 +72,11 @@ func (s *session) placeOutputs(ctx context.Context) (stateless []string, err err
 	return stateless, nil
 }
 
-// maskOutputs hides the upstreams' sensitive outputs, which lose their mark in terraform_remote_state.
-func (s *session) maskOutputs() {
-	for _, read := range s.Work.Stack.Reads {
-		state, _ := s.tree.ReadFile(read.Path)
-		outputs, _ := tfstate.Outputs(state)
-		for _, output := range outputs {
-			if output.Sensitive {
-				s.secrets.AddJSON(output.Value)
-			}
-		}
-	}
-}
-
 // makePlan saves a plan and returns it as JSON.
 func (s *session) makePlan(ctx context.Context) ([]byte, error) {
+	if err := s.maskState(ctx); err != nil {
+		return nil, err
+	}
 	saved := s.inBundle(planFile)
 	options := []tfexec.PlanOption{tfexec.Out(saved), tfexec.Lock(false), tfexec.Destroy(s.Work.Destroy)}
 	for _, file := range s.fromStack(s.Work.Stack.VarFiles) {
