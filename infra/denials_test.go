@@ -126,8 +126,12 @@ func TestEachFunctionHasOnlyItsOwnRights(t *testing.T) {
 		onlyIf(name == "web", c.ask("lambda:InvokeFunction", a.named(t, "Lambda::Function", "broker").ARN))
 		onlyIf(name == "broker",
 			c.ask("sts:AssumeRole", a.role(t, "apply")), c.ask("sts:TagSession", a.role(t, "apply")), c.ask("sts:SetSourceIdentity", a.role(t, "plan")),
-			c.ask("secretsmanager:GetSecretValue", "arn:aws:secretsmanager"+local+"secret:stepform/git-AbCdEf"),
 			c.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/production/password"))
+		onlyIf(name == "broker" || name == "web", c.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/github/hook"))
+		source := c.ask("sts:AssumeRole", "arn:aws:iam::222222222222:role/source")
+		source.ResourcePolicy = json.RawMessage(`{"Statement": [{"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": "` + account + `"}}]}`)
+		onlyIf(name != "review" && name != "web", source,
+			c.ask("secretsmanager:GetSecretValue", "arn:aws:secretsmanager"+local+"secret:stepform/git-AbCdEf"))
 		onlyIf(false, c.ask("s3:DeleteObject", object), c.ask("s3:DeleteObjectVersion", object), c.ask("sts:AssumeRole", a.role(t, "job-apply")),
 			c.ask("secretsmanager:GetSecretValue", "arn:aws:secretsmanager"+local+"secret:stepform/git-other-AbCdEf"))
 	}

@@ -53,8 +53,8 @@ func (b *builder) addFunctions() awslambda.FunctionUrl {
 	for _, name := range functionNames {
 		b.functions[name] = b.addFunction(name, environment)
 	}
-	b.grantBroker(b.functions[broker].Role())
-	// Only the broker holds roles and secrets, so doctor asks it to try them.
+	b.grantNamed()
+	// Only the broker holds the jobs' roles and secrets, so doctor asks it to try them.
 	grant(b.functions[web].Role(),
 		allow("lambda:InvokeFunction").on(b.arn("lambda", "function:"+b.name(broker))),
 		allow("ses:GetAccount", "servicequotas:ListServiceQuotas").on("*"))
@@ -129,14 +129,34 @@ func (b *builder) addFunction(name string, environment *map[string]*string) awsl
 	})
 }
 
-// grantBroker gives the broker the roles and secrets that the file names, and no others.
-func (b *builder) grantBroker(role awsiam.IRole) {
+// grantNamed gives each function the roles and secrets of the file that it uses, and no others.
+func (b *builder) grantNamed() {
 	roles := b.config.RoleARNs()
 	if b.Roles != nil {
 		roles = append(roles, *b.Roles.Plan.RoleArn(), *b.Roles.Apply.RoleArn())
 	}
-	secrets, parameters := b.secretARNs()
-	grantEach(role, allow(sessionActions...), roles)
+	grantEach(b.functions[broker].Role(), allow(sessionActions...), roles)
+
+	var repositoryRoles []string
+	for _, repository := range b.config.Repositories {
+		if repository.Role != "" {
+			repositoryRoles = append(repositoryRoles, repository.Role)
+		}
+	}
+	for _, name := range []string{steps, broker, events} {
+		grantEach(b.functions[name].Role(), allow("sts:AssumeRole"), distinct(repositoryRoles))
+	}
+
+	// The broker reads every secret, because doctor has it try them all.
+	b.grantSecrets(broker, b.config.Secrets())
+	b.grantSecrets(web, b.config.WebhookSecrets())
+	b.grantSecrets(steps, b.config.ForgeSecrets())
+	b.grantSecrets(events, b.config.ForgeSecrets())
+}
+
+func (b *builder) grantSecrets(function string, named []deployment.Secret) {
+	role := b.functions[function].Role()
+	secrets, parameters := b.secretARNs(named)
 	grantEach(role, allow("secretsmanager:GetSecretValue"), secrets)
 	grantEach(role, allow("ssm:GetParameter"), parameters)
 	// A secret's key is unknown here, so the grant is tied to the secret instead.
@@ -148,9 +168,9 @@ func (b *builder) grantBroker(role awsiam.IRole) {
 	}
 }
 
-// secretARNs returns patterns for the file's secrets in Secrets Manager and in SSM.
-func (b *builder) secretARNs() (secrets, parameters []string) {
-	for _, secret := range b.config.Secrets() {
+// secretARNs returns patterns for those of the secrets that are in Secrets Manager and in SSM.
+func (b *builder) secretARNs(named []deployment.Secret) (secrets, parameters []string) {
+	for _, secret := range named {
 		scheme, id, _ := secret.Parts()
 		isARN := strings.HasPrefix(id, "arn:")
 		switch {

@@ -198,7 +198,7 @@ func (b *builder) addOwnRoles() {
 		Secrets:       own.Secrets,
 	})
 	// A session's policy says this too, but has no room for every secret and role.
-	secrets, parameters := b.secretARNs()
+	secrets, parameters := b.secretARNs(b.config.Secrets())
 	executions := []string{b.arn("states", "execution:"+b.prefix+":*"), b.arn("states", "execution:"+b.prefix+"/*")}
 	grantEach(b.Roles.Plan, deny("*"), slices.Concat(executions, secrets, parameters))
 	grantEach(b.Roles.Plan, deny("sts:AssumeRole"), append(b.config.ApplyRoles(), b.roleARN("apply")))

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/constructs-go/constructs/v10"
 	"github.com/aws/jsii-runtime-go"
 	"github.com/cdklabs/cdk-nag-go/cdknag/v2"
 
@@ -80,18 +81,19 @@ func synthesize(t *testing.T, file, binaries string) *assembly {
 	stack, err := infra.NewStack(app, infra.PipelineProps{Config: config, Binaries: binaries})
 	must(t, err)
 	awscdk.Aspects_Of(app).Add(cdknag.NewAwsSolutionsChecks(nil), nil)
-	built := app.Synth(nil)
+	app.Synth(nil)
 	manifest, err := os.ReadFile(filepath.Join(dir, "manifest.json"))
 	must(t, err)
 	if missing := cfn.Parse(string(manifest)).At("missing").String(); missing != "" {
 		t.Fatalf("synthesis needs credentials, to look up %s", missing)
 	}
 
-	artifact := built.GetStackArtifact(stack.ArtifactId())
-	a := &assembly{config: config, dir: dir, path: *artifact.TemplateFullPath()}
-	for _, message := range *artifact.Messages() {
-		if message.Level != "INFO" {
-			a.messages = append(a.messages, fmt.Sprint(*message.Id, ": ", message.Entry.Data))
+	a := &assembly{config: config, dir: dir, path: filepath.Join(dir, *stack.TemplateFile())}
+	for _, construct := range *stack.Node().FindAll(constructs.ConstructOrder_PREORDER) {
+		for _, entry := range *construct.Node().Metadata() {
+			if *entry.Type == "aws:cdk:warning" || *entry.Type == "aws:cdk:error" {
+				a.messages = append(a.messages, fmt.Sprint(*construct.Node().Path(), ": ", entry.Data))
+			}
 		}
 	}
 	// Loading also proves that the template has no dependency cycle.

@@ -4,13 +4,16 @@ runner: fargate
 admins: ["arn:aws:sts::111111111111:assumed-role/Admin/*"]
 repositories:
   - {name: infra, provider: git, url: "https://git.example.com/infra.git", token: "secretsmanager:stepform/git#token"}
+  - {name: acme/platform, provider: github, token: "ssm:/github/token", webhook_secret: "ssm:/github/hook"}
+  - {name: network, provider: codecommit, region: eu-west-1, account: "222222222222", role: "arn:aws:iam::222222222222:role/source"}
 rules:
-  - match: "production/**"
+  - repository: infra
+    match: "production/**"
     plan_role: arn:aws:iam::222222222222:role/stepform-plan
     apply_role: arn:aws:iam::222222222222:role/stepform-apply
     variables:
       password: {secret: "ssm:/production/password"}
-  - match: "**"
+  - {repository: network, match: "**"}
 aws:
   alarm_email: ops@example.com
   recovery: [arn:aws:iam::111111111111:role/BreakGlass]
