@@ -64,7 +64,7 @@ func (c *Config) RuleFor(repository, stackName string) (Rule, bool) {
 
 // Secrets lists every secret that the file names, sorted.
 func (c *Config) Secrets() []Secret {
-	all := slices.Concat(c.RuleSecrets(), c.Notices.Secrets(), c.SignIn.Secrets())
+	all := slices.Concat(c.RuleSecrets(), c.SendingSecrets(), c.ButtonSecrets(), c.SignIn.Secrets())
 	for _, r := range c.Repositories {
 		all = append(all, r.Secrets()...)
 	}
