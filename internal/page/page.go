@@ -5,7 +5,7 @@
 //
 //	{{template "badge" .Status}}   a run's or stack's status
 //	{{template "counts" .Counts}}  a plan.Counts
-//	{{template "time" .Created}}   a time.Time
+//	{{template "time" .Created}}   a time.Time, as "5 min ago"; "moment" gives it exactly
 //	{{template "cautions" .List}}  a []string of warnings
 //	{{template "diff" .Diff}}      a Diff
 //	{{template "pager" .Pager}}    a Pager

@@ -13,8 +13,9 @@ function showTimes() {
     const seconds = (date.getTime() - Date.now()) / 1000;
     const [unit, size] = units.find(([, size]) => Math.abs(seconds) >= size) ?? [];
     time.title = date.toLocaleString();
-    if (time.hasAttribute("data-exact")) continue;
-    time.textContent = unit && size ? format.format(Math.round(seconds / size), unit) : seconds > 5 ? "in a moment" : "just now";
+    if (time.hasAttribute("data-exact")) time.textContent = date.toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+    else if (unit && size) time.textContent = format.format(Math.round(seconds / size), unit);
+    else time.textContent = seconds > 5 ? "in a moment" : "just now";
   }
 }
 
@@ -33,7 +34,7 @@ function offerReload(text) {
  * @returns {Promise<Document | null>}
  */
 async function load(address) {
-  const answer = await fetch(address, { redirect: "manual" });
+  const answer = await fetch(address, { redirect: "manual", headers: { "Stepform-Refresh": "1" } });
   if (answer.status >= 500 || answer.status === 429) throw new Error(answer.statusText);
   return answer.ok ? new DOMParser().parseFromString(await answer.text(), "text/html") : null;
 }
@@ -66,7 +67,8 @@ function comparePlans(fresh) {
     const next = fresh.getElementById(shown.id);
     const [before, after] = [shown.getAttribute("data-plans"), next?.getAttribute("data-plans")];
     if (!next || before === after) continue;
-    if (before === "") shown.replaceWith(next);
+    const typed = [...shown.querySelectorAll("textarea")].some((comment) => comment.value);
+    if (before === "" || (after === "" && !typed)) shown.replaceWith(next);
     else offerReload("What waits for you has changed.");
   }
 }
@@ -76,34 +78,46 @@ async function extendLog() {
   const log = document.querySelector("pre[data-more]");
   if (!log) return;
   const answer = await fetch(log.getAttribute("data-more") ?? "", { redirect: "manual" });
-  if (!answer.ok) return;
-  /** @type {{text: string, more?: string}} */
-  const part = await answer.json();
+  if (answer.status >= 500 || answer.status === 429) return;
+  /** @type {{text?: string, more?: string, next?: string}} */
+  const part = answer.ok ? await answer.json() : {};
   const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
   if (part.text) log.append(part.text);
   if (following) log.scrollTop = log.scrollHeight;
   if (part.more) log.setAttribute("data-more", part.more);
   else log.removeAttribute("data-more");
+  if (part.next) await extendLog();
+}
+
+/**
+ * Moves on to another log when the page has, as from the checkout to the first plan.
+ * @param {Document} fresh
+ */
+function followLog(fresh) {
+  const [shown, next] = [document.querySelector("pre.log"), fresh.querySelector("pre.log")];
+  if (shown && next && shown.getAttribute("data-key") !== next.getAttribute("data-key")) shown.replaceWith(next);
 }
 
 /** Refreshes a live page while it is in view, and less often as time passes. */
 async function keepFresh() {
   const opened = Date.now();
   let live = document.body.hasAttribute("data-live");
+  await extendLog().catch(() => {});
   while (live || document.querySelector("pre[data-more]")) {
     await new Promise((resume) => setTimeout(resume, Math.min(2000 + (Date.now() - opened) / 100, 30000)));
     if (document.hidden) continue;
     try {
-      await extendLog();
-      if (!live) continue;
       const address = location.href;
-      const fresh = await load(address);
-      if (!fresh) return offerReload("This page no longer refreshes.");
-      if (address !== location.href) continue;
-      live = fresh.body.hasAttribute("data-live");
-      document.title = fresh.title;
-      comparePlans(fresh);
-      replaceRegions(fresh);
+      const fresh = live ? await load(address) : null;
+      if (live && !fresh) return offerReload("This page no longer refreshes.");
+      if (fresh && address === location.href) {
+        live = fresh.body.hasAttribute("data-live");
+        document.title = fresh.title;
+        comparePlans(fresh);
+        followLog(fresh);
+        replaceRegions(fresh);
+      }
+      await extendLog();
     } catch {
       // The network or the server is away, and the next round tries again.
     }
@@ -124,7 +138,6 @@ for (const form of document.forms) {
     if (turn !== latest) return;
     if (!fresh) return location.assign(address);
     history.replaceState(null, "", address);
-    comparePlans(fresh);
     replaceRegions(fresh);
   });
 }

@@ -1,0 +1,118 @@
+package console
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+)
+
+// decide takes the tickets on the button that was pressed. Unlike the API, it
+// has no way to say "whatever waits now".
+func (v *visit) decide() error {
+	approved, rejected := strings.Fields(v.r.PostForm.Get("approve")), strings.Fields(v.r.PostForm.Get("reject"))
+	if (len(approved) == 0) == (len(rejected) == 0) {
+		return pipeline.Refuse(pipeline.Invalid, "the form must name plans either to approve or to reject")
+	}
+	r, stacks, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	if err != nil {
+		return err
+	}
+	stacks = v.seen(stacks)
+	var plans []run.PlanRef
+	for _, ticket := range slices.Concat(approved, rejected) {
+		parts := strings.SplitN(ticket, ":", 3)
+		if len(parts) < 3 || parts[2] == "" {
+			return pipeline.Refuse(pipeline.Invalid, "the form names a plan without its digest")
+		}
+		s, err := byIndex(stacks, parts[0])
+		if err != nil {
+			return err
+		}
+		if s.Gate != nil && s.Plan.Digest == parts[2] && strconv.Itoa(s.Gate.Passed) != parts[1] {
+			return pipeline.Refuse(pipeline.Conflict, "%s has passed that gate since the page was shown", s.Name())
+		}
+		plans = append(plans, run.PlanRef{Stack: s.Name(), Digest: parts[2]})
+	}
+	comment := strings.TrimSpace(strings.ReplaceAll(v.param("comment"), "\r\n", "\n"))
+	return v.then(runURL(r.ID, ""), v.Pipeline.Decide(v.ctx, v.actor, r.ID, len(approved) > 0, plans, comment))
+}
+
+func byIndex(stacks []run.Stack, index string) (run.Stack, error) {
+	i := slices.IndexFunc(stacks, func(s run.Stack) bool { return strconv.Itoa(s.Index) == index })
+	if i < 0 {
+		return run.Stack{}, pipeline.Refuse(pipeline.Forbidden, "the form names a stack that this run lacks, or on which you have no role")
+	}
+	return stacks[i], nil
+}
+
+// chosen returns the run's id, and the name of the form's stack if it has one.
+func (v *visit) chosen() (id string, names []string, err error) {
+	r, stacks, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	if err != nil || !v.r.Form.Has("index") {
+		return r.ID, nil, err
+	}
+	s, err := byIndex(v.seen(stacks), v.param("index"))
+	return r.ID, []string{s.Name()}, err
+}
+
+func (v *visit) cancel() error {
+	id, names, err := v.chosen()
+	if err != nil {
+		return err
+	}
+	return v.then(runURL(id, ""), v.Pipeline.Cancel(v.ctx, v.actor, id, names))
+}
+
+func (v *visit) retry() error {
+	id, names, err := v.chosen()
+	if err != nil {
+		return err
+	}
+	r, err := v.Pipeline.Retry(v.ctx, v.actor, id, names, false)
+	return v.then(runURL(r.ID, ""), err)
+}
+
+func (v *visit) submit() error {
+	request := run.Request{
+		Repository: v.param("repository"), Kind: run.Kind(v.param("kind")), Stacks: v.list("stacks"),
+		Dependants: v.param("dependants") != "", Targets: v.list("targets"), Replace: v.list("replace"),
+	}
+	if v.param("all") != "" {
+		request.Select = run.All
+	}
+	return v.start(request)
+}
+
+func (v *visit) start(request run.Request) error {
+	r, err := v.Pipeline.Submit(v.ctx, v.actor, request)
+	return v.then(runURL(r.ID, ""), err)
+}
+
+// list reads a field that has one item on each line.
+func (v *visit) list(name string) (items []string) {
+	for line := range strings.Lines(v.param(name)) {
+		if line = strings.TrimSpace(line); line != "" {
+			items = append(items, line)
+		}
+	}
+	return items
+}
+
+// unlock takes the lock's id, so that an old page cannot remove a newer lock.
+func (v *visit) unlock() error {
+	repository, name, lock := v.param("repository"), v.param("stack"), strings.TrimSpace(v.param("lock"))
+	state, err := v.Pipeline.State(v.ctx, v.actor, repository, name)
+	switch {
+	case err != nil:
+		return err
+	case lock == "":
+		return pipeline.Refuse(pipeline.Invalid, "an unlock needs the id of the lock")
+	case v.param("backend") != "":
+		return v.start(run.Request{Repository: repository, Kind: run.Unlock, Stacks: []string{name}, Lock: lock})
+	}
+	_, err = state.Unlock(v.ctx, lock)
+	return v.then(stackURL(repository, name), err)
+}
