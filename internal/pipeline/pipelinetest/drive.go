@@ -38,6 +38,15 @@ func (r *Rig) Submit(request run.Request) string {
 	return started.ID
 }
 
+// SubmitPull starts the preview that a forge's event would, and returns its id.
+func (r *Rig) SubmitPull(origin run.Origin) string {
+	r.t.Helper()
+	request := run.Request{Kind: run.Preview, Commit: origin.Pull.Head, Base: "main"}
+	started, err := r.Pipeline.SubmitAs(r.ctx, run.NewID(r.Now()), pipeline.Itself, request, origin)
+	r.must(err)
+	return started.ID
+}
+
 // Approve waits for each stack's plan in turn, and approves it as Ann, or as Local in a local run.
 func (r *Rig) Approve(id string, names ...string) {
 	r.t.Helper()

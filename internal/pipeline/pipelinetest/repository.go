@@ -2,11 +2,13 @@ package pipelinetest
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"slices"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -30,14 +32,35 @@ type repository struct {
 	commits map[string]job.Findings
 	// refs has the default branch as "".
 	refs map[string]string
+	// history lists the default branch's commits, and changes has what Land said of them.
+	history []string
+	changes map[string]run.Change
 }
 
 func newRepository() repository {
-	return repository{commits: map[string]job.Findings{}, refs: map[string]string{}}
+	return repository{commits: map[string]job.Findings{}, refs: map[string]string{}, changes: map[string]run.Change{}}
 }
 
 // Commit moves the default branch to a new commit that has just these stacks.
 func (r *Rig) Commit(stacks ...stack.Stack) string { return r.Branch("", stacks...) }
+
+// Land is Commit for a change that the forge knows of, such as a merged pull request.
+func (r *Rig) Land(change run.Change, stacks ...stack.Stack) string {
+	commit := r.Commit(stacks...)
+	r.with(func() { r.changes[commit] = change })
+	return commit
+}
+
+func (r *Rig) landed(_ context.Context, _, from, to string) (changes []run.Change, _ error) {
+	r.with(func() {
+		for i := slices.Index(r.history, from) + 1; i <= slices.Index(r.history, to); i++ {
+			if change, known := r.changes[r.history[i]]; known {
+				changes = append(changes, change)
+			}
+		}
+	})
+	return changes, nil
+}
 
 // Branch is Commit for another branch or ref.
 func (r *Rig) Branch(ref string, stacks ...stack.Stack) string {
@@ -52,6 +75,9 @@ func (r *Rig) CommitFindings(ref string, findings job.Findings) string {
 	r.with(func() {
 		catalog.Commit = cmp.Or(catalog.Commit, fmt.Sprintf("%.20x", sha256.Sum256(fmt.Append(nil, len(r.commits)))))
 		r.commits[catalog.Commit], r.refs[ref] = findings, catalog.Commit
+		if ref == "" {
+			r.history = append(r.history, catalog.Commit)
+		}
 	})
 	return catalog.Commit
 }
@@ -67,9 +93,13 @@ func (r *repository) resolve(rev string) (job.Findings, error) {
 	return findings, nil
 }
 
-// survey is what a checkout finds now. A base stands for the merge base with it.
+// survey is what a checkout finds now. A base stands for the merge base with it,
+// and a pull request's head for its merge into the default branch.
 func (r *repository) survey(source job.Source) (job.Findings, error) {
-	findings, err := r.resolve(source.Commit)
+	findings, err := r.resolve(cmp.Or(source.Merge, source.Commit))
+	if source.Merge != "" {
+		findings.Base, source.Base = r.refs[""], "main"
+	}
 	if err != nil || source.Base == "" || findings.Changes != nil {
 		return findings, err
 	}

@@ -31,6 +31,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/asl"
 	"github.com/stepform/stepform/internal/broker"
+	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
@@ -70,7 +71,8 @@ type TB interface {
 	Fatalf(format string, args ...any)
 }
 
-// Rig is one deployment. Change its parts before the first run.
+// Rig is one deployment. Change its parts before the first run. Chores wait
+// in Pipeline.Chores until the test calls its Work.
 type Rig struct {
 	Pipeline *pipeline.Pipeline
 	Broker   *broker.Broker
@@ -115,6 +117,7 @@ func New(t TB, yaml string) *Rig {
 	r.Pipeline = &pipeline.Pipeline{
 		Records: watchedRecords{r, records}, Objects: watchedObjects{r, objects}, Machine: machine{r}, Log: log, Clock: r.Now,
 	}
+	r.Pipeline.Chores, r.Pipeline.Landed = &chore.Queue{Records: r.Pipeline.Records, Clock: r.Now, Log: log}, r.landed
 	if yaml != "" {
 		r.Pipeline.Config, err = deployment.Parse("deployment.yaml", []byte(yaml))
 		r.must(err)

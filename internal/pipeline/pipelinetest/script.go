@@ -73,7 +73,7 @@ func Exit(*Job) error { return nil }
 
 // Plan is a plan job that comes to the given summary.
 func Plan(summary plan.Summary) Script {
-	return Work(func(j *Job) (job.Result, error) { return j.SavePlan(summary, []byte(`{"format_version": "1.2"}`)) })
+	return Work(func(j *Job) (job.Result, error) { return j.SavePlan(summary, Document(summary)) })
 }
 
 // Do carries out a claimed job as Succeed does, and returns the result to report.
@@ -101,7 +101,7 @@ func (j *Job) Do() (job.Result, error) {
 		resource.Attributes = []plan.Attribute{{Path: "input", Before: has, After: j.wants()}}
 		summary.Resources = append(summary.Resources, resource)
 	}
-	return j.SavePlan(summary, []byte(`{"format_version": "1.2"}`))
+	return j.SavePlan(summary, Document(summary))
 }
 
 // wants is what the job's code would leave in the World.
@@ -122,6 +122,30 @@ func (j *Job) checkout() (job.Result, error) {
 		err = errors.Join(err, j.Upload(job.ObjectFormerSource, []byte(j.found.FormerCommit)))
 	}
 	return job.Result{Outcome: job.Succeeded}, err
+}
+
+// Document returns as much of an engine's JSON plan as a summary's resources tell.
+func Document(summary plan.Summary) []byte {
+	type change struct {
+		Actions []string          `json:"actions"`
+		Before  map[string]string `json:"before"`
+		After   map[string]string `json:"after"`
+	}
+	type resource struct {
+		Address string `json:"address"`
+		Mode    string `json:"mode"`
+		Change  change `json:"change"`
+	}
+	resources := []resource{}
+	for _, r := range summary.Resources {
+		c := change{Actions: []string{r.Action}, Before: map[string]string{}, After: map[string]string{}}
+		for _, attribute := range r.Attributes {
+			c.Before[attribute.Path], c.After[attribute.Path] = attribute.Before, attribute.After
+		}
+		resources = append(resources, resource{r.Address, "managed", c})
+	}
+	raw, _ := json.Marshal(resources)
+	return fmt.Appendf(nil, `{"format_version": "1.2", "resource_changes": %s}`, raw)
 }
 
 // SavePlan uploads a plan, given as its summary and the engine's JSON, and returns the result to report.
@@ -147,6 +171,10 @@ func (j *Job) SavePlan(summary plan.Summary, document []byte) (job.Result, error
 func digest(bundle []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(bundle)) }
 
 func (j *Job) apply() (job.Result, error) {
+	if j.Description.Work.Unlock != "" {
+		_, err := j.Download(job.ObjectSource)
+		return job.Result{Outcome: job.Succeeded}, err
+	}
 	bundle, err := j.Download(job.ObjectBundle)
 	if err == nil && digest(bundle) != j.Description.Work.Digest {
 		j.rig.t.Errorf("the apply of %s was given another plan than %s", j.Stack, j.Description.Work.Digest)
