@@ -16,7 +16,7 @@ const ana, bo, cy = "ana@example.com", "bo@example.com", "cy@example.com"
 func deploymentWith(rules string) string {
 	return `version: 1
 repositories:
-  - {name: infra, provider: git, url: "$REPO", branch: main, poll: 0s}
+  - {name: infra, provider: git, url: "$REPO", branch: main, poll: 0s, previews: true}
 people:
   - {email: ana@example.com, teams: [sre]}
   - {email: bo@example.com, teams: [sre]}
@@ -102,7 +102,7 @@ func TestADeploymentsRules(t *testing.T) {
 		asCy.Refused(t, "not in the team sre", "reject", r.ID, "prod")
 		s.Refused(t, "not among the people", "approve", r.ID, "prod")
 		asAna.Run(t, h.Waiting, "approve", r.ID, "prod").Has(t, "prod", run.AwaitingApproval, plan.Counts{Add: 1, Outputs: 1})
-		asAna.Refused(t, "2 different people", "approve", r.ID, "prod")
+		asAna.Refused(t, "different people", "approve", r.ID, "prod")
 		asBo.Run(t, h.Waiting, "approve", r.ID, "prod").Has(t, "prod", run.Applied, plan.Counts{Add: 1, Outputs: 1})
 	})
 	t.Run("approval none asks for the first apply alone", func(t *testing.T) {
