@@ -1,0 +1,124 @@
+package github
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	rest "github.com/google/go-github/v88/github"
+
+	"github.com/stepform/stepform/internal/job"
+)
+
+const (
+	// sessionLifetime is well within an installation token's hour, and is how
+	// long a replaced secret that still works may stay in use.
+	sessionLifetime = 10 * time.Minute
+	gitUsername     = "x-access-token"
+)
+
+// session is the repository's API with a credential.
+type session struct {
+	*rest.Client
+	owner, name string
+	// appID and appLogin are zero for a plain token.
+	appID    int64
+	appLogin string
+	user     expiring[string]
+}
+
+func (c *Client) connect(ctx context.Context) (*session, error) {
+	return c.session.get(ctx, sessionLifetime, func(ctx context.Context) (s *session, err error) {
+		s = &session{owner: c.owner, name: c.name}
+		var token string
+		if c.repository.App == "" {
+			token, err = c.plainToken(ctx)
+		} else {
+			var app appAPI
+			if app, err = c.app(ctx); err != nil {
+				return nil, err
+			}
+			s.appID = app.id
+			token, s.appLogin, err = app.mint(ctx, c.owner, []string{c.name},
+				rest.InstallationPermissions{Contents: new("read"), PullRequests: new("write"), Checks: new("write")})
+		}
+		if err != nil {
+			return nil, err
+		}
+		s.Client, err = newAPI(c.repository.APIURL, http.DefaultTransport, rest.WithAuthToken(token))
+		return s, err
+	})
+}
+
+func (c *Client) plainToken(ctx context.Context) (string, error) {
+	token, err := c.secrets(ctx, c.repository.Token)
+	return strings.TrimSpace(token), err
+}
+
+// self returns the login that the session writes as.
+func (s *session) self(ctx context.Context) (string, error) {
+	if s.appID != 0 {
+		return s.appLogin, nil
+	}
+	return s.user.get(ctx, sessionLifetime, func(ctx context.Context) (string, error) {
+		user, _, err := s.Users.Get(ctx, "")
+		if err != nil {
+			return "", fmt.Errorf("asking whose the token is (it must be a personal access token): %w", err)
+		}
+		return user.GetLogin(), nil
+	})
+}
+
+// Login returns a new token that can only read this repository. A plain token
+// cannot be narrowed, and is returned as it is.
+func (c *Client) Login(ctx context.Context) (job.GitLogin, error) {
+	login := job.GitLogin{URL: c.repository.URL, Username: gitUsername}
+	var err error
+	if c.repository.App == "" {
+		login.Token, err = c.plainToken(ctx)
+	} else {
+		login.Token, err = c.readToken(ctx, c.owner, []string{c.name})
+	}
+	if err != nil {
+		return job.GitLogin{}, fmt.Errorf("getting a token to fetch %s: %w", c.repository.Name, later(err))
+	}
+	return login, nil
+}
+
+// ModuleLogins returns tokens that can only read the configured modules. Each
+// owner has its own installation, and so its own token.
+func (c *Client) ModuleLogins(ctx context.Context) ([]job.GitLogin, error) {
+	if len(c.repository.Modules) > 0 && c.repository.App == "" {
+		return nil, fmt.Errorf("the modules of %s need modules_token: its own token is never given to a plan", c.repository.Name)
+	}
+	names := map[string][]string{}
+	for _, module := range c.repository.Modules {
+		owner, name, _ := strings.Cut(strings.ToLower(module), "/")
+		names[owner] = append(names[owner], name)
+	}
+	tokens := map[string]string{}
+	var logins []job.GitLogin
+	for _, module := range c.repository.Modules {
+		owner, _, _ := strings.Cut(strings.ToLower(module), "/")
+		if tokens[owner] == "" {
+			token, err := c.readToken(ctx, owner, names[owner])
+			if err != nil {
+				return nil, fmt.Errorf("getting a token for the modules of %s: %w", owner, later(err))
+			}
+			tokens[owner] = token
+		}
+		logins = append(logins, job.GitLogin{URL: c.repository.ModuleURL(module), Username: gitUsername, Token: tokens[owner]})
+	}
+	return logins, nil
+}
+
+func (c *Client) readToken(ctx context.Context, owner string, names []string) (string, error) {
+	app, err := c.app(ctx)
+	if err != nil {
+		return "", err
+	}
+	token, _, err := app.mint(ctx, owner, names, rest.InstallationPermissions{Contents: new("read")})
+	return token, err
+}

@@ -1,0 +1,214 @@
+package github
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	rest "github.com/google/go-github/v88/github"
+
+	"github.com/stepform/stepform/internal/forge"
+)
+
+// How far back Landed looks. What lies beyond is a Landing without a pull request.
+const (
+	// maxTraced counts the branch's own commits, each of which costs a call.
+	maxTraced   = 100
+	maxCompared = 2000
+)
+
+// Landed says what reached the branch after from, up to and including to.
+//
+// It follows first parents back from to. A commit belongs to a pull request only
+// on GitHub's word, never by its message: it is the commit that the merge left
+// on the branch, or one of the rebased commits just before that.
+func (c *Client) Landed(ctx context.Context, branch, from, to string) ([]forge.Landing, error) {
+	if from == to {
+		return nil, nil
+	}
+	return call(ctx, c, "tracing commits to pull requests", func(s *session) ([]forge.Landing, error) {
+		if !isCommit(to) {
+			return nil, fmt.Errorf("%w: %q is not a full commit id", forge.ErrNotFound, to)
+		}
+		t := tracer{session: s, branch: branch}
+		if err := t.readRange(ctx, from, to); err != nil {
+			return nil, err
+		}
+		if err := t.readPushers(ctx); err != nil {
+			return nil, err
+		}
+		return t.trace(ctx)
+	})
+}
+
+type tracer struct {
+	*session
+	branch string
+	// line has the range's first parents, newest first, and side its other commits.
+	line []*rest.RepositoryCommit
+	side map[string]*rest.RepositoryCommit
+	// whole is true when line reaches back to from.
+	whole bool
+	// pushers has the login that pushed a commit of line, unless GitHub merged it.
+	pushers map[string]string
+	closed  expiring[[]*rest.PullRequest]
+}
+
+func (t *tracer) readRange(ctx context.Context, from, to string) error {
+	var commits []*rest.RepositoryCommit
+	var err error
+	if isCommit(from) {
+		if commits, _, err = t.compare(ctx, from, to); err != nil && !missing(err) {
+			return err
+		}
+	}
+	if !slices.ContainsFunc(commits, func(c *rest.RepositoryCommit) bool { return c.GetSHA() == to }) {
+		// The range is unknown, but the newest merge can still be told of its deploy.
+		commits, _, err = t.Repositories.ListCommits(ctx, t.owner, t.name, &rest.CommitsListOptions{SHA: to, ListOptions: rest.ListOptions{PerPage: 1}})
+		if err != nil {
+			return err
+		}
+	}
+	t.side = map[string]*rest.RepositoryCommit{}
+	for _, commit := range commits {
+		t.side[commit.GetSHA()] = commit
+	}
+	for next := to; t.side[next] != nil && len(t.line) < maxTraced; {
+		commit := t.side[next]
+		delete(t.side, next)
+		if t.line = append(t.line, commit); len(commit.Parents) > 0 {
+			next = commit.Parents[0].GetSHA()
+			t.whole = next == from
+		}
+	}
+	return nil
+}
+
+// compare lists the commits that head has and base lacks, unless there are too many.
+func (s *session) compare(ctx context.Context, base, head string) (commits []*rest.RepositoryCommit, whole bool, err error) {
+	// Without paging GitHub stops at 250.
+	for page := 1; page != 0; {
+		comparison, response, err := s.Repositories.CompareCommits(ctx, s.owner, s.name, base, head, &rest.ListOptions{Page: page, PerPage: pageSize})
+		if err != nil || comparison.GetTotalCommits() > maxCompared {
+			return nil, false, err
+		}
+		commits, page = append(commits, comparison.Commits...), response.NextPage
+		whole = len(commits) >= comparison.GetTotalCommits()
+	}
+	return commits, whole, nil
+}
+
+func (t *tracer) readPushers(ctx context.Context) error {
+	t.pushers = map[string]string{}
+	return t.activity(ctx, t.branch, func(a *rest.RepositoryActivity) bool {
+		i := slices.IndexFunc(t.line, func(c *rest.RepositoryCommit) bool { return c.GetSHA() == a.After })
+		if i < 0 {
+			return len(t.pushers) == 0
+		}
+		for ; i < len(t.line) && t.line[i].GetSHA() != a.Before; i++ {
+			if a.ActivityType != "pr_merge" && a.ActivityType != "merge_queue_merge" {
+				t.pushers[t.line[i].GetSHA()] = actorOf(a)
+			}
+		}
+		return i < len(t.line) && !slices.ContainsFunc(t.line[len(t.line)-1].Parents, func(c *rest.Commit) bool { return c.GetSHA() == a.Before })
+	})
+}
+
+func (t *tracer) trace(ctx context.Context) ([]forge.Landing, error) {
+	var landings []forge.Landing
+	direct := func(logins ...string) {
+		if len(landings) == 0 || landings[len(landings)-1].Pull != nil {
+			landings = append(landings, forge.Landing{})
+		}
+		last := &landings[len(landings)-1]
+		last.Authors = withAccounts(last.Authors, logins...)
+	}
+	for line := t.line; len(line) > 0; {
+		commit := line[0]
+		pusher, pushed := t.pushers[commit.GetSHA()]
+		line = line[1:]
+		pull, err := t.mergedAs(ctx, commit.GetSHA())
+		if err != nil {
+			return nil, err
+		}
+		if pull == nil {
+			direct(append(t.writersThrough(commit), pusher)...)
+			continue
+		}
+		landing, size, err := t.landingOf(ctx, pull)
+		if err != nil {
+			return nil, err
+		}
+		landings = append(landings, landing)
+		// GitHub also calls a pull request merged when someone pushes a merge of
+		// their own making, which can hold anything.
+		if pushed && commit.GetSHA() != pull.GetHead().GetSHA() {
+			direct(append(writersOf(commit), pusher)...)
+		} else if len(commit.Parents) == 1 {
+			rebased, err := t.countRebased(ctx, pull, line[:min(len(line), max(size-1, 0))], pushed)
+			if err != nil {
+				return nil, err
+			}
+			line = line[rebased:]
+		}
+	}
+	if !t.whole {
+		direct()
+	}
+	slices.Reverse(landings)
+	return landings, nil
+}
+
+// mergedAs returns the pull request whose merge left the branch at this commit, or nil.
+func (t *tracer) mergedAs(ctx context.Context, commit string) (*rest.PullRequest, error) {
+	left := func(p *rest.PullRequest) bool {
+		return merged(p) && p.GetBase().GetRef() == t.branch && p.GetMergeCommitSHA() == commit
+	}
+	if pull, err := t.associated(ctx, commit, left); pull != nil || err != nil {
+		return pull, err
+	}
+	// GitHub links commits to pull requests a moment after the merge.
+	closed, err := t.closed.get(ctx, sessionLifetime, func(ctx context.Context) ([]*rest.PullRequest, error) {
+		pulls, _, err := t.PullRequests.List(ctx, t.owner, t.name, &rest.PullRequestListOptions{State: "closed", Base: t.branch, Sort: "updated", Direction: "desc"})
+		return pulls, err
+	})
+	if i := slices.IndexFunc(closed, left); i >= 0 {
+		return closed[i], nil
+	}
+	return nil, err
+}
+
+func (t *tracer) associated(ctx context.Context, commit string, wanted func(*rest.PullRequest) bool) (*rest.PullRequest, error) {
+	for pull, err := range t.PullRequests.ListPullRequestsWithCommitIter(ctx, t.owner, t.name, commit, new(fullPages())) {
+		if err != nil || wanted(pull) {
+			return pull, err
+		}
+	}
+	return nil, nil
+}
+
+// countRebased counts how many of the commits before a pull request's last came with it.
+func (t *tracer) countRebased(ctx context.Context, pull *rest.PullRequest, before []*rest.RepositoryCommit, fastForward bool) (int, error) {
+	for i, commit := range before {
+		if _, pushed := t.pushers[commit.GetSHA()]; pushed && !fastForward || len(commit.Parents) != 1 {
+			return i, nil
+		}
+		same, err := t.associated(ctx, commit.GetSHA(), func(p *rest.PullRequest) bool { return p.GetNumber() == pull.GetNumber() })
+		if same == nil {
+			return i, err
+		}
+	}
+	return len(before), nil
+}
+
+// writersThrough names the writers of a commit and of all that it merged.
+func (t *tracer) writersThrough(commit *rest.RepositoryCommit) []string {
+	logins := writersOf(commit)
+	for _, parent := range commit.Parents {
+		if side := t.side[parent.GetSHA()]; side != nil {
+			delete(t.side, parent.GetSHA())
+			logins = append(logins, t.writersThrough(side)...)
+		}
+	}
+	return logins
+}

@@ -1,0 +1,186 @@
+package github
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	rest "github.com/google/go-github/v88/github"
+
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/forge"
+)
+
+const (
+	// maxDelivery is the most that GitHub sends.
+	maxDelivery = 25 << 20
+	// keyLifetime is how long a replaced webhook secret may stay in use.
+	keyLifetime = time.Minute
+)
+
+var errSignature = errors.New("the signature is missing or wrong")
+
+type webhook struct {
+	// repositories is keyed by name in lower case.
+	repositories map[string]hooked
+	keys         map[keySource]*key
+	sink         forge.Sink
+	log          *slog.Logger
+}
+
+// hooked is a repository. Its key is nil when it names no webhook secret.
+type hooked struct {
+	name string
+	key  *key
+}
+
+type keySource struct {
+	name  deployment.Secret
+	inApp bool
+}
+
+type key struct {
+	keySource
+	secrets Secrets
+	value   expiring[string]
+}
+
+// Webhook returns the handler of GitHub's deliveries. It answers only once sink
+// has stored the event, because GitHub does not deliver again by itself.
+func Webhook(repositories []deployment.Repository, secrets Secrets, sink forge.Sink, log *slog.Logger) http.Handler {
+	h := &webhook{repositories: map[string]hooked{}, keys: map[keySource]*key{}, sink: sink, log: cmp.Or(log, slog.Default())}
+	for _, r := range repositories {
+		if r.Provider != deployment.ProviderGitHub {
+			continue
+		}
+		source := keySource{name: cmp.Or(r.WebhookSecret, r.App), inApp: r.WebhookSecret == ""}
+		if source.name != "" && h.keys[source] == nil {
+			h.keys[source] = &key{keySource: source, secrets: secrets}
+		}
+		h.repositories[strings.ToLower(r.Name)] = hooked{name: r.Name, key: h.keys[source]}
+	}
+	return h
+}
+
+func (h *webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	code, outcome, cause := h.receive(w, r)
+	level := slog.LevelInfo
+	switch {
+	case code >= http.StatusInternalServerError:
+		level = slog.LevelError
+	case code >= http.StatusBadRequest:
+		level = slog.LevelWarn
+	case code == http.StatusAccepted:
+		level = slog.LevelDebug
+	}
+	attributes := []any{"event", clip(rest.WebHookType(r)), "delivery", clip(rest.DeliveryID(r)), "status", code, "outcome", outcome}
+	if cause != nil {
+		attributes = append(attributes, "error", cause)
+	}
+	h.log.Log(r.Context(), level, "GitHub webhook", attributes...)
+	// GitHub shows the answer in the webhook's recent deliveries.
+	http.Error(w, outcome, code)
+}
+
+// receive returns the answer, and a cause that is for the log alone.
+func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, outcome string, cause error) {
+	if r.Method != http.MethodPost {
+		w.Header().Set("Allow", http.MethodPost)
+		return http.StatusMethodNotAllowed, "webhooks are sent by POST", nil
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxDelivery))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return http.StatusRequestEntityTooLarge, "the body is over 25 MB", nil
+	} else if err != nil {
+		return http.StatusBadRequest, "the body was cut short", err
+	}
+	signature := r.Header.Get(rest.SHA256SignatureHeader)
+	if !strings.HasPrefix(signature, "sha256=") {
+		return http.StatusUnauthorized, errSignature.Error(), nil
+	}
+	// Until the signature holds, the payload only says whose secret to try.
+	p, malformed := decode(body)
+	repository, known := h.repositories[strings.ToLower(p.Repository.FullName)]
+	keys := []*key{repository.key}
+	if !known {
+		keys = slices.Collect(maps.Values(h.keys))
+	} else if repository.key == nil {
+		return http.StatusUnauthorized, errSignature.Error(), fmt.Errorf("%s has no webhook_secret in deployment.yaml", repository.name)
+	}
+	if err := verify(r.Context(), keys, signature, body); errors.Is(err, errSignature) {
+		return http.StatusUnauthorized, err.Error(), nil
+	} else if err != nil {
+		return http.StatusServiceUnavailable, "the webhook secret cannot be read", err
+	}
+
+	name := rest.WebHookType(r)
+	switch read := readerOf(name); {
+	case name == "":
+		return http.StatusBadRequest, "the header X-GitHub-Event is missing", nil
+	case malformed != nil:
+		return http.StatusBadRequest, "the body is not a webhook's JSON", malformed
+	case name == "ping":
+		return http.StatusOK, "pong", nil
+	case read == nil:
+		return http.StatusOK, "ignored: Stepform does not use this event", nil
+	case p.Repository.FullName == "":
+		return http.StatusBadRequest, "the payload names no repository", nil
+	case !known:
+		return http.StatusOK, fmt.Sprintf("ignored: the repository %q is not in deployment.yaml", clip(p.Repository.FullName)), nil
+	default:
+		events, err := read(p)
+		if err != nil {
+			return http.StatusBadRequest, "the payload is incomplete", err
+		}
+		return h.queue(r.Context(), repository.name, events)
+	}
+}
+
+func (h *webhook) queue(ctx context.Context, repository string, events []forge.Event) (code int, outcome string, cause error) {
+	if len(events) == 0 {
+		return http.StatusOK, "ignored: it calls for nothing", nil
+	}
+	// GitHub hangs up after ten seconds, and the event is still wanted.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	for _, event := range events {
+		event.Repository = repository
+		if err := h.sink(ctx, event); err != nil {
+			return http.StatusServiceUnavailable, "the event could not be stored", err
+		}
+	}
+	return http.StatusAccepted, "queued", nil
+}
+
+// verify returns nil if one of the keys made the signature.
+func verify(ctx context.Context, keys []*key, signature string, body []byte) error {
+	failure := errSignature
+	for _, k := range keys {
+		secret, err := k.value.get(ctx, keyLifetime, k.read)
+		if err != nil {
+			failure = err
+		} else if secret != "" && rest.ValidateSignature(signature, body, []byte(secret)) == nil {
+			return nil
+		}
+	}
+	return failure
+}
+
+func (k *key) read(ctx context.Context) (string, error) {
+	if !k.inApp {
+		return k.secrets(ctx, k.name)
+	}
+	app, err := readApp(ctx, k.secrets, k.name)
+	return app.WebhookSecret, err
+}
+
+// clip bounds what a stranger can put in the log.
+func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), 140)], "") }
