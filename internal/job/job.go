@@ -75,7 +75,7 @@ type Source struct {
 type Findings struct {
 	Catalog stack.Catalog `json:"catalog"`
 	Subject string        `json:"subject"`
-	// Base is the head of the branch that Source.Merge was merged into.
+	// Base is the commit of Source.Base, or the one that Source.Merge was merged into.
 	Base string `json:"base,omitempty"`
 	// Changes answers Source.Base, Source.Since or Source.Merge.
 	Changes []stack.Change `json:"changes,omitempty"`

@@ -74,21 +74,6 @@ func ActorFor(config *deployment.Config, emailOrARN string) (Actor, bool) {
 	return Actor{Name: emailOrARN, Admin: true}, admin
 }
 
-// LocalRepository is a working copy that has had local runs.
-type LocalRepository struct {
-	Name   string   `json:"name"`
-	Dirs   []string `json:"dirs"`
-	Origin string   `json:"origin,omitempty"`
-	// Commits are some that it has had, by which it is known after a move.
-	Commits []string `json:"commits,omitempty"`
-}
-
-// LocalMark is in the name of every local repository, and of no other.
-const LocalMark = "~"
-
-// LocalRepositories is the record that lists them.
-var LocalRepositories = store.Key{Partition: "local", Sort: "repositories"}
-
 func (p *Pipeline) deploys(repository string) bool {
 	if p.Config == nil {
 		return false

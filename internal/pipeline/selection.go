@@ -60,6 +60,13 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 	} else if refusal != nil {
 		return refusal.Error(), nil
 	}
+	if r.Local() && place.Order == 0 {
+		warnings, err := p.predecessors(ctx, r.Request)
+		if err != nil {
+			return "", err
+		}
+		selection.Warnings = append(warnings, selection.Warnings...)
+	}
 	raw, err := json.Marshal(selection)
 	if err != nil {
 		return "", err

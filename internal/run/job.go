@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
@@ -155,7 +156,7 @@ func (s *Stack) absorbApply(j Job, stop StackStatus, why string, lock *job.LockH
 	default:
 		s.End(Failed, "the apply was interrupted"+partial)
 	}
-	if lock != nil {
+	if lock != nil && !strings.Contains(s.Detail, lock.ID) {
 		s.Detail += "\n" + LockAdvice(s.Name(), *lock)
 	}
 }

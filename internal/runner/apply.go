@@ -124,7 +124,7 @@ func (s *session) explainApply(err error) error {
 	}
 	if s.backend == nil {
 		if id := lockID.FindStringSubmatch(said); id != nil {
-			return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `%s force-unlock %[1]s`\n\n%[3]w", id[1], filepath.Base(s.binary.Path), err)
+			return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], shellword.Quote(name), err)
 		}
 		return err
 	}

@@ -25,7 +25,14 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 	if err != nil {
 		return err
 	}
-	findings, err := r.survey(ctx, repo, head)
+	base := r.Source.Base
+	if r.Source.Merge != "" {
+		base = head
+		if head, err = r.merge(ctx, repo, base); err != nil {
+			return err
+		}
+	}
+	findings, err := r.survey(ctx, repo, base, head)
 	if err != nil {
 		return err
 	}
@@ -64,9 +71,9 @@ func (r *runner) open(ctx context.Context, dir string) (*gitrepo.Repo, string, e
 }
 
 // survey finds the stacks at head, and the changes that the source asks for.
-func (r *runner) survey(ctx context.Context, repo *gitrepo.Repo, head string) (job.Findings, error) {
-	if r.Source.Base != "" {
-		base, err := repo.FetchRev(ctx, r.Source.Base)
+func (r *runner) survey(ctx context.Context, repo *gitrepo.Repo, base, head string) (job.Findings, error) {
+	if base != "" {
+		base, err := repo.FetchRev(ctx, base)
 		if err != nil {
 			return job.Findings{}, err
 		}
@@ -74,7 +81,7 @@ func (r *runner) survey(ctx context.Context, repo *gitrepo.Repo, head string) (j
 		if err != nil {
 			return job.Findings{}, err
 		}
-		findings := job.Findings{Catalog: compared.Head, Changes: compared.Changes}
+		findings := job.Findings{Catalog: compared.Head, Base: base, Changes: compared.Changes}
 		for _, former := range compared.Base.Stacks {
 			if slices.ContainsFunc(compared.Changes, func(c stack.Change) bool { return c.Kind == stack.Removed && c.Name == former.Name }) {
 				findings.Former, findings.FormerCommit = append(findings.Former, former), compared.Base.Commit

@@ -52,7 +52,7 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			return fmt.Errorf("selecting the workspace: %w", err)
 		}
 	}
-	options := []tfexec.InitOption{tfexec.Reconfigure(true), tfexec.Get(s.Kind != job.Apply)}
+	options := []tfexec.InitOption{tfexec.Reconfigure(true), tfexec.Get(s.Kind != job.Apply || s.Work.Unlock != "")}
 	if stack := s.Work.Stack; own {
 		for _, file := range s.fromStack(stack.BackendFiles) {
 			options = append(options, tfexec.BackendConfig(file))
@@ -67,7 +67,7 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 	}
 	request := providercache.Request{Module: s.stackDir, Engine: s.binary.Name, Types: s.module.providers}
 	err := s.providers.Init(ctx, request, func(env map[string]string) error {
-		return s.run(ctx, command{name: "init", env: env, call: func(ctx context.Context) error { return s.tf.Init(ctx, options...) }})
+		return s.run(ctx, command{name: "init", env: s.withLogins(env), call: func(ctx context.Context) error { return s.tf.Init(ctx, options...) }})
 	})
 	if workspace == "" {
 		return err

@@ -21,18 +21,11 @@ import (
 
 // plan does a plan, a preview or a drift check. Only the first leaves something to apply.
 func (r *runner) plan(ctx context.Context, dir string, result *job.Result) error {
-	if err := r.unpack(ctx, job.ObjectSource, dir, filepath.Join(dir, bundleDir, treeDir), nil); err != nil {
-		return err
-	}
-	s, err := r.openSession(dir)
+	s, err := r.openSource(ctx, dir)
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	// Somebody's committed .terraform must not choose the backend or the modules.
-	if err := s.tree.RemoveAll(s.inStack(dataDir)); err != nil {
-		return err
-	}
 	stateless, err := s.placeOutputs(ctx)
 	if err != nil {
 		return err
@@ -50,6 +43,23 @@ func (r *runner) plan(ctx context.Context, dir string, result *job.Result) error
 		return s.explainPlan(err, stateless)
 	}
 	return s.deliver(ctx, document, standIn, result)
+}
+
+// openSource opens a session on the commit's tree.
+func (r *runner) openSource(ctx context.Context, dir string) (*session, error) {
+	if err := r.unpack(ctx, job.ObjectSource, dir, filepath.Join(dir, bundleDir, treeDir), nil); err != nil {
+		return nil, err
+	}
+	s, err := r.openSession(dir)
+	if err != nil {
+		return nil, err
+	}
+	// Somebody's committed .terraform must not choose the backend or the modules.
+	if err := s.tree.RemoveAll(s.inStack(dataDir)); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
 }
 
 // placeOutputs puts each upstream's outputs where terraform_remote_state will
@@ -81,6 +91,12 @@ func (s *session) makePlan(ctx context.Context) ([]byte, error) {
 	options := []tfexec.PlanOption{tfexec.Out(saved), tfexec.Lock(false), tfexec.Destroy(s.Work.Destroy)}
 	for _, file := range s.fromStack(s.Work.Stack.VarFiles) {
 		options = append(options, tfexec.VarFile(file))
+	}
+	for _, address := range s.Work.Targets {
+		options = append(options, tfexec.Target(address))
+	}
+	for _, address := range s.Work.Replace {
+		options = append(options, tfexec.Replace(address))
 	}
 	err := s.run(ctx, command{name: "plan", call: func(ctx context.Context) error {
 		_, err := s.tf.Plan(ctx, options...)

@@ -145,6 +145,8 @@ func (r *runner) do(ctx context.Context, result *job.Result) error {
 	switch {
 	case r.Kind == job.Checkout && r.Source != nil:
 		work = r.checkout
+	case r.Kind == job.Apply && r.Work != nil && r.Work.Unlock != "":
+		work = r.unlock
 	case r.Kind == job.Apply && r.Work != nil:
 		work = r.apply
 	case (r.Kind == job.Plan || r.Kind == job.Preview || r.Kind == job.Drift) && r.Work != nil:

@@ -1,0 +1,36 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/stepform/stepform/internal/gitrepo"
+)
+
+// merge returns the pull request merged into base. Planning its own head
+// would show everything that has landed since it forked as being reverted.
+func (r *runner) merge(ctx context.Context, repo *gitrepo.Repo, base string) (string, error) {
+	head, err := repo.FetchRev(ctx, r.Source.Merge)
+	if errors.Is(err, gitrepo.ErrUnknownRevision) && r.Source.MergeRef != "" {
+		// The ref only brings objects. If it has moved on, its new head is not planned.
+		if _, err = repo.FetchRev(ctx, r.Source.MergeRef); err == nil {
+			head, err = repo.Resolve(ctx, r.Source.Merge)
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("fetching the pull request: %w", err)
+	}
+	if r.Source.UpToDate {
+		if current, err := repo.IsAncestor(ctx, base, head); err != nil {
+			return "", err
+		} else if !current {
+			return "", fmt.Errorf("the branch is behind its base, which is at %.12s: merge or rebase it, as require_up_to_date asks", base)
+		}
+	}
+	merged, err := repo.Merge(ctx, base, head)
+	if conflict, ok := errors.AsType[*gitrepo.Conflict](err); ok {
+		return "", fmt.Errorf("the pull request cannot be merged into its base: it has %w", conflict)
+	}
+	return merged, err
+}
