@@ -1,0 +1,147 @@
+package github_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/forge/github/githubtest"
+)
+
+// landed describes each landing as "PULL [AUTHORS] [APPROVERS]".
+func (r *rig) landed(t *testing.T, from, to string) []string {
+	var lines []string
+	for _, l := range must(r.Landed(t.Context(), "main", from, to)) {
+		name := "direct"
+		if l.Pull != nil {
+			name = "#" + l.Pull.Number
+			equal(t, l.Pull.State, forge.Merged)
+		}
+		lines = append(lines, strings.ReplaceAll(fmt.Sprint(name, " ", l.Authors, l.Approvers), "github:", ""))
+	}
+	return lines
+}
+
+func TestEveryWayToMergeIsTraced(t *testing.T) {
+	for _, method := range []githubtest.Method{githubtest.MergeCommit, githubtest.Squash, githubtest.Rebase, githubtest.Queue} {
+		t.Run(string(method), func(t *testing.T) {
+			r := newRig(t)
+			from := r.repo.Head("main")
+			merge := func(pull *githubtest.Pull) string {
+				if method == githubtest.Queue {
+					pull.Enqueue()
+				}
+				return pull.Merge("bob", method)
+			}
+			first, second := r.open("a"), r.open("b")
+			first.Push("carol", files{"a2": "a"})
+			first.Push("alice", files{"a3": "a"})
+			first.Approve("bob")
+			second.Push("alice", files{"b2": "b"})
+			r.repo.Push("dave", "main", files{"c": "c"})
+			pushed := r.repo.Push("erin", "main", files{"d": "d"})
+			middle := merge(first)
+			to := merge(second)
+			r.repo.Push("frank", "main", files{"e": "e"})
+
+			equal(t, r.landed(t, from, to), []string{"direct [dave erin] []", "#1 [alice carol] [bob]", "#2 [alice] []"})
+			equal(t, r.landed(t, pushed, middle), []string{"#1 [alice carol] [bob]"})
+			equal(t, r.landed(t, to, to), nil)
+			equal(t, must(r.Landed(t.Context(), "main", pushed, middle))[0].Pull.Head, first.Head())
+		})
+	}
+}
+
+func TestOnlyAStandingApprovalOfTheLastRevisionCounts(t *testing.T) {
+	r := newRig(t)
+	for _, login := range []string{"stale", "withdrawn", "dismissed", "chatty", "persuaded", "helper", "late"} {
+		r.repo.SetRole(login, "write")
+	}
+	r.repo.SetRole("reader", "triage")
+	from, pull := r.repo.Head("main"), r.open("a")
+	pull.Approve("stale")
+	pull.Push("helper", files{"b": "b"})
+	pull.Review("persuaded", "CHANGES_REQUESTED")
+	for _, login := range []string{"withdrawn", "chatty", "persuaded", "helper", "reader", "mallory", githubtest.Bot, ""} {
+		pull.Approve(login)
+	}
+	pull.Review("withdrawn", "CHANGES_REQUESTED")
+	pull.Review("dismissed", "DISMISSED")
+	pull.Review("chatty", "COMMENTED")
+	to := pull.Merge("alice", githubtest.Squash)
+	pull.Approve("late")
+	equal(t, r.landed(t, from, to), []string{"#1 [alice helper] [chatty persuaded]"})
+}
+
+func TestAPusherCannotHideBehindAnotherName(t *testing.T) {
+	r := newRig(t)
+	r.repo.Push("earlier", "shared", files{"z": "z"})
+	r.repo.SetBranch("earlier", "main", r.repo.Head("shared"))
+	from := r.repo.Head("main")
+	pull := r.repo.Open(githubtest.Proposal{Branch: "shared", Files: files{"a": "a"}})
+	r.repo.SetBranch("bob", pull.Branch, r.repo.Commit("alice", pull.Head(), files{"b": "b"}))
+	pull.Approve("bob")
+	to := r.repo.Commit("alice", pull.Merge("alice", githubtest.Squash), files{"c": "c"})
+	r.repo.SetBranch("mallory", "main", to)
+	r.repo.Push("afterwards", pull.Branch, files{"d": "d"})
+	equal(t, r.landed(t, from, to), []string{"#1 [alice bob] []", "direct [alice mallory] []"})
+}
+
+func TestAMergeMadeByHandIsAlsoADirectPush(t *testing.T) {
+	r := newRig(t)
+	from, pull := r.repo.Head("main"), r.open("a")
+	pull.Approve("bob")
+	equal(t, r.landed(t, from, pull.Merge("mallory", githubtest.ByHand)), []string{"direct [mallory] []", "#1 [alice] [bob]"})
+}
+
+func TestAMergeIntoAnotherBranchIsNoReviewForThisOne(t *testing.T) {
+	r := newRig(t)
+	from := r.repo.Head("main")
+	r.repo.SetBranch("alice", "sandbox", from)
+	pull := r.repo.Open(githubtest.Proposal{Base: "sandbox", Files: files{"a": "a"}})
+	pull.Approve("bob")
+	to := pull.Merge("carol", githubtest.MergeCommit)
+	r.repo.SetBranch("mallory", "main", to)
+	equal(t, r.landed(t, from, to), []string{"direct [alice carol mallory] []"})
+}
+
+func TestAnUnknownRangeHasALandingWithoutAPullRequest(t *testing.T) {
+	r := newRig(t)
+	root := r.repo.Head("main")
+	pull := r.repo.Open(githubtest.Proposal{Author: "carol", Fork: true, Files: files{"a": "a"}})
+	pull.Approve("bob")
+	to := pull.Merge("bob", githubtest.Squash)
+	for name, from := range map[string]string{
+		"empty": "", "gone": strings.Repeat("f", 40), "rewritten": r.repo.Commit("alice", root, nil),
+		"unrelated": r.repo.Commit("alice", "", nil), "rewound": r.repo.Commit("alice", to, nil),
+	} {
+		t.Run(name, func(t *testing.T) { equal(t, r.landed(t, from, to), []string{"direct [] []", "#1 [carol] [bob]"}) })
+	}
+	_, err := r.Landed(t.Context(), "main", root, strings.Repeat("f", 40))
+	wantIs(t, err, forge.ErrNotFound)
+}
+
+func TestAServerWithoutAnActivityLogStillTraces(t *testing.T) {
+	r := newRig(t)
+	r.hub.Fail(githubtest.Fault{Match: "/activity", Times: 99, Status: 404})
+	from, pull := r.repo.Head("main"), r.open("a")
+	pull.Push("alice", files{"b": "b"})
+	pull.Approve("bob")
+	r.repo.Push("dave", "main", files{"c": "c"})
+	equal(t, r.landed(t, from, pull.Merge("bob", githubtest.Rebase)), []string{"direct [dave] []", "#1 [alice] [bob]"})
+}
+
+func TestLongListsAreNotTakenForWhole(t *testing.T) {
+	r := newRig(t)
+	r.hub.SetPageSize(100)
+	from := r.repo.Head("main")
+	head := from
+	for range 250 {
+		head = r.repo.Commit("alice", head, nil)
+	}
+	r.repo.SetBranch("alice", "long", r.repo.Commit("bob", head, files{"a": "a"}))
+	pull := r.repo.Open(githubtest.Proposal{Branch: "long"})
+	pull.Approve("bob")
+	equal(t, r.landed(t, from, pull.Merge("alice", githubtest.MergeCommit)), []string{"#1 [alice bob] []"})
+}
