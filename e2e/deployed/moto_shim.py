@@ -1,0 +1,151 @@
+"""moto_server 5.1.22 with the fixes that its Step Functions engine needs."""
+
+import copy
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from botocore import xform_name
+from botocore.model import OperationModel
+from moto.core.utils import get_service_model
+from moto.dynamodb.responses import DynamoHandler
+from moto.server import main
+from moto.stepfunctions import models
+from moto.stepfunctions.parser.asl.component.state.exec.state_map.iteration.distributed_iteration_component import (
+    DistributedIterationComponent,
+)
+from moto.stepfunctions.parser.asl.component.state.exec.state_task.service import (
+    state_task_service_sfn as sfn,
+    state_task_service_unsupported as generic,
+)
+from moto.stepfunctions.parser.asl.component.state.exec.state_task.service.resource import ResourceRuntimePart
+from moto.stepfunctions.parser.asl.component.state.exec.state_task.service.state_task_service import (
+    StateTaskService,
+)
+from moto.stepfunctions.parser.asl.eval.environment import Environment
+from moto.stepfunctions.parser.backend.execution import Execution
+from moto.stepfunctions.parser.models import stepfunctions_parser_backends
+
+Document = dict[str, Any]
+
+# StartExecution deep-copies the backend, locks included, so the second execution fails.
+models.StateMachine.__deepcopy__ = lambda self, memo: copy.copy(self)
+
+# CloudFormation uses the backend that does not execute, and ignores DefinitionSubstitutions.
+models.stepfunctions_backends = stepfunctions_parser_backends
+create = models.StateMachine.create_from_cloudformation_json.__func__
+
+
+def create_substituted(cls: type, name: str, resource: Document, *args: Any, **kwargs: Any) -> models.StateMachine:
+    properties = resource["Properties"]
+    for key, value in properties.get("DefinitionSubstitutions", {}).items():
+        properties["DefinitionString"] = properties["DefinitionString"].replace("${%s}" % key, value)
+    return create(cls, name, resource, *args, **kwargs)
+
+
+models.StateMachine.create_from_cloudformation_json = classmethod(create_substituted)
+
+
+# codebuild:startBuild.sync is missing. This is our reading of AWS, so it is no independent evidence.
+def wait_for_build(
+    self: StateTaskService,
+    env: Environment,
+    resource_runtime_part: ResourceRuntimePart,
+    normalised_parameters: Document,
+    state_credentials: object,
+) -> Callable[[], Document | None]:
+    client = generic.boto_client_for(region=resource_runtime_part.region, service="codebuild")
+    started = env.stack.pop()
+    build = started.get("Build") or started["build"]
+    build_id = build.get("Id") or build["id"]
+
+    def poll() -> Document | None:
+        build = client.batch_get_builds(ids=[build_id])["builds"][0]
+        if build["buildStatus"] == "IN_PROGRESS":
+            return None
+        if build["buildStatus"] == "SUCCEEDED":
+            result = {"build": build}
+            self._normalise_response(result)
+            return result
+        details = dict(
+            resource="startBuild.sync", resourceType="codebuild", error="States.TaskFailed", cause=sfn.to_json_str(build)
+        )
+        raise sfn.FailureEventException(
+            sfn.FailureEvent(
+                env=env,
+                error_name=sfn.StatesErrorName(typ=sfn.StatesErrorNameType.StatesTaskFailed),
+                event_type=sfn.HistoryEventType.TaskFailed,
+                event_details=sfn.EventDetails(taskFailedEventDetails=details),
+            )
+        )
+
+    return poll
+
+
+generic._SUPPORTED_INTEGRATION_PATTERNS.add(generic.ResourceCondition.Sync)
+generic.StateTaskServiceUnsupported._build_sync_resolver = wait_for_build
+
+
+# Conversion between PascalCase and each API's own casing is stubbed out.
+def operation(task: StateTaskService, service: str | None, action: str | None) -> OperationModel:
+    model = get_service_model(task._get_boto_service_name(service))
+    wanted = task._get_boto_service_action(action)
+    return model.operation_model(next(name for name in model.operation_names if xform_name(name) == wanted))
+
+
+def normalise_parameters(
+    self: StateTaskService, parameters: Document, boto_service_name: str | None = None, service_action_name: str | None = None
+) -> object:
+    return self._to_boto_request(parameters, operation(self, boto_service_name, service_action_name).input_shape)
+
+
+def normalise_response(
+    self: StateTaskService, response: Document, boto_service_name: str | None = None, service_action_name: str | None = None
+) -> object:
+    return self._from_boto_response(response, operation(self, boto_service_name, service_action_name).output_shape)
+
+
+StateTaskService._normalise_parameters = normalise_parameters
+StateTaskService._normalise_response = normalise_response
+
+# StopExecution leaves an execution that waits on a token running.
+stop = Execution.stop
+
+
+def stop_at_once(self: Execution, *args: Any, **kwargs: Any) -> None:
+    stop(self, *args, **kwargs)
+    self._get_start_execution_worker_comm()._reflect_execution_status()
+
+
+Execution.stop = stop_at_once
+
+# The history of a Distributed Map's children is thrown away. Keep it in their parent's.
+eval_map, run_children = DistributedIterationComponent._eval_body, DistributedIterationComponent._map_run
+
+
+def remember_history(self: DistributedIterationComponent, env: Environment) -> None:
+    env.parent_history = env.event_manager
+    eval_map(self, env)
+
+
+def share_history(self: DistributedIterationComponent, env: Environment, eval_input: object) -> None:
+    env.event_manager = env.parent_history
+    run_children(self, env, eval_input)
+
+
+DistributedIterationComponent._eval_body = remember_history
+DistributedIterationComponent._map_run = share_history
+
+# Requests run in threads, and a condition is not checked together with its write.
+table_lock = threading.Lock()
+call_action = DynamoHandler.call_action
+
+
+def call_alone(self: DynamoHandler) -> object:
+    with table_lock:
+        return call_action(self)
+
+
+DynamoHandler.call_action = call_alone
+
+main()

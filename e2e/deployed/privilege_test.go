@@ -1,0 +1,171 @@
+//go:build deployed
+
+package deployed
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stepform/stepform/internal/testkit/awsenv"
+	"github.com/stepform/stepform/internal/testkit/iamsim"
+)
+
+func localARN(service, resource string) string {
+	return "arn:aws:" + service + ":" + awsenv.Region + ":" + account + ":" + resource
+}
+
+func (s *site) role(part string) string { return s.name + "-" + awsenv.Region + "-" + part }
+
+// needs lists what IAM is asked when a role makes a call, as each service's
+// authorization reference has it. It is empty for a call that it does not know.
+func (s *site) needs(c call) (requests []iamsim.Request) {
+	need := func(action, resource string, context map[string]any) {
+		request := iamsim.From(s.template, rolePrefix+c.role, action, resource)
+		request.Context = context
+		if request.ResourcePolicy == nil && c.service == "sts" {
+			// The operator's own roles trust the broker as the template's do.
+			request.ResourcePolicy = s.template.ResourcePolicy(rolePrefix + s.role("plan"))
+		}
+		requests = append(requests, request)
+	}
+	useKey := func(action, via string) {
+		need(action, s.template.OfType("AWS::KMS::Key")[0].ARN, map[string]any{
+			"kms:ViaService": via + "." + awsenv.Region + ".amazonaws.com", "kms:CallerAccount": account,
+		})
+	}
+	switch action := c.service + ":" + c.action; {
+	case c.service == "dynamodb":
+		need(action, localARN("dynamodb", "table/"+c.params.Get("TableName")), nil)
+		useKey("kms:Decrypt", "dynamodb")
+	case c.service == "s3" && slices.Contains([]string{http.MethodGet, http.MethodHead, http.MethodPut}, c.method):
+		bucket, _, _ := strings.Cut(c.path[1:], "/")
+		action, keyAction := "s3:GetObject", "kms:Decrypt"
+		if c.method == http.MethodPut {
+			action, keyAction = "s3:PutObject", "kms:GenerateDataKey"
+		}
+		need(action, "arn:aws:s3:::"+c.path[1:], nil)
+		if s.template.Find("AWS::S3::Bucket", bucket).Name != "" {
+			useKey(keyAction, "s3")
+			// Without this, a missing object would be a 403.
+			need("s3:ListBucket", "arn:aws:s3:::"+bucket, nil)
+		}
+	case c.service == "states":
+		need(action, cmp.Or(c.params.Get("stateMachineArn"), c.params.Get("executionArn"), "*"), nil)
+	case action == "sts:AssumeRole":
+		for _, action := range []string{action, "sts:TagSession", "sts:SetSourceIdentity"} {
+			need(action, c.params.Get("RoleArn"), nil)
+		}
+	case c.service == "secretsmanager":
+		need(action, localARN("secretsmanager", "secret:"+c.params.Get("SecretId")+"-AbCdEf"), nil)
+	case c.service == "ssm":
+		need(action, localARN("ssm", "parameter"+c.params.Get("Name")), nil)
+	case action == "lambda:InvokeFunctionUrl":
+		need(action, localARN("lambda", "function:"+c.path), map[string]any{"lambda:FunctionUrlAuthType": "AWS_IAM"})
+		need("lambda:InvokeFunction", localARN("lambda", "function:"+c.path), map[string]any{"lambda:InvokedViaFunctionUrl": "true"})
+	case invocation.MatchString(c.path):
+		need("lambda:InvokeFunction", localARN("lambda", "function:"+invocation.FindStringSubmatch(c.path)[1]), nil)
+	case c.path == "/v2/email/account":
+		need("ses:GetAccount", "*", nil)
+	case c.service == "servicequotas":
+		need(action, "*", nil)
+	}
+	return requests
+}
+
+// allAllowed has iam-simulate judge every call that a function or a runner has
+// made, and returns the actions that each role used.
+func (s *site) allAllowed(t *testing.T) map[string][]string {
+	calls := s.recorded(func(c call) bool {
+		return strings.HasPrefix(c.role, s.role("")) && c.role != s.role("plan") && c.role != s.role("apply")
+	})
+	distinct, used := map[string]iamsim.Request{}, map[string][]string{}
+	for _, c := range calls {
+		requests := s.needs(c)
+		if len(requests) == 0 {
+			t.Errorf("%s made a call that this test cannot judge: %s %s %s %s", c.role, c.service, c.method, c.path, c.action)
+		}
+		for _, request := range requests {
+			distinct[request.String()] = request
+			if part := strings.TrimPrefix(c.role, s.role("")); !slices.Contains(used[part], request.Action) {
+				used[part] = append(used[part], request.Action)
+			}
+		}
+	}
+	if len(distinct) == 0 {
+		t.Fatal("no call was recorded")
+	}
+	iamsim.Expect(t, slices.Collect(maps.Values(distinct)), nil)
+	t.Logf("%d calls needed %d distinct permissions", len(calls), len(distinct))
+	return used
+}
+
+func (s *site) leastPrivilege(t *testing.T) {
+	used := s.allAllowed(t)
+	for role, actions := range map[string][]string{
+		"steps":     {"dynamodb:UpdateItem", "s3:GetObject", "states:SendTaskSuccess"},
+		"review":    {"dynamodb:UpdateItem"},
+		"broker":    {"sts:AssumeRole", "secretsmanager:GetSecretValue", "ssm:GetParameter", "s3:PutObject"},
+		"web":       {"states:StartExecution", "states:SendTaskSuccess", "lambda:InvokeFunction"},
+		"events":    {"states:DescribeExecution"},
+		"job-apply": {"s3:GetObject", "lambda:InvokeFunctionUrl"},
+	} {
+		slices.Sort(used[role])
+		t.Logf("%s used %s", role, strings.Join(used[role], " "))
+		for _, action := range actions {
+			if !slices.Contains(used[role], action) {
+				t.Errorf("%s was never seen to use %s, so the recording has a gap", role, action)
+			}
+		}
+	}
+}
+
+// sessionPolicy gives the policy that the broker really sent to a role that may do anything.
+func (s *site) sessionPolicy(t *testing.T) {
+	sessions := s.recorded(func(c call) bool {
+		return c.action == "AssumeRole" && c.params.Get("RoleArn") == rolePrefix+s.role("plan") && !strings.Contains(c.params.Get("RoleSessionName"), "doctor")
+	})
+	if len(sessions) == 0 {
+		t.Fatal("no plan session was minted")
+	}
+	anything := json.RawMessage(`{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]}`)
+	trustsAll := json.RawMessage(`{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": "` + account + `"}}]}`)
+	may := func(action, resource string) iamsim.Request {
+		request := iamsim.Request{
+			Role: rolePrefix + "wide", Action: action, Resource: resource,
+			Policies: []json.RawMessage{anything}, SessionPolicy: json.RawMessage(sessions[0].params.Get("Policy")),
+		}
+		if action == "sts:AssumeRole" {
+			request.ResourcePolicy = trustsAll
+		}
+		return request
+	}
+	refused := []iamsim.Request{
+		may("states:GetExecutionHistory", localARN("states", "execution:"+s.name+":run")),
+		may("states:GetExecutionHistory", localARN("states", "execution:"+s.name+"/Stacks:child")),
+		may("s3:GetObject", s.template.OfType("AWS::S3::Bucket")[0].ARN+"/runs/plan"),
+		may("ecs:DescribeTasks", localARN("ecs", "task/"+s.name+"-jobs/id")),
+		may("secretsmanager:GetSecretValue", localARN("secretsmanager", "secret:team/git-AbCdEf")),
+		may("ssm:GetParameter", localARN("ssm", "parameter/team/api-key")),
+		may("sts:AssumeRole", rolePrefix+s.role("apply")),
+		may("sts:AssumeRole", rolePrefix+"shared-write"),
+	}
+	for kind, action := range map[string]string{
+		"AWS::CodeBuild::Project": "codebuild:BatchGetBuilds", "AWS::DynamoDB::Table": "dynamodb:Scan", "AWS::Lambda::Function": "lambda:GetFunction",
+		"AWS::Logs::LogGroup": "logs:FilterLogEvents", "AWS::SQS::Queue": "sqs:ReceiveMessage", "AWS::StepFunctions::StateMachine": "states:ListExecutions",
+	} {
+		for _, resource := range s.template.OfType(kind) {
+			refused = append(refused, may(action, resource.ARN))
+		}
+	}
+	iamsim.Expect(t, []iamsim.Request{
+		may("s3:GetObject", "arn:aws:s3:::"+s.name+"-team-state/key"),
+		may("lambda:GetFunction", localARN("lambda", "function:checkout")),
+		may("secretsmanager:GetSecretValue", localARN("secretsmanager", "secret:team/github-AbCdEf")),
+		may("sts:AssumeRole", rolePrefix+"shared-read"),
+	}, refused)
+}

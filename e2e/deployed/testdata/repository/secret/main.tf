@@ -1,0 +1,7 @@
+variable "password" {
+  type = string
+}
+
+resource "terraform_data" "this" {
+  input = var.password
+}
