@@ -132,6 +132,24 @@ func TestAServerWithoutAnActivityLogStillTraces(t *testing.T) {
 	equal(t, r.landed(t, from, pull.Merge("bob", githubtest.Rebase)), []string{"direct [dave] []", "#1 [alice] [bob]"})
 }
 
+func TestAMergeIsFoundBeforeItsCommitIsLinked(t *testing.T) {
+	r := newRig(t)
+	from := r.repo.Head("main")
+	to := r.open("a").Merge("bob", githubtest.Squash)
+	r.hub.Fail(githubtest.Fault{Match: to + "/pulls", Status: 200, Body: "[]"})
+	equal(t, r.landed(t, from, to), []string{"#1 [alice] []"})
+}
+
+func TestARangeTooLongToTraceIsNotTakenForReviewed(t *testing.T) {
+	r := newRig(t)
+	from, pull := r.repo.Head("main"), r.open("a")
+	pull.Approve("bob")
+	r.open("b").Merge("bob", githubtest.Squash)
+	to := pull.Merge("bob", githubtest.Squash)
+	r.hub.Fail(githubtest.Fault{Match: "/compare/", Status: 200, Body: `{"total_commits": 5000}`})
+	equal(t, r.landed(t, from, to), []string{"direct [] []", "#1 [alice] [bob]"})
+}
+
 func TestLongListsAreNotTakenForWhole(t *testing.T) {
 	r := newRig(t)
 	r.hub.SetPageSize(100)

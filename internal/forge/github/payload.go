@@ -195,7 +195,7 @@ func (p *payload) rerun(check checked) ([]forge.Event, error) {
 	var events []forge.Event
 	for _, number := range numbers {
 		events = append(events, forge.Event{Kind: forge.Commanded, Number: number, Head: check.HeadSHA, Comment: &forge.Comment{
-			ID: "rerun-" + hex.EncodeToString(sum[:8]), Author: account(p.Sender.Login), Body: forge.Prefix + " plan", Created: time.Now().UTC(),
+			ID: "rerun-" + hex.EncodeToString(sum[:8]), Author: account(p.Sender.Login), Body: forge.Prefix + " plan --commit " + check.HeadSHA,
 		}})
 	}
 	return events, nil

@@ -106,6 +106,9 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 	if !strings.HasPrefix(signature, "sha256=") {
 		return http.StatusUnauthorized, errSignature.Error(), nil
 	}
+	// GitHub hangs up after ten seconds, and the event is still wanted.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), requestTimeout)
+	defer cancel()
 	// Until the signature holds, the payload only says whose secret to try.
 	p, malformed := decode(body)
 	repository, known := h.repositories[strings.ToLower(p.Repository.FullName)]
@@ -115,7 +118,7 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 	} else if repository.key == nil {
 		return http.StatusUnauthorized, errSignature.Error(), fmt.Errorf("%s has no webhook_secret in deployment.yaml", repository.name)
 	}
-	if err := verify(r.Context(), keys, signature, body); errors.Is(err, errSignature) {
+	if err := verify(ctx, keys, signature, body); errors.Is(err, errSignature) {
 		return http.StatusUnauthorized, err.Error(), nil
 	} else if err != nil {
 		return http.StatusServiceUnavailable, "the webhook secret cannot be read", err
@@ -140,7 +143,7 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 		if err != nil {
 			return http.StatusBadRequest, "the payload is incomplete", err
 		}
-		return h.queue(r.Context(), repository.name, events)
+		return h.queue(ctx, repository.name, events)
 	}
 }
 
@@ -148,9 +151,6 @@ func (h *webhook) queue(ctx context.Context, repository string, events []forge.E
 	if len(events) == 0 {
 		return http.StatusOK, "ignored: it calls for nothing", nil
 	}
-	// GitHub hangs up after ten seconds, and the event is still wanted.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-	defer cancel()
 	for _, event := range events {
 		event.Repository = repository
 		if err := h.sink(ctx, event); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"net/url"
 	"strconv"
 
@@ -44,8 +45,15 @@ func (c *Client) Label(ctx context.Context, number string, add, remove []string)
 				return err
 			}
 		}
-		if len(add) > 0 {
-			_, _, err = s.Issues.AddLabelsToIssue(ctx, s.owner, s.name, n, add)
+		if len(add) == 0 {
+			return nil
+		}
+		// go-github sends a bare list, which GitHub's description does not allow.
+		request, err := s.NewRequest(ctx, http.MethodPost, fmt.Sprintf("repos/%s/%s/issues/%d/labels", s.owner, s.name, n), struct {
+			Labels []string `json:"labels"`
+		}{add})
+		if err == nil {
+			_, err = s.Do(request, nil)
 		}
 		return err
 	})

@@ -16,7 +16,7 @@ func getUser(q *request) reply {
 		return q.forbidden()
 	}
 	user := q.s.userJSON(q.grant.Login).all(nil, "name company blog location email hireable bio").all(0, "public_repos public_gists followers following")
-	return ok(user.all(q.s.now(), "created_at updated_at"))
+	return ok(user.all(q.s.now(), "created_at updated_at").all("public", "user_view_type"))
 }
 
 func getRepository(q *request) reply { return ok(q.s.repositoryJSON(q.repo.owner(), q.repo.name())) }

@@ -17,6 +17,7 @@ package githubtest
 
 import (
 	"bytes"
+	"encoding/json"
 	"io"
 	"maps"
 	"net/http"
@@ -73,6 +74,8 @@ type Fault struct {
 	Status  int
 	Header  map[string]string
 	Message string
+	// Body, when set, takes the place of the error that holds Message.
+	Body string
 }
 
 // New starts a fake that stops with the test.
@@ -130,7 +133,11 @@ func (s *Server) fault(w http.ResponseWriter, call Call) bool {
 	for name, value := range f.Header {
 		w.Header().Set(name, value)
 	}
-	problem(f.Status, f.Message).write(w)
+	answer := problem(f.Status, f.Message)
+	if f.Body != "" {
+		answer.body = json.RawMessage(f.Body)
+	}
+	answer.write(w)
 	return true
 }
 

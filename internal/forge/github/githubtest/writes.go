@@ -2,7 +2,6 @@ package githubtest
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
@@ -57,11 +56,10 @@ func (p *Pull) labelIndex(name string) int {
 }
 
 func addLabels(q *request) reply {
-	var raw json.RawMessage
 	var asked struct {
 		Labels []string `json:"labels"`
 	}
-	if !q.decode(&raw) || json.Unmarshal(raw, &asked) != nil && json.Unmarshal(raw, &asked.Labels) != nil {
+	if !q.decode(&asked) {
 		return unparsable()
 	}
 	if len(asked.Labels) == 0 || slices.ContainsFunc(asked.Labels, func(name string) bool { return name == "" || utf8.RuneCountInString(name) > maxLabel }) {
