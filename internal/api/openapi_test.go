@@ -47,6 +47,9 @@ var parameters = map[string]*schema{
 	"cursor":     {Type: "string", Description: "The cursor of the previous page."},
 	"before":     {Type: "string", Description: "The next of the previous page."},
 	"open":       {Type: "boolean", Description: "Keep the runs that have not ended."},
+	"all":        {Type: "boolean", Description: "List everyone's."},
+	"kind":       {Type: "string", Description: "Keep the runs of this kind."},
+	"status":     {Type: "string", Description: "Keep the runs that have this status. running keeps all that have not ended."},
 	"limit":      {Type: "integer", Minimum: "0", Description: "The most items in a page. 0 is the default, and a large value is lowered."},
 	"version":    {Type: "integer", Minimum: "0", Description: "A version from the state's history. 0 is the current one."},
 }

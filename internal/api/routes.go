@@ -39,6 +39,12 @@ func routes() []route {
 		newRoute(post, "/state/upload", "Get a link to PUT a state file at (admins)", nil, (*call).upload),
 		newRoute(post, "/state/push", "Make an upload the current state (admins)", nil, (*call).push),
 		newRoute(post, "/state/unlock", "Remove the lock of an apply that has ended (admins)", nil, (*call).unlock),
+
+		newRoute(get, "/tokens", "List the caller's API tokens, or everyone's (admins)", []string{"all"}, (*call).tokens),
+		newRoute(post, "/tokens", "Make an API token of the caller's own", nil, withKeyring(Keyring.NewToken)),
+		newRoute(post, "/tokens/revoke", "End one of the caller's tokens, or anyone's (admins)", nil, withKeyring(Keyring.RevokeToken)),
+		newRoute(post, "/console-link", "Get a link that signs a browser in as the caller, once", nil, withKeyring(consoleLink)),
+		newRoute(post, "/sign-out", "End all of the caller's sessions and tokens, or anyone's (admins)", nil, withKeyring(Keyring.SignOut)),
 	}
 }
 

@@ -31,8 +31,11 @@ const (
 // Server serves the API and /healthz.
 type Server struct {
 	Pipeline *pipeline.Pipeline
-	// Authenticate says who is calling. Its error is shown to the caller, with a 401.
+	// Authenticate says who is calling. Its error is shown to the caller, with a
+	// 401, unless it wraps ErrUnavailable.
 	Authenticate func(*http.Request) (pipeline.Actor, error)
+	// Keyring returns that of the caller. It may be nil.
+	Keyring func(*http.Request) (Keyring, error)
 	// Checks runs doctor's checks. It may be nil.
 	Checks func(context.Context) []Check
 
@@ -43,7 +46,8 @@ type Server struct {
 // call is an authenticated request.
 type call struct {
 	*Server
-	actor pipeline.Actor
+	actor   pipeline.Actor
+	request *http.Request
 	// run is the id in the path, if the route has one.
 	run   string
 	query url.Values
@@ -108,12 +112,16 @@ func (s *Server) register() {
 	for _, route := range routes() {
 		s.mux.HandleFunc(route.method+" "+Prefix+route.path, func(w http.ResponseWriter, r *http.Request) {
 			actor, err := s.Authenticate(r)
-			if err != nil {
+			if errors.Is(err, ErrUnavailable) {
+				s.Pipeline.Logger().Error("checking who is calling", "route", r.Pattern, "error", err)
+				send(w, http.StatusServiceUnavailable, Error{Message: ErrUnavailable.Error()})
+				return
+			} else if err != nil {
 				send(w, http.StatusUnauthorized, Error{Message: err.Error()})
 				return
 			}
 			actor.Channel = cmp.Or(actor.Channel, "api")
-			c := &call{Server: s, actor: actor, run: r.PathValue("run"), query: r.URL.Query()}
+			c := &call{Server: s, actor: actor, request: r, run: r.PathValue("run"), query: r.URL.Query()}
 			if err := route.serve(c, w, r); err != nil {
 				c.fail(w, r, err)
 			}

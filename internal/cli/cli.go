@@ -132,7 +132,8 @@ func (a *app) root() *cobra.Command {
 		a.retryCommand(), a.resumeCommand(), a.driftCommand())
 	group("Look back:", a.runsCommand(), a.showCommand(), a.logsCommand(), a.auditCommand())
 	group("Read the repository:", a.stacksCommand(), a.affectedCommand(), a.graphCommand(), a.validateCommand())
-	group("Operate:", a.stateCommand(), a.serveCommand(), a.tokenCommand(), a.doctorCommand())
+	group("Sign in:", a.loginCommand(), a.logoutCommand(), a.consoleCommand(), a.tokenCommand())
+	group("Operate:", a.stateCommand(), a.serveCommand(), a.doctorCommand())
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	return root
 }

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/iamauth"
+	"github.com/stepform/stepform/internal/deployment"
 )
 
 // remoteClient checks a deployment's address before any token is made for it.
@@ -23,32 +21,13 @@ func remoteClient(address string) (*api.Client, error) {
 		return nil, errors.New("the server's address is not a URL such as https://stepform.example.com or http://127.0.0.1:8080")
 	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
 		return nil, fmt.Errorf("the server's address may hold no user, query or fragment: a token goes in %s", envToken)
-	case u.Scheme == "http" && !loopback(u.Hostname()):
+	case u.Scheme == "http" && !deployment.Loopback(u.Hostname()):
 		return nil, fmt.Errorf("refusing to send a token to %s over plain http: use https", u.Host)
 	}
 	u.Path = strings.TrimSuffix(strings.TrimRight(u.Path, "/"), api.Prefix)
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.ResponseHeaderTimeout = time.Minute
-	return &api.Client{URL: u.String(), Transport: transport, Token: tokenSource(u.Host)}, nil
-}
-
-func loopback(host string) bool {
-	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
-}
-
-func tokenSource(host string) func(context.Context) (string, error) {
-	if token := strings.TrimSpace(os.Getenv(envToken)); token != "" {
-		return func(context.Context) (string, error) { return token, nil }
-	}
-	source := iamauth.Source(host)
-	return func(ctx context.Context) (string, error) {
-		token, err := source(ctx)
-		if err != nil {
-			return "", fmt.Errorf("cannot sign in to %s: set %s to a token from `stepform token`, or provide AWS credentials to sign in with IAM\n%w", host, envToken, err)
-		}
-		return token, nil
-	}
+	return &api.Client{URL: u.String(), Transport: transport, Token: tokenSource(u)}, nil
 }
 
 // refusal returns the status with which the server answered, or 0 if it did not.

@@ -7,9 +7,9 @@ import (
 	"log/slog"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/screen"
 )
@@ -62,7 +62,7 @@ func (a *app) serve(ctx context.Context, file, address string) error {
 		select {
 		case <-accepting:
 			accepting = nil
-			a.announce("http://"+listener.Addr().String(), config)
+			s.announce(ctx, "http://"+listener.Addr().String(), config)
 		case err := <-served:
 			if errors.Is(err, context.Canceled) {
 				err = nil
@@ -91,48 +91,29 @@ func (l *readyListener) Accept() (net.Conn, error) {
 }
 
 // announce prints the document at once, since a script needs the port while the server runs.
-func (a *app) announce(url string, config *deployment.Config) {
-	if a.printed = a.json; a.json {
-		_ = writeJSON(a.out, struct {
-			URL string `json:"url"`
-		}{url})
+func (s *session) announce(ctx context.Context, url string, config *deployment.Config) {
+	var link api.ConsoleLink
+	if config.Provider == nil {
+		var err error
+		if link, err = s.consoleLink(ctx, nil); err != nil {
+			s.warnf("making a link to the console: %v", err)
+		}
+	}
+	if s.printed = s.json; s.json {
+		_ = writeJSON(s.out, struct {
+			URL     string `json:"url"`
+			Console string `json:"console,omitempty"`
+		}{url, link.URL})
 	}
 	email := "EMAIL"
 	if len(config.People) > 0 {
 		email = config.People[0].Email
 	}
-	v := a.view()
-	v.Linef("Serving at %s\nTo use it from a shell:", v.Paint(screen.Strong, url))
-	v.Linef("  export %s=$(%s)\n  export %s=%s", envToken, safe(a.suggest("token", email)), envServer, url)
-}
-
-func (a *app) tokenCommand() *cobra.Command {
-	var ttl time.Duration
-	cmd := &cobra.Command{
-		Use:     "token EMAIL",
-		Short:   "Print an API token for the deployment that is served here",
-		Long:    "Print an API token for a person in the deployment that `stepform serve` runs from the data directory.",
-		Args:    takes(0, "EMAIL"),
-		PreRunE: a.embeddedOnly,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if ttl <= 0 {
-				return usagef("--ttl must be a positive duration, such as 24h")
-			}
-			host, err := a.openHost(slog.LevelWarn)
-			if err != nil {
-				return err
-			}
-			token, err := host.NewToken(cmd.Context(), args[0], ttl)
-			if err = errors.Join(err, host.Close()); err != nil {
-				return err
-			}
-			a.result(struct {
-				Token   string    `json:"token"`
-				Expires time.Time `json:"expires"`
-			}{token, time.Now().Add(ttl).UTC().Truncate(time.Second)}, func(v *screen.Screen) { v.Linef("%s", token) })
-			return nil
-		},
+	v := s.view()
+	v.Linef("Serving at %s", v.Paint(screen.Strong, url))
+	if link.URL != "" {
+		v.Linef("To open the console as %s, once, until %s:\n  %s", safe(link.Name), clock(link.Expires), safe(link.URL))
+		v.Linef("For another link:\n  %s", safe(s.suggest("console", email)))
 	}
-	cmd.Flags().DurationVar(&ttl, "ttl", 720*time.Hour, "let the token last for `DURATION`")
-	return cmd
+	v.Linef("To use it from a shell:\n  export %s=$(%s)\n  export %s=%s", envToken, safe(s.suggest("token", email)), envServer, url)
 }

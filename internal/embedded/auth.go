@@ -2,92 +2,68 @@ package embedded
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
-	"strings"
+	"strconv"
 	"time"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/iamauth"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/signin"
 	"github.com/stepform/stepform/internal/store"
 )
 
-type apiToken struct {
-	Email   string    `json:"email"`
-	Expires time.Time `json:"expires"`
-}
+// servedAt is the record of the server's address, from which other commands make links.
+var servedAt = store.Key{Partition: "local", Sort: "address"}
 
-// tokenKey is a hash, so the store holds nothing that signs anyone in.
-func tokenKey(token string) store.Key {
-	sum := sha256.Sum256([]byte(token))
-	return store.Key{Partition: "tokens", Sort: hex.EncodeToString(sum[:])}
-}
-
-// NewToken returns an API token for someone whom the served deployment knows.
-func (h *Host) NewToken(ctx context.Context, email string, ttl time.Duration) (string, error) {
+// Operator returns the power to make tokens and links for the deployment that is served here.
+func (h *Host) Operator() (signin.Owner, error) {
 	if h.pipeline.Config == nil {
-		return "", fmt.Errorf("no deployment has been served from %s: run `stepform serve` with the same --data first", h.dir)
+		return signin.Owner{}, fmt.Errorf("no deployment has been served from %s: run `stepform serve` with the same --data first", h.dir)
 	}
-	actor, ok := pipeline.ActorFor(h.pipeline.Config, email)
-	if !ok {
-		return "", fmt.Errorf("%s is not among the people of deployment.yaml", email)
-	}
-	if ttl <= 0 {
-		return "", errors.New("a token must last longer than no time at all")
-	}
-	token := "sf_" + rand.Text()
-	return token, store.Ensure(ctx, h.records, tokenKey(token), apiToken{Email: actor.Name, Expires: time.Now().Add(ttl)})
+	return (&signin.Authority{Pipeline: h.pipeline, URL: h.servedAddress}).Operator(), nil
 }
 
-// authenticator looks each caller up in the deployment on every call, so
-// removing a person ends their tokens.
-func (h *Host) authenticator(listening net.Addr) func(*http.Request) (pipeline.Actor, error) {
-	config := h.pipeline.Config
-	// The audience is never the request's own Host, which a replayed token could choose.
-	audience := listening.String()
-	if u, err := url.Parse(config.URL); err == nil && u.Host != "" {
-		audience = u.Host
+func (h *Host) servedAddress(ctx context.Context) (string, error) {
+	if !h.served() {
+		return "", errors.New("no server is running on " + h.dir + ": start `stepform serve`")
 	}
+	return store.Get[string](ctx, h.records, servedAt)
+}
+
+// publicAddress is where browsers reach the server.
+func publicAddress(config *deployment.Config, listening net.Addr) string {
+	if config.URL != "" {
+		return config.URL
+	}
+	if tcp, ok := listening.(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
+		return "http://127.0.0.1:" + strconv.Itoa(tcp.Port)
+	}
+	return "http://" + listening.String()
+}
+
+// iamVerifier never takes the audience from the request's own Host, which a replayed token could choose.
+func iamVerifier(address string) func(*http.Request, string) (string, error) {
 	var verifier iamauth.Verifier
-	return func(r *http.Request) (pipeline.Actor, error) {
-		var name string
-		var err error
-		if token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); strings.HasPrefix(token, "iam.") && knowsIAM(config) {
-			name, err = verifier.Verify(r.Context(), token, audience)
-		} else {
-			name, err = h.bearer(r.Context(), token)
-		}
+	return func(r *http.Request, token string) (string, error) {
+		u, err := url.Parse(address)
 		if err != nil {
-			return pipeline.Actor{}, err
+			return "", err
 		}
-		actor, ok := pipeline.ActorFor(config, name)
-		if !ok {
-			return pipeline.Actor{}, fmt.Errorf("%s is not among the people or admins of deployment.yaml", name)
-		}
-		return actor, nil
+		return verifier.Verify(r.Context(), token, u.Host)
 	}
 }
 
-func (h *Host) bearer(ctx context.Context, token string) (string, error) {
-	stored, err := store.Get[apiToken](ctx, h.records, tokenKey(token))
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		return "", errors.New("this server needs a token in STEPFORM_TOKEN: its operator makes one with `stepform token EMAIL`")
-	case err == nil && time.Now().After(stored.Expires):
-		return "", errors.New("the token has expired: the server's operator makes another with `stepform token EMAIL`")
+// NewToken returns an API token for one of the served deployment's people.
+func (h *Host) NewToken(ctx context.Context, email string, ttl time.Duration) (string, error) {
+	operator, err := h.Operator()
+	if err != nil {
+		return "", err
 	}
-	return stored.Email, err
-}
-
-func knowsIAM(config *deployment.Config) bool {
-	return slices.ContainsFunc(config.Admins, func(admin string) bool { return strings.HasPrefix(admin, "arn:") }) ||
-		slices.ContainsFunc(config.People, func(p deployment.Person) bool { return len(p.IAM) > 0 })
+	token, err := operator.NewTokenFor(ctx, email, api.NewToken{Seconds: int64(ttl / time.Second)})
+	return token.Secret, err
 }

@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/checkup"
 	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/files"
 )
 
@@ -52,12 +52,15 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	if err := files.New(h.dir, "").Put(ctx, configFile, raw); err != nil {
 		return err
 	}
+	address := publicAddress(config, listener.Addr())
+	if _, err := store.Upsert(ctx, h.records, servedAt, func(at *string) error { *at = address; return nil }); err != nil {
+		return err
+	}
 	h.pipeline.Config = config
 	h.drive(func() { h.driver.serving = true })
 
-	address := cmp.Or(config.URL, "http://"+listener.Addr().String())
 	h.service.URL = func(context.Context) (string, error) { return address, nil }
-	h.service.Authenticate, h.service.Checks = h.authenticator(listener.Addr()), h.checks
+	h.service.VerifyIAM, h.service.Checks = iamVerifier(address), h.checks
 	var worker sync.WaitGroup
 	defer worker.Wait()
 	ctx, stop := context.WithCancel(ctx)

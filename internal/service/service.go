@@ -14,6 +14,7 @@ import (
 	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/signin"
 )
 
 // Service needs a Pipeline that has a Config and Chores. It calls nothing
@@ -23,12 +24,16 @@ type Service struct {
 	Secrets  func(context.Context, deployment.Secret) (string, error)
 	// URL returns the address at which people reach the deployment, with no final slash.
 	URL func(context.Context) (string, error)
-	// Authenticate says who is behind a request's bearer token.
-	Authenticate func(*http.Request) (pipeline.Actor, error)
-	Checks       func(context.Context) []api.Check
+	// VerifyIAM returns the ARN behind an IAM token, and wraps iamauth.ErrRefused
+	// for a bad one. It may be nil.
+	VerifyIAM func(r *http.Request, token string) (string, error)
+	Checks    func(context.Context) []api.Check
 
 	once  sync.Once
 	built []part
+
+	signInOnce sync.Once
+	signIn     *signin.Authority
 }
 
 // part is what one feature adds. Any of it may be absent.

@@ -1,0 +1,275 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/oauth2"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/screen"
+	"github.com/stepform/stepform/internal/signin"
+)
+
+const loginWait = 10 * time.Minute
+
+func noBrowserFlag(cmd *cobra.Command, noBrowser *bool) {
+	cmd.Flags().BoolVar(noBrowser, "no-browser", false, "print the address, and open no browser")
+}
+
+// openBrowser does its best. Every caller prints the address too.
+func openBrowser(address string) {
+	// A server chooses some addresses, and must not choose a program's options or a local file.
+	if !strings.HasPrefix(address, "https://") && !strings.HasPrefix(address, "http://") {
+		return
+	}
+	program := strings.Fields(os.Getenv("BROWSER"))
+	if len(program) == 0 && runtime.GOOS == "darwin" {
+		program = []string{"open"}
+	} else if len(program) == 0 {
+		program = []string{"xdg-open"}
+	}
+	// The browser outlives the command.
+	browser := exec.CommandContext(context.Background(), program[0], append(program[1:], address)...)
+	if browser.Start() == nil {
+		go func() { _ = browser.Wait() }()
+	}
+}
+
+func (a *app) loginCommand() *cobra.Command {
+	var noBrowser, paste bool
+	cmd := &cobra.Command{
+		Use:   "login [URL]",
+		Short: "Sign in to a deployment",
+		Long: "Sign in to a deployment through the browser, and keep its token for --server.\n" +
+			"Where no browser can reach this machine, make a token in the console and paste it.",
+		Args: takes(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			address := a.serverURL()
+			if len(args) > 0 && (a.server != "" || a.data != "") {
+				return usagef("give the deployment's address once: as URL, or with --server")
+			} else if len(args) > 0 {
+				address = args[0]
+			} else if address == "" {
+				return usagef("say which deployment, as in stepform login https://stepform.example.com")
+			}
+			client, err := remoteClient(address)
+			if err != nil {
+				return err
+			}
+			var got savedLogin
+			if paste {
+				got, err = a.readToken(client.URL)
+			} else {
+				got, err = a.authorize(cmd.Context(), client, !noBrowser)
+			}
+			if err != nil {
+				return err
+			}
+			return a.keepLogin(cmd.Context(), client, got)
+		},
+	}
+	noBrowserFlag(cmd, &noBrowser)
+	cmd.Flags().BoolVar(&paste, "paste", false, "read a token from standard input")
+	return cmd
+}
+
+func (a *app) readToken(server string) (savedLogin, error) {
+	if a.keyboard.Attended() {
+		a.errs.Linef("Make a token at %s, and paste it here:", safe(server+signin.TokensPath))
+	}
+	line, err := bufio.NewReader(io.LimitReader(a.stdin, 4096)).ReadString('\n')
+	if err != nil && !errors.Is(err, io.EOF) {
+		return savedLogin{}, fmt.Errorf("reading the token: %w", err)
+	}
+	return pasted(line)
+}
+
+// pasted sends nothing that is not a token, since it may be some other secret.
+func pasted(line string) (savedLogin, error) {
+	token := strings.Trim(line, "\ufeff \t\r\n\"'")
+	if !strings.HasPrefix(token, signin.TokenPrefix) || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return savedLogin{}, errors.New("that is not a token: one is a single word that begins with " + signin.TokenPrefix)
+	}
+	return savedLogin{Token: token}, nil
+}
+
+// authorize takes whichever comes first: the browser's code, or a pasted token.
+func (a *app) authorize(ctx context.Context, client *api.Client, browse bool) (savedLogin, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return savedLogin{}, fmt.Errorf("listening for the browser: %w: use --paste", err)
+	}
+	config := oauth2.Config{
+		ClientID: "stepform", RedirectURL: "http://" + listener.Addr().String() + "/callback",
+		Endpoint: oauth2.Endpoint{AuthURL: client.URL + signin.AuthorizePath, TokenURL: client.URL + signin.ExchangePath, AuthStyle: oauth2.AuthStyleInParams},
+	}
+	state, verifier := rand.Text(), oauth2.GenerateVerifier()
+	codes := make(chan string, 1)
+	server := &http.Server{Handler: catchCode(state, codes), ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = server.Serve(listener) }()
+	defer server.Close()
+
+	address := config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier))
+	a.errs.Linef("To sign in, open:\n  %s", safe(address))
+	if a.keyboard.Attended() {
+		a.errs.Linef("Or make a token at %s, and paste it here.", safe(client.URL+signin.TokensPath))
+	}
+	if browse && (a.errs.Terminal() || os.Getenv("BROWSER") != "") {
+		openBrowser(address)
+	}
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, oauth2.HTTPClient, &http.Client{Transport: client.Transport}), loginWait)
+	defer cancel()
+	for {
+		select {
+		case code := <-codes:
+			token, err := config.Exchange(ctx, code, oauth2.VerifierOption(verifier))
+			if err != nil {
+				return savedLogin{}, fmt.Errorf("trading the browser's code for a token: %w", err)
+			}
+			return savedLogin{Token: token.AccessToken, Expires: token.Expiry.UTC().Truncate(time.Second)}, nil
+		case <-ctx.Done():
+			return savedLogin{}, fmt.Errorf("no browser answered in %s: try `stepform login --paste`", loginWait)
+		case <-time.After(frame):
+		}
+		if a.keyboard.Attended() {
+			if line, typed, _ := a.keyboard.Line(frame); typed && strings.TrimSpace(line) != "" {
+				return pasted(line)
+			}
+		}
+	}
+}
+
+// catchCode ignores a request without the state, which any web page could make.
+func catchCode(state string, codes chan<- string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		code := r.URL.Query().Get("code")
+		if r.URL.Query().Get("state") != state || code == "" {
+			http.Error(w, "This is not the sign-in that stepform login is waiting for.", http.StatusBadRequest)
+			return
+		}
+		const done = "You can close this tab and go back to the terminal.\n"
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		w.Header().Set("Content-Length", fmt.Sprint(len(done)))
+		_, _ = io.WriteString(w, done)
+		_ = http.NewResponseController(w).Flush() // The listener closes soon after.
+		select {
+		case codes <- code:
+		default:
+		}
+	}
+}
+
+// keepLogin stores a token once the server has accepted it.
+func (a *app) keepLogin(ctx context.Context, client *api.Client, login savedLogin) error {
+	client.Token = fixedToken(login.Token)
+	me, err := client.Whoami(ctx)
+	if err != nil {
+		return err
+	}
+	if err := login.save(client.URL); err != nil {
+		return err
+	}
+	if os.Getenv(envToken) != "" {
+		a.warnf("%s is set, and is used instead until you unset it", envToken)
+	}
+	a.result(struct {
+		Server string `json:"server"`
+		api.Identity
+		Expires time.Time `json:"expires,omitzero"`
+	}{client.URL, me, login.Expires}, func(v *screen.Screen) {
+		until := ""
+		if !login.Expires.IsZero() {
+			until = ", until " + clock(login.Expires)
+		}
+		v.Linef("Signed in to %s as %s%s.", safe(client.URL), safe(me.Name), until)
+		if os.Getenv(envServer) == "" {
+			v.Linef("To use it without --server:\n  export %s=%s", envServer, safe(client.URL))
+		}
+	})
+	return nil
+}
+
+func (a *app) logoutCommand() *cobra.Command {
+	var unpin bool
+	cmd := &cobra.Command{
+		Use:   "logout [EMAIL]",
+		Short: "Sign out of a deployment",
+		Long: "Revoke and forget the token that `stepform login` keeps for a deployment.\n" +
+			"With EMAIL, end all of that person's sessions and tokens: your own, or anyone's for an admin.",
+		Args: takes(1),
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			switch {
+			case len(args) > 0 && strings.Contains(args[0], "://"):
+				return usagef("give the deployment's address with --server")
+			case len(args) == 0 && unpin:
+				return usagef("--unpin needs the EMAIL to unpin")
+			case len(args) == 0 && a.serverURL() == "":
+				return usagef("say which deployment, with --server or %s", envServer)
+			}
+			return nil
+		},
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			if len(args) == 0 {
+				return s.logout(ctx)
+			}
+			keyring, err := s.keyring()
+			if err != nil {
+				return err
+			}
+			out, err := keyring.SignOut(ctx, api.SignOut{Name: args[0], Unpin: unpin})
+			if err != nil {
+				return err
+			}
+			s.result(out, func(v *screen.Screen) {
+				v.Linef("Ended the sessions, links and tokens of %s: %d in all.", safe(args[0]), out.Ended)
+				if out.Unpinned {
+					v.Linef("The next account to sign in with that address keeps it.")
+				} else if unpin {
+					v.Linef("The address was not pinned to any account.")
+				}
+			})
+			return nil
+		}),
+	}
+	cmd.Flags().BoolVar(&unpin, "unpin", false, "let another account at the identity provider take EMAIL (admins)")
+	return cmd
+}
+
+// logout keeps the file while the token may still work, so that it can be tried again.
+func (s *session) logout(ctx context.Context) error {
+	login, err := loadLogin(s.client.URL)
+	if login.Token != "" {
+		s.client.Token = fixedToken(login.Token)
+		if _, err := s.client.RevokeToken(ctx, api.RevokeToken{}); err != nil && refusal(err) != http.StatusUnauthorized {
+			return fmt.Errorf("revoking the token, which is still kept here: %w", err)
+		}
+	}
+	var out api.SignedOut
+	if login.Token != "" || err != nil {
+		out.Ended = 1
+	}
+	if err := forgetLogin(s.client.URL); err != nil {
+		return err
+	}
+	s.result(out, func(v *screen.Screen) {
+		if out.Ended > 0 {
+			v.Linef("Signed out of %s.", safe(s.client.URL))
+		} else {
+			v.Linef("You were not signed in to %s.", safe(s.client.URL))
+		}
+	})
+	return nil
+}

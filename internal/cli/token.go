@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/screen"
+	"github.com/stepform/stepform/internal/signin"
+)
+
+// keyring is the caller's own on a deployment, and the operator's on a data directory.
+func (s *session) keyring() (api.Keyring, error) {
+	if s.host == nil {
+		return s.client, nil
+	}
+	return s.host.Operator()
+}
+
+// operator is for acting as someone else, which only the data directory allows.
+func (s *session) operator(command string) (signin.Owner, error) {
+	if s.host == nil {
+		return signin.Owner{}, usagef("against a deployment, %s is for yourself alone: leave out the email", command)
+	}
+	return s.host.Operator()
+}
+
+func (a *app) tokenCommand() *cobra.Command {
+	var ttl time.Duration
+	var label, revoke string
+	var listing, all bool
+	cmd := &cobra.Command{
+		Use:   "token [EMAIL | --list | --revoke ID]",
+		Short: "Make, list or revoke API tokens",
+		Long: "Print a new API token. Against a deployment it is your own. On the data directory that\n" +
+			"`stepform serve` runs from, it is for the person with that EMAIL.",
+		Args: takes(1),
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			making := !listing && !all && revoke == ""
+			switch {
+			case ttl < time.Second:
+				return usagef("--ttl must be a positive duration, such as 24h")
+			case !making && (len(args) > 0 || label != "" || cmd.Flag("ttl").Changed):
+				return usagef("EMAIL, --ttl and --label are for a new token, and go with neither --list nor --revoke")
+			case making && len(args) == 0 && a.serverURL() == "":
+				return usagef("EMAIL is missing: the usage is %s", cmd.UseLine())
+			case all:
+				return exclusive(cmd, "all", "revoke")
+			}
+			return exclusive(cmd, "list", "revoke")
+		},
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			switch {
+			case listing || all:
+				return s.listTokens(ctx, all || s.host != nil)
+			case revoke != "":
+				return s.revokeToken(ctx, revoke)
+			}
+			token, err := s.newToken(ctx, args, api.NewToken{Label: label, Seconds: int64(ttl / time.Second)})
+			if err != nil {
+				return err
+			}
+			if !token.Lapses.IsZero() {
+				s.warnf("the roles that came with your sign-in leave this token at %s", clock(token.Lapses))
+			} else if token.Expires.Sub(token.Created) < ttl-time.Minute {
+				s.warnf("the token ends at %s, with the sign-in or token that made it", clock(token.Expires))
+			}
+			s.result(token, func(v *screen.Screen) { v.Linef("%s", safe(token.Secret)) })
+			return nil
+		}),
+	}
+	cmd.Flags().DurationVar(&ttl, "ttl", signin.DefaultTokenLife, "let the token last for `DURATION`")
+	cmd.Flags().StringVar(&label, "label", "", "say in `TEXT` what the token is for")
+	cmd.Flags().BoolVar(&listing, "list", false, "list your tokens")
+	cmd.Flags().BoolVar(&all, "all", false, "list everyone's tokens (admins)")
+	cmd.Flags().StringVar(&revoke, "revoke", "", "end the token with this `ID`")
+	return cmd
+}
+
+func (s *session) newToken(ctx context.Context, emails []string, request api.NewToken) (api.Token, error) {
+	if len(emails) == 0 {
+		return s.client.NewToken(ctx, request)
+	}
+	operator, err := s.operator("token")
+	if err != nil {
+		return api.Token{}, err
+	}
+	return operator.NewTokenFor(ctx, emails[0], request)
+}
+
+func (s *session) listTokens(ctx context.Context, all bool) error {
+	keyring, err := s.keyring()
+	if err != nil {
+		return err
+	}
+	tokens, err := keyring.Tokens(ctx, all)
+	if err != nil {
+		return err
+	}
+	s.result(tokens, func(v *screen.Screen) {
+		var rows [][]string
+		for _, t := range tokens.Tokens {
+			rows = append(rows, []string{safe(t.ID), safe(t.Owner), clock(t.Created), clock(t.Expires), safe(t.Label)})
+		}
+		if len(rows) == 0 {
+			v.Linef("There are no tokens.")
+			return
+		}
+		v.Table([]string{"ID", "OWNER", "MADE", "EXPIRES", "LABEL"}, rows)
+	})
+	return nil
+}
+
+func (s *session) revokeToken(ctx context.Context, id string) error {
+	keyring, err := s.keyring()
+	if err != nil {
+		return err
+	}
+	token, err := keyring.RevokeToken(ctx, api.RevokeToken{ID: id})
+	if err == nil {
+		s.result(token, func(v *screen.Screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
+	}
+	return err
+}
+
+func (a *app) consoleCommand() *cobra.Command {
+	var noBrowser bool
+	cmd := &cobra.Command{
+		Use:   "console [EMAIL]",
+		Short: "Open the console with a one-time link",
+		Long: "Print a link that signs a browser in, once. Against a deployment it is for you, by your\n" +
+			"token or IAM identity. On a served data directory it is for EMAIL, or else for an admin.",
+		Args: takes(1),
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			link, err := s.consoleLink(ctx, args)
+			if err != nil {
+				return err
+			}
+			s.errs.Linef("This link signs in %s, once, until %s.", safe(link.Name), clock(link.Expires))
+			s.result(link, func(v *screen.Screen) { v.Linef("%s", safe(link.URL)) })
+			if !noBrowser && !s.json && s.out.Terminal() {
+				openBrowser(link.URL)
+			}
+			return nil
+		}),
+	}
+	noBrowserFlag(cmd, &noBrowser)
+	return cmd
+}
+
+func (s *session) consoleLink(ctx context.Context, emails []string) (api.ConsoleLink, error) {
+	if len(emails) > 0 {
+		operator, err := s.operator("console")
+		if err != nil {
+			return api.ConsoleLink{}, err
+		}
+		return operator.LinkFor(ctx, emails[0])
+	}
+	keyring, err := s.keyring()
+	if err != nil {
+		return api.ConsoleLink{}, err
+	}
+	return keyring.ConsoleLink(ctx)
+}

@@ -1,0 +1,163 @@
+package signin
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/stepform/stepform/internal/store"
+)
+
+// TokenPrefix begins every API token.
+const TokenPrefix = "sf_"
+
+// kind is a sort of credential. Each has its own partition, so none can pass for another.
+type kind struct {
+	partition, prefix string
+	unknown, expired  Denied
+}
+
+var (
+	tokens = kind{
+		"tokens", TokenPrefix,
+		"the token is unknown or revoked: run `stepform login`, or set STEPFORM_TOKEN to one from `stepform token`",
+		"the token has expired: run `stepform login`, or make another with `stepform token`",
+	}
+	sessions = kind{"sessions", "", "your session has ended", "your session has expired"}
+	links    = kind{"sign-in-links", "", "this link is not one of this deployment's, or part of it is missing", "this link has expired"}
+	// codes are what a browser hands to `stepform login`.
+	codes = kind{"sign-in-codes", "", "the code is unknown", "the code has expired"}
+)
+
+const (
+	errUsed = Denied("this link has been used already")
+	// afterlife is how long an expired credential is kept, to say that it expired.
+	afterlife = 7 * 24 * time.Hour
+	// mostPruned bounds the deletions that one request waits for.
+	mostPruned = 10
+)
+
+type credential struct {
+	identity
+	// Key is the hash of the secret, so the store holds nothing that signs anyone in.
+	Key     string    `json:"key"`
+	Label   string    `json:"label,omitempty"`
+	Created time.Time `json:"created"`
+	Expires time.Time `json:"expires"`
+	Used    bool      `json:"used,omitempty"`
+	// Challenge is a code's PKCE challenge.
+	Challenge string `json:"challenge,omitempty"`
+}
+
+func hash(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:])
+}
+
+func (k kind) at(key string) store.Key { return store.Key{Partition: k.partition, Sort: key} }
+
+// issue stores a credential that lasts for life, or for as long as what it rests on.
+func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.Duration) (string, credential, error) {
+	secret := k.prefix + rand.Text()
+	c.Key, c.Created = hash(secret), a.Pipeline.Now()
+	c.Expires = c.Created.Add(life)
+	if !c.Listed {
+		c.Expires = earlier(c.Expires, a.lapses(c.Proof))
+	}
+	if c.Parent != "" {
+		parent, err := a.byKey(ctx, tokens, c.Parent)
+		if err != nil {
+			return "", c, err
+		}
+		c.Expires = earlier(c.Expires, parent.Expires)
+	}
+	if err := a.prune(ctx, k); err != nil {
+		return "", c, err
+	}
+	if err := store.Ensure(ctx, a.Pipeline.Records, k.at(c.Key), c); err != nil {
+		return "", c, fmt.Errorf("storing a credential: %w", err)
+	}
+	return secret, c, nil
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// prune runs whenever a credential is made, so that none needs a sweep.
+func (a *Authority) prune(ctx context.Context, k kind) error {
+	all, err := a.list(ctx, k)
+	pruned := 0
+	for _, c := range all {
+		if err == nil && pruned < mostPruned && a.Pipeline.Now().Sub(c.Expires) > afterlife {
+			err = a.end(ctx, k, c.Key)
+			pruned++
+		}
+	}
+	return err
+}
+
+func (a *Authority) list(ctx context.Context, k kind) ([]credential, error) {
+	all, err := store.List[credential](ctx, a.Pipeline.Records, store.Query{Partition: k.partition})
+	if err != nil {
+		return nil, fmt.Errorf("listing %s: %w", k.partition, err)
+	}
+	return all, nil
+}
+
+func (a *Authority) end(ctx context.Context, k kind, key string) error {
+	if err := a.Pipeline.Records.Delete(ctx, k.at(key)); err != nil {
+		return fmt.Errorf("ending a credential: %w", err)
+	}
+	return nil
+}
+
+// find returns the credential of a secret, if it still works.
+func (a *Authority) find(ctx context.Context, k kind, secret string) (credential, error) {
+	return a.byKey(ctx, k, hash(secret))
+}
+
+func (a *Authority) byKey(ctx context.Context, k kind, key string) (credential, error) {
+	c, err := store.Get[credential](ctx, a.Pipeline.Records, k.at(key))
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return c, k.unknown
+	case err != nil:
+		return c, fmt.Errorf("reading a credential: %w", err)
+	case c.Used:
+		return c, errUsed
+	case !a.Pipeline.Now().Before(c.Expires):
+		return c, k.expired
+	case c.Parent != "":
+		if _, err = a.byKey(ctx, tokens, c.Parent); denied(err) {
+			return c, Denied("the token that this came from has been revoked")
+		}
+	}
+	return c, err
+}
+
+// spend is find for a credential that works once, however many try at the same time.
+func (a *Authority) spend(ctx context.Context, k kind, secret string) (credential, error) {
+	c, err := a.find(ctx, k, secret)
+	if err != nil {
+		return c, err
+	}
+	c, err = store.Update(ctx, a.Pipeline.Records, k.at(c.Key), func(c *credential) error {
+		if c.Used {
+			return errUsed
+		}
+		c.Used = true
+		return nil
+	})
+	if errors.Is(err, store.ErrNotFound) {
+		return c, k.unknown
+	}
+	return c, err
+}
