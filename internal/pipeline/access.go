@@ -28,6 +28,10 @@ type Actor struct {
 // Itself is the actor of what the pipeline does unasked.
 var Itself = Actor{Name: "stepform", Admin: true}
 
+// Operator is the name of whoever holds the link that a server prints when it
+// cannot tell who that is. They could be anyone's second vote, so they have none.
+const Operator = "operator"
+
 // Role returns what the actor may do with a stack. An empty repository or
 // stack stands for whichever gives the highest role.
 func (p *Pipeline) Role(actor Actor, repository, stackName string) deployment.Role {

@@ -85,6 +85,9 @@ func (p *Pipeline) mayDecide(ctx context.Context, actor Actor, r run.Run, s run.
 	if err := s.CanDecide(d); err != nil {
 		return Refuse(Conflict, "%s", err)
 	}
+	if actor.Name == Operator && !actor.Local {
+		return Refuse(Forbidden, "the operator's link names nobody, so it cannot decide: sign in as yourself, with `stepform console EMAIL`")
+	}
 	if _, known := ActorFor(p.Config, actor.Name); actor.Local && !r.Local() && !known {
 		return Refuse(Forbidden, "%s is not among the people of deployment.yaml, so cannot decide on %s", actor.Name, s.Name())
 	}
