@@ -25,7 +25,7 @@ type Email struct {
 	SMTP     string `yaml:"smtp" json:"smtp,omitempty"`
 	Username string `yaml:"username" json:"username,omitempty"`
 	Password Secret `yaml:"password" json:"password,omitempty"`
-	// Plaintext does without STARTTLS, as a server on loopback always does.
+	// Plaintext does without STARTTLS, which is otherwise optional only on loopback.
 	Plaintext bool `yaml:"plaintext" json:"plaintext,omitempty"`
 	// Region is that of SES, when it is not the deployment's own.
 	Region string `yaml:"region" json:"region,omitempty"`

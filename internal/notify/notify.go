@@ -1,0 +1,174 @@
+// Package notify decides who is told what of a deploy, and when.
+//
+// The pipeline's one chore for a run only works out whose turn it is. Each
+// person and channel then has a chore of its own, and a record of what it has
+// been told, so one that fails neither holds up nor repeats another's message.
+// Every handler works from the run as it is now. A message is recorded after it
+// is sent, so a crash in between repeats it and never loses it.
+package notify
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/stepform/stepform/internal/chore"
+	"github.com/stepform/stepform/internal/email"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/slack"
+	"github.com/stepform/stepform/internal/store"
+)
+
+// The chores of this package. The first two are keyed by a run and an audience.
+const (
+	ChoreEmail = "email"
+	ChoreChat  = "chat"
+	ChoreClick = "click"
+)
+
+// giveUp is how long after a run's end its messages are still tried.
+const giveUp = 24 * time.Hour
+
+// Notifier needs a Pipeline that has a Config and Chores.
+type Notifier struct {
+	Pipeline *pipeline.Pipeline
+	URL      func(context.Context) (string, error)
+	// Mail sends one message. It is used only when email is configured.
+	Mail  func(ctx context.Context, to string, m email.Message) error
+	Slack slack.Client
+	// Console is true when approvers can sign in to the console.
+	Console bool
+}
+
+// Chores returns the handler of each kind of chore.
+func (n *Notifier) Chores() map[string]chore.Handler {
+	return map[string]chore.Handler{pipeline.ChoreNotify: n.dispatch, ChoreEmail: n.deliver, ChoreChat: n.deliver, ChoreClick: n.answer}
+}
+
+// scene is a run at one moment.
+type scene struct {
+	now    time.Time
+	run    run.Run
+	stacks []run.Stack
+	// parked is true when nothing more moves without a person.
+	parked bool
+}
+
+// look returns nil for a run that nobody is told of.
+func (n *Notifier) look(ctx context.Context, id string) (*scene, error) {
+	p := n.Pipeline
+	r, err := p.Run(ctx, id)
+	if _, gone := errors.AsType[*pipeline.Refusal](err); gone {
+		return nil, nil
+	} else if err != nil || r.Request.Kind != run.Deploy || r.Status.Ended() && p.Now().Sub(r.Ended) > giveUp {
+		return nil, err
+	}
+	stacks, err := p.Stacks(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	progress, err := p.Progress(ctx, r, stacks)
+	return &scene{now: p.Now(), run: r, stacks: stacks, parked: progress.Status == run.Waiting}, err
+}
+
+func partition(runID string) string { return "notices/" + runID }
+
+// dispatch queues a chore for each audience that is owed something.
+func (n *Notifier) dispatch(ctx context.Context, id string, _ []json.RawMessage) error {
+	s, err := n.look(ctx, id)
+	if s == nil || err != nil {
+		return err
+	}
+	records, err := store.List[told](ctx, n.Pipeline.Records, store.Query{Partition: partition(id)})
+	if err != nil {
+		return err
+	}
+	concerns, known := s.concerns(n.Pipeline.Config), map[audience]told{}
+	for _, t := range records {
+		known[t.Audience] = t
+		// An audience with a message to keep up to date may have no other concern left.
+		concerns.of(t.Audience)
+	}
+	var next time.Time
+	for who, c := range concerns {
+		a := c.agenda(s, known[who])
+		if next = earliest(next, a.next); !a.due() && len(known[who].Posts) == 0 {
+			continue
+		}
+		kind := ChoreChat
+		if who.medium() == byEmail {
+			kind = ChoreEmail
+		}
+		if err := n.Pipeline.Chores.Add(ctx, kind, id+" "+string(who), nil); err != nil {
+			return err
+		}
+	}
+	return n.lookAgain(ctx, id, next)
+}
+
+func (n *Notifier) lookAgain(ctx context.Context, id string, at time.Time) error {
+	if at.IsZero() {
+		return nil
+	}
+	// The queue tells times apart by the second, so this must not be the one of the chore in hand.
+	return n.Pipeline.Chores.AddAt(ctx, pipeline.ChoreNotify, id, at.Truncate(time.Second).Add(time.Second))
+}
+
+// delivery is the work for one audience.
+type delivery struct {
+	*Notifier
+	*scene
+	who  audience
+	told told
+	base string
+}
+
+// deliver sends one audience what it is owed, and shows a failure on the run.
+func (n *Notifier) deliver(ctx context.Context, key string, _ []json.RawMessage) error {
+	id, who, _ := strings.Cut(key, " ")
+	s, err := n.look(ctx, id)
+	if s == nil || err != nil {
+		return err
+	}
+	d := &delivery{Notifier: n, scene: s, who: audience(who)}
+	if d.told, err = store.GetOrZero[told](ctx, n.Pipeline.Records, d.key()); err != nil {
+		return err
+	}
+	c := s.concerns(n.Pipeline.Config).of(d.who)
+	a := c.agenda(s, d.told)
+	if a.due() || len(d.told.Posts) > 0 {
+		failure := d.send(ctx, a)
+		// The handler's own time may be what ran out.
+		if err := n.Pipeline.NoteDelivery(context.WithoutCancel(ctx), id, d.who.label(), failure); err != nil || failure != nil {
+			return errors.Join(failure, err)
+		}
+	}
+	return n.lookAgain(ctx, id, c.agenda(s, d.told).next)
+}
+
+func (d *delivery) send(ctx context.Context, a agenda) (err error) {
+	if d.base, err = d.URL(ctx); err != nil {
+		return err
+	}
+	if d.who.medium() == byEmail {
+		return d.mail(ctx, a)
+	}
+	return d.chat(ctx, a)
+}
+
+func (d *delivery) key() store.Key {
+	return store.Key{Partition: partition(d.run.ID), Sort: string(d.who)}
+}
+
+// save needs no merging, since the queue gives an audience one handler at a time.
+func (d *delivery) save(ctx context.Context) error {
+	d.told.Audience = d.who
+	_, err := store.Upsert(context.WithoutCancel(ctx), d.Pipeline.Records, d.key(), func(t *told) error {
+		*t = d.told
+		return nil
+	})
+	return err
+}
