@@ -1,10 +1,11 @@
 # Written for GNU make 3.81, which macOS ships.
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo build tools test test-all test-deployed lint generate synth bench
+.PHONY: help demo demo-console build tools test test-all test-browser test-deployed lint generate synth bench
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PACKAGES ?= ./...
+BROWSER_PACKAGES ?= ./e2e/console/... ./e2e/notices/...
 
 # The Go cache cannot see what a test's child processes read, hence -count=1.
 # Vet is left to lint, which saves analysing CDK twice.
@@ -25,6 +26,10 @@ demo: build ## Plan, approve and apply examples/monorepo, with no cloud account
 	@tools/install.sh engine
 	@tools/demo.sh
 
+demo-console: build ## Open the console on examples/monorepo, with a run waiting
+	@tools/install.sh engine
+	@tools/demo-console.sh
+
 build: ## Write bin/stepform
 	go build -ldflags "-X github.com/stepform/stepform/internal/cli.Version=$(VERSION)" -o bin/stepform ./cmd/stepform
 
@@ -34,7 +39,11 @@ tools: ## Put both engines, two providers and Node.js in .tools
 test: tools ## Run the tests, or those of PACKAGES
 	$(GO_TEST) $(PACKAGES) $(TESTFLAGS)
 
-test-all: test test-deployed ## Run test, then test-deployed
+test-all: test test-browser test-deployed ## Run test, test-browser and test-deployed
+
+test-browser: tools ## Check the web pages and email in a browser (needs Chromium)
+	@tools/install.sh mailpit
+	$(GO_TEST) -tags deployed $(BROWSER_PACKAGES) $(TESTFLAGS)
 
 test-deployed: tools ## Check the AWS deployment against an emulator (needs micromamba)
 	@tools/aws-rig.sh

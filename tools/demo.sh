@@ -3,11 +3,7 @@
 # bin/stepform. It leaves the copy behind, to play with. Run it with make demo.
 set -euo pipefail
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-stepform=$root/bin/stepform
-PATH=$PATH:$root/.tools/bin
-
-say() { printf '\n== %s\n' "$*"; }
+source "$(dirname "${BASH_SOURCE[0]}")/demo-repo.sh"
 
 # try ARGS... shows a command and runs it, leaving its exit status in $status.
 try() {
@@ -15,32 +11,6 @@ try() {
 	status=0
 	"$stepform" "$@" --data "$data" || status=$?
 }
-
-[ -x "$stepform" ] || {
-	echo "demo: $stepform is not built: run make demo" >&2
-	exit 1
-}
-
-temp=${TMPDIR:-/tmp}
-home=$(mktemp -d "${temp%/}/stepform-demo.XXXXXX")
-repo=$home/monorepo
-data=$home/data
-cp -R "$root/examples/monorepo" "$repo"
-cd "$repo"
-# Whatever a plain engine left in the example is not part of it.
-find . \( -name .terraform -o -name '*.tfstate*' \) -prune -exec rm -rf {} +
-
-# The user's hooks, signing and identity, or the lack of one, must not matter.
-for variable in $(git rev-parse --local-env-vars); do unset "$variable"; done
-git init -q --template=
-git symbolic-ref HEAD refs/heads/main
-git config user.name "Stepform demo"
-git config user.email demo@example.com
-git config commit.gpgsign false
-git config core.hooksPath .git/hooks
-git config core.excludesFile /dev/null
-git add --all
-git commit -q -m "Add a network and two services"
 
 say "A network and two services that read it, in a new Git repository: $repo"
 if [ -t 0 ] && [ -t 1 ]; then

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: tools/install.sh NAME...
-# Puts terraform, tofu, node or golangci-lint in .tools/bin, and providers in
-# .tools/plugins. "engine" is tofu, unless either engine is there already.
+# Puts terraform, tofu, node, golangci-lint or mailpit in .tools/bin, and providers
+# in .tools/plugins. "engine" is tofu, unless either engine is there already.
 # A program comes from PATH, else from conda-forge, else from its maker's
 # checksummed release. TOOLS_MIRROR replaces "https:/" in the makers' addresses.
 set -euo pipefail
@@ -10,6 +10,7 @@ terraform_version=1.15.5
 tofu_version=1.11.5
 node_version=22.20.0
 lint_version=2.12.2
+mailpit_version=1.30.1
 null_version=3.3.0
 archive_version=2.8.0
 
@@ -174,11 +175,18 @@ obtain() {
 			"github.com/golangci/golangci-lint/releases/download/v$lint_version" \
 			"golangci-lint-$lint_version-$os-$arch.tar.gz" "golangci-lint-$lint_version-checksums.txt"
 		;;
+	mailpit)
+		# Asked for its version, Mailpit looks for a newer one online, so any will do.
+		if [ -x "$tools/bin/mailpit" ] || command -v mailpit >/dev/null; then return; fi
+		[ -x "$tools/conda/mailpit/bin/mailpit" ] || from_conda mailpit "mailpit=$mailpit_version" ||
+			die "install Mailpit and put it on PATH, or install micromamba"
+		ln -sfn ../conda/mailpit/bin/mailpit "$tools/bin/mailpit"
+		;;
 	providers)
 		provider null "$null_version"
 		provider archive "$archive_version"
 		;;
-	*) die "unknown tool \"$1\": choose from terraform, tofu, engine, providers, node and golangci-lint" ;;
+	*) die "unknown tool \"$1\": choose from terraform, tofu, engine, providers, node, golangci-lint and mailpit" ;;
 	esac
 }
 

@@ -55,6 +55,8 @@ type ballot struct {
 	// Approve and Reject name all the plans that the actor may so decide, and Counts totals the former.
 	Approve, Reject []string
 	Counts          plan.Counts
+	// Changes is what the plans bring, with what earlier runs left unapplied.
+	Changes []run.Change
 	// Headed says that the page does not otherwise say which run this is.
 	Headed bool
 }
@@ -70,6 +72,13 @@ func (b ballot) Key() (key string) {
 		key += fmt.Sprintf("%s/%s ", b.Run.ID, ticket(r.Stack))
 	}
 	return key
+}
+
+// Earlier lists the changes that did not come with the run itself.
+func (b ballot) Earlier() []run.Change {
+	return slices.DeleteFunc(slices.Clone(b.Changes), func(c run.Change) bool {
+		return slices.ContainsFunc(b.Run.Changes, func(o run.Change) bool { return o.Number == c.Number && slices.Equal(o.Authors, c.Authors) })
+	})
 }
 
 // ballot puts those of the stacks that await approval to the actor.
@@ -91,6 +100,7 @@ func (v *visit) ballot(r run.Run, stacks []run.Stack, withGlances bool) (ballot,
 		return errors.Join(err, v.entitle(r, review))
 	})
 	for _, review := range b.Reviews {
+		b.Changes = run.JoinChanges(b.Changes, review.Stack.Changes)
 		if review.Approve != "" {
 			b.Approve, b.Counts = append(b.Approve, review.Approve), b.Counts.Plus(review.Stack.Plan.Facts.Counts)
 		}

@@ -102,7 +102,7 @@ func (v *visit) search() (stacksPage, []known, error) {
 	repositories, all, err := v.known()
 	data := stacksPage{
 		Repository: repositories, Query: v.param("q"), Total: len(all), MayRun: v.has(deployment.Planner, repositories.Chosen, ""),
-		Standing: choose(v, "standing", "All standings", run.StandsUnapplied, run.StandsApplied, run.StandsUnverified, run.StandsRemoved),
+		Standing: choose(v, "status", "All statuses", run.StandsUnapplied, run.StandsApplied, run.StandsUnverified, run.StandsRemoved),
 	}
 	data.Rows = slices.DeleteFunc(slices.Clone(all), func(k known) bool {
 		return !matches(data.Query, k.Ledger.Name) || data.Standing.Chosen != "" && data.Standing.Chosen != string(k.Standing)

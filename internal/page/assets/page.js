@@ -143,12 +143,16 @@ for (const form of document.forms) {
 }
 
 for (const button of document.querySelectorAll("[data-fold]")) {
-  let open = false;
+  const region = document.getElementById(button.getAttribute("data-fold") ?? "");
+  if (!region) continue;
+  const folded = () => region.querySelector("details:not([open])") !== null;
+  const label = () => (button.textContent = folded() ? "Unfold all" : "Fold all");
   button.addEventListener("click", () => {
-    open = !open;
-    for (const entry of document.getElementById(button.getAttribute("data-fold") ?? "")?.querySelectorAll("details") ?? []) entry.open = open;
-    button.textContent = open ? "Fold all" : "Unfold all";
+    const open = folded();
+    for (const entry of region.querySelectorAll("details")) entry.open = open;
   });
+  new MutationObserver(label).observe(region, { subtree: true, childList: true, attributeFilter: ["open"] });
+  label();
 }
 
 document.addEventListener("keydown", (event) => {
