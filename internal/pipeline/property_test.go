@@ -104,7 +104,7 @@ func (s *storm) act() {
 		}
 	}
 	id := s.runs[max(0, len(s.runs)-1-rapid.IntRange(0, 2).Draw(s.t, "age"))]
-	actions := []string{"push", "push", "push", "push", "approve", "approve", "approve", "approve", "reject", "cancel", "retry", "preview", "sweep", "abort", "expire"}
+	actions := []string{"push", "push", "push", "push", "approve", "approve", "approve", "approve", "reject", "cancel", "retry", "preview", "sweep", "abort", "expire", "freeze", "unfreeze"}
 	switch action := actions[rapid.Uint64().Draw(s.t, "action")%uint64(len(actions))]; action {
 	case "push":
 		name, versions := rapid.SampledFrom([]string{"a", "b", "c", "d"}).Draw(s.t, "stack"), []string{"v1", "v2", "v3", ""}
@@ -126,6 +126,10 @@ func (s *storm) act() {
 		start(client.Retry(ctx, id, api.Retry{}))
 	case "preview":
 		start(client.Start(ctx, run.Request{Kind: run.Preview, Select: run.All}))
+	case "freeze":
+		_, _ = client.Freeze(ctx, api.Freeze{Reason: "by chance"})
+	case "unfreeze":
+		_, _ = client.Unfreeze(ctx, api.Freeze{})
 	case "abort":
 		if s.Engine.Stop(ctx, id, "by chance") == nil {
 			_ = s.Pipeline.Ended(ctx, id)
@@ -146,6 +150,7 @@ func (s *storm) act() {
 
 // drain approves and sweeps until every run has ended.
 func (s *storm) drain() {
+	_, _ = s.Client(pt.Admin).Unfreeze(context.Background(), api.Freeze{})
 	for range 20 {
 		s.Quiet()
 		s.Sweep()

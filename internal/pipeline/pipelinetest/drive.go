@@ -3,6 +3,7 @@ package pipelinetest
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,21 +22,26 @@ func (r *Rig) Submit(request run.Request) string {
 	r.t.Helper()
 	name := Ann
 	if request.Dir != "" {
-		name, request.Repository = Local, "local~"+strings.Trim(request.Dir, "/")
-		_, err := store.Upsert(r.ctx, r.Pipeline.Records, pipeline.LocalRepositories, func(known *[]pipeline.LocalRepository) error {
-			for _, repository := range *known {
-				if repository.Name == request.Repository {
-					return store.ErrKeep
-				}
-			}
-			*known = append(*known, pipeline.LocalRepository{Name: request.Repository, Dirs: []string{request.Dir}})
-			return nil
-		})
-		r.must(err)
+		name, request.Repository = Local, r.LocalRepository(request.Dir)
 	}
 	started, err := r.Client(name).Start(r.ctx, request)
 	r.must(err)
 	return started.ID
+}
+
+// LocalRepository registers a working copy, and returns its name.
+func (r *Rig) LocalRepository(dir string) string {
+	r.t.Helper()
+	name := "local" + pipeline.LocalMark + strings.Trim(dir, "/")
+	_, err := store.Upsert(r.ctx, r.Pipeline.Records, pipeline.LocalRepositories, func(known *[]pipeline.LocalRepository) error {
+		if slices.ContainsFunc(*known, func(other pipeline.LocalRepository) bool { return other.Name == name }) {
+			return store.ErrKeep
+		}
+		*known = append(*known, pipeline.LocalRepository{Name: name, Dirs: []string{dir}})
+		return nil
+	})
+	r.must(err)
+	return name
 }
 
 // SubmitPull starts the preview that a forge's event would, and returns its id.
