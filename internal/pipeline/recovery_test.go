@@ -15,6 +15,7 @@ import (
 	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
+	"github.com/stepform/stepform/internal/store"
 )
 
 func TestOnlyJobsThatDidNothingLastingAreStartedAgain(t *testing.T) {
@@ -283,4 +284,18 @@ func TestHandleRefusesWhatItCannotUnderstand(t *testing.T) {
 	equal(t, "the end of an execution that is no run", rig.Pipeline.Ended(t.Context(), "by-hand"), nil)
 	_, known := pipeline.ActorFor(rig.Pipeline.Config, "stranger@example.com")
 	equal(t, "a stranger is known", known, false)
+}
+
+func TestAStackTooLargeForItsRecordBlocksNoLaterDeploy(t *testing.T) {
+	rig := deployed(t, unguarded, pt.Stack("a", "v1"))
+	huge := pt.Stack("huge", "v1")
+	huge.BackendConfig = map[string]string{"key": strings.Repeat("x", store.MaxRecord)}
+	id := pushed(rig, pt.Stack("a", "v1"), huge)
+	rig.Until("the run ends", func() bool {
+		if strings.Count(rig.Log(), `"state":"Finish"`) > 2*pt.Retries {
+			t.Fatalf("Finish can never succeed\n%.1000s", rig.Describe())
+		}
+		return rig.Show(id).Status == run.RunFailed
+	})
+	rig.Await(pushed(rig, pt.Stack("a", "v2")), run.Succeeded)
 }

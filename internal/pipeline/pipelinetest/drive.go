@@ -15,6 +15,7 @@ import (
 )
 
 // patience is how long a wait bears a deployment in which nothing changes.
+// It bears a busy one four times as long.
 const patience = 30 * time.Second
 
 // Submit starts a run as Ann, or as Local if it has a Dir, and returns its id.
@@ -168,7 +169,7 @@ func rung(changed chan struct{}) bool {
 // Until waits for a condition.
 func (r *Rig) Until(what string, holds func() bool) {
 	r.t.Helper()
-	for moved := time.Now(); ; {
+	for start, moved := time.Now(), time.Now(); ; {
 		changed, began := r.bell(), time.Now()
 		if holds() {
 			return
@@ -177,7 +178,8 @@ func (r *Rig) Until(what string, holds func() bool) {
 		time.Sleep(pause + 2*min(time.Since(began), time.Second))
 		if rung(changed) {
 			moved = time.Now()
-		} else if time.Since(moved) > patience {
+		}
+		if time.Since(moved) > patience || time.Since(start) > 4*patience {
 			r.t.Fatalf("gave up waiting until %s\n%s", what, r.Describe())
 		}
 	}
