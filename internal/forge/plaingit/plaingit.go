@@ -1,0 +1,178 @@
+// Package plaingit reads the head of any Git remote's branch, without fetching
+// anything. Over HTTP it needs no git program, which Lambda lacks.
+package plaingit
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stepform/stepform/internal/chore"
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/job"
+)
+
+// Remote is a forge.Remote.
+type Remote struct {
+	Repository deployment.Repository
+	Secrets    func(context.Context, deployment.Secret) (string, error)
+}
+
+// Login returns the repository's own username and token.
+func (r Remote) Login(ctx context.Context) (login job.GitLogin, err error) {
+	login = job.GitLogin{URL: r.Repository.URL, Username: r.Repository.Username}
+	if r.Repository.Token != "" {
+		login.Token, err = r.Secrets(ctx, r.Repository.Token)
+	}
+	return login, err
+}
+
+// ModuleLogins returns none, since a plain remote cannot narrow a token.
+func (Remote) ModuleLogins(context.Context) ([]job.GitLogin, error) { return nil, nil }
+
+// Head implements forge.Remote.
+func (r Remote) Head(ctx context.Context) (forge.Branch, error) {
+	ref, read := "HEAD", r.list
+	if r.Repository.Branch != "" {
+		ref = heads + r.Repository.Branch
+	}
+	if strings.HasPrefix(r.Repository.URL, "http://") || strings.HasPrefix(r.Repository.URL, "https://") {
+		read = r.ask
+	}
+	branch, err := read(ctx, ref)
+	if err == nil && !commitID.MatchString(branch.Commit) {
+		err = fmt.Errorf("%s: %w", ref, forge.ErrNotFound)
+	}
+	if err != nil {
+		return forge.Branch{}, fmt.Errorf("reading the refs of %s: %w", r.Repository.Name, err)
+	}
+	branch.Name = cmp.Or(r.Repository.Branch, strings.TrimPrefix(branch.Name, heads))
+	return branch, nil
+}
+
+const heads = "refs/heads/"
+
+var commitID = regexp.MustCompile(`^[0-9a-f]{40}([0-9a-f]{24})?$`)
+
+// list asks git, for a path or ssh.
+func (r Remote) list(ctx context.Context, ref string) (branch forge.Branch, err error) {
+	cmd := exec.CommandContext(ctx, "git", "ls-remote", "--symref", "--", r.Repository.URL, ref)
+	var stderr bytes.Buffer
+	cmd.Dir, cmd.Stderr, cmd.WaitDelay = "/", &stderr, 5*time.Second
+	cmd.Env = append(os.Environ(), "LC_ALL=C", "GIT_TERMINAL_PROMPT=0", "GIT_ALLOW_PROTOCOL=file:git:ssh")
+	out, err := cmd.Output()
+	if err != nil {
+		why, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
+		return branch, fmt.Errorf("%w: %s", err, cmp.Or(why, "an address that is not https needs the git program"))
+	}
+	for line := range strings.Lines(string(out)) {
+		// The pattern also matches refs that only end alike.
+		value, name, _ := strings.Cut(strings.TrimSpace(line), "\t")
+		if target, symbolic := strings.CutPrefix(value, "ref: "); name == ref && symbolic {
+			branch.Name = target
+		} else if name == ref {
+			branch.Commit = value
+		}
+	}
+	return branch, nil
+}
+
+// ask reads the advertisement with which smart HTTP begins.
+func (r Remote) ask(ctx context.Context, ref string) (forge.Branch, error) {
+	login, err := r.Login(ctx)
+	if err != nil {
+		return forge.Branch{}, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(login.URL, "/")+"/info/refs?service=git-upload-pack", nil)
+	if err != nil {
+		return forge.Branch{}, err
+	}
+	// Some hosts serve Git only to a client that says it is git.
+	request.Header.Set("User-Agent", "git/2.0 (stepform)")
+	var client http.Client
+	if token := strings.TrimSpace(login.Token); token != "" {
+		request.SetBasicAuth(cmp.Or(login.Username, "x-access-token"), token)
+		// The checkout follows no redirect with a token either.
+		client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return forge.Branch{}, err
+	}
+	defer response.Body.Close()
+	if err := refusal(response); err != nil {
+		return forge.Branch{}, err
+	}
+	return find(bufio.NewReader(response.Body), ref)
+}
+
+func refusal(response *http.Response) error {
+	code := response.StatusCode
+	err := fmt.Errorf("the server answered %d %s", code, http.StatusText(code))
+	if seconds, bad := strconv.Atoi(response.Header.Get("Retry-After")); bad == nil && code >= 400 {
+		return &chore.Later{After: time.Duration(min(seconds, 3600)) * time.Second, Err: err}
+	}
+	switch {
+	case code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound:
+		return fmt.Errorf("%w: check the repository's url, username and token", err)
+	case code/100 == 3:
+		return fmt.Errorf("%w: give the repository's new address as url", err)
+	case code != http.StatusOK:
+		return err
+	case !strings.HasPrefix(response.Header.Get("Content-Type"), "application/x-git-upload-pack-advertisement"):
+		return fmt.Errorf("%w, but not in Git's smart protocol: check the repository's url", err)
+	}
+	return nil
+}
+
+// find reads packets until one names ref. Each starts with its length in four
+// hex digits, and a length of zero ends first the banner and then the list.
+func find(in io.Reader, ref string) (branch forge.Branch, err error) {
+	for flushes := 0; flushes < 2; {
+		line, flush, err := packet(in)
+		if err != nil {
+			return branch, fmt.Errorf("the list is cut short or malformed: %w", err)
+		} else if flush {
+			flushes++
+			continue
+		} else if why, failed := strings.CutPrefix(line, "ERR "); failed {
+			return branch, fmt.Errorf("the server says %.200q", why)
+		}
+		entry, capabilities, _ := strings.Cut(line, "\x00")
+		for capability := range strings.FieldsSeq(capabilities) {
+			if target, ok := strings.CutPrefix(capability, "symref=HEAD:"); ok {
+				branch.Name = target
+			}
+		}
+		if commit, name, _ := strings.Cut(entry, " "); name == ref {
+			branch.Commit = commit
+			break
+		}
+	}
+	return branch, nil
+}
+
+func packet(in io.Reader) (line string, flush bool, err error) {
+	var prefix [4]byte
+	if _, err := io.ReadFull(in, prefix[:]); err != nil {
+		return "", false, err
+	}
+	size, err := strconv.ParseUint(string(prefix[:]), 16, 16)
+	if err != nil || size < 4 {
+		return "", true, err
+	}
+	body := make([]byte, size-4)
+	_, err = io.ReadFull(in, body)
+	return strings.TrimSuffix(string(body), "\n"), false, err
+}
