@@ -16,7 +16,7 @@ const (
 
 var (
 	envName      = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	secretID     = regexp.MustCompile(`^(arn:aws[a-z-]*:secretsmanager:[a-z0-9-]+:\d{12}:secret:)?[\w/+=.@!-]{1,512}$`)
+	secretID     = regexp.MustCompile(`^(arn:aws[a-z-]*:secretsmanager:[a-z0-9-]+:\d{12}:secret:)?[\w/+=.@!-]+$`)
 	parameterID  = regexp.MustCompile(`^(arn:aws[a-z-]*:ssm:[a-z0-9-]+:\d{12}:parameter/[\w./-]+|/[\w./-]+|[\w.-]+)$`)
 	secretScheme = regexp.MustCompile(`^(env|file|secretsmanager|ssm):`)
 	// credential matches the tokens and keys that announce themselves.
