@@ -29,6 +29,7 @@ func (a *app) setupCommand() *cobra.Command {
 
 	var o appsetup.Options
 	var secret string
+	var noBrowser bool
 	github := &cobra.Command{
 		Use:   "github",
 		Short: "Create the GitHub App and store its key",
@@ -38,7 +39,7 @@ func (a *app) setupCommand() *cobra.Command {
 		Args:    takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o.URL, o.Secret = cmp.Or(o.URL, a.serverURL()), deployment.Secret(strings.TrimSpace(secret))
-			return a.setupGitHub(cmd.Context(), o)
+			return a.setupGitHub(cmd.Context(), o, noBrowser)
 		},
 	}
 	flags := github.Flags()
@@ -49,11 +50,12 @@ func (a *app) setupCommand() *cobra.Command {
 	flags.BoolVar(&o.Overwrite, "overwrite", false, "replace the secret if it exists")
 	flags.StringVar(&o.Name, "name", "", "suggest `NAME` for the App (default: Stepform ORG)")
 	flags.StringVar(&o.Listen, "listen", "", "serve the page on the loopback address `ADDR` (default: a free port)")
+	noBrowserFlag(github, &noBrowser)
 	setup.AddCommand(github)
 	return setup
 }
 
-func (a *app) setupGitHub(ctx context.Context, o appsetup.Options) error {
+func (a *app) setupGitHub(ctx context.Context, o appsetup.Options, noBrowser bool) error {
 	if err := placeSecret(&o); err != nil {
 		return err
 	}
@@ -66,6 +68,9 @@ func (a *app) setupGitHub(ctx context.Context, o appsetup.Options) error {
 	o.Warn = func(text string) { a.warnf("%s", text) }
 	o.Ready = func(address string) {
 		a.errs.Linef("Open this page in a browser on this machine, and confirm the App on GitHub:\n\n  %s\n", address)
+		if !noBrowser {
+			openBrowser(address)
+		}
 	}
 	result, err := appsetup.Run(ctx, o)
 	if result.ID == "" {

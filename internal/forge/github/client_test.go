@@ -151,7 +151,7 @@ func TestChecks(t *testing.T) {
 		states string
 		made   int
 	}{
-		"App":   {func(*rig) {}, "in_progress in_progress action_required failure in_progress cancelled in_progress success failure", 3}, //nolint:misspell // GitHub's spelling.
+		"App":   {func(*rig) {}, "in_progress in_progress action_required failure in_progress cancelled in_progress success failure", 3},
 		"token": {withToken, "pending pending failure failure pending error pending success failure", 9},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -15,26 +15,29 @@ import (
 	"github.com/stepform/stepform/internal/forge"
 )
 
-// answer returns the response behind an error, if there was one.
-func answer(err error) *http.Response {
-	if e, ok := errors.AsType[*rest.ErrorResponse](err); ok {
-		return e.Response
-	}
-	if e, ok := errors.AsType[*rest.RateLimitError](err); ok {
-		return e.Response
-	}
-	if e, ok := errors.AsType[*rest.AbuseRateLimitError](err); ok {
-		return e.Response
-	}
-	return nil
+// answer is the response behind an error. It is zero if there was none.
+type answer struct {
+	status int
+	method string
+	header http.Header
 }
 
-func status(err error) int {
-	if response := answer(err); response != nil {
-		return response.StatusCode
+func answerOf(err error) answer {
+	var response *http.Response
+	if e, ok := errors.AsType[*rest.ErrorResponse](err); ok {
+		response = e.Response
+	} else if e, ok := errors.AsType[*rest.RateLimitError](err); ok {
+		response = e.Response
+	} else if e, ok := errors.AsType[*rest.AbuseRateLimitError](err); ok {
+		response = e.Response
 	}
-	return 0
+	if response == nil {
+		return answer{}
+	}
+	return answer{status: response.StatusCode, method: response.Request.Method, header: response.Header}
 }
+
+func status(err error) int { return answerOf(err).status }
 
 // says looks in GitHub's own words alone, since the error's text also holds the
 // request's address, with a branch or label in it.
@@ -59,16 +62,13 @@ func later(err error) error {
 // pauseFor follows the order in GitHub's advice: Retry-After, then the time
 // when a spent quota resets, then a minute.
 func pauseFor(err error) (time.Duration, bool) {
-	response := answer(err)
-	if response == nil {
-		return 0, false
-	}
+	response := answerOf(err)
 	// The times are by GitHub's clock.
-	now, undated := http.ParseTime(response.Header.Get("Date"))
+	now, undated := http.ParseTime(response.header.Get("Date"))
 	if undated != nil {
 		now = time.Now()
 	}
-	retry := response.Header.Get("Retry-After")
+	retry := response.header.Get("Retry-After")
 	if seconds, err := strconv.ParseInt(retry, 10, 32); err == nil {
 		return time.Duration(seconds) * time.Second, true
 	}
@@ -80,7 +80,7 @@ func pauseFor(err error) (time.Duration, bool) {
 		return primary.Rate.Reset.Sub(now) + time.Second, true
 	}
 	_, secondary := errors.AsType[*rest.AbuseRateLimitError](err)
-	return time.Minute, spent || secondary || response.StatusCode == http.StatusTooManyRequests ||
+	return time.Minute, spent || secondary || response.status == http.StatusTooManyRequests ||
 		says(err, "rate limit") || says(err, "submitted too quickly")
 }
 
@@ -103,7 +103,7 @@ func (c *Client) classify(ctx context.Context, s *session, err error) error {
 		}
 		return unseen
 	case code == http.StatusForbidden && (says(err, "is locked") || says(err, "archived")),
-		(code == http.StatusUnprocessableEntity || code == http.StatusGone) && answer(err).Request.Method != http.MethodGet:
+		(code == http.StatusUnprocessableEntity || code == http.StatusGone) && answerOf(err).method != http.MethodGet:
 		return fmt.Errorf("%w: %w", forge.ErrRefused, err)
 	case code == http.StatusUnauthorized || code == http.StatusForbidden:
 		// The next try reads the secret again.

@@ -157,7 +157,10 @@ func TestRegisteringKeepsToTheDescription(t *testing.T) {
 	r := newRig(t)
 	manifest := github.NewManifest("Stepform")
 	manifest.URL, manifest.RedirectURL, manifest.Hook.URL = r.hub.URL, r.hub.URL+"/back", r.hub.URL
-	response := must(http.PostForm(r.hub.URL+"/settings/apps/new", url.Values{"manifest": {string(must(json.Marshal(manifest)))}}))
+	response, err := http.PostForm(r.hub.URL+"/settings/apps/new", url.Values{"manifest": {string(must(json.Marshal(manifest)))}})
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer response.Body.Close()
 	equal(t, must(github.Register(t.Context(), r.hub.APIURL, response.Request.FormValue("code"))).App.WebhookSecret, githubtest.WebhookSecret)
 }

@@ -86,7 +86,7 @@ func wordsFor(verdict forge.Verdict) (conclusion, state string) {
 	case forge.Held:
 		return "action_required", "failure"
 	case forge.Canceled:
-		return "cancelled", "error" //nolint:misspell // GitHub's spelling.
+		return "cancelled", "error"
 	default:
 		return "failure", "failure"
 	}

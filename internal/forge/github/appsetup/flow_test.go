@@ -50,7 +50,21 @@ func (s *setup) run(person func(address string)) (appsetup.Result, error) {
 	return appsetup.Run(ctx, s.Options)
 }
 
-func (s *setup) read(response *http.Response, err error) (*http.Response, string) {
+// visit is where a request ended.
+type visit struct {
+	StatusCode int
+	Status     string
+	Header     http.Header
+	Request    *http.Request
+}
+
+// open gets an address or, given a form, posts to it.
+func (s *setup) open(address string, form ...url.Values) (visit, string) {
+	send := http.Get
+	if len(form) > 0 {
+		send = func(address string) (*http.Response, error) { return http.PostForm(address, form[0]) }
+	}
+	response, err := send(address)
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -59,17 +73,17 @@ func (s *setup) read(response *http.Response, err error) (*http.Response, string
 	if strings.Contains(string(body), "PRIVATE KEY") || strings.Contains(html.UnescapeString(string(body)), githubtest.WebhookSecret) {
 		s.t.Error("a page shows a secret")
 	}
-	return response, string(body)
+	return visit{response.StatusCode, response.Status, response.Header, response.Request}, string(body)
 }
 
 // submit sends the page's form, and follows GitHub back.
-func (s *setup) submit(address string) (*http.Response, string) {
-	response, page := s.read(http.Get(address))
+func (s *setup) submit(address string) (visit, string) {
+	response, page := s.open(address)
 	if policy := response.Header.Get("Content-Security-Policy"); !strings.Contains(policy, "form-action *") {
 		s.t.Errorf("a browser would not send the form under %q", policy)
 	}
 	form := regexp.MustCompile(`(?s)action="(.*?)".*name="manifest" value="(.*?)"`).FindStringSubmatch(page)
-	return s.read(http.PostForm(html.UnescapeString(form[1]), url.Values{"manifest": {html.UnescapeString(form[2])}}))
+	return s.open(html.UnescapeString(form[1]), url.Values{"manifest": {html.UnescapeString(form[2])}})
 }
 
 func (s *setup) confirm(address string) {
@@ -141,7 +155,7 @@ func TestOnlyThePrintedLinkWorks(t *testing.T) {
 	_, err := s.run(func(address string) {
 		origin, state, _ := strings.Cut(address, "/?state=")
 		for _, path := range []string{"/", "/?state=x", "/created?code=theirs", "/created?code=theirs&state=x"} {
-			if response, page := s.read(http.Get(origin + path)); response.StatusCode != http.StatusForbidden || strings.Contains(page, state) {
+			if response, page := s.open(origin + path); response.StatusCode != http.StatusForbidden || strings.Contains(page, state) {
 				t.Errorf("%s: %s", path, response.Status)
 			}
 		}
@@ -162,7 +176,7 @@ func TestReloadingTriesGitHubAgain(t *testing.T) {
 			t.Errorf("the warning is %q", warning)
 		}
 		for range 2 {
-			if response, _ := s.read(http.Get(failed.Request.URL.String())); response.StatusCode != http.StatusOK {
+			if response, _ := s.open(failed.Request.URL.String()); response.StatusCode != http.StatusOK {
 				t.Error(response.Status)
 			}
 		}
