@@ -41,7 +41,8 @@ var firstEvents = [][2]string{
 
 // BenchmarkStart runs each real binary against Lambda's runtime API. ready-ms is
 // the time from exec until it asks for an event, answer-ms until it has answered
-// the first, and MB its resident memory then.
+// the first, and MB its resident memory then. cpu-ms covers the same span as
+// answer-ms, and holds on a busy machine too.
 func BenchmarkStart(b *testing.B) {
 	dir := b.TempDir()
 	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "./...").CombinedOutput(); err != nil {
@@ -57,20 +58,25 @@ func BenchmarkStart(b *testing.B) {
 	}
 	for _, first := range firstEvents {
 		b.Run(first[0], func(b *testing.B) {
-			var ready, answered time.Duration
-			megabytes := 0.0
+			var total cost
 			for b.Loop() {
-				r, a, mb := start(b, filepath.Join(dir, first[0]), first[1])
-				ready, answered, megabytes = ready+r, answered+a, max(megabytes, mb)
+				start(b, filepath.Join(dir, first[0]), first[1], &total)
 			}
-			b.ReportMetric(ready.Seconds()*1000/float64(b.N), "ready-ms")
-			b.ReportMetric(answered.Seconds()*1000/float64(b.N), "answer-ms")
-			b.ReportMetric(megabytes, "MB")
+			for unit, spent := range map[string]time.Duration{"ready-ms": total.ready, "answer-ms": total.answered, "cpu-ms": total.cpu} {
+				b.ReportMetric(spent.Seconds()*1000/float64(b.N), unit)
+			}
+			b.ReportMetric(total.megabytes, "MB")
 		})
 	}
 }
 
-func start(b *testing.B, program, event string) (ready, answered time.Duration, megabytes float64) {
+// cost has the sums of the times, and the most memory.
+type cost struct {
+	ready, answered, cpu time.Duration
+	megabytes            float64
+}
+
+func start(b *testing.B, program, event string, total *cost) {
 	asked, events := make(chan time.Time, 2), make(chan string, 1)
 	events <- event
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -101,7 +107,10 @@ func start(b *testing.B, program, event string) (ready, answered time.Duration, 
 	if err := cmd.Start(); err != nil {
 		b.Fatal(err)
 	}
-	defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+	defer func() {
+		_, _ = cmd.Process.Kill(), cmd.Wait()
+		total.cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	}()
 	next := func() time.Duration {
 		select {
 		case at := <-asked:
@@ -111,11 +120,12 @@ func start(b *testing.B, program, event string) (ready, answered time.Duration, 
 			return 0
 		}
 	}
-	ready, answered = next(), next()
+	total.ready += next()
+	total.answered += next()
 	out, _ := exec.Command("ps", "-o", "rss=", "-p", strconv.Itoa(cmd.Process.Pid)).Output()
 	kilobytes, err := strconv.Atoi(strings.TrimSpace(string(out)))
 	if err != nil {
 		b.Fatalf("ps printed %q", out)
 	}
-	return ready, answered, float64(kilobytes) / 1024
+	total.megabytes = max(total.megabytes, float64(kilobytes)/1024)
 }
