@@ -20,9 +20,12 @@ rules:
 YAML
 
 : >"$home/serve.json"
+# In a process group of its own, the server gets one signal and stops in good order.
+set -m
 "$stepform" serve --json --config "$home/deployment.yaml" --data "$data" --listen "${LISTEN:-127.0.0.1:0}" \
 	</dev/null >"$home/serve.json" 2>"$home/serve.log" &
 server=$!
+set +m
 finish() {
 	kill "$server" 2>/dev/null || true
 	wait "$server" || true

@@ -3,7 +3,7 @@
 # inside a temporary directory, $home, and goes there.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-stepform=$root/bin/stepform
+stepform=${DEMO_BINARY:-$root/bin/stepform}
 PATH=$PATH:$root/.tools/bin
 
 say() { printf '\n== %s\n' "$*"; }

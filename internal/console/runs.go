@@ -80,7 +80,7 @@ func (v *visit) runs() error {
 	}
 	data := runsPage{MayRun: v.has(deployment.Planner, "", ""), Filters: []choice{
 		choose(v, "repository", "All repositories", v.repositories(deployment.Viewer)...),
-		choose(v, "kind", "All kinds", run.Deploy, run.Preview, run.Drift, run.Unlock),
+		choose(v, "kind", "All kinds", run.Kinds...),
 		choose(v, "status", "All statuses", run.Running, run.Waiting, run.Succeeded, run.RunFailed, run.RunRejected, run.RunExpired, run.RunCanceled, run.RunSuperseded),
 	}}
 	if data.Rows, err = v.rows(runs); err != nil {

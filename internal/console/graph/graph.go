@@ -6,6 +6,7 @@
 package graph
 
 import (
+	"cmp"
 	"fmt"
 	"math/big"
 	"slices"
@@ -16,13 +17,14 @@ import (
 
 // Sizes in pixels. A label is set in a font of fixed width.
 const (
-	boxHeight  = 26
-	rowHeight  = 34
-	laneHeight = 12
-	columnGap  = 56
-	margin     = 2
-	letter     = 7.3
-	padding    = 34
+	boxHeight = 26
+	rowHeight = 34
+	columnGap = 40
+	trackGap  = 10
+	corner    = 7
+	margin    = 2
+	letter    = 7.3
+	padding   = 34
 )
 
 // Limits past which a drawing helps nobody, and outgrows a response.
@@ -44,14 +46,16 @@ type Box struct {
 	Node
 	Label       string
 	X, Y, Width int
+	// Edges is the data of a path to the nodes that come after it, if any do.
+	// Paths that run side by side differ in Shade, from 0 to 3.
+	Edges string
+	Shade int
 }
 
 // Drawing is what an SVG needs.
 type Drawing struct {
 	Width, Height int
 	Boxes         []Box
-	// Edges has the data of one path for each node that others come after.
-	Edges []string
 	// Alone has the nodes without an edge.
 	Alone    []Node
 	TooLarge bool
@@ -61,6 +65,8 @@ type Drawing struct {
 type cell struct {
 	node      *Node
 	column, y int
+	// track is where its edges run up and down, in the gap after its column.
+	track int
 	// before has the nodes that it comes directly after, and ancestors all that it comes after.
 	before    []*cell
 	ancestors big.Int
@@ -86,27 +92,23 @@ func Draw(nodes []Node) (d Drawing) {
 		}
 		return alone
 	})
-	widths := make([]int, len(cells))
-	for _, c := range cells {
-		widths[c.column] = max(widths[c.column], padding+int(letter*float64(len([]rune(label(c.node.Name))))))
-	}
-	left := []int{margin}
-	for i, width := range widths {
-		left = append(left, left[i]+width+columnGap)
-	}
 	for _, c := range cells {
 		if c.column == 0 {
 			d.Height = place(c, d.Height)
 		}
 	}
 	// The keyboard then goes down the drawing.
-	slices.SortStableFunc(cells, func(a, b *cell) int { return (a.y-b.y)*MaxNodes + a.column - b.column })
+	slices.SortStableFunc(cells, func(a, b *cell) int { return cmp.Or(a.y-b.y, a.column-b.column) })
+	columns := measure(cells)
 	for _, c := range cells {
-		box := Box{Node: *c.node, Label: label(c.node.Name), X: left[c.column], Y: c.y - boxHeight/2, Width: widths[c.column]}
-		d.Boxes, d.Width = append(d.Boxes, box), max(d.Width, box.X+box.Width+margin)
-		if len(c.next) > 0 {
-			d.Edges = append(d.Edges, path(c, left))
+		box := Box{
+			Node: *c.node, Label: label(c.node.Name), Edges: path(c, columns),
+			X: columns[c.column].left, Y: c.y - boxHeight/2, Width: columns[c.column].width,
 		}
+		for end := c; end != nil; end = end.lane {
+			box.Shade = end.track % 4
+		}
+		d.Boxes, d.Width = append(d.Boxes, box), max(d.Width, box.X+box.Width+margin)
 	}
 	return d
 }
@@ -168,28 +170,72 @@ func connect(cells []*cell) (edges int) {
 
 // place puts a cell level with the first that hangs from it, and returns where the next one starts.
 func place(c *cell, top int) int {
-	height := rowHeight
-	if c.node == nil {
-		height = laneHeight
-	}
-	c.y = top + height/2
+	c.y = top + rowHeight/2
 	bottom := top
 	for _, child := range c.below {
 		bottom = place(child, bottom)
 	}
-	return max(bottom, top+height)
+	return max(bottom, top+rowHeight)
 }
 
-func path(c *cell, left []int) string {
+type column struct {
+	left, width int
+	// tracks has, for each, how far down it is taken.
+	tracks []int
+}
+
+// measure sizes the columns, and gives a track of their own to edges that would run over each other.
+func measure(cells []*cell) []column {
+	type trunk struct {
+		cell        *cell
+		top, bottom int
+	}
+	var trunks []trunk
+	columns := make([]column, len(cells)+1)
+	for _, c := range cells {
+		columns[c.column].width = max(columns[c.column].width, padding+int(letter*float64(len([]rune(label(c.node.Name))))))
+		for ; c != nil; c = c.lane {
+			t := trunk{c, c.y, c.y}
+			for _, next := range c.next {
+				t.top, t.bottom = min(t.top, next.y), max(t.bottom, next.y)
+			}
+			if t.top < t.bottom {
+				trunks = append(trunks, t)
+			}
+		}
+	}
+	slices.SortStableFunc(trunks, func(a, b trunk) int { return a.top - b.top })
+	for _, t := range trunks {
+		tracks := &columns[t.cell.column].tracks
+		if t.cell.track = slices.IndexFunc(*tracks, func(taken int) bool { return taken < t.top }); t.cell.track < 0 {
+			t.cell.track, *tracks = len(*tracks), append(*tracks, 0)
+		}
+		(*tracks)[t.cell.track] = t.bottom
+	}
+	left := margin
+	for i, c := range columns {
+		columns[i].left = left
+		left += c.width + columnGap + trackGap*max(0, len(c.tracks)-1)
+	}
+	return columns
+}
+
+// path rounds its corners, so that a branch is not taken for a crossing.
+func path(c *cell, columns []column) string {
 	var data strings.Builder
 	for ; c != nil; c = c.lane {
-		to := left[c.column+1]
-		from, middle := to-columnGap, to-columnGap/2
+		own, to := columns[c.column], columns[c.column+1].left
+		from := own.left + own.width
+		x := from + columnGap/2 + trackGap*c.track
 		if c.node == nil {
-			fmt.Fprintf(&data, "M%d %dH%d", left[c.column], c.y, from)
+			from = own.left
 		}
 		for _, next := range c.next {
-			fmt.Fprintf(&data, "M%d %dC%d %[2]d %[3]d %[4]d %[5]d %[4]d", from, c.y, middle, next.y, to)
+			fmt.Fprintf(&data, "M%d %d", from, c.y)
+			if bend := corner * cmp.Compare(next.y, c.y); bend != 0 {
+				fmt.Fprintf(&data, "H%dq%d 0 %[2]d %[3]dV%[4]dq0 %[3]d %[2]d %[3]d", x-corner, corner, bend, next.y-bend)
+			}
+			fmt.Fprintf(&data, "H%d", to)
 		}
 	}
 	return data.String()

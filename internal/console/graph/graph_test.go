@@ -19,16 +19,19 @@ func nodes(text string) (all []graph.Node) {
 }
 
 func TestEdges(t *testing.T) {
-	for text, want := range map[string]struct{ boxes, alone, curves, lanes int }{
-		"a b":             {0, 2, 0, 0},
-		"a:hidden b:a,a":  {2, 0, 1, 0},
-		"a b:a c:a,b":     {3, 0, 2, 0},
-		"a b:a c:b,x x":   {4, 0, 4, 1},
-		"a:b b:a own:own": {2, 1, 1, 0},
+	for text, want := range map[string]struct{ boxes, alone, edges int }{
+		"a b":             {0, 2, 0},
+		"a:hidden b:a,a":  {2, 0, 1},
+		"a b:a c:a,b":     {3, 0, 2},
+		"a b:a c:b,x x":   {4, 0, 4}, // x reaches c by a lane
+		"a:b b:a own:own": {2, 1, 1},
 	} {
 		d := graph.Draw(nodes(text))
-		edges := strings.Join(d.Edges, "")
-		if len(d.Boxes) != want.boxes || len(d.Alone) != want.alone || strings.Count(edges, "C") != want.curves || strings.Count(edges, "H") != want.lanes {
+		edges := 0
+		for _, box := range d.Boxes {
+			edges += strings.Count(box.Edges, "M")
+		}
+		if len(d.Boxes) != want.boxes || len(d.Alone) != want.alone || edges != want.edges {
 			t.Errorf("%s: got %+v, want %+v", text, d, want)
 		}
 	}
@@ -73,5 +76,17 @@ func TestTwoHundredStacksAreInOrderAndApart(t *testing.T) {
 func TestTooMuchIsNotDrawn(t *testing.T) {
 	if d := graph.Draw(make([]graph.Node, graph.MaxNodes+1)); !d.TooLarge || d.Alone != nil {
 		t.Errorf("got %+v", d)
+	}
+}
+
+func TestEdgesThatRunSideBySideDiffer(t *testing.T) {
+	shades := map[int]bool{}
+	for _, box := range graph.Draw(nodes("a b c x:a,b,c y:a,b,c")).Boxes {
+		if box.Edges != "" {
+			shades[box.Shade] = true
+		}
+	}
+	if len(shades) != 3 {
+		t.Errorf("three trunks have the shades %v", shades)
 	}
 }
