@@ -1,0 +1,57 @@
+package codecommit
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/stepform/stepform/internal/chore"
+	"github.com/stepform/stepform/internal/forge"
+)
+
+// pause follows throttling, for which CodeCommit names no time.
+const pause = 5 * time.Second
+
+func classify(err error) error {
+	switch codeOf(err) {
+	// A missing repository is left out: like a bad credential, it can be put right.
+	case "BranchDoesNotExistException", "PullRequestDoesNotExistException", "InvalidPullRequestIdException",
+		"CommitIdDoesNotExistException", "CommitDoesNotExistException", "InvalidCommitIdException",
+		"CommentDoesNotExistException", "CommentDeletedException", "InvalidCommentIdException",
+		// The identity has changed, and needs a comment of its own.
+		"CommentNotCreatedByCallerException":
+		return fmt.Errorf("%w (%w)", err, forge.ErrNotFound)
+	case "PullRequestCannotBeApprovedByAuthorException", "MaximumNumberOfApprovalsExceededException",
+		"CommentContentSizeLimitExceededException", "CommentContentRequiredException",
+		"BeforeCommitIdAndAfterCommitIdAreSameException":
+		return fmt.Errorf("%w (%w)", err, forge.ErrRefused)
+	case "RevisionNotCurrentException":
+		// The next try sees whether the commit is still the head.
+		return &chore.Later{After: time.Second, Err: err}
+	}
+	limited := retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err) == aws.TrueTernary
+	if answer, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && answer.Response != nil && answer.Response.Response != nil {
+		if seconds, bad := strconv.Atoi(answer.Response.Header.Get("Retry-After")); bad == nil && seconds > 0 {
+			return &chore.Later{After: time.Duration(min(seconds, 3600)) * time.Second, Err: err}
+		}
+		limited = limited || answer.HTTPStatusCode() == http.StatusTooManyRequests
+	}
+	if limited {
+		return &chore.Later{After: pause, Err: err}
+	}
+	return err
+}
+
+func codeOf(err error) string {
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
+		return refusal.ErrorCode()
+	}
+	return ""
+}

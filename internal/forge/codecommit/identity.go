@@ -1,0 +1,97 @@
+package codecommit
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+)
+
+// SessionName ends the ARN under which a role comments and approves. It is
+// fixed, because only a comment's author can edit it and approval rules name it.
+const SessionName = "stepform"
+
+// assumeRole sets the signers for Git, and returns the API's credentials.
+func (s *session) assumeRole() (aws.CredentialsProvider, error) {
+	role, err := arn.Parse(s.Role)
+	if err != nil {
+		return nil, fmt.Errorf("the role %q: %w", s.Role, err)
+	}
+	repositories := arn.ARN{Partition: role.Partition, Service: "codecommit", Region: s.Region, AccountID: role.AccountID}.String()
+	s.checkout = s.assume(SessionName+"-checkout", pullOnly(repositories+s.Name))
+	// A list could outgrow a session policy, and each password is for one path anyway.
+	s.modules = s.assume(SessionName+"-modules", pullOnly(repositories+"*"))
+	return s.assume(SessionName, nil), nil
+}
+
+func (s *session) assume(name string, policy *string) aws.CredentialsProvider {
+	provider := stscreds.NewAssumeRoleProvider(s.sts, s.Role, func(o *stscreds.AssumeRoleOptions) {
+		// An hour is the most that one role gets from another.
+		o.RoleSessionName, o.Policy, o.Duration = name, policy, time.Hour
+	})
+	// A password must not die early with the session that signed it.
+	return aws.NewCredentialsCache(provider, func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = passwordLifetime + 5*time.Minute })
+}
+
+// pullOnly is a session policy. A password covers a repository's path but not
+// what is done there, so it could push if its signer could.
+func pullOnly(resource string) *string {
+	type statement struct {
+		Effect   string
+		Action   []string
+		Resource string
+	}
+	text, _ := json.Marshal(struct { // It holds only strings.
+		Version   string
+		Statement []statement
+	}{"2012-10-17", []statement{
+		{"Allow", []string{"codecommit:GitPull"}, resource},
+		// CodeCommit uses the repository's key as the caller. The password cannot reach KMS itself.
+		{"Allow", []string{"kms:Decrypt", "kms:DescribeKey", "kms:Encrypt", "kms:GenerateDataKey*", "kms:ReEncrypt*"}, "*"},
+	}})
+	return new(string(text))
+}
+
+// self is the ARN that CodeCommit records for this session's writes.
+func (s *session) self(ctx context.Context) (string, error) {
+	if role, err := arn.Parse(s.Role); err == nil {
+		role.Service, role.Resource = "sts", "assumed-role/"+path.Base(role.Resource)+"/"+SessionName
+		return role.String(), nil
+	}
+	caller, err := s.sts.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
+	if err != nil {
+		return "", err
+	}
+	return aws.ToString(caller.Arn), nil
+}
+
+// splitSession parts an assumed role's ARN from its session's name. Any other ARN has none.
+func splitSession(account string) (principal, name string) {
+	if !strings.Contains(account, ":assumed-role/") {
+		return account, ""
+	}
+	return path.Split(account)
+}
+
+// isStepform reports whether an account may be this deployment, now or before a
+// restart that renamed its session, or another that follows the same repository.
+func isStepform(account, self string) bool {
+	principal, name := splitSession(account)
+	own, _ := splitSession(self)
+	return principal == own || name == SessionName
+}
+
+// CanWrite is true for any IAM identity. CodeCommit has no forks and no public
+// side, and cannot say what someone may do: whoever opens a pull request or
+// comments on one was allowed to by the repository's own account.
+func (*Client) CanWrite(_ context.Context, account string) (bool, error) {
+	parsed, err := arn.Parse(account)
+	return err == nil && (parsed.Service == "iam" || parsed.Service == "sts"), nil
+}
