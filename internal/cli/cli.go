@@ -133,7 +133,7 @@ func (a *app) root() *cobra.Command {
 	group("Look back:", a.runsCommand(), a.showCommand(), a.logsCommand(), a.auditCommand())
 	group("Read the repository:", a.stacksCommand(), a.affectedCommand(), a.graphCommand(), a.validateCommand())
 	group("Sign in:", a.loginCommand(), a.logoutCommand(), a.consoleCommand(), a.tokenCommand())
-	group("Operate:", a.stateCommand(), a.serveCommand(), a.doctorCommand())
+	group("Operate:", a.freezeCommand(), a.unfreezeCommand(), a.stateCommand(), a.serveCommand(), a.setupCommand(), a.doctorCommand())
 	root.AddCommand(a.versionCommand(), a.completionCommand())
 	return root
 }

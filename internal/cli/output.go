@@ -24,13 +24,15 @@ type runWithFailure struct {
 	CommandError string `json:"command_error"`
 }
 
-// writeJSON also escapes the controls that encoding/json lets through, since
+func writeJSON(w io.Writer, document any) error { return encodeJSON(w, document, "  ") }
+
+// encodeJSON also escapes the controls that encoding/json lets through, since
 // the document may be read on a terminal.
-func writeJSON(w io.Writer, document any) error {
+func encodeJSON(w io.Writer, document any, indent string) error {
 	var raw, escaped bytes.Buffer
 	encoder := json.NewEncoder(&raw)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	if err := encoder.Encode(document); err != nil {
 		return err
 	}

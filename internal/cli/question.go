@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/screen"
@@ -38,8 +39,10 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	me, err := f.client.Whoami(ctx)
+	// A yes to a frozen stack would apply whenever the freeze is lifted, which "Apply?" does not say.
+	held := f.frozenIn(ctx, f.run)
 	open := slices.DeleteFunc(having(f.run, run.AwaitingApproval), func(s api.Stack) bool {
-		return f.answered[planRef(s)] || !mayDecide(me, s)
+		return f.answered[planRef(s)] || !mayDecide(me, s) || held.holds(s)
 	})
 	if err != nil || len(open) == 0 {
 		return false, err
@@ -81,6 +84,10 @@ func recap(v *screen.Screen, r api.Run, stacks []api.Stack) {
 	if failed := having(r, run.Failed, run.Blocked); len(failed) > 0 {
 		v.Linef("\n%s %s", v.Paint(screen.Bad, "Already failed in this run:"), safe(someOf(paths(failed), 5)))
 	}
+	if len(r.Changes) > 0 {
+		v.Linef("")
+		writeOrigin(v, r)
+	}
 	if len(stacks) == 1 {
 		return
 	}
@@ -98,7 +105,7 @@ func recap(v *screen.Screen, r api.Run, stacks []api.Stack) {
 // mayDecide spares the user a question whose answer the server would refuse.
 func mayDecide(me api.Identity, s api.Stack) bool {
 	gate := s.Approval
-	return gate == nil || (gate.Team == "" || slices.Contains(me.Teams, gate.Team)) &&
+	return gate == nil || (gate.Team == "" || deployment.InAny(me.Teams, strings.Split(gate.Team, " or "))) &&
 		!slices.ContainsFunc(gate.Decisions, func(d run.Decision) bool { return d.Actor == me.Name && d.Digest == s.Digest })
 }
 
@@ -185,9 +192,14 @@ func wording(v *screen.Screen, stacks []api.Stack) string {
 	for _, s := range stacks {
 		total = total.Plus(s.Counts)
 	}
-	what, choices := safe(stacks[0].Path), "[yes/no/later]"
+	verb, what, choices := "Apply ", safe(stacks[0].Path), "[yes/no/later]"
+	if slices.ContainsFunc(stacks, func(s api.Stack) bool {
+		return s.Approval != nil && (s.Approval.Needed > 1 || s.Approval.Gate < s.Approval.Gates)
+	}) {
+		verb = "Approve "
+	}
 	if len(stacks) > 1 {
 		what, choices = "these "+count(len(stacks), "plan"), "[yes/no/later/one by one]"
 	}
-	return fmt.Sprintf("%s (%s)? %s ", v.Paint(screen.Strong, "Apply "+what), paintedDetail(v, api.Stack{Counts: total}), choices)
+	return fmt.Sprintf("%s (%s)? %s ", v.Paint(screen.Strong, verb+what), paintedDetail(v, api.Stack{Counts: total}), choices)
 }

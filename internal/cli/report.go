@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -25,6 +26,31 @@ func headline(v *screen.Screen, r api.Run) string {
 		line += " " + v.Paint(screen.Faint, "("+safe(r.Subject)+")")
 	}
 	return line
+}
+
+// writeOrigin says who wrote what the run brings, and why.
+func writeOrigin(v *screen.Screen, r api.Run) {
+	line := func(what, title, url string, authors []string, note string) {
+		text := withDetail(what, safe(title))
+		if len(authors) > 0 {
+			text += ", by " + safe(strings.ReplaceAll(someOf(authors, 5), "github:", "@"))
+		}
+		v.Linef("%s", strings.TrimSpace(text+note+"  "+v.Paint(screen.Faint, safe(url))))
+	}
+	if pull := r.Pull; pull != nil {
+		line("Pull request #"+safe(pull.Number), pull.Title, pull.URL, strings.Fields(pull.Author), "")
+	}
+	for _, c := range r.Changes {
+		switch {
+		case c.Number == "" && c.Title == "" && len(c.Authors) == 0:
+		case c.Number == "":
+			line("Pushed without a pull request", c.Title, c.URL, c.Authors, "")
+		case c.Approved:
+			line("Pull request #"+safe(c.Number), c.Title, c.URL, c.Authors, ", reviewed")
+		default:
+			line("Pull request #"+safe(c.Number), c.Title, c.URL, c.Authors, ", not reviewed")
+		}
+	}
 }
 
 func runTone(status run.Status) screen.Tone {
@@ -50,7 +76,7 @@ func (f *follower) conclude(ctx context.Context) error {
 	if f.status == exitFailed {
 		verdict = f.errs
 	}
-	f.verdict(verdict, f.run)
+	f.verdict(verdict, f.run, f.frozenIn(ctx, f.run))
 	return err
 }
 
@@ -105,12 +131,15 @@ func writePlan(v *screen.Screen, s api.Stack, summary plan.Summary) {
 		}
 		v.Linef("%s", withDetail(fmt.Sprintf("%s by %s at %s", verb, safe(d.Actor), clock(d.Time)), safe(d.Comment)))
 	}
-	if gate := s.Approval; s.Status == run.AwaitingApproval && (gate.Needed > 1 || gate.Team != "") {
-		need := count(gate.Needed, "approval")
+	if gate := s.Approval; s.Status == run.AwaitingApproval && (gate.Needed > 1 || gate.Team != "" || gate.Gates > 1) {
+		need := "Needs " + count(gate.Needed, "approval")
+		if gate.Gates > 1 {
+			need = fmt.Sprintf("Gate %d of %d needs %s", gate.Gate, gate.Gates, count(gate.Needed, "approval"))
+		}
 		if gate.Team != "" {
 			need += " from the team " + safe(gate.Team)
 		}
-		v.Linef("Needs %s by %s.", need, clock(gate.Expires))
+		v.Linef("%s by %s.", need, clock(gate.Expires))
 	}
 }
 
@@ -145,11 +174,14 @@ func (a *app) summary(v *screen.Screen, r api.Run, stacks []api.Stack) {
 }
 
 // verdict says how the run stands, and what can be done next.
-func (a *app) verdict(v *screen.Screen, r api.Run) {
+func (a *app) verdict(v *screen.Screen, r api.Run, held frozen) {
 	state, tone := words(r.Status), runTone(r.Status)
 	switch {
 	case r.Status == run.Succeeded && len(r.Stacks) == 0:
 		v.Linef("\n%s", nothingToDo(r))
+		return
+	case r.Status == run.Succeeded && r.Kind == run.Unlock:
+		v.Linef("\n%s", v.Paint(tone, "Unlocked the state of "+safe(r.Stacks[0].Path)+"."))
 		return
 	case r.Status == run.Waiting:
 		state = "is waiting"
@@ -168,7 +200,10 @@ func (a *app) verdict(v *screen.Screen, r api.Run) {
 	if r.Error != "" {
 		v.Linef("%s", indented(r.Error))
 	}
-	if next := a.nextSteps(r); len(next) > 0 {
+	for _, freeze := range slices.Compact(slices.SortedFunc(maps.Values(held), func(a, b run.Freeze) int { return a.Since.Compare(b.Since) })) {
+		v.Linef("  %s is %s\n  Lift it:  %s", v.Paint(screen.Caution, safe(freeze.Pattern)), safe(freeze.String()), safe(a.suggest("unfreeze", freeze.Pattern)))
+	}
+	if next := a.nextSteps(r, held); len(next) > 0 {
 		v.Linef("  %s", strings.Join(screen.Columns(next), "\n  "))
 	}
 }
@@ -180,14 +215,14 @@ func nothingToDo(r api.Run) string {
 	return "Nothing to do: no stack has changed. To plan every stack anyway, use `stepform run --all`."
 }
 
-func (a *app) nextSteps(r api.Run) [][]string {
+func (a *app) nextSteps(r api.Run, held frozen) [][]string {
 	step := func(label string, words ...string) []string { return []string{label, safe(a.suggest(words...))} }
-	waiting, drifted := having(r, run.AwaitingApproval), having(r, run.Drifted)
+	waiting, drifted := slices.DeleteFunc(having(r, run.AwaitingApproval), held.holds), having(r, run.Drifted)
 	switch {
 	case len(waiting) > 0:
 		approve := []string{"approve", r.ID}
-		// With the digests, the command approves these plans and no later ones.
-		if len(waiting) <= 4 {
+		// With the digests, the command approves these plans and no later or frozen ones.
+		if len(waiting) <= 4 || len(held) > 0 {
 			digests := make([]string, len(waiting))
 			for i, s := range waiting {
 				digests[i] = shortDigest(s.Digest)
@@ -195,6 +230,8 @@ func (a *app) nextSteps(r api.Run) [][]string {
 			approve = append(approve, "--digest", strings.Join(slices.Compact(digests), ","))
 		}
 		return [][]string{step("Approve:", approve...), step("Reject:", "reject", r.ID)}
+	case len(held) > 0:
+		return [][]string{step("Cancel:", "cancel", r.ID)}
 	case r.Status == run.Waiting:
 		return [][]string{step("It waits for a plan of another run:", "runs", "--open")}
 	case r.Error != "":

@@ -16,7 +16,7 @@ import (
 // runFlags is what run and drift were asked for.
 type runFlags struct {
 	rev, base                   string
-	stacks                      []string
+	stacks, targets, replace    []string
 	all, planOnly, yes, destroy bool
 	jobs                        int
 }
@@ -45,11 +45,14 @@ func (a *app) runCommand() *cobra.Command {
 		SuggestFor: []string{"plan", "apply", "destroy", "deploy"},
 		Args:       takes(anyNumber),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := cmp.Or(o.check(cmd, args), exclusive(cmd, "base", "stack", "all"), exclusive(cmd, "plan-only", "yes")); err != nil {
+			if err := cmp.Or(o.check(cmd, args), exclusive(cmd, "base", "stack", "all"), exclusive(cmd, "plan-only", "yes"), exclusive(cmd, "destroy", "replace")); err != nil {
 				return err
 			}
 			if o.destroy && !o.all && len(o.stacks) == 0 {
 				return usagef("--destroy needs --stack or --all, to say what to destroy")
+			}
+			if len(o.targets)+len(o.replace) > 0 && len(o.stacks) != 1 {
+				return usagef("--target and --replace need exactly one --stack, and each takes one address")
 			}
 			if o.planOnly {
 				return a.start(cmd.Context(), run.Preview, o)
@@ -62,6 +65,8 @@ func (a *app) runCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&o.all, "all", false, "take every stack")
 	cmd.Flags().BoolVar(&o.planOnly, "plan-only", false, "print the plans and apply nothing")
 	cmd.Flags().BoolVar(&o.destroy, "destroy", false, "plan to destroy the stacks given by --stack or --all")
+	cmd.Flags().StringArrayVar(&o.targets, "target", nil, "plan only the resource or module at `ADDRESS` (repeatable)")
+	cmd.Flags().StringArrayVar(&o.replace, "replace", nil, "replace the resource at `ADDRESS` (repeatable)")
 	yesFlag(cmd, &o.yes)
 	return cmd
 }
@@ -102,7 +107,7 @@ func (a *app) start(ctx context.Context, kind run.Kind, o runFlags) error {
 	if err != nil {
 		return err
 	}
-	request := run.Request{Kind: kind, Commit: o.rev, Base: o.base, Destroy: o.destroy, Select: o.mode()}
+	request := run.Request{Kind: kind, Commit: o.rev, Base: o.base, Destroy: o.destroy, Select: o.mode(), Targets: o.targets, Replace: o.replace}
 	// Git is asked first, so that a mistake leaves no trace in the store.
 	if err := s.resolveRevisions(ctx, &request); err != nil {
 		return err
@@ -121,6 +126,9 @@ func (a *app) start(ctx context.Context, kind run.Kind, o runFlags) error {
 			request.Jobs = o.jobs
 		} else if o.jobs > 0 {
 			s.warnf("--jobs has no effect on a deployment, which has its own max_jobs")
+		}
+		if request.Yes && len(o.targets)+len(o.replace) > 0 {
+			s.warnf("--yes does not cover --target or --replace: someone must read the plan and approve it")
 		}
 		if o.rev == "" && !local {
 			request.Commit = ""

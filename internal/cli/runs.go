@@ -198,6 +198,7 @@ func (a *app) showCommand() *cobra.Command {
 			}
 			if !s.json {
 				s.out.Linef("%s\nStarted by %s at %s.", headline(s.out, r), safe(r.Actor), clock(r.Created))
+				writeOrigin(s.out, r)
 				s.warnAll(r.Warnings)
 			}
 			shown := shownRun{Run: r, Plans: []shownPlan{}}
@@ -222,42 +223,9 @@ func (a *app) showCommand() *cobra.Command {
 			}
 			s.result(shown, func(v *screen.Screen) {
 				s.summary(v, r, stacks)
-				s.verdict(v, r)
+				s.verdict(v, r, s.frozenIn(ctx, r))
 			})
 			return nil
 		}),
 	}
-}
-
-func (a *app) auditCommand() *cobra.Command {
-	var limit int
-	cmd := &cobra.Command{
-		Use:   "audit",
-		Short: "List who did what, newest first",
-		Args:  takes(0),
-		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
-			events, err := pages(limit, func(before string, size int) ([]run.Event, string, error) {
-				page, err := s.client.Audit(ctx, before, size)
-				return page.Events, page.Next, err
-			})
-			if err == nil {
-				s.result(api.Audit{Events: events}, func(v *screen.Screen) { writeEvents(v, events) })
-			}
-			return err
-		}),
-	}
-	limitFlag(cmd, &limit)
-	return cmd
-}
-
-func writeEvents(v *screen.Screen, events []run.Event) {
-	if len(events) == 0 {
-		v.Linef("No events.")
-		return
-	}
-	var rows [][]string
-	for _, e := range events {
-		rows = append(rows, []string{clock(e.Time), safe(e.Actor), safe(e.Action), safe(e.Run), safe(e.Stack), shortDigest(e.Digest), safe(e.Detail)})
-	}
-	v.Table([]string{"TIME", "ACTOR", "ACTION", "RUN", "STACK", "PLAN", "DETAIL"}, rows)
 }

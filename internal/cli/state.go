@@ -35,6 +35,13 @@ type keptState struct {
 	spec stack.Stack
 }
 
+// ownBackend is the error for a stack whose state is not Stepform's.
+type ownBackend struct{ stack, backend string }
+
+func (o ownBackend) Error() string {
+	return fmt.Sprintf("%s has its own %s backend, so Stepform does not keep its state: use the engine's own state commands", o.stack, o.backend)
+}
+
 // findState checks a name against Git and the store. A stack that has taken a
 // backend of its own may still read what was kept, which is how its state moves there.
 func (s *session) findState(ctx context.Context, word string, writing bool) (keptState, error) {
@@ -61,7 +68,7 @@ func (s *session) findState(ctx context.Context, word string, writing bool) (kep
 	state.Stack = name
 	state.spec, _ = catalog.Find(name) // Only the store knows a stack that was removed.
 	if own := state.spec.State; own.Backend != "" && !own.Kept && (writing || !s.hasState(ctx, state.StateRef)) {
-		return state, fmt.Errorf("%s has its own %s backend, so Stepform does not keep its state: use the engine's own state commands", name, own.Backend)
+		return state, ownBackend{name, own.Backend}
 	}
 	return state, nil
 }
@@ -211,33 +218,4 @@ func writeHistory(v *screen.Screen, name string, history api.StateHistory) {
 	if lock := history.Lock; lock != nil {
 		v.Linef("\n%s by run %s since %s (lock id %s).", v.Paint(screen.Caution, "Locked"), safe(lock.Run), clock(lock.Since), safe(lock.ID))
 	}
-}
-
-func (a *app) unlockCommand() *cobra.Command {
-	var id string
-	cmd := &cobra.Command{
-		Use:   "unlock STACK",
-		Short: "Remove the lock that a dead apply left",
-		Args:  takes(0, "STACK"),
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			state, err := s.findState(ctx, args[0], false)
-			if err != nil {
-				return err
-			}
-			unlocked, err := s.client.UnlockState(ctx, api.StateUnlock{StateRef: state.StateRef, ID: id})
-			if err != nil {
-				return err
-			}
-			s.result(unlocked, func(v *screen.Screen) {
-				if lock := unlocked.Lock; lock != nil {
-					v.Linef("Unlocked the state of %s, which run %s held (lock id %s).", safe(state.Stack), safe(lock.Run), safe(lock.ID))
-				} else {
-					v.Linef("The state of %s is not locked.", safe(state.Stack))
-				}
-			})
-			return nil
-		}),
-	}
-	cmd.Flags().StringVar(&id, "id", "", "unlock only if the lock has this `ID`")
-	return cmd
 }

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/screen"
+	"github.com/stepform/stepform/internal/stack"
+)
+
+const aboutPattern = "PATTERN is a path from the repository's root, or a pattern such as 'envs/*/prod' or\n" +
+	"'envs/prod/**', in quotes. Without one, every stack is meant."
+
+// onePattern knows that several arguments are usually one pattern that a shell has expanded.
+func onePattern(cmd *cobra.Command, args []string) error {
+	if len(args) > 1 {
+		return usagef("%s takes one pattern, and got %d: put it in quotes, so that the shell leaves it alone", cmd.Name(), len(args))
+	}
+	return takes(1)(cmd, args)
+}
+
+func (s *session) freezeRequest(ctx context.Context, args []string, reason string) (api.Freeze, error) {
+	target, err := s.target(ctx)
+	request := api.Freeze{Repository: target.Name, Pattern: "**", Reason: reason}
+	if len(args) > 0 {
+		request.Pattern = args[0]
+	}
+	return request, err
+}
+
+func (a *app) freezeCommand() *cobra.Command {
+	var reason string
+	cmd := &cobra.Command{
+		Use:     "freeze [PATTERN] --reason TEXT",
+		Short:   "Hold the applies that have not begun, or list the freezes",
+		Long:    "Hold every matching apply that has not begun. With no arguments, list the freezes.\n\n" + aboutPattern,
+		Example: "  stepform freeze 'envs/prod/**' --reason 'database failover'",
+		Args:    onePattern,
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 && reason == "" {
+				return usagef("nothing was frozen: a freeze needs --reason")
+			}
+			return nil
+		},
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			if reason == "" {
+				return s.showFreezes(s.client.Freezes(ctx))
+			}
+			request, err := s.freezeRequest(ctx, args, reason)
+			if err != nil {
+				return err
+			}
+			if err := s.showFreezes(s.client.Freeze(ctx, request)); err != nil {
+				return err
+			}
+			// In an incident, a freeze that holds nothing must not pass for one that does.
+			known, _ := s.storedStacks(ctx, request.Repository)
+			matches := func(k api.KnownStack) bool { return stack.Match(stack.CleanName(request.Pattern), k.Path) }
+			if len(known) > 0 && !slices.ContainsFunc(known, matches) {
+				s.warnf("%s matches no stack that has run. For all below a directory, end the pattern with /**", request.Pattern)
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().StringVar(&reason, "reason", "", "say why in `TEXT`, which those who wait will see")
+	return cmd
+}
+
+func (a *app) unfreezeCommand() *cobra.Command {
+	var reason string
+	cmd := &cobra.Command{
+		Use:   "unfreeze [PATTERN]",
+		Short: "Lift a freeze",
+		Long:  "Lift the freeze that has this very pattern. What was approved meanwhile is then applied.\n\n" + aboutPattern,
+		Args:  onePattern,
+		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			request, err := s.freezeRequest(ctx, args, reason)
+			if err != nil {
+				return err
+			}
+			if err := s.showFreezes(s.client.Unfreeze(ctx, request)); err != nil || s.host == nil {
+				return err
+			}
+			open, err := s.client.Runs(ctx, api.RunFilter{Repository: request.Repository, Open: true})
+			if slices.ContainsFunc(open.Runs, func(r api.Run) bool { return r.Local && r.Status == run.Running }) {
+				s.view().Linef("To carry on the runs that it held: %s", safe(s.suggest("resume")))
+			}
+			return err
+		}),
+	}
+	cmd.Flags().StringVar(&reason, "reason", "", "record `TEXT` in the audit trail")
+	return cmd
+}
+
+func (s *session) showFreezes(freezes api.Freezes, err error) error {
+	if err != nil {
+		return err
+	}
+	s.result(freezes, func(v *screen.Screen) {
+		var rows [][]string
+		for _, f := range freezes.Freezes {
+			rows = append(rows, []string{safe(f.Pattern), safe(f.Repository), safe(f.Actor), clock(f.Since), safe(f.Reason)})
+		}
+		if len(rows) == 0 {
+			v.Linef("Nothing is frozen.")
+			return
+		}
+		v.Table([]string{"FROZEN", "REPOSITORY", "BY", "SINCE", "REASON"}, rows)
+	})
+	return nil
+}
+
+// frozen maps the stacks of a run whose applies are held, or would be, to their freezes.
+type frozen map[string]run.Freeze
+
+// frozenIn only adds to what is shown, so it bears a failure: the pipeline holds the applies regardless.
+func (s *session) frozenIn(ctx context.Context, r api.Run) frozen {
+	held := frozen{}
+	if r.Kind != run.Deploy || r.Status.Ended() {
+		return held
+	}
+	all, _ := s.client.Freezes(ctx)
+	for _, waiting := range having(r, run.AwaitingApproval, run.Queued) {
+		i := slices.IndexFunc(all.Freezes, func(f run.Freeze) bool { return f.Repository == r.Repository && stack.Match(f.Pattern, waiting.Path) })
+		if i >= 0 && waiting.Approval != nil {
+			held[waiting.Path] = all.Freezes[i]
+		}
+	}
+	return held
+}
+
+func (f frozen) holds(s api.Stack) bool {
+	_, held := f[s.Path]
+	return held
+}
