@@ -108,7 +108,7 @@ func (r *Rig) build(ctx context.Context, call asl.Call) (json.RawMessage, error)
 	record, err := r.Pipeline.Job(r.ctx, j.ID)
 	if err == nil && j.Kind != job.Checkout {
 		s, readErr := r.Pipeline.Stack(r.ctx, record.Ref)
-		j.Stack, err = s.Name(), readErr
+		j.Stack, j.ref, err = s.Name(), s.Ref, readErr
 	}
 	if err != nil {
 		return nil, err
@@ -165,7 +165,7 @@ func (j *Job) place() string { return cmp.Or(j.Description.Work.Stack.State.Key,
 
 func (r *Rig) beginApply(j *Job) {
 	digest := j.Description.Work.Digest
-	if s, _ := r.find(j.Run, j.Stack); s.Gate == nil || s.Plan.Digest != digest || len(s.Gate.Later) > 0 || len(slices.Compact(slices.Sorted(slices.Values(s.Approvers())))) < s.Gate.Needed {
+	if s, _ := r.Pipeline.Stack(r.ctx, j.ref); s.Gate == nil || s.Plan.Digest != digest || len(s.Gate.Later) > 0 || len(slices.Compact(slices.Sorted(slices.Values(s.Approvers())))) < s.Gate.Needed {
 		r.t.Errorf("run %s applies %s without approval of %s", j.Run, j.Stack, digest)
 	}
 	r.with(func() {

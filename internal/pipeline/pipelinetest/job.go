@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/brokerclient"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/run"
 )
 
 // The headers in which a runner's platform vouches for it.
@@ -37,6 +38,7 @@ type Job struct {
 	Description job.Description
 
 	rig    *Rig
+	ref    run.Ref
 	chunks int
 	// found is what a checkout saw when it claimed.
 	found    job.Findings
@@ -103,7 +105,7 @@ func (j *Job) Claim() error {
 
 // Rival is another runner that has learnt the job's id.
 func (j *Job) Rival() *Job {
-	return &Job{ID: j.ID, Run: j.Run, Stack: j.Stack, Kind: j.Kind, Session: rand.Text(), Nonce: rand.Text(), rig: j.rig}
+	return &Job{ID: j.ID, Run: j.Run, Stack: j.Stack, Kind: j.Kind, Session: rand.Text(), Nonce: rand.Text(), rig: j.rig, ref: j.ref}
 }
 
 // Beat sends a heartbeat with the next piece of the log, and reports whether the job should stop.
