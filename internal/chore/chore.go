@@ -33,6 +33,7 @@ const (
 	Limit = 90 * time.Second
 	lease = Limit + 30*time.Second
 	batch = 100
+	stamp = "20060102T150405.000000000"
 	// mostBackoff is the longest pause between two tries.
 	mostBackoff = 15 * time.Minute
 )
@@ -97,13 +98,13 @@ func (q *Queue) logger() *slog.Logger {
 
 // Add stores a chore. The payload may be nil.
 func (q *Queue) Add(ctx context.Context, kind, key string, payload json.RawMessage) error {
-	id := group(kind, key) + q.now().UTC().Format("20060102T150405.000000000") + rand.Text()[:8]
+	id := group(kind, key) + q.now().UTC().Format(stamp) + rand.Text()[:8]
 	return q.put(ctx, item{ID: id, Kind: kind, Key: key, Payload: payload})
 }
 
 // AddAt stores a chore for later. Asking twice for the same time stores one.
 func (q *Queue) AddAt(ctx context.Context, kind, key string, due time.Time) error {
-	return q.put(ctx, item{ID: group(kind, key) + "at" + due.UTC().Format(time.RFC3339), Kind: kind, Key: key, Due: due})
+	return q.put(ctx, item{ID: group(kind, key) + "at" + due.UTC().Format(stamp), Kind: kind, Key: key, Due: due})
 }
 
 // Every adds a chore unless it has done so within the interval.

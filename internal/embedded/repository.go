@@ -41,19 +41,16 @@ func (h *Host) Repository(ctx context.Context, repo *gitrepo.Repo) (Target, erro
 	target := Target{Dir: repo.Root()}
 	_, err = store.Upsert(ctx, h.records, pipeline.LocalRepositories, func(known *[]pipeline.LocalRepository) error {
 		i := recognise(ctx, *known, repo, dir, origin)
-		if i >= 0 && !slices.Contains((*known)[i].Dirs, dir) && origin == "" {
-			// It has moved here, so a copy of it is told from this place.
-			(*known)[i].Dirs = slices.Insert((*known)[i].Dirs, 0, dir)
-			(*known)[i].Commits, target.Name = remember((*known)[i].Commits, head), (*known)[i].Name
-			return nil
-		}
 		if i < 0 {
 			i = len(*known)
 			*known = append(*known, pipeline.LocalRepository{Name: filepath.Base(dir) + pipeline.LocalMark + strings.ToLower(rand.Text()[:6])})
 		}
 		r := &(*known)[i]
 		target.Name = r.Name
-		if slices.Contains(r.Dirs, dir) && slices.Contains(r.Commits, head) && (r.Origin != "" || origin == "") {
+		if origin == "" && len(r.Dirs) > 0 && r.Dirs[0] != dir {
+			// It has moved here, so a copy of it is told from this place.
+			r.Dirs = slices.Insert(slices.DeleteFunc(r.Dirs, func(d string) bool { return d == dir }), 0, dir)
+		} else if slices.Contains(r.Dirs, dir) && slices.Contains(r.Commits, head) && (r.Origin != "" || origin == "") {
 			return store.ErrKeep
 		}
 		if origin != "" && !slices.ContainsFunc(r.Dirs, func(d string) bool { return sameRemote(d) == origin }) {

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"slices"
 
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -23,17 +24,25 @@ type Filter struct {
 
 // Runs lists runs, newest first.
 func (p *Pipeline) Runs(ctx context.Context, f Filter) ([]run.Run, error) {
+	statuses := []run.Status{"", run.Running, run.Waiting, run.Succeeded, run.RunFailed, run.RunCanceled, run.RunRejected, run.RunExpired, run.RunSuperseded}
+	if !slices.Contains(statuses, f.Status) {
+		return nil, Refuse(Invalid, "unknown status %q: use one of %s", f.Status, statuses[1:])
+	}
+	if f.Kind != "" && !slices.Contains(run.Kinds, f.Kind) {
+		return nil, Refuse(Invalid, "unknown kind %q: use one of %s", f.Kind, run.Kinds)
+	}
 	const page = 100
 	query := store.Query{Partition: allRuns, After: f.Before, Descending: true, Limit: page}
 	var runs []run.Run
 	for {
-		found, last, err := p.pageOfRuns(ctx, query, f.Open || f.Status == run.Running)
+		found, last, err := p.pageOfRuns(ctx, query, f.Open || f.Status == run.Running || f.Status == run.Waiting)
 		if err != nil {
 			return nil, err
 		}
 		for _, r := range found {
-			if f.Repository != "" && f.Repository != r.Request.Repository || f.Open && r.Status.Ended() ||
-				f.Kind != "" && f.Kind != r.Request.Kind || f.Status != "" && f.Status != r.Status || f.For != nil && !p.sees(*f.For, r.Request.Repository) {
+			if keep, err := p.passes(ctx, r, f); err != nil {
+				return nil, err
+			} else if !keep {
 				continue
 			}
 			if runs = append(runs, r); len(runs) == f.Limit {
@@ -44,6 +53,22 @@ func (p *Pipeline) Runs(ctx context.Context, f Filter) ([]run.Run, error) {
 			return runs, nil
 		}
 	}
+}
+
+func (p *Pipeline) passes(ctx context.Context, r run.Run, f Filter) (bool, error) {
+	switch {
+	case f.Repository != "" && f.Repository != r.Request.Repository, f.Kind != "" && f.Kind != r.Request.Kind,
+		f.Open && r.Status.Ended(), f.For != nil && !p.sees(*f.For, r.Request.Repository):
+		return false, nil
+	case f.Status != run.Waiting:
+		return f.Status == "" || f.Status == r.Status, nil
+	}
+	stacks, err := p.Stacks(ctx, r)
+	if err != nil {
+		return false, err
+	}
+	progress, err := p.Progress(ctx, r, stacks)
+	return progress.Status == run.Waiting, err
 }
 
 // pageOfRuns also returns the id at which the next page starts, if there may be one.

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -60,6 +61,9 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 	} else if refusal != nil {
 		return refusal.Error(), nil
 	}
+	if name := cmp.Or(oversized(selection.Stacks), oversizedLedger(selection.Takeovers)); name != "" {
+		return fmt.Sprintf("the settings and dependencies of %s are too large to record: shorten them, or exclude the stack", name), nil
+	}
 	if r.Local() && place.Order == 0 {
 		warnings, err := p.predecessors(ctx, r.Request)
 		if err != nil {
@@ -76,6 +80,9 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 		return "", err
 	}
 	warnings := selection.Warnings
+	for i, warning := range warnings {
+		warnings[i] = cut(warning, 1000)
+	}
 	if more := len(warnings) - maxWarnings; more > 0 {
 		warnings = append(warnings[:maxWarnings], fmt.Sprintf("and %d more warnings", more))
 	}
@@ -92,6 +99,30 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 		return nil
 	})
 	return "", err
+}
+
+// oversized cuts long messages, and names a stack whose records still could
+// not be written. A stored selection must be possible to carry out.
+func oversized(stacks []run.Stack) string {
+	for i := range stacks {
+		s := &stacks[i]
+		s.Detail, s.Source.Spec.Error, s.Source.Spec.Held = cut(s.Detail, job.MaxError), cut(s.Source.Spec.Error, 500), cut(s.Source.Spec.Held, 500)
+		// A ledger holds the source twice, and both records grow as the run goes on.
+		if raw, _ := json.Marshal(s); len(raw) > store.MaxRecord/4 {
+			return s.Name()
+		}
+	}
+	return ""
+}
+
+func oversizedLedger(takeovers []run.Takeover) string {
+	for i := range takeovers {
+		takeovers[i].Held = cut(takeovers[i].Held, 500)
+		if raw, _ := json.Marshal(takeovers[i]); len(raw) > store.MaxRecord/2 {
+			return takeovers[i].Name
+		}
+	}
+	return ""
 }
 
 func (p *Pipeline) gather(ctx context.Context, in *run.Inputs) error {

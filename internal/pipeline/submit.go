@@ -111,7 +111,7 @@ func (p *Pipeline) checkRequest(ctx context.Context, actor Actor, r *run.Request
 		r.Stacks[i] = stack.CleanName(name)
 	}
 	switch local := !p.deploys(r.Repository); {
-	case !slices.Contains([]run.Kind{run.Deploy, run.Preview, run.Drift, run.Unlock}, r.Kind):
+	case !slices.Contains(run.Kinds, r.Kind):
 		return Refuse(Invalid, "unknown kind %q: use deploy, preview, drift or unlock", r.Kind)
 	case !slices.Contains([]run.Mode{run.Unapplied, run.Changed, run.All, run.Named, run.SinceBase}, r.Select):
 		return Refuse(Invalid, "unknown selection %q: use unapplied, changed, all, stacks or base", r.Select)

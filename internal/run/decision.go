@@ -76,9 +76,9 @@ func (s Stage) Admits(name string, teams []string, approve bool) error {
 		return fmt.Errorf("%s is not in the team %s", name, strings.Join(s.Teams, " or "))
 	case approve && slices.ContainsFunc(s.Authors, func(author string) bool { return strings.EqualFold(author, name) }):
 		return fmt.Errorf("%s wrote this change, so someone else must approve it", name)
-	case approve && s.Needed > 1 && strings.HasPrefix(name, "arn:"):
+	case approve && (s.Needed > 1 || s.Several) && strings.HasPrefix(name, "arn:"):
 		// Whoever assumes a role names the session, and so could count twice.
-		return fmt.Errorf("%d different people must approve, and %s is not among the people of deployment.yaml", s.Needed, name)
+		return fmt.Errorf("at least %d different people must approve, and %s is not among the people of deployment.yaml", max(s.Needed, 2), name)
 	}
 	return nil
 }

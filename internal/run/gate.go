@@ -36,6 +36,8 @@ type Stage struct {
 	Reminder time.Duration `json:"reminder,omitempty"`
 	// Authors may reject, and not approve.
 	Authors []string `json:"authors,omitempty"`
+	// Several is true when the gate has other stages, which need other people.
+	Several bool `json:"several,omitempty"`
 }
 
 // Review is what a pull request's review says of a plan.
@@ -62,6 +64,7 @@ func (s *Stack) OpenGate(f GateFacts) {
 	var stages []Stage
 	for _, rule := range f.Rule.Approval.Gates() {
 		stage := Stage{Teams: rule.Deciders(), Needed: max(rule.Count, 1), Timeout: rule.Timeout, Reminder: rule.Reminder}
+		stage.Several = len(f.Rule.Approval.Then) > 0
 		if !rule.AllowSelf && f.Config != nil {
 			stage.Authors = s.AuthorNames(f.Config)
 		}
@@ -168,7 +171,7 @@ func (s Stack) hopeless(config *deployment.Config) string {
 	byRole := slices.ContainsFunc(config.Admins, func(admin string) bool { return strings.HasPrefix(admin, "arn:") })
 	for _, stage := range append([]Stage{s.Gate.Stage}, s.Gate.Later...) {
 		have := len(s.eligible(config, stage))
-		if have >= stage.Needed || byRole && len(stage.Teams) == 0 && stage.Needed == 1 {
+		if have >= stage.Needed || byRole && len(stage.Teams) == 0 && stage.Needed == 1 && !stage.Several {
 			continue
 		}
 		why := fmt.Sprintf("nobody can approve this plan: its rule needs %d, and has %d eligible", stage.Needed, have)

@@ -26,6 +26,9 @@ const (
 	Unlock Kind = "unlock"
 )
 
+// Kinds lists every kind of run.
+var Kinds = []Kind{Deploy, Preview, Drift, Unlock}
+
 // Status is where a run stands.
 type Status string
 

@@ -224,7 +224,6 @@ func (s *selector) addDependants() {
 func (s *selector) add(spec stack.Stack, forced bool) {
 	entry := s.entry(Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Tree: s.Tree})
 	entry.Forced, entry.Destroy, entry.MovedFrom = forced, s.request.Destroy, s.heirs[spec.Name]
-	entry.Targets, entry.Replace = s.request.Targets, s.request.Replace
 }
 
 func (s *selector) addRemoved(source Source) {
@@ -235,6 +234,7 @@ func (s *selector) addRemoved(source Source) {
 func (s *selector) entry(source Source) *Stack {
 	spec := source.Spec
 	entry := &Stack{Repository: s.request.Repository, Kind: s.request.Kind, Source: source, StateID: s.stateID(spec.Name), Status: Queued}
+	entry.Targets, entry.Replace = s.request.Targets, s.request.Replace
 	unapplied := ""
 	for _, read := range spec.Reads {
 		if entry.ReadIDs == nil {

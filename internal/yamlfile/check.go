@@ -50,6 +50,13 @@ func (c *checker) check(n *yaml.Node, t reflect.Type, what string) error {
 		err = c.mapping(n, t, what)
 	case n.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
 		err = c.list(n, t, what)
+	case n.Kind == yaml.SequenceNode && custom && t.Kind() == reflect.Struct && tagged(t):
+		// A type that also reads a list of itself is as strict about each item.
+		for _, item := range n.Content {
+			if err == nil && target(item).Kind == yaml.MappingNode {
+				err = c.check(item, t, "each item of "+what)
+			}
+		}
 	case !custom && !fits(n, t):
 		if n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 && fits(&yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}, t) {
 			return c.file.at(line, "%s must be %s, without quotes", what, describe(t))
