@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/stepform/stepform/internal/deployment"
@@ -145,20 +146,38 @@ func (p *Pipeline) Open(ctx context.Context, actor Actor, id string, names []str
 	return r, stacks, err
 }
 
+// named finds stacks by bisection, since a run's are in the order of their
+// names. Reading each stack's plan in turn then never reads all of them each time.
 func (p *Pipeline) named(ctx context.Context, r run.Run, names []string) ([]run.Stack, error) {
-	all, err := p.Stacks(ctx, r)
-	if err != nil {
-		return nil, err
+	read := func(i int) (run.Stack, error) { return p.Stack(ctx, run.Ref{Run: r.ID, Index: i}) }
+	count := 0
+	if r.Selected {
+		count = r.Stacks
+	}
+	if count < 50*len(names) {
+		all, err := p.Stacks(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		read = func(i int) (run.Stack, error) { return all[i], nil }
 	}
 	var stacks []run.Stack
-	for _, name := range names {
-		name = stack.CleanName(name)
-		// A run's stacks are in the order of their names.
-		i, found := slices.BinarySearchFunc(all, name, func(s run.Stack, name string) int { return strings.Compare(s.Name(), name) })
-		if !found {
+	for _, name := range cleanNames(names) {
+		var match run.Stack
+		var failure error
+		_, found := sort.Find(count, func(i int) int {
+			s, err := read(i)
+			if failure = cmp.Or(failure, err); s.Name() == name {
+				match = s
+			}
+			return strings.Compare(name, s.Name())
+		})
+		if failure != nil {
+			return nil, failure
+		} else if !found {
 			return nil, Refuse(NotFound, "run %s has no stack %q: `stepform show %s` lists them", r.ID, name, r.ID)
 		}
-		stacks = append(stacks, all[i])
+		stacks = append(stacks, match)
 	}
 	return stacks, nil
 }
