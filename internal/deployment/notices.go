@@ -10,7 +10,7 @@ import (
 // DefaultSlackAPI is where Slack's Web API is, outside GovSlack.
 const DefaultSlackAPI = "https://slack.com/api"
 
-var channelShape = shape{`[CG][A-Z0-9]{4,}|#[\p{Ll}\p{Lo}\pN_-]+`, `a Slack channel's id such as C012AB3CD, or its name such as "#deploys"`}
+var channelShape = shape{`[CG][A-Z0-9]{4,}|#[\p{Ll}\p{Lo}\pN_-]+`, `a Slack channel's id such as C012AB3CD, or its name such as deploys`}
 
 // Notices holds the keys for email and chat.
 type Notices struct {
@@ -104,7 +104,9 @@ func (c checker) checkNotices(s section) {
 		if *channel = strings.TrimSpace(*channel); *channel == "" {
 			return
 		}
-		hasChannel = true
+		if hasChannel = true; channelShape.matches("#" + *channel) {
+			*channel = "#" + *channel
+		}
 		if s.require(*channel, channelShape); !hasApp {
 			s.refuse("posting to a channel needs a Slack app: give slack a token and a signing_secret, or use an incoming webhook")
 		}
@@ -128,7 +130,7 @@ func (c checker) checkNotices(s section) {
 	case hasApp != (c.Slack.SigningSecret != ""):
 		s.refuse("a Slack app needs both token and signing_secret")
 	case hasApp && !hasChannel:
-		s.refuse(`the Slack app has nowhere to post: add channel, or a rule's slack_channel, with a name in quotes as in "#deploys"`)
+		s.refuse(`the Slack app has nowhere to post: add channel, or a rule's slack_channel, and write a name without its #, which starts a comment in YAML`)
 	case !hasApp && !hasChannel && c.Slack.Webhook == "":
 		s.refuse("slack needs an app's token and signing_secret, or a webhook")
 	}

@@ -104,7 +104,7 @@ func (s *Sender) throughSMTP(ctx context.Context, msg *mail.Msg) error {
 	switch {
 	case implicit:
 		options, port = append(options, mail.WithSSL()), "465"
-	case s.Config.Plaintext:
+	case s.Config.Plaintext && s.Config.Password == "":
 		options = append(options, mail.WithTLSPolicy(mail.NoTLS))
 	case loopback:
 		options = append(options, mail.WithTLSPolicy(mail.TLSOpportunistic))
@@ -116,12 +116,9 @@ func (s *Sender) throughSMTP(ctx context.Context, msg *mail.Msg) error {
 		if err != nil {
 			return err
 		}
-		auth := mail.SMTPAuthAutoDiscover
-		if loopback {
-			// Discovery would refuse PLAIN where there is no TLS.
-			auth = mail.SMTPAuthPlainNoEnc
-		}
-		options = append(options, mail.WithSMTPAuth(auth), mail.WithUsername(s.Config.Username), mail.WithPassword(password))
+		// By then the connection is encrypted or on loopback, which go-mail cannot tell of one that it did not dial.
+		auth := mail.WithOpportunisticSMTPAuth(mail.SMTPAuthPlainNoEnc, mail.SMTPAuthLoginNoEnc, mail.SMTPAuthSCRAMSHA256, mail.SMTPAuthCramMD5)
+		options = append(options, auth, mail.WithUsername(s.Config.Username), mail.WithPassword(password))
 	}
 	// go-mail's own dialer would wait for ever on a server that never greets.
 	dial := func(context.Context, string, string) (net.Conn, error) {

@@ -1,3 +1,27 @@
 package service
 
-func (s *Service) noticePart() part { return part{} }
+import (
+	"context"
+	"net/http"
+
+	"github.com/stepform/stepform/internal/email"
+	"github.com/stepform/stepform/internal/link"
+	"github.com/stepform/stepform/internal/notify"
+	"github.com/stepform/stepform/internal/slack"
+)
+
+func (s *Service) noticePart() part {
+	config := s.Pipeline.Config
+	notifier := &notify.Notifier{
+		Pipeline: s.Pipeline, URL: s.URL, Slack: slack.Client{Config: config.Slack, Secrets: s.Secrets}, Console: config.Provider != nil,
+	}
+	if config.Email != nil {
+		notifier.Mail = (&email.Sender{Config: *config.Email, Secrets: s.Secrets}).Send
+	}
+	routes := map[string]http.Handler{link.Route: &link.Handler{Pipeline: s.Pipeline, URL: s.URL, SignedIn: s.signedIn}}
+	if config.Slack != nil && config.Slack.SigningSecret != "" {
+		secret := func(ctx context.Context) (string, error) { return s.Secrets(ctx, config.Slack.SigningSecret) }
+		routes[slack.Route] = &slack.Actions{Secret: secret, Take: notifier.Take, Log: s.Pipeline.Logger()}
+	}
+	return part{routes: routes, chores: notifier.Chores()}
+}

@@ -1,6 +1,7 @@
 package slack
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
@@ -84,7 +85,9 @@ func aside(text *api.TextBlockObject) api.Block { return api.NewContextBlock("",
 // fit joins as many whole lines as there is room for, and says how many those are.
 func fit(lines []string, room int) (string, int) {
 	for i, line := range lines {
-		if room -= length(line) + 1; room < 0 {
+		// Slack counts a message's JSON, in which a line can be much longer.
+		raw, _ := json.Marshal(line)
+		if room -= len(raw); room < 0 {
 			lines = lines[:i]
 			break
 		}
@@ -100,7 +103,7 @@ func (m Members) mention(people []string) string {
 	const most = 10
 	names := make([]string, len(people))
 	for i, person := range people {
-		if names[i] = code(person, 100); m[person] != "" {
+		if names[i] = code(person, 60); m[person] != "" {
 			names[i] = "<@" + m[person] + ">"
 		}
 	}

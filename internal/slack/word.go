@@ -20,8 +20,9 @@ const (
 	Detailed = 5
 	// mostJSON is under the 13,200 or so characters at which Slack refuses a message's blocks.
 	mostJSON  = 12000
-	stackRoom = 1000
+	stackRoom = 1200
 	listRoom  = 2500
+	proseRoom = 600
 	nameRoom  = 150
 
 	commentID = "comment"
@@ -111,7 +112,7 @@ func (r Request) message(detailed int) Message {
 	}
 	m.list(r.Stacks[len(first):], r.line)
 	if said := r.said(); said != "" {
-		m.Blocks = append(m.Blocks, aside(plain(said, stackRoom)))
+		m.Blocks = append(m.Blocks, aside(plain(said, proseRoom)))
 	}
 	if len(open.Stacks) == 0 {
 		return m
@@ -137,7 +138,7 @@ func begin(b brief.Brief, headline, totals string, members Members) Message {
 		}
 	}
 	if why := strings.TrimSpace(strings.Join(reasons, "\n")); why != "" {
-		m.Blocks = append(m.Blocks, section(plain(why, stackRoom)))
+		m.Blocks = append(m.Blocks, section(plain(why, proseRoom)))
 	}
 	if len(b.Authors) > 0 {
 		facts = slices.Insert(facts, 1, "by "+members.mention(b.Authors))
@@ -145,7 +146,7 @@ func begin(b brief.Brief, headline, totals string, members Members) Message {
 	if b.Starter != "" {
 		facts = append(facts, "started by "+members.mention([]string{b.Starter}))
 	}
-	text, _ := fit(facts, 2*stackRoom)
+	text, _ := fit(facts, listRoom)
 	m.Blocks = append(m.Blocks, aside(markup(strings.ReplaceAll(text, "\n", " · "))))
 	return m
 }
