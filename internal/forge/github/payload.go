@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"net/url"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/stepform/stepform/internal/forge"
 )
@@ -92,7 +94,9 @@ func decode(body []byte) (*payload, error) {
 		}
 		p.raw = []byte(text)
 	}
-	return p, json.Unmarshal(p.raw, p)
+	// Nearly all of a payload is skipped, which this decoder does in one pass. A
+	// commit's message, which is not read, can hold any bytes.
+	return p, json.Unmarshal(p.raw, p, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 }
 
 // readerOf returns nil for an event that is not used. A reader returns no events

@@ -148,6 +148,7 @@ func TestAnswers(t *testing.T) {
 	}{
 		"JSON":                        {signed("push", push, "a"), 202},
 		"a form":                      {signed("push", "payload="+url.QueryEscape(push), "a"), 202},
+		"text that is not UTF-8":      {signed("push", "{\"message\": \"\xff\\ud83d\", "+push[1:], "a"), 202},
 		"ping":                        {signed("ping", `{"zen": "z"}`, "b"), 200},
 		"an unknown event":            {signed("star", push, "a"), 200},
 		"an unknown repository":       {signed("push", pushTo("acme/unknown"), "a"), 200},
