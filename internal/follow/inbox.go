@@ -19,6 +19,9 @@ const (
 	maxBatch = store.MaxRecord / 2
 	// writeLimit is as long as GitHub waits for an answer.
 	writeLimit = 10 * time.Second
+	// After more events than burst, routing waits for burstPause.
+	burst      = 8
+	burstPause = 100 * time.Millisecond
 )
 
 // Inbox stores events. Those that arrive during one write share the next, so
@@ -106,8 +109,13 @@ func (f *Follower) route(ctx context.Context, _ string, payloads []json.RawMessa
 	if err != nil {
 		return err
 	}
+	arrived := slices.Concat(lists...)
+	if len(arrived) > burst {
+		// Those who are still waiting for an answer need the disk more than these writes do.
+		time.Sleep(burstPause)
+	}
 	pushed, events := map[string][]string{}, map[Subject][]forge.Event{}
-	for _, e := range slices.Concat(lists...) {
+	for _, e := range arrived {
 		switch subject := (Subject{e.Repository, e.Number}); {
 		case e.Kind == forge.Pushed:
 			pushed[e.Repository] = append(pushed[e.Repository], e.Branch)

@@ -10,6 +10,7 @@ import (
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/forge/codecommit"
 	"github.com/stepform/stepform/internal/forge/github"
 	"github.com/stepform/stepform/internal/forge/plaingit"
 	"github.com/stepform/stepform/internal/job"
@@ -25,6 +26,12 @@ func (s *Service) forgePart() part {
 	return part{chores: chores, tick: follower.Tick, routes: map[string]http.Handler{
 		"/webhooks/github": github.Webhook(s.Pipeline.Config.Repositories, s.Secrets, inbox.Take, s.Pipeline.Logger()),
 	}}
+}
+
+// CodeCommitEvent queues an EventBridge event for which codecommit.IsEvent is true.
+func (s *Service) CodeCommitEvent(ctx context.Context, home codecommit.Home, message []byte) error {
+	inbox := &follow.Inbox{Pipeline: s.Pipeline}
+	return codecommit.Events(ctx, home, s.Pipeline.Config.Repositories, message, inbox.Take, s.Pipeline.Logger())
 }
 
 // Landed is the pipeline's Landed. It needs only Pipeline and Secrets.
@@ -68,6 +75,8 @@ func (s *Service) remote(r deployment.Repository) forge.Remote {
 	switch r.Provider {
 	case deployment.ProviderGitHub:
 		return github.New(r, s.Secrets)
+	case deployment.ProviderCodeCommit:
+		return codecommit.New(r)
 	}
 	return plaingit.Remote{Repository: r, Secrets: s.Secrets}
 }
