@@ -99,20 +99,24 @@ func TestSlacksRefusalsAreShownAndRetried(t *testing.T) {
 func TestAClickIsAnsweredAfterOneWriteHoweverManyStacksWait(t *testing.T) {
 	w := newWorld(t, bySRE)
 	var names []string
-	for i := range 60 {
+	for i := range 201 {
 		names = append(names, fmt.Sprintf("services/payments/production/%03d", i))
 	}
 	id := w.waiting(names...)
-	contains(t, w.inbox(pt.Ann, 1).Text, "and 20 more stacks: 40 to destroy")
+	contains(t, w.inbox(pt.Ann, 1).Text, "and 161 more stacks: 322 to destroy")
+	// The link's form decides on what its page shows, and no more.
+	if first, second := w.get(w.link(pt.Ann)).plans(), w.get(w.link(pt.Ann)+"?page=2").plans(); len(first) != 200 || !slices.Equal(second, []string{"200"}) {
+		t.Errorf("the pages have %d plans, and %v", len(first), second)
+	}
 	var operations atomic.Int32
 	w.Intercept(func(_ pt.Op, do func() error) error {
 		operations.Add(1)
 		return do()
 	})
-	if status := w.press(w.channel(deploys, 1), "Reject all 60", "UBOB", ""); status != http.StatusOK || operations.Load() != 1 {
+	if status := w.press(w.channel(deploys, 1), "Reject all 201", "UBOB", ""); status != http.StatusOK || operations.Load() != 1 {
 		t.Errorf("status %d after %d operations on the store", status, operations.Load())
 	}
 	w.work()
 	w.Await(id, run.RunRejected)
-	contains(t, w.channel(deploys, 1).String(), "Rejected: 60 stacks")
+	contains(t, w.channel(deploys, 1).String(), "Rejected: 201 stacks")
 }

@@ -128,7 +128,7 @@ func (r Request) message(detailed int) Message {
 // begin says which commit a message is about, who wrote it and why.
 func begin(b brief.Brief, headline, totals string, members Members) Message {
 	m := Message{
-		Text:   strings.TrimSpace("[" + b.Repository + "] " + code(headline, nameRoom) + " " + totals),
+		Text:   strings.TrimSpace("[" + b.Repository + "] " + escape(headline, nameRoom) + " " + totals),
 		Blocks: []api.Block{api.NewHeaderBlock(plain(headline, mostHeader))},
 	}
 	reasons, facts := []string{b.Subject}, []string{link(b.URL, strings.TrimSpace(b.Repository+" "+b.Commit))}
@@ -156,9 +156,10 @@ func (m *Message) list(stacks []brief.Stack, line func(brief.Stack) string) {
 	if len(stacks) == 0 {
 		return
 	}
-	lines := make([]string, len(stacks))
-	for i, s := range stacks {
-		lines[i] = line(s)
+	var lines []string
+	for i, used := 0, 0; i < len(stacks) && used < listRoom; i++ {
+		lines = append(lines, line(stacks[i]))
+		used += length(lines[i])
 	}
 	text, shown := fit(lines, listRoom)
 	m.Blocks = append(m.Blocks, section(markup(strings.TrimSpace(text+"\n"+brief.Rest(stacks[shown:])))))
@@ -308,7 +309,7 @@ func Trouble(b brief.Brief, members Members) Message {
 func Note(lines []string, address, label string) Message {
 	m := Message{Text: escape(label, mostHeader)}
 	if len(lines) > 0 {
-		m.Text = code(lines[0], stackRoom)
+		m.Text = escape(lines[0], stackRoom)
 		m.Blocks = append(m.Blocks, section(plain(strings.Join(lines, "\n"), mostText)))
 	}
 	if address != "" {
