@@ -8,9 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"time"
 
-	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/iamauth"
 	"github.com/stepform/stepform/internal/signin"
@@ -56,14 +54,4 @@ func iamVerifier(address string) func(*http.Request, string) (string, error) {
 		}
 		return verifier.Verify(r.Context(), token, u.Host)
 	}
-}
-
-// NewToken returns an API token for one of the served deployment's people.
-func (h *Host) NewToken(ctx context.Context, email string, ttl time.Duration) (string, error) {
-	operator, err := h.Operator()
-	if err != nil {
-		return "", err
-	}
-	token, err := operator.NewTokenFor(ctx, email, api.NewToken{Seconds: int64(ttl / time.Second)})
-	return token.Secret, err
 }

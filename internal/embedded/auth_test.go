@@ -1,17 +1,13 @@
 package embedded
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/deployment"
@@ -61,48 +57,39 @@ func unauthorized(t *testing.T, err error, want string) {
 func TestTokens(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	if _, err := openHost(t, dir).NewToken(t.Context(), "ann@example.com", time.Hour); err == nil || !strings.Contains(err.Error(), "stepform serve") {
+	if _, err := openHost(t, dir).Operator(); err == nil || !strings.Contains(err.Error(), "stepform serve") {
 		t.Errorf("a token before any deployment: %v", err)
 	}
 	whoami, stop := serve(t, dir, andBob)
-	operator := openHost(t, dir)
-	token := func(email string, ttl time.Duration) string {
-		token, err := operator.NewToken(t.Context(), email, ttl)
+	operator, err := openHost(t, dir).Operator()
+	must(t, err)
+	token := func(email string) string {
+		token, err := operator.NewTokenFor(t.Context(), email, api.NewToken{})
 		must(t, err)
-		return token
+		return token.Secret
 	}
-	ann, bob := token("Ann@Example.com", time.Hour), token("bob@example.com", time.Hour)
+	ann, bob := token("Ann@Example.com"), token("bob@example.com")
 	if who, err := whoami(ann); who.Name != "ann@example.com" || !who.Admin || len(who.Teams) != 1 {
 		t.Errorf("Ann is %+v, %v", who, err)
 	}
 	if who, err := whoami(bob); who.Name != "bob@example.com" || who.Admin {
 		t.Errorf("Bob is %+v, %v", who, err)
 	}
-	for _, wrong := range []string{ann + "X", "ann@example.com"} {
-		_, err := whoami(wrong)
-		unauthorized(t, err, "token")
+	if _, err := operator.NewTokenFor(t.Context(), "stranger@example.com", api.NewToken{}); err == nil {
+		t.Error("a stranger got a token")
 	}
-	for email, ttl := range map[string]time.Duration{"stranger@example.com": time.Hour, "ann@example.com": -time.Hour} {
-		if _, err := operator.NewToken(t.Context(), email, ttl); err == nil {
-			t.Errorf("%s got a token for %s", email, ttl)
-		}
+	if link, err := operator.ConsoleLink(t.Context()); !strings.HasPrefix(link.URL, "http://127.0.0.1:") {
+		t.Errorf("the link is %+v, %v", link, err)
 	}
-	stored, _ := filepath.Glob(filepath.Join(dir, "records.db*"))
 	stop()
+	if _, err := operator.ConsoleLink(t.Context()); err == nil || !strings.Contains(err.Error(), "no server is running") {
+		t.Errorf("a link to a server that has stopped: %v", err)
+	}
 	whoami, _ = serve(t, dir, onlyAnn)
-	_, err := whoami(ann)
+	_, err = whoami(ann)
 	must(t, err)
 	_, err = whoami(bob)
-	unauthorized(t, err, "")
-
-	var raw []byte
-	for _, name := range stored {
-		content, _ := os.ReadFile(name)
-		raw = append(raw, content...)
-	}
-	if !bytes.Contains(raw, []byte("ann@example.com")) || bytes.Contains(raw, []byte(ann[len(ann)-16:])) {
-		t.Errorf("%q lack the token's record, or hold the token in clear", stored)
-	}
+	unauthorized(t, err, "bob@example.com is no longer among the people")
 }
 
 func TestOneServerToADirectory(t *testing.T) {

@@ -182,7 +182,8 @@ type Owner struct{ Caller }
 
 // Operator returns the data directory's owner.
 func (a *Authority) Operator() Owner {
-	return Owner{Caller{Actor: pipeline.Actor{Name: Operator, Channel: "cli", Admin: true}, authority: a, identity: a.identify(Operator, proof{Operator: true})}}
+	actor := pipeline.Actor{Name: pipeline.Operator, Channel: "cli", Admin: true}
+	return Owner{Caller{Actor: actor, authority: a, identity: a.identify(actor.Name, proof{Operator: true})}}
 }
 
 func (o Owner) person(email string) (identity, error) {
@@ -225,7 +226,7 @@ func (o Owner) ConsoleLink(ctx context.Context) (api.ConsoleLink, error) {
 			return a.link(ctx, id)
 		}
 	}
-	name := Operator
+	name := pipeline.Operator
 	if len(config.People) == 1 {
 		name = config.People[0].Email
 	}

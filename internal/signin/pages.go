@@ -196,7 +196,7 @@ func (v visit) showLink() error {
 	return v.show("link", page.Frame{Title: "Sign in", Narrow: true}, struct {
 		Name     string
 		Nameless bool
-	}{link.Name, link.Name == Operator})
+	}{link.Name, link.Name == pipeline.Operator})
 }
 
 func (v visit) useLink() error {

@@ -47,9 +47,6 @@ func denied(err error) bool {
 	return ok
 }
 
-// Operator is the name of whoever runs the server, where no person can be meant.
-const Operator = "operator"
-
 // identity is who a credential stands for.
 type identity struct {
 	Name string `json:"name"`
