@@ -28,7 +28,6 @@ import (
 )
 
 const (
-	items = "chores"
 	// Limit is how long a handler has. Its lease lasts a little longer.
 	Limit = 90 * time.Second
 	lease = Limit + 30*time.Second
@@ -76,6 +75,8 @@ type turn struct {
 	Until    time.Time `json:"until"`
 	Failures int       `json:"failures,omitempty"`
 }
+
+func items(kind string) string { return "chores/" + kind }
 
 func group(kind, key string) string {
 	sum := sha256.Sum256([]byte(kind + "\n" + key))
@@ -125,7 +126,7 @@ func (q *Queue) Every(ctx context.Context, kind, key string, interval time.Durat
 }
 
 func (q *Queue) put(ctx context.Context, it item) error {
-	if err := store.Ensure(ctx, q.Records, store.Key{Partition: items, Sort: it.ID}, it); err != nil {
+	if err := store.Ensure(ctx, q.Records, store.Key{Partition: items(it.Kind), Sort: it.ID}, it); err != nil {
 		return fmt.Errorf("queueing a %s chore: %w", it.Kind, err)
 	}
 	if q.Kick != nil && !it.Due.After(q.now()) {
@@ -141,9 +142,13 @@ func (q *Queue) put(ctx context.Context, it item) error {
 // off: only the store's is returned.
 func (q *Queue) Work(ctx context.Context, handlers map[string]Handler) (time.Time, error) {
 	for {
-		all, err := store.List[item](ctx, q.Records, store.Query{Partition: items})
-		if err != nil {
-			return time.Time{}, err
+		var all []item
+		for kind := range handlers {
+			some, err := store.List[item](ctx, q.Records, store.Query{Partition: items(kind)})
+			if err != nil {
+				return time.Time{}, err
+			}
+			all = append(all, some...)
 		}
 		var (
 			workers errgroup.Group
@@ -162,7 +167,7 @@ func (q *Queue) Work(ctx context.Context, handlers map[string]Handler) (time.Tim
 		seen := map[string]bool{}
 		for _, it := range all {
 			switch name := group(it.Kind, it.Key); {
-			case handlers[it.Kind] == nil || seen[name]:
+			case seen[name]:
 			case it.Due.After(q.now()):
 				note(it.Due, false)
 			default:
@@ -229,7 +234,13 @@ func (q *Queue) work(ctx context.Context, first item, handle Handler) (time.Time
 
 // do lists again under the lease, and deletes only what the handler has seen.
 func (q *Queue) do(ctx context.Context, first item, name string, handle Handler) error {
-	due, err := store.List[item](ctx, q.Records, store.Query{Partition: items, After: name, Limit: batch})
+	// Most keys have one chore or two, and the query cannot stop at the key's end.
+	query := store.Query{Partition: items(first.Kind), After: name, Limit: 4}
+	due, err := store.List[item](ctx, q.Records, query)
+	if err == nil && len(due) == query.Limit && strings.HasPrefix(due[len(due)-1].ID, name) {
+		query.Limit = batch
+		due, err = store.List[item](ctx, q.Records, query)
+	}
 	due = slices.DeleteFunc(due, func(it item) bool { return !strings.HasPrefix(it.ID, name) || it.Due.After(q.now()) })
 	if err != nil || len(due) == 0 {
 		return err
@@ -246,7 +257,7 @@ func (q *Queue) do(ctx context.Context, first item, name string, handle Handler)
 		return err
 	}
 	for _, it := range due {
-		if err := q.Records.Delete(context.WithoutCancel(ctx), store.Key{Partition: items, Sort: it.ID}); err != nil {
+		if err := q.Records.Delete(context.WithoutCancel(ctx), store.Key{Partition: items(it.Kind), Sort: it.ID}); err != nil {
 			return err
 		}
 	}

@@ -23,7 +23,11 @@ func (p *Pipeline) Cancel(ctx context.Context, actor Actor, id string, names []s
 	}
 	err = p.require(actor, deployment.Planner, r.Request.Repository, "")
 	for _, s := range stacks {
-		if err == nil && !s.Status.Ended() {
+		switch {
+		case err != nil || s.Status.Ended():
+		case !p.Sees(actor, s.Repository, s.Name()):
+			err = Refuse(Forbidden, "run %s has stacks on which %s has no role", id, actor.Name)
+		default:
 			err = p.require(actor, deployment.Planner, s.Repository, s.Name())
 		}
 	}
