@@ -5,7 +5,7 @@
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PACKAGES ?= ./...
-BROWSER_PACKAGES ?= ./e2e/console/... ./e2e/notices/...
+BROWSER_PACKAGES ?= ./e2e/console/... ./e2e/notices/... ./internal/forge/github/...
 
 # The Go cache cannot see what a test's child processes read, hence -count=1.
 # Vet is left to lint, which saves analysing CDK twice.
@@ -41,8 +41,9 @@ test: tools ## Run the tests, or those of PACKAGES
 
 test-all: test test-browser test-deployed ## Run test, test-browser and test-deployed
 
-test-browser: tools ## Check the web pages and email in a browser (needs Chromium)
+test-browser: tools ## Check pages and email in a browser, and GitHub's published API (needs Chromium)
 	@tools/install.sh mailpit
+	@tools/github-fixtures.sh
 	$(GO_TEST) -tags deployed $(BROWSER_PACKAGES) $(TESTFLAGS)
 
 test-deployed: tools ## Check the AWS deployment against an emulator (needs micromamba)
