@@ -1,6 +1,7 @@
 package codecommit
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -13,7 +14,7 @@ import (
 
 // How far back Landed looks. What lies beyond is a Landing without a pull request.
 const (
-	// maxTraced counts the branch's steps, and again the commits of one fast-forward.
+	// maxTraced counts the branch's steps, and again the commits of one pull request.
 	maxTraced = 100
 	// maxClosed counts closed pull requests. CodeCommit cannot look one up by its
 	// commit, so they are read, the last to be opened first, a batch at a time.
@@ -24,7 +25,9 @@ const (
 // Landed says what reached the branch after from, up to and including to.
 //
 // A commit belongs to a pull request only on CodeCommit's word, never by its
-// message. A direct push has no authors: the API does not say who pushed.
+// message. The API says who pushed only to an open pull request, so the emails
+// in the commits are authors too: people are known by them, and a false one
+// can only keep someone from approving.
 func (c *Client) Landed(ctx context.Context, branch, from, to string) ([]forge.Landing, error) {
 	if from == to {
 		return nil, nil
@@ -54,15 +57,15 @@ type tracer struct {
 }
 
 func (t *tracer) trace(ctx context.Context, to string) ([]forge.Landing, error) {
-	commit, err := t.step(ctx, to)
+	at, err := t.step(ctx, to)
 	newest := len(t.landings)
-	for steps := 1; err == nil && t.from != "" && commit != "" && commit != t.from && steps < maxTraced; steps++ {
-		commit, err = t.step(ctx, commit)
+	for steps := 1; err == nil && t.from != "" && at != "" && at != t.from && steps < maxTraced; steps++ {
+		at, err = t.step(ctx, at)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if commit != t.from || t.from == "" {
+	if at != t.from || t.from == "" {
 		// Short of from, older merges may have been deployed long ago. The newest can still be told.
 		t.landings = t.landings[:newest]
 		t.direct()
@@ -71,72 +74,84 @@ func (t *tracer) trace(ctx context.Context, to string) ([]forge.Landing, error) 
 	return t.landings, nil
 }
 
-func (t *tracer) direct() {
+func (t *tracer) direct(authors ...string) {
 	if n := len(t.landings); n == 0 || t.landings[n-1].Pull != nil {
 		t.landings = append(t.landings, forge.Landing{})
 	}
+	last := &t.landings[len(t.landings)-1]
+	last.Authors = with(last.Authors, authors...)
 }
 
 // step accounts for the move that left the branch at a commit, and returns where it was before.
-func (t *tracer) step(ctx context.Context, commit string) (before string, err error) {
-	parents, err := t.parents(ctx, commit)
+func (t *tracer) step(ctx context.Context, id string) (before string, err error) {
+	c, err := t.commit(ctx, id)
 	if err != nil {
 		return "", err
 	}
-	if slices.Contains(parents, t.from) {
-		before = t.from
-	} else if len(parents) > 0 {
-		before = parents[0]
-	}
-	p, err := t.mergedAs(ctx, commit)
+	p, err := t.mergedAs(ctx, id)
 	if p == nil {
-		t.direct()
-		return before, err
+		if t.direct(c.emails...); slices.Contains(c.parents, t.from) {
+			return t.from, err
+		}
+		return c.first(), err
 	}
 	landing, bases, err := t.landingOf(ctx, p)
 	if err != nil {
 		return "", err
 	}
-	t.landings = append(t.landings, landing)
-	if commit == p.Head {
-		return t.beforeFastForward(ctx, parents, bases)
+	fastForward := id == p.Head
+	emails, before, err := t.descend(ctx, p.Head, bases, fastForward)
+	if err != nil {
+		return "", err
+	}
+	landing.Authors = with(landing.Authors, emails...)
+	if t.landings = append(t.landings, landing); fastForward {
+		return before, nil
 	}
 	if p.method != types.MergeOptionTypeEnumSquashMerge && p.method != types.MergeOptionTypeEnumThreeWayMerge {
 		// Someone pushed a merge of their own making, which can hold anything.
-		t.direct()
+		t.direct(c.emails...)
 	}
-	return append(parents, "")[0], nil
+	return c.first(), nil
 }
 
-// beforeFastForward goes down a pull request's commits to the first that the branch already had.
-func (t *tracer) beforeFastForward(ctx context.Context, parents, bases []string) (string, error) {
-	for range maxTraced {
-		// Where the branch was merged into the pull request, it is the later parent.
-		for _, parent := range slices.Backward(parents) {
-			if parent == t.from || slices.Contains(bases, parent) {
-				return parent, nil
-			}
-		}
-		if len(parents) == 0 {
+// descend goes down a pull request's commits for their emails, and returns the
+// first commit that the branch already had, or "" if that is too far down.
+func (t *tracer) descend(ctx context.Context, id string, bases []string, fastForward bool) (emails []string, before string, err error) {
+	for steps := 0; id != "" && steps < maxTraced; steps++ {
+		c, err := t.commit(ctx, id)
+		if codeOf(err) == "CommitIdDoesNotExistException" {
+			// Nothing keeps the commits of a squashed branch.
 			break
+		} else if err != nil {
+			return nil, "", err
 		}
-		// One that was stacked on another pull request has a base from before that was merged.
-		for _, parent := range slices.Backward(parents) {
-			if below, err := t.mergedAs(ctx, parent); below != nil || err != nil || len(bases) == 0 {
-				return parent, err
+		emails, id = with(emails, c.emails...), c.first()
+		// Where the branch was merged into the pull request, it is the later parent.
+		for _, parent := range slices.Backward(c.parents) {
+			had := parent == t.from || slices.Contains(bases, parent) || len(bases) == 0
+			if !had && fastForward && before == "" {
+				// One that was stacked on another pull request has a base from before that was merged.
+				below, err := t.mergedAs(ctx, parent)
+				if err != nil {
+					return nil, "", err
+				}
+				had = below != nil
 			}
-		}
-		var err error
-		if parents, err = t.parents(ctx, parents[0]); err != nil {
-			return "", err
+			if had {
+				before = cmp.Or(before, parent)
+			}
+			if had && parent == id {
+				return emails, before, nil
+			}
 		}
 	}
-	return "", nil
+	return emails, before, nil
 }
 
 // mergedAs returns the pull request whose merge left the branch at this commit, or nil.
-func (t *tracer) mergedAs(ctx context.Context, commit string) (*pullRequest, error) {
-	for t.merges[commit] == nil && len(t.unread) > 0 {
+func (t *tracer) mergedAs(ctx context.Context, id string) (*pullRequest, error) {
+	for t.merges[id] == nil && len(t.unread) > 0 {
 		n := min(len(t.unread), batch)
 		pulls, err := readAll(ctx, t.unread[:n], t.closedPull)
 		if err != nil {
@@ -149,7 +164,7 @@ func (t *tracer) mergedAs(ctx context.Context, commit string) (*pullRequest, err
 			}
 		}
 	}
-	return t.merges[commit], nil
+	return t.merges[id], nil
 }
 
 // closedPull remembers what it reads, so a search that was throttled goes on where it stopped.

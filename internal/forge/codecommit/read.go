@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -182,13 +183,32 @@ func (c *Client) Comments(ctx context.Context, number string) ([]forge.Comment, 
 	})
 }
 
-func (s *session) parents(ctx context.Context, commit string) ([]string, error) {
-	out, err := s.api.GetCommit(ctx, &sdk.GetCommitInput{RepositoryName: &s.Name, CommitId: &commit})
-	if err != nil {
-		return nil, err
-	}
-	return orZero(out.Commit).Parents, nil
+// commit has what Landed needs of one.
+type commit struct {
+	parents []string
+	// emails are its author's and committer's, which Git takes on trust.
+	emails []string
 }
+
+func (s *session) commit(ctx context.Context, id string) (commit, error) {
+	out, err := s.api.GetCommit(ctx, &sdk.GetCommitInput{RepositoryName: &s.Name, CommitId: &id})
+	if err != nil {
+		return commit{}, err
+	}
+	found := orZero(out.Commit)
+	c := commit{parents: found.Parents}
+	for _, user := range []*types.UserInfo{found.Author, found.Committer} {
+		// Anything else could pass for an account.
+		email := strings.ToLower(aws.ToString(orZero(user).Email))
+		if plain, _ := regexp.MatchString(`^[\w.+'-]{1,64}@[\w.-]{1,190}$`, email); plain {
+			c.emails = with(c.emails, email)
+		}
+	}
+	return c, nil
+}
+
+// first is the first parent, or "" for a root.
+func (c commit) first() string { return cmp.Or(c.parents...) }
 
 func orZero[T any](p *T) (value T) {
 	if p != nil {
