@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
@@ -68,10 +67,7 @@ func (c *Client) open(ctx context.Context) (*session, error) {
 	s.URL = cmp.Or(s.URL, deployment.CodeCommitURL(s.Region, s.Name))
 	s.Role = cmp.Or(s.Role, os.Getenv(RoleVariable))
 	config.Region = cmp.Or(config.Region, s.Region)
-	// One quick retry covers a connection that died while idle. Chores do the waiting.
-	config.Retryer = func() aws.Retryer {
-		return retry.NewStandard(func(o *retry.StandardOptions) { o.MaxAttempts, o.MaxBackoff = 2, 100*time.Millisecond })
-	}
+	config.Retryer = newRetryer
 	s.sts = sts.NewFromConfig(config)
 	if s.Role != "" {
 		if config.Credentials, err = s.assumeRole(); err != nil {

@@ -19,6 +19,20 @@ import (
 // pause follows throttling, for which CodeCommit names no time.
 const pause = 5 * time.Second
 
+// newRetryer tries once more at once, for a connection that died while idle. Chores do any waiting.
+func newRetryer() aws.Retryer {
+	return retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts, o.MaxBackoff = 2, 100*time.Millisecond
+		o.Retryables = append([]retry.IsErrorRetryable{retry.IsErrorRetryableFunc(func(err error) aws.Ternary {
+			if _, wait := errors.AsType[*chore.Later](classify(err)); wait {
+				return aws.FalseTernary
+			}
+			return aws.UnknownTernary
+		})}, o.Retryables...)
+	})
+}
+
+// classify puts an error in the port's terms.
 func classify(err error) error {
 	switch codeOf(err) {
 	// A missing repository is left out: like a bad credential, it can be put right.

@@ -96,6 +96,8 @@ func (s *Server) serveGit(w http.ResponseWriter, r *http.Request) {
 	inner := r.Clone(r.Context())
 	inner.URL.Path, inner.TransferEncoding = "/"+rest, nil
 	inner.ContentLength, inner.Body = int64(len(body)), io.NopCloser(bytes.NewReader(body))
+	// Version 2 of the protocol would hand out any commit by its id, which AWS does not promise.
+	inner.Header.Del("Git-Protocol")
 	program, _ := exec.LookPath("git")
 	env := append([]string{"GIT_HTTP_EXPORT_ALL=1", "GIT_PROJECT_ROOT=" + repo.Dir, "REMOTE_USER=caller"}, isolated...)
 	(&cgi.Handler{Path: program, Args: []string{"http-backend"}, Env: env, Dir: repo.Dir, Stderr: io.Discard}).ServeHTTP(w, inner)

@@ -35,7 +35,6 @@ func (s *Server) NewRepo(name string, files Files) *Repo {
 		s: s, id: uuid.NewString(), branches: map[string]string{},
 	}
 	r.must("", "init", "--bare", "--template=", "-b", Main)
-	// No filters, and no commits that are not reachable: AWS documents neither.
 	config := "[core]\n\tbare = true\n\tfsync = none\n[gc]\n\tauto = 0\n[transfer]\n\thideRefs = " + scratch + "\n"
 	if err := os.WriteFile(filepath.Join(r.Dir, "config"), []byte(config), 0o600); err != nil {
 		s.t.Fatal(err)
