@@ -101,7 +101,7 @@ func start(b *testing.B, program, event string, total *cost) {
 	defer server.Close()
 	cmd := exec.Command(program)
 	cmd.Env = append(awsenv.Variables(server.URL), "AWS_LAMBDA_RUNTIME_API="+server.Listener.Addr().String(),
-		"STEPFORM_TABLE=records", "STEPFORM_BUCKET=objects", "STEPFORM_KEY=key", "STEPFORM_BROKER_FUNCTION=broker", "STEPFORM_RUNNER_ROLES=plan=plan",
+		"STEPFORM_TABLE=records", "STEPFORM_BUCKET=objects", "STEPFORM_KEY=key", "STEPFORM_QUEUE=events", "STEPFORM_RUNNER_ROLES=plan=plan",
 		"STEPFORM_STATE_MACHINE=arn:aws:states:us-east-1:111111111111:stateMachine:stepform")
 	began := time.Now()
 	if err := cmd.Start(); err != nil {

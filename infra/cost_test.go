@@ -44,10 +44,10 @@ func TestIdleCostMatchesTheTemplate(t *testing.T) {
 	eachVariant(t, func(t *testing.T, a *assembly) {
 		const minutes = 30 * 24 * 60
 		count := func(kind string) float64 { return float64(len(a.OfType("AWS::" + kind))) }
-		sweeps := 0.0
+		calls := 0.0
 		for _, rule := range a.OfType("AWS::Events::Rule") {
 			if schedule := rule.Properties.At("ScheduleExpression").String(); schedule != "" {
-				sweeps += minutes / number(strings.TrimSuffix(strings.TrimPrefix(schedule, "rate("), "minutes)"))
+				calls += minutes / number(strings.Fields(strings.TrimPrefix(schedule, "rate("))[0])
 			}
 		}
 		for item, want := range map[string]float64{
@@ -55,8 +55,8 @@ func TestIdleCostMatchesTheTemplate(t *testing.T) {
 			"Alarms":           count("CloudWatch::Alarm"),
 			"Dashboards":       max(1, count("CloudWatch::Dashboard")),
 			"Queue polls":      count("Lambda::EventSourceMapping") * 5 * 3 * minutes,
-			"Sweeps":           sweeps,
-			"Sweep GB-seconds": sweeps * number(a.named(t, "Lambda::Function", "events").Properties.At("MemorySize").String()) / 1024,
+			"Scheduled calls":  calls,
+			"Their GB-seconds": calls * number(a.named(t, "Lambda::Function", "events").Properties.At("MemorySize").String()) / 1024,
 		} {
 			if counts[item] != want {
 				t.Errorf("the page counts %v of %s, and the template has %v", counts[item], item, want)

@@ -4,6 +4,7 @@ package infra_test
 
 import (
 	"encoding/json"
+	"slices"
 	"testing"
 
 	"github.com/stepform/stepform/internal/testkit/iamsim"
@@ -69,6 +70,7 @@ func TestRunnersReachOnlyTheBroker(t *testing.T) {
 				c.ask("codebuild:StartBuild", "arn:aws:codebuild"+local+"project/"+a.config.Name+"-apply"),
 				c.ask("ecs:RunTask", "arn:aws:ecs"+local+"task-definition/"+a.config.Name+"-apply:1"),
 				c.ask("states:StartExecution", a.only(t, "StepFunctions::StateMachine").ARN),
+				c.ask("sqs:SendMessage", a.named(t, "SQS::Queue", "events").ARN),
 				c.ask("states:SendTaskSuccess", "*"), c.ask("states:SendTaskFailure", "*"))
 			for _, role := range a.OfType("AWS::IAM::Role") {
 				refused = append(refused, c.ask("sts:AssumeRole", role.ARN))
@@ -94,6 +96,10 @@ func TestOutsidersCannotReadAndOperatorsAreNotLockedOut(t *testing.T) {
 		plan.ask("states:GetExecutionHistory", "arn:aws:states"+local+"execution:stepform:1"),
 		plan.ask("states:GetExecutionHistory", "arn:aws:states"+local+"execution:stepform/Stacks:1"),
 		plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/production/password"),
+		plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/github/app"), plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/slack/token"),
+		plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/slack/signing"), plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/oidc/secret"),
+		// That role approves pull requests.
+		plan.ask("sts:AssumeRole", a.role(t, "codecommit")), admin.ask("sts:AssumeRole", a.role(t, "codecommit")),
 		plan.ask("sts:AssumeRole", a.role(t, "apply")))
 	iamsim.Expect(t, append(recovery.reads(t),
 		reader.ask("s3:GetObject", "arn:aws:s3:::another/object"),
@@ -123,19 +129,33 @@ func TestEachFunctionHasOnlyItsOwnRights(t *testing.T) {
 			c.ask("kms:Decrypt", a.only(t, "KMS::Key").ARN, "kms:ViaService", "s3."+region+".amazonaws.com"))
 		onlyIf(name != "review" && name != "events", c.ask("s3:PutObject", object))
 		onlyIf(name == "web" || name == "events", c.ask("states:StartExecution", machine))
-		onlyIf(name == "web", c.ask("lambda:InvokeFunction", a.named(t, "Lambda::Function", "broker").ARN))
+		onlyIf(name == "web", c.ask("lambda:InvokeFunction", a.named(t, "Lambda::Function", "broker").ARN),
+			c.ask("lambda:InvokeFunction", a.named(t, "Lambda::Function", "events").ARN))
+		onlyIf(true, c.ask("sqs:SendMessage", a.named(t, "SQS::Queue", "events").ARN))
 		onlyIf(name == "broker",
-			c.ask("sts:AssumeRole", a.role(t, "apply")), c.ask("sts:TagSession", a.role(t, "apply")), c.ask("sts:SetSourceIdentity", a.role(t, "plan")),
-			c.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/production/password"))
-		onlyIf(name == "broker" || name == "web", c.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/github/hook"))
+			c.ask("sts:AssumeRole", a.role(t, "apply")), c.ask("sts:TagSession", a.role(t, "apply")), c.ask("sts:SetSourceIdentity", a.role(t, "plan")))
+		for parameter, readers := range map[string][]string{
+			"production/password": {"broker"}, "github/modules": {"broker"}, "github/hook": {"web"}, "slack/signing": {"web"}, "oidc/secret": {"web"},
+			"slack/token": {"events"}, "github/token": {"steps", "broker", "events"}, "github/app": {"steps", "broker", "events", "web"},
+		} {
+			onlyIf(slices.Contains(readers, name), c.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/"+parameter))
+		}
+		identity := "arn:aws:ses:eu-west-3:" + account + ":identity/example.com"
+		onlyIf(name == "events", c.ask("ses:SendRawEmail", identity, "ses:FromAddress", "stepform@example.com"))
+		onlyIf(false, c.ask("ses:SendRawEmail", identity, "ses:FromAddress", "ceo@example.com"), c.ask("codecommit:GitPull", "arn:aws:codecommit"+local+"dns"))
 		source := c.ask("sts:AssumeRole", "arn:aws:iam::222222222222:role/source")
 		source.ResourcePolicy = json.RawMessage(`{"Statement": [{"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": "` + account + `"}}]}`)
-		onlyIf(name != "review" && name != "web", source,
+		onlyIf(name != "review" && name != "web", source, c.ask("sts:AssumeRole", a.role(t, "codecommit")))
+		onlyIf(name == "broker" || name == "events",
 			c.ask("secretsmanager:GetSecretValue", "arn:aws:secretsmanager"+local+"secret:stepform/git-AbCdEf"))
 		onlyIf(false, c.ask("s3:DeleteObject", object), c.ask("s3:DeleteObjectVersion", object), c.ask("sts:AssumeRole", a.role(t, "job-apply")),
 			c.ask("secretsmanager:GetSecretValue", "arn:aws:secretsmanager"+local+"secret:stepform/git-other-AbCdEf"))
 	}
 	refused = append(refused, caller{a, outsider, []json.RawMessage{administrator}}.ask("sts:AssumeRole", a.role(t, "apply")))
+	forge, repository := caller{assembly: a, arn: a.role(t, "codecommit")}, "arn:aws:codecommit"+local
+	allowed = append(allowed, forge.ask("codecommit:UpdatePullRequestApprovalState", repository+"dns"), forge.ask("codecommit:GitPull", repository+"modules"))
+	refused = append(refused, forge.ask("codecommit:GitPush", repository+"dns"), forge.ask("codecommit:MergePullRequestBySquash", repository+"dns"),
+		forge.ask("codecommit:PostCommentForPullRequest", repository+"modules"), forge.ask("codecommit:GitPull", repository+"another"))
 	iamsim.Expect(t, allowed, refused)
 }
 

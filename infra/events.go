@@ -10,22 +10,34 @@ import (
 	"github.com/aws/jsii-runtime-go"
 )
 
-const sweepEvery = 5 * time.Minute
+const (
+	sweepEvery = 5 * time.Minute
+	// tickEvery is the shortest that a schedule allows. Package cloud counts on it.
+	tickEvery = time.Minute
+	// mostWorkers leaves a new account, which may run only ten functions at once, room for the others.
+	mostWorkers = 4
+)
 
-// addEvents feeds the events function, and returns the queue of dead letters.
-func (b *builder) addEvents() awssqs.Queue {
+// addQueues creates the one queue that wakes the events function, for chores
+// and for EventBridge's events alike: Lambda's idle polls of each would cost the same.
+func (b *builder) addQueues() {
 	queue := func(id, name string, props awssqs.QueueProps) awssqs.Queue {
 		props.QueueName, props.RetentionPeriod = jsii.String(b.name(name)), days(14)
 		props.Encryption, props.EnforceSSL = awssqs.QueueEncryption_SQS_MANAGED, jsii.Bool(true)
 		return awssqs.NewQueue(b.Construct, &id, &props)
 	}
-	dead := queue("DeadLetters", "dead-letters", awssqs.QueueProps{})
-	pending := queue("Queue", "events", awssqs.QueueProps{
+	b.deadLetters = queue("DeadLetters", "dead-letters", awssqs.QueueProps{})
+	b.queue = queue("Queue", "events", awssqs.QueueProps{
 		VisibilityTimeout: duration(2 * eventsTimeout),
-		DeadLetterQueue:   &awssqs.DeadLetterQueue{Queue: dead, MaxReceiveCount: jsii.Number(5)},
+		DeadLetterQueue:   &awssqs.DeadLetterQueue{Queue: b.deadLetters, MaxReceiveCount: jsii.Number(5)},
 	})
+}
+
+// addEvents feeds the events function.
+func (b *builder) addEvents() {
 	function := b.functions[events]
-	function.AddEventSource(awslambdaeventsources.NewSqsEventSource(pending, &awslambdaeventsources.SqsEventSourceProps{
+	function.AddEventSource(awslambdaeventsources.NewSqsEventSource(b.queue, &awslambdaeventsources.SqsEventSourceProps{
+		MaxConcurrency:          jsii.Number(mostWorkers),
 		ReportBatchItemFailures: jsii.Bool(true),
 	}))
 
@@ -41,17 +53,21 @@ func (b *builder) addEvents() awssqs.Queue {
 				"status":          []string{"FAILED", "TIMED_OUT", "ABORTED"},
 			},
 		},
-		Targets: &[]awsevents.IRuleTarget{awseventstargets.NewSqsQueue(pending, &awseventstargets.SqsQueueProps{DeadLetterQueue: dead})},
+		Targets: &[]awsevents.IRuleTarget{awseventstargets.NewSqsQueue(b.queue, &awseventstargets.SqsQueueProps{DeadLetterQueue: b.deadLetters})},
 	})
-	awsevents.NewRule(b.Construct, jsii.String("Sweep"), &awsevents.RuleProps{
-		RuleName:    jsii.String(b.name("sweep")),
-		Description: jsii.String("Stepform: wakes what is ready and settles what was lost"),
-		Schedule:    awsevents.Schedule_Rate(duration(sweepEvery)),
-		Targets: &[]awsevents.IRuleTarget{awseventstargets.NewLambdaFunction(function, &awseventstargets.LambdaFunctionProps{
-			Event: awsevents.RuleTargetInput_FromObject(map[string]any{"sweep": true}),
-			// The next sweep does the same work.
-			MaxEventAge: duration(sweepEvery),
+	b.schedule("sweep", sweepEvery, "wakes what is ready and settles what was lost")
+	b.schedule("tick", tickEvery, "polls the repositories that are due, and does the chores that were put off")
+}
+
+func (b *builder) schedule(name string, every time.Duration, purpose string) {
+	awsevents.NewRule(b.Construct, jsii.String(title(name)), &awsevents.RuleProps{
+		RuleName:    jsii.String(b.name(name)),
+		Description: jsii.String("Stepform: " + purpose),
+		Schedule:    awsevents.Schedule_Rate(duration(every)),
+		Targets: &[]awsevents.IRuleTarget{awseventstargets.NewLambdaFunction(b.functions[events], &awseventstargets.LambdaFunctionProps{
+			Event: awsevents.RuleTargetInput_FromObject(map[string]any{name: true}),
+			// The next call does the same work.
+			MaxEventAge: duration(every),
 		})},
 	})
-	return dead
 }

@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -43,27 +44,29 @@ var functionSpecs = map[string]functionSpec{
 	steps:  {purpose: "runs the workflow's steps", memory: 256, timeout: 5 * time.Minute, writes: true},
 	review: {purpose: "reviews plans", memory: 512, timeout: 5 * time.Minute},
 	broker: {purpose: "gives jobs their work and credentials", memory: 256, timeout: time.Minute, writes: true},
-	web:    {purpose: "serves the API", memory: 256, timeout: time.Minute, writes: true, starts: true},
-	events: {purpose: "settles what failed executions leave", memory: 256, timeout: eventsTimeout, starts: true},
+	web:    {purpose: "serves the API, the console and webhooks", memory: 256, timeout: time.Minute, writes: true, starts: true},
+	events: {purpose: "polls, sweeps, and talks to forges, email and chat", memory: 256, timeout: eventsTimeout, starts: true},
 }
 
 // addFunctions creates the control plane, and returns the broker's URL.
 func (b *builder) addFunctions() awslambda.FunctionUrl {
-	environment := b.environment()
 	for _, name := range functionNames {
-		b.functions[name] = b.addFunction(name, environment)
+		b.functions[name] = b.addFunction(name)
 	}
 	b.grantNamed()
-	// Only the broker holds the jobs' roles and secrets, so doctor asks it to try them.
+	b.grantMail()
+	// Each function alone holds its roles and secrets, so doctor asks it to try them.
 	grant(b.functions[web].Role(),
-		allow("lambda:InvokeFunction").on(b.arn("lambda", "function:"+b.name(broker))),
-		allow("ses:GetAccount", "servicequotas:ListServiceQuotas").on("*"))
+		allow("lambda:InvokeFunction").on(b.arn("lambda", "function:"+b.name(broker)), b.arn("lambda", "function:"+b.name(events))),
+		allow("servicequotas:ListServiceQuotas").on("*"))
 
 	// The API authenticates its callers itself, because webhooks cannot sign for IAM.
 	b.URL = b.functions[web].AddFunctionUrl(&awslambda.FunctionUrlOptions{AuthType: awslambda.FunctionUrlAuthType_NONE}).Url()
+	// This makes no cycle, because web refers to events by name alone.
+	b.functions[events].AddEnvironment(jsii.String("STEPFORM_URL"), b.URL, nil)
 	for _, name := range functionNames {
 		suppress(b.functions[name].Role(), waiver{"IAM5", "The wildcards cover the deployment's own objects and executions, " +
-			"a named secret's random suffix, and actions that take no resource, such as SendTaskSuccess."})
+			"a named secret's random suffix, SES's identities, and actions that take no resource, such as SendTaskSuccess."})
 	}
 	return b.functions[broker].AddFunctionUrl(&awslambda.FunctionUrlOptions{AuthType: awslambda.FunctionUrlAuthType_AWS_IAM})
 }
@@ -74,13 +77,13 @@ func (b *builder) environment() *map[string]*string {
 		runnerRoles = append(runnerRoles, string(kind)+"="+b.runnerRoleName(kind))
 	}
 	environment := map[string]*string{
-		"STEPFORM_TABLE":           b.Table.TableName(),
-		"STEPFORM_BUCKET":          b.Bucket.BucketName(),
-		"STEPFORM_KEY":             b.Key.KeyArn(),
-		"STEPFORM_STATE_MACHINE":   jsii.String(b.machineARN()),
-		"STEPFORM_BROKER_ROLE":     b.BrokerRoleARN,
-		"STEPFORM_BROKER_FUNCTION": jsii.String(b.name(broker)),
-		"STEPFORM_RUNNER_ROLES":    jsii.String(strings.Join(runnerRoles, ",")),
+		"STEPFORM_TABLE":         b.Table.TableName(),
+		"STEPFORM_BUCKET":        b.Bucket.BucketName(),
+		"STEPFORM_KEY":           b.Key.KeyArn(),
+		"STEPFORM_STATE_MACHINE": jsii.String(b.machineARN()),
+		"STEPFORM_BROKER_ROLE":   b.BrokerRoleARN,
+		"STEPFORM_QUEUE":         b.queue.QueueUrl(),
+		"STEPFORM_RUNNER_ROLES":  jsii.String(strings.Join(runnerRoles, ",")),
 	}
 	if b.Roles != nil {
 		environment["STEPFORM_PLAN_ROLE"] = b.Roles.Plan.RoleArn()
@@ -89,7 +92,7 @@ func (b *builder) environment() *map[string]*string {
 	return &environment
 }
 
-func (b *builder) addFunction(name string, environment *map[string]*string) awslambda.Function {
+func (b *builder) addFunction(name string) awslambda.Function {
 	spec := functionSpecs[name]
 	scope := constructs.NewConstruct(b.Construct, jsii.String(title(name)))
 	role := serviceRole(scope, b.roleName(name), "lambda")
@@ -107,25 +110,33 @@ func (b *builder) addFunction(name string, environment *map[string]*string) awsl
 		// Without this S3 reports a missing object as forbidden.
 		allow("s3:ListBucket").on(*b.Bucket.BucketArn()),
 		allow(keyActions...).when("StringEquals", "kms:ViaService", b.via("s3"), b.via("dynamodb")).on(*b.Key.KeyArn()),
-		allow("states:SendTaskSuccess").on("*"))
+		allow("states:SendTaskSuccess").on("*"),
+		allow("sqs:SendMessage").on(*b.queue.QueueArn()))
 	if spec.starts {
 		grant(role,
 			allow("states:StartExecution").on(b.machineARN()),
 			allow("states:DescribeExecution").on(b.arn("states", "execution:"+b.prefix+":*")))
 	}
 
+	// A put-off chore has events send itself a message. Lambda would cut that off
+	// at the sixteenth, although only one is ever on its way.
+	var loops awslambda.RecursiveLoop
+	if name == events {
+		loops = awslambda.RecursiveLoop_ALLOW
+	}
 	return awslambda.NewFunction(scope, jsii.String("Function"), &awslambda.FunctionProps{
-		FunctionName: jsii.String(b.name(name)),
-		Description:  jsii.String("Stepform: " + spec.purpose),
-		Runtime:      awslambda.Runtime_PROVIDED_AL2023(),
-		Architecture: awslambda.Architecture_ARM_64(),
-		Handler:      jsii.String("bootstrap"),
-		Code:         awslambda.Code_FromAsset(jsii.String(b.files.function(name)), nil),
-		MemorySize:   jsii.Number(spec.memory),
-		Timeout:      duration(spec.timeout),
-		Role:         role,
-		LogGroup:     logs,
-		Environment:  environment,
+		FunctionName:  jsii.String(b.name(name)),
+		Description:   jsii.String("Stepform: " + spec.purpose),
+		Runtime:       awslambda.Runtime_PROVIDED_AL2023(),
+		Architecture:  awslambda.Architecture_ARM_64(),
+		Handler:       jsii.String("bootstrap"),
+		Code:          awslambda.Code_FromAsset(jsii.String(b.files.function(name)), nil),
+		MemorySize:    jsii.Number(spec.memory),
+		Timeout:       duration(spec.timeout),
+		Role:          role,
+		LogGroup:      logs,
+		Environment:   b.environment(),
+		RecursiveLoop: loops,
 	})
 }
 
@@ -137,21 +148,22 @@ func (b *builder) grantNamed() {
 	}
 	grantEach(b.functions[broker].Role(), allow(sessionActions...), roles)
 
-	var repositoryRoles []string
-	for _, repository := range b.config.Repositories {
-		if repository.Role != "" {
-			repositoryRoles = append(repositoryRoles, repository.Role)
-		}
+	for _, name := range functionNames {
+		b.grantSecrets(name, b.config.FunctionSecrets()[name])
 	}
-	for _, name := range []string{steps, broker, events} {
-		grantEach(b.functions[name].Role(), allow("sts:AssumeRole"), distinct(repositoryRoles))
-	}
+}
 
-	// The broker reads every secret, because doctor has it try them all.
-	b.grantSecrets(broker, b.config.Secrets())
-	b.grantSecrets(web, b.config.WebhookSecrets())
-	b.grantSecrets(steps, b.config.ForgeSecrets())
-	b.grantSecrets(events, b.config.ForgeSecrets())
+// grantMail lets events send from the one address, and doctor see whether it can.
+func (b *builder) grantMail() {
+	if !b.config.UsesSES() {
+		return
+	}
+	ses := b.names
+	ses.region = cmp.Or(b.config.Email.Region, b.region)
+	// In its sandbox SES also checks the recipient's identity, and any identity may have a configuration set.
+	grant(b.functions[events].Role(), allow("ses:SendEmail", "ses:SendRawEmail").when("StringEquals", "ses:FromAddress", b.config.Email.Address()).
+		on(ses.arn("ses", "identity/*"), ses.arn("ses", "configuration-set/*")))
+	grant(b.functions[web].Role(), allow("ses:GetAccount").on("*"), allow("ses:GetEmailIdentity").on(ses.arn("ses", "identity/*")))
 }
 
 func (b *builder) grantSecrets(function string, named []deployment.Secret) {

@@ -9,13 +9,12 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslogs"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssns"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssnssubscriptions"
-	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 	"github.com/aws/aws-cdk-go/awscdk/v2/interfaces/interfacesawscloudwatch"
 	"github.com/aws/jsii-runtime-go"
 )
 
 // addMonitoring creates the alarms and the dashboard. docs/cost.md counts them.
-func (b *builder) addMonitoring(deadLetters awssqs.Queue) {
+func (b *builder) addMonitoring() {
 	b.Alarms = awssns.NewTopic(b.Construct, jsii.String("Alarms"), &awssns.TopicProps{
 		TopicName: jsii.String(b.name("alarms")), EnforceSSL: jsii.Bool(true),
 	})
@@ -38,9 +37,9 @@ func (b *builder) addMonitoring(deadLetters awssqs.Queue) {
 	alarms := []interfacesawscloudwatch.IAlarmRef{
 		b.alarmOnAny("second-claim", secondClaims, "Two runners claimed one job, so its id has leaked. The job was failed. The broker's log names the caller."),
 		b.alarmOnAny("failed-executions", b.StateMachine.MetricFailed(nil), "The workflow itself failed, which a failed plan or apply never causes. See the execution's history."),
-		b.alarmOnAny("dead-letters", deadLetters.MetricApproximateNumberOfMessagesVisible(nil), "An event could not be handled. See the log of the events function."),
+		b.alarmOnAny("dead-letters", b.deadLetters.MetricApproximateNumberOfMessagesVisible(nil), "An event could not be handled. See the log of the events function."),
 		b.alarm("sweep-stopped", &cloudwatch.AlarmProps{
-			AlarmDescription:   jsii.String("No sweep has run for half an hour, so lost jobs are not being settled."),
+			AlarmDescription:   jsii.String("The events function has not run for half an hour, so nothing is polled and lost jobs are not settled."),
 			Metric:             b.functions[events].MetricInvocations(&cloudwatch.MetricOptions{Period: duration(sweepEvery)}),
 			ComparisonOperator: cloudwatch.ComparisonOperator_LESS_THAN_THRESHOLD,
 			EvaluationPeriods:  jsii.Number(6),

@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awss3"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssns"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 	sfn "github.com/aws/aws-cdk-go/awscdk/v2/awsstepfunctions"
 	"github.com/aws/constructs-go/constructs/v10"
 	"github.com/aws/jsii-runtime-go"
@@ -58,6 +59,8 @@ type Pipeline struct {
 	Alarms        awssns.Topic
 	// Roles is nil unless the configuration has aws.create_roles.
 	Roles *TargetRoles
+	// CodeCommitRoleARN is the role for CodeCommit repositories that name none. It is nil if there are none.
+	CodeCommitRoleARN *string
 }
 
 // builder carries what the parts of a Pipeline need from one another.
@@ -67,6 +70,8 @@ type builder struct {
 	config    *Config
 	files     *files
 	functions map[string]awslambda.Function
+
+	queue, deadLetters awssqs.Queue
 }
 
 // NewPipeline builds the programs and adds a deployment to scope.
@@ -91,9 +96,12 @@ func NewPipeline(scope constructs.Construct, id string, props PipelineProps) (*P
 	b.BrokerRoleARN = jsii.String(b.roleARN(broker))
 	b.addStorage()
 	b.addOwnRoles()
+	b.addQueues()
 	brokerURL := b.addFunctions()
 	b.addStateMachine(b.addRunners(brokerURL))
-	b.addMonitoring(b.addEvents())
+	b.addEvents()
+	b.addCodeCommit()
+	b.addMonitoring()
 	b.warnOfLocalSettings()
 	return &b.Pipeline, nil
 }
@@ -114,8 +122,18 @@ func NewStack(app constructs.Construct, props PipelineProps) (awscdk.Stack, erro
 	output := func(name, description, value string) {
 		awscdk.NewCfnOutput(stack, &name, &awscdk.CfnOutputProps{Description: &description, Value: &value})
 	}
-	output("URL", "The address for stepform --server", *p.URL)
-	output("WebhookURL", "The address for GitHub's webhooks", *p.URL+"webhooks/github")
+	output("URL", "The address of the console, and for stepform --server", *p.URL)
+	// A domain of the operator's own stands in front of the function's.
+	public := *p.URL
+	if config.URL != "" {
+		public = config.URL + "/"
+	}
+	output("WebhookURL", "The address for GitHub's webhooks", public+"webhooks/github")
+	output("SlackURL", "The request URL for the Slack app's buttons", public+"slack/actions")
+	output("SignInURL", "The redirect address to register with an identity provider", public+"auth/callback")
+	if p.CodeCommitRoleARN != nil {
+		output("CodeCommitRole", "The role that comments on and approves pull requests, in the session stepform", *p.CodeCommitRoleARN)
+	}
 	output("BrokerRole", "The role that plan and apply roles must trust", *p.BrokerRoleARN)
 	output("Bucket", "Plans and state. Kept when the stack is destroyed", *p.Bucket.BucketName())
 	output("Table", "Runs and decisions. Kept when the stack is destroyed", *p.Table.TableName())
@@ -141,7 +159,7 @@ func nextStep(config *Config, url string) string {
 	if len(missing) > 0 {
 		return "Fill in " + strings.Join(missing, ", ") + " in deployment.yaml, then run cdk deploy again. See docs/deploying.md."
 	}
-	return "stepform --server " + url + " doctor"
+	return "stepform --server " + url + " doctor, and then stepform --server " + url + " console"
 }
 
 func (b *builder) addStateMachine(launchers map[job.Kind]statemachine.Launcher) {
@@ -172,13 +190,16 @@ func (b *builder) warnOfLocalSettings() {
 	for _, secret := range b.config.Secrets() {
 		if scheme, _, _ := secret.Parts(); scheme == deployment.SchemeEnv || scheme == deployment.SchemeFile {
 			notes.AddWarningV2(jsii.String("stepform:localSecret"), jsii.String(fmt.Sprintf(
-				"%s cannot be read on AWS, so jobs that need it will fail: name it as secretsmanager:ID or ssm:NAME", secret)), nil)
+				"%s cannot be read on AWS, so whatever needs it will fail: name it as secretsmanager:ID or ssm:NAME", secret)), nil)
 		}
 	}
 	for _, repository := range b.config.Repositories {
 		if strings.HasPrefix(repository.URL, "/") || strings.HasPrefix(repository.URL, "file:") {
 			notes.AddWarningV2(jsii.String("stepform:localRepository"), jsii.String(fmt.Sprintf(
 				"the repository %s is a local path, which jobs on AWS cannot reach: give it an https URL", repository.Name)), nil)
+		} else if polled := repository.Poll == nil || *repository.Poll > 0; polled && repository.URL != "" && !strings.HasPrefix(repository.URL, "http") {
+			notes.AddWarningV2(jsii.String("stepform:unpolledRepository"), jsii.String(fmt.Sprintf(
+				"the repository %s cannot be polled on AWS, where functions have no git program: give it an https URL", repository.Name)), nil)
 		}
 	}
 }

@@ -22,7 +22,7 @@ var functions = []string{"steps", "review", "broker", "web", "events"}
 func TestCDKNagFindsNothing(t *testing.T) {
 	eachVariant(t, func(t *testing.T, a *assembly) {
 		for _, message := range a.messages {
-			if !strings.Contains(message, "stepform:localSecret") {
+			if !strings.Contains(message, "stepform:localSecret") && !strings.Contains(message, "stepform:unpolledRepository") {
 				t.Error(message)
 			}
 		}
@@ -34,8 +34,9 @@ func TestCDKNagFindsNothing(t *testing.T) {
 	})
 }
 
-func TestWarnsOfASecretThatAWSCannotRead(t *testing.T) {
-	if got := strings.Join(variant(t, "lambda").messages, "\n"); !strings.Contains(got, "env:API_TOKEN cannot be read on AWS") {
+func TestWarnsOfWhatWorksOnlyEmbedded(t *testing.T) {
+	got := strings.Join(variant(t, "lambda").messages, "\n")
+	if !strings.Contains(got, "env:API_TOKEN cannot be read on AWS") || !strings.Contains(got, "infra cannot be polled on AWS") {
 		t.Errorf("messages: %s", got)
 	}
 }
@@ -126,15 +127,15 @@ func TestFunctionsGetTheirProgramAndSettings(t *testing.T) {
 		function := a.named(t, "Lambda::Function", name).Properties
 		expect(t, function, map[string]string{"Runtime": "provided.al2023", "Architectures": `["arm64"]`, "Role": a.role(t, name)})
 		expect(t, function.At("Environment.Variables"), map[string]string{
-			"STEPFORM_TABLE":           a.only(t, "DynamoDB::Table").Name,
-			"STEPFORM_BUCKET":          a.only(t, "S3::Bucket").Name,
-			"STEPFORM_KEY":             a.only(t, "KMS::Key").ARN,
-			"STEPFORM_STATE_MACHINE":   a.only(t, "StepFunctions::StateMachine").ARN,
-			"STEPFORM_PLAN_ROLE":       a.role(t, "plan"),
-			"STEPFORM_APPLY_ROLE":      a.role(t, "apply"),
-			"STEPFORM_BROKER_ROLE":     a.role(t, "broker"),
-			"STEPFORM_BROKER_FUNCTION": a.named(t, "Lambda::Function", "broker").Name,
-			"STEPFORM_RUNNER_ROLES":    strings.Join(runners, ","),
+			"STEPFORM_TABLE":         a.only(t, "DynamoDB::Table").Name,
+			"STEPFORM_BUCKET":        a.only(t, "S3::Bucket").Name,
+			"STEPFORM_KEY":           a.only(t, "KMS::Key").ARN,
+			"STEPFORM_STATE_MACHINE": a.only(t, "StepFunctions::StateMachine").ARN,
+			"STEPFORM_PLAN_ROLE":     a.role(t, "plan"),
+			"STEPFORM_APPLY_ROLE":    a.role(t, "apply"),
+			"STEPFORM_BROKER_ROLE":   a.role(t, "broker"),
+			"STEPFORM_QUEUE":         a.named(t, "SQS::Queue", "events").Name,
+			"STEPFORM_RUNNER_ROLES":  strings.Join(runners, ","),
 		})
 
 		zip := a.asset(function.At("Code.S3Key").String())
@@ -171,9 +172,37 @@ func TestEvents(t *testing.T) {
 	expect(t, a.only(t, "Lambda::EventSourceMapping").Properties, map[string]string{
 		"EventSourceArn": queue.ARN, "FunctionName": function.Name, "FunctionResponseTypes": `["ReportBatchItemFailures"]`,
 	})
-	expect(t, a.named(t, "Events::Rule", "sweep").Properties, map[string]string{
-		"ScheduleExpression": "rate(5 minutes)", "Targets.0.Arn": function.ARN, "Targets.0.Input": `{"sweep":true}`,
+	for name, rate := range map[string]string{"sweep": "rate(5 minutes)", "tick": "rate(1 minute)"} {
+		expect(t, a.named(t, "Events::Rule", name).Properties, map[string]string{
+			"ScheduleExpression": rate, "Targets.0.Arn": function.ARN, "Targets.0.Input": `{"` + name + `":true}`,
+		})
+	}
+	expect(t, function.Properties, map[string]string{"Environment.Variables.STEPFORM_URL": a.Outputs["URL"], "RecursiveLoop": "Allow"})
+}
+
+func TestCodeCommit(t *testing.T) {
+	a := variant(t, "fargate")
+	for rule, repository := range map[string]string{"own": account + ":dns", "222222222222": "222222222222:network"} {
+		expect(t, a.named(t, "Events::Rule", "codecommit-"+rule+"-1").Properties, map[string]string{
+			"EventPattern.source": `["aws.codecommit"]`, "EventPattern.account": `["` + repository[:12] + `"]`,
+			"EventPattern.resources": `["arn:aws:codecommit:` + region + ":" + repository + `"]`,
+			"Targets.0.Arn":          a.named(t, "SQS::Queue", "events").ARN, "Targets.0.DeadLetterConfig.Arn": a.named(t, "SQS::Queue", "dead-letters").ARN,
+		})
+	}
+	for _, policy := range a.OfType("AWS::SQS::QueuePolicy") {
+		if !strings.Contains(policy.Properties.String(), ":rule/stepform-codecommit-*") {
+			t.Errorf("the rules may not send to %s", policy.Properties.At("Queues"))
+		}
+	}
+	expect(t, a.only(t, "Events::EventBusPolicy").Properties.At("Statement"), map[string]string{
+		"Action": "events:PutEvents", "Principal.AWS": "arn:aws:iam::222222222222:root", "Resource": "arn:aws:events:" + region + ":" + account + ":event-bus/default",
 	})
+	for _, name := range []string{"steps", "broker", "events"} {
+		expect(t, a.named(t, "Lambda::Function", name).Properties, map[string]string{"Environment.Variables.STEPFORM_CODECOMMIT_ROLE": a.role(t, "codecommit")})
+	}
+	if got := variant(t, "codebuild").Outputs["CodeCommitRole"]; got != "" || a.Outputs["CodeCommitRole"] != a.role(t, "codecommit") {
+		t.Errorf("the outputs are %q and %q", got, a.Outputs["CodeCommitRole"])
+	}
 }
 
 func TestAlarmsReachTheOperator(t *testing.T) {
@@ -203,11 +232,16 @@ func TestOutputsSayWhatComesNext(t *testing.T) {
 		"URL":        "https://stepform-web.invalid/",
 		"WebhookURL": url + "webhooks/github",
 		"BrokerRole": complete.role(t, "broker"),
-		"NextStep":   "stepform --server " + url + " doctor",
+		"SlackURL":   url + "slack/actions",
+		"SignInURL":  url + "auth/callback",
+		"NextStep":   "stepform --server " + url + " doctor, and then stepform --server " + url + " console",
 	} {
 		if got := complete.Outputs[name]; got != want {
 			t.Errorf("%s = %q, want %q", name, got, want)
 		}
+	}
+	if got := variant(t, "lambda").Outputs["WebhookURL"]; got != "https://stepform.example.com/webhooks/github" {
+		t.Errorf("behind a domain, webhooks go to %s", got)
 	}
 	if got := starter.Outputs["NextStep"]; !strings.HasPrefix(got, "Fill in admins, repositories, rules, aws.create_roles in") {
 		t.Errorf("the starter's next step is %q", got)

@@ -1,4 +1,4 @@
-// Command events is the Lambda function that sweeps, and settles what failed executions leave.
+// Command events is the Lambda function that polls, sweeps, and talks to forges, email and chat.
 package main
 
 import "github.com/stepform/stepform/internal/cloud"

@@ -1,4 +1,4 @@
-// Command web is the Lambda function that serves the API.
+// Command web is the Lambda function that serves the API, the console, webhooks and approval links.
 package main
 
 import "github.com/stepform/stepform/internal/cloud"

@@ -6,6 +6,11 @@ repositories:
   - {name: infra, provider: git, url: "https://git.example.com/infra.git", token: "secretsmanager:stepform/git#token"}
   - {name: acme/platform, provider: github, token: "ssm:/github/token", webhook_secret: "ssm:/github/hook"}
   - {name: network, provider: codecommit, region: eu-west-1, account: "222222222222", role: "arn:aws:iam::222222222222:role/source"}
+  - {name: dns, provider: codecommit, modules: [modules]}
+  - {name: acme/apps, provider: github, app: "ssm:/github/app", modules: [acme/modules], modules_token: "ssm:/github/modules"}
+email: {from: "Stepform <stepform@example.com>", region: eu-west-3}
+slack: {token: "ssm:/slack/token", signing_secret: "ssm:/slack/signing", channel: deploys}
+sign_in: {issuer: "https://id.example.com", client_id: stepform, client_secret: "ssm:/oidc/secret"}
 rules:
   - repository: infra
     match: "production/**"

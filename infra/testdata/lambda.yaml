@@ -1,6 +1,9 @@
 # Deploys and drift checks on Lambda, which leaves previews on CodeBuild.
 version: 1
 runner: {deploy: lambda, drift: lambda}
+url: https://stepform.example.com
+repositories:
+  - {name: infra, url: "git@git.example.com:infra.git"}
 rules:
   - match: "**"
     env:

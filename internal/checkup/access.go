@@ -1,5 +1,5 @@
 // Package checkup holds the checks that stepform doctor runs on a deployment's
-// use of AWS. Each tries the real thing, and no finding holds a secret's value.
+// use of AWS and its repositories. Each tries the real thing, and no finding holds a secret's value.
 package checkup
 
 import (
@@ -25,20 +25,30 @@ const (
 	parallel = 16
 )
 
-// Access checks, with this process's credentials, that every secret can be read,
-// that every role can be assumed, and that no plan role can assume an apply role.
+// Access checks every secret and role with this process's credentials.
 func Access(ctx context.Context, config *deployment.Config) []api.Check {
+	return append(Secrets(ctx, config.Secrets()), Roles(ctx, config)...)
+}
+
+// Secrets checks that each secret can be read.
+func Secrets(ctx context.Context, secrets []deployment.Secret) []api.Check {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	// These sessions carry no policy, which would hide what the role itself allows.
-	minter, resolver := roles.New(roles.Own{}), secret.New()
-	secrets, arns, applyRoles := config.Secrets(), config.RoleARNs(), config.ApplyRoles()
-
-	checks := make([]api.Check, len(secrets)+len(arns))
+	resolver, checks := secret.New(), make([]api.Check, len(secrets))
 	each(len(secrets), func(i int) {
 		_, err := resolver.Resolve(ctx, secrets[i])
 		checks[i] = outcome("secret "+string(secrets[i]), "it has a value", err)
 	})
+	return checks
+}
+
+// Roles checks that every role can be assumed, and that no plan role can assume an apply role.
+func Roles(ctx context.Context, config *deployment.Config) []api.Check {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	// These sessions carry no policy, which would hide what the role itself allows.
+	minter, arns, applyRoles := roles.New(roles.Own{}), config.RoleARNs(), config.ApplyRoles()
+	checks := make([]api.Check, len(arns))
 	sessions := make([]job.Credentials, len(arns))
 	each(len(arns), func(i int) {
 		session := roles.Session{Role: arns[i], Run: "doctor", Repository: "doctor", Stack: "doctor", Kind: job.Plan}
@@ -47,7 +57,7 @@ func Access(ctx context.Context, config *deployment.Config) []api.Check {
 		}
 		var err error
 		sessions[i], err = minter.Mint(ctx, session)
-		checks[len(secrets)+i] = outcome("role "+arns[i], "it can be assumed", err)
+		checks[i] = outcome("role "+arns[i], "it can be assumed", err)
 	})
 	for i, role := range arns {
 		if sessions[i].AccessKeyID != "" && !slices.Contains(applyRoles, role) {

@@ -1,13 +1,16 @@
 package checkup
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
 	"github.com/aws/aws-sdk-go-v2/service/sesv2"
+	"github.com/aws/aws-sdk-go-v2/service/sesv2/types"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/deployment"
@@ -17,7 +20,34 @@ import (
 func Account(ctx context.Context, cfg aws.Config, config *deployment.Config) []api.Check {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	return append(buildQuotas(ctx, cfg, config), sandbox(ctx, cfg))
+	checks := buildQuotas(ctx, cfg, config)
+	if !config.UsesSES() {
+		return checks
+	}
+	cfg.Region = cmp.Or(config.Email.Region, cfg.Region)
+	return append(checks, sandbox(ctx, cfg), sender(ctx, cfg, config.Email.Address()))
+}
+
+// sender looks for a verified identity: the address, or a domain above it.
+func sender(ctx context.Context, cfg aws.Config, address string) api.Check {
+	client, check := sesv2.NewFromConfig(cfg), api.Check{Name: "sender " + address, Status: api.CheckWarning}
+	for name := address; strings.Contains(name, "."); {
+		identity, err := client.GetEmailIdentity(ctx, &sesv2.GetEmailIdentityInput{EmailIdentity: &name})
+		if _, absent := errors.AsType[*types.NotFoundException](err); err != nil && !absent {
+			check.Detail = "could not read its status: " + err.Error()
+			return check
+		} else if err == nil && identity.VerifiedForSendingStatus {
+			check.Status, check.Detail = api.CheckOK, "SES has verified "+name
+			return check
+		}
+		if at := strings.LastIndex(name, "@"); at >= 0 {
+			name = name[at+1:]
+		} else {
+			_, name, _ = strings.Cut(name, ".")
+		}
+	}
+	check.Status, check.Detail = api.CheckFailed, "SES has verified neither it nor its domain in "+cfg.Region+", so no mail can be sent"
+	return check
 }
 
 // sandbox only warns, since runs are approved without email too.

@@ -11,6 +11,9 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/awsconfig"
 	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/forge/plaingit"
+	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
 
@@ -63,6 +66,14 @@ func TestAccount(t *testing.T) {
 			fmt.Fprintf(w, `{"ProductionAccessEnabled": %t, "SendingEnabled": true}`, production)
 			return
 		}
+		if name, ok := strings.CutPrefix(r.URL.Path, "/v2/email/identities/"); ok {
+			if verified, known := map[string]bool{"bot@mail.example.com": false, "example.com": true}[name]; known {
+				fmt.Fprintf(w, `{"VerifiedForSendingStatus": %t}`, verified)
+			} else {
+				http.Error(w, `{"__type": "NotFoundException"}`, http.StatusNotFound)
+			}
+			return
+		}
 		const quota = `{"QuotaName": "Concurrently running builds for %s environment", "Value": %d}`
 		fmt.Fprintf(w, `{"Quotas": [`+quota+","+quota+","+quota+"]}", "Linux/Small", 0, "Linux Lambda/2GB", 1, "ARM/Large", 5)
 	})
@@ -71,9 +82,20 @@ func TestAccount(t *testing.T) {
 		t.Fatal(err)
 	}
 	check := func(text string) []api.Check { return Account(t.Context(), cfg, parse(t, text)) }
-	expect(t, check(""), "failed CodeBuild quota for Linux/Small: it is 0", "ok CodeBuild quota for Linux Lambda/2GB", "warning SES: it is in its sandbox")
+	expect(t, check(""), "failed CodeBuild quota for Linux/Small: it is 0", "ok CodeBuild quota for Linux Lambda/2GB")
+	expect(t, check("runner: fargate\nemail: {from: bot@example.org, region: eu-west-3}"),
+		"warning SES: it is in its sandbox in eu-west-3", "failed sender bot@example.org: SES has verified neither")
 	production = true
 	expect(t, check("aws: {architecture: arm64, codebuild: {size: large}}"),
-		"warning CodeBuild quota for ARM/Large: 5 at once, while max_jobs is 10", "warning CodeBuild quota for ARM Lambda/2GB: Service Quotas does not list", "ok SES")
-	expect(t, check("runner: fargate"), "ok SES")
+		"warning CodeBuild quota for ARM/Large: 5 at once, while max_jobs is 10", "warning CodeBuild quota for ARM Lambda/2GB: Service Quotas does not list")
+	expect(t, check("runner: fargate\nemail: {from: Bot <bot@mail.example.com>}"), "ok SES", "ok sender bot@mail.example.com: SES has verified example.com")
+	expect(t, check("runner: fargate\nemail: {from: bot@example.com, smtp: 'smtp://127.0.0.1'}"))
+}
+
+func TestRepositories(t *testing.T) {
+	repo := testkit.NewRepo(t)
+	repo.Commit(map[string]string{"main.tf": ""})
+	config := parse(t, fmt.Sprintf("repositories: [{name: a, url: %[1]q}, {name: b, url: %[1]q, branch: later}, {name: c, url: %q}]", repo.Dir, t.TempDir()))
+	expect(t, Repositories(t.Context(), config.Repositories, func(r deployment.Repository) forge.Remote { return plaingit.Remote{Repository: r} }),
+		"ok repository a: main is at ", "warning repository b: it answers, but the branch does not exist", "failed repository c: reading the refs")
 }

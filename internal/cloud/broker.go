@@ -13,7 +13,6 @@ import (
 	"github.com/stepform/stepform/internal/checkup"
 	"github.com/stepform/stepform/internal/lambdahttp"
 	"github.com/stepform/stepform/internal/roles"
-	"github.com/stepform/stepform/internal/secret"
 )
 
 // BrokerEvent is a request to the broker's URL, or the web function's direct
@@ -30,17 +29,18 @@ type BrokerAnswer struct {
 	*lambdahttp.Response
 }
 
-// Broker handles the broker function, which alone may assume roles and read secrets.
+// Broker handles the broker function, which alone has the jobs' roles and secrets.
 func Broker(d *Deployment) func(context.Context, BrokerEvent) (BrokerAnswer, error) {
 	handler := &broker.Broker{
 		Pipeline: d.pipeline,
-		Secrets:  secret.New().Resolve,
+		Secrets:  d.service.Secrets,
 		Mint:     roles.New(d.own).Mint,
 		Caller:   func(r *http.Request) (broker.Caller, error) { return d.runner(lambdahttp.Identity(r)) },
 	}
+	d.service.Equip(handler)
 	return func(ctx context.Context, event BrokerEvent) (BrokerAnswer, error) {
 		if event.Doctor && event.RequestContext.HTTP.Method == "" {
-			return BrokerAnswer{Checks: checkup.Access(ctx, d.pipeline.Config)}, nil
+			return BrokerAnswer{Checks: append(d.checkSecrets(ctx, "broker"), checkup.Roles(ctx, d.pipeline.Config)...)}, nil
 		}
 		response := lambdahttp.Serve(ctx, handler, event.Request)
 		return BrokerAnswer{Response: &response}, nil

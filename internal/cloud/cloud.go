@@ -4,6 +4,7 @@
 package cloud
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,16 +13,21 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"github.com/aws/aws-lambda-go/lambda"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/stepform/stepform/internal/awsconfig"
+	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/roles"
+	"github.com/stepform/stepform/internal/secret"
+	"github.com/stepform/stepform/internal/service"
 	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/store/dynamo"
 	"github.com/stepform/stepform/internal/store/s3store"
@@ -30,11 +36,14 @@ import (
 // Deployment is what every function knows.
 type Deployment struct {
 	pipeline *pipeline.Pipeline
+	service  *service.Service
+	bell     *bell
 	aws      aws.Config
 	// machine also says which account and partition are the deployment's.
-	machine        arn.ARN
-	own            roles.Own
-	brokerFunction string
+	machine arn.ARN
+	own     roles.Own
+	// address is where people reach the deployment. Only web and events know it.
+	address atomic.Pointer[string]
 	// runners maps the name of each runner's role to its kind of job.
 	runners map[string]job.Kind
 }
@@ -51,7 +60,15 @@ func Start[In, Out any](build func(*Deployment) func(context.Context, In) (Out, 
 		slog.Error("starting the function", "error", err)
 		os.Exit(1)
 	}
-	lambda.Start(build(d))
+	lambda.Start(handler(d, build))
+}
+
+func handler[In, Out any](d *Deployment, build func(*Deployment) func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
+	handle := build(d)
+	return func(ctx context.Context, event In) (Out, error) {
+		defer d.bell.flush(ctx)
+		return handle(ctx, event)
+	}
 }
 
 // open reads the environment, and deployment.json in dir.
@@ -63,7 +80,7 @@ func open(ctx context.Context, dir string) (*Deployment, error) {
 		}
 		return os.Getenv(name)
 	}
-	d := &Deployment{brokerFunction: need("STEPFORM_BROKER_FUNCTION"), runners: map[string]job.Kind{}}
+	d := &Deployment{bell: &bell{queue: need("STEPFORM_QUEUE")}, runners: map[string]job.Kind{}}
 	d.own = roles.Own{
 		StateMachine: need("STEPFORM_STATE_MACHINE"), Table: need("STEPFORM_TABLE"), Bucket: need("STEPFORM_BUCKET"), Key: need("STEPFORM_KEY"),
 	}
@@ -87,14 +104,27 @@ func open(ctx context.Context, dir string) (*Deployment, error) {
 	if d.aws, err = new(awsconfig.Lazy).Get(ctx); err != nil {
 		return nil, err
 	}
+	records := dynamo.New(d.aws, d.own.Table)
+	d.bell.client, d.bell.records = sqs.NewFromConfig(d.aws), records
 	d.pipeline = &pipeline.Pipeline{
-		Records: dynamo.New(d.aws, d.own.Table),
+		Records: records,
+		Chores:  &chore.Queue{Records: records, Kick: d.bell.kick},
 		Objects: s3store.New(d.aws, d.own.Bucket),
 		Machine: newMachine(d.aws, d.own.StateMachine),
 		Config:  config,
 		Log:     slog.Default(),
 	}
+	d.address.Store(new(strings.TrimSuffix(cmp.Or(config.URL, os.Getenv("STEPFORM_URL")), "/")))
+	d.service = &service.Service{Pipeline: d.pipeline, Secrets: secret.New().Resolve, URL: d.url}
+	d.pipeline.Landed = d.service.Landed
 	return d, nil
+}
+
+func (d *Deployment) url(context.Context) (string, error) {
+	if address := *d.address.Load(); address != "" {
+		return address, nil
+	}
+	return "", errors.New("STEPFORM_URL is not set")
 }
 
 // readConfig gives the deployment's own roles to the rules that name none.

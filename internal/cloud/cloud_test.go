@@ -30,7 +30,7 @@ const (
 func start(t *testing.T, aws http.HandlerFunc) *Deployment {
 	awsenv.Serve(t, aws)
 	for name, value := range map[string]string{
-		"TABLE": "records", "BUCKET": "objects", "KEY": "key", "STATE_MACHINE": machineARN, "BROKER_FUNCTION": "broker",
+		"TABLE": "records", "BUCKET": "objects", "KEY": "key", "STATE_MACHINE": machineARN, "QUEUE": "queue",
 		"RUNNER_ROLES": "preview=job-preview,apply=job-apply", "PLAN_ROLE": role + "plan", "APPLY_ROLE": role + "apply",
 	} {
 		t.Setenv("STEPFORM_"+name, value)
@@ -133,33 +133,37 @@ func TestEventsReportEachFailure(t *testing.T) {
 	response, err := handle(t.Context(), event[Event](t, `{"Records": [`+strings.Join([]string{
 		status("child", machineARN+"/Stacks", "FAILED"), status("running", machineARN, "RUNNING"),
 		status("unreadable table", machineARN, "ABORTED"), `{"messageId": "junk", "body": "{}"}`,
+		fmt.Sprintf(`{"messageId": "chores", "body": %q}`, choresMessage), fmt.Sprintf(`{"messageId": "incurable", "body": %q}`, `{"source": "aws.codecommit"}`),
 	}, ",")+`]}`))
 	if got := fmt.Sprint(response.BatchItemFailures); err != nil || got != "[{unreadable table} {junk}]" {
 		t.Errorf("got %s, %v", got, err)
 	}
-	if _, err := handle(t.Context(), Event{Sweep: true}); err == nil {
-		t.Error("a failed sweep raises no alarm")
+	for _, scheduled := range []Event{{Sweep: true}, {Tick: true}} {
+		if _, err := handle(t.Context(), scheduled); err == nil {
+			t.Errorf("a failure of %+v raises no alarm", scheduled)
+		}
 	}
 }
 
 func TestSignIn(t *testing.T) {
 	var caller string
-	d := start(t, func(w http.ResponseWriter, r *http.Request) {
+	sts := func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("X-Stepform-Audience") != "stepform.example.com" {
 			http.Error(w, `<R><Error><Code>SignatureDoesNotMatch</Code></Error></R>`, http.StatusForbidden)
 			return
 		}
 		fmt.Fprintf(w, `<R><GetCallerIdentityResult><Arn>%s</Arn></GetCallerIdentityResult></R>`, caller)
-	})
-	token, err := iamauth.Token(t.Context(), "stepform.example.com")
-	if err != nil {
-		t.Fatal(err)
 	}
 	for name, want := range map[string]string{"Admin": `"admin":true`, "job-preview": "a runner cannot sign in", "Other": "does not know " + session + "Other/a"} {
+		web := Web(start(t, sts))
+		token, err := iamauth.Token(t.Context(), "stepform.example.com")
+		if err != nil {
+			t.Fatal(err)
+		}
 		caller = session + name + "/a"
 		request := event[lambdahttp.Request](t, `{"rawPath": "/api/v1/whoami", "headers": {"authorization": "Bearer `+token+`"},
 			"requestContext": {"domainName": "id.lambda-url.us-east-1.on.aws", "http": {"method": "GET"}}}`)
-		response, _ := Web(d)(t.Context(), request)
+		response, _ := web(t.Context(), request)
 		if body, _ := base64.StdEncoding.DecodeString(response.Body); !strings.Contains(string(body), want) {
 			t.Errorf("%s: got %d %s", name, response.StatusCode, body)
 		}

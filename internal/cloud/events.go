@@ -6,32 +6,91 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/aws/aws-lambda-go/events"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/checkup"
+	"github.com/stepform/stepform/internal/chore"
+	"github.com/stepform/stepform/internal/forge/codecommit"
 )
 
-// Event is the schedule's request for a sweep, or a batch from the queue.
+const (
+	// tickEvery is how often the schedule calls: the shortest interval that it can have.
+	tickEvery = time.Minute
+	// margin is the end of an invocation, which is kept for tidying up.
+	margin = 15 * time.Second
+)
+
+// Event is a schedule's request, a batch from the queue, or the web function's
+// request for doctor's checks.
 type Event struct {
-	Sweep bool `json:"sweep"`
+	Sweep  bool `json:"sweep"`
+	Tick   bool `json:"tick"`
+	Doctor bool `json:"doctor"`
 	events.SQSEvent
 }
 
-// Events handles the events function. A message that fails is delivered again
-// by itself, and in the end becomes a dead letter.
-func Events(d *Deployment) func(context.Context, Event) (events.SQSEventResponse, error) {
-	return func(ctx context.Context, event Event) (events.SQSEventResponse, error) {
-		response := events.SQSEventResponse{BatchItemFailures: []events.SQSBatchItemFailure{}}
+// EventAnswer names the messages to deliver again.
+type EventAnswer struct {
+	Checks []api.Check `json:"checks,omitempty"`
+	events.SQSEventResponse
+}
+
+// Events handles the events function, which alone does chores. A message that
+// fails is delivered again by itself, and in the end becomes a dead letter.
+func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
+	// A poll would otherwise pay for reading its token every minute.
+	d.service.Secrets = remember(d.service.Secrets, d.pipeline.Now)
+	handlers := inTime(d.service.Chores())
+	return func(ctx context.Context, event Event) (answer EventAnswer, err error) {
+		answer.BatchItemFailures = []events.SQSBatchItemFailure{}
+		if event.Doctor {
+			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.pipeline.Config.Repositories, d.remote)...)
+			return answer, nil
+		}
+		if end, ok := ctx.Deadline(); ok {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadline(context.WithValue(ctx, endKey{}, end.Add(-margin)), end.Add(-margin))
+			defer cancel()
+		}
 		if event.Sweep {
-			return response, d.pipeline.Sweep(ctx)
+			err = d.pipeline.Sweep(ctx)
+		}
+		if event.Tick {
+			err = errors.Join(err, d.service.Tick(ctx))
 		}
 		for _, message := range event.Records {
-			if err := d.statusChanged(ctx, message.Body); err != nil {
+			if err := d.take(ctx, message.Body); err != nil {
 				slog.Error("handling an event", "message", message.MessageId, "error", err)
-				response.BatchItemFailures = append(response.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: message.MessageId})
+				answer.BatchItemFailures = append(answer.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: message.MessageId})
 			}
 		}
-		return response, nil
+		failure := d.work(ctx, handlers)
+		if failure != nil && len(event.Records) > 0 {
+			// The chores are stored and the next tick tries them, so the batch need not come again.
+			slog.Error("doing chores", "error", failure)
+			failure = nil
+		}
+		return answer, errors.Join(err, failure)
 	}
+}
+
+// take turns a message into records, from which the chores go on.
+func (d *Deployment) take(ctx context.Context, body string) error {
+	if body == choresMessage {
+		return nil
+	}
+	if !codecommit.IsEvent([]byte(body)) {
+		return d.statusChanged(ctx, body)
+	}
+	err := d.service.CodeCommitEvent(ctx, codecommit.Home{Account: d.machine.AccountID, Region: d.machine.Region}, []byte(body))
+	if errors.Is(err, codecommit.ErrMalformed) {
+		slog.Warn("ignoring an event", "error", err)
+		return nil
+	}
+	return err
 }
 
 func (d *Deployment) statusChanged(ctx context.Context, body string) error {
@@ -50,4 +109,40 @@ func (d *Deployment) statusChanged(ctx context.Context, body string) error {
 	default:
 		return d.pipeline.Ended(ctx, execution.Name)
 	}
+}
+
+// work does the chores that are due, and sees to being called for the next.
+func (d *Deployment) work(ctx context.Context, handlers map[string]chore.Handler) error {
+	for {
+		d.bell.added.Store(false)
+		next, err := d.pipeline.Chores.Work(ctx, handlers)
+		switch {
+		case ctx.Err() != nil:
+			// The time is up, so another invocation carries on.
+			d.bell.added.Store(true)
+			return nil
+		case err != nil:
+			return err
+		// Work does not look again after a handler that added a chore and then failed.
+		case !d.bell.added.Load():
+			return d.bell.ringAt(ctx, next, d.pipeline.Now())
+		}
+	}
+}
+
+// endKey holds the time at which an invocation's work is cut short.
+type endKey struct{}
+
+// inTime puts off a chore that could not have all of its time, since an email
+// that is cut short may be sent twice.
+func inTime(handlers map[string]chore.Handler) map[string]chore.Handler {
+	for kind, handle := range handlers {
+		handlers[kind] = func(ctx context.Context, key string, payloads []json.RawMessage) error {
+			if end, ok := ctx.Value(endKey{}).(time.Time); ok && time.Until(end) < chore.Limit {
+				return &chore.Later{}
+			}
+			return handle(ctx, key, payloads)
+		}
+	}
+	return handlers
 }

@@ -264,3 +264,21 @@ func (r *OwnRoles) check(s section) {
 	s.in("keys").each(r.Keys, keyShape)
 	s.in("secrets").each(r.Secrets, secretShape)
 }
+
+// FunctionSecrets lists, by name, the secrets that each Lambda function reads.
+// Its role is granted these, and doctor has it try them.
+func (c *Config) FunctionSecrets() map[string][]Secret {
+	// Select asks only a forge what has landed, so it needs no plain remote's token.
+	landed := c.repositorySecrets(func(r Repository) []Secret {
+		if r.Provider == ProviderGit {
+			return nil
+		}
+		return []Secret{r.Token, r.App}
+	})
+	return map[string][]Secret{
+		"steps":  landed,
+		"broker": distinct(slices.Concat(c.RuleSecrets(), c.CheckoutSecrets())),
+		"web":    distinct(slices.Concat(c.WebhookSecrets(), c.ButtonSecrets(), c.SignIn.Secrets())),
+		"events": distinct(slices.Concat(c.ForgeSecrets(), c.SendingSecrets())),
+	}
+}
