@@ -3,6 +3,9 @@ package codecommit
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	fake "github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
+	"github.com/stepform/stepform/internal/testkit"
 )
 
 func TestHeadIsTheConfiguredOrTheDefaultBranch(t *testing.T) {
@@ -247,4 +251,13 @@ func TestTheRoleIsGrantedExactlyWhatIsCalled(t *testing.T) {
 	}
 	equal(t, slices.Sorted(slices.Values(called)), slices.Sorted(slices.Values(Actions())))
 	equal(t, r.service.Writes(), 3)
+}
+
+func TestTheManualGrantsTheSameActions(t *testing.T) {
+	page := ok(os.ReadFile(filepath.Join(testkit.Root(), "docs", "codecommit.md")))(t)
+	var listed []string
+	for _, match := range regexp.MustCompile(`"(codecommit:\w+)"`).FindAllStringSubmatch(string(page), -1) {
+		listed = append(listed, match[1])
+	}
+	equal(t, listed, Actions())
 }
