@@ -138,6 +138,22 @@ func TestTheRevertRunbook(t *testing.T) {
 	h.Lacks(t, ops.Text(t, h.Done, "state", "pull", "app").Stdout, "mistake")
 }
 
+func TestALocalPlanCannotBeApprovedOnceItIsReverted(t *testing.T) {
+	s := newSite(t)
+	s.Commit(h.Files{"app/main.tf": resources("one", "a")})
+	s.Commit(h.Files{"app/main.tf": resources("one", "a", "mistake")})
+	r := s.Run(t, h.Waiting, "run")
+	s.Git("revert", "--no-edit", "HEAD")
+	s.Refused(t, "has been reverted", "approve", r.ID)
+	s.Refused(t, "has been reverted", "approve", r.ID, "app")
+	s.Show(t, r.ID).Want(t, h.Stacks{"app": run.AwaitingApproval})
+
+	r = s.Run(t, h.Waiting, "run")
+	s.Commit(h.Files{"app/main.tf": resources("two", "a")})
+	h.Contains(t, s.Text(t, h.Done, "approve", r.ID).Stderr, "later commits change app")
+	s.Show(t, r.ID).Has(t, "app", run.Applied, plan.Counts{Add: 1})
+}
+
 func TestTheRunbookForStateWithStepformDown(t *testing.T) {
 	s := newSite(t)
 	for _, value := range []string{"old", "new"} {

@@ -27,7 +27,6 @@ const (
 repositories: [{name: infra, provider: git, url: "$REPO", poll: 0s}]
 people: [{email: bo@example.com}, {email: ana@example.com}]
 admins: [ana@example.com]
-rules: [{match: "**", approval: {team: sre}}]
 `
 )
 
@@ -72,6 +71,14 @@ func serve(t *testing.T, config string, variables ...string) (s *h.Site, server 
 	return s, server, h.Decode[struct{ Console string }](t, server.SoFar()).Console
 }
 
+func addressToOpen(t *testing.T, login *h.Process) (address string) {
+	login.Until(t, "the address to open", func() bool {
+		address = strings.TrimSpace(regexp.MustCompile(`http://\S+/auth/authorize\S+\n`).FindString(login.SoFar().Stderr))
+		return address != ""
+	})
+	return address
+}
+
 // savedLogins lists the files in which the command line keeps tokens.
 func savedLogins(t *testing.T, home string) (files []string) {
 	must(t, filepath.WalkDir(home, func(path string, entry fs.DirEntry, err error) error {
@@ -84,7 +91,7 @@ func savedLogins(t *testing.T, home string) (files []string) {
 }
 
 func TestTheOneTimeLinks(t *testing.T) {
-	s, server, link := serve(t, strings.Replace(deployment, ", approval: {team: sre}", "", 1))
+	s, server, link := serve(t, deployment)
 	server.Until(t, "the link for people", func() bool { return strings.Contains(server.SoFar().Stderr, link) })
 	b := newBrowser()
 	h.Lacks(t, b.visit(t, http.MethodGet, server.URL+"/stacks", http.StatusUnauthorized), "infra", ana)
@@ -114,6 +121,7 @@ func TestLoginThroughAProvider(t *testing.T) {
 	t.Cleanup(func() { provider.Server.Close() })
 	provider.QueueUser(&mockoidc.MockUser{Subject: "1", Email: "new@example.com", EmailVerified: true, Groups: []string{"sre"}})
 	keys := fmt.Sprintf("sign_in: {issuer: %q, client_id: %q, client_secret: 'env:OIDC', groups_claim: groups}\n", provider.Issuer(), provider.ClientID)
+	keys += `rules: [{match: "**", approval: {team: sre}}]`
 	s, server, link := serve(t, deployment+keys, "OIDC="+provider.ClientSecret)
 	if link != "" {
 		t.Error("the server printed a link, though it has a provider")
@@ -122,12 +130,7 @@ func TestLoginThroughAProvider(t *testing.T) {
 	laptop.Refused(t, "stepform login", "runs")
 
 	login := laptop.Start(t, "login", "--json")
-	var address string
-	login.Until(t, "the address to open", func() bool {
-		address = strings.TrimSpace(regexp.MustCompile(`http://\S+/auth/authorize\S+\n`).FindString(login.SoFar().Stderr))
-		return address != ""
-	})
-	b := newBrowser()
+	address, b := addressToOpen(t, login), newBrowser()
 	button := regexp.MustCompile(`href="([^"]+/auth/login[^"]+)"`).FindStringSubmatch(b.visit(t, http.MethodGet, address, http.StatusUnauthorized))
 	h.Contains(t, b.visit(t, http.MethodGet, button[1], http.StatusOK), "new@example.com", "Allow")
 	h.Contains(t, b.visit(t, http.MethodPost, address, http.StatusOK), "close this tab")
@@ -154,7 +157,7 @@ func TestLoginThroughAProvider(t *testing.T) {
 }
 
 func TestAPastedToken(t *testing.T) {
-	s, server, _ := serve(t, strings.Replace(deployment, ", approval: {team: sre}", "", 1))
+	s, server, _ := serve(t, deployment)
 	laptop := s.With("STEPFORM_DATA=")
 	for text, reason := range map[string]string{"hunter2\n": "not a token", "\n": "not a token", "sf_WRONG\n": "unknown or revoked"} {
 		laptop.Stdin = text

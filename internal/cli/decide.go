@@ -31,6 +31,14 @@ func (a *app) deciding(cmd *cobra.Command,
 		if err != nil {
 			return err
 		}
+		if cmd.Name() == "approve" {
+			chosen := slices.DeleteFunc(having(r, run.AwaitingApproval), func(s api.Stack) bool {
+				return len(request.Plans) > 0 && !slices.Contains(request.Plans, planRef(s))
+			})
+			if err := s.checkAgainstHead(ctx, r, chosen); err != nil {
+				return err
+			}
+		}
 		f := s.follower()
 		if r, err = send(s.client, ctx, r.ID, request); err != nil {
 			return err

@@ -56,6 +56,11 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 		return f.forgive(ctx, open, err)
 	}
 	recap(f.view(), f.run, open)
+	// Here someone is reading, and may have asked for an older commit.
+	if reverted := f.checkAgainstHead(ctx, f.run, open); reverted != nil {
+		first, _, _ := strings.Cut(reverted.Error(), "\n")
+		f.warnf("%s", first)
+	}
 	got, err := f.prompt(ctx, open)
 	if err != nil || got == gone {
 		return false, err

@@ -31,7 +31,7 @@ func headline(v *screen.Screen, r api.Run) string {
 // writeOrigin says who wrote what the run brings, and why.
 func writeOrigin(v *screen.Screen, r api.Run) {
 	line := func(what, title, url string, authors []string, note string) {
-		text := withDetail(what, safe(title))
+		text := strings.TrimSuffix(what+": "+safe(title), ": ")
 		if len(authors) > 0 {
 			text += ", by " + safe(strings.ReplaceAll(someOf(authors, 5), "github:", "@"))
 		}

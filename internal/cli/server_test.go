@@ -23,7 +23,7 @@ func (u user) serve(approval string) (*process, string) {
 	config := filepath.Join(u.t.TempDir(), "deployment.yaml")
 	text := fmt.Sprintf(`version: 1
 repositories:
-  - {name: infra, provider: git, url: %q, branch: main}
+  - {name: infra, provider: git, url: %q, branch: main, poll: 0s}
 people:
   - {email: ops@example.com}
   - {email: sre@example.com}
@@ -54,7 +54,7 @@ func TestAgainstADeployment(t *testing.T) {
 	head := u.Commit(map[string]string{"a/main.tf": resource("newer")})
 
 	ops.run(3, "run", "--yes", "--stack", "a").has("--yes satisfies no gate", "Needs 2 approvals")
-	ops.terminal("resume", "last").sees("Apply a").types("yes\n").exits(3)
+	ops.terminal("resume", "last").sees("Approve a").types("yes\n").exits(3)
 	if o := ops.terminal("resume", "last").exits(3); strings.Contains(o.stdout, "[yes/no") {
 		t.Error("an approver was asked twice")
 	}

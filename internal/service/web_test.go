@@ -153,6 +153,8 @@ func TestEveryRouteForEveryRole(t *testing.T) {
 	f.Approve(f.failed, guarded)
 	f.Await(f.failed, run.RunFailed)
 
+	// The first visit to any link makes the key that signs them.
+	f.send(http.MethodGet, "/approve/first", "", nil)
 	var writes atomic.Int64
 	f.Intercept(func(op pipelinetest.Op, do func() error) error {
 		if op.Writes() {
