@@ -179,16 +179,8 @@ func (d *delivery) chatRemind(ctx context.Context, a agenda) error {
 
 // chatTrouble posts a message of its own, since an update would alert nobody.
 func (d *delivery) chatTrouble(ctx context.Context, a agenda) error {
-	if !a.warns() {
-		return nil
-	}
-	b, err := brief.Read(ctx, d.Pipeline, d.base, d.run, a.troubled, 0)
-	if err != nil {
+	return d.warn(ctx, a, func(b brief.Brief) error {
+		_, err := d.post(ctx, slack.Place{}, slack.Trouble(b, d.members()))
 		return err
-	}
-	if _, err := d.post(ctx, slack.Place{}, slack.Trouble(b, d.members())); err != nil {
-		return err
-	}
-	d.told.warned(d.now, a)
-	return d.save(ctx)
+	})
 }

@@ -40,20 +40,11 @@ func (d *delivery) mailAsk(ctx context.Context, a agenda) error {
 }
 
 func (d *delivery) mailTrouble(ctx context.Context, a agenda) error {
-	if !a.warns() {
-		return nil
-	}
-	b, err := brief.Read(ctx, d.Pipeline, d.base, d.run, a.troubled, 0)
-	if err != nil {
-		return err
-	}
-	m, err := email.Trouble(b)
-	if err != nil {
-		return err
-	}
-	if err := d.Mail(ctx, d.who.address(), m); err != nil {
-		return err
-	}
-	d.told.warned(d.now, a)
-	return d.save(ctx)
+	return d.warn(ctx, a, func(b brief.Brief) error {
+		m, err := email.Trouble(b)
+		if err != nil {
+			return err
+		}
+		return d.Mail(ctx, d.who.address(), m)
+	})
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/email"
+	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/slack"
@@ -157,6 +158,22 @@ func (d *delivery) send(ctx context.Context, a agenda) (err error) {
 		return d.mail(ctx, a)
 	}
 	return d.chat(ctx, a)
+}
+
+// warn has the agenda's trouble, if there is any, sent once.
+func (d *delivery) warn(ctx context.Context, a agenda, send func(brief.Brief) error) error {
+	if !a.warns() {
+		return nil
+	}
+	b, err := brief.Read(ctx, d.Pipeline, d.base, d.run, a.troubled, 0)
+	if err != nil {
+		return err
+	}
+	if err := send(b); err != nil {
+		return err
+	}
+	d.told.warned(d.now, a)
+	return d.save(ctx)
 }
 
 func (d *delivery) key() store.Key {
