@@ -60,7 +60,7 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 	if err := errors.Join(os.RemoveAll(errored), os.WriteFile(filepath.Join(dir, watchFile), []byte(r.Run+"\n"+errored), 0o600)); err != nil {
 		return err
 	}
-	if err := s.applyPlan(ctx); err != nil {
+	if err := s.applyPlan(ctx, m); err != nil {
 		return s.saveErrored(errored, s.explainApply(err), result)
 	}
 	if result.Outputs, err = s.outputsHash(); err != nil {
@@ -99,8 +99,8 @@ func (s *session) replaceStandIn(ctx context.Context) error {
 	return &ending{job.Stale, fmt.Sprintf("the workspace %s was created, and needs a plan of its own: nothing else was applied", s.workspace())}
 }
 
-func (s *session) applyPlan(ctx context.Context) error {
-	if err := s.maskState(ctx); err != nil {
+func (s *session) applyPlan(ctx context.Context, m manifest) error {
+	if _, err := s.maskState(ctx, m.HasData); err != nil {
 		return err
 	}
 	options := []tfexec.ApplyOption{tfexec.DirOrPlan(s.inBundle(planFile))}

@@ -28,6 +28,8 @@ type manifest struct {
 	StandIn bool `json:"stand_in,omitempty"`
 	// Variables has a variableMark for each TF_VAR_ that the plan was given.
 	Variables map[string]string `json:"variables,omitempty"`
+	// HasData is true when the state has a terraform_data, whose secrets the apply must mask.
+	HasData bool `json:"has_data,omitempty"`
 }
 
 // variableMark is equal at plan and apply when the variable may be given again.

@@ -25,6 +25,8 @@ type command struct {
 	name string
 	// quiet keeps stdout, which then has secrets in clear, out of the log.
 	quiet bool
+	// divert, if set, is offered each line of stdout, and reports whether it took it.
+	divert func(line []byte) bool
 	// args are arguments for which terraform-exec has no option.
 	args []string
 	env  map[string]string
@@ -100,7 +102,7 @@ func (s *session) run(ctx context.Context, c command) error {
 	complete := false
 	s.tf.SetStdout(writerFunc(func(line []byte) {
 		complete = complete || bytes.HasPrefix(line, []byte("Apply complete!"))
-		if !c.quiet {
+		if !c.quiet && (c.divert == nil || !c.divert(line)) {
 			_, _ = stdout.Write(line)
 		}
 	}))

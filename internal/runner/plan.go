@@ -84,9 +84,6 @@ func (s *session) placeOutputs(ctx context.Context) (stateless []string, err err
 
 // makePlan saves a plan and returns it as JSON.
 func (s *session) makePlan(ctx context.Context) ([]byte, error) {
-	if err := s.maskState(ctx); err != nil {
-		return nil, err
-	}
 	saved := s.inBundle(planFile)
 	options := []tfexec.PlanOption{tfexec.Out(saved), tfexec.Lock(false), tfexec.Destroy(s.Work.Destroy)}
 	for _, file := range s.fromStack(s.Work.Stack.VarFiles) {
@@ -98,10 +95,10 @@ func (s *session) makePlan(ctx context.Context) ([]byte, error) {
 	for _, address := range s.Work.Replace {
 		options = append(options, tfexec.Replace(address))
 	}
-	err := s.run(ctx, command{name: "plan", call: func(ctx context.Context) error {
+	err := s.runPlan(ctx, func(ctx context.Context) error {
 		_, err := s.tf.Plan(ctx, options...)
 		return err
-	}})
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +140,7 @@ func (s *session) deliver(ctx context.Context, document []byte, standIn bool, re
 		return err
 	})
 	if s.Kind == job.Plan && summary.Changes {
-		m := manifest{EmptyState: summary.EmptyState, StandIn: standIn}
+		m := manifest{EmptyState: summary.EmptyState, StandIn: standIn, HasData: s.hasData}
 		if s.backend != nil {
 			m.KeptState = statebackend.Version(s.backend.State())
 		}

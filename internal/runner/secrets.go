@@ -1,7 +1,10 @@
 package runner
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"sync"
 
 	"github.com/stepform/stepform/internal/tfstate"
 )
@@ -9,7 +12,10 @@ import (
 // maskState hides the sensitive values that have lost their mark, as they do in
 // terraform_remote_state and terraform_data: the upstreams' outputs as they are
 // now, and the older values in the stack's own state. It follows init.
-func (s *session) maskState(ctx context.Context) (err error) {
+//
+// A state that is not at hand costs a command, so it is read only when it is
+// known to have such values. maskState reports whether it was read.
+func (s *session) maskState(ctx context.Context, hasData bool) (read bool, err error) {
 	var upstream []string
 	for _, read := range s.Work.Stack.Reads {
 		state, _ := s.tree.ReadFile(read.Path)
@@ -25,16 +31,64 @@ func (s *session) maskState(ctx context.Context) (err error) {
 	if s.backend != nil {
 		own = s.backend.State()
 	}
-	// Any other state costs a command, which only a sensitive upstream is worth.
-	if _, unreadable := tfstate.Outputs(own); len(upstream) > 0 && (s.backend == nil || len(own) > 0 && unreadable != nil) {
+	if _, unreadable := tfstate.Outputs(own); s.backend == nil || len(own) > 0 && unreadable != nil {
+		if len(upstream) == 0 && !hasData {
+			return false, nil
+		}
 		if own, err = s.pullState(ctx); err != nil {
-			return err
+			return false, err
 		}
 	}
 	for _, value := range tfstate.Sensitive(own, upstream) {
 		s.secrets.AddJSON(value)
 	}
-	return nil
+	return true, nil
+}
+
+// heldDiff keeps a plan's diff out of the log once the plan has named a
+// terraform_data in the state, whose secrets must be masked first.
+type heldDiff struct {
+	mu      sync.Mutex
+	hasData bool
+	text    []byte
+}
+
+// take reports whether it has kept the line. Progress lines, which are neither
+// blank nor indented, come before the diff and stream on.
+func (h *heldDiff) take(line []byte) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.hasData = h.hasData || bytes.Contains(line, []byte("terraform_data.")) && bytes.Contains(line, []byte("[id="))
+	if len(h.text) == 0 && (!h.hasData || len(line) > 0 && line[0] > ' ') {
+		return false
+	}
+	h.text = append(h.text, line...)
+	return true
+}
+
+// runPlan runs the plan command with the state's secrets masked.
+func (s *session) runPlan(ctx context.Context, call func(context.Context) error) error {
+	read, err := s.maskState(ctx, false)
+	if err != nil {
+		return err
+	} else if read {
+		return s.run(ctx, command{name: "plan", call: call})
+	}
+	var held heldDiff
+	failure := s.run(ctx, command{name: "plan", call: call, divert: held.take})
+	held.mu.Lock()
+	s.hasData = held.hasData
+	diff := held.text
+	held.mu.Unlock()
+	if !s.hasData || ctx.Err() != nil {
+		return failure
+	}
+	if _, err := s.maskState(ctx, true); err != nil {
+		s.log.say("the plan is left out of this log, since its secrets could not be looked up")
+		return cmp.Or(failure, err)
+	}
+	_, _ = s.log.Write(diff)
+	return failure
 }
 
 // pullState reads the state through the engine, which knows its backend and its keys.

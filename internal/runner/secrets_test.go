@@ -29,6 +29,26 @@ func TestAReplacedSecretOfTheStacksOwnStaysHidden(t *testing.T) {
 	})
 }
 
+func TestASecretInABackendOfTheStacksOwnStaysHidden(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		r.ownBackend()
+		r.rotate(func(secret string) {
+			r.write("main.tf", fmt.Sprintf(`resource "terraform_data" "a" {
+			  input = { name = "plain-text", key = sensitive(%q) }
+			  provisioner "local-exec" {
+			    when    = destroy
+			    command = "echo leaving ${self.output.key}"
+			  }
+			}`, secret))
+		})
+		r.work.Destroy = true
+		planned := r.plan()
+		applied := r.run(r.addApply(planned), job.Succeeded)
+		r.has(planned.Log(), "Refreshing state", "plain-text", "1 to destroy")
+		r.lacks(planned.Log()+applied.Log(), "hunter2")
+	})
+}
+
 func TestAReplacedSecretOfAnUpstreamStaysHidden(t *testing.T) {
 	t.Parallel()
 	for engine, kept := range map[string]bool{"terraform": true, "opentofu": false} {

@@ -47,6 +47,8 @@ type session struct {
 	// backend is nil unless Stepform keeps the state.
 	backend *statebackend.Backend
 	closers []io.Closer
+	// hasData is true once a plan has met a terraform_data in a state that is not at hand.
+	hasData bool
 }
 
 // openSession prepares the tree that has been unpacked in dir. Close the session afterwards.
