@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"golang.org/x/text/encoding/unicode"
@@ -151,7 +152,7 @@ func (f *file) decode(raw []byte) string {
 	var syntax *json.SyntaxError
 	var mismatch *json.UnmarshalTypeError
 	switch err := json.Unmarshal(raw, f); {
-	case errors.As(err, &syntax) && syntax.Offset >= int64(len(raw)):
+	case errors.As(err, &syntax) && errors.Is(json.NewDecoder(bytes.NewReader(raw)).Decode(&struct{}{}), io.ErrUnexpectedEOF):
 		return "its JSON is cut short"
 	case errors.As(err, &syntax):
 		return fmt.Sprintf("its JSON is invalid on line %d", 1+bytes.Count(raw[:syntax.Offset], []byte("\n")))

@@ -37,6 +37,7 @@ func TestParseNamesTheCause(t *testing.T) {
 		"null":                     "not a JSON object",
 		state[:60]:                 "cut short",
 		"{\n<<<<<<< HEAD\n}":       "line 2",
+		"{\n\"serial\": 1,\n}":     "line 3",
 		`{"serial": -1}`:           `"serial" has the wrong type`,
 		`{"format_version":"1.0"}`: "show -json",
 		`{"version":3,"serial":1,"lineage":"a","backend":{}}`: "backend settings",
