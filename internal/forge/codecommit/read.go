@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
@@ -183,6 +184,9 @@ func (c *Client) Comments(ctx context.Context, number string) ([]forge.Comment, 
 	})
 }
 
+// plainEmail keeps out text that could pass for an ARN or another account.
+var plainEmail = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.+'-]{1,64}@[\w.-]{1,190}$`) })
+
 // commit has what Landed needs of one.
 type commit struct {
 	parents []string
@@ -198,9 +202,7 @@ func (s *session) commit(ctx context.Context, id string) (commit, error) {
 	found := orZero(out.Commit)
 	c := commit{parents: found.Parents}
 	for _, user := range []*types.UserInfo{found.Author, found.Committer} {
-		// Anything else could pass for an account.
-		email := strings.ToLower(aws.ToString(orZero(user).Email))
-		if plain, _ := regexp.MatchString(`^[\w.+'-]{1,64}@[\w.-]{1,190}$`, email); plain {
+		if email := strings.ToLower(aws.ToString(orZero(user).Email)); plainEmail().MatchString(email) {
 			c.emails = with(c.emails, email)
 		}
 	}
