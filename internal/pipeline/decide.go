@@ -41,6 +41,7 @@ func (p *Pipeline) Decide(ctx context.Context, actor Actor, id string, approve b
 		decision.Comment = comment
 		if len(plans) > 0 {
 			decision.Digest = cmp.Or(plans[i].Digest, decision.Digest)
+			decision.Stage = cmp.Or(plans[i].Gate, decision.Stage+1) - 1
 		}
 		err := p.mayDecide(ctx, actor, r, s, decision)
 		if _, refused := errors.AsType[*Refusal](err); refused && len(plans) == 0 {

@@ -55,6 +55,16 @@ func TestGatesArePassedInTurnByDifferentPeopleEachInItsOwnTime(t *testing.T) {
 	ends(t, rig, id, run.Succeeded, "a:applied", "plan a, apply a")
 }
 
+func TestADecisionForOneGateDoesNotCountAtTheNext(t *testing.T) {
+	rig := connected(t, ruled("[{count: 1}, {count: 1}]"))
+	id := pushed(rig, pt.Stack("a", "v2"))
+	rig.Await(id, run.Waiting)
+	first := api.Decide{Plans: []run.PlanRef{{Stack: "a", Gate: 1}}}
+	ok(rig.Client(pt.Ann).Approve(t.Context(), id, first))(t)
+	_, err := rig.Client(pt.Bob).Approve(t.Context(), id, first)
+	refused(t, err, http.StatusConflict, "waits at gate 2")
+}
+
 func TestOneRoleCannotPassTwoGatesUnderTwoSessionNames(t *testing.T) {
 	rig := connected(t, strings.Replace(ruled("[{count: 1}, {count: 1}]"), "admins: [", "admins: ['arn:aws:iam::111111111111:role/ops', ", 1))
 	id := pushed(rig, pt.Stack("a", "v2"))

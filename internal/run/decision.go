@@ -25,6 +25,8 @@ type Decision struct {
 type PlanRef struct {
 	Stack  string `json:"stack"`
 	Digest string `json:"digest,omitempty"`
+	// Gate, counted from 1, keeps a decision from counting at a later one.
+	Gate int `json:"gate,omitempty"`
 }
 
 // Approvers lists who has approved the current plan, at any stage.
@@ -97,7 +99,7 @@ func (s Stack) CanDecide(d Decision) error {
 	case d.Digest != s.Plan.Digest:
 		return fmt.Errorf("%s has another plan now (%s): read that one before you decide", s.Name(), s.Plan.Digest)
 	case d.Stage != s.Gate.Passed:
-		return fmt.Errorf("%s has passed that gate, and waits at the next", s.Name())
+		return fmt.Errorf("%s waits at gate %d, not %d", s.Name(), s.Gate.Passed+1, d.Stage+1)
 	case d.Approve && slices.Contains(s.Approvers(), d.Actor):
 		return fmt.Errorf("%s has already approved %s, which needs different people", d.Actor, s.Name())
 	}

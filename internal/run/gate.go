@@ -124,6 +124,9 @@ func (s Stack) cautions(f GateFacts) (cautions []string) {
 	if s.MovedFrom != "" && facts.Counts.Destroy > 0 {
 		cautions = append(cautions, "the stack has taken over the state of "+s.MovedFrom)
 	}
+	if was, now := f.Ledger.Engine, s.Plan.Engine.Name; was != "" && was != now && s.Source.Spec.Engine == "" {
+		cautions = append(cautions, fmt.Sprintf("the stack was last applied with %s, and is now planned with %s: set engine in stepform.yaml", was, now))
+	}
 	if f.Rule.AskOnDestroy && facts.Counts.Destroy > 0 {
 		cautions = append(cautions, "the plan destroys resources")
 	}

@@ -72,6 +72,9 @@ func TestWhichPlansGoToAPerson(t *testing.T) {
 			change: func(s *Stack, _ *Ledger) { s.Plan.Facts.Unusual = []string{"teleport"} }, caution: "teleport",
 		},
 		"after a failed apply": {change: func(_ *Stack, l *Ledger) { l.Dirty = true }, caution: "did not finish", byYes: true},
+		"another engine": {
+			change: func(s *Stack, l *Ledger) { l.Engine, s.Plan.Engine.Name = "opentofu", "terraform" }, caution: "last applied with opentofu", byYes: true,
+		},
 		"a first apply": {
 			change: func(s *Stack, l *Ledger) { s.Plan.Facts.EmptyState, l.Last = true, nil }, caution: "first apply", byYes: true,
 		},

@@ -23,6 +23,8 @@ type Ledger struct {
 	Upstream map[string]string `json:"upstream,omitempty"`
 	// Last is the code that last touched the state, which a destroy needs.
 	Last *Source `json:"last,omitempty"`
+	// Engine is the name of the engine that last applied the stack.
+	Engine string `json:"engine,omitempty"`
 	// KeptAs is the id of the kept state, when that is not the stack's name.
 	KeptAs string `json:"kept_as,omitempty"`
 
@@ -76,6 +78,9 @@ func (l *Ledger) BeginApply(s Stack) bool {
 	}
 	l.Apply = &Begun{Ref: s.Ref, Attempt: len(s.Jobs), WasDirty: l.Dirty, WasLast: l.Last}
 	l.Applied, l.Unverified, l.Dirty, l.Last = "", false, true, &s.Source
+	if s.Plan != nil {
+		l.Engine = s.Plan.Engine.Name
+	}
 	return true
 }
 

@@ -160,6 +160,9 @@ func Refs(items []Item) []run.PlanRef {
 	refs := make([]run.PlanRef, len(items))
 	for i, it := range items {
 		refs[i] = run.PlanRef{Stack: it.Stack.Name(), Digest: it.Digest}
+		if gate := it.Stack.Gate; gate != nil {
+			refs[i].Gate = gate.Passed + 1
+		}
 	}
 	return refs
 }
