@@ -38,7 +38,7 @@ func serve(t *testing.T, site *harness.Site, repository string, variables ...str
 	d := &deployment{site: site, t: t, Server: site.Serve(t, `version: 1
 repositories: [{`+repository+`}]
 people:
-  - {email: alice@example.com, github: alice, iam: ["arn:aws:iam::111111111111:user/alice"]}
+  - {email: alice@example.com, github: alice, iam: ["arn:aws:iam::123456789012:user/alice"]}
   - {email: ops@example.com}
 rules: [{match: "**"}]
 `, variables...)}

@@ -83,14 +83,9 @@ func (v *visit) unanswered(ctx context.Context) ([]forge.Comment, error) {
 		return nil, err
 	}
 	for _, e := range v.events {
-		if e.Comment == nil || slices.ContainsFunc(all, func(c forge.Comment) bool { return c.ID == e.Comment.ID }) {
-			continue
+		if e.Comment != nil && !slices.ContainsFunc(all, func(c forge.Comment) bool { return c.ID == e.Comment.ID }) {
+			all = append(all, *e.Comment)
 		}
-		comment := *e.Comment
-		if e.Head != "" {
-			comment.Body += " --commit " + e.Head
-		}
-		all = append(all, comment)
 	}
 	all = lastOf(slices.DeleteFunc(all, func(c forge.Comment) bool { return !forge.IsCommand(c.Body) }), maxCommands)
 	return slices.DeleteFunc(all, func(c forge.Comment) bool { return slices.Contains(v.Answered, c.ID) }), nil

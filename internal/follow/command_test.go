@@ -67,12 +67,6 @@ func TestAPushThatRacesTheCommandIsNotPlanned(t *testing.T) {
 			r.Say(number, Maintainer, "/stepform plan")
 			r.Change(number, func(p *forge.Pull) { p.Head = evil })
 		},
-		"before an earlier commit's check is run again": func(r *Rig, number string) {
-			read := r.Forge.Pulls[number].Head
-			r.Update(number, Tree{"a": "evil"})
-			r.Settle()
-			r.Send(forge.Event{Kind: forge.Commanded, Number: number, Head: read, Comment: &forge.Comment{ID: "rerun", Author: Maintainer, Body: "/stepform plan"}})
-		},
 		"after a command that names the commit": func(r *Rig, number string) {
 			read := r.Forge.Pulls[number].Head
 			r.Update(number, Tree{"a": "evil"})

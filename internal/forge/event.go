@@ -35,7 +35,6 @@ type Event struct {
 	Number string `json:"number,omitempty"`
 	// Head is the commit of the branch or pull request. At is a time, by the
 	// forge's clock, when a pull request had that head. Both may be left out.
-	// A command with a Head, such as a check's re-run button, is for that commit alone.
 	Head string    `json:"head,omitempty"`
 	At   time.Time `json:"at,omitzero"`
 	// Comment is for Commanded. Without it the pull request's comments are read.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -55,6 +56,21 @@ func TestPlansGetTheModulesTokenAndNeverTheRepositorys(t *testing.T) {
 // whose records are on disk and whose chores are running. None is lost if the
 // forge is then asked about every one of their pull requests.
 func BenchmarkWebhookBurst(b *testing.B) {
+	b.Run("handler", func(b *testing.B) { webhookBurst(b, false) })
+	// Here 200 senders open a connection each, on the server's own processors.
+	b.Run("tcp", func(b *testing.B) { webhookBurst(b, true) })
+}
+
+// direct answers a request without a network.
+type direct struct{ http.Handler }
+
+func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
+	recorder := httptest.NewRecorder()
+	d.ServeHTTP(recorder, r)
+	return recorder.Result(), nil
+}
+
+func webhookBurst(b *testing.B, overTCP bool) {
 	const burst = 200
 	var asked sync.Map
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -85,6 +101,10 @@ func BenchmarkWebhookBurst(b *testing.B) {
 	worker.Go(func() { s.Work(ctx, changed.Wait) })
 	server := httptest.NewServer(s.Handler())
 	defer server.Close()
+	client := &http.Client{Transport: direct{server.Config.Handler}}
+	if overTCP {
+		client.Transport = &http.Transport{DisableKeepAlives: true}
+	}
 
 	hub := githubtest.New(b)
 	hub.NewRepo("acme/infra", githubtest.Files{"a": "1"}).Open(githubtest.Proposal{Files: githubtest.Files{"a": "2"}})
@@ -93,12 +113,13 @@ func BenchmarkWebhookBurst(b *testing.B) {
 	// GitHub's are about 25 KB, most of which is not read.
 	opened.Body = append([]byte(`{"unread":[`+strings.Repeat(`{"url":"https://api.github.com/repos/acme/infra"},`, 450)+`0],`), opened.Body[1:]...)
 
-	var took []time.Duration
+	var (
+		took []time.Duration
+		busy time.Duration
+	)
 	for b.Loop() {
 		first, start := len(took), make(chan struct{})
 		took = append(took, make([]time.Duration, burst)...)
-		// Each delivery has a connection of its own.
-		client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 		var (
 			senders sync.WaitGroup
 			began   time.Time
@@ -120,9 +141,11 @@ func BenchmarkWebhookBurst(b *testing.B) {
 				}
 			})
 		}
+		busy -= processorTime(b)
 		began = time.Now()
 		close(start)
 		senders.Wait()
+		busy += processorTime(b)
 		for i := first; i < len(took); time.Sleep(time.Millisecond) {
 			if _, ok := asked.Load(fmt.Sprint(i + 1)); ok {
 				i++
@@ -134,4 +157,14 @@ func BenchmarkWebhookBurst(b *testing.B) {
 	slices.Sort(took)
 	b.ReportMetric(took[len(took)/2].Seconds()*1000, "p50-ms")
 	b.ReportMetric(took[len(took)*99/100].Seconds()*1000, "p99-ms")
+	b.ReportMetric(busy.Seconds()*1000/float64(b.N), "cpu-ms/burst")
+}
+
+// processorTime counts the senders too. Unlike latency, it hardly depends on what else the machine does.
+func processorTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
