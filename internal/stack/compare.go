@@ -56,81 +56,88 @@ type differ struct {
 }
 
 func (d *differ) changes() []Change {
-	former := map[string]*found{}
+	former, current := map[string]*found{}, map[string]*found{}
 	for _, f := range d.base.found {
 		former[f.Name] = f
 	}
-	changes, owners := []Change{}, map[string]string{}
-	var added []*found
+	changes := []Change{}
+	var vanished, added []Stack
 	for _, f := range d.head.found {
-		owners[f.State.Key] = f.Name
+		current[f.Name] = f
 		if old := former[f.Name]; old == nil {
-			added = append(added, f)
+			added = append(added, f.Stack)
 		} else if old.Fingerprint != f.Fingerprint {
 			changes = append(changes, d.change(Modified, old, f))
-		}
-		delete(former, f.Name)
-	}
-	moves := d.moves(former, added)
-	for _, f := range added {
-		if old := moves[f]; old == nil {
-			changes = append(changes, d.change(Added, nil, f))
-		} else {
-			change := d.change(Modified, old, f)
-			change.MovedFrom = old.Name
-			changes = append(changes, change)
-			delete(former, old.Name)
+			if old.State.located() && f.State.located() && old.State.Key != f.State.Key {
+				d.head.warn("%s now uses the state %s: copy %s there first, or its resources will be planned anew", f.Name, f.State.Key, old.State.Key)
+			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(former)) {
-		old := former[name]
-		if old.standIn && d.head.stackDirs[old.Dir] && excludedBy(d.head.config.Exclude, name) == "" {
-			continue
+	for _, f := range d.base.found {
+		if current[f.Name] == nil {
+			vanished = append(vanished, f.Stack)
 		}
-		if !d.head.catalog.Gone(name, old.Dir) {
-			d.head.warn("%s is no longer a stack, and its resources are left as they are%s", name, cmp.Or(d.head.whyNot(name), d.head.whyNot(old.Dir)))
-			continue
-		}
-		change := d.change(Removed, old, nil)
-		if owner := owners[old.State.Key]; owner != "" && old.State.Key != "" {
-			change.Held = shown(fmt.Sprintf("its state is still used by %s, so there is nothing to destroy", owner))
-		}
+	}
+	moved := map[string]bool{}
+	for from, to := range d.head.catalog.Moves(vanished, added) {
+		change := d.change(Modified, former[from], current[to])
+		change.MovedFrom, moved[from], moved[to] = from, true, true
 		changes = append(changes, change)
 	}
+	added = slices.DeleteFunc(added, func(s Stack) bool { return moved[s.Name] })
+	for _, s := range added {
+		changes = append(changes, d.change(Added, nil, current[s.Name]))
+	}
+	var removed []*found
+	for _, s := range vanished {
+		if !moved[s.Name] && d.isRemoved(former[s.Name]) {
+			removed = append(removed, former[s.Name])
+		}
+	}
+	changes = append(changes, d.removals(removed, added)...)
 	slices.SortFunc(changes, func(a, b Change) int { return cmp.Compare(a.Name, b.Name) })
 	return changes
 }
 
-// moves pairs added stacks with vanished ones that have the same state. Where a
-// state has no address apart from its directory, the same files must do.
-func (d *differ) moves(vanished map[string]*found, added []*found) map[*found]*found {
-	byKey := func(f *found) string { return f.State.Key }
-	byShape := func(f *found) string {
-		if f.State.Key != "" && !f.State.Kept {
-			return ""
-		}
-		return fmt.Sprint(f.Shape, f.State.Backend, f.BackendConfig, f.address.container)
+// isRemoved tells a stack that is really gone from one that is only no longer listed.
+func (d *differ) isRemoved(old *found) bool {
+	head := d.head
+	if old.standIn && head.stackDirs[old.Dir] && excludedBy(head.config.Exclude, old.Name) == "" {
+		return false
 	}
-	moves, taken := map[*found]*found{}, map[*found]bool{}
-	for pass, identity := range []func(*found) string{byKey, byShape} {
-		olds, news := map[string][]*found{}, map[string][]*found{}
-		for _, f := range vanished {
-			if !taken[f] && (pass == 0 || d.head.catalog.Gone(f.Name, f.Dir)) {
-				olds[identity(f)] = append(olds[identity(f)], f)
-			}
+	why := cmp.Or(head.whyNot(old.Name), head.whyNot(old.Dir))
+	if head.catalog.Gone(old.Name, old.Dir) {
+		dir := head.catalog.Parked(old.Stack)
+		if dir == "" {
+			return true
 		}
-		for _, f := range added {
-			if moves[f] == nil {
-				news[identity(f)] = append(news[identity(f)], f)
-			}
-		}
-		for id, old := range olds {
-			if id != "" && len(old) == 1 && len(news[id]) == 1 {
-				moves[news[id][0]], taken[old[0]] = old[0], true
-			}
+		why = fmt.Sprintf(": %s has its state, and is left out%s", dir, head.whyNot(dir))
+	}
+	head.warn("%s is no longer a stack, and its resources are left as they are%s", old.Name, why)
+	return false
+}
+
+// removals holds the removed stacks whose state may still be in use.
+func (d *differ) removals(removed []*found, added []Stack) (changes []Change) {
+	owners, readers := map[string]string{}, map[address]string{}
+	for _, f := range d.head.found {
+		owners[f.State.Key] = f.Name
+		for _, r := range f.remotes {
+			readers[r.address] = f.Name
 		}
 	}
-	return moves
+	for _, old := range removed {
+		change := d.change(Removed, old, nil)
+		if owner := owners[old.State.Key]; owner != "" && old.State.Key != "" {
+			change.Held = shown(fmt.Sprintf("its state is still used by %s, so there is nothing to destroy", owner))
+		}
+		change.Held = cmp.Or(change.Held, d.head.catalog.Doubt(old.Stack, added))
+		if reader := readers[old.address]; reader != "" && old.State.Key != "" && change.Held == "" {
+			d.head.warn("%s is removed, and %s still reads its state", old.Name, reader)
+		}
+		changes = append(changes, change)
+	}
+	return changes
 }
 
 // change describes a stack that was old and is now. Either may be nil.

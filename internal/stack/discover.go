@@ -114,6 +114,7 @@ func discover(ctx context.Context, b *blobs, rev string, later *snapshot) (*snap
 		return nil, err
 	}
 	s.holdSharedStates()
+	s.noteUnlisted()
 	if err := s.order(); err != nil && later == nil {
 		return nil, err
 	}

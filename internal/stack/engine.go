@@ -68,12 +68,22 @@ func (t *tracer) readVersionFile(file string) {
 		case line == "latest" || line == "latest-stable" || line == "latest-allowed" || line == "min-required":
 			// These leave the choice to required_version.
 		case newest:
-			t.constrain("~> "+strings.Trim(strings.ReplaceAll(series, `\`, ""), "^.*")+".0", file, i+1)
+			t.constrain(seriesOf(series), file, i+1)
 		default:
 			t.constrain(line, file, i+1)
 		}
 		return
 	}
+}
+
+// seriesOf turns the regular expression after "latest:" into a constraint, by
+// the whole numbers with which it starts.
+func seriesOf(expression string) string {
+	parts := strings.Split(strings.Trim(strings.ReplaceAll(expression, `\`, ""), "^$"), ".")
+	if end := slices.IndexFunc(parts, func(p string) bool { return p == "" || strings.Trim(p, "0123456789") != "" }); end > 0 {
+		parts = parts[:end]
+	}
+	return "~> " + strings.Join(parts, ".") + ".0"
 }
 
 // constrain adds a constraint on the engine's version.

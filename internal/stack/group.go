@@ -129,7 +129,7 @@ func (s *snapshot) selects(by selector, name string) bool {
 		return false
 	}
 	// Where nothing is known of the file's name, it is not one of these.
-	if base := path.Base(name); strings.HasSuffix(by.pattern, tfconfig.Hole) && (isNotice(base) || isRunSetting(base)) {
+	if base := path.Base(name); strings.HasSuffix(by.pattern, tfconfig.Hole) && (isNotice(base) || isRunSetting(base) && (by.owner != "" || by.path == ".")) {
 		return false
 	}
 	if by.owner != "" {
@@ -173,7 +173,7 @@ func isAutoVars(name string) bool {
 // input for being there. It still becomes one when something names it.
 func isBystander(name string) bool {
 	return !isConfig(name) && (isNotice(name) || isRunSetting(name) || name[0] == '.' && name != lockFile ||
-		hasSuffix(strings.ToLower(name), ".md", ".markdown", ".rst", ".adoc", ".png", ".jpg", ".svg", ".drawio", ".pdf", ".example", "_test.go", "tflint.hcl") ||
+		hasSuffix(strings.ToLower(name), ".md", ".markdown", ".rst", ".adoc", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".drawio", ".pdf", ".example", "_test.go", "tflint.hcl") ||
 		hasSuffix(strings.TrimSuffix(strings.TrimSuffix(name, ".hcl"), ".json"), ".tftest", ".tofutest", ".tfmock"))
 }
 
@@ -181,7 +181,7 @@ func isNotice(name string) bool {
 	stem, _, _ := strings.Cut(strings.ToUpper(name), ".")
 	switch stem {
 	case "README", "CHANGELOG", "LICENSE", "NOTICE", "CONTRIBUTING", "CODEOWNERS", "OWNERS":
-		return stem == name || hasSuffix(strings.ToLower(name), ".md", ".markdown", ".rst", ".adoc", ".txt")
+		return stem == name || strings.EqualFold(name, "README") || hasSuffix(strings.ToLower(name), ".md", ".markdown", ".rst", ".adoc", ".txt")
 	}
 	return false
 }

@@ -73,6 +73,11 @@ func TestInputs(t *testing.T) {
 		"link in a directory":    {block(`source_dir = "files"`), files{"envs/a/files/l": "-> ../../../d/sub", "d/sub/back": "-> ../sub"}, "./files/f ./files/l d/sub/back d/sub/e.json"},
 		"overridden source":      {call("../../modules/m"), files{"envs/a/a_override.tf": call("../../modules/n"), "modules/m/m.tf": "", "modules/n/m.tf": ""}, "./a_override.tf modules/n/m.tf"},
 		"source from a local":    {"locals {\nv = \"m\"\n}\n" + call("../../modules/${local.v}"), files{"modules/m/m.tf": ""}, "modules/m/m.tf"},
+		"computed source":        {call("../../modules/${var.v}"), files{"modules/m/m.tf": ""}, "modules/m/m.tf"},
+		"either source":          {"module \"m\" {\nsource = var.v ? \"../../modules/m\" : \"../../modules/n\"\n}\n", files{"modules/m/m.tf": "", "modules/n/m.tf": "", "modules/o/m.tf": ""}, "modules/m/m.tf modules/n/m.tf"},
+		"optional attribute":     {"variable \"v\" {\ntype = map(object({p = optional(string, \"../../d/c.sh\")}))\n}\n" + output("file(var.v.k.p)"), nil, "./files/f d/c.sh"},
+		"computed var file":      {output(`file("../../v/${x.y.z}")`), files{"v/a.tfvars": ""}, "v/a.tfvars"},
+		"documentation":          {"", files{"envs/a/Readme": "", "envs/a/a.jpeg": ""}, ""},
 		"JSON syntax": {"", files{
 			"envs/a/j.tf.json": `{"module": [{"m": {"source": "../../modules/m"}}], "resource": {"x": {"//": "${file(\"files/f\")}", "y": {"a": [{"b": "${file(\"../../d/c.sh\")}"}]}}}}`, "modules/m/m.tf": "",
 		}, "./j.tf.json d/c.sh modules/m/m.tf"},
@@ -127,6 +132,7 @@ func TestEachBlobIsLoadedOnce(t *testing.T) {
 
 func TestRemovalsAndMoves(t *testing.T) {
 	const two = "stacks: [{match: a, workspaces: [eu, us]}]"
+	partial := backend("s3", `key = "a"`)
 	for name, c := range map[string]struct {
 		before, edit files
 		want         string
@@ -136,9 +142,19 @@ func TestRemovalsAndMoves(t *testing.T) {
 		"kept state":          {files{"a/m.tf": resource}, files{"a": gone, "b/m.tf": resource}, "b<a"},
 		"kept and different":  {files{"a/m.tf": resource}, files{"a": gone, "b/m.tf": output("1")}, "-a +b"},
 		"kept and copied":     {files{"a/m.tf": resource}, files{"a": gone, "b/m.tf": resource, "c/m.tf": resource}, "-a +b +c"},
+		"kept and deeper":     {files{"a/m.tf": call("../modules/m"), "modules/m/m.tf": ""}, files{"a": gone, "x/a/m.tf": call("../../modules/m")}, "x/a<a"},
+		"no bucket, edited":   {files{"a/m.tf": partial}, files{"a": gone, "b/m.tf": partial + resource}, "b<a"},
+		"no bucket, shared":   {files{"a/m.tf": partial, "c/m.tf": partial}, files{"a": gone, "b/m.tf": partial + resource}, "-a +b"},
+		"no bucket, renamed":  {files{"a/m.tf": partial}, files{"a": gone, "b/m.tf": backend("s3", `key = "b"`)}, "-a +b"},
+		"another server":      {files{"a/m.tf": s3("a")}, files{"a": gone, "b/m.tf": backend("s3", `bucket = "b"`, `key = "a"`, `endpoint = "x"`)}, "-a +b"},
+		"moved and broken":    {files{"a/m.tf": s3("a")}, files{"a": gone, "b/m.tf": s3("a") + "x {{"}, "b<a"},
+		"moved and held":      {files{"a/m.tf": s3("a")}, files{"a": gone, "b/m.tf": s3("a") + output("terraform.workspace")}, "b<a"},
+		"moved to excluded":   {files{"a/m.tf": s3("a"), "stepform.yaml": "exclude: [old]"}, files{"a": gone, "old/a/m.tf": s3("a")}, ""},
+		"moved to left out":   {files{"a/m.tf": s3("a")}, files{"a": gone, "x/templates/m.tf": s3("a")}, ""},
 		"workspace dropped":   {files{"a/m.tf": s3("a"), "stepform.yaml": two}, files{"stepform.yaml": "stacks: [{match: a, workspaces: [eu]}]"}, "-a@us"},
 		"dropped, unreadable": {files{"a/m.tf": s3("a"), "stepform.yaml": two}, files{"a/m.tf": "{", "stepform.yaml": "stacks: [{match: a, workspaces: [eu]}]"}, "a@eu"},
 		"workspace excluded":  {files{"a/m.tf": s3("a"), "stepform.yaml": two}, files{"stepform.yaml": two + "\nexclude: [a@us]"}, ""},
+		"workspaces unlisted": {files{"a/m.tf": s3("a") + output("terraform.workspace"), "stepform.yaml": two}, files{"stepform.yaml": gone}, "+a"},
 		"workspaces listed":   {files{"a/m.tf": s3("a") + output("terraform.workspace")}, files{"stepform.yaml": two}, "+a@eu +a@us"},
 		"excluded":            {files{"a/m.tf": s3("a")}, files{"stepform.yaml": "exclude: [a]"}, ""},
 		"excluded and gone":   {files{"a/m.tf": s3("a")}, files{"a": gone, "stepform.yaml": "exclude: [a]"}, ""},
@@ -162,4 +178,26 @@ func TestRemovingACopyDestroysNothing(t *testing.T) {
 	got := newFixture(t, files{"a/m.tf": s3("a"), "copy/m.tf": s3("a")}).change(files{"copy": gone})
 	same(t, summary(got), "-copy")
 	says(t, got.Changes[0].Held, "still used by a")
+}
+
+func TestAMoveThatLeavesItsSettingsBehindDestroysNothing(t *testing.T) {
+	for settings, config := range map[string]string{"workspaces: [eu]": s3("a"), "backend_config: {bucket: b, key: a}": backend("s3")} {
+		t.Run(settings, func(t *testing.T) {
+			t.Parallel()
+			f := newFixture(t, files{"a/m.tf": config, "stepform.yaml": "stacks: [{match: a, " + settings + "}]"})
+			got := f.change(files{"a": gone, "b/m.tf": config}).Changes[0]
+			same(t, got.Kind, Removed)
+			says(t, got.Held, "seems to have moved to b")
+		})
+	}
+}
+
+func TestWarningsAboutState(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, files{"a/m.tf": s3("a"), "b/m.tf": s3("b") + "check \"c\" {\n" + readsS3("a") + "}\n", "c/m.tf": s3("c")})
+	got := f.change(files{"a": gone, "c/m.tf": s3("d")})
+	same(t, summary(got), "-a c")
+	says(t, got.Changes[0].Held, "")
+	says(t, got.Head.Warnings, "a is removed, and b still reads its state")
+	says(t, got.Head.Warnings, "c now uses the state s3:b/d: copy s3:b/c there first")
 }

@@ -135,7 +135,14 @@ func (s *snapshot) conventional(d *directory) string {
 		case "modules", "examples", "fixtures", "templates", "testdata", "test-fixtures", "node_modules", ".terraform", ".terragrunt-cache":
 			return fmt.Sprintf("it is in a directory named %s; %s", path.Base(dir), howToAdd)
 		case "tests":
-			return "it is a test harness; " + howToAdd
+			if !d.hasBackend() || !holdsEnvironments(path.Dir(dir)) {
+				return "it is a test harness; " + howToAdd
+			}
+		case "testing":
+			if parent := path.Dir(dir); !d.hasBackend() && s.dirs[parent] != nil &&
+				(s.hasFile(parent, ".tftest.hcl") || s.hasFile(path.Join(parent, "tests"), ".tftest.hcl") || s.hasFile(dir, ".tftest.hcl")) {
+				return "it is a test harness; " + howToAdd
+			}
 		case "test":
 			if s.isHarness(dir, d) {
 				return "it is a test harness; " + howToAdd
@@ -148,17 +155,8 @@ func (s *snapshot) conventional(d *directory) string {
 // isHarness tells whether d, which is at or below a directory named test, is
 // there for tests rather than being the test environment.
 func (s *snapshot) isHarness(test string, d *directory) bool {
-	has := func(dir, suffix string) bool {
-		for name := range s.tree.List(dir) {
-			if strings.HasSuffix(name, suffix) {
-				return true
-			}
-		}
-		return false
-	}
 	parent := path.Dir(test)
-	switch path.Base(parent) {
-	case "env", "envs", "environment", "environments", "stage", "stages", "accounts", "live", "stacks":
+	if holdsEnvironments(parent) {
 		return false
 	}
 	for _, name := range []string{"dev", "development", "stage", "staging", "qa", "uat", "preprod", "prod", "production", "live"} {
@@ -166,7 +164,20 @@ func (s *snapshot) isHarness(test string, d *directory) bool {
 			return false
 		}
 	}
-	return !d.hasBackend() || has(test, "_test.go") || has(d.path, "_test.go") || test != d.path && has(test, ".tftest.hcl")
+	return !d.hasBackend() || s.hasFile(test, "_test.go") || s.hasFile(d.path, "_test.go") || test != d.path && s.hasFile(test, ".tftest.hcl")
+}
+
+func holdsEnvironments(dir string) bool {
+	return slices.Contains([]string{"env", "envs", "environment", "environments", "stage", "stages", "accounts", "live", "stacks"}, path.Base(dir))
+}
+
+func (s *snapshot) hasFile(dir, suffix string) bool {
+	for name := range s.tree.List(dir) {
+		if strings.HasSuffix(name, suffix) {
+			return true
+		}
+	}
+	return false
 }
 
 // terragruntRoot recognises the terragrunt.hcl that units below it include.

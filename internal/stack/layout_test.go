@@ -14,9 +14,9 @@ func TestWhatIsLeftOutAndWhy(t *testing.T) {
 		"api/test/m.tf": s3("api-test"), "lib/m.tf": s3("lib"), "modules/idle/m.tf": resource, "templates/new/m.tf": s3("prod"),
 		"examples/live/m.tf": resource, "examples/demo/m.tf": s3("demo"), "x/fixtures/y/m.tf": resource, "scratch/m.tf": resource,
 		"envs/prod/tests/setup/m.tf": resource, "db/test/m.tf": s3("db"), "db/test/db_test.go": "",
-		"sandbox/a/b/m.tf": s3("sandbox"), "old/a/m.tf": s3("old"), "hidden/.m.tf": s3("hidden"),
+		"sandbox/a/b/m.tf": s3("sandbox"), "old/a/m.tf": s3("old"), "hidden/.m.tf": s3("hidden"), "envs/tests/m.tf": s3("tests"),
 	}).catalog()
-	same(t, names(c), "api/test envs/prod envs/test examples/live ws ws@eu")
+	same(t, names(c), "api/test envs/prod envs/test envs/tests examples/live ws ws@eu")
 	for name, want := range map[string]string{
 		"lib": "envs/prod/m.tf calls it as a module", "modules/idle": "named modules", "templates/new": "named templates",
 		"examples/demo": "named examples", "x/fixtures/y": "named fixtures", "scratch": "no backend, and other directories do",
@@ -38,8 +38,9 @@ func TestRepositoryWithoutBackends(t *testing.T) {
 	c := newFixture(t, files{
 		"m.tf": resource, "envs/test/m.tf": call("../../lib"), "lib/m.tf": resource, "out/m.tf": output("1"), "vars/m.tf": `variable "x" {}`,
 		"test/setup/m.tf": resource, "svc/test/m.tf": resource, "svc/prod/m.tf": resource, "examples/a/m.tf": s3("a"),
+		"out/a.tftest.hcl": "", "out/testing/setup/m.tf": resource, "svc/testing/m.tf": resource,
 	}).catalog()
-	same(t, names(c), ". envs/test out svc/prod svc/test")
+	same(t, names(c), ". envs/test out svc/prod svc/test svc/testing")
 	same(t, c.Stacks[0].State, State{Key: "kept:terraform.tfstate", Kept: true, LocalPath: "terraform.tfstate"})
 }
 
@@ -194,4 +195,10 @@ func TestEngine(t *testing.T) {
 	says(t, must(c.Find("both")).Held, "both both/.terraform-version and both/.opentofu-version")
 	says(t, must(c.Find("bad")).Error, `bad/.terraform-version:2: "newest" is not a version`)
 	says(t, must(c.Find("dual/t2")).Held, "only .tofu files")
+}
+
+func TestSeriesOfAVersionFile(t *testing.T) {
+	for expression, want := range map[string]string{`^1\.5\.[0-9]+$`: "~> 1.5.0", "^1.8.*": "~> 1.8.0", "^1": "~> 1.0", "^0.1[0-9]": "~> 0.0"} {
+		same(t, seriesOf(expression), want)
+	}
 }

@@ -125,9 +125,12 @@ func (c Catalog) Gone(name, dir string) bool {
 		dir, _ = splitName(name)
 	}
 	return excludedBy(c.Exclude, name) == "" && c.submodule(dir) == "" &&
-		!slices.ContainsFunc(c.Stacks, func(s Stack) bool { return s.Name == name || s.Dir == dir && s.Error != "" }) &&
+		!slices.ContainsFunc(c.Stacks, func(s Stack) bool { return s.Name == name || s.Dir == dir && s.unsure() }) &&
 		!slices.ContainsFunc(c.LeftOut, func(l LeftOut) bool { return (l.Dir == dir || l.Dir == name) && l.Reason != declaresNothing })
 }
+
+// unsure reports whether it cannot be told which states the stack's directory has.
+func (s Stack) unsure() bool { return s.Error != "" || s.Held != "" && s.State.Key == "" }
 
 func (c Catalog) submodule(dir string) string {
 	for _, module := range c.Submodules {

@@ -29,7 +29,7 @@ func TestStateKeysAndInferredEdges(t *testing.T) {
 	catalog := newFixture(t, content).catalog()
 	for kind, c := range cases {
 		up := must(catalog.Find("up/" + kind + "@eu"))
-		same(t, fmt.Sprint(up.State, up.Workspace, up.Held), fmt.Sprint(State{Backend: kind, Key: c.key}, "eu", ""))
+		same(t, fmt.Sprint(up.State, up.Workspace, up.Held), fmt.Sprint(State{Backend: kind, Key: c.key, Address: must(catalog.Find(up.Dir)).State.Address}, "eu", ""))
 		same(t, must(catalog.Find("eu/"+kind)).After, []string{up.Name})
 		if kind != "local" {
 			same(t, must(catalog.Find("default/"+kind)).After, []string{up.Dir})

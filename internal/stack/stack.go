@@ -28,7 +28,7 @@ type Stack struct {
 	// Fingerprint hashes everything in Git that the stack reads, and its settings.
 	Fingerprint string `json:"fingerprint"`
 	// Shape hashes the stack's own files and workspace but not its location,
-	// so that it survives a plain move of the directory.
+	// so that it survives a move of the directory, also to another depth.
 	Shape string `json:"shape,omitempty"`
 
 	// Engine is "terraform" or "opentofu". Empty means whichever is installed.
@@ -59,6 +59,9 @@ type State struct {
 	// Key is equal for two stacks exactly when they use one state. It is empty
 	// when the configuration does not say enough to tell.
 	Key string `json:"key,omitempty"`
+	// Address is as much as Git says of where the default workspace's state
+	// would be. It is empty when that state's name is unknown, or it is Kept.
+	Address string `json:"address,omitempty"`
 	// Kept is true when Stepform keeps the state.
 	Kept bool `json:"kept,omitempty"`
 	// LocalPath is the file in which a plain engine would keep a Kept state.
@@ -77,6 +80,8 @@ type Catalog struct {
 	// Stacks is sorted by name.
 	Stacks  []Stack   `json:"stacks"`
 	LeftOut []LeftOut `json:"left_out,omitempty"`
+	// Unlisted has left-out directories by the Address of their state.
+	Unlisted map[string]string `json:"unlisted,omitempty"`
 	// Exclude repeats the repository's exclude patterns.
 	Exclude []string `json:"exclude,omitempty"`
 	// Submodules lists the directories into which discovery cannot see.

@@ -154,6 +154,9 @@ func (t *tracer) findState(root *tfconfig.Scope) {
 	workspace := cmp.Or(t.settings.workspace, defaultWorkspace)
 	t.address = t.addressOf(kind, workspace, get)
 	t.State.Key, t.State.Kept = t.address.key(), t.address.backend == kept
+	if a := t.addressOf(kind, defaultWorkspace, get); !t.State.Kept && a.backend != kept && a.object != "" && !strings.Contains(a.object, hole) {
+		t.State.Address = a.backend + ":" + path.Join(strings.ReplaceAll(a.container, hole, "*"), a.object)
+	}
 	if t.State.Kept && t.State.Key != "" {
 		t.State.LocalPath = t.address.object
 	} else if !t.State.Kept && workspace != defaultWorkspace {

@@ -119,7 +119,7 @@ func (t *tracer) fingerprint() string {
 // ownFiles adds the files in the stack's directory and its var files, and
 // returns the var files in the order in which the engine reads them.
 func (t *tracer) ownFiles() []*tfconfig.File {
-	own, shape := new(group), []string{strings.TrimPrefix(t.Name, t.Dir)}
+	own, shape := new(group), []string(nil)
 	var first, auto []string
 	for name, place := range t.tree.List(t.Dir) {
 		switch file := path.Join(t.Dir, name); {
@@ -132,13 +132,22 @@ func (t *tracer) ownFiles() []*tfconfig.File {
 		}
 		t.include(own, name, place, false)
 		if place.Kind == tree.File {
-			shape = append(shape, name, t.tree.Entry(place).ID)
+			shape = append(shape, name, t.shapeOf(name, place))
 		}
 	}
 	t.add(t.seal(own))
 	sum := hashOf(shape...)
-	t.Shape = hex.EncodeToString(sum[:])
+	t.Shape = hex.EncodeToString(sum[:]) + strings.TrimPrefix(t.Name, t.Dir)
 	return t.readValues("var file", slices.Concat(first, auto, t.VarFiles))
+}
+
+// shapeOf identifies a file's content, apart from how far its paths climb.
+func (t *tracer) shapeOf(name string, place tree.Place) string {
+	id := t.tree.Entry(place).ID
+	if !isConfig(name) {
+		return id
+	}
+	return cmp.Or(t.blobs.get(id, formatOf(name, tfconfig.Config, tfconfig.ConfigJSON)).file.Shape, id)
 }
 
 func (t *tracer) readValues(what string, names []string) []*tfconfig.File {
@@ -188,7 +197,13 @@ func (t *tracer) walk(scope *tfconfig.Scope) {
 		call := &scope.Module.Calls[i]
 		source := scope.Source(call)
 		if source == "" && call.Source != nil && call.Name != "" {
-			t.warn("%s:%d: the source of module %q is computed: if it is local, add it to the stack's watch", call.Path, call.Line, call.Name)
+			t.warn("%s:%d: the source of module %q is computed: if it is local, add what it calls and reads to the stack's watch", call.Path, call.Line, call.Name)
+		}
+		// OpenTofu can compute a source, and then any that it could be is an input.
+		for _, other := range scope.Eval(call.Source).Texts() {
+			if other != source && tfconfig.IsLocal(other) {
+				t.widen(other + "/" + hole)
+			}
 		}
 		if path.IsAbs(source) {
 			t.hold("%s:%d: module %q is outside the repository: give its source as a relative path", call.Path, call.Line, call.Name)

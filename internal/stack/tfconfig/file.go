@@ -7,6 +7,7 @@ package tfconfig
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"strings"
@@ -45,6 +46,8 @@ type File struct {
 	Workspace bool
 	// Includes is true when a Terragrunt file has an include block or a source.
 	Includes bool
+	// Shape hashes a configuration file that has "../" in it, without those.
+	Shape string
 	// named has the locals, variables' defaults and outputs, or a Values file's attributes.
 	named []definition
 }
@@ -109,6 +112,10 @@ func Parse(data []byte, format Format) *File {
 		}
 	default:
 		f.read(root)
+		if up := []byte("../"); bytes.Contains(data, up) {
+			sum := sha256.Sum256(bytes.ReplaceAll(data, up, nil))
+			f.Shape = string(sum[:])
+		}
 		if f.Problem != nil {
 			f.salvage(data)
 		}
@@ -210,7 +217,10 @@ func (f *File) readBlock(kind string, labels []string, body *Expr) {
 		for name, value := range body.members() {
 			f.named = append(f.named, definition{"local", name, value})
 		}
+	case "check":
+		blocks(body.field("data"), 2, nil, func(labels []string, data *Expr) { f.readBlock("data", labels, data) })
 	case "variable":
+		f.scanType(body.field("type"))
 		if value := body.field("default"); value != nil {
 			f.named = append(f.named, definition{"var", labels[0], value})
 		}

@@ -105,6 +105,19 @@ func (f *File) scan(e *Expr, in *loop) {
 	}
 }
 
+// scanType finds paths in the defaults of a type's optional attributes.
+func (f *File) scanType(e *Expr) {
+	if e == nil {
+		return
+	}
+	if e.op == opCall && e.text == "optional" && len(e.args) > 1 && mayHavePath(e.args[1]) {
+		f.Uses = append(f.Uses, Use{Kind: Mentions, Path: e.args[1]})
+	}
+	for _, arg := range e.args {
+		f.scanType(arg)
+	}
+}
+
 // isDynamic tells a dynamic block from a field that happens to have that name.
 func isDynamic(e *Expr) (is bool) {
 	blocks(e, 1, nil, func(_ []string, body *Expr) { is = is || body.field("for_each") != nil && body.field("content") != nil })

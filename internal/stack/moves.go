@@ -1,0 +1,110 @@
+package stack
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/stack/tfconfig"
+)
+
+// Moves pairs stacks that have vanished with new ones of this catalog that have
+// their state, and returns each old name's new one. It goes by the state's key,
+// then by as much of its address as is in Git, and last by the stack's files.
+func (c Catalog) Moves(vanished, added []Stack) map[string]string {
+	address := func(s Stack) string { return s.State.Address + "@" + s.Workspace }
+	users := map[string]int{}
+	for _, s := range c.Stacks {
+		users[address(s)]++
+	}
+	byKey := func(s Stack) string { return s.State.Key }
+	byAddress := func(s Stack) string {
+		// Stacks that share a partial address are told apart by something outside Git.
+		if s.State.Address == "" || users[address(s)] > 1 {
+			return ""
+		}
+		return address(s)
+	}
+	byShape := func(s Stack) string {
+		if s.Shape == "" || s.State.located() {
+			return ""
+		}
+		return fmt.Sprint(s.Shape, s.State.Backend, s.BackendConfig, s.State.Address)
+	}
+	moves, taken := map[string]string{}, map[string]bool{}
+	for pass, identity := range []func(Stack) string{byKey, byAddress, byShape} {
+		olds, news := map[string][]Stack{}, map[string][]Stack{}
+		for _, s := range vanished {
+			if moves[s.Name] == "" && (pass == 0 || c.Gone(s.Name, s.Dir)) {
+				olds[identity(s)] = append(olds[identity(s)], s)
+			}
+		}
+		for _, s := range added {
+			if !taken[s.Name] {
+				news[identity(s)] = append(news[identity(s)], s)
+			}
+		}
+		for id, old := range olds {
+			if now := news[id]; id != "" && len(old) == 1 && len(now) == 1 && (pass == 0 || !old[0].State.located() || !now[0].State.located()) {
+				moves[old[0].Name], taken[now[0].Name] = now[0].Name, true
+			}
+		}
+	}
+	return moves
+}
+
+// located reports whether the key alone says which state this is, wherever the directory may go.
+func (s State) located() bool { return s.Key != "" && !s.Kept }
+
+// Parked returns the directory, left out of the catalog, whose backend still
+// names the state of a deleted stack, or "". Such a stack has moved to where
+// Stepform does not look, and is not to be destroyed.
+func (c Catalog) Parked(former Stack) string {
+	if dir := c.Unlisted[former.State.Address]; dir != "" && !c.hasStacksIn(former.Dir) {
+		return dir
+	}
+	return ""
+}
+
+// Doubt says, with advice, why a removed stack must not be destroyed: one of
+// the added stacks looks like the same directory, moved without its settings.
+func (c Catalog) Doubt(former Stack, added []Stack) string {
+	if former.State.Kept || c.hasStacksIn(former.Dir) {
+		return ""
+	}
+	files := func(s Stack) string {
+		shape, _, _ := strings.Cut(s.Shape, "@")
+		return shape
+	}
+	for _, s := range added {
+		lostWorkspaces := s.State.Address != "" && s.State.Address == former.State.Address && s.Name == s.Dir && former.Name != former.Dir
+		lostBackend := s.State.Key == "" && former.State.Key != "" && s.Shape != "" && files(s) == files(former)
+		if lostWorkspaces || lostBackend {
+			return shown(fmt.Sprintf("it seems to have moved to %s: give that directory its settings in %s, or add it in a later change", s.Dir, repoconfig.FileName))
+		}
+	}
+	return ""
+}
+
+func (c Catalog) hasStacksIn(dir string) bool {
+	return slices.ContainsFunc(c.Stacks, func(s Stack) bool { return s.Dir == dir })
+}
+
+// noteUnlisted records the states that the backends of left-out directories name.
+func (s *snapshot) noteUnlisted() {
+	for _, l := range s.catalog.LeftOut {
+		d := s.dirs[l.Dir]
+		if d == nil || d.module("").Backend == nil {
+			continue
+		}
+		t := &tracer{snapshot: s, found: &found{Stack: Stack{Name: l.Dir, Dir: l.Dir}}}
+		root := tfconfig.Root{Module: d.module(""), Workspace: hole, Load: t.load}
+		if t.findState(root.Scope()); t.State.Address != "" && !strings.Contains(t.address.container, hole) {
+			if s.catalog.Unlisted == nil {
+				s.catalog.Unlisted = map[string]string{}
+			}
+			s.catalog.Unlisted[t.State.Address] = l.Dir
+		}
+	}
+}
