@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/lambda"
 	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
 	"github.com/aws/aws-sdk-go-v2/service/sesv2"
 	"github.com/aws/aws-sdk-go-v2/service/sesv2/types"
@@ -21,11 +22,32 @@ func Account(ctx context.Context, cfg aws.Config, config *deployment.Config) []a
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	checks := buildQuotas(ctx, cfg, config)
+	if config.Runner.Deploy == deployment.Lambda || config.Runner.Drift == deployment.Lambda {
+		checks = append(checks, concurrency(ctx, cfg, config.MaxJobs))
+	}
 	if !config.UsesSES() {
 		return checks
 	}
 	cfg.Region = cmp.Or(config.Email.Region, cfg.Region)
 	return append(checks, sandbox(ctx, cfg), sender(ctx, cfg, config.Email.Address()))
+}
+
+// concurrency checks that jobs on Lambda leave room for the broker, which they must call.
+func concurrency(ctx context.Context, cfg aws.Config, jobs int) api.Check {
+	const spare = 10
+	check := api.Check{Name: "Lambda concurrency", Status: api.CheckWarning}
+	settings, err := lambda.NewFromConfig(cfg).GetAccountSettings(ctx, &lambda.GetAccountSettingsInput{})
+	if err != nil || settings.AccountLimit == nil {
+		check.Detail = fmt.Sprint("could not read it: ", err)
+		return check
+	}
+	limit := int(cmp.Or(aws.ToInt32(settings.AccountLimit.UnreservedConcurrentExecutions), settings.AccountLimit.ConcurrentExecutions))
+	check.Status, check.Detail = api.CheckOK, fmt.Sprintf("%d at once", limit)
+	if limit < jobs+spare {
+		check.Status = api.CheckFailed
+		check.Detail += fmt.Sprintf(", so jobs could leave the other functions none: raise it to %d in Service Quotas, or use another runner", jobs+spare)
+	}
+	return check
 }
 
 // sender looks for a verified identity: the address, or a domain above it.

@@ -74,6 +74,10 @@ func TestAccount(t *testing.T) {
 			}
 			return
 		}
+		if strings.Contains(r.URL.Path, "account-settings") {
+			fmt.Fprint(w, `{"AccountLimit": {"ConcurrentExecutions": 1000, "UnreservedConcurrentExecutions": 15}}`)
+			return
+		}
 		const quota = `{"QuotaName": "Concurrently running builds for %s environment", "Value": %d}`
 		fmt.Fprintf(w, `{"Quotas": [`+quota+","+quota+","+quota+"]}", "Linux/Small", 0, "Linux Lambda/2GB", 1, "ARM/Large", 5)
 	})
@@ -85,6 +89,9 @@ func TestAccount(t *testing.T) {
 	expect(t, check(""), "failed CodeBuild quota for Linux/Small: it is 0", "ok CodeBuild quota for Linux Lambda/2GB")
 	expect(t, check("runner: fargate\nemail: {from: bot@example.org, region: eu-west-3}"),
 		"warning SES: it is in its sandbox in eu-west-3", "failed sender bot@example.org: SES has verified neither")
+	const onLambda = "runner: {deploy: fargate, preview: fargate, drift: lambda}\n"
+	expect(t, check(onLambda), "failed Lambda concurrency: 15 at once, so jobs")
+	expect(t, check(onLambda+"max_jobs: 5"), "ok Lambda concurrency")
 	production = true
 	expect(t, check("aws: {architecture: arm64, codebuild: {size: large}}"),
 		"warning CodeBuild quota for ARM/Large: 5 at once, while max_jobs is 10", "warning CodeBuild quota for ARM Lambda/2GB: Service Quotas does not list")

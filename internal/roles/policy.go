@@ -41,8 +41,8 @@ type statement struct {
 }
 
 // Policy returns the session policy for a kind of job. The deployment's own
-// resources are always denied. Apply roles and then secrets are added for as
-// long as the policy stays within limit.
+// resources are always denied, as is reading by path where a parameter is named.
+// Apply roles and then secrets are added for as long as the policy stays within limit.
 func (o Own) Policy(kind job.Kind, limit int) string {
 	machine, err := arn.Parse(o.StateMachine)
 	if err != nil {
@@ -62,18 +62,28 @@ func (o Own) Policy(kind job.Kind, limit int) string {
 	denied := []string{
 		o.StateMachine, local("states", "execution:"+name+":*"), local("states", "execution:"+name+"/*"), local("states", "mapRun:"+name+"/*"),
 		local("codebuild", "project/"+o.Name+"-*"),
-		local("ecs", "task/"+o.Name+"/*"), local("ecs", "task/"+o.Name+"-*"),
-		local("logs", "log-group:/"+o.Name+"/*"), local("logs", "log-group:/aws/*/"+o.Name+"-*"),
+		local("cloudformation", "stack/"+o.Name+"/*"),
+		local("ecs", "task/"+o.Name+"-*"),
+		local("logs", "log-group:/aws/*/"+o.Name+"-*"),
 		local("sqs", o.Name+"-*"),
 		local("lambda", "function:"+o.Name+"-*"),
 		local("dynamodb", "table/"+o.Table), local("dynamodb", "table/"+o.Table+"/*"),
+		// The functions' zips there hold the whole of deployment.yaml.
+		"arn:" + machine.Partition + ":s3:::cdk-*-assets-" + machine.AccountID + "-" + machine.Region + "/*",
 		bucket, bucket + "/*", key,
 	}
-	var roles []string
+	// IAM judges GetParametersByPath by the path alone, so a parameter's own denial does not stop it.
+	var roles, paths []string
+	if slices.ContainsFunc(o.Secrets, func(s deployment.Secret) bool { return strings.HasPrefix(string(s), deployment.SchemeSSM+":") }) {
+		paths = []string{local("ssm", "*")}
+	}
 	render := func() string {
 		p := policy{"2012-10-17", []statement{{"Allow", "*", []string{"*"}}, {"Deny", "*", denied}}}
 		if len(roles) > 0 {
 			p.Statement = append(p.Statement, statement{"Deny", "sts:AssumeRole", roles})
+		}
+		if len(paths) > 0 {
+			p.Statement = append(p.Statement, statement{"Deny", "ssm:GetParametersByPath", paths})
 		}
 		text, _ := json.Marshal(p) // Strings always marshal.
 		return string(text)
@@ -99,6 +109,7 @@ func (o Own) Policy(kind job.Kind, limit int) string {
 		case scheme == deployment.SchemeSecretsManager:
 			add(&denied, local("secretsmanager", "secret:"+id+"-??????"))
 		case scheme == deployment.SchemeSSM && arn.IsARN(id):
+			add(&paths, id[:strings.Index(id, ":parameter/")]+":*")
 			add(&denied, id)
 		case scheme == deployment.SchemeSSM:
 			add(&denied, local("ssm", "parameter/"+strings.TrimPrefix(id, "/")))

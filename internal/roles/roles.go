@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -64,6 +65,7 @@ func (m *Minter) Mint(ctx context.Context, s Session) (job.Credentials, error) {
 		if _, tooLarge := errors.AsType[*types.PackedPolicyTooLargeException](err); !tooLarge {
 			break
 		}
+		slog.Warn("STS cannot pack the session's policy, so it goes without its apply roles and secrets", "role", s.Role, "run", s.Run)
 	}
 	if err != nil {
 		return job.Credentials{}, fmt.Errorf("assuming %s, which must trust sts:AssumeRole, sts:TagSession and sts:SetSourceIdentity: %w", s.Role, err)

@@ -91,7 +91,7 @@ func TestLabelsFitSTS(t *testing.T) {
 
 func TestPolicy(t *testing.T) {
 	var p policy
-	if err := json.Unmarshal([]byte(own.Policy(job.Preview, MaxPolicy)), &p); err != nil || len(p.Statement) != 3 {
+	if err := json.Unmarshal([]byte(own.Policy(job.Preview, MaxPolicy)), &p); err != nil || len(p.Statement) != 4 {
 		t.Fatalf("got %+v, %v", p, err)
 	}
 	denied := p.Statement[1].Resource
@@ -104,6 +104,20 @@ func TestPolicy(t *testing.T) {
 	}
 	if got := own.Policy(job.Apply, MaxPolicy); strings.Contains(got, applyRole) {
 		t.Errorf("an apply may not assume an apply role: %s", got)
+	}
+}
+
+func TestNoPathLeadsToANamedParameter(t *testing.T) {
+	const byPath = `"Action":"ssm:GetParametersByPath","Resource":["arn:aws:ssm:eu-west-1:111111111111:*"`
+	other := own
+	other.Secrets = []deployment.Secret{"ssm:arn:aws:ssm:us-east-1:222222222222:parameter/a"}
+	if least, abroad := own.Policy(job.Preview, 0), other.Policy(job.Preview, MaxPolicy); !strings.Contains(least, byPath) ||
+		!strings.Contains(abroad, byPath+`,"arn:aws:ssm:us-east-1:222222222222:*"]`) {
+		t.Errorf("got %s\nand %s", least, abroad)
+	}
+	other.Secrets = []deployment.Secret{"secretsmanager:db"}
+	if got := other.Policy(job.Preview, MaxPolicy); strings.Contains(got, "ssm") {
+		t.Errorf("without a parameter to guard: %s", got)
 	}
 }
 
