@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -78,15 +79,17 @@ func (f *Follower) branch(ctx context.Context, repository deployment.Repository)
 	next := branchRecord{Name: head.Name, Run: run.NewID(p.Now()), Commit: head.Commit, From: covered}
 	// A run is selected a moment before its commit counts as covered.
 	covering := last.Selected && !last.Status.Ended() && last.Commit == head.Commit && covered == record.From
-	switch failed := last.ID != "" && !last.Selected && record.Commit == head.Commit && covered == record.From; {
-	case covered == head.Commit || covering || failed && last.CanceledBy != "":
+	// A checkout that reads another commit, as from a mirror that lags, has failed too.
+	failed := last.ID != "" && record.Commit == head.Commit && covered == record.From && (!last.Selected || last.Commit != head.Commit)
+	switch {
+	case covered == head.Commit || covering || failed && !last.Selected && last.CanceledBy != "":
 		if record.Name == head.Name {
 			return nil
 		}
 		record.Name = head.Name
 		return put(ctx, p.Records, branchKey(repository.Name), record)
 	case failed:
-		if due := last.Ended.Add(retryPauses[min(record.Retries, len(retryPauses)-1)]); due.After(p.Now()) {
+		if due := cmp.Or(last.Ended, last.Created).Add(retryPauses[min(record.Retries, len(retryPauses)-1)]); due.After(p.Now()) {
 			return p.Chores.AddAt(ctx, choreBranch, repository.Name, due)
 		}
 		next.Retries = record.Retries + 1

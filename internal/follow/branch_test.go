@@ -129,3 +129,12 @@ func TestAnAuthorCannotApproveTheirOwnMerge(t *testing.T) {
 	s := r.AwaitStack(r.Last(run.Deploy, 2).ID, "b", run.AwaitingApproval)
 	equal(t, "authors", strings.Join(s.Gate.Authors, ","), pipelinetest.Cy)
 }
+
+func TestAHeadThatNoCheckoutFindsStartsNoLoop(t *testing.T) {
+	r := New(t)
+	r.Forge.Tip = strings.Repeat("1", 40)
+	r.Send(forge.Event{Kind: forge.Pushed, Branch: "main"})
+	r.Last(run.Deploy, 2)
+	r.After(time.Minute)
+	r.Last(run.Deploy, 3)
+}

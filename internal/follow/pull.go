@@ -87,6 +87,9 @@ func (v *visit) take(ctx context.Context, hints []hint) (read bool, err error) {
 		if pull := retry.Origin.Pull; pull != nil && pull.Head == v.Pull.Head {
 			v.drop()
 			v.Record.Run, v.Last = retry.ID, retry.ID
+			if v.Covered, err = v.Pipeline.Covered(ctx, v.repository.Name); err != nil {
+				return false, err
+			}
 		}
 	}
 	return read, nil

@@ -213,3 +213,28 @@ func TestAFaultAtAnyWriteStillStartsOneRunAndLeavesOneComment(t *testing.T) {
 		hit = cap(writes)-len(writes) >= n
 	}
 }
+
+func TestAnyPushPutsABranchBehind(t *testing.T) {
+	r := New(t, "require_up_to_date: true")
+	r.Check(r.Open(Tree{"a": "v2"}), forge.Passed)
+	r.Push(Tree{"b": "v2"})
+	r.Last(run.Preview, 2)
+}
+
+func TestAConflictIsTriedAgainWhenTheBranchMoves(t *testing.T) {
+	r := New(t)
+	r.On(job.Checkout, "", pipelinetest.Fail("conflicts in a/main.tf"))
+	number := r.Open(Tree{"a": "v2"})
+	r.Check(number, forge.Failed)
+	r.Push(Tree{"a": "v3"})
+	r.Check(number, forge.Passed)
+	r.Last(run.Preview, 2)
+}
+
+func TestAForkOfTheSameCommitLeavesItsCheckAlone(t *testing.T) {
+	r := New(t)
+	number := r.Open(Tree{"a": "v2"})
+	r.Check(number, forge.Passed)
+	r.Open(Tree{}, fork, func(p *forge.Pull) { p.Head = r.Forge.Pulls[number].Head })
+	r.Check(number, forge.Passed)
+}

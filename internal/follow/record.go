@@ -93,6 +93,17 @@ func (f *Follower) openPulls(ctx context.Context, repository string) ([]string, 
 	return store.List[string](ctx, f.Pipeline.Records, store.Query{Partition: Subject{Repository: repository}.openKey().Partition})
 }
 
+// Previewed reports whether a commit is the head of an open pull request that has a preview.
+func (f *Follower) Previewed(ctx context.Context, repository, commit string) (bool, error) {
+	numbers, err := f.openPulls(ctx, repository)
+	for _, number := range numbers {
+		if record, err := f.Record(ctx, Subject{repository, number}); err != nil || record.Run != "" && record.Pull.Head == commit {
+			return err == nil, err
+		}
+	}
+	return false, err
+}
+
 func (r *Record) followed() bool { return r.Pull.State == forge.Open && r.Hold != Elsewhere }
 
 // stop has the preview canceled, if it is still going.

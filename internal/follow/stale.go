@@ -69,8 +69,15 @@ func (g *ground) under(ctx context.Context, record Record) (map[string]string, b
 		return nil, false, nil
 	}
 	preview, err := g.Run(ctx, record.Run)
-	if err != nil || !preview.Selected || preview.CanceledBy != "" {
+	if err != nil || preview.CanceledBy != "" {
 		return record.Wanted, false, err
+	}
+	if !preview.Selected {
+		// Its conflict, or whatever else stopped it, may be gone.
+		return record.Wanted, preview.Status == run.RunFailed && g.covered != record.Covered, nil
+	}
+	if repository, _ := g.Pipeline.Config.Repository(g.repository); repository.RequireUpToDate && g.branchMoved(record, preview) {
+		return record.Wanted, true, nil
 	}
 	stacks, err := g.Pipeline.Stacks(ctx, preview)
 	if err == nil && len(stacks) > 0 {
@@ -100,11 +107,15 @@ const maxWanted = 1000
 
 func short(fingerprint string) string { return fingerprint[max(0, len(fingerprint)-16):] }
 
+func (g *ground) branchMoved(record Record, preview run.Run) bool {
+	return g.covered != record.Covered && g.covered != preview.Base
+}
+
 func (g *ground) codeMoved(ctx context.Context, record Record, preview run.Run, name string) (bool, error) {
 	ledger, exists := g.ledgers[name]
 	if !exists {
 		// Only a checkout can tell what a stack that the branch lacks reads from it.
-		return g.covered != record.Covered && g.covered != preview.Base, nil
+		return g.branchMoved(record, preview), nil
 	}
 	if known, ok := record.Wanted[name]; ledger.Order <= preview.Seen || ok && known == short(ledger.Wanted) {
 		return false, nil

@@ -87,6 +87,12 @@ func (w *writer) check(ctx context.Context) error {
 	if want.Verdict == "" || want == w.shown.Check && record.Run == w.shown.Checked {
 		return nil
 	}
+	if want.Verdict == forge.Held {
+		// A check is the commit's, and anyone can propose a colleague's commit from a fork.
+		if shared, err := w.Previewed(ctx, w.subject.Repository, want.Commit); err != nil || shared {
+			return err
+		}
+	}
 	return w.setCheck(ctx, want, record.Run)
 }
 
