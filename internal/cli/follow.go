@@ -205,7 +205,14 @@ func paths(stacks []api.Stack) []string {
 	return names
 }
 
-func planRef(s api.Stack) run.PlanRef { return run.PlanRef{Stack: s.Path, Digest: s.Digest} }
+// planRef names the gate too, so that an answer never counts at a later one.
+func planRef(s api.Stack) run.PlanRef {
+	ref := run.PlanRef{Stack: s.Path, Digest: s.Digest}
+	if s.Approval != nil {
+		ref.Gate = s.Approval.Gate
+	}
+	return ref
+}
 
 func runDocument(r api.Run) api.Run {
 	r.Stacks = list(r.Stacks)
