@@ -31,10 +31,14 @@ func (v *visit) decide() error {
 		if err != nil {
 			return err
 		}
-		if s.Gate != nil && s.Plan.Digest == parts[2] && strconv.Itoa(s.Gate.Passed) != parts[1] {
+		passed, err := strconv.ParseUint(parts[1], 10, 16)
+		if err != nil {
+			return pipeline.Refuse(pipeline.Invalid, "the form names a plan without its gate")
+		}
+		if s.Gate != nil && s.Plan.Digest == parts[2] && s.Gate.Passed != int(passed) {
 			return pipeline.Refuse(pipeline.Conflict, "%s has passed that gate since the page was shown", s.Name())
 		}
-		plans = append(plans, run.PlanRef{Stack: s.Name(), Digest: parts[2]})
+		plans = append(plans, run.PlanRef{Stack: s.Name(), Digest: parts[2], Gate: int(passed) + 1})
 	}
 	comment := strings.TrimSpace(strings.ReplaceAll(v.param("comment"), "\r\n", "\n"))
 	return v.then(runURL(r.ID, ""), v.Pipeline.Decide(v.ctx, v.actor, r.ID, len(approved) > 0, plans, comment))

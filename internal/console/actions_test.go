@@ -6,6 +6,7 @@ import (
 	"path"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	ct "github.com/stepform/stepform/internal/console/consoletest"
@@ -49,7 +50,7 @@ func TestAnOldPageNeverApprovesANewerPlan(t *testing.T) {
 	old.press("Approve").onward()
 	site.Quiet()
 	old.press("Approve").is(http.StatusConflict).shows("has another plan now")
-	for _, form := range []string{"", "approve=0", "approve=0:0:", "approve=+", "approve=0:0:x&reject=0:0:x"} {
+	for _, form := range []string{"", "approve=0", "approve=0:0:", "approve=0:-1:x", "approve=+", "approve=0:0:x&reject=0:0:x"} {
 		values, _ := url.ParseQuery(form)
 		ann.send(http.MethodPost, "/runs/"+id+"/decide", values).is(http.StatusBadRequest)
 	}
@@ -78,6 +79,24 @@ func TestSuccessiveGates(t *testing.T) {
 	first.press("Approve").is(http.StatusConflict).shows("passed that gate")
 	bob.get("/").press("Approve").onward()
 	site.Await(id, run.Succeeded)
+}
+
+func TestAGateThatPassesDuringAPressDoesNotTakeThatPress(t *testing.T) {
+	t.Parallel()
+	site := ct.New(t, ct.Base+"rules:\n  - match: '**'\n    approval: [{team: sre}, {team: sre}]\n")
+	id := waiting(site, "github:pat")
+	anns, bobs := as(t, site, ct.Approver).get("/"), as(t, site, ct.Second).get("/")
+	site.Quiet()
+	// Ann's approval lands just after the console has read the stacks for Bob's.
+	var raced atomic.Bool
+	site.Intercept(func(op pipelinetest.Op, do func() error) error {
+		err := do()
+		if op.Verb == pipelinetest.Query && strings.Contains(op.Key, id) && !raced.Swap(true) {
+			anns.press("Approve").onward()
+		}
+		return err
+	})
+	bobs.press("Approve").is(http.StatusConflict).shows("waits at gate 2")
 }
 
 func TestStartCancelAndRetry(t *testing.T) {
@@ -113,10 +132,11 @@ func TestAFreezeHoldsAnApplyUntilItIsLifted(t *testing.T) {
 	site := ct.New(t, ct.Deployment)
 	id, ann := waiting(site, "github:pat"), as(t, site, ct.Approver)
 	ann.get("/freezes").press("Freeze").is(http.StatusBadRequest).shows("needs a reason")
-	frozen := ann.get("/freezes").press("Freeze", "reason", "An incident").onward()
+	frozen := ann.get("/freezes").press("Freeze", "reason", "An incident").onward().lacks("matches no stack")
 	ann.get("/").shows("the apply will wait").press("Approve").onward().shows("approved, and frozen by ann@example.com: An incident")
 	frozen.press("Lift").onward().shows("Nothing is frozen")
 	site.Await(id, run.Succeeded)
+	ann.get("/freezes").press("Freeze", "pattern", "ap", "reason", "A slip").onward().shows("matches no stack")
 }
 
 func TestUnlock(t *testing.T) {

@@ -1,9 +1,12 @@
 package console
 
 import (
+	"slices"
+
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 type freezesPage struct {
@@ -15,6 +18,8 @@ type freezesPage struct {
 type freezeRow struct {
 	run.Freeze
 	MayLift bool
+	// Idle is true when it holds no stack that the actor sees, as after a slip in its pattern.
+	Idle bool
 }
 
 func (v *visit) freezes() error {
@@ -23,8 +28,20 @@ func (v *visit) freezes() error {
 		return err
 	}
 	data := freezesPage{Repository: choose(v, "repository", "", v.repositories(deployment.Approver)...)}
+	ledgers := map[string][]run.Ledger{}
 	for _, f := range freezes {
-		data.Rows = append(data.Rows, freezeRow{f, v.actor.Admin || f.Actor == v.actor.Name && v.has(deployment.Approver, f.Repository, "")})
+		if _, read := ledgers[f.Repository]; !read {
+			if ledgers[f.Repository], err = v.Pipeline.Ledgers(v.ctx, f.Repository); err != nil {
+				return err
+			}
+		}
+		holds := func(l run.Ledger) bool {
+			return v.Pipeline.Sees(v.actor, f.Repository, l.Name) && frozen(f.Repository, l.Name, []run.Freeze{f}) != nil
+		}
+		data.Rows = append(data.Rows, freezeRow{
+			Freeze: f, Idle: !slices.ContainsFunc(ledgers[f.Repository], holds),
+			MayLift: v.actor.Admin || f.Actor == v.actor.Name && v.has(deployment.Approver, f.Repository, ""),
+		})
 	}
 	return v.show("freezes", page.Frame{Title: "Freezes"}, data)
 }
@@ -35,4 +52,9 @@ func (v *visit) freeze() error {
 
 func (v *visit) unfreeze() error {
 	return v.then("/freezes", v.Pipeline.Unfreeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("reason")))
+}
+
+// frozen returns the freeze that would hold a deploy of the stack.
+func frozen(repository, name string, freezes []run.Freeze) *run.Freeze {
+	return run.Stack{Kind: run.Deploy, Repository: repository, Source: run.Source{Spec: stack.Stack{Name: name}}}.Frozen(freezes)
 }

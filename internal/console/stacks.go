@@ -58,7 +58,7 @@ func (v *visit) known() (choice, []known, error) {
 		if k.Standing == "" || !v.Pipeline.Sees(v.actor, repository, l.Name) {
 			continue
 		}
-		k.Freeze = run.Stack{Kind: run.Deploy, Repository: repository, Source: run.Source{Spec: stack.Stack{Name: l.Name}}}.Frozen(freezes)
+		k.Freeze = frozen(repository, l.Name, freezes)
 		all = append(all, k)
 	}
 	return repositories, all, errors.Join(ledgersErr, headsErr, freezesErr)

@@ -41,6 +41,8 @@ type question struct {
 	Diff      *page.Diff
 	Pager     page.Pager
 	Others    fates
+	// Holds words the freezes under which an approval would wait.
+	Holds []string
 }
 
 // fates lists plans that do not wait for the visitor.
@@ -100,11 +102,28 @@ func (v *visit) show() error {
 	}
 	q.Own = slices.ContainsFunc(stacks, func(s run.Stack) bool { return s.Gate.Admits(v.actor.Name, v.actor.Teams, true) != nil })
 	var err error
+	if q.Holds, err = v.holds(stacks); err != nil {
+		return err
+	}
 	if q.Brief, err = brief.Read(v.r.Context(), v.Pipeline, "", v.run, stacks, read); err != nil {
 		return err
 	}
 	pages.Write(v.w, "question", page.Frame{Title: "Approve " + q.What() + "?", Narrow: q.Diff == nil}, q)
 	return nil
+}
+
+// holds words each freeze that matches some of the stacks. A message leaves
+// them out, since it would go on saying so once they are lifted.
+func (v *visit) holds(stacks []run.Stack) (holds []string, err error) {
+	freezes, err := v.Freezes(v.r.Context(), v.actor)
+	for _, s := range stacks {
+		if f := s.Frozen(freezes); f != nil {
+			if text := fmt.Sprintf("the apply will wait, since %s is %s", f.Pattern, f); !slices.Contains(holds, text) {
+				holds = append(holds, text)
+			}
+		}
+	}
+	return holds, err
 }
 
 // outcome answers with a message, and where each of the plans stands.

@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -77,6 +78,24 @@ func (s *scene) concerns(config *deployment.Config) concerns {
 	return all
 }
 
+// unheard says which waiting plans no message can be sent of. Their approvers
+// are known only to the identity provider.
+func (s *scene) unheard(config *deployment.Config) error {
+	var names []string
+	for _, stack := range s.stacks {
+		if config.Email == nil || stack.Status != run.AwaitingApproval {
+			continue
+		}
+		if rule, _ := config.RuleFor(stack.Repository, stack.Name()); len(audiences(config, rule, approvers(config, stack))) == 0 {
+			names = append(names, stack.Name())
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return fmt.Errorf("nobody in people may approve %s, so nobody was told: give its approvers their teams in deployment.yaml", brief.List(names, 3))
+}
+
 // everyChat adds the channels of the repository's rules where there is no
 // default one, since a run that fails early has no stack to lead to a rule.
 func (s *scene) everyChat(config *deployment.Config, all []audience) []audience {
@@ -102,7 +121,8 @@ func approvers(config *deployment.Config, stacks ...run.Stack) (emails []string)
 }
 
 // answerable lists who hears that a stack did not go through: its authors and
-// whoever started the run or, when none of those is known, the admins.
+// whoever started the run or, when none of those is known, the admins and those
+// who approved it. Failing those too, it is all its approvers, and never nobody.
 func (s *scene) answerable(config *deployment.Config, stack run.Stack, admins bool) []string {
 	known := func(names []string) (emails []string) {
 		for _, name := range names {
@@ -113,8 +133,18 @@ func (s *scene) answerable(config *deployment.Config, stack run.Stack, admins bo
 		return emails
 	}
 	people := known(append(stack.AuthorNames(config), s.run.Actor))
-	if admins || len(people) == 0 {
+	if len(people) == 0 {
+		people, admins = known(stack.Approvers()), true
+	}
+	if admins {
 		people = append(people, known(config.Admins)...)
+	}
+	if len(people) == 0 {
+		for _, person := range config.People {
+			if config.RoleOf(person.Email, person.Teams, s.run.Request.Repository, stack.Name()).Includes(deployment.Approver) {
+				people = append(people, person.Email)
+			}
+		}
 	}
 	slices.Sort(people)
 	return slices.Compact(people)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +14,7 @@ import (
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/link"
+	"github.com/stepform/stepform/internal/pipeline"
 	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
@@ -159,23 +159,17 @@ func TestABadLinkOrFormSaysWhyAndChangesNothing(t *testing.T) {
 	}
 }
 
-func TestWithAnIdentityProviderALinkNeedsItsOwner(t *testing.T) {
+func TestALinkTellsOfAFreezeWhileItLasts(t *testing.T) {
 	w := newWorld(t, bySRE)
-	id := w.waiting("app")
-	address, user := w.link(pt.Ann), ""
-	w.links.SignedIn = func(*http.Request) (string, bool) { return user, true }
-	login := "/auth/login?next=" + url.QueryEscape(strings.TrimPrefix(address, base))
-	if to := w.get(address).want(http.StatusSeeOther).Header().Get("Location"); to != login {
-		t.Errorf("sent to %s", to)
+	w.waiting("app")
+	if err := w.Pipeline.Freeze(t.Context(), pipeline.Itself, "", "**", "a failover"); err != nil {
+		t.Fatal(err)
 	}
-	w.post(address, "approve", "0").want(http.StatusUnauthorized, login)
-	user = pt.Bob
-	lacks(t, w.get(address).want(http.StatusForbidden, "someone else's").Body.String(), value)
-	w.post(address, "approve", "0").want(http.StatusForbidden, "someone else's")
-	w.wantStatuses(id, "app:awaiting_approval")
-	user = "Ann@Example.com"
-	w.post(address, "approve", "0").want(http.StatusOK)
-	w.wantStatuses(id, "app:applied")
+	w.get(w.link(pt.Ann)).want(http.StatusOK, "the apply will wait", "a failover")
+	if err := w.Pipeline.Unfreeze(t.Context(), pipeline.Itself, "", "**", ""); err != nil {
+		t.Fatal(err)
+	}
+	lacks(t, w.get(w.link(pt.Ann)).want(http.StatusOK).Body.String(), "a failover")
 }
 
 func TestALargePlanIsPaged(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/pipeline"
 	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -176,6 +177,34 @@ func TestARunThatFailsWithoutAuthorsTellsTheAdmins(t *testing.T) {
 		contains(t, text, "A deploy failed", "the repository is gone")
 		lacks(t, text, value)
 	}
+}
+
+func TestWithNoAuthorAndNoAdminTroubleStillReachesSomeone(t *testing.T) {
+	w := newWorld(t, bySRE+"\naccess: [{match: '**', teams: {security: viewer}}]")
+	w.Pipeline.Config.Admins = nil
+	w.On(job.Apply, "app", pt.Fail("no quota"))
+	w.merge("stranger", pt.Stack("app", "v1"))
+	w.post(w.link(pt.Bob), "approve", "0").want(http.StatusOK)
+	w.work()
+	contains(t, w.inbox(pt.Bob, 2).Subject, "The deploy of app failed")
+	w.inbox(pt.Ann, 1)
+
+	w.On(job.Plan, "app", pt.Fail("broken"))
+	w.merge("stranger", pt.Stack("app", "v2"))
+	contains(t, w.inbox(pt.Ann, 2).Subject, "The deploy of app failed")
+	w.inbox(dee, 0)
+}
+
+func TestAPlanOfWhichNobodyCanBeToldSaysSo(t *testing.T) {
+	w := newWorld(t, "[{match: '**', approval: {team: leads}}]\nsign_in: {issuer: 'http://127.0.0.1:1', client_id: id, groups_claim: groups}")
+	w.Pipeline.Config.Slack = nil
+	id := w.waiting("app")
+	contains(t, w.warnings(id), "nobody in people may approve app")
+	if err := w.Pipeline.Decide(t.Context(), pipeline.Actor{Name: "lead@example.com", Teams: []string{"leads"}}, id, true, nil, ""); err != nil {
+		t.Fatal(err)
+	}
+	w.work()
+	lacks(t, w.warnings(id), "nobody")
 }
 
 func TestWhatNeedsNobodyTellsNobody(t *testing.T) {

@@ -83,6 +83,11 @@ func (n *Notifier) dispatch(ctx context.Context, id string, _ []json.RawMessage)
 	if s == nil || err != nil {
 		return err
 	}
+	if failure := s.unheard(n.Pipeline.Config); failure != nil || s.run.Undelivered[byEmail] != "" {
+		if err := n.Pipeline.NoteDelivery(ctx, id, byEmail, failure); err != nil {
+			return err
+		}
+	}
 	records, err := store.List[told](ctx, n.Pipeline.Records, store.Query{Partition: partition(id)})
 	if err != nil {
 		return err
