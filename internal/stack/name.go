@@ -41,6 +41,9 @@ func splitName(name string) (dir, workspace string) {
 // Match reports whether a doublestar pattern covers a stack's name. A pattern
 // without @ covers all of a directory's workspaces.
 func Match(pattern, name string) bool {
+	if startsDifferently(pattern, name) {
+		return false
+	}
 	pattern, name = norm.NFC.String(pattern), norm.NFC.String(name)
 	dir, workspace := splitName(name)
 	if pattern == name || pattern == dir {
@@ -51,6 +54,19 @@ func Match(pattern, name string) bool {
 	}
 	// Without @, "*eu" is about directories and must not see a workspace named eu.
 	return glob(pattern, dir) || workspace != "" && strings.Contains(pattern, "@") && glob(pattern, name)
+}
+
+// startsDifferently is a quick refusal, for repositories that have a pattern for each service.
+func startsDifferently(pattern, name string) bool {
+	for i := range min(len(pattern), len(name)) {
+		switch p, n := pattern[i], name[i]; {
+		case p == '*', p == '?', p == '[', p == '{', p == '\\', n == '@', p >= utf8.RuneSelf, n >= utf8.RuneSelf:
+			return false
+		case p != n:
+			return true
+		}
+	}
+	return false
 }
 
 func glob(pattern, name string) bool {
