@@ -16,6 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/checkup"
 	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/forge/codecommit"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/files"
 )
@@ -34,6 +35,9 @@ func (h *Host) served() bool {
 
 // Serve runs a deployment until ctx ends. Close then waits for its jobs.
 func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deployment.Config) error {
+	if err := codecommit.Usable(config.Repositories); err != nil {
+		return err
+	}
 	lock := h.serveLock()
 	defer lock.Close()
 	// Another process may hold the lock for an instant, only to see if it is held.

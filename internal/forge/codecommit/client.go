@@ -25,6 +25,8 @@ import (
 // of its own, and one would take another's approval for a person's.
 const RoleVariable = "STEPFORM_CODECOMMIT_ROLE"
 
+func roleOf(r deployment.Repository) string { return cmp.Or(r.Role, os.Getenv(RoleVariable)) }
+
 // Client is a forge.Forge. Keep it: it holds on to its role's sessions.
 type Client struct {
 	repository deployment.Repository
@@ -65,7 +67,7 @@ func (c *Client) open(ctx context.Context) (*session, error) {
 		return nil, errors.New("its region is not known: add region to the repository, or set AWS_REGION")
 	}
 	s.URL = cmp.Or(s.URL, deployment.CodeCommitURL(s.Region, s.Name))
-	s.Role = cmp.Or(s.Role, os.Getenv(RoleVariable))
+	s.Role = roleOf(c.repository)
 	config.Region = cmp.Or(config.Region, s.Region)
 	config.Retryer = newRetryer
 	s.sts = sts.NewFromConfig(config)

@@ -1,7 +1,6 @@
 package codecommit
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -25,9 +24,8 @@ const (
 // Landed says what reached the branch after from, up to and including to.
 //
 // A commit belongs to a pull request only on CodeCommit's word, never by its
-// message. The API says who pushed only to an open pull request, so the emails
-// in the commits are authors too: people are known by them, and a false one
-// can only keep someone from approving.
+// message. Nor is its email taken for an author. The API says who pushed only
+// to an open pull request, so a direct push has none.
 func (c *Client) Landed(ctx context.Context, branch, from, to string) ([]forge.Landing, error) {
 	if from == to {
 		return nil, nil
@@ -74,23 +72,21 @@ func (t *tracer) trace(ctx context.Context, to string) ([]forge.Landing, error) 
 	return t.landings, nil
 }
 
-func (t *tracer) direct(authors ...string) {
+func (t *tracer) direct() {
 	if n := len(t.landings); n == 0 || t.landings[n-1].Pull != nil {
 		t.landings = append(t.landings, forge.Landing{})
 	}
-	last := &t.landings[len(t.landings)-1]
-	last.Authors = with(last.Authors, authors...)
 }
 
 // step accounts for the move that left the branch at a commit, and returns where it was before.
 func (t *tracer) step(ctx context.Context, id string) (before string, err error) {
-	c, err := t.commit(ctx, id)
+	c, err := t.parents(ctx, id)
 	if err != nil {
 		return "", err
 	}
 	p, err := t.mergedAs(ctx, id)
 	if p == nil {
-		if t.direct(c.emails...); slices.Contains(c.parents, t.from) {
+		if t.direct(); slices.Contains(c, t.from) {
 			return t.from, err
 		}
 		return c.first(), err
@@ -99,54 +95,37 @@ func (t *tracer) step(ctx context.Context, id string) (before string, err error)
 	if err != nil {
 		return "", err
 	}
-	fastForward := id == p.Head
-	emails, before, err := t.descend(ctx, p.Head, bases, fastForward)
-	if err != nil {
-		return "", err
-	}
-	landing.Authors = with(landing.Authors, emails...)
-	if t.landings = append(t.landings, landing); fastForward {
-		return before, nil
+	if t.landings = append(t.landings, landing); id == p.Head {
+		return t.descend(ctx, id, bases)
 	}
 	if p.method != types.MergeOptionTypeEnumSquashMerge && p.method != types.MergeOptionTypeEnumThreeWayMerge {
 		// Someone pushed a merge of their own making, which can hold anything.
-		t.direct(c.emails...)
+		t.direct()
 	}
 	return c.first(), nil
 }
 
-// descend goes down a pull request's commits for their emails, and returns the
-// first commit that the branch already had, or "" if that is too far down.
-func (t *tracer) descend(ctx context.Context, id string, bases []string, fastForward bool) (emails []string, before string, err error) {
+// descend goes down the commits of a fast-forward, and returns the first that
+// the branch already had, or "" if that is too far down.
+func (t *tracer) descend(ctx context.Context, id string, bases []string) (string, error) {
 	for steps := 0; id != "" && steps < maxTraced; steps++ {
-		c, err := t.commit(ctx, id)
-		if codeOf(err) == "CommitIdDoesNotExistException" {
-			// Nothing keeps the commits of a squashed branch.
-			break
-		} else if err != nil {
-			return nil, "", err
+		c, err := t.parents(ctx, id)
+		if err != nil {
+			return "", err
 		}
-		emails, id = with(emails, c.emails...), c.first()
 		// Where the branch was merged into the pull request, it is the later parent.
-		for _, parent := range slices.Backward(c.parents) {
-			had := parent == t.from || slices.Contains(bases, parent) || len(bases) == 0
-			if !had && fastForward && before == "" {
-				// One that was stacked on another pull request has a base from before that was merged.
-				below, err := t.mergedAs(ctx, parent)
-				if err != nil {
-					return nil, "", err
-				}
-				had = below != nil
+		for _, parent := range slices.Backward(c) {
+			if parent == t.from || slices.Contains(bases, parent) || len(bases) == 0 {
+				return parent, nil
 			}
-			if had {
-				before = cmp.Or(before, parent)
-			}
-			if had && parent == id {
-				return emails, before, nil
+			// One that was stacked on another pull request has a base from before that was merged.
+			if below, err := t.mergedAs(ctx, parent); below != nil || err != nil {
+				return parent, err
 			}
 		}
+		id = c.first()
 	}
-	return emails, before, nil
+	return "", nil
 }
 
 // mergedAs returns the pull request whose merge left the branch at this commit, or nil.

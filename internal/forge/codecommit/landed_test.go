@@ -13,12 +13,12 @@ import (
 	fake "github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
 )
 
-// landed writes each landing as "NUMBER [AUTHORS] [APPROVERS]". An ARN is its last part, and an email ends at the @.
+// landed writes each landing as "NUMBER [AUTHORS] [APPROVERS]". An ARN is its last part.
 func (r rig) landed(t *testing.T, from string) (lines []string) {
 	t.Helper()
 	short := func(accounts []string) (names []string) {
 		for _, account := range accounts {
-			names = append(names, strings.TrimSuffix(path.Base(account), "git.example.com"))
+			names = append(names, path.Base(account))
 		}
 		slices.Sort(names)
 		return names
@@ -51,7 +51,7 @@ func TestEachMethodIsTracedToItsAuthorsAndApprovers(t *testing.T) {
 			r.repo.Push("erin", "main", fake.Files{"after": "x"})
 			r.repo.Push("frank", "main", fake.Files{"after": "y"})
 
-			equal(t, r.landed(t, r.first), []string{"direct [dave@] []", "1 [alice carol carol@ early@] [bob]", "direct [erin@ frank@] []"})
+			equal(t, r.landed(t, r.first), []string{"direct [] []", "1 [alice carol] [bob]", "direct [] []"})
 			equal(t, ok(r.Landed(t.Context(), "main", r.first, merge))(t)[1].Pull.Head, p.Head())
 			equal(t, r.landed(t, r.repo.Head("main")), nil)
 		})
@@ -69,8 +69,8 @@ func TestAFastForwardDoesNotHideADirectPush(t *testing.T) {
 			direct := r.repo.Push("dave", "main", fake.Files{"b": "b"})
 			update(p)
 			p.Merge("bob", fake.FastForward)
-			equal(t, r.landed(t, r.first), []string{"direct [dave@] []", "1 [alice alice@] []"})
-			equal(t, r.landed(t, direct), []string{"1 [alice alice@] []"})
+			equal(t, r.landed(t, r.first), []string{"direct [] []", "1 [alice] []"})
+			equal(t, r.landed(t, direct), []string{"1 [alice] []"})
 		})
 	}
 }
@@ -83,7 +83,7 @@ func TestStackedFastForwardsAreToldApart(t *testing.T) {
 	upper.Push("bob", fake.Files{"c": "c"})
 	lower.Merge("bob", fake.FastForward)
 	upper.Merge("bob", fake.FastForward)
-	equal(t, r.landed(t, r.first), []string{"1 [alice alice@] []", "2 [bob bob@] []"})
+	equal(t, r.landed(t, r.first), []string{"1 [alice] []", "2 [bob] []"})
 }
 
 func TestOnlyAMergeIntoTheBranchCounts(t *testing.T) {
@@ -96,7 +96,7 @@ func TestOnlyAMergeIntoTheBranchCounts(t *testing.T) {
 	unmerged.Approve("bob")
 	unmerged.Close()
 	r.repo.SetBranch("alice", "main", unmerged.Head())
-	equal(t, r.landed(t, r.first), []string{"direct [alice@] []"})
+	equal(t, r.landed(t, r.first), []string{"direct [] []"})
 }
 
 func TestAnUnknownRangeKeepsOnlyTheNewestMerge(t *testing.T) {
@@ -104,7 +104,7 @@ func TestAnUnknownRangeKeepsOnlyTheNewestMerge(t *testing.T) {
 	r.open("carol", "old").Merge("bob", fake.Squash)
 	r.open("alice", "new").Merge("bob", fake.ThreeWay)
 	for _, from := range []string{"", strings.Repeat("1", 40), r.repo.Commit("dave", r.first, nil)} {
-		equal(t, r.landed(t, from), []string{"direct [] []", "2 [alice alice@] []"})
+		equal(t, r.landed(t, from), []string{"direct [] []", "2 [alice] []"})
 	}
 	if _, err := r.Landed(t.Context(), "main", r.first, strings.Repeat("1", 40)); !errors.Is(err, forge.ErrNotFound) {
 		t.Errorf("an unknown commit: %v", err)
@@ -125,7 +125,7 @@ func TestALongLivedPullRequestIsFoundDespiteThrottling(t *testing.T) {
 		t.Fatalf("throttled: %v", err)
 	}
 	before := len(r.service.Calls("GetPullRequest"))
-	equal(t, r.landed(t, r.first), []string{"1 [alice alice@] []"})
+	equal(t, r.landed(t, r.first), []string{"1 [alice] []"})
 	equal(t, len(r.service.Calls("GetPullRequest"))-before, 1)
 }
 
@@ -135,5 +135,5 @@ func TestItsOwnApprovalIsNotAPersonsWithoutARole(t *testing.T) {
 	equal(t, r.check(t, p, p.Head(), forge.Passed), nil)
 	equal(t, p.Approvals(), []string{r.service.ARN("operator")})
 	p.Merge("alice", fake.Squash)
-	equal(t, r.landed(t, r.first), []string{"1 [alice alice@] []"})
+	equal(t, r.landed(t, r.first), []string{"1 [alice] []"})
 }

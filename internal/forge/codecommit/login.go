@@ -12,11 +12,24 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 )
 
 // passwordLifetime is how long CodeCommit takes a signature for.
 const passwordLifetime = 15 * time.Minute
+
+var errModulesNeedRole = errors.New("modules needs role: without one, the passwords that previews get could not be kept from pushing")
+
+// Usable says what this process could not do for the repositories. It calls nothing.
+func Usable(repositories []deployment.Repository) error {
+	for _, r := range repositories {
+		if r.Provider == deployment.ProviderCodeCommit && len(r.Modules) > 0 && r.ModulesToken == "" && roleOf(r) == "" {
+			return fmt.Errorf("the repository %s: %w", r.Name, errModulesNeedRole)
+		}
+	}
+	return nil
+}
 
 // Login signs a password for the repository alone. With a role it can only
 // read. Without one it can do there whatever this process can.
@@ -33,7 +46,7 @@ func (c *Client) ModuleLogins(ctx context.Context) ([]job.GitLogin, error) {
 	}
 	return call(ctx, c, "signing for modules", func(ctx context.Context, s *session) ([]job.GitLogin, error) {
 		if s.modules == nil {
-			return nil, errors.New("modules needs role: without one, the passwords that previews get could not be kept from pushing")
+			return nil, errModulesNeedRole
 		}
 		var logins []job.GitLogin
 		for _, module := range s.Modules {

@@ -85,6 +85,16 @@ func TestWithoutARoleUnmergedCodeGetsNoPassword(t *testing.T) {
 	}
 }
 
+func TestModulesWithoutARoleAreRefusedBeforeTheirFirstUse(t *testing.T) {
+	bare := deployment.Repository{Name: "infra", Provider: deployment.ProviderCodeCommit, Modules: []string{"vpc"}}
+	withRole, withToken := bare, bare
+	withRole.Role, withToken.ModulesToken = role, "env:READ"
+	equal(t, Usable([]deployment.Repository{withRole, withToken, {Provider: deployment.ProviderCodeCommit}}), nil)
+	if err := Usable([]deployment.Repository{withRole, bare}); err == nil || !strings.Contains(err.Error(), "infra: modules needs role") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAddressesFollowTheProcessRegion(t *testing.T) {
 	r := newRig(t)
 	client := New(deployment.Repository{Name: "infra", Role: role, Modules: []string{"vpc"}, APIURL: r.service.URL})

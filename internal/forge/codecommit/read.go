@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
@@ -184,33 +182,19 @@ func (c *Client) Comments(ctx context.Context, number string) ([]forge.Comment, 
 	})
 }
 
-// plainEmail keeps out text that could pass for an ARN or another account.
-var plainEmail = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.+'-]{1,64}@[\w.-]{1,190}$`) })
+// parentage lists a commit's parents.
+type parentage []string
 
-// commit has what Landed needs of one.
-type commit struct {
-	parents []string
-	// emails are its author's and committer's, which Git takes on trust.
-	emails []string
-}
-
-func (s *session) commit(ctx context.Context, id string) (commit, error) {
+func (s *session) parents(ctx context.Context, id string) (parentage, error) {
 	out, err := s.api.GetCommit(ctx, &sdk.GetCommitInput{RepositoryName: &s.Name, CommitId: &id})
 	if err != nil {
-		return commit{}, err
+		return nil, err
 	}
-	found := orZero(out.Commit)
-	c := commit{parents: found.Parents}
-	for _, user := range []*types.UserInfo{found.Author, found.Committer} {
-		if email := strings.ToLower(aws.ToString(orZero(user).Email)); plainEmail().MatchString(email) {
-			c.emails = with(c.emails, email)
-		}
-	}
-	return c, nil
+	return orZero(out.Commit).Parents, nil
 }
 
-// first is the first parent, or "" for a root.
-func (c commit) first() string { return cmp.Or(c.parents...) }
+// first is "" for a root.
+func (p parentage) first() string { return cmp.Or(p...) }
 
 func orZero[T any](p *T) (value T) {
 	if p != nil {

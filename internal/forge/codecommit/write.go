@@ -29,11 +29,11 @@ func (c *Client) Post(ctx context.Context, pull forge.Pull, id, body string) (st
 		}
 		// A comment is on two different commits, and a fast-forward can leave only one.
 		if pull.Base == pull.Head || pull.Base == "" {
-			head, err := s.commit(ctx, pull.Head)
+			parents, err := s.parents(ctx, pull.Head)
 			if err != nil {
 				return "", err
 			}
-			pull.Base = cmp.Or(head.first(), pull.Head)
+			pull.Base = cmp.Or(parents.first(), pull.Head)
 		}
 		out, err := s.api.PostCommentForPullRequest(ctx, &sdk.PostCommentForPullRequestInput{
 			RepositoryName: &s.Name, PullRequestId: &pull.Number, BeforeCommitId: &pull.Base, AfterCommitId: &pull.Head, Content: &body,

@@ -21,8 +21,8 @@ type Files = map[string]string
 // Deleted stands for the contents of a file or directory that a commit removes.
 const Deleted = "\x00deleted"
 
-// Email is the address in someone's commits.
-func Email(who string) string { return path.Base(who) + "@git.example.com" }
+// email is the address in someone's commits.
+func email(who string) string { return path.Base(who) + "@git.example.com" }
 
 var isolated = []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + os.DevNull}
 
@@ -46,7 +46,7 @@ func (r *Repo) must(input string, args ...string) string {
 }
 
 func (r *Repo) stamp(who string) string {
-	return fmt.Sprintf("%s <%s> %d +0000", path.Base(who), Email(who), r.s.now().Unix())
+	return fmt.Sprintf("%s <%s> %d +0000", path.Base(who), email(who), r.s.now().Unix())
 }
 
 // write makes a commit of changes to a parent, or to nothing.
