@@ -87,6 +87,7 @@ func (a *app) setupGitHub(ctx context.Context, o appsetup.Options, noBrowser boo
 		}
 		v.Linef("\nInstall it on your repositories, and on those of your private modules:\n\n%s", indented(d.InstallURL))
 		v.Linef("\nThen add each repository to deployment.yaml:\n\n%s", indented(d.Deployment))
+		v.Linef("\nWith stepform serve, add previews: true to have pull requests planned. Their code\nthen runs as the server's user.")
 		if d.WebhookURL == "" {
 			v.Linef("\nThe webhook is off. Once the deployment has an address, turn it on in the App's\nsettings, with that address followed by /webhooks/github.")
 		}

@@ -12,10 +12,12 @@ import (
 	"iter"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	rest "github.com/google/go-github/v88/github"
 
+	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/forge"
 )
@@ -35,6 +37,13 @@ type Client struct {
 	owner, name string
 	secrets     Secrets
 	session     expiring[*session]
+	// limit is the last rate limit. It holds for every caller, not only the one that met it.
+	limit atomic.Pointer[rateLimit]
+}
+
+type rateLimit struct {
+	until time.Time
+	cause error
 }
 
 var _ forge.Forge = (*Client)(nil)
@@ -48,6 +57,11 @@ func New(repository deployment.Repository, secrets Secrets) *Client {
 // call runs one operation of the port, and puts its error in the port's terms.
 func call[T any](ctx context.Context, c *Client, action string, operation func(*session) (T, error)) (T, error) {
 	var result, zero T
+	if limit := c.limit.Load(); limit != nil {
+		if left := time.Until(limit.until); left > 0 {
+			return zero, fmt.Errorf("%s in %s: %w", action, c.repository.Name, &chore.Later{After: left, Err: limit.cause})
+		}
+	}
 	s, err := c.connect(ctx)
 	if err == nil {
 		if result, err = operation(s); err == nil {
@@ -55,7 +69,12 @@ func call[T any](ctx context.Context, c *Client, action string, operation func(*
 		}
 		err = c.classify(ctx, s, err)
 	}
-	return zero, fmt.Errorf("%s in %s: %w", action, c.repository.Name, later(err))
+	err = later(err)
+	if pause, limited := errors.AsType[*chore.Later](err); limited {
+		// Round drops the monotonic reading, which stands still while a machine sleeps.
+		c.limit.Store(&rateLimit{until: time.Now().Round(0).Add(pause.After), cause: pause.Err})
+	}
+	return zero, fmt.Errorf("%s in %s: %w", action, c.repository.Name, err)
 }
 
 // do is call for an operation with no result.
@@ -64,7 +83,7 @@ func do(ctx context.Context, c *Client, action string, operation func(*session) 
 	return err
 }
 
-// newAPI leaves rate limits to later, so that a client remembers none.
+// newAPI leaves rate limits to call, whose memory of one outlasts a session.
 func newAPI(apiURL string, transport http.RoundTripper, options ...rest.ClientOptionsFunc) (*rest.Client, error) {
 	base := strings.TrimRight(apiURL, "/") + "/"
 	client := &http.Client{Transport: transport, Timeout: requestTimeout, CheckRedirect: checkRedirect}

@@ -124,6 +124,9 @@ func TestLabels(t *testing.T) {
 	equal(t, r.Label(t.Context(), "1", nil, nil), nil)
 	equal(t, pull.Labels(), []string{"stepform:destroy", "theirs"})
 	wantIs(t, r.Label(t.Context(), "9", nil, []string{odd}), forge.ErrNotFound)
+	// Trying again would hold up the pull request's other reports.
+	r.hub.Fail(githubtest.Fault{Status: 403, Message: "You do not have permission to create labels on this repository."})
+	wantIs(t, r.Label(t.Context(), "1", []string{"new"}, nil), forge.ErrRefused)
 }
 
 func TestCanWrite(t *testing.T) {
@@ -198,7 +201,7 @@ func TestRateLimitsPutAChoreOff(t *testing.T) {
 		{githubtest.Fault{Status: 403, Message: "Resource not accessible by integration"}, 0},
 	} {
 		r.hub.Fail(c.fault)
-		_, err := r.Post(t.Context(), forge.Pull{Number: "1"}, "", "hello")
+		_, err := github.New(r.config, r.secrets.read).Post(t.Context(), forge.Pull{Number: "1"}, "", "hello")
 		var got time.Duration
 		if later, ok := errors.AsType[*chore.Later](err); ok {
 			got = later.After
@@ -209,6 +212,26 @@ func TestRateLimitsPutAChoreOff(t *testing.T) {
 	}
 	must(r.Post(t.Context(), forge.Pull{Number: "1"}, "", "hello"))
 	equal(t, r.hub.Writes(), 1)
+}
+
+func TestARateLimitHoldsForEveryCallerUntilItEnds(t *testing.T) {
+	r := newRig(t)
+	r.hub.Fail(githubtest.Fault{Status: 429, Header: map[string]string{"Retry-After": "600"}, Match: "/pulls"})
+	_, err := r.OpenPulls(t.Context(), "main")
+	wantError(t, err, "429")
+	calls := len(r.hub.Calls())
+	_, err = r.Head(t.Context())
+	if later, ok := errors.AsType[*chore.Later](err); !ok || later.After < time.Minute || later.After > 10*time.Minute {
+		t.Errorf("another caller got %v", err)
+	}
+	equal(t, len(r.hub.Calls()), calls)
+
+	brief := github.New(r.config, r.secrets.read)
+	r.hub.Fail(githubtest.Fault{Status: 429, Header: map[string]string{"Retry-After": "1"}})
+	_, err = brief.Head(t.Context())
+	wantError(t, err, "429")
+	time.Sleep(time.Second)
+	equal(t, must(brief.Head(t.Context())).Name, "main")
 }
 
 func TestAFailedPageFailsTheList(t *testing.T) {

@@ -42,7 +42,7 @@ func (c *Client) connect(ctx context.Context) (*session, error) {
 			}
 			s.appID = app.id
 			token, s.appLogin, err = app.mint(ctx, c.owner, []string{c.name},
-				rest.InstallationPermissions{Contents: new("read"), PullRequests: new("write"), Checks: new("write")})
+				rest.InstallationPermissions{Contents: new("read"), PullRequests: new("write"), Issues: new("write"), Checks: new("write")})
 		}
 		if err != nil {
 			return nil, err
@@ -82,7 +82,7 @@ func (c *Client) Login(ctx context.Context) (job.GitLogin, error) {
 		login.Token, err = c.readToken(ctx, c.owner, []string{c.name})
 	}
 	if err != nil {
-		return job.GitLogin{}, fmt.Errorf("getting a token to fetch %s: %w", c.repository.Name, later(err))
+		return job.GitLogin{}, fmt.Errorf("getting a token to fetch %s: %w", c.repository.Name, passing(err))
 	}
 	return login, nil
 }
@@ -105,7 +105,7 @@ func (c *Client) ModuleLogins(ctx context.Context) ([]job.GitLogin, error) {
 		if tokens[owner] == "" {
 			token, err := c.readToken(ctx, owner, names[owner])
 			if err != nil {
-				return nil, fmt.Errorf("getting a token for the modules of %s: %w", owner, later(err))
+				return nil, fmt.Errorf("getting a token for the modules of %s: %w", owner, passing(err))
 			}
 			tokens[owner] = token
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/forge/github"
 	"github.com/stepform/stepform/internal/forge/github/githubtest"
@@ -60,6 +61,20 @@ func TestModulesGetOneTokenForEachOwner(t *testing.T) {
 	wantError(t, err, "must be installed on vpc, db of acme")
 }
 
+func TestAnOutageIsToldFromATokenThatCannotBeHad(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.config.Modules = []string{"acme/infra"} })
+	for status, want := range map[int]bool{502: true, 429: true, 404: false, 401: false} {
+		r.hub.Fail(githubtest.Fault{Status: status, Times: 2})
+		_, checkout := r.Login(t.Context())
+		_, modules := r.ModuleLogins(t.Context())
+		for _, err := range []error{checkout, modules} {
+			if _, later := errors.AsType[*chore.Later](err); err == nil || later != want {
+				t.Errorf("%d gave %v", status, err)
+			}
+		}
+	}
+}
+
 func TestAPlainTokenIsForCheckoutsAndNeverForModules(t *testing.T) {
 	r := newRig(t, withToken, func(r *rig) { r.config.Modules = []string{"acme/vpc"} })
 	login := must(r.Login(t.Context()))
@@ -81,7 +96,7 @@ func TestCallsShareATokenUntilItIsRefused(t *testing.T) {
 			minted = append(minted, strings.TrimSpace(string(call.Body)))
 		}
 	}
-	equal(t, minted, []string{`{"repositories":["infra"],"permissions":{"checks":"write","contents":"read","pull_requests":"write"}}`})
+	equal(t, minted, []string{`{"repositories":["infra"],"permissions":{"checks":"write","contents":"read","issues":"write","pull_requests":"write"}}`})
 
 	r.hub.RevokeTokens()
 	_, err := r.Head(t.Context())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -59,6 +60,15 @@ func later(err error) error {
 	return err
 }
 
+// passing is later for a job's token, whose caller must also tell an outage from a refusal.
+func passing(err error) error {
+	_, unreachable := errors.AsType[*url.Error](err)
+	if _, limited := pauseFor(err); !limited && (unreachable || status(err) >= http.StatusInternalServerError) {
+		return &chore.Later{After: time.Second, Err: err}
+	}
+	return later(err)
+}
+
 // pauseFor follows the order in GitHub's advice: Retry-After, then the time
 // when a spent quota resets, then a minute.
 func pauseFor(err error) (time.Duration, bool) {
@@ -102,7 +112,7 @@ func (c *Client) classify(ctx context.Context, s *session, err error) error {
 			return fmt.Errorf("the repository does not exist, or the credential cannot see it: %w", unseen)
 		}
 		return unseen
-	case code == http.StatusForbidden && (says(err, "is locked") || says(err, "archived")),
+	case code == http.StatusForbidden && (says(err, "is locked") || says(err, "archived") || says(err, "permission to create labels")),
 		(code == http.StatusUnprocessableEntity || code == http.StatusGone) && answerOf(err).method != http.MethodGet:
 		return fmt.Errorf("%w: %w", forge.ErrRefused, err)
 	case code == http.StatusUnauthorized || code == http.StatusForbidden:

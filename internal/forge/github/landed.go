@@ -44,9 +44,8 @@ func (c *Client) Landed(ctx context.Context, branch, from, to string) ([]forge.L
 type tracer struct {
 	*session
 	branch string
-	// line has the range's first parents, newest first, and side its other commits.
+	// line has the range's first parents, newest first.
 	line []*rest.RepositoryCommit
-	side map[string]*rest.RepositoryCommit
 	// whole is true when line reaches back to from.
 	whole bool
 	// pushers has the login that pushed a commit of line, unless GitHub merged it.
@@ -69,13 +68,13 @@ func (t *tracer) readRange(ctx context.Context, from, to string) error {
 			return err
 		}
 	}
-	t.side = map[string]*rest.RepositoryCommit{}
+	byID := map[string]*rest.RepositoryCommit{}
 	for _, commit := range commits {
-		t.side[commit.GetSHA()] = commit
+		byID[commit.GetSHA()] = commit
 	}
-	for next := to; t.side[next] != nil && len(t.line) < maxTraced; {
-		commit := t.side[next]
-		delete(t.side, next)
+	for next := to; byID[next] != nil && len(t.line) < maxTraced; {
+		commit := byID[next]
+		delete(byID, next)
 		if t.line = append(t.line, commit); len(commit.Parents) > 0 {
 			next = commit.Parents[0].GetSHA()
 			t.whole = next == from
@@ -84,12 +83,15 @@ func (t *tracer) readRange(ctx context.Context, from, to string) error {
 	return nil
 }
 
-// compare lists the commits that head has and base lacks, unless there are too many.
+// compare lists the commits that head has and base lacks, unless they are too much for GitHub.
 func (s *session) compare(ctx context.Context, base, head string) (commits []*rest.RepositoryCommit, whole bool, err error) {
 	// Without paging GitHub stops at 250.
 	for page := 1; page != 0; {
 		comparison, response, err := s.Repositories.CompareCommits(ctx, s.owner, s.name, base, head, &rest.ListOptions{Page: page, PerPage: pageSize})
-		if err != nil || comparison.GetTotalCommits() > maxCompared {
+		if says(err, "taking too long") {
+			// GitHub gives up on this diff every time, and no deploy could ever start.
+			return nil, false, nil
+		} else if err != nil || comparison.GetTotalCommits() > maxCompared {
 			return nil, false, err
 		}
 		commits, page = append(commits, comparison.Commits...), response.NextPage
@@ -116,12 +118,12 @@ func (t *tracer) readPushers(ctx context.Context) error {
 
 func (t *tracer) trace(ctx context.Context) ([]forge.Landing, error) {
 	var landings []forge.Landing
-	direct := func(logins ...string) {
+	direct := func(pusher ...string) {
 		if len(landings) == 0 || landings[len(landings)-1].Pull != nil {
 			landings = append(landings, forge.Landing{})
 		}
 		last := &landings[len(landings)-1]
-		last.Authors = withAccounts(last.Authors, logins...)
+		last.Authors = withAccounts(last.Authors, pusher...)
 	}
 	for line := t.line; len(line) > 0; {
 		commit := line[0]
@@ -132,7 +134,7 @@ func (t *tracer) trace(ctx context.Context) ([]forge.Landing, error) {
 			return nil, err
 		}
 		if pull == nil {
-			direct(append(t.writersThrough(commit), pusher)...)
+			direct(pusher)
 			continue
 		}
 		landing, size, err := t.landingOf(ctx, pull)
@@ -143,7 +145,7 @@ func (t *tracer) trace(ctx context.Context) ([]forge.Landing, error) {
 		// GitHub also calls a pull request merged when someone pushes a merge of
 		// their own making, which can hold anything.
 		if pushed && commit.GetSHA() != pull.GetHead().GetSHA() {
-			direct(append(writersOf(commit), pusher)...)
+			direct(pusher)
 		} else if len(commit.Parents) == 1 {
 			rebased, err := t.countRebased(ctx, pull, line[:min(len(line), max(size-1, 0))], pushed)
 			if err != nil {
@@ -199,16 +201,4 @@ func (t *tracer) countRebased(ctx context.Context, pull *rest.PullRequest, befor
 		}
 	}
 	return len(before), nil
-}
-
-// writersThrough names the writers of a commit and of all that it merged.
-func (t *tracer) writersThrough(commit *rest.RepositoryCommit) []string {
-	logins := writersOf(commit)
-	for _, parent := range commit.Parents {
-		if side := t.side[parent.GetSHA()]; side != nil {
-			delete(t.side, parent.GetSHA())
-			logins = append(logins, t.writersThrough(side)...)
-		}
-	}
-	return logins
 }

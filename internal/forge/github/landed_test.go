@@ -85,7 +85,15 @@ func TestAPusherCannotHideBehindAnotherName(t *testing.T) {
 	to := r.repo.Commit("alice", pull.Merge("alice", githubtest.Squash), files{"c": "c"})
 	r.repo.SetBranch("mallory", "main", to)
 	r.repo.Push("afterwards", pull.Branch, files{"d": "d"})
-	equal(t, r.landed(t, from, to), []string{"#1 [alice bob] []", "direct [alice mallory] []"})
+	equal(t, r.landed(t, from, to), []string{"#1 [alice bob] []", "direct [mallory] []"})
+}
+
+func TestACommitsEmailMakesNobodyAnAuthor(t *testing.T) {
+	r := newRig(t)
+	from, pull := r.repo.Head("main"), r.open("a")
+	r.repo.SetBranch("alice", pull.Branch, r.repo.Commit("bob", pull.Head(), files{"b": "b"}))
+	pull.Approve("bob")
+	equal(t, r.landed(t, from, pull.Merge("alice", githubtest.Squash)), []string{"#1 [alice] []"})
 }
 
 func TestAMergeMadeByHandIsAlsoADirectPush(t *testing.T) {
@@ -103,7 +111,7 @@ func TestAMergeIntoAnotherBranchIsNoReviewForThisOne(t *testing.T) {
 	pull.Approve("bob")
 	to := pull.Merge("carol", githubtest.MergeCommit)
 	r.repo.SetBranch("mallory", "main", to)
-	equal(t, r.landed(t, from, to), []string{"direct [alice carol mallory] []"})
+	equal(t, r.landed(t, from, to), []string{"direct [mallory] []"})
 }
 
 func TestAnUnknownRangeHasALandingWithoutAPullRequest(t *testing.T) {
@@ -129,7 +137,7 @@ func TestAServerWithoutAnActivityLogStillTraces(t *testing.T) {
 	pull.Push("alice", files{"b": "b"})
 	pull.Approve("bob")
 	r.repo.Push("dave", "main", files{"c": "c"})
-	equal(t, r.landed(t, from, pull.Merge("bob", githubtest.Rebase)), []string{"direct [dave] []", "#1 [alice] [bob]"})
+	equal(t, r.landed(t, from, pull.Merge("bob", githubtest.Rebase)), []string{"direct [] []", "#1 [alice] [bob]"})
 }
 
 func TestAMergeIsFoundBeforeItsCommitIsLinked(t *testing.T) {
@@ -146,8 +154,12 @@ func TestARangeTooLongToTraceIsNotTakenForReviewed(t *testing.T) {
 	pull.Approve("bob")
 	r.open("b").Merge("bob", githubtest.Squash)
 	to := pull.Merge("bob", githubtest.Squash)
-	r.hub.Fail(githubtest.Fault{Match: "/compare/", Status: 200, Body: `{"total_commits": 5000}`})
-	equal(t, r.landed(t, from, to), []string{"direct [] []", "#1 [alice] [bob]"})
+	const slow = "Server Error: Sorry, this diff is taking too long to generate."
+	for _, fault := range []githubtest.Fault{{Status: 200, Body: `{"total_commits": 5000}`}, {Status: 422, Message: slow}, {Status: 500, Message: slow}} {
+		fault.Match = "/compare/"
+		r.hub.Fail(fault)
+		equal(t, r.landed(t, from, to), []string{"direct [] []", "#1 [alice] [bob]"})
+	}
 }
 
 func TestLongListsAreNotTakenForWhole(t *testing.T) {
@@ -161,5 +173,5 @@ func TestLongListsAreNotTakenForWhole(t *testing.T) {
 	r.repo.SetBranch("alice", "long", r.repo.Commit("bob", head, files{"a": "a"}))
 	pull := r.repo.Open(githubtest.Proposal{Branch: "long"})
 	pull.Approve("bob")
-	equal(t, r.landed(t, from, pull.Merge("alice", githubtest.MergeCommit)), []string{"#1 [alice bob] []"})
+	equal(t, r.landed(t, from, pull.Merge("alice", githubtest.MergeCommit)), []string{"#1 [alice] []"})
 }

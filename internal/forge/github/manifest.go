@@ -34,8 +34,8 @@ func NewManifest(name string) Manifest {
 		Name: name, Description: "Plans pull requests and deploys merges with Terraform or OpenTofu.",
 		Permissions: map[string]string{
 			"metadata": "read", "contents": "read", "pull_requests": "write", "checks": "write",
-			// GitHub sends issue_comment and merge_group only with these. No token carries them.
-			"issues": "read", "merge_queues": "read",
+			// Creating a label takes the first, whatever GitHub's reference says. It sends merge_group only with the second.
+			"issues": "write", "merge_queues": "read",
 		},
 		Events: []string{"push", "pull_request", "issue_comment", "merge_group", "check_run", "check_suite"},
 	}

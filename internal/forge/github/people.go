@@ -28,12 +28,13 @@ func (s *session) landingOf(ctx context.Context, pull *rest.PullRequest) (forge.
 		return forge.Landing{}, 0, err
 	}
 	landing := forge.Landing{Pull: new(pullOf(pull)), Authors: withAccounts(nil, append(pushers, pull.GetUser().GetLogin())...)}
+	involved := slices.Clone(landing.Authors)
 	for _, commit := range commits {
-		landing.Authors = withAccounts(landing.Authors, writersOf(commit)...)
+		involved = withAccounts(involved, writersOf(commit)...)
 	}
 	// With writers unknown, no reviewer is known to be someone else.
 	if whole {
-		landing.Approvers, err = s.approversOf(ctx, pull, landing.Authors)
+		landing.Approvers, err = s.approversOf(ctx, pull, involved)
 	}
 	return landing, len(commits), err
 }
@@ -51,8 +52,9 @@ func (s *session) commitsOf(ctx context.Context, pull *rest.PullRequest) (commit
 	return all, true, nil
 }
 
-// writersOf gives the accounts that GitHub shows on a commit. Anyone can have
-// another's name shown there, so these only ever add to who opened and who pushed.
+// writersOf gives the accounts that GitHub shows on a commit. They come from its
+// emails, which anyone can choose, so they make nobody an author. They only keep
+// a review from counting, which at worst has a person asked.
 func writersOf(commit *rest.RepositoryCommit) []string {
 	logins := []string{commit.GetAuthor().GetLogin()}
 	// web-flow is GitHub itself, which commits what is done in a browser.

@@ -140,7 +140,7 @@ func TestAnAppIsMadeWithTheLeastThatWorks(t *testing.T) {
 	m := s.hub.Manifest()
 	asked, _ := json.Marshal([]any{m.Public, m.Hook, m.Permissions, m.Events})
 	if string(asked) != `[false,{"url":"https://stepform.example.com/webhooks/github","active":true},`+
-		`{"checks":"write","contents":"read","issues":"read","merge_queues":"read","metadata":"read","pull_requests":"write"},`+
+		`{"checks":"write","contents":"read","issues":"write","merge_queues":"read","metadata":"read","pull_requests":"write"},`+
 		`["push","pull_request","issue_comment","merge_group","check_run","check_suite"]]` {
 		t.Errorf("the manifest has %s", asked)
 	}

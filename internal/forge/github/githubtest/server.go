@@ -83,7 +83,7 @@ func New(t testing.TB) *Server {
 	t.Helper()
 	s := &Server{t: t, dir: t.TempDir(), pageSize: 100, lastID: 1000, repos: map[string]*Repo{}, grants: map[string]Grant{}}
 	s.app.permissions = map[string]string{
-		"metadata": "read", "contents": "read", "pull_requests": "write", "checks": "write", "issues": "read", "merge_queues": "read",
+		"metadata": "read", "contents": "read", "pull_requests": "write", "checks": "write", "issues": "write", "merge_queues": "read",
 	}
 	s.api = s.routes()
 	site := http.NewServeMux()

@@ -65,6 +65,10 @@ func addLabels(q *request) reply {
 	if len(asked.Labels) == 0 || slices.ContainsFunc(asked.Labels, func(name string) bool { return name == "" || utf8.RuneCountInString(name) > maxLabel }) {
 		return invalid("name", "name is missing or too long (maximum is 50 characters)")
 	}
+	// The repository has no labels of its own, and creating one takes more than setting one.
+	if !q.grant.may(q.repo, "issues:write") {
+		return problem(http.StatusForbidden, "You do not have permission to create labels on this repository.")
+	}
 	for _, name := range asked.Labels {
 		if q.pull.labelIndex(name) < 0 {
 			q.pull.labels, q.pull.updatedAt = append(q.pull.labels, name), q.s.now()
