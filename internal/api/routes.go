@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
@@ -64,10 +65,17 @@ func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
 	if !c.Pipeline.Role(c.actor, "", "").Includes(deployment.Approver) {
 		return Checks{}, pipeline.Refuse(pipeline.Forbidden, "the checks name roles and secrets, so they need the approver role")
 	}
-	if c.Checks == nil {
-		return Checks{Checks: []Check{}}, nil
+	out := Checks{Checks: []Check{}}
+	if c.Checks != nil {
+		out.Checks = list(c.Checks(ctx))
 	}
-	return Checks{Checks: list(c.Checks(ctx))}, nil
+	if config := c.Pipeline.Config; config != nil {
+		if untied := config.Untied(); len(untied) > 0 {
+			out.Checks = append(out.Checks, Check{Name: "self-approval", Status: CheckWarning,
+				Detail: "these could approve their own changes, because people does not give their account on the forge: " + strings.Join(untied, ", ")})
+		}
+	}
+	return out, nil
 }
 
 func (c *call) repositories(context.Context, none) (Repositories, error) {

@@ -104,6 +104,8 @@ type Approval struct {
 	Gates   int       `json:"gates"`
 	Needed  int       `json:"needed"`
 	Expires time.Time `json:"expires"`
+	// MayApprove is true when the caller's approval would count now.
+	MayApprove bool `json:"may_approve,omitempty"`
 	// Cautions say why this plan needs a closer look.
 	Cautions  []string       `json:"cautions,omitempty"`
 	Decisions []run.Decision `json:"decisions,omitempty"`

@@ -31,7 +31,11 @@ func (c *call) view(ctx context.Context, r run.Run, stacks []run.Stack, budget i
 		if budget -= len(s.Detail); budget < 0 && len(s.Detail) > 100 {
 			s.Detail = strings.ToValidUTF8(s.Detail[:100], "") + " [cut]"
 		}
-		out.Stacks = append(out.Stacks, viewStack(s, progress.Behind[s.Index]))
+		shown := viewStack(s, progress.Behind[s.Index])
+		if s.Status == run.AwaitingApproval {
+			shown.Approval.MayApprove = c.Pipeline.Entitled(c.actor, r, s, true) == nil && !slices.Contains(s.Approvers(), c.actor.Name)
+		}
+		out.Stacks = append(out.Stacks, shown)
 	}
 	return out, err
 }

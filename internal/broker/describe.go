@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/roles"
@@ -18,7 +19,14 @@ import (
 // fault is why a job cannot start, in words for the person who started the run.
 type fault struct{ error }
 
-func faultf(format string, args ...any) error { return &fault{fmt.Errorf(format, args...)} }
+// faultf leaves a passing outage as a plain error, for which the runner asks again.
+func faultf(format string, args ...any) error {
+	err := fmt.Errorf(format, args...)
+	if _, passing := errors.AsType[*chore.Later](err); passing {
+		return err
+	}
+	return &fault{err}
+}
 
 // describe reads the deployment's rules as they are now, so that power which
 // the operator has taken away is gone for runs that were already waiting.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/screen"
@@ -58,7 +59,9 @@ func (a *app) freezeCommand() *cobra.Command {
 			}
 			// In an incident, a freeze that holds nothing must not pass for one that does.
 			known, _ := s.storedStacks(ctx, request.Repository)
-			matches := func(k api.KnownStack) bool { return stack.Match(stack.CleanName(request.Pattern), k.Path) }
+			matches := func(k api.KnownStack) bool {
+				return run.Freeze{Pattern: stack.CleanName(request.Pattern)}.Holds(k.Path)
+			}
 			if len(known) > 0 && !slices.ContainsFunc(known, matches) {
 				s.warnf("%s matches no stack that has run. For all below a directory, end the pattern with /**", request.Pattern)
 			}
@@ -124,7 +127,7 @@ func (s *session) frozenIn(ctx context.Context, r api.Run) frozen {
 	}
 	all, _ := s.client.Freezes(ctx)
 	for _, waiting := range having(r, run.AwaitingApproval, run.Queued) {
-		i := slices.IndexFunc(all.Freezes, func(f run.Freeze) bool { return f.Repository == r.Repository && stack.Match(f.Pattern, waiting.Path) })
+		i := slices.IndexFunc(all.Freezes, func(f run.Freeze) bool { return f.Repository == r.Repository && f.Holds(waiting.Path) })
 		if i >= 0 && waiting.Approval != nil {
 			held[waiting.Path] = all.Freezes[i]
 		}

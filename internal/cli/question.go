@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/screen"
@@ -38,14 +37,13 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 	if !f.ask || !f.view().Terminal() || !f.keyboard.Attended() {
 		return false, nil
 	}
-	me, err := f.client.Whoami(ctx)
 	// A yes to a frozen stack would apply whenever the freeze is lifted, which "Apply?" does not say.
 	held := f.frozenIn(ctx, f.run)
 	open := slices.DeleteFunc(having(f.run, run.AwaitingApproval), func(s api.Stack) bool {
-		return f.answered[planRef(s)] || !mayDecide(me, s) || held.holds(s)
+		return f.answered[planRef(s)] || !s.Approval.MayApprove || held.holds(s)
 	})
-	if err != nil || len(open) == 0 {
-		return false, err
+	if len(open) == 0 {
+		return false, nil
 	}
 	f.progress.clear()
 	// A second yes, meant for an earlier question, must not approve plans that nobody has seen.
@@ -105,13 +103,6 @@ func recap(v *screen.Screen, r api.Run, stacks []api.Stack) {
 		rows = append(rows, []string{"  " + safe(s.Path), paintedDetail(v, api.Stack{Counts: s.Counts}), cautions})
 	}
 	v.Linef("\n%s\n%s", v.Paint(screen.Strong, "Waiting for you:"), strings.Join(screen.Columns(rows), "\n"))
-}
-
-// mayDecide spares the user a question whose answer the server would refuse.
-func mayDecide(me api.Identity, s api.Stack) bool {
-	gate := s.Approval
-	return gate == nil || (gate.Team == "" || deployment.InAny(me.Teams, strings.Split(gate.Team, " or "))) &&
-		!slices.ContainsFunc(gate.Decisions, func(d run.Decision) bool { return d.Actor == me.Name && d.Digest == s.Digest })
 }
 
 func (f *follower) decide(ctx context.Context, each map[answer][]api.Stack) (bool, error) {

@@ -33,7 +33,5 @@ func TestTheApproverSeesWhoWroteItAndWhichGateThisIs(t *testing.T) {
 			t.Errorf("%q is not in %q", want, got)
 		}
 	}
-	if !mayDecide(api.Identity{Teams: []string{"leads"}}, s) || mayDecide(api.Identity{Teams: []string{"dev"}}, s) {
-		t.Error("the question goes to the wrong team")
-	}
+
 }

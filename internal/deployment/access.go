@@ -89,3 +89,22 @@ func (c checker) checkGrant(s section, g *Grant) {
 		}
 	}
 }
+
+// Untied lists the approvers who cannot be recognised as a change's author,
+// for want of an account on a forge that the deployment uses.
+func (c *Config) Untied() (names []string) {
+	uses := func(provider string) bool {
+		return slices.ContainsFunc(c.Repositories, func(r Repository) bool { return r.Provider == provider })
+	}
+	github, codeCommit := uses(ProviderGitHub), uses(ProviderCodeCommit)
+	for _, p := range c.People {
+		approves := c.IsAdmin(p.Email) || c.RoleOf(p.Email, p.Teams, "", "").Includes(Approver)
+		if approves && (github && p.GitHub == "" || codeCommit && len(p.IAM) == 0) {
+			names = append(names, p.Email)
+		}
+	}
+	if (github || codeCommit) && c.HasGroups() {
+		names = append(names, "anyone whom only the identity provider's groups make an approver")
+	}
+	return names
+}

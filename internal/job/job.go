@@ -75,6 +75,8 @@ type Source struct {
 type Findings struct {
 	Catalog stack.Catalog `json:"catalog"`
 	Subject string        `json:"subject"`
+	// Author is the commit's own word, as "Name <email>".
+	Author string `json:"author,omitempty"`
 	// Base is the commit of Source.Base, or the one that Source.Merge was merged into.
 	Base string `json:"base,omitempty"`
 	// Changes answers Source.Base, Source.Since or Source.Merge.

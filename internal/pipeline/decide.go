@@ -55,7 +55,7 @@ func (p *Pipeline) Decide(ctx context.Context, actor Actor, id string, approve b
 	if len(choices) == 0 {
 		return refusal
 	}
-	err = each(choices, func(c choice) error { return p.decide(ctx, actor, c.stack, c.decision) })
+	err = each(choices, func(c choice) error { return p.decide(ctx, c.stack, c.decision) })
 	return errors.Join(err, p.announce(ctx, r))
 }
 
@@ -86,13 +86,18 @@ func (p *Pipeline) mayDecide(ctx context.Context, actor Actor, r run.Run, s run.
 	if err := s.CanDecide(d); err != nil {
 		return Refuse(Conflict, "%s", err)
 	}
+	return p.Entitled(actor, r, s, d.Approve)
+}
+
+// Entitled says why the actor may not decide at the stack's current gate.
+func (p *Pipeline) Entitled(actor Actor, r run.Run, s run.Stack, approve bool) error {
 	if actor.Name == Operator && !actor.Local {
 		return Refuse(Forbidden, "the operator's link names nobody, so it cannot decide: sign in as yourself, with `stepform console EMAIL`")
 	}
 	if _, known := ActorFor(p.Config, actor.Name); actor.Local && !r.Local() && !known {
 		return Refuse(Forbidden, "%s is not among the people of deployment.yaml, so cannot decide on %s", actor.Name, s.Name())
 	}
-	if err := s.Gate.Admits(actor.Name, actor.Teams, d.Approve); err != nil {
+	if err := s.Gate.Admits(actor.Name, actor.Teams, approve); err != nil {
 		return Refuse(Forbidden, "%s: %s", s.Name(), err)
 	}
 	return p.require(actor, deployment.Approver, s.Repository, s.Name())
@@ -113,8 +118,8 @@ func (p *Pipeline) decision(actor Actor, s run.Stack, approve bool) run.Decision
 
 // decide writes the decision first. The token only wakes the execution, which
 // reads the decision again.
-func (p *Pipeline) decide(ctx context.Context, actor Actor, s run.Stack, d run.Decision) error {
-	_, err := p.updateStack(ctx, s.Ref, func(s *run.Stack) error {
+func (p *Pipeline) decide(ctx context.Context, s run.Stack, d run.Decision) error {
+	s, err := p.updateStack(ctx, s.Ref, func(s *run.Stack) error {
 		if err := s.Decide(d); err != nil {
 			return Refuse(Conflict, "%s", err)
 		}
@@ -123,10 +128,5 @@ func (p *Pipeline) decide(ctx context.Context, actor Actor, s run.Stack, d run.D
 	if err != nil {
 		return err
 	}
-	action := "reject"
-	if d.Approve {
-		action = "approve"
-	}
-	event := run.Event{Action: action, Repository: s.Repository, Run: s.Run, Stack: s.Name(), Digest: d.Digest, Detail: d.Comment}
-	return errors.Join(p.Record(ctx, actor, event), p.poke(ctx, s.Ref))
+	return errors.Join(p.recordDecisions(ctx, s), p.poke(ctx, s.Ref))
 }

@@ -65,6 +65,25 @@ func TestADecisionForOneGateDoesNotCountAtTheNext(t *testing.T) {
 	refused(t, err, http.StatusConflict, "waits at gate 2")
 }
 
+func TestWhoeverAsksForADestroyIsItsAuthorThroughARetry(t *testing.T) {
+	rig := connected(t, pt.Deployment)
+	id := ok(rig.Client(pt.Bob).Start(t.Context(), run.Request{Stacks: []string{"a"}, Destroy: true}))(t).ID
+	rig.Await(id, run.Waiting)
+	refused(t, approveAs(t, rig, pt.Bob, id, "a"), http.StatusForbidden, "wrote this change")
+	ok(rig.Client(pt.Bob).Reject(t.Context(), id, api.Decide{}))(t)
+	id = ok(rig.Client(pt.Cy).Retry(t.Context(), id, api.Retry{}))(t).ID
+	rig.Await(id, run.Waiting)
+	refused(t, approveAs(t, rig, pt.Bob, id, "a"), http.StatusForbidden, "wrote this change")
+}
+
+func TestAFreezeOfADirectoryHoldsWhatIsBelowIt(t *testing.T) {
+	for name, held := range map[string]bool{"envs": true, "envs/prod/db": true, "envs/dev@eu": true, "envs2": false} {
+		if (run.Freeze{Pattern: "envs"}).Holds(name) != held {
+			t.Errorf("%s: want held %t", name, held)
+		}
+	}
+}
+
 func TestOneRoleCannotPassTwoGatesUnderTwoSessionNames(t *testing.T) {
 	rig := connected(t, strings.Replace(ruled("[{count: 1}, {count: 1}]"), "admins: [", "admins: ['arn:aws:iam::111111111111:role/ops', ", 1))
 	id := pushed(rig, pt.Stack("a", "v2"))
@@ -259,7 +278,11 @@ func TestATargetedApplyNeedsAPersonAndLeavesTheStackUnapplied(t *testing.T) {
 	j := held.Claimed()
 	equal(t, "targets", strings.Join(j.Description.Work.Targets, " "), "x.one")
 	j.Release(pt.Succeed)
-	rig.Approve(id, "a")
+	rig.Await(id, run.Waiting)
+	for who, may := range map[string]bool{pt.Ann: false, pt.Bob: true} {
+		equal(t, who+" may approve", ok(rig.Client(who).Run(t.Context(), id))(t).Stacks[0].Approval.MayApprove, may)
+	}
+	ok(rig.Client(pt.Bob).Approve(t.Context(), id, api.Decide{}))(t)
 	rig.Await(id, run.Succeeded)
 	equal(t, "standings", standings(t, rig), "a:unapplied")
 }

@@ -34,7 +34,7 @@ func (p *Pipeline) Retry(ctx context.Context, actor Actor, id string, names []st
 		if !r.Status.Ended() {
 			return r, Refuse(Conflict, "run %s has not ended", id)
 		}
-		return p.Submit(ctx, actor, request)
+		return p.SubmitAs(ctx, run.NewID(p.Now()), actor, request, run.Origin{Askers: r.Askers()})
 	}
 	request.Select, request.Base, request.Stacks, request.Dependants = run.Named, "", nil, r.Request.Select != run.Named || r.Request.Dependants
 	refusal := Refuse(Conflict, "run %s has no stack to retry", id)
@@ -57,7 +57,7 @@ func (p *Pipeline) Retry(ctx context.Context, actor Actor, id string, names []st
 	if len(request.Stacks) == 0 {
 		return r, refusal
 	}
-	return p.Submit(ctx, actor, request)
+	return p.SubmitAs(ctx, run.NewID(p.Now()), actor, request, run.Origin{Askers: r.Askers()})
 }
 
 func settled(status run.StackStatus) bool {

@@ -92,9 +92,10 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 		}
 		r.Selection, r.Stacks, r.Warnings = key, len(selection.Stacks), warnings
 		r.Commit, r.Subject, r.Base, r.Changes = selection.Commit, cut(findings.Subject, 500), findings.Base, run.JoinChanges(in.Landed)
+		r.Committer = cut(findings.Author, 200)
 		if pull := r.Origin.Pull; pull != nil {
 			// The merge exists nowhere else, so people know the run by the pull request's head.
-			r.Commit, r.Subject = pull.Head, cut(pull.Title, 500)
+			r.Commit, r.Subject, r.Committer = pull.Head, cut(pull.Title, 500), ""
 		}
 		return nil
 	})

@@ -105,7 +105,7 @@ func (p *Pipeline) letGo(ctx context.Context, s run.Stack) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(p.release(ctx, r, s), p.announce(ctx, r)); err != nil || !s.Status.Ended() {
+	if err := errors.Join(p.recordDecisions(ctx, s), p.release(ctx, r, s), p.announce(ctx, r)); err != nil || !s.Status.Ended() {
 		return err
 	}
 	return p.tellWatchers(ctx, s.Ref)

@@ -58,6 +58,14 @@ func (p *Pipeline) SubmitAs(ctx context.Context, id string, actor Actor, request
 	if request.Destroy {
 		event.Detail += ", destroy"
 	}
+	for _, part := range []struct {
+		name  string
+		items []string
+	}{{"stacks", request.Stacks}, {"targets", request.Targets}, {"replacing", request.Replace}} {
+		if len(part.items) > 0 {
+			event.Detail += "; " + part.name + " " + cut(strings.Join(part.items, ", "), 1000)
+		}
+	}
 	if request.Kind == run.Unlock {
 		event.Action, event.Stack, event.Detail = "state-unlock", request.Stacks[0], "lock "+request.Lock
 	}

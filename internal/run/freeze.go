@@ -2,6 +2,7 @@ package run
 
 import (
 	"fmt"
+	"path"
 	"time"
 
 	"github.com/stepform/stepform/internal/stack"
@@ -18,10 +19,15 @@ type Freeze struct {
 
 func (f Freeze) String() string { return fmt.Sprintf("frozen by %s: %s", f.Actor, f.Reason) }
 
+// Holds reports whether the pattern matches a stack, or a directory above it.
+func (f Freeze) Holds(name string) bool {
+	return stack.Match(f.Pattern, name) || stack.Match(path.Join(f.Pattern, "**"), name)
+}
+
 // Frozen returns the freeze that holds the stack's apply, if one does.
 func (s Stack) Frozen(freezes []Freeze) *Freeze {
 	for _, f := range freezes {
-		if s.Kind == Deploy && f.Repository == s.Repository && stack.Match(f.Pattern, s.Name()) {
+		if s.Kind == Deploy && f.Repository == s.Repository && f.Holds(s.Name()) {
 			return &f
 		}
 	}

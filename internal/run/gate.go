@@ -66,7 +66,7 @@ func (s *Stack) OpenGate(f GateFacts) {
 		stage := Stage{Teams: rule.Deciders(), Needed: max(rule.Count, 1), Timeout: rule.Timeout, Reminder: rule.Reminder}
 		stage.Several = len(f.Rule.Approval.Then) > 0
 		if !rule.AllowSelf && f.Config != nil {
-			stage.Authors = s.AuthorNames(f.Config)
+			stage.Authors = append(s.AuthorNames(f.Config), f.Run.Askers()...)
 		}
 		stages = append(stages, stage)
 	}

@@ -4,7 +4,7 @@ import (
 	"slices"
 )
 
-// Origin is what a forge's event adds to a request. No caller of the API can set it.
+// Origin is what a forge's event, or a retry, adds to a request. No caller of the API can set it.
 type Origin struct {
 	// Pull is the pull request that a preview is for.
 	Pull *Pull `json:"pull,omitempty"`
@@ -12,6 +12,20 @@ type Origin struct {
 	Previous string `json:"previous,omitempty"`
 	// Replan names stacks that are planned again all the same.
 	Replan []string `json:"replan,omitempty"`
+	// Askers are the Askers of the run that this one retries.
+	Askers []string `json:"askers,omitempty"`
+}
+
+// Askers lists those who asked for a destroy, a target or a replacement. No
+// commit is behind such a change, so they are its authors.
+func (r Run) Askers() []string {
+	if !r.Request.Destroy && len(r.Request.Targets)+len(r.Request.Replace) == 0 {
+		return nil
+	}
+	if slices.Contains(r.Origin.Askers, r.Actor) {
+		return r.Origin.Askers
+	}
+	return append(slices.Clone(r.Origin.Askers), r.Actor)
 }
 
 // Pull is a pull request at one revision.

@@ -19,7 +19,8 @@ func (s *selector) former(name string) *Source {
 	if i := slices.IndexFunc(s.Findings.Former, func(spec stack.Stack) bool { return spec.Name == name }); source == nil && i >= 0 && s.Findings.Former[i].Held == "" {
 		source = &Source{Spec: s.Findings.Former[i], Commit: s.Findings.FormerCommit, Tree: s.FormerTree}
 	}
-	if source == nil || !s.Findings.Catalog.Gone(name, source.Spec.Dir) {
+	// The baseline of a held stack never ran, so it has nothing to destroy.
+	if source == nil || source.Spec.Held != "" || !s.Findings.Catalog.Gone(name, source.Spec.Dir) {
 		return nil
 	}
 	return source
@@ -31,7 +32,11 @@ func (s *selector) lastSource(name string) *Source {
 	if _, moved := s.moves[name]; moved {
 		return nil
 	}
-	return s.former(name)
+	source := s.former(name)
+	if source != nil && s.Findings.Catalog.Parked(source.Spec) != "" {
+		return nil
+	}
+	return source
 }
 
 // findMoves pairs removed stacks with the listed ones that have their state.
@@ -44,16 +49,17 @@ func (s *selector) findMoves() {
 	}
 	slices.Sort(names)
 
-	byState, byShape := map[string]string{}, map[string][]string{}
+	byState := map[string]string{}
 	for _, spec := range s.Findings.Catalog.Stacks {
 		if identity := s.identity(spec); identity != "" {
 			byState[identity] = spec.Name
 		}
-		if s.fresh(spec) && spec.Shape != "" {
-			byShape[spec.Shape] = append(byShape[spec.Shape], spec.Name)
+		if s.fresh(spec) {
+			s.added = append(s.added, spec)
 		}
 	}
-	lookalikes := map[string][]string{}
+	var vanished []stack.Stack
+	taken := map[string]bool{}
 	for _, name := range slices.Compact(names) {
 		source := s.former(name)
 		if source == nil {
@@ -61,16 +67,17 @@ func (s *selector) findMoves() {
 		}
 		if to, ok := byState[s.identity(source.Spec)]; ok {
 			s.move(name, to)
-		} else if state := source.Spec.State; state.Kept || state.Key == "" {
-			// Such a state says nothing of where it is, so the files must tell.
-			lookalikes[source.Spec.Shape] = append(lookalikes[source.Spec.Shape], name)
+			taken[to] = true
+		} else {
+			vanished = append(vanished, source.Spec)
 		}
 	}
-	for shape, from := range lookalikes {
-		if to := byShape[shape]; len(from) == 1 && len(to) == 1 {
-			s.move(from[0], to[0])
-		}
+	s.added = slices.DeleteFunc(s.added, func(spec stack.Stack) bool { return taken[spec.Name] })
+	for from, to := range s.Findings.Catalog.Moves(vanished, s.added) {
+		s.move(from, to)
+		taken[to] = true
 	}
+	s.added = slices.DeleteFunc(s.added, func(spec stack.Stack) bool { return taken[spec.Name] })
 }
 
 // identity is equal for two stacks that manage the same resources.

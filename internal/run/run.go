@@ -113,6 +113,8 @@ type Run struct {
 
 	Commit  string `json:"commit,omitempty"`
 	Subject string `json:"subject,omitempty"`
+	// Committer is who the commit says wrote it. It is for showing, and decides nothing.
+	Committer string `json:"committer,omitempty"`
 	// Base is what a pull request was merged into, and Changes what a deploy brings.
 	Base     string   `json:"base,omitempty"`
 	Changes  []Change `json:"changes,omitempty"`

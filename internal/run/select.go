@@ -58,6 +58,8 @@ type selector struct {
 	moves, heirs map[string]string
 	picked       map[string]*Stack
 	warnings     []string
+	// added has the stacks with no history that are no move's destination.
+	added []stack.Stack
 	// partial is true when a stack was left out for want of a role.
 	partial bool
 }
@@ -229,6 +231,9 @@ func (s *selector) add(spec stack.Stack, forced bool) {
 func (s *selector) addRemoved(source Source) {
 	entry := s.entry(source)
 	entry.Forced, entry.Destroy, entry.Removed = true, true, true
+	if doubt := s.Findings.Catalog.Doubt(source.Spec, s.added); doubt != "" && entry.Status == Queued {
+		entry.End(Blocked, doubt)
+	}
 }
 
 func (s *selector) entry(source Source) *Stack {

@@ -39,6 +39,9 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 	if findings.Subject, err = repo.Subject(ctx, head); err != nil {
 		return err
 	}
+	if findings.Author, err = repo.Author(ctx, head); err != nil {
+		return err
+	}
 	if findings.Strays, err = strays(ctx, repo, findings.Catalog, r.Source.Local); err != nil {
 		return fmt.Errorf("looking for state files: %w", err)
 	}

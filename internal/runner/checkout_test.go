@@ -37,7 +37,7 @@ func TestACheckoutFeedsAPlan(t *testing.T) {
 	head := repo.Commit(map[string]string{"mon équipe/app/main.tf": aStack})
 	repo.Write(map[string]string{"mon équipe/app/main.tf": "uncommitted"})
 	j, findings := r.checkout(job.Source{URL: repo.Dir, Local: true}, job.Succeeded)
-	if findings.Catalog.Commit != head || findings.Subject != "Change" || len(findings.Catalog.Stacks) != 1 {
+	if findings.Catalog.Commit != head || findings.Subject != "Change" || findings.Author != "Test <test@example.com>" || len(findings.Catalog.Stacks) != 1 {
 		r.Fatalf("findings %+v", findings)
 	}
 	r.work.Stack = findings.Catalog.Stacks[0]
