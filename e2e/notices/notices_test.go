@@ -103,7 +103,7 @@ func TestFromAPushToAnEmailToTheLinkToAnApply(t *testing.T) {
 		"envs/prod/database/main.tf": resource("orders", `triggers_replace = "postgres 15"`+"\n"+provisioner(applied.Hit())) +
 			resource("legacy_reporting_replica", `input = "eu-west-1"`),
 	})
-	first := b.linkIn("first-mail", mail.await(t, ann, 1), "Approve 2 stacks?", "Add the orders database", "terraform_data.orders")
+	first := b.linkIn("first-mail", mail.await(t, ann, 1), "Approve 2 stacks?", "Add the orders database", "Test <test@example.com> (unverified)", "terraform_data.orders")
 	b.shows("first-list", b.Open(first), http.StatusOK, "3 to add")
 	applied.Want(t, 0)
 	b.Type("textarea", "Looks right")
@@ -131,7 +131,7 @@ func TestFromAPushToAnEmailToTheLinkToAnApply(t *testing.T) {
 	b.shows("rest", b.Follow("a.primary"), http.StatusOK, "Approve envs/prod/api?", "No longer waiting for you")
 	b.shows("rejected", b.Follow("button[value=reject]"), http.StatusOK, "Rejected")
 	shell.Await(t, shell.Runs(t)[0].ID, run.RunFailed).Want(t, harness.Stacks{"envs/prod/api": run.Rejected, "envs/prod/database": run.Failed})
-	// Plain Git has no authors, so the admin hears of it.
+	// The commit's author is not among the people, so the admin hears of it.
 	b.Scheme("light")
 	b.linkIn("failure-mail", mail.await(t, ann, 3), "The deploy of envs/prod/database failed")
 

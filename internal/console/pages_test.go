@@ -9,6 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
 )
 
@@ -115,4 +116,12 @@ func TestAFailedCheckoutShowsWhyAndCanBeRetried(t *testing.T) {
 	id := site.Submit(run.Request{})
 	site.Await(id, run.RunFailed)
 	site.AwaitStack(runOf(as(t, site, ct.Planner).get("/runs/"+id).shows("the remote hung up", "Checkout").press("Retry")), "app", run.AwaitingApproval)
+}
+
+func TestWithoutAForgeTheCommitsAuthorIsNamed(t *testing.T) {
+	t.Parallel()
+	site := ct.New(t, ct.Deployment)
+	site.CommitFindings("", job.Findings{Catalog: stack.Catalog{Stacks: []stack.Stack{pipelinetest.Stack("app", "v1")}}, Author: "Pat <pat@example.com>"})
+	site.Await(site.Submit(run.Request{}), run.Waiting)
+	as(t, site, ct.Approver).get("/").shows("by Pat <pat@example.com> (unverified)")
 }

@@ -146,6 +146,10 @@ func (s *scene) answerable(config *deployment.Config, stack run.Stack, admins bo
 			}
 		}
 	}
+	// Anyone can write any address in a commit, so its owner hears besides the others, never in their place.
+	if at := strings.LastIndex(s.run.Committer, "<"); at >= 0 && len(run.Authors(stack.Changes)) == 0 {
+		people = append(people, known([]string{strings.TrimSuffix(s.run.Committer[at+1:], ">")})...)
+	}
 	slices.Sort(people)
 	return slices.Compact(people)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/pipeline"
 	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 func TestEachApproverGetsOneMailForARun(t *testing.T) {
@@ -193,6 +194,24 @@ func TestWithNoAuthorAndNoAdminTroubleStillReachesSomeone(t *testing.T) {
 	w.merge("stranger", pt.Stack("app", "v2"))
 	contains(t, w.inbox(pt.Ann, 2).Subject, "The deploy of app failed")
 	w.inbox(dee, 0)
+}
+
+func TestWithoutAForgeTheCommitsAuthorIsNamedAndToldAndDecidesNothing(t *testing.T) {
+	w := newWorld(t, bySRE)
+	w.On(job.Apply, "app", pt.Fail("no quota"))
+	w.CommitFindings("", job.Findings{Catalog: stack.Catalog{Stacks: []stack.Stack{pt.Stack("app", "v1")}}, Author: "Ann Lee <Ann@example.com>"})
+	if _, err := w.Pipeline.Submit(t.Context(), pipeline.Itself, run.Request{}); err != nil {
+		t.Fatal(err)
+	}
+	w.work()
+	m := w.inbox(pt.Ann, 1)
+	for _, text := range []string{m.Text, m.HTML, w.channel(deploys, 1).String(), w.get(w.link(pt.Ann)).Body.String()} {
+		contains(t, text, "Ann Lee", "(unverified)")
+	}
+	w.post(w.link(pt.Bob), "approve", "0").want(http.StatusOK)
+	w.work()
+	contains(t, w.inbox(pt.Ann, 2).Subject, "failed")
+	w.inbox(pt.Admin, 1)
 }
 
 func TestAPlanOfWhichNobodyCanBeToldSaysSo(t *testing.T) {

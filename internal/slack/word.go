@@ -142,6 +142,8 @@ func begin(b brief.Brief, headline, totals string, members Members) Message {
 	}
 	if len(b.Authors) > 0 {
 		facts = slices.Insert(facts, 1, "by "+members.mention(b.Authors))
+	} else if b.Committer != "" {
+		facts = slices.Insert(facts, 1, "by "+code(b.Committer, nameRoom)+" (unverified)")
 	}
 	if b.Starter != "" {
 		facts = append(facts, "started by "+members.mention([]string{b.Starter}))

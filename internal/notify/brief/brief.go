@@ -40,6 +40,8 @@ type Brief struct {
 	// Authors wrote the changes, and Starter is the person who asked for the run. Either may be unknown.
 	Authors []string
 	Starter string
+	// Committer is the commit's own word for its author, where no forge names one.
+	Committer string
 	// Pulls has the latest of the pull requests behind the stacks.
 	Pulls  []Pull
 	Counts plan.Counts
@@ -109,6 +111,9 @@ func Read(ctx context.Context, p *pipeline.Pipeline, base string, r run.Run, sta
 			b.Stacks[i].detail(summary)
 			return nil
 		})
+	}
+	if len(b.Authors) == 0 && len(r.Askers()) == 0 {
+		b.Committer = Line(r.Committer)
 	}
 	b.Pulls = b.Pulls[max(0, len(b.Pulls)-mostNotes):]
 	return b, readers.Wait()
@@ -221,7 +226,12 @@ func (b Brief) What() string {
 }
 
 // By names the authors.
-func (b Brief) By() string { return List(b.Authors, mostNotes) }
+func (b Brief) By() string {
+	if b.Committer != "" {
+		return b.Committer + " (unverified)"
+	}
+	return List(b.Authors, mostNotes)
+}
 
 // Expires is when the first of the plans does.
 func (b Brief) Expires() (first time.Time) {
