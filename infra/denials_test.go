@@ -98,6 +98,8 @@ func TestOutsidersCannotReadAndOperatorsAreNotLockedOut(t *testing.T) {
 		plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/production/password"),
 		plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/github/app"), plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/slack/token"),
 		plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/slack/signing"), plan.ask("ssm:GetParameter", "arn:aws:ssm"+local+"parameter/oidc/secret"),
+		plan.ask("ssm:GetParametersByPath", "arn:aws:ssm"+local+"parameter/github"),
+		plan.ask("s3:GetObject", "arn:aws:s3:::cdk-hnb659fds-assets-"+account+"-"+region+"/function.zip"),
 		// That role approves pull requests.
 		plan.ask("sts:AssumeRole", a.role(t, "codecommit")), admin.ask("sts:AssumeRole", a.role(t, "codecommit")),
 		plan.ask("sts:AssumeRole", a.role(t, "apply")))

@@ -58,7 +58,7 @@ func (b *builder) addFunctions() awslambda.FunctionUrl {
 	// Each function alone holds its roles and secrets, so doctor asks it to try them.
 	grant(b.functions[web].Role(),
 		allow("lambda:InvokeFunction").on(b.arn("lambda", "function:"+b.name(broker)), b.arn("lambda", "function:"+b.name(events))),
-		allow("servicequotas:ListServiceQuotas").on("*"))
+		allow("servicequotas:ListServiceQuotas", "lambda:GetAccountSettings").on("*"))
 
 	// The API authenticates its callers itself, because webhooks cannot sign for IAM.
 	b.URL = b.functions[web].AddFunctionUrl(&awslambda.FunctionUrlOptions{AuthType: awslambda.FunctionUrlAuthType_NONE}).Url()

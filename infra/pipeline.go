@@ -106,13 +106,25 @@ func NewPipeline(scope constructs.Construct, id string, props PipelineProps) (*P
 	return &b.Pipeline, nil
 }
 
-// NewStack adds a stack that has a Pipeline and its outputs.
-func NewStack(app constructs.Construct, props PipelineProps) (awscdk.Stack, error) {
-	config := props.Config
-	stack := awscdk.NewStack(app, &config.Name, &awscdk.StackProps{
+func newStack(app constructs.Construct, config *Config) awscdk.Stack {
+	return awscdk.NewStack(app, &config.Name, &awscdk.StackProps{
 		Description: jsii.String("Stepform: runs Terraform and OpenTofu from Git"),
 		Env:         &awscdk.Environment{Account: unlessEmpty(config.Cloud.Account), Region: unlessEmpty(config.Cloud.Region)},
 	})
+}
+
+// NewEmptyStack adds NewStack's stack with only a placeholder in it, because
+// cdk import can bring retained data into a stack that exists and no other.
+func NewEmptyStack(app constructs.Construct, config *Config) awscdk.Stack {
+	stack := newStack(app, config)
+	awscdk.NewCfnWaitConditionHandle(stack, jsii.String("Placeholder"), nil)
+	return stack
+}
+
+// NewStack adds a stack that has a Pipeline and its outputs.
+func NewStack(app constructs.Construct, props PipelineProps) (awscdk.Stack, error) {
+	config := props.Config
+	stack := newStack(app, config)
 	// CDK makes a function depend on its role as well as refer to it, which cfn-lint calls redundant.
 	stack.AddMetadata(jsii.String("cfn-lint"), map[string]any{"config": map[string]any{"ignore_checks": []string{"W3005"}}})
 	p, err := NewPipeline(stack, "Pipeline", props)
@@ -221,7 +233,12 @@ func (b *builder) addOwnRoles() {
 	// A session's policy says this too, but has no room for every secret and role.
 	secrets, parameters := b.secretARNs(b.config.Secrets())
 	executions := []string{b.arn("states", "execution:"+b.prefix+":*"), b.arn("states", "execution:"+b.prefix+"/*")}
-	grantEach(b.Roles.Plan, deny("*"), slices.Concat(executions, secrets, parameters))
+	assets := []string{"arn:" + b.partition + ":s3:::cdk-*-assets-" + b.account + "-" + b.region + "/*"}
+	grantEach(b.Roles.Plan, deny("*"), slices.Concat(executions, assets, secrets, parameters))
+	if len(parameters) > 0 {
+		// IAM judges this by the path alone, whatever lies below it.
+		grant(b.Roles.Plan, deny("ssm:GetParametersByPath").on(b.arn("ssm", "*")))
+	}
 	grantEach(b.Roles.Plan, deny("sts:AssumeRole"), append(b.config.ApplyRoles(), b.roleARN("apply")))
 }
 

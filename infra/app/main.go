@@ -1,5 +1,6 @@
 // Command app is the CDK app behind cdk.json. It reads deployment.yaml, or the
-// file named by the context value config or by STEPFORM_CONFIG.
+// file named by the context value config or by STEPFORM_CONFIG. With the context
+// value adopt=true it makes an empty stack, into which retained data can be imported.
 package main
 
 import (
@@ -33,7 +34,9 @@ func synthesize() error {
 	if err != nil {
 		return err
 	}
-	if _, err := infra.NewStack(app, infra.PipelineProps{Config: config}); err != nil {
+	if app.Node().TryGetContext(jsii.String("adopt")) == "true" {
+		infra.NewEmptyStack(app, config)
+	} else if _, err := infra.NewStack(app, infra.PipelineProps{Config: config}); err != nil {
 		return err
 	}
 	app.Synth(nil)

@@ -51,6 +51,17 @@ func TestSynthesizesTheFileNamedByContext(t *testing.T) {
 	}
 }
 
+func TestAdoptMakesAnEmptyStack(t *testing.T) {
+	dir, output, err := app(t, "deployment.yaml", "version: 1\n", `CDK_CONTEXT_JSON={"adopt":"true"}`)
+	if err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	template, err := cfn.Load(filepath.Join(dir, "out", "stepform.template.json"), "111111111111", "eu-west-1")
+	if err != nil || len(template.Resources) != 1 || len(template.OfType("AWS::CloudFormation::WaitConditionHandle")) != 1 {
+		t.Errorf("got %+v, %v", template, err)
+	}
+}
+
 func TestFailsWithTheCauseAndNoStackTrace(t *testing.T) {
 	for want, env := range map[string][]string{
 		"deployment.yaml:3: previews cannot run on lambda": nil,
