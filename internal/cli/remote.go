@@ -11,6 +11,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/gitrepo"
 )
 
 // remoteClient checks a deployment's address before any token is made for it.
@@ -63,17 +64,6 @@ func patiently[T any](ctx context.Context, s *session, read func() (T, error)) (
 }
 
 // sameRemote reports whether two Git URLs name one repository, whatever their protocols.
-func sameRemote(a, b string) bool { return a != "" && b != "" && remoteKey(a) == remoteKey(b) }
-
-func remoteKey(address string) string {
-	if u, err := url.Parse(address); err == nil && strings.Contains(address, "://") {
-		address = u.Hostname() + u.Path
-	} else if host, path, ok := strings.Cut(address, ":"); ok && !strings.Contains(host, "/") {
-		address = host[strings.LastIndex(host, "@")+1:] + "/" + strings.TrimLeft(path, "/")
-	}
-	address = strings.TrimRight(strings.TrimSuffix(strings.TrimRight(address, "/"), ".git"), "/")
-	if strings.HasPrefix(address, "/") {
-		return address
-	}
-	return strings.ToLower(address)
+func sameRemote(a, b string) bool {
+	return a != "" && b != "" && gitrepo.RemoteKey(a) == gitrepo.RemoteKey(b)
 }

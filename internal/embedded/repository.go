@@ -3,10 +3,8 @@ package embedded
 import (
 	"context"
 	"crypto/rand"
-	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -26,10 +24,10 @@ type Target struct {
 // a worktree and a moved directory keep theirs. Another project made at the
 // same path does not, since planning it against them would destroy things.
 func (h *Host) Repository(ctx context.Context, repo *gitrepo.Repo) (Target, error) {
-	dir, origin := mainCheckout(repo.Root()), sameRemote(repo.Origin(ctx))
+	dir, origin := mainCheckout(repo.Root()), gitrepo.RemoteKey(repo.Origin(ctx))
 	if config := h.pipeline.Config; config != nil {
 		for _, r := range config.Repositories {
-			if remote := sameRemote(r.URL); remote == origin || remote == sameRemote(dir) {
+			if remote := gitrepo.RemoteKey(r.URL); remote == origin || remote == gitrepo.RemoteKey(dir) {
 				return Target{Name: r.Name}, nil
 			}
 		}
@@ -53,7 +51,7 @@ func (h *Host) Repository(ctx context.Context, repo *gitrepo.Repo) (Target, erro
 		} else if slices.Contains(r.Dirs, dir) && slices.Contains(r.Commits, head) && (r.Origin != "" || origin == "") {
 			return store.ErrKeep
 		}
-		if origin != "" && !slices.ContainsFunc(r.Dirs, func(d string) bool { return sameRemote(d) == origin }) {
+		if origin != "" && !slices.ContainsFunc(r.Dirs, func(d string) bool { return gitrepo.RemoteKey(d) == origin }) {
 			r.Origin = origin
 		}
 		r.Dirs, r.Commits = remember(r.Dirs, dir), remember(r.Commits, head)
@@ -73,7 +71,7 @@ func recognise(ctx context.Context, known []pipeline.LocalRepository, repo *gitr
 		func(r pipeline.LocalRepository) bool { return slices.Contains(r.Dirs, dir) && related(r) },
 		func(r pipeline.LocalRepository) bool { return origin != "" && r.Origin == origin },
 		func(r pipeline.LocalRepository) bool {
-			return slices.ContainsFunc(r.Dirs, func(d string) bool { return sameRemote(d) == origin }) && related(r)
+			return slices.ContainsFunc(r.Dirs, func(d string) bool { return gitrepo.RemoteKey(d) == origin }) && related(r)
 		},
 		func(r pipeline.LocalRepository) bool {
 			return (origin == "" || r.Origin == "") && related(r) && moved(r)
@@ -109,21 +107,4 @@ func mainCheckout(root string) string {
 		return main
 	}
 	return root
-}
-
-var scpLike = regexp.MustCompile(`^(?:[^@/]+@)?([^:/]+):(.*)$`)
-
-// sameRemote is equal for the spellings of one remote, and drops any credentials.
-func sameRemote(remote string) string {
-	if u, err := url.Parse(remote); err == nil && strings.Contains(remote, "://") {
-		remote = strings.ToLower(u.Hostname()) + u.Path
-	} else if parts := scpLike.FindStringSubmatch(remote); parts != nil {
-		remote = strings.ToLower(parts[1]) + "/" + strings.TrimPrefix(parts[2], "/")
-	}
-	if filepath.IsAbs(remote) {
-		if resolved, err := filepath.EvalSymlinks(remote); err == nil {
-			remote = resolved
-		}
-	}
-	return strings.TrimRight(strings.TrimSuffix(strings.TrimRight(remote, "/"), ".git"), "/")
 }

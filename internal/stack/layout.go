@@ -26,6 +26,7 @@ func (s *snapshot) choose() []settings {
 	}
 	rules := newRules(s.config)
 	var plans []settings
+	var backendless []string
 	s.stackDirs = map[string]bool{}
 	for _, dir := range dirs {
 		reason := cmp.Or(reasons[dir], s.dirs[dir].unfit(backends))
@@ -36,6 +37,9 @@ func (s *snapshot) choose() []settings {
 		}
 		if reason != "" {
 			s.leaveOut(dir, reason)
+			if reason == noBackend && s.dirs[dir].unfit(false) == "" {
+				backendless = append(backendless, dir)
+			}
 			continue
 		}
 		// An excluded stack's files are no more its parent's than any other stack's.
@@ -54,6 +58,16 @@ func (s *snapshot) choose() []settings {
 		if target := cmp.Or(entry.Path, entry.Match); !rules.used[i] && excludedBy(s.config.Exclude, target) == "" {
 			s.warn("%v", s.config.Errorf([]any{"stacks", i}, "%q names no stack%s", target, cmp.Or(s.whyNot(target), suggestion(target, dirs))))
 		}
+	}
+	if len(backendless) > 0 {
+		which := backendless[0]
+		if more := len(backendless) - 1; more > 0 {
+			which += fmt.Sprintf(" and %d more", more)
+		}
+		s.warn(`left out for having no backend, where other directories have one: %s; add each to %s with "path", or exclude it`, which, repoconfig.FileName)
+	}
+	if len(s.config.Policies) > 0 {
+		s.warn("%v", s.config.Errorf([]any{"policies"}, "this version of Stepform does not check policies, so they stop nothing"))
 	}
 	return s.withoutClashes(plans)
 }
@@ -112,7 +126,10 @@ func (d *directory) broken() bool {
 
 const howToAdd = `to run it, add it to ` + repoconfig.FileName + ` with "path"`
 
-const declaresNothing = "it declares no resources, modules or outputs"
+const (
+	noBackend       = "it has no backend, and other directories do; " + howToAdd
+	declaresNothing = "it declares no resources, modules or outputs"
+)
 
 // unfit says why an uncalled directory's own content does not make it a stack.
 func (d *directory) unfit(backends bool) string {
@@ -121,7 +138,7 @@ func (d *directory) unfit(backends bool) string {
 		// What cannot be read may be the backend, and failing is better than silence.
 		return ""
 	case backends:
-		return "it has no backend, and other directories do; " + howToAdd
+		return noBackend
 	case !slices.ContainsFunc(d.sources, func(f tfconfig.Source) bool { return f.Declares }):
 		return declaresNothing
 	}

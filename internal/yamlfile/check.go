@@ -110,6 +110,8 @@ func (c *checker) mapping(n *yaml.Node, t reflect.Type, what string) error {
 					err = c.check(source, t, "the value of <<")
 				}
 			}
+		case ok && field.Kind() == reflect.String && isNull(value) && swallowed(n.Content[i].LineComment+value.LineComment):
+			return c.file.at(line, "%q has no value, because # starts a comment: put the value in quotes", key.Value)
 		case ok:
 			err = c.check(value, field, fmt.Sprintf("%q", key.Value))
 		case other != nil:
@@ -127,6 +129,9 @@ func (c *checker) mapping(n *yaml.Node, t reflect.Type, what string) error {
 	}
 	return nil
 }
+
+// swallowed reports whether a comment looks like a value, as a channel's #name does.
+func swallowed(comment string) bool { return len(comment) > 1 && !strings.ContainsAny(comment, " \t") }
 
 // fields adds the keys of t to known, and returns the type of any other key's value, if t takes any.
 func fields(t reflect.Type, known map[string]reflect.Type) (other reflect.Type) {

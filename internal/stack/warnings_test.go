@@ -1,0 +1,11 @@
+package stack
+
+import "testing"
+
+func TestWhatWouldSilentlyNotRunGivesAWarning(t *testing.T) {
+	f := newFixture(t, files{"a/main.tf": s3("a"), "b/main.tf": output("1"), "c/main.tf": output("2")})
+	says(t, f.catalog().Warnings, "no backend, where other directories have one: b and 1 more")
+
+	f.commit(files{"stepform.yaml": "version: 1\nexclude: [b, c]\npolicies: [policy]\n"})
+	same(t, f.catalog().Warnings, []string{"stepform.yaml:3: this version of Stepform does not check policies, so they stop nothing"})
+}
