@@ -1,11 +1,14 @@
 package service_test
 
 import (
+	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -56,21 +59,39 @@ func TestPlansGetTheModulesTokenAndNeverTheRepositorys(t *testing.T) {
 // whose records are on disk and whose chores are running. None is lost if the
 // forge is then asked about every one of their pull requests.
 func BenchmarkWebhookBurst(b *testing.B) {
-	b.Run("handler", func(b *testing.B) { webhookBurst(b, false) })
-	// Here 200 senders open a connection each, on the server's own processors.
-	b.Run("tcp", func(b *testing.B) { webhookBurst(b, true) })
+	b.Run("handler", func(b *testing.B) { webhookBurst(b, directly) })
+	b.Run("tcp", func(b *testing.B) { webhookBurst(b, overTCP) })
 }
 
-// direct answers a request without a network.
-type direct struct{ http.Handler }
+// sender does all that it can before the clock starts, since it shares the server's processors.
+type sender func(*testing.B, *httptest.Server, *http.Request) (send func() (*http.Response, error))
 
-func (d direct) RoundTrip(r *http.Request) (*http.Response, error) {
+func directly(_ *testing.B, server *httptest.Server, r *http.Request) func() (*http.Response, error) {
 	recorder := httptest.NewRecorder()
-	d.ServeHTTP(recorder, r)
-	return recorder.Result(), nil
+	return func() (*http.Response, error) {
+		server.Config.Handler.ServeHTTP(recorder, r)
+		return recorder.Result(), nil
+	}
 }
 
-func webhookBurst(b *testing.B, overTCP bool) {
+func overTCP(b *testing.B, server *httptest.Server, r *http.Request) func() (*http.Response, error) {
+	var wire bytes.Buffer
+	r.Close = true
+	conn, err := net.Dial("tcp", server.Listener.Addr().String())
+	if err = errors.Join(err, r.Write(&wire)); err != nil {
+		b.Fatal(err)
+	}
+	answer := bufio.NewReader(conn)
+	return func() (*http.Response, error) {
+		defer conn.Close()
+		if _, err := conn.Write(wire.Bytes()); err != nil {
+			return nil, err
+		}
+		return http.ReadResponse(answer, r)
+	}
+}
+
+func webhookBurst(b *testing.B, prepare sender) {
 	const burst = 200
 	var asked sync.Map
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -101,10 +122,6 @@ func webhookBurst(b *testing.B, overTCP bool) {
 	worker.Go(func() { s.Work(ctx, changed.Wait) })
 	server := httptest.NewServer(s.Handler())
 	defer server.Close()
-	client := &http.Client{Transport: direct{server.Config.Handler}}
-	if overTCP {
-		client.Transport = &http.Transport{DisableKeepAlives: true}
-	}
 
 	hub := githubtest.New(b)
 	hub.NewRepo("acme/infra", githubtest.Files{"a": "1"}).Open(githubtest.Proposal{Files: githubtest.Files{"a": "2"}})
@@ -127,10 +144,10 @@ func webhookBurst(b *testing.B, overTCP bool) {
 		for i := first; i < len(took); i++ {
 			delivery := opened
 			delivery.Body = bytes.ReplaceAll(opened.Body, []byte(`"number":1`), fmt.Appendf(nil, `"number":%d`, i+1))
-			request := delivery.Request(server.URL+"/webhooks/github", "env:S")
+			send := prepare(b, server, delivery.Request(server.URL+"/webhooks/github", "env:S"))
 			senders.Go(func() {
 				<-start
-				response, err := client.Do(request)
+				response, err := send()
 				if took[i] = time.Since(began); err != nil {
 					b.Error(err)
 					return

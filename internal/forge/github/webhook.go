@@ -1,16 +1,17 @@
 package github
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	rest "github.com/google/go-github/v88/github"
@@ -22,6 +23,8 @@ import (
 const (
 	// maxDelivery is the most that GitHub sends.
 	maxDelivery = 25 << 20
+	// usualDelivery is the most that is set aside on a sender's word.
+	usualDelivery = 128 << 10
 	// keyLifetime is how long a replaced webhook secret may stay in use.
 	keyLifetime = time.Minute
 )
@@ -92,11 +95,39 @@ func (h *webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // receive returns the answer, and a cause that is for the log alone.
 func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, outcome string, cause error) {
+	// GitHub hangs up after ten seconds, and the event is still wanted.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), requestTimeout)
+	defer cancel()
+	var events []forge.Event
+	if code, outcome, cause = h.read(ctx, w, r, &events); code != http.StatusAccepted {
+		return code, outcome, cause
+	}
+	for _, event := range events {
+		if err := h.sink(ctx, event); err != nil {
+			return http.StatusServiceUnavailable, "the event could not be stored", err
+		}
+	}
+	return code, outcome, nil
+}
+
+// bodies spares a burst most of its garbage: a body is done with before the wait for the disk.
+var bodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// read gives the answer that is due once events are stored. Nothing that it returns refers to the body.
+func (h *webhook) read(ctx context.Context, w http.ResponseWriter, r *http.Request, events *[]forge.Event) (code int, outcome string, cause error) {
 	if r.Method != http.MethodPost {
 		w.Header().Set("Allow", http.MethodPost)
 		return http.StatusMethodNotAllowed, "webhooks are sent by POST", nil
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxDelivery))
+	buffer := bodies.Get().(*bytes.Buffer)
+	defer func() {
+		if buffer.Reset(); buffer.Cap() <= 2*usualDelivery {
+			bodies.Put(buffer)
+		}
+	}()
+	buffer.Grow(int(min(max(r.ContentLength, 0), usualDelivery)) + bytes.MinRead)
+	_, err := buffer.ReadFrom(http.MaxBytesReader(w, r.Body, maxDelivery))
+	body := buffer.Bytes()
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return http.StatusRequestEntityTooLarge, "the body is over 25 MB", nil
 	} else if err != nil {
@@ -106,9 +137,6 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 	if !strings.HasPrefix(signature, "sha256=") {
 		return http.StatusUnauthorized, errSignature.Error(), nil
 	}
-	// GitHub hangs up after ten seconds, and the event is still wanted.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), requestTimeout)
-	defer cancel()
 	// Until the signature holds, the payload only says whose secret to try.
 	p, malformed := decode(body)
 	repository, known := h.repositories[strings.ToLower(p.Repository.FullName)]
@@ -129,7 +157,7 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 	case name == "":
 		return http.StatusBadRequest, "the header X-GitHub-Event is missing", nil
 	case malformed != nil:
-		return http.StatusBadRequest, "the body is not a webhook's JSON", malformed
+		return http.StatusBadRequest, "the body is not a webhook's JSON", errors.New(malformed.Error())
 	case name == "ping":
 		return http.StatusOK, "pong", nil
 	case read == nil:
@@ -139,25 +167,16 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 	case !known:
 		return http.StatusOK, fmt.Sprintf("ignored: the repository %q is not in deployment.yaml", clip(p.Repository.FullName)), nil
 	default:
-		events, err := read(p)
-		if err != nil {
+		if *events, err = read(p); err != nil {
 			return http.StatusBadRequest, "the payload is incomplete", err
+		} else if len(*events) == 0 {
+			return http.StatusOK, "ignored: it calls for nothing", nil
 		}
-		return h.queue(ctx, repository.name, events)
-	}
-}
-
-func (h *webhook) queue(ctx context.Context, repository string, events []forge.Event) (code int, outcome string, cause error) {
-	if len(events) == 0 {
-		return http.StatusOK, "ignored: it calls for nothing", nil
-	}
-	for _, event := range events {
-		event.Repository = repository
-		if err := h.sink(ctx, event); err != nil {
-			return http.StatusServiceUnavailable, "the event could not be stored", err
+		for i := range *events {
+			(*events)[i].Repository = repository.name
 		}
+		return http.StatusAccepted, "queued", nil
 	}
-	return http.StatusAccepted, "queued", nil
 }
 
 // verify returns nil if one of the keys made the signature.

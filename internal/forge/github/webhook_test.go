@@ -129,6 +129,16 @@ func TestWhatPeopleDoBecomesEvents(t *testing.T) {
 	expect(forge.Event{Kind: forge.Pushed, Branch: "next", Head: queued.Head}, changed(), forge.Event{Kind: forge.GroupDropped, Group: group})
 }
 
+func TestAnEventOutlivesItsBodysBuffer(t *testing.T) {
+	in := newInbox(secrets{"env:A": "a"}.read, hooked("acme/infra", "env:A"))
+	var want []forge.Event
+	for _, branch := range []string{"first", "again", "third"} {
+		equal(t, in.answer(signed("push", strings.Replace(pushTo("acme/infra"), "a+b é", branch, 1), "a")), http.StatusAccepted)
+		want = append(want, forge.Event{Kind: forge.Pushed, Repository: "acme/infra", Branch: branch, Head: someCommit})
+	}
+	equal(t, in.take(), want)
+}
+
 func TestAnswers(t *testing.T) {
 	overridden := hooked("acme/infra", "env:A")
 	overridden.App = "env:APP"
