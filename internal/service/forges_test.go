@@ -144,7 +144,7 @@ func webhookBurst(b *testing.B, prepare sender) {
 		for i := first; i < len(took); i++ {
 			delivery := opened
 			delivery.Body = bytes.ReplaceAll(opened.Body, []byte(`"number":1`), fmt.Appendf(nil, `"number":%d`, i+1))
-			send := prepare(b, server, delivery.Request(server.URL+"/webhooks/github", "env:S"))
+			send := prepare(b, server, delivery.Request(server.URL+"/webhooks/github", "env:S")) //nolint:bodyclose // Its caller closes it.
 			senders.Go(func() {
 				<-start
 				response, err := send()
