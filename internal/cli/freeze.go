@@ -63,7 +63,7 @@ func (a *app) freezeCommand() *cobra.Command {
 				return run.Freeze{Pattern: stack.CleanName(request.Pattern)}.Holds(k.Path)
 			}
 			if len(known) > 0 && !slices.ContainsFunc(known, matches) {
-				s.warnf("%s matches no stack that has run. For all below a directory, end the pattern with /**", request.Pattern)
+				s.warnf("%s matches no stack that has run", request.Pattern)
 			}
 			return nil
 		}),
