@@ -63,7 +63,7 @@ func TestAFreezeHoldsWhatItMatches(t *testing.T) {
 	admin.Refused(t, "there is envs/prod/**", "unfreeze")
 	h.Contains(t, admin.Text(t, h.Done, "unfreeze", "envs/prod/**").Stdout, "Nothing is frozen")
 	other.Await(t, r.ID, run.Succeeded).Want(t, h.Stacks{"envs/dev": run.Applied, "envs/prod/api": run.Applied})
-	h.Contains(t, admin.Text(t, h.Done, "freeze", "envs/prod", "--reason", "too short a pattern").Stderr, "matches no stack")
+	h.Contains(t, admin.Text(t, h.Done, "freeze", "envs/prd", "--reason", "a misspelled pattern").Stderr, "matches no stack")
 
 	var exported []run.Event
 	for line := range strings.Lines(admin.Text(t, h.Done, "audit", "--export").Stdout) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -123,6 +124,9 @@ func explains(s run.Stack) bool {
 // trouble keeps to an error's first line, since the rest can quote values.
 func (v View) trouble(s run.Stack, room int) string {
 	first, more, _ := strings.Cut(strings.TrimSpace(s.Detail), "\n")
+	if !v.FullDiff {
+		first = plantext.Headline(first)
+	}
 	block := code(s.Name()) + " " + string(s.Status) + ": " + code(first) + "\n\n"
 	if v.FullDiff && more != "" {
 		block += fenced("text", safeLines(more), room-len(block))

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -298,21 +297,4 @@ func Line(text string) string {
 	return plantext.Safe(text)
 }
 
-var (
-	// quoting takes an engine's error up to where a provider begins to cite
-	// names and values, as in "creating RDS Instance (orders): ...".
-	quoting = regexp.MustCompile(`^(\S+ \S+ failed: [^:=('"\x60\[{]*)`)
-	place   = regexp.MustCompile(` \([^()]+\.(tf|tofu)(\.json)?:\d+\)$`)
-)
-
-// firstLine is all of an error that is free of values.
-func firstLine(text string) string {
-	first, _, _ := strings.Cut(text, "\n")
-	first = strings.TrimSpace(first)
-	at := place.FindString(first)
-	first = strings.TrimSuffix(first, at)
-	if parts := quoting.FindStringSubmatch(first); parts != nil && parts[1] != first {
-		first = strings.TrimSpace(parts[1]) + " …"
-	}
-	return Line(first + at)
-}
+func firstLine(text string) string { return Line(plantext.Headline(text)) }
