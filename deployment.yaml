@@ -10,7 +10,8 @@ max_jobs: 10
 #   - email: ana@example.com
 #     github: ana
 #     iam: ["arn:aws:sts::111111111111:assumed-role/Admin/ana"]
-# admins: [ana@example.com]
+# admins:
+#   - ana@example.com
 
 # `stepform setup github` makes the App and its secret.
 # repositories:
@@ -22,7 +23,8 @@ max_jobs: 10
 #     approval: {count: 1, allow_self: true} # allow_self is for a team of one
 
 # Approval by email, through SES. Verify the address or its domain there.
-# email: {from: stepform@example.com}
+# email:
+#   from: stepform@example.com
 
 # aws:
 #   alarm_email: ops@example.com
