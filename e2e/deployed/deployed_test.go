@@ -8,6 +8,7 @@ import (
 	"net/http/cgi"
 	"net/http/httptest"
 	"os"
+	"sync"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -25,19 +26,62 @@ const (
 	apiKey   = "key-for-the-api-5d0e"
 )
 
+// Who approves, and who writes to her.
+const (
+	ana    = "ana@example.com"
+	sender = "stepform@example.com"
+)
+
+// together runs subtests side by side, and returns when all have ended.
+func together(t *testing.T, lanes ...func(*testing.T)) {
+	var all sync.WaitGroup
+	for _, lane := range lanes {
+		all.Go(func() { lane(t) })
+	}
+	all.Wait()
+}
+
+func named(name string, test func(*testing.T)) func(*testing.T) {
+	return func(t *testing.T) { t.Run(name, test) }
+}
+
 func TestDeployed(t *testing.T) {
 	r := newRig(t)
+	built := make(chan error, 1)
+	r.running.Go(func() { built <- r.build() })
 	t.Run("records contract", r.recordsContract)
 	t.Run("objects contract", r.objectsContract)
-
-	r.build(t)
 	r.cdk(t, "bootstrap", "aws://"+account+"/"+awsenv.Region)
 	config := r.furnish(t)
-	embedded := r.serveEmbedded(t, config("embedded", "codebuild"))
+	check(t, <-built)
 
-	t.Run("CodeBuild", func(t *testing.T) {
-		s := r.deploy(t, "stepform", config("stepform", "codebuild"))
+	embedded := r.serveEmbedded(t, config("embedded", "codebuild", "", ""))
+	together(t,
+		named("embedded", func(t *testing.T) {
+			for _, f := range flows {
+				f.trace(t, embedded)
+			}
+		}),
+		named("CodeBuild", func(t *testing.T) {
+			repositories, rest := r.connected()
+			r.deploy(t, "stepform", config("stepform", "codebuild", repositories, rest)).everything(t, embedded)
+		}),
+		named("Fargate and Lambda", func(t *testing.T) {
+			s := r.deploy(t, "other", config("other", "{deploy: fargate, preview: fargate, drift: lambda}", "", ""))
+			t.Run("applied", func(t *testing.T) { flows[0].compare(t, s.engine, embedded) })
+			t.Run("drift", s.drift)
+			t.Run("least privilege", func(t *testing.T) { s.allAllowed(t) })
+		}))
+}
+
+func (s *site) everything(t *testing.T, embedded *engine) {
+	s.pump(t)
+	// The first look at each forge records its baseline. Nothing later depends on a poll.
+	s.fire(t, "tick")
+	// A repository's deploys wait for one another, so each has a lane.
+	together(t, named("GitHub", s.gitHub), named("CodeCommit", s.codeCommitFlow), func(t *testing.T) {
 		t.Run("sign-in", s.signIn)
+		t.Run("console", s.console)
 		t.Run("doctor", s.doctor)
 		t.Run("bucket", func(t *testing.T) { s.bucket(t, embedded) })
 		for _, f := range flows {
@@ -45,24 +89,20 @@ func TestDeployed(t *testing.T) {
 		}
 		t.Run("kept state", s.keptState)
 		t.Run("preview", s.preview)
-		t.Run("failed build", s.failedBuild)
-		t.Run("claims", s.claims)
-		t.Run("aborted execution", func(t *testing.T) { s.aborted(t, s.deliverStatus) })
-		t.Run("aborted execution whose event is lost", func(t *testing.T) { s.aborted(t, s.sweep) })
-		t.Run("least privilege", s.leastPrivilege)
-		t.Run("session policy", s.sessionPolicy)
 	})
-	t.Run("Fargate and Lambda", func(t *testing.T) {
-		s := r.deploy(t, "other", config("other", "{deploy: fargate, preview: fargate, drift: lambda}"))
-		t.Run("applied", func(t *testing.T) { flows[0].compare(t, s.engine, embedded) })
-		t.Run("drift", s.drift)
-		t.Run("least privilege", func(t *testing.T) { s.allAllowed(t) })
-	})
+	// These two intercept every plan's build.
+	t.Run("failed build", s.failedBuild)
+	t.Run("claims", s.claims)
+	t.Run("aborted execution", func(t *testing.T) { s.aborted(t, s.deliverStatus) })
+	t.Run("aborted execution whose event is lost", func(t *testing.T) { s.aborted(t, s.sweep) })
+	t.Run("least privilege", s.leastPrivilege)
+	t.Run("session policy", s.sessionPolicy)
 }
 
-// furnish makes what an operator has beforehand: a Git host, secrets and a bucket
+// furnish makes what an operator has beforehand: Git hosts, secrets and a bucket
 // for state. It returns a function that writes deployment.yaml.
-func (r *rig) furnish(t *testing.T) func(name, runner string) string {
+func (r *rig) furnish(t *testing.T) func(name, runner, repositories, rest string) string {
+	r.addForges(t)
 	repo := testkit.NewRepo(t)
 	check(t, os.CopyFS(repo.Dir, os.DirFS("testdata/repository")))
 	repo.Commit(nil)
@@ -80,7 +120,7 @@ func (r *rig) furnish(t *testing.T) func(name, runner string) string {
 	}))
 	t.Cleanup(host.Close)
 
-	for name, value := range map[string]string{"team/git": gitToken, "team/db": `{"password": "` + password + `"}`} {
+	for name, value := range map[string]string{"team/git": gitToken, "team/app": r.hub.AppSecret(), "team/db": `{"password": "` + password + `"}`} {
 		_, err := secretsmanager.NewFromConfig(r.aws).CreateSecret(t.Context(), &secretsmanager.CreateSecretInput{Name: &name, SecretString: &value})
 		check(t, err)
 	}
@@ -92,7 +132,8 @@ func (r *rig) furnish(t *testing.T) func(name, runner string) string {
 
 	common, err := os.ReadFile("testdata/deployment.yaml")
 	check(t, err)
-	return func(name, runner string) string {
-		return fmt.Sprintf("%sname: %s\nrunner: %s\nrepositories: [{name: infra, url: %q, token: secretsmanager:team/git, poll: 0s}]\n", common, name, runner, host.URL+"/.git")
+	return func(name, runner, repositories, rest string) string {
+		return fmt.Sprintf("%s%sname: %s\nrunner: %s\nrepositories: [{name: infra, url: %q, token: secretsmanager:team/git, poll: 0s}%s]\n",
+			common, rest, name, runner, host.URL+"/.git", repositories)
 	}
 }

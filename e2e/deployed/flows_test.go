@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/sfn"
@@ -26,7 +27,8 @@ type engine struct {
 	// history returns the states that an execution has entered, and whether it has succeeded.
 	history func(t *testing.T, id string) (states []string, succeeded bool)
 	// traces remembers each flow's states, since a stack is applied only once.
-	traces map[string][]string
+	traces  map[string][]string
+	tracing sync.Mutex
 }
 
 func (s *site) execution(id string) *string {
@@ -100,7 +102,7 @@ func (r *rig) serveEmbedded(t *testing.T, text string) *engine {
 // start begins a run of one stack, and returns it once it has ended or waits for a person.
 func (e *engine) start(t *testing.T, kind run.Kind, stack string) api.Run {
 	t.Helper()
-	r, err := e.Start(t.Context(), run.Request{Kind: kind, Stacks: []string{stack}})
+	r, err := e.Start(t.Context(), run.Request{Repository: "infra", Kind: kind, Stacks: []string{stack}})
 	check(t, err)
 	return e.await(t, r.ID, func(s run.Status) bool { return s != run.Running })
 }
@@ -152,6 +154,8 @@ var flows = []flow{
 
 // trace takes the flow to its end, and returns the states on the way.
 func (f flow) trace(t *testing.T, e *engine) []string {
+	e.tracing.Lock()
+	defer e.tracing.Unlock()
 	if e.traces[f.stack] != nil {
 		return e.traces[f.stack]
 	}

@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -55,6 +56,7 @@ type call struct {
 // rig is moto and the gateway in front of it.
 type rig struct {
 	*processes
+	forges
 	t   *testing.T
 	url string
 	aws aws.Config
@@ -62,16 +64,19 @@ type rig struct {
 	machineEnv []string
 	proxy      *httputil.ReverseProxy
 
-	mu    sync.Mutex
-	keys  map[string]principal
-	calls []call
+	mu   sync.Mutex
+	keys map[string]principal
+	// secrets has the secret key of each session that moto has issued.
+	secrets map[string]string
+	calls   []call
+	letters []letter
 	// sites has the deployments by name, and jobs their builds and tasks by id.
 	sites map[string]*site
 	jobs  map[string]string
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, keys: map[string]principal{awsenv.AccessKey: operator}, sites: map[string]*site{}, jobs: map[string]string{}}
+	r := &rig{t: t, keys: map[string]principal{awsenv.AccessKey: operator}, secrets: map[string]string{}, sites: map[string]*site{}, jobs: map[string]string{}}
 	moto := freeAddress()
 	r.proxy = &httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -193,27 +198,32 @@ func (r *rig) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	case c.action == "ListServiceQuotas":
 		fmt.Fprint(w, `{"Quotas": [{"QuotaName": "Concurrently running builds for Linux/Small environment", "Value": 60},
 			{"QuotaName": "Concurrently running builds for Linux Lambda/2GB environment", "Value": 60}]}`)
-	case c.path == "/v2/email/account":
-		fmt.Fprint(w, `{"ProductionAccessEnabled": false, "SendingEnabled": true}`)
+	case c.service == "ses":
+		r.serveSES(w, c, body)
+	case c.service == "codecommit":
+		fake, _ := url.Parse(r.codeCommit.URL)
+		httputil.NewSingleHostReverseProxy(fake).ServeHTTP(w, request)
 	default:
 		r.proxy.ServeHTTP(w, request)
 	}
 }
 
 // serveAssumeRole learns each new session's key. moto reads no trust policy, so
-// the gateway lets in only the operator and a broker.
+// the gateway lets in only the operator and the functions, whom iam-simulate judges afterwards.
 func (r *rig) serveAssumeRole(w http.ResponseWriter, request *http.Request, c call) {
-	if c.principal != operator && !strings.HasSuffix(c.role, "-broker") {
+	if c.principal != operator && !slices.Contains([]string{"broker", "steps", "events"}, c.role[strings.LastIndex(c.role, "-")+1:]) {
 		http.Error(w, `<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>`, http.StatusForbidden)
 		return
 	}
 	answer := httptest.NewRecorder()
 	r.proxy.ServeHTTP(answer, request)
 	var session struct {
-		Key string `xml:"AssumeRoleResult>Credentials>AccessKeyId"`
+		Key    string `xml:"AssumeRoleResult>Credentials>AccessKeyId"`
+		Secret string `xml:"AssumeRoleResult>Credentials>SecretAccessKey"`
 	}
 	if xml.Unmarshal(answer.Body.Bytes(), &session) == nil {
 		r.mu.Lock()
+		r.secrets[session.Key] = session.Secret
 		r.keys[session.Key] = principal{strings.TrimPrefix(c.params.Get("RoleArn"), rolePrefix), c.params.Get("RoleSessionName")}
 		r.mu.Unlock()
 	}

@@ -10,8 +10,10 @@ import (
 	"net/http"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/testkit/cfn"
@@ -33,7 +35,7 @@ func (s *site) variables(list cfn.Value) (env []string) {
 }
 
 // begin runs a job in the background, and returns its id.
-func (s *site) begin(name string, overrides []string, run func(id, dir string) error) string {
+func (s *site) begin(name string, overrides []string, run func(id, dir, disk string) error) string {
 	id := strings.ToLower(rand.Text())
 	s.setStatus(id, "IN_PROGRESS")
 	s.running.Go(func() {
@@ -47,8 +49,15 @@ func (s *site) begin(name string, overrides []string, run func(id, dir string) e
 		if intercept := s.intercept.Load(); err == nil && intercept != nil {
 			err = (*intercept)(next)
 		}
+		// On AWS every job has a disk of its own. Here those that must share a path take turns.
+		disk := dir
+		if strings.HasSuffix(name, "-plan") || strings.HasSuffix(name, "-apply") {
+			disk = filepath.Join(s.dir, s.name)
+			s.fixedPath.Lock()
+			defer s.fixedPath.Unlock()
+		}
 		if err == nil {
-			err = run(id, dir)
+			err = run(id, dir, disk)
 		}
 		if err != nil {
 			s.setStatus(id, "FAILED")
@@ -71,25 +80,33 @@ func (r *rig) status(id string) string {
 	return r.jobs[id]
 }
 
+// settled waits a while for a job to end, which spares moto its polls and the test their pauses.
+func (r *rig) settled(id string) string {
+	for began := time.Now(); r.status(id) == "IN_PROGRESS" && time.Since(began) < 10*time.Second; {
+		time.Sleep(20 * time.Millisecond)
+	}
+	return r.status(id)
+}
+
 // serveCodeBuild runs the commands of the project's buildspec in one shell, as its role.
 func (r *rig) serveCodeBuild(w http.ResponseWriter, c call, body []byte) {
 	request := cfn.Parse(string(body))
 	if c.action == "BatchGetBuilds" {
 		id := request.At("ids.0").String()
-		fmt.Fprintf(w, `{"builds": [{"id": %q, "buildStatus": %q}]}`, id, r.status(id))
+		fmt.Fprintf(w, `{"builds": [{"id": %q, "buildStatus": %q}]}`, id, r.settled(id))
 		return
 	}
 	name := request.At("projectName").String()
 	s := r.siteOf(name)
 	project := s.template.Find("AWS::CodeBuild::Project", name).Properties
 	overrides := s.variables(request.At("environmentVariablesOverride"))
-	id := s.begin(name, overrides, func(id, dir string) error {
+	id := s.begin(name, overrides, func(id, dir, disk string) error {
 		script := []string{"set -e"}
 		for _, phase := range []string{"install", "pre_build", "build", "post_build"} {
 			script = append(script, cfn.Parse(project.At("Source.BuildSpec").String()).At("phases."+phase+".commands").Strings()...)
 		}
 		who := principal{strings.TrimPrefix(project.At("ServiceRole").String(), rolePrefix), "AWSCodeBuild-" + id}
-		env := s.jobEnv(who, append(s.variables(project.At("Environment.EnvironmentVariables")), overrides...))
+		env := s.jobEnv(who, append(s.variables(project.At("Environment.EnvironmentVariables")), overrides...), disk)
 		return r.run(name, dir, env, []string{"sh", "-c", strings.Join(script, "\n")})
 	})
 	fmt.Fprintf(w, `{"build": {"id": %q, "buildStatus": "IN_PROGRESS"}}`, id)
@@ -108,7 +125,7 @@ func (r *rig) serveECS(w http.ResponseWriter, c call, body []byte) {
 		overrides := s.variables(override.At("environment"))
 		containers := task.At("ContainerDefinitions").List()
 		slices.SortStableFunc(containers, func(a, b cfn.Value) int { return len(a.At("DependsOn").List()) - len(b.At("DependsOn").List()) })
-		id = s.begin(family, overrides, func(id, volume string) error {
+		id = s.begin(family, overrides, func(id, volume, disk string) error {
 			for _, container := range containers {
 				mounted := strings.NewReplacer(container.At("MountPoints.0.ContainerPath").String(), volume).Replace
 				env := s.variables(container.At("Environment"))
@@ -120,7 +137,7 @@ func (r *rig) serveECS(w http.ResponseWriter, c call, body []byte) {
 					argv = append(argv, mounted(word))
 				}
 				who := principal{strings.TrimPrefix(task.At("TaskRoleArn").String(), rolePrefix), id}
-				if err := r.run(family, mounted(cmp.Or(container.At("WorkingDirectory").String(), "/")), s.jobEnv(who, env), argv); err != nil {
+				if err := r.run(family, mounted(cmp.Or(container.At("WorkingDirectory").String(), "/")), s.jobEnv(who, env, disk), argv); err != nil {
 					return err
 				}
 			}
@@ -128,7 +145,7 @@ func (r *rig) serveECS(w http.ResponseWriter, c call, body []byte) {
 		})
 	}
 	status := "STOPPED"
-	if r.status(id) == "IN_PROGRESS" {
+	if c.action == "RunTask" || r.settled(id) == "IN_PROGRESS" {
 		status = "RUNNING"
 	}
 	_ = json.NewEncoder(w).Encode(map[string]any{"failures": []string{}, "tasks": []map[string]string{

@@ -80,6 +80,10 @@ func (s *site) functionURL(name, authType string) http.HandlerFunc {
 			Version: "2.0", RawPath: r.URL.EscapedPath(), RawQueryString: r.URL.RawQuery, Headers: map[string]string{},
 			Body: base64.StdEncoding.EncodeToString(body), IsBase64Encoded: true,
 		}
+		for _, cookie := range r.Cookies() {
+			event.Cookies = append(event.Cookies, cookie.String())
+		}
+		r.Header.Del("Cookie")
 		for name, values := range r.Header {
 			event.Headers[strings.ToLower(name)] = strings.Join(values, ",")
 		}
@@ -107,6 +111,7 @@ func (s *site) functionURL(name, authType string) http.HandlerFunc {
 		for name, value := range response.Headers {
 			w.Header().Set(name, value)
 		}
+		w.Header()["Set-Cookie"] = response.Cookies
 		w.WriteHeader(response.StatusCode)
 		var text io.Reader = strings.NewReader(response.Body)
 		if response.IsBase64Encoded {

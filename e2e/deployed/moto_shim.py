@@ -1,4 +1,4 @@
-"""moto_server 5.1.22 with the fixes that its Step Functions engine needs."""
+"""moto_server 5.1.22 with the fixes that its Step Functions engine and its event rules need."""
 
 import copy
 import threading
@@ -9,6 +9,8 @@ from botocore import xform_name
 from botocore.model import OperationModel
 from moto.core.utils import get_service_model
 from moto.dynamodb.responses import DynamoHandler
+from moto.events.models import Rule
+from moto.events.utils import EventTemplateParser
 from moto.server import main
 from moto.stepfunctions import models
 from moto.stepfunctions.parser.asl.component.state.exec.state_map.iteration.distributed_iteration_component import (
@@ -135,6 +137,27 @@ def share_history(self: DistributedIterationComponent, env: Environment, eval_in
 
 DistributedIterationComponent._eval_body = remember_history
 DistributedIterationComponent._map_run = share_history
+
+# A target without a transformer gets the event through a template, which loses its account and can break its JSON.
+transform = EventTemplateParser.parse
+
+
+def whole_event(input_template: str | None, input_paths_map: Document, event: Document) -> Document:
+    return transform(input_template, input_paths_map, event) if input_template else dict(event)
+
+
+EventTemplateParser.parse = staticmethod(whole_event)
+
+# A schedule's rule has no pattern, and so is taken to match every event.
+send_to_targets = Rule.send_to_targets
+
+
+def send_if_patterned(self: Rule, *args: Any, **kwargs: Any) -> None:
+    if not self.scheduled_expression:
+        send_to_targets(self, *args, **kwargs)
+
+
+Rule.send_to_targets = send_if_patterned
 
 # Requests run in threads, and a condition is not checked together with its write.
 table_lock = threading.Lock()

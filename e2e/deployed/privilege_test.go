@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -57,9 +58,27 @@ func (s *site) needs(c call) (requests []iamsim.Request) {
 	case c.service == "states":
 		need(action, cmp.Or(c.params.Get("stateMachineArn"), c.params.Get("executionArn"), "*"), nil)
 	case action == "sts:AssumeRole":
-		for _, action := range []string{action, "sts:TagSession", "sts:SetSourceIdentity"} {
-			need(action, c.params.Get("RoleArn"), nil)
+		for parameter, action := range map[string]string{"RoleArn": action, "Tags.member.1.Key": "sts:TagSession", "SourceIdentity": "sts:SetSourceIdentity"} {
+			if c.params.Has(parameter) {
+				need(action, c.params.Get("RoleArn"), nil)
+			}
 		}
+	case c.service == "sqs":
+		need(action, localARN("sqs", path.Base(c.params.Get("QueueUrl"))), nil)
+	case c.service == "codecommit":
+		need(action, localARN("codecommit", cmp.Or(c.params.Get("repositoryName"), onCodeCommit)), nil)
+	case c.path == "/v2/email/outbound-emails":
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, sent := range s.letters {
+			// The sandbox asks about the recipient too.
+			for _, identity := range []string{"example.com", sent.to} {
+				need("ses:SendEmail", localARN("ses", "identity/"+identity), map[string]any{"ses:FromAddress": sent.from})
+				need("ses:SendRawEmail", localARN("ses", "identity/"+identity), map[string]any{"ses:FromAddress": sent.from})
+			}
+		}
+	case strings.HasPrefix(c.path, "/v2/email/identities/"):
+		need("ses:GetEmailIdentity", localARN("ses", "identity/"+path.Base(c.path)), nil)
 	case c.service == "secretsmanager":
 		need(action, localARN("secretsmanager", "secret:"+c.params.Get("SecretId")+"-AbCdEf"), nil)
 	case c.service == "ssm":
@@ -107,12 +126,13 @@ func (s *site) allAllowed(t *testing.T) map[string][]string {
 func (s *site) leastPrivilege(t *testing.T) {
 	used := s.allAllowed(t)
 	for role, actions := range map[string][]string{
-		"steps":     {"dynamodb:UpdateItem", "s3:GetObject", "states:SendTaskSuccess"},
-		"review":    {"dynamodb:UpdateItem"},
-		"broker":    {"sts:AssumeRole", "secretsmanager:GetSecretValue", "ssm:GetParameter", "s3:PutObject"},
-		"web":       {"states:StartExecution", "states:SendTaskSuccess", "lambda:InvokeFunction"},
-		"events":    {"states:DescribeExecution"},
-		"job-apply": {"s3:GetObject", "lambda:InvokeFunctionUrl"},
+		"steps":      {"dynamodb:UpdateItem", "s3:GetObject", "states:SendTaskSuccess", "sqs:SendMessage", "secretsmanager:GetSecretValue", "sts:AssumeRole"},
+		"review":     {"dynamodb:UpdateItem"},
+		"broker":     {"sts:AssumeRole", "secretsmanager:GetSecretValue", "ssm:GetParameter", "s3:PutObject"},
+		"web":        {"states:StartExecution", "states:SendTaskSuccess", "lambda:InvokeFunction", "sqs:SendMessage", "secretsmanager:GetSecretValue"},
+		"events":     {"states:DescribeExecution", "states:StartExecution", "ses:SendRawEmail", "sqs:SendMessage", "sts:AssumeRole"},
+		"codecommit": {"codecommit:GitPull", "codecommit:PostCommentForPullRequest", "codecommit:UpdatePullRequestApprovalState"},
+		"job-apply":  {"s3:GetObject", "lambda:InvokeFunctionUrl"},
 	} {
 		slices.Sort(used[role])
 		t.Logf("%s used %s", role, strings.Join(used[role], " "))
@@ -150,7 +170,11 @@ func (s *site) sessionPolicy(t *testing.T) {
 		may("s3:GetObject", s.template.OfType("AWS::S3::Bucket")[0].ARN+"/runs/plan"),
 		may("ecs:DescribeTasks", localARN("ecs", "task/"+s.name+"-jobs/id")),
 		may("secretsmanager:GetSecretValue", localARN("secretsmanager", "secret:team/git-AbCdEf")),
+		may("secretsmanager:GetSecretValue", localARN("secretsmanager", "secret:team/app-AbCdEf")),
 		may("ssm:GetParameter", localARN("ssm", "parameter/team/api-key")),
+		may("ssm:GetParametersByPath", localARN("ssm", "parameter/team")),
+		may("s3:GetObject", "arn:aws:s3:::"+s.template.OfType("AWS::Lambda::Function")[0].Properties.At("Code.S3Bucket").String()+"/function.zip"),
+		may("cloudformation:UpdateStack", localARN("cloudformation", "stack/"+s.name+"/id")),
 		may("sts:AssumeRole", rolePrefix+s.role("apply")),
 		may("sts:AssumeRole", rolePrefix+"shared-write"),
 	}

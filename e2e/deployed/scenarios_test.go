@@ -44,7 +44,7 @@ func command[T any](t *testing.T, s *site, wantStatus int, args ...string) (docu
 }
 
 func (s *site) signIn(t *testing.T) {
-	if who, err := s.Whoami(t.Context()); err != nil || who.Name != "ana@example.com" || !who.Admin {
+	if who, err := s.Whoami(t.Context()); err != nil || who.Name != ana || !who.Admin {
 		t.Errorf("got %+v, %v", who, err)
 	}
 	stranger := principal{operator.role, "ben"}
@@ -59,7 +59,10 @@ func (s *site) doctor(t *testing.T) {
 		kind, _, _ := strings.Cut(c.Name, " ")
 		kinds[kind+" "+c.Status]++
 	}
-	for kind, want := range map[string]int{"broker ok": 1, "secret ok": 3, "role ok": 4, "reach ok": 2, "CodeBuild ok": 2, "SES warning": 1} {
+	for kind, want := range map[string]int{
+		"broker ok": 1, "events ok": 1, "secret ok": 4, "role ok": 4, "reach ok": 2, "repository ok": 3,
+		"CodeBuild ok": 2, "SES warning": 1, "sender ok": 1,
+	} {
 		if kinds[kind] != want {
 			t.Errorf("want %d of %q in %v", want, kind, kinds)
 		}
@@ -82,7 +85,7 @@ func (s *site) sessionsOf(id string) map[string][]string {
 // bucket is the whole product: the command line, the AWS provider, the S3
 // backend, and a profile whose role changes under the saved plan.
 func (s *site) bucket(t *testing.T, embedded *engine) {
-	r := command[api.Run](t, s, 3, "run", "--stack", "bucket")
+	r := command[api.Run](t, s, 3, "run", "--repository", "infra", "--stack", "bucket")
 	s.awaitApproval(t, r)
 	if _, err := s.s3().HeadBucket(t.Context(), &s3.HeadBucketInput{Bucket: aws.String("made-by-stepform")}); err == nil || r.Stacks[0].Counts.Add != 2 {
 		t.Fatalf("before the approval: %v, %+v", err, r)
@@ -137,7 +140,7 @@ func (s *site) bucket(t *testing.T, embedded *engine) {
 // keptState reads and replaces the state that the stack "applied" left in the deployment's bucket.
 func (s *site) keptState(t *testing.T) {
 	flows[0].trace(t, s.engine)
-	ref := api.StateRef{Stack: "applied"}
+	ref := api.StateRef{Repository: "infra", Stack: "applied"}
 	state, err := s.PullState(t.Context(), ref, 0)
 	if err != nil || !strings.Contains(string(state), `"terraform_data"`) {
 		t.Fatalf("got %s, %v", state, err)
@@ -194,7 +197,7 @@ func (s *site) claims(t *testing.T) {
 		<-tried
 		return nil
 	})
-	r, err := s.Start(t.Context(), run.Request{Stacks: []string{"waiting"}})
+	r, err := s.Start(t.Context(), run.Request{Repository: "infra", Stacks: []string{"waiting"}})
 	check(t, err)
 	eventually(t, "the plan's build", func() bool { return len(ids) > 0 })
 	id := <-ids
@@ -228,8 +231,7 @@ func (s *site) aborted(t *testing.T, settle func(t *testing.T, id string)) {
 	_, err := sfn.NewFromConfig(s.aws).StopExecution(t.Context(), &sfn.StopExecutionInput{ExecutionArn: s.execution(r.ID)})
 	check(t, err)
 	settle(t, r.ID)
-	r, err = s.Run(t.Context(), r.ID)
-	check(t, err)
+	r = s.await(t, r.ID, run.Status.Ended)
 	if s.expect(t, r, run.Failed); r.Status != run.RunFailed || !strings.Contains(r.Stacks[0].Error, "ended early") {
 		t.Errorf("got %+v", r)
 	}
@@ -238,23 +240,11 @@ func (s *site) aborted(t *testing.T, settle func(t *testing.T, id string)) {
 	}
 }
 
-func (s *site) invokeEvents(t *testing.T, payload string) {
-	if answer, failed := s.functions[s.name+"-events"].invoke([]byte(payload)); failed || string(answer) != `{"batchItemFailures":[]}` {
-		t.Fatalf("the events function answered %s", answer)
-	}
-}
-
-// deliverStatus sends what the rule and the queue would, since moto announces no status.
+// deliverStatus announces what Step Functions would, since moto's does not.
 func (s *site) deliverStatus(t *testing.T, id string) {
-	pattern := s.template.Find("AWS::Events::Rule", s.name+"-ended").Properties.At("EventPattern.detail")
-	if !slices.Contains(pattern.At("status").Strings(), "ABORTED") {
-		t.Fatalf("the rule misses aborted executions: %s", pattern)
-	}
 	event := fmt.Sprintf(`{"source": "aws.states", "detail-type": "Step Functions Execution Status Change",
-		"detail": {"executionArn": %q, "stateMachineArn": %q, "name": %q, "status": "ABORTED"}}`, *s.execution(id), pattern.At("stateMachineArn.0"), id)
-	s.invokeEvents(t, fmt.Sprintf(`{"Records": [{"messageId": "1", "eventSource": "aws:sqs", "body": %q}]}`, event))
+		"detail": {"executionArn": %q, "stateMachineArn": %q, "name": %q, "status": "ABORTED"}}`, *s.execution(id), localARN("states", "stateMachine:"+s.name), id)
+	check(t, s.announce(t.Context(), []byte(event)))
 }
 
-func (s *site) sweep(t *testing.T, _ string) {
-	s.invokeEvents(t, s.template.Find("AWS::Events::Rule", s.name+"-sweep").Properties.At("Targets.0.Input").String())
-}
+func (s *site) sweep(t *testing.T, _ string) { s.fire(t, "sweep") }

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http/httptest"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -42,24 +44,29 @@ type site struct {
 	engineConfig string
 	// intercept, when set, sees each job before it starts, and fails it with an error.
 	intercept atomic.Pointer[func(launch) error]
+	// fixedPath is held by the job that uses the one directory in which plans are made and applied.
+	fixedPath sync.Mutex
 }
 
 func (r *rig) binaries() string { return filepath.Join(r.dir, "bin") }
 
 // build makes the programs for this machine, and the CDK app.
-func (r *rig) build(t *testing.T) {
-	cmd := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", r.binaries()+"/",
+func (r *rig) build() error {
+	cmd := exec.CommandContext(r.ctx, "go", "build", "-ldflags=-s -w", "-o", r.binaries()+"/",
 		"./functions/...", "./container", "./cmd/stepform", "./infra/app")
 	cmd.Dir = testkit.Root()
 	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
+		return fmt.Errorf("%w\n%s", err, out)
 	}
-	check(t, os.Rename(filepath.Join(r.binaries(), "container"), filepath.Join(r.binaries(), "runner")))
+	return os.Rename(filepath.Join(r.binaries(), "container"), filepath.Join(r.binaries(), "runner"))
 }
 
 func (r *rig) cdk(t *testing.T, args ...string) {
 	t.Helper()
-	env := r.env(operator, "HOME="+r.dir, "STEPFORM_BINARIES="+r.binaries(),
+	// With a home of its own, jsii would unpack all of CDK again.
+	cache, err := os.UserCacheDir()
+	check(t, err)
+	env := r.env(operator, "HOME="+r.dir, "JSII_RUNTIME_PACKAGE_CACHE_ROOT="+filepath.Join(cache, "aws", "jsii", "package-cache"), "STEPFORM_BINARIES="+r.binaries(),
 		"AWS_ENDPOINT_URL_S3_FOR_CLOUDFORMATION="+strings.Replace(r.url, "127.0.0.1", "localhost", 1),
 		"CDK_DISABLE_CLI_TELEMETRY=true", "CDK_DISABLE_VERSION_CHECK=true", "JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION=20")
 	check(t, r.run("cdk", r.dir, env, append([]string{testkit.Program(t, "cdk"), "--no-notices"}, args...)))
@@ -171,12 +178,16 @@ func (s *site) install(t *testing.T, resource cfn.Resource) *function {
 		for name, value := range p.At("Environment.Variables").Fields() {
 			env = append(env, name+"="+s.local(value.String()))
 		}
-		return &function{rig: s.rig, name: resource.Name, program: filepath.Join(s.binaries(), "runner"), env: s.jobEnv(who, env)}
+		return &function{rig: s.rig, name: resource.Name, program: filepath.Join(s.binaries(), "runner"), env: s.jobEnv(who, env, filepath.Join(s.dir, resource.Name))}
 	}
 
 	deployed, err := lambda.NewFromConfig(s.aws).GetFunctionConfiguration(t.Context(), &lambda.GetFunctionConfigurationInput{FunctionName: &resource.Name})
 	check(t, err)
 	for name, value := range deployed.Environment.Variables {
+		// moto has no function URL to refer to.
+		if p.At("Environment.Variables."+name).String() == s.template.Outputs["URL"] {
+			value = strings.Replace(s.local(s.template.Outputs["URL"]), "http:", "https:", 1)
+		}
 		env = append(env, name+"="+value)
 	}
 	data := s.object(t, p.At("Code.S3Bucket").String(), p.At("Code.S3Key").String())
@@ -198,6 +209,6 @@ func (r *rig) object(t *testing.T, bucket, key string) []byte {
 }
 
 // jobEnv adds what a runner's machine has to the template's variables.
-func (s *site) jobEnv(who principal, variables []string) []string {
-	return s.env(who, append(variables, "TF_CLI_CONFIG_FILE="+s.engineConfig, "TMPDIR="+s.dir, "STEPFORM_WORK_DIR="+filepath.Join(s.dir, "work"))...)
+func (s *site) jobEnv(who principal, variables []string, disk string) []string {
+	return s.env(who, append(variables, "TF_CLI_CONFIG_FILE="+s.engineConfig, "TMPDIR="+s.dir, "STEPFORM_WORK_DIR="+filepath.Join(disk, "work"))...)
 }
