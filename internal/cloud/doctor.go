@@ -11,12 +11,6 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/checkup"
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/forge/codecommit"
-	"github.com/stepform/stepform/internal/forge/github"
-	"github.com/stepform/stepform/internal/forge/plaingit"
-	"github.com/stepform/stepform/internal/secret"
 )
 
 // checks has each function try its own roles and secrets, so that web needs no right to them.
@@ -59,16 +53,4 @@ func (d *Deployment) ask(ctx context.Context, function string) []api.Check {
 		return []api.Check{{Name: function, Status: api.CheckFailed, Detail: err.Error()}}
 	}
 	return append([]api.Check{{Name: function, Status: api.CheckOK, Detail: "it answers"}}, answer.Checks...)
-}
-
-// remote makes a client that has no tokens yet, so that doctor tries the secrets too.
-func (d *Deployment) remote(r deployment.Repository) forge.Remote {
-	resolve := secret.New().Resolve
-	switch r.Provider {
-	case deployment.ProviderGitHub:
-		return github.New(r, resolve)
-	case deployment.ProviderCodeCommit:
-		return codecommit.New(r)
-	}
-	return plaingit.Remote{Repository: r, Secrets: resolve}
 }

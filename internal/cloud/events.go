@@ -14,6 +14,8 @@ import (
 	"github.com/stepform/stepform/internal/checkup"
 	"github.com/stepform/stepform/internal/chore"
 	"github.com/stepform/stepform/internal/forge/codecommit"
+	"github.com/stepform/stepform/internal/secret"
+	"github.com/stepform/stepform/internal/service"
 )
 
 const (
@@ -47,7 +49,7 @@ func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
 	return func(ctx context.Context, event Event) (answer EventAnswer, err error) {
 		answer.BatchItemFailures = []events.SQSBatchItemFailure{}
 		if event.Doctor {
-			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.pipeline.Config.Repositories, d.remote)...)
+			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.pipeline.Config.Repositories, (&service.Service{Secrets: secret.New().Resolve}).Remote)...)
 			return answer, nil
 		}
 		if end, ok := ctx.Deadline(); ok {

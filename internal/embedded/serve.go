@@ -95,5 +95,5 @@ func (h *Host) checks(ctx context.Context) []api.Check {
 	if h.pipeline.Config == nil {
 		return nil
 	}
-	return checkup.Access(ctx, h.pipeline.Config)
+	return append(checkup.Access(ctx, h.pipeline.Config), checkup.Repositories(ctx, h.pipeline.Config.Repositories, h.service.Remote)...)
 }

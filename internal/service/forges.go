@@ -65,13 +65,14 @@ func (s *Service) follower() *follow.Follower {
 		settings, _ := json.Marshal(r) // It holds nothing that cannot be encoded.
 		client, ok := clients.Load(string(settings))
 		if !ok {
-			client, _ = clients.LoadOrStore(string(settings), s.remote(r))
+			client, _ = clients.LoadOrStore(string(settings), s.Remote(r))
 		}
 		return client.(forge.Remote)
 	}}
 }
 
-func (s *Service) remote(r deployment.Repository) forge.Remote {
+// Remote makes a client for a repository, with no tokens yet. It needs only Secrets.
+func (s *Service) Remote(r deployment.Repository) forge.Remote {
 	switch r.Provider {
 	case deployment.ProviderGitHub:
 		return github.New(r, s.Secrets)
