@@ -16,9 +16,9 @@ import (
 // Five are configuration. Each stack calls one of 20 modules, which all call a
 // shared one, and reads the state of another stack.
 func monorepo(stacks int) files {
-	content := files{"modules/shared/main.tf": resource, "stepform.yaml": "stacks: [{match: 'services/*/env0', watch: ['config/**']}]", "config/a": ""}
+	content := files{"modules/common/main.tf": resource, "stepform.yaml": "stacks: [{match: 'services/*/env0', watch: ['config/**']}]", "config/a": ""}
 	for i := range 20 {
-		content[fmt.Sprintf("modules/m%d/main.tf", i)] = call("../shared") + block("name = var.name", "policy = file(var.policy)")
+		content[fmt.Sprintf("modules/m%d/main.tf", i)] = call("../common") + block("name = var.name", "policy = file(var.policy)")
 	}
 	template := files{
 		"backend.tf":   s3("ID") + "terraform {\n  required_version = \">= 1.5\"\n}\n",
@@ -60,7 +60,7 @@ func BenchmarkAffected(b *testing.B) {
 	for _, stacks := range []int{200, 1000, 5000} {
 		b.Run(fmt.Sprint(stacks), func(b *testing.B) {
 			source := testkit.NewRepo(b)
-			importCommits(b, source, "main", monorepo(stacks), files{"modules/shared/main.tf": output("1")})
+			importCommits(b, source, "main", monorepo(stacks), files{"modules/common/main.tf": output("1")})
 			repo, start := must(gitrepo.Open(b.Context(), source.Dir)), cpuTime()
 			for b.Loop() {
 				same(b, len(must(Affected(b.Context(), repo, "main^", "main")).Changes), stacks)

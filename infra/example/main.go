@@ -1,4 +1,4 @@
-// Command cdk-app shows Stepform inside another CDK app: the pipeline in a
+// Command example shows Stepform inside another CDK app: the pipeline in a
 // tooling account, and its two roles in a production account.
 package main
 
