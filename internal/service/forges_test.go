@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -76,14 +77,13 @@ func directly(_ *testing.B, server *httptest.Server, r *http.Request) func() (*h
 
 func overTCP(b *testing.B, server *httptest.Server, r *http.Request) func() (*http.Response, error) {
 	var wire bytes.Buffer
-	r.Close = true
 	conn, err := net.Dial("tcp", server.Listener.Addr().String())
 	if err = errors.Join(err, r.Write(&wire)); err != nil {
 		b.Fatal(err)
 	}
+	b.Cleanup(func() { conn.Close() })
 	answer := bufio.NewReader(conn)
 	return func() (*http.Response, error) {
-		defer conn.Close()
 		if _, err := conn.Write(wire.Bytes()); err != nil {
 			return nil, err
 		}
@@ -158,11 +158,14 @@ func webhookBurst(b *testing.B, prepare sender) {
 				}
 			})
 		}
+		// The garbage of making the requests is the senders' too.
+		runtime.GC()
 		busy -= processorTime(b)
 		began = time.Now()
 		close(start)
 		senders.Wait()
 		busy += processorTime(b)
+		server.CloseClientConnections()
 		for i := first; i < len(took); time.Sleep(time.Millisecond) {
 			if _, ok := asked.Load(fmt.Sprint(i + 1)); ok {
 				i++
