@@ -58,7 +58,7 @@ func TestApprovalsThatCouldNotWorkAreRefusedAtTheirLine(t *testing.T) {
 		"[{team: sre}, unless_reviewed]":       "only the first gate",
 		"[{team: sre, count: 2}, {team: sre}]": "3 different people",
 		"[{team: security}, {team: security}]": "2 different people",
-		"{teams: [sre, securrity]}":             "security",
+		"{teams: [sre, securrity]}":            "security",
 		"{teams: [sre, security], count: 3}":   "only 2 people",
 		"{timeout: 1h, reminder: 1h}":          "before the timeout",
 		"[{team: sre}, {timeout: 31d}]":        "30d",
