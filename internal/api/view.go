@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -28,8 +29,8 @@ func (c *call) view(ctx context.Context, r run.Run, stacks []run.Stack, budget i
 		if !c.Pipeline.Sees(c.actor, s.Repository, s.Name()) {
 			continue
 		}
-		if budget -= len(s.Detail); budget < 0 && len(s.Detail) > 100 {
-			s.Detail = strings.ToValidUTF8(s.Detail[:100], "") + " [cut]"
+		if budget -= len(s.Detail); budget < 0 {
+			s.Detail = plantext.Cut(s.Detail, 100)
 		}
 		shown := viewStack(s, progress.Behind[s.Index])
 		if s.Status == run.AwaitingApproval {

@@ -7,10 +7,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -129,13 +129,13 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 	default:
 		return empty{}, refuse(http.StatusBadRequest, "unknown outcome %q", in.Outcome)
 	}
-	in.Error = clip(in.Error, job.MaxError)
+	in.Error = plantext.Cut(in.Error, job.MaxError)
 	for _, field := range []*string{&in.Digest, &in.Outputs, &in.Engine.Name, &in.Engine.Version} {
-		*field = clip(*field, 100)
+		*field = plantext.Cut(*field, 100)
 	}
 	in.Facts.Unusual = in.Facts.Unusual[:min(len(in.Facts.Unusual), 20)]
 	for i, unusual := range in.Facts.Unusual {
-		in.Facts.Unusual[i] = clip(unusual, 300)
+		in.Facts.Unusual[i] = plantext.Cut(unusual, 300)
 	}
 	_, err := c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
 		if j.Result != nil {
@@ -145,11 +145,4 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 		return nil
 	})
 	return empty{}, err
-}
-
-func clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "") + " [cut]"
 }

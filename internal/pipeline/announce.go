@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 
 	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -38,7 +39,7 @@ func (p *Pipeline) announce(ctx context.Context, r run.Run) error {
 func (p *Pipeline) NoteDelivery(ctx context.Context, runID, channel string, failure error) error {
 	text := ""
 	if failure != nil {
-		text = cut(failure.Error(), 500)
+		text = plantext.Cut(failure.Error(), 500)
 	}
 	_, err := p.updateRun(ctx, runID, func(r *run.Run) error {
 		if r.Undelivered[channel] == text {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/store"
@@ -112,13 +113,5 @@ func describe(failure *step.Failure) string {
 	if failure.Error != "States.TaskFailed" {
 		text = failure.Error + ": " + text
 	}
-	return cut(text, 2000)
-}
-
-// cut shortens text visibly to about limit bytes.
-func cut(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "") + " [cut]"
+	return plantext.Cut(text, 2000)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -60,7 +61,7 @@ func (p *Pipeline) reviewOf(ctx context.Context, s run.Stack) (run.Review, error
 	}
 	review := unreviewed("this plan differs from the one that pull request %s showed:", change.Number)
 	for _, line := range differences {
-		review.Differences = append(review.Differences, cut(line, 500))
+		review.Differences = append(review.Differences, plantext.Cut(line, 500))
 	}
 	return review, nil
 }

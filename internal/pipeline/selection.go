@@ -14,6 +14,7 @@ import (
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/kept"
+	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/stack"
@@ -81,7 +82,7 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 	}
 	warnings := selection.Warnings
 	for i, warning := range warnings {
-		warnings[i] = cut(warning, 1000)
+		warnings[i] = plantext.Cut(warning, 1000)
 	}
 	if more := len(warnings) - maxWarnings; more > 0 {
 		warnings = append(warnings[:maxWarnings], fmt.Sprintf("and %d more warnings", more))
@@ -91,11 +92,11 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 			return store.ErrKeep
 		}
 		r.Selection, r.Stacks, r.Warnings = key, len(selection.Stacks), warnings
-		r.Commit, r.Subject, r.Base, r.Changes = selection.Commit, cut(findings.Subject, 500), findings.Base, run.JoinChanges(in.Landed)
-		r.Committer = cut(findings.Author, 200)
+		r.Commit, r.Subject, r.Base, r.Changes = selection.Commit, plantext.Cut(findings.Subject, 500), findings.Base, run.JoinChanges(in.Landed)
+		r.Committer = plantext.Cut(findings.Author, 200)
 		if pull := r.Origin.Pull; pull != nil {
 			// The merge exists nowhere else, so people know the run by the pull request's head.
-			r.Commit, r.Subject, r.Committer = pull.Head, cut(pull.Title, 500), ""
+			r.Commit, r.Subject, r.Committer = pull.Head, plantext.Cut(pull.Title, 500), ""
 		}
 		return nil
 	})
@@ -107,7 +108,7 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 func oversized(stacks []run.Stack) string {
 	for i := range stacks {
 		s := &stacks[i]
-		s.Detail, s.Source.Spec.Error, s.Source.Spec.Held = cut(s.Detail, job.MaxError), cut(s.Source.Spec.Error, 500), cut(s.Source.Spec.Held, 500)
+		s.Detail, s.Source.Spec.Error, s.Source.Spec.Held = plantext.Cut(s.Detail, job.MaxError), plantext.Cut(s.Source.Spec.Error, 500), plantext.Cut(s.Source.Spec.Held, 500)
 		// A ledger holds the source twice, and both records grow as the run goes on.
 		if raw, _ := json.Marshal(s); len(raw) > store.MaxRecord/4 {
 			return s.Name()
@@ -118,7 +119,7 @@ func oversized(stacks []run.Stack) string {
 
 func oversizedLedger(takeovers []run.Takeover) string {
 	for i := range takeovers {
-		takeovers[i].Held = cut(takeovers[i].Held, 500)
+		takeovers[i].Held = plantext.Cut(takeovers[i].Held, 500)
 		if raw, _ := json.Marshal(takeovers[i]); len(raw) > store.MaxRecord/2 {
 			return takeovers[i].Name
 		}

@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/step"
@@ -63,7 +64,7 @@ func (p *Pipeline) SubmitAs(ctx context.Context, id string, actor Actor, request
 		items []string
 	}{{"stacks", request.Stacks}, {"targets", request.Targets}, {"replacing", request.Replace}} {
 		if len(part.items) > 0 {
-			event.Detail += "; " + part.name + " " + cut(strings.Join(part.items, ", "), 1000)
+			event.Detail += "; " + part.name + " " + plantext.Cut(strings.Join(part.items, ", "), 1000)
 		}
 	}
 	if request.Kind == run.Unlock {
