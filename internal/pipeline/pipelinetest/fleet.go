@@ -165,7 +165,10 @@ func (j *Job) place() string { return cmp.Or(j.Description.Work.Stack.State.Key,
 
 func (r *Rig) beginApply(j *Job) {
 	digest := j.Description.Work.Digest
-	if s, _ := r.Pipeline.Stack(r.ctx, j.ref); s.Gate == nil || s.Plan.Digest != digest || len(s.Gate.Later) > 0 || len(slices.Compact(slices.Sorted(slices.Values(s.Approvers())))) < s.Gate.Needed {
+	// A test may end just as its last apply begins, and that apply is checked too.
+	if s, err := r.Pipeline.Stack(context.WithoutCancel(r.ctx), j.ref); err != nil {
+		r.t.Errorf("checking the approval of %s: %v", j.Stack, err)
+	} else if s.Gate == nil || s.Plan.Digest != digest || len(s.Gate.Later) > 0 || len(slices.Compact(slices.Sorted(slices.Values(s.Approvers())))) < s.Gate.Needed {
 		r.t.Errorf("run %s applies %s without approval of %s", j.Run, j.Stack, digest)
 	}
 	r.with(func() {
