@@ -106,7 +106,7 @@ func work() *job.Work {
 func (p *platform) start(env ...string) *exec.Cmd {
 	cmd := exec.CommandContext(p.t.Context(), os.Args[0])
 	cmd.Env, cmd.Stderr = append(env, p.env...), &bytes.Buffer{}
-	if err := cmd.Start(); err != nil {
+	if err := testkit.StartAsOnLambda(cmd); err != nil {
 		p.t.Fatal(err)
 	}
 	return cmd

@@ -18,6 +18,8 @@ import (
 	"github.com/stepform/stepform/internal/testkit"
 )
 
+const lambdaEmulator = "aws-lambda-rie"
+
 // function is a deployed function. A sandbox takes one invocation at a time, so
 // there are as many as are needed, as on Lambda.
 type function struct {
@@ -46,7 +48,7 @@ func (f *function) sandbox(c *code) (string, error) {
 	c.mu.Unlock()
 	address := freeAddress()
 	return address, f.rig.serve(f.name, f.rig.dir, address, c.env, []string{
-		testkit.Program(f.rig.t, "aws-lambda-rie"), "--log-level", "error",
+		testkit.Program(f.rig.t, lambdaEmulator), "--log-level", "error",
 		"--runtime-interface-emulator-address", address, "--runtime-api-address", freeAddress(), c.program,
 	})
 }

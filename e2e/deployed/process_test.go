@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/stepform/stepform/internal/testkit"
 )
 
 // patience bounds every wait. Nothing comes near it on an idle machine.
@@ -85,7 +87,14 @@ func (p *processes) run(log, dir string, env, argv []string) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	// On SIGTERM, aws-lambda-rie and the runner first end their own children.
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
-	if err := cmd.Run(); err != nil {
+	start := (*exec.Cmd).Start
+	if filepath.Base(argv[0]) == lambdaEmulator {
+		start = testkit.StartAsOnLambda
+	}
+	if err = start(cmd); err == nil {
+		err = cmd.Wait()
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", log, err)
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stepform/stepform/internal/runner/engine"
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/testkit"
 )

@@ -10,14 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/runner/providercache"
-	"github.com/stepform/stepform/internal/runner/shell"
 	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/tfstate"
 )
@@ -71,7 +70,7 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 		outputs, err := s.outputs()
 		if result.Outputs = outputsHash(outputs); err != nil {
 			// The apply is done and must be reported so. A hash like no other makes dependants plan.
-			s.log.say("the outputs could not be read: %v", firstLine(err.Error()))
+			s.log.Say("the outputs could not be read: %v", firstLine(err.Error()))
 			result.Outputs = "unread:" + r.Work.Digest
 		}
 		return f.afterApply(ctx, outputs)
@@ -113,7 +112,7 @@ func (s *session) initApply(ctx context.Context, m manifest) error {
 	}
 	// The engines can miss that somebody else made the first state: they compare
 	// serials, and both no state and a pushed one may have serial 0.
-	state, err := s.pullState(ctx)
+	state, err := s.cli.PullState(ctx)
 	if err == nil && tfstate.Manages(state) {
 		return errStale
 	}
@@ -126,32 +125,28 @@ func (s *session) replaceStandIn(ctx context.Context) error {
 	if err := s.tree.Remove(s.inStack(overrideFile)); err != nil {
 		return err
 	}
-	if err := s.createWorkspace(ctx); err != nil && !strings.Contains(diagnostics(err), "already exists") {
+	if err := s.createWorkspace(ctx); err != nil && !strings.Contains(engine.Diagnostics(err), "already exists") {
 		return err
 	}
 	return &ending{job.Stale, fmt.Sprintf("the workspace %s was created, and needs a plan of its own: nothing else was applied", s.workspace())}
 }
 
-// applyPlan does without terraform-exec, whose engines die with the runner and
-// forget whatever they have made since they last saved.
 func (s *session) applyPlan(ctx context.Context, watch *os.File) error {
-	args := []string{"apply", "-no-color", "-auto-approve", "-input=false", "-lock=true"}
+	options := engine.ApplyOptions{Plan: s.inBundle(planFile), Hold: watch}
 	if s.backend == nil {
-		args = append(args, "-lock-timeout="+s.lockWait.String())
+		options.LockTimeout = s.lockWait
 	}
-	// Older engines refuse var files here, and newer ones need them for ephemeral variables.
-	if s.since("1.10", "1.9") {
-		for _, file := range s.fromStack(s.Work.Stack.VarFiles) {
-			args = append(args, "-var-file="+file)
-		}
+	// A plan that was made without the lock file's hashes can only be applied so.
+	if _, err := os.Stat(s.inBundle(unhashedFile)); err != nil {
+		return s.cli.Apply(ctx, options)
 	}
-	return s.run(ctx, command{name: "apply", guarded: &shell.Guarded{Args: append(args, s.inBundle(planFile)), Hold: watch}})
+	return s.unhashed(func() error { return s.cli.Apply(ctx, options) })
 }
 
 // explainApply tells a stale plan from a failure, and names any lock that is in the way.
 func (s *session) explainApply(err error) error {
-	said, name := diagnostics(err), s.Work.Stack.Name
-	if stale(said) {
+	said, name := engine.Diagnostics(err), s.Work.Stack.Name
+	if engine.IsStale(err) {
 		return errStale
 	}
 	if s.backend == nil {
@@ -176,19 +171,6 @@ func (s *session) explainApply(err error) error {
 	return err
 }
 
-// stale reports whether the engine refused the plan before it began. Only the
-// first errors count, since a provisioner's error can quote any other.
-func stale(diagnostics string) bool {
-	for _, heading := range errorHeading.FindAllStringSubmatch(diagnostics, -1) {
-		if slices.Contains([]string{"Saved plan is stale", "Saved plan does not match the given state"}, heading[1]) {
-			return true
-		} else if heading[1] != "Inconsistent dependency lock file" {
-			return false
-		}
-	}
-	return false
-}
-
 // saveErrored uploads the state that the engine could not write, if there is
 // any, and adds to the failure how to recover.
 func (s *session) saveErrored(file string, failure error, result *job.Result) error {
@@ -198,7 +180,7 @@ func (s *session) saveErrored(file string, failure error, result *job.Result) er
 	name := shellword.Quote(s.Work.Stack.Name)
 	push := fmt.Sprintf("`stepform state push %s FILE`", name)
 	if s.backend == nil {
-		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(s.binary.Path), s.Work.Stack.Dir)
+		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(s.cli.Path), s.Work.Stack.Dir)
 	}
 	// The causes are only quoted, so that none of them can change the outcome or hide the advice.
 	advise := func(advice string) error {
@@ -228,15 +210,12 @@ func (s *session) outputs() (job.Exports, error) {
 	}
 	ctx, cancel := context.WithTimeout(s.lasting, s.grace)
 	defer cancel()
-	err := s.run(ctx, command{name: "output", quiet: true, call: func(ctx context.Context) error {
-		outputs, err := s.tf.Output(ctx)
-		for name, output := range outputs {
-			values[name] = job.Export{Value: output.Value, Sensitive: output.Sensitive}
-		}
-		return err
-	}})
+	outputs, err := s.cli.Outputs(ctx)
 	if err != nil {
 		return nil, err
+	}
+	for name, output := range outputs {
+		values[name] = job.Export(output)
 	}
 	return values, nil
 }

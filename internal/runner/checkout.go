@@ -73,7 +73,7 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 		return err
 	}
 	findings.Policies, findings.Subject, findings.Author = policies, subject, author
-	r.log.say("stacks at %.12s: %d", head, len(findings.Catalog.Stacks))
+	r.log.Say("stacks at %.12s: %d", head, len(findings.Catalog.Stacks))
 
 	if findings.FormerCommit != "" {
 		if err := r.uploadTree(ctx, repo, findings.FormerCommit, dir, job.ObjectFormerSource); err != nil {

@@ -39,7 +39,7 @@ func (f *flowJob) tryConditions(ctx context.Context) error {
 			f.result.Unmet = i
 			return &ending{job.Unready, unmet}
 		}
-		f.log.say("%s is ready", condition)
+		f.log.Say("%s is ready", condition)
 	}
 	return nil
 }

@@ -27,7 +27,7 @@ func (r *runner) takeDirectory(ctx context.Context) (dir string, release func(),
 	}
 	release = func() {
 		if err := r.empty(dir); err != nil {
-			r.log.say("the job's directory was not emptied: %v", err)
+			r.log.Say("the job's directory was not emptied: %v", err)
 		}
 		_ = lock.Close()
 	}
@@ -60,7 +60,7 @@ func (r *runner) lockDirectory(ctx context.Context) (string, *flock.Flock, error
 		lock := flock.New(dir + ".lock")
 		got, err := lock.TryLock()
 		if err == nil && !got && fixed {
-			r.log.say("waiting for another job to leave %s", dir)
+			r.log.Say("waiting for another job to leave %s", dir)
 			got, err = lock.TryLockContext(ctx, lockPoll)
 		}
 		if got || err != nil {
@@ -74,7 +74,7 @@ func (r *runner) empty(dir string) error {
 	if kept, err := r.rescue(dir); err != nil {
 		return err
 	} else if kept != "" {
-		r.log.say("an earlier apply left state that it could not save, which is now at %s", kept)
+		r.log.Say("an earlier apply left state that it could not save, which is now at %s", kept)
 	}
 	if os.RemoveAll(dir) == nil {
 		return nil

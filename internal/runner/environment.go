@@ -65,14 +65,6 @@ func (r *runner) getenv(name string) string {
 	return ""
 }
 
-// pairs is an environment as a process takes it.
-func pairs(env map[string]string) (list []string) {
-	for name, value := range env {
-		list = append(list, name+"="+value)
-	}
-	return list
-}
-
 func (r *runner) hasRoles() bool { return r.Work.Role || len(r.Work.Profiles) > 0 }
 
 // environment picks the engine's environment, and has its secrets masked.

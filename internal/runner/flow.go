@@ -60,6 +60,7 @@ func (f *flowJob) beforeInit(ctx context.Context) error {
 	}
 	err := f.runScripts(ctx, f.hooks.BeforeInit)
 	f.module = readModule(f.stackDir)
+	f.cli.Constants = f.module.constants
 	return err
 }
 
@@ -149,7 +150,7 @@ func (f *flowJob) checkSeal() error {
 func (f *flowJob) afterApply(ctx context.Context, outputs job.Exports) error {
 	if outputs != nil {
 		if err := f.export(f.lasting, outputs); err != nil {
-			f.log.say("%v", err)
+			f.log.Say("%v", err)
 			f.note("", "Stacks that take inputs from this one cannot plan until it is run again: "+firstLine(err.Error()))
 		}
 	}

@@ -10,8 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/terraform-exec/tfexec"
-
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 )
 
@@ -52,22 +51,21 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			return fmt.Errorf("selecting the workspace: %w", err)
 		}
 	}
-	options := []tfexec.InitOption{tfexec.Reconfigure(true), tfexec.Get(s.Kind != job.Apply || s.Work.Unlock != "")}
+	options := engine.InitOptions{KeepModules: s.Kind == job.Apply && s.Work.Unlock == ""}
 	if stack := s.Work.Stack; own {
-		for _, file := range s.fromStack(stack.BackendFiles) {
-			options = append(options, tfexec.BackendConfig(file))
-		}
+		options.BackendConfig = s.fromStack(stack.BackendFiles)
 		for _, key := range slices.Sorted(maps.Keys(stack.BackendConfig)) {
-			options = append(options, tfexec.BackendConfig(key+"="+stack.BackendConfig[key]))
+			options.BackendConfig = append(options.BackendConfig, key+"="+stack.BackendConfig[key])
 		}
 	}
 	err := s.withProviders(ctx, func(env map[string]string) error {
-		return s.run(ctx, command{name: "init", env: s.withLogins(env), call: func(ctx context.Context) error { return s.tf.Init(ctx, options...) }})
+		options.Env = s.withLogins(env)
+		return s.cli.Init(ctx, options)
 	})
 	if workspace != "" {
 		// When the backend has one workspace only, init moves to that one without a word.
 		selected, _ := s.tree.ReadFile(s.inStack(workspaceFile))
-		if strings.TrimSpace(string(selected)) != workspace || noSuchWorkspace.MatchString(diagnostics(err)) {
+		if strings.TrimSpace(string(selected)) != workspace || noSuchWorkspace.MatchString(engine.Diagnostics(err)) {
 			return errNoWorkspace
 		}
 	}
@@ -92,9 +90,9 @@ func (s *session) initPlan(ctx context.Context) (standIn bool, err error) {
 		if err := s.createWorkspace(ctx); err == nil || ctx.Err() != nil {
 			return false, err
 		}
-		s.log.say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
+		s.log.Say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
 	}
-	s.log.say("the workspace %s does not exist yet: planning on empty state", workspace)
+	s.log.Say("the workspace %s does not exist yet: planning on empty state", workspace)
 	if err := s.overrideBackend("local"); err != nil {
 		return false, err
 	}
@@ -109,7 +107,5 @@ func (s *session) createWorkspace(ctx context.Context) error {
 	if err := s.init(ctx, "", true); err != nil {
 		return err
 	}
-	return s.run(ctx, command{name: "workspace new", call: func(ctx context.Context) error {
-		return s.tf.WorkspaceNew(ctx, s.workspace())
-	}})
+	return s.cli.NewWorkspace(ctx, s.workspace())
 }

@@ -46,7 +46,7 @@ func (s *session) takeLiterals() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if s.ruleSets(name) || flow.Reserved(name) != "" {
-			s.log.say("%s is the operator's to set, so the value in stepform.yaml is not used", strings.TrimPrefix(name, varPrefix))
+			s.log.Say("%s is the operator's to set, so the value in stepform.yaml is not used", strings.TrimPrefix(name, varPrefix))
 		} else {
 			s.env[name] = given[name]
 		}
@@ -119,7 +119,7 @@ func (f *flowJob) placeInputs() error {
 		for _, block := range readBlocks(filepath.Join(f.stackDir, entry.Name())).OfType("variable") {
 			name := block.Labels[0]
 			if input, ok := f.inputs[name]; ok && f.ruleSets(varPrefix+name) {
-				f.log.say("%s is the operator's to set, so the input is not used", name)
+				f.log.Say("%s is the operator's to set, so the input is not used", name)
 			} else if ok {
 				values[name] = input.Value
 			}

@@ -35,20 +35,20 @@ func newJobLog(secrets *mask.Set) *jobLog {
 	return &jobLog{secrets: secrets, written: make(chan struct{}, 1)}
 }
 
-// Write takes whole messages. A stream goes through stream.
+// Write takes whole messages. A stream goes through Stream.
 func (l *jobLog) Write(p []byte) (int, error) {
 	l.queue([]byte(l.secrets.String(printable(string(p)))))
 	return len(p), nil
 }
 
-// say adds a line of the runner's own.
-func (l *jobLog) say(format string, args ...any) {
+// Say adds a line of the runner's own.
+func (l *jobLog) Say(format string, args ...any) {
 	fmt.Fprintf(l, "stepform: "+format+"\n", args...)
 }
 
-// stream returns a writer for one of the engine's outputs, which come a line
+// Stream returns a writer for one of the engine's outputs, which come a line
 // at a time, and the function that ends it.
-func (l *jobLog) stream() (io.Writer, func()) {
+func (l *jobLog) Stream() (io.Writer, func()) {
 	masked := l.secrets.Writer(writerFunc(l.queue))
 	var mu sync.Mutex
 	write := func(line []byte) {

@@ -30,7 +30,7 @@ func TestABacklogIsCutVisiblyAndKeepsItsEnd(t *testing.T) {
 	for range maxBacklog>>20 + 1 {
 		log.queue([]byte(strings.Repeat("€", 1<<20/3)))
 	}
-	log.say("the end")
+	log.Say("the end")
 	var chunks []string
 	for chunk := log.take(); len(chunk) > 0; chunk = log.take() {
 		if len(chunk) > job.MaxChunk || !utf8.Valid(chunk) {

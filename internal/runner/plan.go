@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/terraform-exec/tfexec"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/runner/providercache"
@@ -76,42 +77,17 @@ func (s *session) placeOutputs(ctx context.Context) (stateless []string, err err
 }
 
 // makePlan saves a plan, seals it, and returns it as JSON.
-func (s *session) makePlan(ctx context.Context, seal func() error) ([]byte, error) {
-	saved := s.inBundle(planFile)
-	options := []tfexec.PlanOption{tfexec.Out(saved), tfexec.Lock(false), tfexec.Destroy(s.Work.Destroy)}
-	for _, file := range s.fromStack(s.Work.Stack.VarFiles) {
-		options = append(options, tfexec.VarFile(file))
-	}
-	for _, address := range s.Work.Targets {
-		options = append(options, tfexec.Target(address))
-	}
-	for _, address := range s.Work.Replace {
-		options = append(options, tfexec.Replace(address))
-	}
-	err := s.runPlan(ctx, func(ctx context.Context) error {
-		_, err := s.tf.Plan(ctx, options...)
-		return err
+func (s *session) makePlan(ctx context.Context, seal func() error) (document []byte, err error) {
+	options := engine.PlanOptions{Out: s.inBundle(planFile), Destroy: s.Work.Destroy, Targets: s.Work.Targets, Replace: s.Work.Replace}
+	err = s.unhashed(func() error {
+		return inOrder(
+			func() error { return os.WriteFile(s.inBundle(unhashedFile), nil, 0o600) },
+			func() error { return s.runPlan(ctx, options) },
+			seal,
+			func() (err error) { document, err = s.cli.Show(ctx, options.Out); return err },
+		)
 	})
-	if err == nil {
-		err = seal()
-	}
-	if err != nil {
-		return nil, err
-	}
-	// ShowPlanFile would decode the plan, and drop or refuse whatever is newer than it.
-	var document string
-	err = s.run(ctx, command{name: "show", quiet: true, args: []string{"-json"}, call: func(ctx context.Context) (err error) {
-		document, err = s.tf.ShowPlanFileRaw(ctx, saved)
-		return err
-	}})
-	if err != nil {
-		return nil, err
-	}
-	// Older engines print warnings about their own configuration first.
-	if _, rest, found := strings.Cut(document, "\n{"); found && !strings.HasPrefix(document, "{") {
-		document = "{" + rest
-	}
-	return []byte(document), nil
+	return document, err
 }
 
 // deliver reads the plan and uploads what the control plane and the apply need of it.
@@ -151,7 +127,7 @@ func (s *session) deliver(ctx context.Context, document []byte, standIn bool, re
 
 // explainPlan adds to a failure the likely causes that the engine cannot know.
 func (s *session) explainPlan(err error, stateless []string) error {
-	said := diagnostics(err)
+	said := engine.Diagnostics(err)
 	if said == "" {
 		return err
 	}

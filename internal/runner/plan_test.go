@@ -14,10 +14,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/engine/enginetest"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/runner/brokertest"
-	"github.com/stepform/stepform/internal/runner/engine/enginetest"
 	"github.com/stepform/stepform/internal/stack"
 )
 

@@ -34,7 +34,7 @@ func (r *runner) uploadPolicies(ctx context.Context, repo *gitrepo.Repo, fetched
 	} else if set.Empty() {
 		return "", nil
 	}
-	r.log.say("policy files at %.12s: %d", fetched, len(set.Files))
+	r.log.Say("policy files at %.12s: %d", fetched, len(set.Files))
 	content, err := json.Marshal(set)
 	if err != nil {
 		return "", err

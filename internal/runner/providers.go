@@ -39,7 +39,7 @@ func (s *session) providerCache() providercache.Cache {
 // origin is equal for the jobs of a repository whose engines get providers from
 // the same places. It is private where the repository has a say in which.
 func (s *session) origin() (origin string, private bool) {
-	parts := []string{s.Repository, s.binary.Name}
+	parts := []string{s.Repository, s.cli.Name}
 	private = len(s.Work.Hooks.BeforeInit) > 0 || len(s.Work.Stack.Env) > 0
 	for _, name := range slices.Sorted(maps.Keys(s.Work.Env)) {
 		if value := s.Work.Env[name].Text; matches(originEnv, name) {
@@ -73,7 +73,7 @@ func (s *session) withProviders(ctx context.Context, init func(env map[string]st
 		// A package that no later job could ask for is not worth sending.
 		if slices.Contains(remote.missed, v.Provider) || vouching && !known {
 			if err := remote.upload(ctx, v.Provider); err != nil {
-				s.log.say("%s %s was not added to the provider store: %v", v.Address, v.Version, err)
+				s.log.Say("%s %s was not added to the provider store: %v", v.Address, v.Version, err)
 				continue
 			}
 		}
@@ -158,3 +158,17 @@ func (b *brokerProviders) upload(ctx context.Context, p job.Provider) error {
 }
 
 func (b *brokerProviders) file() string { return filepath.Join(b.dir, "provider.tar.zst") }
+
+// unhashed runs commands while the lock file has no hashes.
+func (s *session) unhashed(run func() error) error {
+	restore, err := providercache.Unhash(s.stackDir)
+	if err != nil {
+		return fmt.Errorf("rewriting the lock file: %w", err)
+	}
+	err = run()
+	// A plan's lock file goes into its bundle. An apply's outcome is its own.
+	if failed := restore(); failed != nil && err == nil && s.Kind != job.Apply {
+		return fmt.Errorf("restoring the lock file: %w", failed)
+	}
+	return err
+}

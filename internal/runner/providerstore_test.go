@@ -156,7 +156,7 @@ func TestAPlanStartsTheEngineThreeTimesAndHashesInInitAlone(t *testing.T) {
 	r.must(err)
 	r.opts.Environ = append(r.opts.Environ, "PATH="+bin+":"+os.Getenv("PATH"))
 	r.deploy()
-	if got, want := strings.Join(strings.Fields(r.read(r.scratch, "calls")), " "), "init 1 plan 0 show 0 init 1 apply 0"; got != want {
+	if got, want := strings.Join(strings.Fields(r.read(r.scratch, "calls")), " "), "version 1 init 1 plan 0 show 0 version 1 init 1 apply 0"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

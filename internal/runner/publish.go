@@ -79,9 +79,9 @@ func (r *runner) offer(ctx context.Context, i int, name string, files archive.Fi
 		return err
 	}
 	if tag := r.Source.Tags[i]; answer.Problem != "" {
-		r.log.say("%s: %s was not published: %s", tag.Name, name, printable(answer.Problem))
+		r.log.Say("%s: %s was not published: %s", tag.Name, name, printable(answer.Problem))
 	} else {
-		r.log.say("%s: published %s %s", tag.Name, name, tag.Version)
+		r.log.Say("%s: published %s %s", tag.Name, name, tag.Version)
 	}
 	return nil
 }

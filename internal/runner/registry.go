@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/runner/cliconfig"
-	"github.com/stepform/stepform/internal/runner/engine"
 )
 
 // startRegistry lets the engine read the deployment's modules. The job's token
@@ -17,7 +17,7 @@ func (s *session) startRegistry(context.Context) error {
 	}
 	s.secrets.Add(registry.Token)
 	// The job's directory is outside the bundle.
-	if err := cliconfig.AddToken(s.env, s.binary.Name == engine.OpenTofu, s.dir, registry.Host, registry.Token); err != nil {
+	if err := cliconfig.AddToken(s.env, s.cli.Name == engine.OpenTofu, s.dir, registry.Host, registry.Token); err != nil {
 		return fmt.Errorf("giving the engine its token for %s: %w", registry.Host, err)
 	}
 	return nil

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -28,8 +27,6 @@ func TestMain(m *testing.M) {
 			os.Exit(CredentialHelper(os.Args[2:]))
 		case "runner":
 			os.Exit(hostRunner(os.Args[2]))
-		case "group":
-			os.Exit(hostGroup())
 		}
 	}
 	os.Exit(m.Run())
@@ -213,15 +210,5 @@ func hostRunner(settings string) int {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
-	return 0
-}
-
-// hostGroup does what a runner does where there is no parent-death signal, and abandons a child.
-func hostGroup() int {
-	child := exec.Command("sleep", "600")
-	if leadGroup() != nil || child.Start() != nil {
-		return 1
-	}
-	fmt.Println(child.Process.Pid)
 	return 0
 }

@@ -196,6 +196,6 @@ func (r *runner) conclude(ctx context.Context, work func(context.Context, *job.R
 		result.Outcome = job.Failed
 	}
 	result.Error = clip(r.secrets.String(printable(err.Error())))
-	r.log.say("%s", firstLine(result.Error))
+	r.log.Say("%s", firstLine(result.Error))
 	return result
 }

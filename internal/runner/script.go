@@ -10,12 +10,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/engine"
-	"github.com/stepform/stepform/internal/runner/shell"
+	"github.com/stepform/stepform/internal/process"
 )
 
 const (
@@ -48,7 +49,7 @@ func (f *flowJob) runScripts(ctx context.Context, scripts []flow.Script) error {
 		if _, failed := errors.AsType[*scriptError](err); failed {
 			f.recoverWith(ctx, script.OnFailure, err)
 			if script.ContinueOnError {
-				f.log.say("%s: carrying on", firstLine(err.Error()))
+				f.log.Say("%s: carrying on", firstLine(err.Error()))
 				f.note(script.Name, firstLine(err.Error())+", and the flow carried on")
 				continue
 			}
@@ -66,7 +67,7 @@ func (f *flowJob) recoverWith(ctx context.Context, scripts []flow.Script, failur
 	defer delete(f.facts, "STEPFORM_ERROR")
 	for _, script := range scripts {
 		if err := f.runScript(ctx, script); err != nil && ctx.Err() == nil {
-			f.log.say("%s", firstLine(err.Error()))
+			f.log.Say("%s", firstLine(err.Error()))
 		}
 	}
 }
@@ -80,7 +81,7 @@ func (f *flowJob) runScript(ctx context.Context, script flow.Script) error {
 	if err != nil {
 		return fmt.Errorf("preparing the script %q: %w", name, err)
 	}
-	f.log.say("running %s", name)
+	f.log.Say("running %s", name)
 
 	var tail []byte
 	masked := f.secrets.Writer(writerFunc(func(text []byte) {
@@ -91,10 +92,11 @@ func (f *flowJob) runScript(ctx context.Context, script flow.Script) error {
 	timeout := min(cmp.Or(script.Timeout, flow.DefaultScriptTimeout), flow.MaxScriptTimeout)
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err = shell.Command{
-		Args: append(strings.Fields(cmp.Or(script.Shell, flow.DefaultShell)), f.file("script")),
-		Dir:  f.stackDir, Env: env, Grace: min(f.grace, planGrace),
-		Output: writerFunc(func(line []byte) { _, _ = io.WriteString(masked, printable(string(line))) }),
+	err = process.Command{
+		// The shell looks the program up in the script's own PATH.
+		Path: "/bin/sh", Args: slices.Concat([]string{"-c", `exec "$@"`, "sh"}, strings.Fields(cmp.Or(script.Shell, flow.DefaultShell)), []string{f.file("script")}),
+		Dir: f.stackDir, Env: env, Grace: min(f.grace, engine.ShortGrace), Script: true,
+		Stdout: writerFunc(func(line []byte) { _, _ = io.WriteString(masked, printable(string(line))) }),
 	}.Run(limited)
 	_ = masked.Flush()
 	if err == nil {
@@ -128,12 +130,12 @@ func (f *flowJob) give(name string, content []byte) error {
 // prepare writes a script's files, and returns its environment.
 func (f *flowJob) prepare(script flow.Script) ([]string, error) {
 	program := f.file("bin/terraform")
-	if f.binary.Name == engine.OpenTofu {
+	if f.cli.Name == engine.OpenTofu {
 		program = f.file("bin/tofu")
 	}
 	err := errors.Join(
 		f.give("script", []byte(script.Run)), f.give("notes", nil), f.give("env", nil),
-		os.MkdirAll(filepath.Dir(program), 0o700), os.RemoveAll(program), os.Symlink(f.binary.Path, program),
+		os.MkdirAll(filepath.Dir(program), 0o700), os.RemoveAll(program), os.Symlink(f.cli.Path, program),
 	)
 	env := maps.Clone(f.env)
 	for name, value := range script.Env {
@@ -150,10 +152,10 @@ func (f *flowJob) prepare(script flow.Script) ([]string, error) {
 		"STEPFORM_COMMIT": f.Work.Commit, "STEPFORM_FLOW": f.Work.Flow, "STEPFORM_DESTROYING": fmt.Sprint(f.Work.Destroy),
 		"STEPFORM_STACK": f.Work.Stack.Name, "STEPFORM_WORKSPACE": cmp.Or(f.Work.Stack.Workspace, "default"),
 		"STEPFORM_ROOT": f.tree.Name(), "STEPFORM_DIR": f.stackDir,
-		"STEPFORM_ENGINE": f.binary.Path, "STEPFORM_ENGINE_VERSION": f.binary.Version,
+		"STEPFORM_ENGINE": f.cli.Path, "STEPFORM_ENGINE_VERSION": f.cli.Version,
 		"STEPFORM_NOTES": f.file("notes"), "STEPFORM_ENV": f.file("env"),
 	})
-	return pairs(env), err
+	return engine.Environ(env), err
 }
 
 // readBack returns up to limit bytes of a file that a script may have written.

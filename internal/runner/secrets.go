@@ -6,6 +6,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -35,7 +36,7 @@ func (s *session) maskState(ctx context.Context, hasData bool) (read bool, err e
 		if len(upstream) == 0 && !hasData {
 			return false, nil
 		}
-		if own, err = s.pullState(ctx); err != nil {
+		if own, err = s.cli.PullState(ctx); err != nil {
 			return false, err
 		}
 	}
@@ -67,15 +68,16 @@ func (h *heldDiff) take(line []byte) bool {
 }
 
 // runPlan runs the plan command with the state's secrets masked.
-func (s *session) runPlan(ctx context.Context, call func(context.Context) error) error {
+func (s *session) runPlan(ctx context.Context, options engine.PlanOptions) error {
 	read, err := s.maskState(ctx, false)
 	if err != nil {
 		return err
 	} else if read {
-		return s.run(ctx, command{name: "plan", call: call})
+		return s.cli.Plan(ctx, options)
 	}
 	var held heldDiff
-	failure := s.run(ctx, command{name: "plan", call: call, divert: held.take})
+	options.Divert = held.take
+	failure := s.cli.Plan(ctx, options)
 	held.mu.Lock()
 	s.hasData = held.hasData
 	diff := held.text
@@ -84,22 +86,9 @@ func (s *session) runPlan(ctx context.Context, call func(context.Context) error)
 		return failure
 	}
 	if _, err := s.maskState(ctx, true); err != nil {
-		s.log.say("the plan is left out of this log, since its secrets could not be looked up")
+		s.log.Say("the plan is left out of this log, since its secrets could not be looked up")
 		return cmp.Or(failure, err)
 	}
 	_, _ = s.log.Write(diff)
 	return failure
-}
-
-// pullState reads the state through the engine, which knows its backend and its keys.
-func (s *session) pullState(ctx context.Context) ([]byte, error) {
-	var state string
-	err := s.run(ctx, command{name: "state pull", quiet: true, call: func(ctx context.Context) (err error) {
-		state, err = s.tf.StatePull(ctx)
-		return err
-	}})
-	if err != nil {
-		return nil, err
-	}
-	return []byte(state), nil
 }

@@ -11,12 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hashicorp/go-version"
-	"github.com/hashicorp/terraform-exec/tfexec"
-
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/awssession"
-	"github.com/stepform/stepform/internal/runner/engine"
 	"github.com/stepform/stepform/internal/runner/providercache"
 	"github.com/stepform/stepform/internal/runner/statebackend"
 )
@@ -42,9 +39,7 @@ type session struct {
 	module module
 	env    map[string]string
 
-	binary    engine.Binary
-	version   *version.Version
-	tf        *tfexec.Terraform
+	cli       *engine.CLI
 	providers providercache.Cache
 	// backend is nil unless Stepform keeps the state.
 	backend *statebackend.Backend
@@ -83,20 +78,22 @@ func (s *session) close() {
 
 // start finds the engine, and serves its credentials and kept state. Only an
 // apply has planned, the version of kept state that its plan saw.
-func (s *session) start(ctx context.Context, name, constraint, planned string) (err error) {
+func (s *session) start(ctx context.Context, name, constraint, planned string) error {
 	finder := engine.Finder{
 		Path: s.getenv("PATH"), Dir: s.stackDir, Install: s.Install, Log: s.log,
 		CacheDir: cmp.Or(s.getenv(engine.EnvCache), filepath.Join(s.CacheDir, "engines")),
 		Mirror:   cmp.Or(s.Work.Mirror, s.getenv(engine.EnvMirror)),
 		KeyFile:  s.getenv(engine.EnvKeys),
 	}
-	if s.binary, err = finder.Find(ctx, name, constraint); err != nil {
+	binary, err := finder.Find(ctx, name, constraint)
+	if err != nil {
 		return err
 	}
-	if s.version, err = version.NewVersion(s.binary.Version); err != nil {
-		return err
+	s.cli = &engine.CLI{
+		Binary: binary, Dir: s.stackDir, Env: s.env, VarFiles: s.fromStack(s.Work.Stack.VarFiles),
+		Constants: s.module.constants, Grace: s.grace, Log: s.log,
 	}
-	s.log.say("%s of %s at %.12s, with %s %s", s.Kind, s.Work.Stack.Name, s.Work.Commit, s.binary.Name, s.binary.Version)
+	s.log.Say("%s of %s at %.12s, with %s %s", s.Kind, s.Work.Stack.Name, s.Work.Commit, s.cli.Name, s.cli.Version)
 
 	if _, private := s.origin(); private {
 		if err := s.sealProviders(ctx); err != nil {
@@ -133,20 +130,11 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) (
 		maps.Copy(s.env, s.backend.Env())
 		s.closers = append(s.closers, s.backend)
 	}
-	return s.startEngine(ctx)
+	return nil
 }
 
 func (s *session) engine() job.Engine {
-	return job.Engine{Name: s.binary.Name, Version: s.binary.Version}
-}
-
-// since reports whether the engine is at least the given release of its kind.
-func (s *session) since(terraform, openTofu string) bool {
-	first := terraform
-	if s.binary.Name == engine.OpenTofu {
-		first = openTofu
-	}
-	return s.version.Core().GreaterThanOrEqual(version.Must(version.NewVersion(first)))
+	return job.Engine{Name: s.cli.Name, Version: s.cli.Version}
 }
 
 // inStack returns the path in the tree of a file in the root module.

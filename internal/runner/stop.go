@@ -12,8 +12,6 @@ import (
 const (
 	// longestGrace is how long an interrupted apply may take when no deadline presses.
 	longestGrace = 30 * time.Minute
-	// planGrace is enough for a command that has no state to save.
-	planGrace = 10 * time.Second
 	// longestMargin bounds how long before the deadline the engine is interrupted.
 	longestMargin = 10 * time.Minute
 )

@@ -176,17 +176,6 @@ func TestAnApplyOutlivesItsRunnerLongEnoughToLeaveItsState(t *testing.T) {
 	}
 }
 
-func TestAGroupDiesWithItsLeader(t *testing.T) {
-	t.Parallel()
-	host := exec.Command(os.Args[0], "group", "leader")
-	out, err := host.Output()
-	child, parseErr := strconv.Atoi(strings.TrimSpace(string(out)))
-	if err != nil || parseErr != nil {
-		t.Fatalf("%s: %v", out, err)
-	}
-	(&rig{TB: t}).await("the child to die", func() bool { return dead(child) })
-}
-
 // dead is true of a zombie too, since nothing may be there to reap it.
 func dead(pid int) bool {
 	state, _ := exec.Command("ps", "-o", "stat=", "-p", strconv.Itoa(pid)).Output()

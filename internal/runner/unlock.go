@@ -23,5 +23,5 @@ func (r *runner) unlock(ctx context.Context, dir string, _ *job.Result) error {
 	if err := s.init(ctx, s.workspace(), true); err != nil {
 		return err
 	}
-	return s.run(ctx, command{name: "force-unlock", call: func(ctx context.Context) error { return s.tf.ForceUnlock(ctx, r.Work.Unlock) }})
+	return s.cli.ForceUnlock(ctx, r.Work.Unlock)
 }

@@ -22,7 +22,7 @@ func (r *runner) uploaded(ctx context.Context, repo *gitrepo.Repo, head, dir str
 	parent := head
 	if source.Base != "" {
 		if parent, err = repo.FetchRev(ctx, source.Base); errors.Is(err, gitrepo.ErrUnknownRevision) {
-			r.log.say("%.12s has not been pushed, so the working tree is compared with the branch's head", source.Base)
+			r.log.Say("%.12s has not been pushed, so the working tree is compared with the branch's head", source.Base)
 			parent = head
 		} else if err != nil {
 			return nil, "", err

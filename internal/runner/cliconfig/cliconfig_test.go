@@ -16,7 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/stepform/stepform/internal/runner/engine"
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/testkit"
 )
 

@@ -21,7 +21,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/armor"
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
-	"github.com/stepform/stepform/internal/runner/engine"
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/testkit"
 )
 

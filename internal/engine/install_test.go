@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/stepform/stepform/internal/runner/engine"
-	"github.com/stepform/stepform/internal/runner/engine/enginetest"
+	"github.com/stepform/stepform/internal/engine"
+	"github.com/stepform/stepform/internal/engine/enginetest"
 	"github.com/stepform/stepform/internal/testkit"
 )
 

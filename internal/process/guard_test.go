@@ -1,4 +1,4 @@
-package shell
+package process
 
 import (
 	"bufio"
@@ -25,10 +25,13 @@ func TestMain(m *testing.M) {
 	if err != nil || syscall.Flock(int(hold.Fd()), syscall.LOCK_EX) != nil {
 		os.Exit(1)
 	}
+	if os.Getenv("NO_HOLD") != "" {
+		hold = nil
+	}
 	grace, _ := time.ParseDuration(os.Getenv("GRACE"))
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	_ = Guarded{Path: "/bin/sh", Args: []string{"-c", script}, Env: os.Environ(), Stdout: os.Stdout, Stderr: os.Stdout, Grace: grace, Hold: hold}.Run(ctx)
+	_ = Command{Path: "/bin/sh", Args: []string{"-c", script}, Env: os.Environ(), Stdout: os.Stdout, Stderr: os.Stdout, Grace: grace, Hold: hold}.Run(ctx)
 }
 
 func TestAGuardedProgramOutlivesAKill(t *testing.T) {

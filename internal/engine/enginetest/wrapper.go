@@ -4,7 +4,7 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/stepform/stepform/internal/runner/engine"
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/testkit"
 )
 

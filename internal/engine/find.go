@@ -1,5 +1,3 @@
-// Package engine finds the build of Terraform or OpenTofu that a stack needs.
-// It prefers what is installed, and downloads only what a trusted key has signed.
 package engine
 
 import (

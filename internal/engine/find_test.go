@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/runner/engine"
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/testkit"
 )
 

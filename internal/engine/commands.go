@@ -1,0 +1,190 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-version"
+	"github.com/hashicorp/terraform-exec/tfexec"
+)
+
+// InitOptions are those of init, which always reconfigures the backend.
+type InitOptions struct {
+	// KeepModules downloads none.
+	KeepModules bool
+	// BackendConfig has files and key=value pairs. A later one wins.
+	BackendConfig []string
+	// PluginDir, if set, is the only source of providers.
+	PluginDir string
+	// Env is added to the environment of this command alone.
+	Env map[string]string
+}
+
+// Init installs modules and providers, and connects to the backend.
+func (c *CLI) Init(ctx context.Context, o InitOptions) error {
+	args := slices.Concat([]string{"-no-color", "-input=false", "-reconfigure"}, flags("backend-config", o.BackendConfig...))
+	options := []tfexec.InitOption{tfexec.Reconfigure(true), tfexec.Get(!o.KeepModules)}
+	for _, setting := range o.BackendConfig {
+		options = append(options, tfexec.BackendConfig(setting))
+	}
+	if o.KeepModules {
+		args = append(args, "-get=false")
+	}
+	if o.PluginDir != "" {
+		args, options = append(args, "-plugin-dir="+o.PluginDir), append(options, tfexec.PluginDir(o.PluginDir))
+	}
+	return c.run(ctx, c.withEarlyVariables(command{name: "init", args: args, env: o.Env, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		return tf.Init(ctx, options...)
+	}}))
+}
+
+// PlanOptions are those of plan, which never locks the state.
+type PlanOptions struct {
+	// Out is the file for the saved plan.
+	Out              string
+	Destroy          bool
+	Targets, Replace []string
+	// Divert, if set, is offered each line of stdout, and reports whether it took it from the log.
+	Divert func(line []byte) bool
+}
+
+// Plan saves a plan.
+func (c *CLI) Plan(ctx context.Context, o PlanOptions) error {
+	args := slices.Concat([]string{"-no-color", "-input=false", "-lock=false", "-out=" + o.Out},
+		flags("var-file", c.VarFiles...), flags("target", o.Targets...), flags("replace", o.Replace...))
+	if o.Destroy {
+		args = append(args, "-destroy")
+	}
+	options := []tfexec.PlanOption{tfexec.Out(o.Out), tfexec.Lock(false), tfexec.Destroy(o.Destroy)}
+	for _, file := range c.VarFiles {
+		options = append(options, tfexec.VarFile(file))
+	}
+	for _, address := range o.Targets {
+		options = append(options, tfexec.Target(address))
+	}
+	for _, address := range o.Replace {
+		options = append(options, tfexec.Replace(address))
+	}
+	return c.run(ctx, command{name: "plan", args: args, divert: o.Divert, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		_, err := tf.Plan(ctx, options...)
+		return err
+	}})
+}
+
+// Show returns a saved plan as the engine's own JSON, with whatever is newer than terraform-exec.
+func (c *CLI) Show(ctx context.Context, plan string) ([]byte, error) {
+	return c.read(ctx, command{name: "show", args: []string{"-json", "-no-color", plan}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		_, err := tf.ShowPlanFile(ctx, plan)
+		return err
+	}})
+}
+
+// ApplyOptions are those of apply.
+type ApplyOptions struct {
+	// Plan is the saved plan's file.
+	Plan        string
+	LockTimeout time.Duration
+	// Hold stays open, with any lock on it, for as long as the engine lives,
+	// which can be longer than this process does. It is required.
+	Hold *os.File
+}
+
+// Apply applies a saved plan.
+func (c *CLI) Apply(ctx context.Context, o ApplyOptions) error {
+	args := []string{"-no-color", "-auto-approve", "-input=false", "-lock=true", "-lock-timeout=" + o.LockTimeout.String()}
+	// Older engines refuse var files here, and newer ones need them for ephemeral variables.
+	if c.since("1.10", "1.9") {
+		args = append(args, flags("var-file", c.VarFiles...)...)
+	}
+	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold})
+}
+
+// Output is the value of one of a root module's outputs.
+type Output struct {
+	Value     json.RawMessage `json:"value"`
+	Sensitive bool            `json:"sensitive"`
+}
+
+// Outputs returns the state's outputs by name.
+func (c *CLI) Outputs(ctx context.Context) (map[string]Output, error) {
+	document, err := c.read(ctx, command{name: "output", args: []string{"-no-color", "-json"}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		_, err := tf.Output(ctx)
+		return err
+	}})
+	if err != nil {
+		return nil, err
+	}
+	var outputs map[string]Output
+	if err := json.Unmarshal(document, &outputs); err != nil {
+		return nil, fmt.Errorf("reading the outputs: %w", err)
+	}
+	return outputs, nil
+}
+
+// PullState returns the state, decrypted. It is empty when there is none.
+func (c *CLI) PullState(ctx context.Context) ([]byte, error) {
+	return c.read(ctx, command{name: "state pull", library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		_, err := tf.StatePull(ctx)
+		return err
+	}})
+}
+
+// NewWorkspace makes a workspace in the backend, and selects it.
+func (c *CLI) NewWorkspace(ctx context.Context, name string) error {
+	return c.run(ctx, c.withEarlyVariables(command{name: "workspace new", args: []string{"-no-color", name}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		return tf.WorkspaceNew(ctx, name)
+	}}))
+}
+
+// ForceUnlock removes the state's lock, if it has that id.
+func (c *CLI) ForceUnlock(ctx context.Context, id string) error {
+	return c.run(ctx, c.withEarlyVariables(command{name: "force-unlock", args: []string{"-no-color", "-force", id}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		return tf.ForceUnlock(ctx, id)
+	}}))
+}
+
+// read runs a command that prints a JSON object, and returns that.
+func (c *CLI) read(ctx context.Context, cmd command) ([]byte, error) {
+	cmd.document = &bytes.Buffer{}
+	if err := c.run(ctx, c.withEarlyVariables(cmd)); err != nil {
+		return nil, err
+	}
+	// Older engines print warnings about their own configuration first.
+	document := cmd.document.Bytes()
+	for len(document) > 0 && document[0] != '{' {
+		_, document, _ = bytes.Cut(document, []byte("\n"))
+	}
+	return document, nil
+}
+
+// withEarlyVariables gives the var files to a command other than plan and apply.
+// Newer engines allow variables in module sources, and OpenTofu in backends too.
+func (c *CLI) withEarlyVariables(cmd command) command {
+	takes := c.Name == OpenTofu || c.Constants && slices.Contains([]string{"init", "show", "state pull"}, cmd.name)
+	if takes && len(c.VarFiles) > 0 && c.since("1.15", "1.8") {
+		cmd.args, cmd.library = slices.Concat(flags("var-file", c.VarFiles...), cmd.args), nil
+	}
+	return cmd
+}
+
+// since reports whether the build is at least the given release of its kind.
+func (b Binary) since(terraform, openTofu string) bool {
+	first := terraform
+	if b.Name == OpenTofu {
+		first = openTofu
+	}
+	v, err := version.NewVersion(b.Version)
+	return err == nil && v.Core().GreaterThanOrEqual(version.Must(version.NewVersion(first)))
+}
+
+func flags(name string, values ...string) (args []string) {
+	for _, value := range values {
+		args = append(args, "-"+name+"="+value)
+	}
+	return args
+}
