@@ -54,6 +54,8 @@ type Stack struct {
 	// host and, after a space, any version constraint.
 	Modules []string `json:"modules,omitempty"`
 
+	// Declared names the root module's variables, but for the ephemeral ones.
+	Declared []string `json:"declared,omitempty"`
 	// Variables and Env are the repository's literal values, below the operator's.
 	Variables map[string]string `json:"variables,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`

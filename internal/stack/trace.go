@@ -64,7 +64,7 @@ func (s *snapshot) traceWith(plan settings, engine string) *tracer {
 		t.watch(pattern)
 	}
 	t.traceStaging(exact, root.VarFiles)
-	t.Modules = sorted(t.Modules)
+	t.Modules, t.Declared = sorted(t.Modules), root.Module.Declared()
 	if d.terragrunt {
 		t.readTerragrunt(exact)
 	}

@@ -50,6 +50,8 @@ type File struct {
 	Shape string
 	// named has the locals, variables' defaults and outputs, or a Values file's attributes.
 	named []definition
+	// variables has every variable block, with a default or without.
+	variables []declaration
 }
 
 type definition struct {
@@ -203,6 +205,7 @@ func (f *File) readBlock(kind string, labels []string, body *Expr) {
 	case "check":
 		blocks(body.field("data"), 2, nil, func(labels []string, data *Expr) { f.readBlock("data", labels, data) })
 	case "variable":
+		f.variables = append(f.variables, declaration{labels[0], body.field("ephemeral").literal()})
 		f.scanType(body.field("type"))
 		if value := body.field("default"); value != nil {
 			f.named = append(f.named, definition{"var", labels[0], value})
