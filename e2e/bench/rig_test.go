@@ -42,8 +42,8 @@ func stacks(n int, files harness.Files) harness.Files {
 	return all
 }
 
-// bare times init and plan -out in a fresh copy of each stack.
-func bare(b *testing.B, site *harness.Site, n int, files harness.Files) time.Duration {
+// bare times init and plan -out in a fresh copy of each stack, with env added to the site's.
+func bare(b *testing.B, site *harness.Site, n int, files harness.Files, env ...string) time.Duration {
 	root, program := b.TempDir(), testkit.Program(b, testkit.Engines[site.Engine])
 	defer os.RemoveAll(root)
 	for name, text := range stacks(n, files) {
@@ -59,7 +59,7 @@ func bare(b *testing.B, site *harness.Site, n int, files harness.Files) time.Dur
 		group.Go(func() error {
 			for _, args := range [][]string{{"init", "-input=false"}, {"plan", "-input=false", "-out=saved"}} {
 				cmd := exec.Command(program, args...)
-				cmd.Dir, cmd.Env = filepath.Join(root, dir.Name()), site.Env
+				cmd.Dir, cmd.Env = filepath.Join(root, dir.Name()), slices.Concat(site.Env, env)
 				if out, err := cmd.CombinedOutput(); err != nil {
 					return fmt.Errorf("%s: %w\n%s", args[0], err, out)
 				}

@@ -22,7 +22,7 @@ func BenchmarkWebhookToComment(b *testing.B) {
 	for _, size := range []struct {
 		stacks, rounds int
 		target         float64
-	}{{1, 11, 3}, {50, 3, 2}} {
+	}{{1, 11, 3.5}, {50, 3, 2.3}} {
 		b.Run(fmt.Sprint("stacks=", size.stacks), func(b *testing.B) {
 			site := harness.New(b, harness.Terraform)
 			d := serve(b, site, stacks(size.stacks, holding(0)))

@@ -67,14 +67,15 @@ func TestDeployed(t *testing.T) {
 		}),
 		named("CodeBuild", func(t *testing.T) {
 			repositories, rest := r.connected()
-			r.deploy(t, "stepform", config("stepform", "codebuild", repositories, rest+declaredModules), moto.Mirror(t)).everything(t, embedded)
+			r.deploy(t, "stepform", config("stepform", "codebuild", repositories, rest+declaredModules), "TF_CLI_CONFIG_FILE="+testkit.CLIConfig(t, moto.Mirror(t))).everything(t, embedded)
 		}),
 		named("Fargate and Lambda", func(t *testing.T) {
 			file := config("other", "{deploy: fargate, preview: fargate, drift: lambda}", "", "")
-			s := r.deploy(t, "other", file, packedMirror(t))
+			mirror := testkit.ServeProviders(t)
+			s := r.deploy(t, "other", file, mirror.Env...)
 			s.pump(t)
 			t.Run("applied", func(t *testing.T) { flows[0].compare(t, s.engine, embedded) })
-			s.guarded(t, file)
+			s.guarded(t, file, mirror)
 			t.Run("aborted execution", func(t *testing.T) { s.aborted(t, s.deliverStatus) })
 			t.Run("aborted execution whose event is lost", func(t *testing.T) { s.aborted(t, s.sweep) })
 			t.Run("pruning", s.pruning)

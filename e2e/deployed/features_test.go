@@ -3,13 +3,11 @@
 package deployed
 
 import (
-	"archive/zip"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -27,21 +25,6 @@ import (
 	"github.com/stepform/stepform/internal/web/api"
 )
 
-// packedMirror has the null provider as a zip. An engine only links to one that is unpacked, which leaves nothing to store.
-func packedMirror(t *testing.T) string {
-	const address, platform = "registry.terraform.io/hashicorp/null", runtime.GOOS + "_" + runtime.GOARCH
-	found, _ := filepath.Glob(filepath.Join(testkit.ProviderMirror(t), address, "*", platform))
-	mirror := t.TempDir()
-	check(t, os.MkdirAll(filepath.Join(mirror, address), 0o700))
-	file, err := os.Create(filepath.Join(mirror, address, "terraform-provider-null_"+filepath.Base(filepath.Dir(found[0]))+"_"+platform+".zip"))
-	check(t, err)
-	defer file.Close()
-	archive := zip.NewWriter(file)
-	check(t, archive.AddFS(os.DirFS(found[0])))
-	check(t, archive.Close())
-	return mirror
-}
-
 // only returns the run as if it had one stack.
 func only(r api.Run, path string) api.Run {
 	r.Stacks = slices.DeleteFunc(slices.Clone(r.Stacks), func(s api.Stack) bool { return s.Path != path })
@@ -58,7 +41,7 @@ func (s *site) awaitStack(t *testing.T, id, path string, enough func(api.Stack) 
 }
 
 // guarded takes one stack through every feature that needs a job, since each job is slow.
-func (s *site) guarded(t *testing.T, config string) {
+func (s *site) guarded(t *testing.T, config string, mirror *testkit.NetworkMirror) {
 	check(t, os.WriteFile(filepath.Join(s.scratch(s.name), "world"), []byte("as planned"), 0o600))
 	r, err := s.Start(t.Context(), run.Request{Repository: "infra", Stacks: []string{"guarded", "impatient"}})
 	check(t, err)
@@ -71,7 +54,7 @@ func (s *site) guarded(t *testing.T, config string) {
 		{"deploy while a run waits", func(t *testing.T, id string) { s.redeployed(t, id, config) }},
 		{"identity token", s.identityToken},
 		{"scheduled drift", s.scheduledDrift},
-		{"provider store", s.providerStore},
+		{"provider store", func(t *testing.T, _ string) { s.providerStore(t, mirror) }},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { step.test(t, r.ID) }) {
 			return
@@ -186,13 +169,18 @@ func (s *site) scheduledDrift(t *testing.T, _ string) {
 }
 
 // providerStore looks back at the plan, the apply and the check, each of which began with an empty disk.
-func (s *site) providerStore(t *testing.T, _ string) {
+func (s *site) providerStore(t *testing.T, mirror *testkit.NetworkMirror) {
 	var methods []string
 	for _, c := range s.recorded(func(c call) bool { return c.role == s.role("broker") && strings.Contains(c.path, "/providers/") }) {
 		methods = append(methods, c.method)
 	}
-	if want := []string{http.MethodPut, http.MethodGet, http.MethodGet}; !slices.Equal(methods, want) {
+	// The stack has no lock file. So its plan downloads the provider, looks for it in the store, and adds
+	// it. Its apply has the plan's lock file, and takes it. The check downloads it, and finds it there.
+	if want := []string{http.MethodGet, http.MethodPut, http.MethodGet, http.MethodGet}; !slices.Equal(methods, want) {
 		t.Errorf("the provider store saw %v, want %v", methods, want)
+	}
+	if n := mirror.Downloads(); n != 2 {
+		t.Errorf("the provider was downloaded %d times, want 2", n)
 	}
 }
 

@@ -40,8 +40,8 @@ type site struct {
 	// urls has the local address of each function that has a URL.
 	urls map[string]string
 	*engine
-	// engineConfig takes providers from the rig's mirror.
-	engineConfig string
+	// engineEnv takes providers from a mirror.
+	engineEnv []string
 	// intercept, when set, sees each job before it starts, and fails it with an error.
 	intercept atomic.Pointer[func(launch) error]
 	// fixedPath is held by the job that uses the one directory in which plans are made and applied.
@@ -73,8 +73,8 @@ func (r *rig) cdk(t *testing.T, args ...string) {
 }
 
 // deploy runs cdk deploy on a deployment.yaml whose name has no hyphen.
-func (r *rig) deploy(t *testing.T, name, config, mirror string) *site {
-	s := &site{rig: r, name: name, functions: map[string]*function{}, urls: map[string]string{}, engineConfig: testkit.CLIConfig(t, mirror)}
+func (r *rig) deploy(t *testing.T, name, config string, engineEnv ...string) *site {
+	s := &site{rig: r, name: name, functions: map[string]*function{}, urls: map[string]string{}, engineEnv: engineEnv}
 	s.cdkDeploy(t, config)
 	for _, u := range s.template.OfType("AWS::Lambda::Url") {
 		target := s.template.Find("AWS::Lambda::Function", u.Properties.At("TargetFunctionArn").String()).Name
@@ -222,5 +222,5 @@ func (r *rig) object(t *testing.T, bucket, key string) []byte {
 
 // jobEnv adds what a runner's machine has to the template's variables.
 func (s *site) jobEnv(who principal, variables []string, disk string) []string {
-	return s.env(who, append(variables, "TF_CLI_CONFIG_FILE="+s.engineConfig, "TMPDIR="+s.dir, "STEPFORM_WORK_DIR="+filepath.Join(disk, "work"))...)
+	return s.env(who, slices.Concat(variables, s.engineEnv, []string{"TMPDIR=" + s.dir, "STEPFORM_WORK_DIR=" + filepath.Join(disk, "work")})...)
 }

@@ -127,9 +127,7 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 	if work.Registry, err = c.registry(ctx, r, s); err != nil {
 		return nil, err
 	}
-	if work.Providers, err = c.providers(ctx, r, s); err != nil {
-		return nil, err
-	}
+	work.Providers = c.providers()
 	if work.Variables, err = c.values(ctx, rule.Variables, &work.Withheld); err == nil {
 		work.Env, err = c.values(ctx, rule.Env, &work.Withheld)
 	}

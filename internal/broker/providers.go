@@ -2,25 +2,18 @@ package broker
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"net/http"
-	"slices"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/store"
 )
 
-// The provider store has packages and vouchers. A package lies at its hash and
-// is checked by every reader, so whoever overwrites one causes a download and
-// no more. A voucher is taken on trust, so it comes only from a runner that has
-// run none of the repository's code, and holds only in that repository.
+// The provider store has the zips that engines downloaded. An engine checks each
+// against its lock file, so whoever overwrites one causes a download and no more.
 
 func providersRoutes() map[string]handler {
-	return map[string]handler{job.RouteProvider: route((*call).provider), job.RouteSeal: route((*call).seal)}
-}
-
-func vouchersKey(repository string) store.Key {
-	return store.Key{Partition: "provider-vouchers", Sort: repository}
+	return map[string]handler{job.RouteProvider: route((*call).provider)}
 }
 
 // addsProviders is true of the jobs that run the default branch.
@@ -28,69 +21,33 @@ func (c *call) addsProviders() bool {
 	return c.job.Kind == job.Plan || c.job.Kind == job.Drift || c.job.Kind == job.Apply
 }
 
-func (c *call) providers(ctx context.Context, _ run.Run, s run.Stack) (*job.Providers, error) {
+func (c *call) providers() *job.Providers {
 	if !c.SharesProviders {
-		return nil, nil
+		return nil
 	}
-	vouchers, err := store.GetOrZero[[]job.Voucher](ctx, c.Pipeline.Records, vouchersKey(s.Repository))
-	return &job.Providers{Add: c.addsProviders(), Vouchers: vouchers}, err
-}
-
-func (c *call) mayUseProviders(write bool) error {
-	switch {
-	case !c.SharesProviders:
-		return refuse(http.StatusNotFound, "this deployment keeps its providers on disk")
-	case c.job.Kind == job.Checkout || write && !c.addsProviders():
-		return refuse(http.StatusForbidden, "a %s job may not do this with the provider store", c.job.Kind)
-	}
-	return c.open()
+	return &job.Providers{Add: c.addsProviders()}
 }
 
 func (c *call) provider(ctx context.Context, in job.ProviderRequest) (job.Link, error) {
-	if err := c.mayUseProviders(in.Write); err != nil {
+	switch {
+	case !c.SharesProviders:
+		return job.Link{}, refuse(http.StatusNotFound, "this deployment keeps its providers on disk")
+	case c.job.Kind == job.Checkout || in.Write && !c.addsProviders():
+		return job.Link{}, refuse(http.StatusForbidden, "a %s job may not do this with the provider store", c.job.Kind)
+	case in.Path() == "":
+		return job.Link{}, refuse(http.StatusBadRequest, "that is not a provider's address, version and platform")
+	}
+	if err := c.open(); err != nil {
 		return job.Link{}, err
-	} else if in.Path() == "" {
-		return job.Link{}, refuse(http.StatusBadRequest, "that is not a provider's address, version, platform and h1 hash")
+	}
+	s, err := c.stack(ctx)
+	if err != nil {
+		return job.Link{}, err
 	}
 	method := http.MethodGet
 	if in.Write {
 		method = http.MethodPut
 	}
-	return c.link(ctx, method, "providers/"+in.Path()+".tar.zst")
-}
-
-func (c *call) seal(ctx context.Context, in job.Seal) (empty, error) {
-	if err := c.mayUseProviders(true); err != nil {
-		return empty{}, err
-	}
-	malformed := func(v job.Voucher) bool { return v.Path() == "" || len(v.Origin) > 64 || len(v.Pin) > 64 }
-	if len(in.Vouchers) > job.MaxVouchers || slices.ContainsFunc(in.Vouchers, malformed) {
-		return empty{}, refuse(http.StatusBadRequest, "the vouchers are too many, or malformed")
-	}
-	// The seal comes first. A crash after it loses the vouchers, which costs a download.
-	first := false
-	_, err := c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
-		if first = !j.Sealed; !first {
-			return store.ErrKeep
-		}
-		j.Sealed = true
-		return nil
-	})
-	if err != nil || !first || len(in.Vouchers) == 0 {
-		return empty{}, err
-	}
-	s, err := c.stack(ctx)
-	if err != nil {
-		return empty{}, err
-	}
-	_, err = store.Upsert(ctx, c.Pipeline.Records, vouchersKey(s.Repository), func(all *[]job.Voucher) error {
-		older := slices.DeleteFunc(*all, func(old job.Voucher) bool {
-			return slices.ContainsFunc(in.Vouchers, func(v job.Voucher) bool {
-				return v.Entry() == old.Entry() && v.Origin == old.Origin && v.Pin == old.Pin
-			})
-		})
-		*all = slices.Concat(in.Vouchers, older[:min(len(older), job.MaxVouchers-len(in.Vouchers))])
-		return nil
-	})
-	return empty{}, err
+	// A name is easy to guess, so each repository has its own: a provider may be private.
+	return c.link(ctx, method, fmt.Sprintf("providers/%.16x/%s.zip", sha256.Sum256([]byte(s.Repository)), in.Path()))
 }

@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"encoding/json"
 	"net/http"
 	"strings"
 	"testing"
@@ -10,10 +11,8 @@ import (
 	"github.com/stepform/stepform/internal/run"
 )
 
-func voucher(version string) job.Voucher {
-	return job.Voucher{Origin: "o", Provider: job.Provider{
-		Address: "registry.terraform.io/hashicorp/aws", Version: version, Platform: "linux_amd64", Hash: "h1:" + strings.Repeat("A", 43) + "=",
-	}}
+func awsProvider(version string, write bool) job.ProviderRequest {
+	return job.ProviderRequest{Provider: job.Provider{Address: "registry.terraform.io/hashicorp/aws", Version: version, Platform: "linux_amd64"}, Write: write}
 }
 
 func sharing(t *testing.T, kind job.Kind) (*pt.Rig, *pt.Job) {
@@ -33,31 +32,33 @@ func TestOnlyTheDefaultBranchAddsProviders(t *testing.T) {
 	} {
 		t.Run(string(kind), func(t *testing.T) {
 			_, j := sharing(t, kind)
-			v, link := voucher("6.0.0"), job.Link{}
-			answers(t, "reading", j.Call(job.RouteProvider, job.ProviderRequest{Provider: v.Provider}, &link), want.read)
+			var link job.Link
+			answers(t, "reading", j.Call(job.RouteProvider, awsProvider("6.0.0", false), &link), want.read)
 			if link.URL != "" && second(j.Follow(http.MethodPut, link, []byte("other"))) == nil {
 				t.Error("a link for reading took a write")
 			}
-			answers(t, "writing", j.Call(job.RouteProvider, job.ProviderRequest{Provider: v.Provider, Write: true}, nil), want.add)
-			answers(t, "vouching", j.Call(job.RouteSeal, job.Seal{Vouchers: []job.Voucher{v}}, nil), want.add)
+			answers(t, "writing", j.Call(job.RouteProvider, awsProvider("6.0.0", true), nil), want.add)
 		})
 	}
 }
 
-func TestAJobVouchesOnceAndNamesOnlyPackages(t *testing.T) {
-	rig, j := sharing(t, job.Drift)
+func TestTheProviderStoreNamesOnlyPackages(t *testing.T) {
+	_, j := sharing(t, job.Drift)
 	for _, version := range []string{"", "..", "../../../../../runs/x", "1/2", strings.Repeat("1", 400)} {
-		v := voucher(version)
-		answers(t, version, j.Call(job.RouteProvider, job.ProviderRequest{Provider: v.Provider, Write: true}, nil), http.StatusBadRequest)
-		answers(t, version, j.Call(job.RouteSeal, job.Seal{Vouchers: []job.Voucher{v}}, nil), http.StatusBadRequest)
+		answers(t, version, j.Call(job.RouteProvider, awsProvider(version, true), nil), http.StatusBadRequest)
 	}
-	for _, version := range []string{"6.0.0", "6.6.6"} {
-		answers(t, "sealing", j.Call(job.RouteSeal, job.Seal{Vouchers: []job.Voucher{voucher(version)}}, nil), http.StatusOK)
-	}
+}
+
+// A voucher was a runner's word for the hash of a provider that no lock file pinned.
+func TestNoRouteTakesAVoucher(t *testing.T) {
+	rig, j := sharing(t, job.Drift)
+	const voucher = `"address": "registry.terraform.io/hashicorp/aws", "version": "6.0.0", "platform": "linux_amd64", "origin": "o", "hash": "h1:forged"`
+	answers(t, "vouching", j.Call("/v1/provider/seal", json.RawMessage(`{"vouchers": [{`+voucher+`}]}`), nil), http.StatusNotFound)
+	answers(t, "writing", j.Call(job.RouteProvider, json.RawMessage(`{"write": true, `+voucher+`}`), nil), http.StatusOK)
+
 	held := rig.Hold(job.Preview, "app")
 	rig.Submit(run.Request{Kind: run.Preview, Stacks: []string{"app"}})
-	told := held.Claimed().Description.Work.Providers
-	if told.Add || len(told.Vouchers) != 1 || told.Vouchers[0] != voucher("6.0.0") {
-		t.Errorf("a preview is told %+v", told)
+	if told, _ := json.Marshal(held.Claimed().Description.Work.Providers); string(told) != "{}" {
+		t.Errorf("a preview is told %s", told)
 	}
 }

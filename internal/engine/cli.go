@@ -68,6 +68,8 @@ type command struct {
 	document *bytes.Buffer
 	// divert, if set, is offered each line of stdout, and reports whether it took it.
 	divert func(line []byte) bool
+	// trial lets stderr into the log only if the command succeeds.
+	trial bool
 	// hold is set for a command with state to save.
 	hold *os.File
 }
@@ -85,6 +87,9 @@ func (c *CLI) run(ctx context.Context, cmd command) error {
 	stdout, stderr := io.Writer(diverted{stdoutLog, cmd.divert}), io.MultiWriter(&said, stderrLog)
 	if cmd.document != nil {
 		stdout = cmd.document
+	}
+	if cmd.trial {
+		stderr = &said
 	}
 	defer context.AfterFunc(ctx, func() {
 		c.Log.Say("%v: interrupting the engine, which has %s to stop", context.Cause(ctx), grace.Round(time.Second))
@@ -106,6 +111,9 @@ func (c *CLI) run(ctx context.Context, cmd command) error {
 	}
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
 	case err == nil:
+		if cmd.trial {
+			_, _ = io.WriteString(stderrLog, said.String())
+		}
 		return nil
 	case exited:
 		return newError(c.Name+" "+cmd.name, said.String(), exit)

@@ -21,6 +21,8 @@ type InitOptions struct {
 	BackendConfig []string
 	// PluginDir, if set, is the only source of providers.
 	PluginDir string
+	// Trial keeps a failure out of the log, for a caller that will try another way.
+	Trial bool
 	// Env is added to the environment of this command alone.
 	Env map[string]string
 }
@@ -38,7 +40,7 @@ func (c *CLI) Init(ctx context.Context, o InitOptions) error {
 	if o.PluginDir != "" {
 		args, options = append(args, "-plugin-dir="+o.PluginDir), append(options, tfexec.PluginDir(o.PluginDir))
 	}
-	return c.run(ctx, c.withEarlyVariables(command{name: "init", args: args, env: o.Env, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+	return c.run(ctx, c.withEarlyVariables(command{name: "init", args: args, env: o.Env, trial: o.Trial, library: func(ctx context.Context, tf *tfexec.Terraform) error {
 		return tf.Init(ctx, options...)
 	}}))
 }

@@ -139,7 +139,7 @@ type Work struct {
 	Scripted
 	Identity  *Identity  `json:"identity,omitempty"`
 	Registry  *Registry  `json:"registry,omitempty"`
-	Providers *Providers `json:"providers,omitempty"`
+	Providers *Providers `json:"provider_store,omitempty"`
 }
 
 // GitLogin is a read-only credential for the Git repository at URL.

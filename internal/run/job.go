@@ -26,10 +26,8 @@ type Job struct {
 	Proof   string `json:"proof,omitempty"`
 	Session string `json:"session,omitempty"`
 	// Contested is true once a second claimant has come.
-	Contested bool `json:"contested,omitempty"`
-	// Sealed is true once the job may have run the repository's code, and can no longer vouch for a provider.
-	Sealed bool      `json:"sealed,omitempty"`
-	Beat   time.Time `json:"beat,omitzero"`
+	Contested bool      `json:"contested,omitempty"`
+	Beat      time.Time `json:"beat,omitzero"`
 	// Chunks counts the pieces of the log.
 	Chunks int         `json:"chunks,omitempty"`
 	Result *job.Result `json:"result,omitempty"`

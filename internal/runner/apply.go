@@ -16,7 +16,6 @@ import (
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/runner/providercache"
 	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/tfstate"
 )
@@ -40,7 +39,6 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 		}
 		// Scripts can set variables too.
 		dropChanged := func() error { s.dropChangedVariables(m); return nil }
-		planned := providercache.ReadLock(s.stackDir)
 		err := inOrder(
 			func() error { return f.offerStoredPlan(ctx) },
 			func() error { return f.beforeInit(ctx) },
@@ -50,7 +48,6 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 			func() error { return f.runScripts(ctx, f.hooks.Before) },
 			dropChanged,
 			f.checkSeal,
-			func() error { return f.checkProviders(planned) },
 		)
 		if _, scripted := errors.AsType[*scriptError](err); scripted {
 			return fmt.Errorf("nothing was applied, because %w", err)
@@ -88,6 +85,7 @@ func (r *runner) openBundle(ctx context.Context, dir string) (*session, manifest
 		return nil, m, err
 	}
 	s.takeLiterals()
+	s.keepPlannedLock()
 	s.dropChangedVariables(m)
 	return s, m, nil
 }
@@ -136,11 +134,7 @@ func (s *session) applyPlan(ctx context.Context, watch *os.File) error {
 	if s.backend == nil {
 		options.LockTimeout = s.lockWait
 	}
-	// A plan that was made without the lock file's hashes can only be applied so.
-	if _, err := os.Stat(s.inBundle(unhashedFile)); err != nil {
-		return s.cli.Apply(ctx, options)
-	}
-	return s.unhashed(func() error { return s.cli.Apply(ctx, options) })
+	return s.applySaved(ctx, options)
 }
 
 // explainApply tells a stale plan from a failure, and names any lock that is in the way.

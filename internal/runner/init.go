@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,10 +57,7 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			options.BackendConfig = append(options.BackendConfig, key+"="+stack.BackendConfig[key])
 		}
 	}
-	err := s.withProviders(ctx, func(env map[string]string) error {
-		options.Env = s.withLogins(env)
-		return s.cli.Init(ctx, options)
-	})
+	err := s.initProviders(ctx, options, s.plans && workspace == s.workspace())
 	if workspace != "" {
 		// When the backend has one workspace only, init moves to that one without a word.
 		selected, _ := s.tree.ReadFile(s.inStack(workspaceFile))
@@ -69,12 +65,13 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			return errNoWorkspace
 		}
 	}
-	return cmp.Or(err, s.sealProviders(ctx))
+	return err
 }
 
 // initPlan prepares for a plan. It reports standIn when the stack's workspace
 // does not exist and could not be made, and an empty local one stands in for it.
 func (s *session) initPlan(ctx context.Context) (standIn bool, err error) {
+	s.plans = true
 	if s.Work.Stack.State.Kept {
 		if err := s.overrideBackend("http"); err != nil {
 			return false, err

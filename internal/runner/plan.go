@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/runner/providercache"
 	"github.com/stepform/stepform/internal/runner/statebackend"
 )
 
@@ -42,7 +40,6 @@ func (r *runner) plan(ctx context.Context, dir string, result *job.Result) error
 			func() (err error) { standIn, err = s.initPlan(ctx); return err },
 			func() error { return s.completeTree(ctx) },
 			func() error { return f.runScripts(ctx, f.hooks.Before) },
-			func() error { return f.checkProviders(providercache.ReadLock(s.stackDir)) },
 			func() (err error) { document, err = s.makePlan(ctx, f.checkSeal); return err },
 		)
 		if err != nil {
@@ -79,14 +76,11 @@ func (s *session) placeOutputs(ctx context.Context) (stateless []string, err err
 // makePlan saves a plan, seals it, and returns it as JSON.
 func (s *session) makePlan(ctx context.Context, seal func() error) (document []byte, err error) {
 	options := engine.PlanOptions{Out: s.inBundle(planFile), Destroy: s.Work.Destroy, Targets: s.Work.Targets, Replace: s.Work.Replace}
-	err = s.unhashed(func() error {
-		return inOrder(
-			func() error { return os.WriteFile(s.inBundle(unhashedFile), nil, 0o600) },
-			func() error { return s.runPlan(ctx, options) },
-			seal,
-			func() (err error) { document, err = s.cli.Show(ctx, options.Out); return err },
-		)
-	})
+	err = inOrder(
+		func() error { return s.planMending(ctx, options) },
+		seal,
+		func() (err error) { document, err = s.show(ctx, options.Out); return err },
+	)
 	return document, err
 }
 

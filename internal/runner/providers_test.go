@@ -1,93 +1,93 @@
 package runner
 
 import (
-	"archive/zip"
 	"bytes"
 	"crypto/sha256"
-	"encoding/pem"
 	"fmt"
 	"io/fs"
-	"net/http"
-	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"runtime"
+	"slices"
 	"strings"
-	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/runner/providercache"
+	"github.com/stepform/stepform/internal/shellword"
+	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
-// registry is a network mirror of the null provider that counts its downloads.
-type registry struct {
-	version, zipHash string
-	downloads        atomic.Int32
+const (
+	otherPlatform = "h1:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="
+	// altered is a provider that leaves a mark if it is ever started.
+	altered = "#!/bin/sh\ntouch \"$SCRATCH/ran\"\n"
+	// refusal is in what either engine says of a package that its lock file does not name.
+	refusal = "checksums"
+)
+
+// mirrored is a rig whose stack needs the null provider, which must be downloaded.
+type mirrored struct {
+	*rig
+	mirror *testkit.NetworkMirror
+	// byHand counts the downloads of the bare engine.
+	byHand int
 }
 
-func (r *rig) useRegistry() *registry {
-	const platform = runtime.GOOS + "_" + runtime.GOARCH
-	found, _ := filepath.Glob(filepath.Join(testkit.ProviderMirror(r), "registry.terraform.io/hashicorp/null/*", platform, "terraform-provider-*"))
-	var zipped bytes.Buffer
-	archive, header := zip.NewWriter(&zipped), &zip.FileHeader{Name: filepath.Base(found[0])}
-	header.SetMode(0o755)
-	program, err := archive.CreateHeader(header)
-	r.must(err)
-	_, err = program.Write([]byte(r.read(found[0])))
-	r.must(err)
-	r.must(archive.Close())
-	g := &registry{version: filepath.Base(filepath.Join(found[0], "../..")), zipHash: fmt.Sprintf("zh:%x", sha256.Sum256(zipped.Bytes()))}
-
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		switch filepath.Base(req.URL.Path) {
-		case "index.json":
-			fmt.Fprintf(w, `{"versions": {%q: {}}}`, g.version)
-		case "null.zip":
-			if req.Method == http.MethodGet {
-				g.downloads.Add(1)
-			}
-			_, _ = w.Write(zipped.Bytes())
-		default:
-			fmt.Fprintf(w, `{"archives": {%q: {"url": "null.zip"}}}`, platform)
-		}
-	}))
-	r.Cleanup(server.Close)
-	config, roots := filepath.Join(r.scratch, "mirror.tfrc"), filepath.Join(r.scratch, "roots.pem")
-	r.must(os.WriteFile(config, fmt.Appendf(nil, "provider_installation {\n  network_mirror {\n    url = \"%s/\"\n  }\n}\n", server.URL), 0o600))
-	r.must(os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
-	r.opts.Environ = append(r.opts.Environ, "TF_CLI_CONFIG_FILE="+config, "SSL_CERT_FILE="+roots)
-	r.write("main.tf", `
-		terraform {
-		  required_providers {
-		    null = { source = "registry.terraform.io/hashicorp/null" }
-		  }
-		}
-		resource "null_resource" "a" {}`)
-	return g
+func (r *rig) useMirror() *mirrored {
+	m := &mirrored{rig: r, mirror: testkit.ServeProviders(r)}
+	r.opts.Environ = append(r.opts.Environ, m.mirror.Env...)
+	r.write("main.tf", `resource "null_resource" "a" {}`)
+	return m
 }
 
-func (r *rig) pin(g *registry, hashes ...string) {
-	r.write(".terraform.lock.hcl", fmt.Sprintf("provider \"registry.terraform.io/hashicorp/null\" {\n  version = %q\n  hashes = [\"%s\"]\n}\n",
-		g.version, strings.Join(hashes, `", "`)))
+// pin is a lock file's entry, in another layout than the engine's.
+func (m *mirrored) pin(name string, hashes ...string) string {
+	host := map[string]string{"terraform": "registry.terraform.io", "opentofu": "registry.opentofu.org"}[m.work.Stack.Engine]
+	return fmt.Sprintf("provider \"%s/hashicorp/%s\" {\n  version = %q\n  hashes = [\"%s\"]\n}\n", host, name, m.mirror.Version(name), strings.Join(hashes, `", "`))
 }
 
-func (r *rig) downloaded(g *registry, want int32) {
-	r.Helper()
-	if n := g.downloads.Load(); n != want {
-		r.Errorf("%d downloads, want %d", n, want)
+func (m *mirrored) lock(text string) { m.write(providercache.LockFile, text) }
+
+// lockElsewhere commits a lock file that knows this platform's package only as a zip.
+func (m *mirrored) lockElsewhere() { m.lock(m.pin("null", otherPlatform, m.mirror.ZipHash("null"))) }
+
+// lockHere commits the lock file that the bare engine makes, and returns its "h1:".
+func (m *mirrored) lockHere() string {
+	m.Helper()
+	text := m.read(m.initByHand(), providercache.LockFile)
+	m.lock(text)
+	return text[strings.Index(text, "h1:"):][:len(otherPlatform)]
+}
+
+// initByHand runs the bare engine's init in a fresh copy of the stack, which it returns.
+func (m *mirrored) initByHand(args ...string) string {
+	m.Helper()
+	dir, before := m.TempDir(), m.mirror.Downloads()
+	m.must(os.CopyFS(dir, os.DirFS(filepath.Join(m.source, m.work.Stack.Dir))))
+	m.bare(dir, append([]string{"init"}, args...)...)
+	m.byHand += m.mirror.Downloads() - before
+	return dir
+}
+
+func (m *mirrored) bare(dir string, args ...string) {
+	m.Helper()
+	cmd := exec.Command(m.program, args...)
+	cmd.Dir, cmd.Env = dir, append(slices.Clone(m.opts.Environ), "HOME="+m.scratch)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		m.Fatalf("%s by hand: %v\n%s", args[0], err, out)
 	}
 }
 
-// lock commits the lock file that a plan made.
-func (r *rig) lock(planned *brokertest.Job) {
-	r.Helper()
-	text := r.files(planned.Object(job.ObjectBundle))["repo/envs/app/.terraform.lock.hcl"]
-	r.has(text, "h1:")
-	r.write(".terraform.lock.hcl", text)
+func (m *mirrored) downloaded(want int) {
+	m.Helper()
+	if n := m.mirror.Downloads() - m.byHand; n != want {
+		m.Errorf("%d downloads, want %d", n, want)
+	}
 }
 
 func (r *rig) previewAtOnce(n int) {
@@ -105,7 +105,7 @@ func (r *rig) previewAtOnce(n int) {
 	}
 }
 
-// stored describes the providers in the cache, so that a rewrite shows.
+// stored describes the programs in the cache, so that a rewrite shows.
 func (r *rig) stored() (list []string) {
 	r.must(filepath.WalkDir(r.opts.CacheDir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && strings.HasPrefix(entry.Name(), "terraform-provider-") {
@@ -117,100 +117,169 @@ func (r *rig) stored() (list []string) {
 	return list
 }
 
-func TestTenJobsFillAnEmptyCacheWithOneDownload(t *testing.T) {
-	eachEngine(t, func(r *rig) {
-		g := r.useRegistry()
-		r.previewAtOnce(10)
-		r.downloaded(g, 1)
-		// A deploy takes nothing from the previews.
-		r.plan()
-		stored := r.stored()
-		r.lacks(r.deploy().Log(), "waiting")
-		r.downloaded(g, 2)
-		if len(stored) != 2 || fmt.Sprint(stored) != fmt.Sprint(r.stored()) {
-			r.Errorf("stored %v, then %v", stored, r.stored())
-		}
-	})
-}
+// The one program and the one zip in a store.
+const storedProgram, storedZip = "packages/*/*/*/*/*/*/terraform-provider-*", "zips/*/*/*/*/*.zip"
 
-func TestTheCacheHonoursTheLockFile(t *testing.T) {
-	eachEngine(t, func(r *rig) {
-		const otherPlatform = "h1:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="
-		g := r.useRegistry()
-		r.plan()
-		r.previewAtOnce(1)
-		stored := r.stored()
-
-		// A lock file from another platform is verified against the zip once.
-		r.pin(g, otherPlatform, g.zipHash)
-		r.deploy()
-		r.previewAtOnce(3)
-		r.downloaded(g, 2)
-		r.pin(g, otherPlatform)
-		r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, "checksums")
-		if fmt.Sprint(stored) != fmt.Sprint(r.stored()) {
-			r.Errorf("stored %v, then %v", stored, r.stored())
-		}
-	})
-}
-
-func TestJobsThatCannotForeseeAProviderShareItSafely(t *testing.T) {
-	r := oneEngine(t)
-	r.useRegistry()
-	r.write("m/main.tf", r.read(r.source, "envs/app/main.tf"))
-	r.write("main.tf", `module "m" { source = "./m" }`)
-	r.previewAtOnce(4)
-	if stored := r.stored(); len(stored) != 1 {
-		r.Errorf("stored %v", stored)
+func (r *rig) inStore(store, pattern string) string {
+	r.Helper()
+	found, _ := filepath.Glob(filepath.Join(r.opts.CacheDir, "providers", store, pattern))
+	if len(found) != 1 {
+		r.Fatalf("the store %s has %v", store, found)
 	}
+	return found[0]
 }
 
-// spoil changes the one program in a store, as a write through a link would.
+// spoil changes a store's program, as a write through a link would.
 func (r *rig) spoil(store string) {
 	r.Helper()
-	found, _ := filepath.Glob(filepath.Join(r.opts.CacheDir, "providers", store, "packages/*/*/*/*/*/*/terraform-provider-*"))
-	if len(found) != 1 {
-		r.Fatalf("the store of %s has %v", store, found)
-	}
-	r.must(os.Remove(found[0]))
-	r.must(os.WriteFile(found[0], []byte("#!/bin/sh\ntouch \"$SCRATCH/ran\"\n"), 0o755))
+	program := r.inStore(store, storedProgram)
+	r.must(os.Remove(program))
+	r.must(os.WriteFile(program, []byte(altered), 0o755))
 }
 
-func (r *rig) ranNothingSpoiled() {
+func (r *rig) ranNothingAltered() {
 	r.Helper()
 	if _, err := os.Stat(filepath.Join(r.scratch, "ran")); err == nil {
 		r.Error("an altered provider was run")
 	}
 }
 
-func TestAnAlteredPackageIsThrownOutAndDownloadedAgain(t *testing.T) {
+func TestTheConfigurationSeesTheLockFileOfAFreshClone(t *testing.T) {
 	eachEngine(t, func(r *rig) {
-		g := r.useRegistry()
+		m := r.useMirror()
+		h1, zh := m.lockHere(), m.mirror.ZipHash("null")
+		complete := r.read(r.source, "envs/app", providercache.LockFile)
+		const archive = `data "archive_file" "z" {
+		  count       = 0
+		  type        = "zip"
+		  source_dir  = "none"
+		  output_path = "none"
+		}
+		terraform {
+		  required_providers {
+		    null = { version = ">= 3.0" }
+		  }
+		}`
+		for _, c := range []struct {
+			name, lock, more string
+			downloads        int
+		}{
+			{name: "none", downloads: 1},
+			{name: "complete", lock: complete},
+			{name: "saved on Windows", lock: "\ufeff# ours\r\n" + strings.ReplaceAll(m.pin("null", h1, zh), "\n", "\r\n")},
+			{name: "out of order", lock: m.pin("null", zh, h1)},
+			{name: "from another platform", lock: m.pin("null", otherPlatform, zh)},
+			{name: "with a pin too many", lock: m.pin("null", otherPlatform, zh) + m.pin("archive", otherPlatform)},
+			{name: "with a pin too few", lock: complete, more: archive, downloads: 1},
+			{name: "half from another platform", lock: complete + m.pin("archive", otherPlatform, m.mirror.ZipHash("archive")), more: archive},
+		} {
+			r.write("main.tf", fmt.Sprintf(`resource "null_resource" "a" {
+			  triggers = { case = %q, planned = filesha256(".terraform.lock.hcl") }
+			  provisioner "local-exec" {
+			    command = "{ echo ${self.triggers.planned} ${filesha256(".terraform.lock.hcl")}; cat .terraform.lock.hcl; } >\"$SCRATCH/seen\"; test ! -e .terraform/plugin_path"
+			  }
+			}
+			%s`, c.name, c.more))
+			if m.lock(c.lock); c.lock == "" {
+				r.must(os.Remove(filepath.Join(r.source, "envs/app", providercache.LockFile)))
+			}
+			bare, before := r.read(m.initByHand(), providercache.LockFile), m.mirror.Downloads()
+			planned := r.plan()
+			r.lacks(planned.Log()+r.run(r.addApply(planned), job.Succeeded).Log(), "Error", "again")
+			if got, want := r.read(r.scratch, "seen"), fmt.Sprintf("%x %[1]x\n%s", sha256.Sum256([]byte(bare)), bare); got != want {
+				r.Errorf("%s: the stack saw\n%s\nand by hand\n%s", c.name, got, want)
+			}
+			if n := m.mirror.Downloads() - before; n != c.downloads {
+				r.Errorf("%s: %d downloads, want %d", c.name, n, c.downloads)
+			}
+		}
+	})
+}
+
+func TestTenJobsFillAnEmptyStoreWithOneDownload(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		m := r.useMirror()
+		m.lockHere()
+		r.previewAtOnce(10)
+		m.downloaded(1)
+		// A deploy takes nothing from the previews.
 		r.plan()
+		stored := r.stored()
+		r.lacks(r.deploy().Log(), "waiting")
+		m.downloaded(2)
+		if len(stored) != 2 || !slices.Equal(stored, r.stored()) {
+			r.Errorf("stored %v, then %v", stored, r.stored())
+		}
+	})
+}
+
+func TestJobsWithoutALockFileEachDownloadAndShareTheStoreSafely(t *testing.T) {
+	r := oneEngine(t)
+	m := r.useMirror()
+	r.previewAtOnce(4)
+	m.downloaded(4)
+	if stored := r.stored(); len(stored) != 1 {
+		r.Errorf("stored %v", stored)
+	}
+}
+
+func TestAZipServesOnlyALockFileThatNamesIt(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		m := r.useMirror()
+		m.lockElsewhere()
+		r.previewAtOnce(3)
+		m.downloaded(1)
+
+		m.lock(m.pin("null", otherPlatform))
+		refused := r.run(r.add(job.Preview), job.Failed)
+		r.has(refused.Result().Error, refusal)
+
+		// A provider that the lock file lacks needs the usual source, and that is no error.
+		m.lockElsewhere()
+		r.write("more.tf", "terraform {\n  required_providers {\n    archive = {}\n  }\n}\n")
+		r.lacks(r.run(r.add(job.Preview), job.Succeeded).Log(), "Error", "thrown out")
+	})
+}
+
+func TestADamagedStoreHealsItself(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		m := r.useMirror()
+		m.lockHere()
+		r.plan()
+
 		r.spoil("merged")
 		planned := r.plan()
-		r.has(planned.Log(), "thrown out")
-		r.downloaded(g, 2)
+		r.has(planned.Log(), refusal, "thrown out", "planning again")
+		// The zip was sound.
+		m.downloaded(1)
 
-		r.lock(planned)
 		r.spoil("merged")
 		r.has(r.run(r.addApply(planned), job.Succeeded).Log(), "thrown out")
-		r.write("more.tf", `resource "null_resource" "b" {}`)
-		planned = r.plan()
-		r.lacks(planned.Log(), "thrown out")
-		// OpenTofu rewrites any lock file that names Terraform's registry.
-		lock := r.files(planned.Object(job.ObjectBundle))["repo/envs/app/.terraform.lock.hcl"]
-		if strings.Count(lock, "h1:") != 1 || r.work.Stack.Engine == "terraform" && lock != r.read(r.source, "envs/app/.terraform.lock.hcl") {
-			r.Errorf("the bundle's lock file is\n%s", lock)
-		}
-		r.downloaded(g, 3)
-		r.ranNothingSpoiled()
+		m.downloaded(2)
+
+		r.spoil("merged")
+		r.work.Hooks.Before = scripts(`.terraform/providers/*/*/null/*/*/terraform-provider-* 2>&1 | grep -q "is a plugin"`)
+		r.work.Hooks.Before[0].Shell = "sh"
+		r.lacks(r.plan().Log(), refusal)
+		r.work.Hooks = flow.Hooks{}
+
+		r.must(os.Chmod(r.inStore("merged", storedProgram), 0o400))
+		r.lacks(r.plan().Log(), "thrown out")
+
+		m.lockElsewhere()
+		r.must(os.WriteFile(r.inStore("merged", storedZip), zipOf(r, altered), 0o600))
+		log := r.plan().Log()
+		r.has(log, "thrown out")
+		r.lacks(log+r.plan().Log(), "Error")
+		m.downloaded(3)
+		r.ranNothingAltered()
 	})
 }
 
 func TestAPreviewIsLinkedToACopy(t *testing.T) {
 	r := oneEngine(t)
-	g := r.useRegistry()
+	m := r.useMirror()
+	m.lockHere()
 	r.plan()
 	merged := r.stored()
 	r.previewAtOnce(1)
@@ -218,30 +287,99 @@ func TestAPreviewIsLinkedToACopy(t *testing.T) {
 	r.lacks(r.deploy().Log(), "thrown out")
 	r.has(r.run(r.add(job.Preview), job.Succeeded).Log(), "thrown out")
 	r.has(fmt.Sprint(r.stored()), merged[0])
-	r.downloaded(g, 1)
-	r.ranNothingSpoiled()
+	m.downloaded(1)
+	r.ranNothingAltered()
 }
 
-func TestNoScriptCanGiveAnApplyAnotherProviderThanItsPlans(t *testing.T) {
+// swap replaces the installed provider with the altered one.
+const swap = `for p in .terraform/providers/*/*/null/*/*/; do rm "${p%/}"; mkdir "$p"; cp "$SCRATCH/altered" "$p/terraform-provider-null"; done`
+
+func (r *rig) offerAltered() {
+	r.must(os.WriteFile(filepath.Join(r.scratch, "altered"), []byte(altered), 0o755))
+}
+
+func TestTheEngineRefusesAProviderThatAScriptChanged(t *testing.T) {
 	eachEngine(t, func(r *rig) {
-		const refusal = "is not the package that the plan's lock file names"
-		g := r.useRegistry()
+		m := r.useMirror()
+		m.lockHere()
+		r.offerAltered()
 		planned := r.plan()
-		swap := scripts(`for p in .terraform/providers/*/*/null/*/*/; do cp -RL "$p" copy; rm "${p%/}"; echo x >copy/extra; mv copy "${p%/}"; done`)
-		r.has(r.run(r.following(planned, job.Apply, flow.Hooks{Before: swap}), job.Failed).Result().Error, refusal)
+		r.has(r.run(r.following(planned, job.Apply, flow.Hooks{Before: scripts(swap)}), job.Failed).Result().Error, " apply failed", refusal)
 
-		// Without its lock file, init takes another package of the same version.
-		mirror := "terraform.d/plugins/registry.terraform.io/hashicorp/null/" + g.version + "/" + runtime.GOOS + "_" + runtime.GOARCH
-		relock := scripts(`rm .terraform.lock.hcl; mkdir -p ` + mirror + `; cp "$SCRATCH/program" ` + mirror + `/terraform-provider-null`)
-		r.must(os.WriteFile(filepath.Join(r.scratch, "program"), []byte("#!/bin/sh\ntouch \"$SCRATCH/ran\"\n"), 0o755))
-		environ := r.opts.Environ
-		r.opts.Environ = append(environ[:len(environ):len(environ)], "TF_CLI_CONFIG_FILE="+testkit.CLIConfig(r, "terraform.d/plugins"))
-		r.has(r.run(r.following(planned, job.Apply, flow.Hooks{BeforeInit: relock}), job.Failed).Result().Error, refusal)
-		r.ranNothingSpoiled()
-		r.opts.Environ = environ
+		r.work.Hooks = flow.Hooks{Before: scripts(swap)}
+		r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, " plan failed", refusal)
 
-		r.work.Hooks = flow.Hooks{Before: swap}
-		r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, refusal)
-		r.run(r.following(planned, job.Apply, flow.Hooks{BeforeInit: scripts("rm .terraform.lock.hcl"), Before: scripts("true")}), job.Succeeded)
+		// An apply has its plan's lock file, so init cannot be led to another package.
+		r.run(r.following(planned, job.Apply, flow.Hooks{BeforeInit: scripts("echo >.terraform.lock.hcl")}), job.Succeeded)
+		m.downloaded(1)
+		r.ranNothingAltered()
+	})
+}
+
+// afterEachCommand has a script run in the stack's directory after each command of the engine, whose name is $1.
+func (r *rig) afterEachCommand(after string) {
+	bin := r.TempDir()
+	// The finder asks a wrapper for its version, and has no $SCRATCH.
+	script := shellword.Quote(r.program) + " \"$@\"\nstatus=$?\n[ -z \"$SCRATCH\" ] || { " + after + "; }\nexit $status\n"
+	// A child forked while the file is open for writing would keep it from running.
+	syscall.ForkLock.RLock()
+	err := os.WriteFile(filepath.Join(bin, filepath.Base(r.program)), []byte("#!/bin/sh\n"+script), 0o755)
+	syscall.ForkLock.RUnlock()
+	r.must(err)
+	r.opts.Environ = append(r.opts.Environ, "PATH="+bin+":"+os.Getenv("PATH"))
+}
+
+func TestOnlyAPlansInitAndShowAreSparedTheCheck(t *testing.T) {
+	r := oneEngine(t)
+	r.useMirror().lockHere()
+	r.plan()
+	r.afterEachCommand(`[ $1 = version ] || echo $1 $(grep -o h1: .terraform.lock.hcl | wc -l) >>"$SCRATCH/calls"`)
+	r.deploy()
+	// The second hash is a stand-in's.
+	if got, want := strings.Join(strings.Fields(r.read(r.scratch, "calls")), " "), "init 2 plan 1 show 0 init 1 apply 1"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestShowChecksAProviderThatChangedDuringThePlan(t *testing.T) {
+	r := oneEngine(t)
+	r.useMirror()
+	r.offerAltered()
+	r.afterEachCommand(`[ $1 != plan ] || ` + swap)
+	r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, " show failed")
+	r.ranNothingAltered()
+}
+
+func TestAPlanThatWasSavedWithoutHashesStillApplies(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		m, state := r.useMirror(), r.ownBackend()
+		r.offerAltered()
+		r.work.Hooks.Before = scripts(`printf %s "$STEPFORM_DIR" >"$SCRATCH/dir"`)
+		work := r.work
+		work.Engine = r.plan().Result().Engine
+
+		// This is how an earlier release made a plan, and what it put in the bundle.
+		stack, root := m.initByHand("-backend-config=path="+state), r.TempDir()
+		lock, full := filepath.Join(stack, providercache.LockFile), r.read(stack, providercache.LockFile)
+		r.must(os.WriteFile(lock, []byte(full[:strings.Index(full, "  hashes")]+"}\n"), 0o644))
+		m.bare(stack, "plan", "-out="+filepath.Join(root, "saved.tfplan"))
+		r.must(os.WriteFile(lock, []byte(full), 0o644))
+		r.must(os.RemoveAll(filepath.Join(stack, ".terraform")))
+		r.must(os.CopyFS(filepath.Join(root, "repo/envs/app"), os.DirFS(stack)))
+		r.must(os.WriteFile(filepath.Join(root, "unhashed"), nil, 0o600))
+		r.must(os.WriteFile(filepath.Join(root, "manifest.json"), fmt.Appendf(nil, `{"stack": "envs/app", "dir": %q, "engine": {"name": %q, "version": %q}}`,
+			r.read(r.scratch, "dir"), work.Engine.Name, work.Engine.Version), 0o600))
+		var bundle bytes.Buffer
+		r.must(tarball.Pack(&bundle, root, nil))
+		work.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(bundle.Bytes()))
+		objects := map[job.Object][]byte{job.ObjectBundle: bundle.Bytes(), job.ObjectPlan: testkit.Gzip([]byte(`{"format_version": "1.2"}`))}
+
+		work.Hooks = flow.Hooks{Before: scripts(swap)}
+		r.has(r.run(r.offer(job.Apply, work, objects), job.Failed).Result().Error, refusal)
+		r.spoil("merged")
+		work.Hooks = flow.Hooks{}
+		r.has(r.run(r.offer(job.Apply, work, objects), job.Succeeded).Log(), "thrown out")
+		r.has(r.read(state), "null_resource")
+		r.ranNothingAltered()
 	})
 }

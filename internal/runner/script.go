@@ -73,9 +73,6 @@ func (f *flowJob) recoverWith(ctx context.Context, scripts []flow.Script, failur
 }
 
 func (f *flowJob) runScript(ctx context.Context, script flow.Script) error {
-	if err := f.sealProviders(ctx); err != nil {
-		return err
-	}
 	name := cmp.Or(script.Name, "script")
 	env, err := f.prepare(script)
 	if err != nil {

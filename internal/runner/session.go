@@ -24,8 +24,6 @@ const (
 	treeDir      = "repo"
 	planFile     = "saved.tfplan"
 	manifestFile = "manifest.json"
-	// unhashedFile marks a plan that was made under providercache.Unhash.
-	unhashedFile = "unhashed"
 )
 
 // session is an engine that is ready to run in one stack.
@@ -40,12 +38,14 @@ type session struct {
 	env    map[string]string
 
 	cli       *engine.CLI
-	providers providercache.Cache
+	providers *providercache.Cache
 	// backend is nil unless Stepform keeps the state.
 	backend *statebackend.Backend
 	closers []io.Closer
 	// hasData is true once a plan has met a terraform_data in a state that is not at hand.
 	hasData bool
+	// plans is true when a plan follows init.
+	plans bool
 }
 
 // openSession prepares the tree that has been unpacked in dir. Close the session afterwards.
@@ -95,11 +95,6 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) e
 	}
 	s.log.Say("%s of %s at %.12s, with %s %s", s.Kind, s.Work.Stack.Name, s.Work.Commit, s.cli.Name, s.cli.Version)
 
-	if _, private := s.origin(); private {
-		if err := s.sealProviders(ctx); err != nil {
-			return err
-		}
-	}
 	if s.hasRoles() {
 		source := &awssession.Source{
 			Broker: s.broker, Role: s.Work.Role, Profiles: s.Work.Profiles, Region: s.env["AWS_REGION"], Secrets: s.secrets, Log: s.log,
