@@ -57,6 +57,7 @@ require (
 	github.com/muesli/termenv v0.16.0
 	github.com/oauth2-proxy/mockoidc v0.0.0-20261103160011-e06ed0b7cb7f
 	github.com/open-policy-agent/opa v1.23.3
+	github.com/pelletier/go-toml/v2 v2.4.3
 	github.com/prometheus/common v0.72.0
 	github.com/slack-go/slack v0.36.0
 	github.com/spf13/cobra v1.10.2

@@ -4,15 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/repoconfig"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -104,6 +107,10 @@ func (v *validation) stacks(catalog stack.Catalog, err error) {
 	}
 	v.Checked = append(v.Checked, count(len(catalog.Stacks), "stack"))
 	v.Warnings = append(v.Warnings, catalog.Warnings...)
+	for _, place := range slices.Sorted(maps.Keys(catalog.UnknownPaths)) {
+		v.Warnings = append(v.Warnings, fmt.Sprintf("%s: cannot tell which path this reads, so a change there may not select %s: name it with watch in %s",
+			place, someOf(catalog.UnknownPaths[place], 3), repoconfig.FileName))
+	}
 	// One broken module is one error, however many stacks call it.
 	var faults []string
 	victims := map[string][]string{}

@@ -147,6 +147,9 @@ func (d *differ) change(kind ChangeKind, old, now *found) Change {
 	if old != nil && now != nil && old.Name == now.Name && old.settings.hash() != now.settings.hash() {
 		because = append(because, repoconfig.FileName)
 	}
+	if old != nil && now != nil && old.pin.says != now.pin.says {
+		because = append(because, cmp.Or(now.pin.file, old.pin.file))
+	}
 	if len(because) == 0 {
 		because = d.indirect(old, now)
 	}
@@ -163,7 +166,7 @@ func (d *differ) differing(f *found, in, other *snapshot) []string {
 		changed, done := d.changed[g]
 		if !done {
 			for _, i := range g.entries {
-				if entry := in.tree.Entries[i]; !other.has(entry) {
+				if entry := in.tree.Entries[i]; !other.has(entry) || in.attributes[entry.Path].Conversion != other.attributes[entry.Path].Conversion {
 					changed = append(changed, entry.Path)
 				}
 			}

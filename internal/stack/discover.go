@@ -37,7 +37,14 @@ type snapshot struct {
 	// stackDirs has those of them that hold stacks.
 	stackDirs map[string]bool
 	groups    map[selector]*group
-	lfs       []lfsRule
+	// attributes has the files that a checkout does not give as Git stores them.
+	attributes map[string]gitrepo.Attributes
+	// tools has the files of asdf and mise, by the directory that they speak for.
+	tools map[string]*tools
+	// sets remembers the names that a fileset gives.
+	sets map[selector][]string
+	// thorough is true to examine every stack, and keep what it reads.
+	thorough bool
 	// constraints remembers which version constraints are valid.
 	constraints map[string]bool
 	// found is sorted by name.
@@ -52,6 +59,12 @@ type found struct {
 	inputs   []*group
 	address  address
 	remotes  []remote
+	pin      pin
+	warnings []string
+	// unknown has the places of the paths that could lead anywhere.
+	unknown []string
+	// local is set by a thorough discovery.
+	local *localReads
 	// standIn is true for a directory that is listed in place of its unconfigured workspaces.
 	standIn bool
 }
@@ -76,7 +89,15 @@ func (s *snapshot) warn(format string, args ...any) {
 // discover reads a commit. When later is set the commit is only the base of a
 // comparison with later, and its faults must not stop the change that mends them.
 func discover(ctx context.Context, b *blobs, rev string, later *snapshot) (*snapshot, error) {
-	s := &snapshot{blobs: b, dirs: map[string]*directory{}, groups: map[selector]*group{}, constraints: map[string]bool{}}
+	return newSnapshot(b).discover(ctx, rev, later)
+}
+
+func newSnapshot(b *blobs) *snapshot {
+	return &snapshot{blobs: b, dirs: map[string]*directory{}, groups: map[selector]*group{}, constraints: map[string]bool{}, sets: map[selector][]string{}}
+}
+
+func (s *snapshot) discover(ctx context.Context, rev string, later *snapshot) (*snapshot, error) {
+	b := s.blobs
 	var err error
 	if s.catalog.Commit, err = b.repo.Resolve(ctx, rev); err != nil {
 		return nil, err
@@ -98,7 +119,11 @@ func discover(ctx context.Context, b *blobs, rev string, later *snapshot) (*snap
 	if err := s.readDirectories(ctx); err != nil {
 		return nil, err
 	}
-	plans := s.choose()
+	var callers map[string]string
+	if err := b.until(ctx, func() { callers = s.callers() }); err != nil {
+		return nil, err
+	}
+	plans := s.choose(callers)
 	if len(plans) > MaxStacks && later == nil {
 		return nil, fmt.Errorf("the repository has %d stacks, and the limit is %d: exclude some in %s", len(plans), MaxStacks, repoconfig.FileName)
 	}
@@ -124,6 +149,10 @@ func discover(ctx context.Context, b *blobs, rev string, later *snapshot) (*snap
 	s.catalog.Exclude, s.catalog.Stacks = s.config.Exclude, make([]Stack, len(s.found))
 	for i, f := range s.found {
 		s.catalog.Stacks[i] = f.Stack
+		s.catalog.Warnings = append(s.catalog.Warnings, f.warnings...)
+		for _, place := range f.unknown {
+			put(&s.catalog.UnknownPaths, place, append(s.catalog.UnknownPaths[place], f.Name))
+		}
 	}
 	s.catalog.Warnings = sorted(s.catalog.Warnings)
 	return s, nil
@@ -134,16 +163,15 @@ func (s *snapshot) readTree(ctx context.Context) (err error) {
 	if s.tree.Entries, err = s.blobs.repo.Tree(ctx, s.catalog.Commit); err != nil {
 		return err
 	}
-	var links, attributes []gitrepo.Entry
+	var links []gitrepo.Entry
 	for _, entry := range s.tree.Entries {
+		s.noteToolFile(entry)
 		switch {
 		case entry.Mode == gitrepo.Submodule:
 			s.catalog.Submodules = append(s.catalog.Submodules, entry.Path)
 			continue
 		case entry.Mode == gitrepo.Symlink:
 			links = append(links, entry)
-		case path.Base(entry.Path) == ".gitattributes":
-			attributes = append(attributes, entry)
 		case hasSuffix(entry.Path, ".tftpl", ".tpl", ".tmpl"):
 			// Having the likely templates at hand saves tracing a stack twice.
 			s.blobs.get(entry.ID, tfconfig.Template)
@@ -154,14 +182,13 @@ func (s *snapshot) readTree(ctx context.Context) (err error) {
 			}
 		}
 	}
+	if s.attributes, err = s.blobs.repo.Attributes(ctx, s.tree.Entries); err != nil {
+		return err
+	}
 	s.tree.Targets = map[string]string{}
 	return s.blobs.until(ctx, func() {
 		for _, link := range links {
 			s.tree.Targets[link.ID] = s.blobs.get(link.ID, verbatim).text
-		}
-		s.lfs = nil
-		for _, file := range attributes {
-			s.lfs = append(s.lfs, lfsRules(path.Dir(file.Path), s.blobs.get(file.ID, verbatim).text)...)
 		}
 	})
 }
@@ -179,6 +206,9 @@ func (s *snapshot) readConfig() (err error) {
 			}
 		}
 		return nil
+	}
+	if filtered := s.filtered(place); filtered != "" {
+		return fmt.Errorf("cannot read %s", shown(filtered))
 	}
 	content := s.blobs.get(s.tree.Entry(place).ID, verbatim)
 	if content.tooLarge {

@@ -15,7 +15,7 @@ import (
 func versionFile(engine string) string { return "." + engine + "-version" }
 
 // chooseEngine takes the engine and its version from the settings, or else
-// from the nearest version file, as tfenv and tofuenv do.
+// from the nearest version file, as tfenv, tofuenv, asdf and mise do.
 func (t *tracer) chooseEngine(d *directory) {
 	if d.tofu {
 		t.Engine = cmp.Or(t.Engine, repoconfig.OpenTofu)
@@ -46,19 +46,21 @@ func (t *tracer) chooseEngine(d *directory) {
 				t.readVersionFile(path.Join(dir, versionFile(t.Engine)))
 			}
 			return
-		case dir == ".":
+		case t.useTools(dir, engines, pinned), dir == ".":
 			return
 		}
 	}
 }
 
+// unmarked reads a file with a byte order mark, and UTF-16 too.
+var unmarked = strings.NewReplacer("\ufeff", "", "\xff\xfe", "", "\xfe\xff", "", "\x00", "")
+
 func (t *tracer) readVersionFile(file string) {
 	place := t.tree.Resolve(file)
-	if place.Kind != tree.File {
+	if place.Kind != tree.File || t.filtered(place) != "" {
 		return
 	}
-	// Dropping these reads a file with a byte order mark, and UTF-16 too.
-	content := strings.NewReplacer("\ufeff", "", "\xff\xfe", "", "\xfe\xff", "", "\x00", "").Replace(t.blobs.get(t.tree.Entry(place).ID, verbatim).text)
+	content := unmarked.Replace(t.blobs.get(t.tree.Entry(place).ID, verbatim).text)
 	for i, line := range strings.Split(content, "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		line = strings.TrimPrefix(strings.TrimSpace(line), "v")

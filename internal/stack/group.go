@@ -21,6 +21,8 @@ type group struct {
 	hash    digest
 	// absent says, with advice, what a job would not find of these files.
 	absent string
+	// filtered names the first of them that is under a Git filter, with advice.
+	filtered string
 }
 
 type digest [sha256.Size]byte
@@ -87,6 +89,9 @@ func (s *snapshot) group(by selector) *group {
 // include adds a place to a group. Needed is true when the engine is sure to read it.
 func (s *snapshot) include(g *group, name string, place tree.Place, needed bool) {
 	g.entries = append(g.entries, place.Entries...)
+	if g.filtered == "" {
+		g.filtered = s.filtered(place)
+	}
 	if needed && g.absent == "" {
 		g.absent = s.absence(name, place)
 	}
@@ -99,8 +104,8 @@ func (s *snapshot) absence(name string, place tree.Place) string {
 		return fmt.Sprintf("it needs the Git submodule %s, which Stepform does not fetch: commit those files, or call the module by its Git URL", place.Path)
 	case place.Kind == tree.Outside && len(place.Entries) > 0:
 		return fmt.Sprintf("it needs %s, which a symlink leads out of the repository: commit the file itself", name)
-	case place.Kind == tree.File && inLFS(s.lfs, place.Path):
-		return fmt.Sprintf("it needs %s, which is in Git LFS, and Stepform would get only the pointer: commit the file itself", place.Path)
+	case s.filtered(place) != "":
+		return "it needs " + s.filtered(place)
 	}
 	return ""
 }
@@ -111,7 +116,7 @@ func (s *snapshot) seal(g *group) *group {
 	parts := make([]string, 0, 3*len(g.entries))
 	for _, i := range g.entries {
 		entry := s.tree.Entries[i]
-		parts = append(parts, entry.Path, entry.ID, string(rune('0'+entry.Mode)))
+		parts = append(parts, entry.Path, entry.ID, string(rune('0'+entry.Mode))+s.attributes[entry.Path].Conversion)
 	}
 	g.hash = hashOf(parts...)
 	return g
@@ -188,37 +193,5 @@ func isNotice(name string) bool {
 
 // isRunSetting reports whether a file is one that counts only for the stacks that are set to use it.
 func isRunSetting(name string) bool {
-	return name == repoconfig.FileName || hasSuffix(name, ".tfvars", ".tfvars.json", ".tfbackend", ".tfstate", ".tfstate.backup")
-}
-
-// lfsRule is a line of .gitattributes that sets or unsets the filter.
-type lfsRule struct {
-	dir, pattern string
-	lfs          bool
-}
-
-func lfsRules(dir, attributes string) []lfsRule {
-	var rules []lfsRule
-	for line := range strings.Lines(attributes) {
-		words := strings.Fields(line)
-		if len(words) < 2 || words[0][0] == '#' || !strings.Contains(line[len(words[0]):], "filter") {
-			continue
-		}
-		pattern := words[0]
-		if !strings.Contains(pattern, "/") {
-			pattern = "**/" + pattern
-		}
-		rules = append(rules, lfsRule{dir, strings.TrimPrefix(pattern, "/"), slices.Contains(words[1:], "filter=lfs")})
-	}
-	return rules
-}
-
-func inLFS(rules []lfsRule, file string) bool {
-	var last lfsRule
-	for _, rule := range rules {
-		if tree.Within(file, rule.dir) && tree.Within(rule.dir, path.Clean(last.dir)) && glob(rule.pattern, strings.TrimPrefix(file, rule.dir+"/")) {
-			last = rule
-		}
-	}
-	return last.lfs
+	return name == repoconfig.FileName || slices.Contains(toolFiles, name) || hasSuffix(name, ".tfvars", ".tfvars.json", ".tfbackend", ".tfstate", ".tfstate.backup")
 }

@@ -14,9 +14,8 @@ import (
 )
 
 // choose decides which directories are stacks, and returns each stack's settings by name.
-func (s *snapshot) choose() []settings {
+func (s *snapshot) choose(callers map[string]string) []settings {
 	dirs := slices.Sorted(maps.Keys(s.dirs))
-	callers := s.callers(dirs)
 	reasons, backends := map[string]string{}, false
 	for _, dir := range dirs {
 		d := s.dirs[dir]
@@ -96,23 +95,6 @@ func (s *snapshot) whyNot(dir string) string {
 
 func exclusion(pattern string) string {
 	return fmt.Sprintf("%s excludes %q", repoconfig.FileName, pattern)
-}
-
-// callers returns, for each directory that is called as a module, a reason that names a caller.
-func (s *snapshot) callers(dirs []string) map[string]string {
-	reasons := map[string]string{}
-	for _, dir := range dirs {
-		root := tfconfig.Root{Module: s.dirs[dir].module(""), Load: func(*tfconfig.Module, string) *tfconfig.Module { return nil }}
-		scope := root.Scope()
-		for i := range scope.Module.Calls {
-			if source := scope.Source(&scope.Module.Calls[i]); tfconfig.IsLocal(source) {
-				if to := s.locate(dir, source); to.Kind == tree.Dir && to.Path != dir && reasons[to.Path] == "" {
-					reasons[to.Path] = scope.Module.Calls[i].Path + " calls it as a module"
-				}
-			}
-		}
-	}
-	return reasons
 }
 
 func (d *directory) hasBackend() bool { return d.terragrunt || d.module("").Backend != nil }

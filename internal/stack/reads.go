@@ -17,7 +17,7 @@ const hole = tfconfig.Hole
 // walkUses adds the files that a module, and those below it, read or name.
 func (t *tracer) walkUses(scope *tfconfig.Scope) {
 	for _, source := range scope.Module.Sources {
-		t.uses(scope, source.File, nil)
+		t.uses(scope, source, nil)
 	}
 	for i := range scope.Module.Calls {
 		if child := scope.Enter(&scope.Module.Calls[i]); child != nil && t.withinLimits(child, &scope.Module.Calls[i]) {
@@ -28,10 +28,14 @@ func (t *tracer) walkUses(scope *tfconfig.Scope) {
 
 // uses adds what one file refers to. Rendered has the templates already
 // followed from the call that led here, since they may read each other.
-func (t *tracer) uses(scope *tfconfig.Scope, file *tfconfig.File, rendered map[*tfconfig.File]bool) {
-	for _, use := range file.Uses {
+func (t *tracer) uses(scope *tfconfig.Scope, source tfconfig.Source, rendered map[*tfconfig.File]bool) {
+	for _, use := range source.Uses {
+		if use.Kind == tfconfig.Writes && t.exact == nil {
+			continue
+		}
 		paths, with := scope.Use(use)
 		for _, text := range paths.Leaves() {
+			t.note(source.Path, use, text, with)
 			switch use.Kind {
 			case tfconfig.ReadsFile:
 				t.read(text, onePath)
@@ -66,7 +70,7 @@ func (t *tracer) render(scope *tfconfig.Scope, templates []*group, rendered map[
 			if entry := t.tree.Entries[i]; entry.Mode <= gitrepo.Executable && !isConfig(path.Base(entry.Path)) {
 				if file := t.blobs.get(entry.ID, tfconfig.Template).file; !rendered[file] {
 					rendered[file] = true
-					t.uses(scope, file, rendered)
+					t.uses(scope, tfconfig.Source{Path: entry.Path, File: file}, rendered)
 				}
 			}
 		}
@@ -129,6 +133,11 @@ func (t *tracer) widen(text string) []*group {
 		by.owner = t.Dir
 	}
 	groups := []*group{t.need(by)}
+	if filtered := groups[0].filtered; filtered != "" && !t.vague(text) {
+		if t.unsure = true; t.exact != nil {
+			t.hold("it may read %s", filtered)
+		}
+	}
 	// A path that starts with a hole often starts at the repository's root, or at some other ancestor.
 	for above := t.Dir; first == 0 && strings.HasPrefix(tail, "/") && above != "."; {
 		above = path.Dir(above)
@@ -143,10 +152,16 @@ func (t *tracer) readSet(dir, pattern string) {
 		t.widen(path.Clean(dir) + "/" + tfconfig.GlobHoles(pattern))
 		return
 	}
-	base, pattern := doublestar.SplitPattern(path.Clean(strings.TrimLeft(pattern, "/")))
-	if base, ok := t.place(path.Join(dir, base)); ok {
-		t.need(selector{kind: globbed, path: base, pattern: pattern})
+	if by, _, ok := t.set(dir, pattern); ok {
+		t.need(by)
 	}
+}
+
+// set describes a fileset without holes. Its files' names start with prefix.
+func (t *tracer) set(dir, pattern string) (by selector, prefix string, ok bool) {
+	prefix, pattern = doublestar.SplitPattern(path.Clean(strings.TrimLeft(pattern, "/")))
+	base, ok := t.place(path.Join(dir, prefix))
+	return selector{kind: globbed, path: base, pattern: pattern}, prefix, ok
 }
 
 // watch adds the files that a pattern matches, or that lie in a directory that it matches.
@@ -158,6 +173,8 @@ func (t *tracer) watch(pattern string) {
 	}
 	if t.add(g); len(g.entries) == 0 {
 		t.warn("the watch pattern %q matches no file: patterns start at the repository's root", pattern)
+	} else if g.filtered != "" {
+		t.hold("it watches %s", g.filtered)
 	}
 }
 
@@ -196,7 +213,8 @@ func (t *tracer) mention(text, base string, anyWord bool) {
 		}
 		switch place := t.tree.Resolve(file); {
 		case place.Kind != tree.Dir:
-			// A word is only a guess, so it holds the stack only if it is surely a path.
+			// A word is only a guess, so a file's absence holds the stack only if it is surely a path.
+			t.holdFiltered(place)
 			if anchored && len(place.Entries) > 0 {
 				t.need(selector{path: file})
 			} else if len(place.Entries) > 0 {

@@ -112,6 +112,8 @@ type Catalog struct {
 	// Submodules lists the directories into which discovery cannot see.
 	Submodules []string `json:"submodules,omitempty"`
 	Warnings   []string `json:"warnings,omitempty"`
+	// UnknownPaths has, by file and line, the stacks without a watch that read a path which could lead anywhere.
+	UnknownPaths map[string][]string `json:"-"`
 }
 
 // LeftOut is a directory that has configuration files and is not a stack.

@@ -3,6 +3,8 @@ package stack
 import (
 	"cmp"
 	"encoding/hex"
+	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -24,6 +26,11 @@ type tracer struct {
 	workspaceFile string
 	// needsTofu is true when some file has no counterpart that Terraform reads.
 	needsTofu bool
+	// decodes is true when a file's data was decoded, and unsure when a path
+	// is unknown or may lead to a filtered file. Either calls for examine.
+	decodes, unsure bool
+	// exact is set on the tracer that examine makes.
+	exact *examination
 }
 
 func (s *snapshot) trace(plan settings) *found {
@@ -34,12 +41,25 @@ func (s *snapshot) trace(plan settings) *found {
 	return t.found
 }
 
-func (s *snapshot) traceWith(plan settings, engine string) *tracer {
-	t := &tracer{snapshot: s, seen: map[*group]bool{}, modules: map[string]bool{}, found: &found{settings: plan, Stack: Stack{
+func (s *snapshot) newTracer(plan settings, engine string) *tracer {
+	return &tracer{snapshot: s, seen: map[*group]bool{}, modules: map[string]bool{}, found: &found{settings: plan, Stack: Stack{
 		Name: plan.name, Dir: plan.dir, Engine: engine,
 		VarFiles: plan.varFiles, BackendFiles: plan.backendFiles, BackendConfig: plan.backendConfig, Watches: len(plan.watch) > 0,
 	}}}
-	d := s.dirs[plan.dir]
+}
+
+// root returns what evaluation starts from, and adds the stack's own files.
+func (t *tracer) root() tfconfig.Root {
+	plan := t.settings
+	return tfconfig.Root{
+		Module: t.dirs[t.Dir].module(t.Engine), Workspace: cmp.Or(plan.engineWorkspace, plan.workspace, tfconfig.Hole),
+		VarFiles: t.ownFiles(), Variables: plan.variables, Fed: slices.Collect(maps.Keys(plan.feeds)),
+		Load: t.load, Files: dataFiles{tracer: t},
+	}
+}
+
+func (s *snapshot) traceWith(plan settings, engine string) *tracer {
+	t, d := s.newTracer(plan, engine), s.dirs[plan.dir]
 	if d.terragrunt {
 		t.hold("it is a Terragrunt unit, which Stepform does not run: give it a root module with a backend, or exclude it in %s", repoconfig.FileName)
 	}
@@ -47,19 +67,19 @@ func (s *snapshot) traceWith(plan settings, engine string) *tracer {
 		t.hold("its directory's name has a character that cannot be shown: rename the directory")
 	}
 	t.chooseEngine(d)
-	root := tfconfig.Root{Module: d.module(t.Engine), Workspace: cmp.Or(plan.engineWorkspace, plan.workspace, tfconfig.Hole), Load: t.load}
+	root := t.root()
 	if len(root.Module.Sources) == 0 && len(d.sources) > 0 {
 		t.hold("it has only .tofu files, which Terraform ignores: set its engine to opentofu in %s", repoconfig.FileName)
 	}
-	root.VarFiles = t.ownFiles()
 	exact := root.Scope()
 	t.walk(exact)
 	t.findState(exact)
 
 	open := root
-	open.Open = true
+	open.Open, open.Files = true, dataFiles{tracer: t, wide: true}
 	t.calls = 0
 	t.walkUses(open.Scope())
+	t.examine(exact)
 	for _, pattern := range plan.watch {
 		t.watch(pattern)
 	}
@@ -92,6 +112,11 @@ func (t *tracer) readTerragrunt(root *tfconfig.Scope) {
 	}
 }
 
+// warn keeps a warning with the stack, since a trace that lacked a blob is thrown away.
+func (t *tracer) warn(format string, args ...any) {
+	t.warnings = append(t.warnings, shown(fmt.Sprintf(format, args...)))
+}
+
 // need adds inputs without which the stack cannot run.
 func (t *tracer) need(by selector) *group {
 	g := t.group(by)
@@ -113,6 +138,9 @@ func (t *tracer) fingerprint() string {
 	parts := []string{string(settings[:])}
 	if t.Flow != nil {
 		parts = append(parts, encoded(t.Flow.Rounds))
+	}
+	if t.pin.says != "" {
+		parts = append(parts, t.pin.says)
 	}
 	for _, g := range t.inputs {
 		parts = append(parts, string(g.hash[:]))
@@ -136,6 +164,9 @@ func (t *tracer) ownFiles() []*tfconfig.File {
 			continue
 		}
 		t.include(own, name, place, false)
+		if name == lockFile {
+			t.holdFiltered(place)
+		}
 		if place.Kind == tree.File {
 			shape = append(shape, name, t.shapeOf(name, place))
 		}
@@ -175,6 +206,10 @@ func (t *tracer) readValues(what string, names []string) []*tfconfig.File {
 }
 
 func (t *tracer) check(source tfconfig.Source) {
+	// What a filter stored need not parse.
+	if len(t.attributes) > 0 && t.holdFiltered(t.tree.Resolve(source.Path)) {
+		return
+	}
 	if p := source.Problem; p != nil {
 		t.fail("%s:%d: %s", source.Path, p.Line, p.Message)
 	}
@@ -201,7 +236,7 @@ func (t *tracer) walk(scope *tfconfig.Scope) {
 	for i := range scope.Module.Calls {
 		call := &scope.Module.Calls[i]
 		source := scope.Source(call)
-		if source == "" && call.Source != nil && call.Name != "" {
+		if source == "" && call.Source != nil && call.Name != "" && len(t.settings.watch) == 0 {
 			t.warn("%s:%d: the source of module %q is computed: if it is local, add what it calls and reads to the stack's watch", call.Path, call.Line, call.Name)
 		}
 		// OpenTofu can compute a source, and then any that it could be is an input.

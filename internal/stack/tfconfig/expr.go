@@ -106,7 +106,7 @@ func fromJSON(e hcl.Expression) *Expr {
 		result = fromValue(value)
 		if s := result.literal(); (strings.Contains(s, "${") || strings.Contains(s, "%{")) && !tooDeep([]byte(s), Template) {
 			// Some strings, such as descriptions, are not templates and need not parse.
-			if template, diags := hclsyntax.ParseTemplate([]byte(s), "", hcl.InitialPos); !diags.HasErrors() {
+			if template, diags := hclsyntax.ParseTemplate([]byte(s), "", e.Range().Start); !diags.HasErrors() {
 				result = fromSyntax(template)
 			}
 		}
@@ -171,12 +171,18 @@ func fromSyntax(e hclsyntax.Expression) *Expr {
 		return node(opIf, "", e.Condition, e.TrueResult, e.FalseResult)
 	case *hclsyntax.FunctionCallExpr:
 		call := node(opCall, strings.TrimPrefix(e.Name, "core::"), e.Args...)
+		call.line = int32(e.NameRange.Start.Line)
 		if last := len(call.args) - 1; e.ExpandFinal && last >= 0 {
 			call.args[last] = &Expr{op: opIndex, args: []*Expr{call.args[last], {op: opCall}}}
 		}
 		return call
 	case *hclsyntax.ForExpr:
-		return node(opFor, e.KeyVar+","+e.ValVar, e.CollExpr, e.ValExpr, e.KeyExpr, e.CondExpr)
+		loop := node(opFor, e.KeyVar+","+e.ValVar, e.CollExpr, e.ValExpr, e.KeyExpr, e.CondExpr)
+		if e.Group {
+			// Each key has a list of any length.
+			loop.args[1] = &Expr{op: opCall, text: "concat", args: []*Expr{{op: opList, args: []*Expr{loop.args[1]}}}}
+		}
+		return loop
 	case *hclsyntax.BinaryOpExpr:
 		return node(opCall, operator(e.Op), e.LHS, e.RHS)
 	case *hclsyntax.UnaryOpExpr:

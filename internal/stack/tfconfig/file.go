@@ -21,13 +21,17 @@ import (
 // Format says how to read a blob.
 type Format uint8
 
-// The formats. Values are var files and backend files.
+// The formats. Values are var files and backend files. Data is what gets
+// decoded, and a DataTemplate is rendered first.
 const (
 	Config Format = iota
 	ConfigJSON
 	Values
 	ValuesJSON
 	Template
+	DataJSON
+	DataYAML
+	DataTemplate
 )
 
 // File is what one blob says. It does not depend on the blob's path.
@@ -48,10 +52,12 @@ type File struct {
 	Includes bool
 	// Shape hashes a configuration file that has "../" in it, without those.
 	Shape string
-	// named has the locals, variables' defaults and outputs, or a Values file's attributes.
-	named []definition
 	// variables has every variable block, with a default or without.
 	variables []declaration
+	// named has the locals, variables' defaults and types, and outputs, or a Values file's attributes.
+	named    []definition
+	data     Value
+	template *Expr
 }
 
 type definition struct {
@@ -98,7 +104,15 @@ type Remote struct {
 func Parse(data []byte, format Format) *File {
 	f := new(File)
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	if format == Template && !bytes.Contains(data, []byte("file")) {
+	switch {
+	case format == Template && !bytes.Contains(data, []byte("file")):
+		return f
+	case format == DataJSON || format == DataYAML:
+		return &File{data: decodeData(data, format)}
+	case format == DataTemplate:
+		if root := f.parse(data, Template); f.Problem == nil {
+			f.template = root
+		}
 		return f
 	}
 	root := f.parse(data, format)
@@ -206,7 +220,10 @@ func (f *File) readBlock(kind string, labels []string, body *Expr) {
 		blocks(body.field("data"), 2, nil, func(labels []string, data *Expr) { f.readBlock("data", labels, data) })
 	case "variable":
 		f.variables = append(f.variables, declaration{labels[0], body.field("ephemeral").literal()})
-		f.scanType(body.field("type"))
+		if kind := body.field("type"); kind != nil {
+			f.scanType(kind)
+			f.named = append(f.named, definition{"type", labels[0], kind})
+		}
 		if value := body.field("default"); value != nil {
 			f.named = append(f.named, definition{"var", labels[0], value})
 		}

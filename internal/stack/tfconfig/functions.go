@@ -28,14 +28,14 @@ func (s *Scope) call(e *Expr, env *binding) Value {
 	case "tostring", "tolist", "tomap", "sensitive", "nonsensitive", "pathexpand":
 		return arg(0)
 	case "try", "coalesce", "coalescelist":
-		if first := arg(0); len(first) == 1 && first[0].text != "" && !strings.Contains(first[0].text, Hole) {
+		if first := arg(0); len(first) == 1 && first[0].text != "" && !strings.Contains(first[0].text, Hole) && !s.mayFail(e.args[0], env) {
 			return first
 		}
 		return union(all()...)
 	case "lookup":
 		object, key := arg(0), arg(1)
 		found := object.index(key)
-		if _, known := key.Known(); known && found != nil && len(object) == 1 && object[0].collection != nil && object[0].exact {
+		if _, known := key.Known(); known && found != nil && !found.mayBeAbsent() && len(object) == 1 && object[0].collection != nil && object[0].exact {
 			return found
 		}
 		return union(found, arg(2))
@@ -58,7 +58,15 @@ func (s *Scope) call(e *Expr, env *binding) Value {
 	case "merge":
 		return merge(all())
 	case "fileset":
-		return setOf(arg(1).mapTexts(GlobHoles))
+		return s.fileset(func() Value { return arg(0) }, arg(1))
+	case "file":
+		return Value{{text: Hole, origin: &origin{paths: arg(0)}}}
+	case "templatefile":
+		return Value{{text: Hole, origin: &origin{arg(0), s.Template(arg(1))}}}
+	case "jsondecode":
+		return s.decode(arg(0), DataJSON)
+	case "yamldecode":
+		return s.decode(arg(0), DataYAML)
 	case "format":
 		return format(all())
 	case "formatlist":
@@ -160,11 +168,25 @@ func flatten(v Value, depth int) Value {
 
 func merge(objects []Value) Value {
 	merged := new(collection)
-	for _, o := range union(objects...) {
-		if o.collection == nil || len(merged.members)+len(o.members) > maxOptions {
-			merged.members = append(merged.members, member{unknown(), unknown()})
-		} else {
+	for _, object := range objects {
+		if len(object) == 1 && object[0].collection != nil && object[0].decoded && object[0].exact && len(object[0].members) <= maxMerged {
+			// What the data sets replaces the defaults before it.
+			merged.members = slices.DeleteFunc(merged.members, func(m member) bool {
+				_, known := m.key.Known()
+				return known && slices.ContainsFunc(object[0].members, func(set member) bool { return slices.Equal(set.key, m.key) })
+			})
+		}
+		for _, o := range object {
+			if o.collection == nil || len(merged.members)+len(o.members) > maxOptions {
+				merged.members = append(merged.members, member{unknown(), unknown()})
+				continue
+			}
 			merged.members = append(merged.members, o.members...)
+			if merged.decoded = merged.decoded || o.decoded; o.decoded && len(object) > 1 {
+				// Each of several items may lack what another has.
+				keys, _ := Value{o}.entries()
+				merged.members = append(merged.members, member{keys, absent()})
+			}
 		}
 	}
 	return Value{{collection: merged}}

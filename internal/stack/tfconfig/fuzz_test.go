@@ -47,7 +47,7 @@ terraform {
 	f.Add(`%{ for a in b }${file("${a}.txt")}%{ endfor }`, uint8(Template))
 	f.Add("module \"m\" {\n source = \"./m\"\n broken = (\n", uint8(Config))
 	f.Fuzz(func(t *testing.T, text string, format uint8) {
-		file := Parse([]byte(text), Format(format)%(Template+1))
+		file := Parse([]byte(text), Format(format)%(DataTemplate+1))
 		if p := file.Problem; p != nil && p.Message == "" {
 			t.Error("the problem has no message")
 		}

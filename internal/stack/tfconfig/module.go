@@ -32,6 +32,9 @@ type SourceCall struct {
 // Version returns the call's version constraint, if it is literal.
 func (c SourceCall) Version() string { return c.body.field("version").literal() }
 
+// Computed reports whether the call's source is anything but a literal.
+func (c SourceCall) Computed() bool { return c.Source != nil && c.Source.op != opText }
+
 // Outputs lists the names of the module's outputs.
 func (m *Module) Outputs() (names []string) {
 	for _, source := range m.Sources {

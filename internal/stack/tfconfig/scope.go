@@ -14,11 +14,18 @@ type Root struct {
 	Workspace string
 	// VarFiles are in rising order of precedence.
 	VarFiles []*File
+	// Variables reach the engine as TF_VAR_, so a var file wins over them.
+	Variables map[string]string
+	// Fed names the variables that take other stacks' outputs, which win over all else.
+	Fed []string
 	// Open is true to allow that a variable may get another value from outside
 	// Git. Paths want that, so as to miss nothing. A state's address does not.
 	Open bool
 	// Load returns the local module that a source names, or nil.
 	Load func(from *Module, source string) *Module
+	// Files may be nil, and then every file's content is unknown.
+	Files     Files
+	rendering int
 }
 
 // Scope evaluates expressions in one call of a module.
@@ -262,33 +269,16 @@ func (s *Scope) named(kind, name string) Value {
 	s.values[key] = unknown() // This is what a definition that refers to itself sees.
 	var v Value
 	if kind == "var" {
-		v = s.given(name)
-	}
-	if v == nil {
+		v = s.variable(name)
+	} else {
 		definitions := s.Module.definitions(kind, name)
 		for _, e := range definitions {
 			v = union(v, s.Eval(e))
 		}
-		if len(definitions) == 0 && (kind != "var" || s.via == nil) {
+		if len(definitions) == 0 {
 			v = unknown()
 		}
 	}
-	if kind == "var" && s.via == nil && s.root.Open {
-		v = union(v, unknown())
-	}
 	s.values[key] = v
 	return v
-}
-
-// given returns the value that a module's caller, or the stack's var files, give a variable.
-func (s *Scope) given(name string) Value {
-	if s.via != nil {
-		return s.caller.eval(s.via.body.field(name), s.caller.bind(s.via.loop))
-	}
-	for _, f := range slices.Backward(s.root.VarFiles) {
-		if v := s.Attribute(f, name); v != nil {
-			return v
-		}
-	}
-	return nil
 }

@@ -17,20 +17,36 @@ const (
 	ReadsTemplate
 	// ReadsSet is fileset(). With has the pattern.
 	ReadsSet
-	// ReadsDir is an argument that names a directory, or a file, to be packed whole.
+	// ReadsDir is an argument that names a directory, or a file, to be packed
+	// whole. With has the patterns that are left out.
 	ReadsDir
 	// Names is an argument that often has paths in it, such as a command. With
 	// has its working directory.
 	Names
 	// Mentions is any other argument, in which only an unmistakable path counts.
 	Mentions
+	// Writes is an argument that names a file which the stack itself makes.
+	Writes
 )
 
 // Use is an expression that may name files.
 type Use struct {
 	Kind       UseKind
+	line       int32
 	Path, With *Expr
 	loop       *loop
+}
+
+// Line says where a use that reads files stands.
+func (u Use) Line() int { return int(u.line) }
+
+// Generated reports whether the path is that of a file which a resource makes.
+func (u Use) Generated() bool {
+	e := u.Path
+	if e != nil && e.op == opIndex {
+		return e.args[1].literal() == "output_path"
+	}
+	return e != nil && e.op == opRef && (strings.HasSuffix(e.text, ".output_path") || strings.HasPrefix(e.text, "local_"))
 }
 
 // loop binds names to each key and value of a collection, within an outer loop.
@@ -86,7 +102,7 @@ func (f *File) scan(e *Expr, in *loop) {
 		return
 	}
 	if kind, ok := fileFunction(e); ok {
-		use := Use{Kind: kind, Path: e.args[0], loop: in}
+		use := Use{Kind: kind, line: e.line, Path: e.args[0], loop: in}
 		if len(e.args) > 1 {
 			use.With = e.args[1]
 		}
@@ -136,12 +152,13 @@ func (f *File) scanArguments(owner string, body *Expr, in *loop) {
 		switch {
 		case value == nil, name == "for_each", name == "description", name == "depends_on":
 		case name == "source" && owner == "module":
-		case name == "output_path", name == "destination", name == "excludes":
-		case name == "filename" && strings.HasPrefix(owner, "resource.local_"):
+		case name == "destination", name == "excludes":
+		case name == "output_path", name == "filename" && strings.HasPrefix(owner, "resource.local_"):
+			f.Uses = append(f.Uses, Use{Kind: Writes, Path: value, loop: in})
 		case name == "dynamic":
 			dynamics(value, in, func(body *Expr, in *loop) { f.scanArguments("", body, in) })
 		case packs(name):
-			f.Uses = append(f.Uses, Use{Kind: ReadsDir, Path: value, loop: in})
+			f.Uses = append(f.Uses, Use{Kind: ReadsDir, line: value.line, Path: value, With: body.field("excludes"), loop: in})
 		case value.op == opObject:
 			f.scanArguments("", value, in)
 		case value.op == opList && len(value.args) > 0 && value.args[0] != nil && value.args[0].op == opObject:

@@ -25,6 +25,8 @@ type Value []option
 type option struct {
 	text string
 	*collection
+	// origin is set on a Hole that is a file's content.
+	origin *origin
 }
 
 type collection struct {
@@ -32,7 +34,17 @@ type collection struct {
 	// exact is true when the members are precisely these, in this order.
 	exact bool
 	list  bool
+	// decoded is true for data from jsondecode or yamldecode.
+	decoded bool
 }
+
+// nothing is a null, or a missing attribute, in decoded data. The items of a loop
+// are taken together, so without it one item's attribute would pass for every item's.
+var nothing = option{collection: &collection{decoded: true}}
+
+func absent() Value { return Value{nothing} }
+
+func (v Value) mayBeAbsent() bool { return slices.Contains(v, nothing) }
 
 type member struct{ key, value Value }
 
@@ -105,13 +117,24 @@ func (v Value) index(key Value) Value {
 			found = append(found, unknown())
 			continue
 		}
+		before := len(found)
 		for _, m := range o.members {
 			if overlap(m.key, key) {
 				found = append(found, m.value)
 			}
 		}
+		// The keys can come from decoded data too, and only some be in a literal map.
+		if none := len(found) == before; none && o.decoded || !none && len(key) > 1 && o.lacksOneOf(key) {
+			found = append(found, absent())
+		}
 	}
 	return union(found...)
+}
+
+func (c *collection) lacksOneOf(keys Value) bool {
+	return (c.exact || c.decoded) && slices.ContainsFunc(keys, func(key option) bool {
+		return !slices.ContainsFunc(c.members, func(m member) bool { return overlap(m.key, Value{key}) })
+	})
 }
 
 func overlap(a, b Value) bool {

@@ -1,0 +1,63 @@
+package stack
+
+import (
+	"path"
+	"strings"
+
+	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/stack/tfconfig"
+	"github.com/stepform/stepform/internal/stack/tree"
+)
+
+// dataFiles gives evaluation the files that a stack decodes.
+type dataFiles struct {
+	*tracer
+	// wide is true to read every file that a path with holes could name.
+	wide bool
+}
+
+func (d dataFiles) Read(text string, format tfconfig.Format) (files []*tfconfig.File) {
+	d.decodes = true
+	if !strings.Contains(text, hole) {
+		if file, ok := d.place(text); ok {
+			if place := d.tree.Resolve(file); place.Kind == tree.File {
+				files = append(files, d.blobs.get(d.tree.Entry(place).ID, format).file)
+			}
+		}
+		return files
+	}
+	if !d.wide {
+		return nil
+	}
+	for _, g := range d.widen(text) {
+		for _, i := range g.entries {
+			entry := d.tree.Entries[i]
+			// Where the path does not say how the name ends, only a likely file is worth parsing.
+			if entry.Mode <= gitrepo.Executable && (!strings.HasSuffix(text, hole) || hasSuffix(entry.Path, ".json", ".yaml", ".yml", ".tftpl", ".tpl", ".tmpl")) {
+				files = append(files, d.blobs.get(entry.ID, format).file)
+			}
+		}
+	}
+	return files
+}
+
+func (d dataFiles) List(dir, pattern string) (names []string) {
+	by, prefix, ok := d.set(dir, pattern)
+	if !ok {
+		return nil
+	}
+	if _, listed := d.sets[by]; !listed {
+		d.sets[by] = nil
+		if place := d.tree.Resolve(by.path); place.Kind == tree.Dir {
+			d.tree.Walk(place.Path, func(name string, file tree.Place) {
+				if file.Kind == tree.File && glob(by.pattern, name) {
+					d.sets[by] = append(d.sets[by], name)
+				}
+			})
+		}
+	}
+	for _, name := range d.sets[by] {
+		names = append(names, path.Join(prefix, name))
+	}
+	return names
+}
