@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -116,6 +117,7 @@ func (s *session) prepareTree(ctx context.Context, o runFlags, request *run.Requ
 	}
 	if request.Dir == "" {
 		s.warnOfLocalStates(ctx, catalog, request.Stacks)
+		s.warnOfIgnored(ctx, d, request.Stacks)
 	}
 	return d.pack(ctx)
 }
@@ -130,6 +132,16 @@ func (s *session) warnOfLocalStates(ctx context.Context, catalog stack.Catalog, 
 		raw, err := os.ReadFile(filepath.Join(s.copy.Root(), file))
 		if err == nil && !tfstate.Empty(raw) && gitStatus(ctx, s.copy.Root(), "check-ignore", "-q", "--", "./"+file) == 0 {
 			s.warnf("%s stays here, and the plan uses the deployment's state: if that has none, hand it over with `stepform state push %s`", safe(file), safe(st.Name))
+		}
+	}
+}
+
+// warnOfIgnored only warns where a local plan stops, because the deployment's own runs lack these files too.
+func (s *session) warnOfIgnored(ctx context.Context, d draft, chosen []string) {
+	advice, _ := stack.Uncommitted(ctx, d.repo, d.commit, stack.WorkingCopy{Dir: s.copy.Root()}) // Discovery has just succeeded.
+	for _, name := range slices.Sorted(maps.Keys(advice)) {
+		if len(chosen) == 0 || slices.Contains(chosen, name) {
+			s.warnf("%s: %s", safe(name), safe(advice[name]))
 		}
 	}
 }

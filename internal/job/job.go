@@ -94,6 +94,8 @@ type Findings struct {
 	// Strays are state files, committed or in the working copy, of stacks
 	// whose state Stepform keeps.
 	Strays []Stray `json:"strays,omitempty"`
+	// Uncommitted has advice, by stack, on the files in a working copy that the engine would load and the commit lacks.
+	Uncommitted map[string]string `json:"uncommitted,omitempty"`
 	// Policies hashes ObjectPolicies. It is empty when the branch has none.
 	Policies string `json:"policies,omitempty"`
 }

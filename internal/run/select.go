@@ -165,6 +165,7 @@ func (s *selector) pick() error {
 	if s.request.Kind == Deploy && !s.request.Destroy && s.Run.CanceledBy == "" && (s.request.Select != Named || s.request.Dependants) {
 		s.addDependants()
 	}
+	s.addUncommitted()
 	return nil
 }
 
@@ -267,6 +268,9 @@ func (s *selector) entry(source Source) *Stack {
 		}
 	}
 	switch refusal := cmp.Or(spec.Held, s.Refuse(spec, entry.StateID)); {
+	case s.Findings.Uncommitted[spec.Name] != "" && spec.Held == "":
+		// It comes first, since the error may be that the file is missing.
+		entry.End(Blocked, s.Findings.Uncommitted[spec.Name])
 	case spec.Error != "":
 		entry.End(Failed, spec.Error)
 	case refusal != "":

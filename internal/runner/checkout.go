@@ -61,7 +61,8 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 		if findings.Strays, err = strays(both, repo, findings.Catalog, workingCopy); err != nil {
 			return fmt.Errorf("looking for state files: %w", err)
 		}
-		return nil
+		findings.Uncommitted, err = r.uncommitted(both, repo, head, workingCopy)
+		return err
 	})
 	halves.Go(func() (err error) {
 		if subject, author, err = repo.Describe(both, head); err != nil {
