@@ -165,7 +165,6 @@ func (s *selector) pick() error {
 	if s.request.Kind == Deploy && !s.request.Destroy && s.Run.CanceledBy == "" && (s.request.Select != Named || s.request.Dependants) {
 		s.addDependants()
 	}
-	s.addUncommitted()
 	return nil
 }
 
@@ -194,7 +193,7 @@ func (s *selector) pickByLedger() {
 		case s.baselines(name):
 		case mode == All:
 			s.add(spec, true)
-		case s.heirs[name] != "",
+		case s.heirs[name] != "", s.Findings.Uncommitted[name] != "",
 			ledger.Wanted != spec.Fingerprint && (mode == Changed || s.request.Kind == Deploy),
 			mode == Unapplied && !ledger.Current(spec.Fingerprint, OutputsOf(spec.After, s.ledger)):
 			s.add(spec, false)
@@ -231,6 +230,9 @@ func (s *selector) addDependants() {
 		}
 	}
 	for queue := slices.Collect(maps.Keys(s.picked)); len(queue) > 0; queue = queue[1:] {
+		if s.Findings.Uncommitted[queue[0]] != "" {
+			continue // It is blocked, so its outputs stay as they are.
+		}
 		for _, name := range dependants[queue[0]] {
 			if s.picked[name] == nil && !s.baselines(name) {
 				s.add(s.specs[name], false)
