@@ -35,6 +35,8 @@ type Broker struct {
 	Pipeline *pipeline.Pipeline
 	Secrets  func(context.Context, deployment.Secret) (string, error)
 	Mint     func(context.Context, roles.Session) (job.Credentials, error)
+	// Inherited is that of pipeline.Sources. It is nil on AWS, where a runner inherits nothing.
+	Inherited func(hasRoles bool) map[string]string
 	// Login returns a read-only credential for a repository's checkout. When it
 	// is nil, the repository's own username and token are used.
 	Login func(context.Context, deployment.Repository) (job.GitLogin, error)

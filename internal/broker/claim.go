@@ -143,7 +143,11 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 	for i, note := range in.Notes {
 		in.Notes[i] = job.Note{Script: plantext.Cut(note.Script, 100), Text: plantext.Cut(note.Text, job.MaxNote)}
 	}
-	_, err := c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
+	var err error
+	if in.Outputs, err = c.keyOutputs(ctx, in.Outputs); err != nil {
+		return empty{}, err
+	}
+	_, err = c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
 		if j.Result != nil {
 			return store.ErrKeep
 		}

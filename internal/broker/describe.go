@@ -39,6 +39,9 @@ func (c *call) describe(ctx context.Context) (job.Description, run.Stack, error)
 	if c.job.Kind == job.Checkout {
 		source, err := c.source(ctx, r)
 		description.Source = withUpload(source, r)
+		if err == nil {
+			err = c.look(ctx, r)
+		}
 		return description, run.Stack{}, err
 	}
 	s, err := c.stack(ctx)
@@ -130,6 +133,9 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 	work.Providers = c.providers()
 	if work.Variables, err = c.values(ctx, rule.Variables, &work.Withheld); err == nil {
 		work.Env, err = c.values(ctx, rule.Env, &work.Withheld)
+	}
+	if err == nil && s.Gate == nil {
+		err = c.Pipeline.NoteGiven(ctx, c.job, s, rule, work.Variables, c.Sources())
 	}
 	return work, err
 }

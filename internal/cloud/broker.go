@@ -16,10 +16,12 @@ import (
 )
 
 // BrokerEvent is a request to the broker's URL, or the web function's direct
-// request for doctor's checks. Lambda writes a URL's event itself, so no client
-// of the URL can set Doctor.
+// request. Lambda writes a URL's event itself, so no client of the URL can set
+// Doctor or Look.
 type BrokerEvent struct {
 	Doctor bool `json:"doctor"`
+	// Look names a repository whose secrets may have been rotated.
+	Look string `json:"look"`
 	lambdahttp.Request
 }
 
@@ -43,6 +45,10 @@ func Broker(d *Deployment) func(context.Context, BrokerEvent) (BrokerAnswer, err
 	return func(ctx context.Context, event BrokerEvent) (BrokerAnswer, error) {
 		if event.Doctor && event.RequestContext.HTTP.Method == "" {
 			return BrokerAnswer{Checks: append(d.checkSecrets(ctx, "broker"), checkup.Roles(ctx, d.pipeline.Config)...)}, nil
+		}
+		if event.Look != "" && event.RequestContext.HTTP.Method == "" {
+			_, _, err := d.pipeline.Look(ctx, event.Look, handler.Sources())
+			return BrokerAnswer{}, err
 		}
 		response := lambdahttp.Serve(ctx, handler, event.Request)
 		return BrokerAnswer{Response: &response}, nil

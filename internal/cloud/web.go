@@ -17,7 +17,7 @@ import (
 func Web(d *Deployment) func(context.Context, lambdahttp.Request) (lambdahttp.Response, error) {
 	verifier := new(iamauth.Verifier)
 	d.service.VerifyIAM = func(r *http.Request, token string) (string, error) { return d.verify(verifier, r, token) }
-	d.service.Checks = d.checks
+	d.service.Checks, d.pipeline.LookAgain = d.checks, d.askBrokerToLook()
 	handler := d.service.Handler()
 	return func(ctx context.Context, event lambdahttp.Request) (lambdahttp.Response, error) {
 		d.address.Store(new(cmp.Or(d.pipeline.Config.URL, "https://"+event.RequestContext.DomainName)))

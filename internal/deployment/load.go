@@ -76,16 +76,29 @@ func (c *Config) Secrets() []Secret {
 func (c *Config) RuleSecrets() []Secret {
 	var all []Secret
 	for _, r := range c.Rules {
-		for _, variables := range []map[string]Variable{r.Variables, r.Env} {
-			for _, v := range variables {
-				all = append(all, v.Secret)
-				if v.Preview != nil {
-					all = append(all, v.Preview.Secret)
-				}
-			}
+		all = slices.Concat(all, secretsOf(r.Variables), secretsOf(r.Env))
+	}
+	return distinct(all)
+}
+
+// VariableSecrets lists the secrets that a repository's rules give as Terraform variables, sorted.
+func (c *Config) VariableSecrets(repository string) []Secret {
+	var all []Secret
+	for _, r := range c.Rules {
+		if cmp.Or(r.Repository, repository) == repository {
+			all = append(all, secretsOf(r.Variables)...)
 		}
 	}
 	return distinct(all)
+}
+
+func secretsOf(variables map[string]Variable) (all []Secret) {
+	for _, v := range variables {
+		if all = append(all, v.Secret); v.Preview != nil {
+			all = append(all, v.Preview.Secret)
+		}
+	}
+	return all
 }
 
 // PlanRoles lists the plan roles of every rule and profile, sorted.

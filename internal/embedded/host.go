@@ -119,7 +119,7 @@ func Open(opts Options) (_ *Host, err error) {
 	if h.engine, err = asl.Open(asl.Options{Dir: dir, Integrations: h.integrations(), Logger: opts.Log}); err != nil {
 		return nil, errors.Join(err, h.bell.Close(), h.records.Close())
 	}
-	h.pipeline.Machine, h.pipeline.Judge = machine{h.engine}, judge()
+	h.pipeline.Machine, h.pipeline.Judge, h.pipeline.LookAgain = machine{h.engine}, judge(), h.lookAgain
 	return h, nil
 }
 

@@ -83,7 +83,7 @@ func runJob(ctx context.Context, dir, id string) error {
 
 	mux := http.NewServeMux()
 	mux.Handle(files.Route, d.objects)
-	b := &broker.Broker{Pipeline: d.pipeline, Secrets: d.service.Secrets, Mint: roles.New(roles.Own{}).Mint}
+	b := &broker.Broker{Pipeline: d.pipeline, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: roles.New(roles.Own{}).Mint}
 	d.service.Equip(b)
 	mux.Handle("/", b)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}

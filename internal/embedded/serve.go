@@ -67,6 +67,9 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	if err := h.warnOfLocalState(ctx); err != nil {
 		return fmt.Errorf("looking for the state of local runs: %w", err)
 	}
+	if err := h.noteEnvironment(ctx); err != nil {
+		return fmt.Errorf("recording the hashes of the variables: %w", err)
+	}
 	h.drive(func() { h.driver.serving = true })
 
 	h.service.URL = func(context.Context) (string, error) { return address, nil }

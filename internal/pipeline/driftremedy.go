@@ -133,7 +133,8 @@ func (p *Pipeline) chooseRemedy(ctx context.Context, repository string) (remedy,
 	deploying, deployingErr := p.Deploying(ctx, repository)
 	ledgers, ledgersErr := p.Ledgers(ctx, repository)
 	known, err := p.DriftOf(ctx, repository, ledgers)
-	m, standings := remedy{Run: run.NewID(p.Now()), Signatures: map[string]string{}}, run.Standings(ledgers)
+	standings, standingsErr := p.Standings(ctx, repository, ledgers)
+	m := remedy{Run: run.NewID(p.Now()), Signatures: map[string]string{}}
 	for _, d := range known {
 		rule, _ := p.Config.RuleFor(repository, d.Stack)
 		// Code that has landed since the check, and been turned down, must not come back this way.
@@ -141,5 +142,5 @@ func (p *Pipeline) chooseRemedy(ctx context.Context, repository string) (remedy,
 			m.Signatures[d.Stack] = d.Drift.Signature
 		}
 	}
-	return m, errors.Join(deployingErr, ledgersErr, err)
+	return m, errors.Join(deployingErr, ledgersErr, standingsErr, err)
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/stepform/stepform/internal/deployment"
@@ -50,6 +51,8 @@ type Pipeline struct {
 	// Landed asks the forge what reached the branch after from, which may be
 	// empty or gone, up to and including to. It may be nil.
 	Landed func(ctx context.Context, repository, from, to string) ([]run.Change, error)
+	// LookAgain has Look called by whoever can read a repository's sources. It may be nil.
+	LookAgain func(ctx context.Context, repository string) error
 	// Judge evaluates policies. On AWS only the review function has one.
 	Judge Judge
 	Log   *slog.Logger
@@ -58,6 +61,8 @@ type Pipeline struct {
 	Supervised bool
 	// Clock is time.Now when nil.
 	Clock func() time.Time
+
+	hashKey atomic.Pointer[HashKey]
 }
 
 // Now is the pipeline's time.

@@ -56,6 +56,14 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 			return ok && rule.Match == match
 		}
 	}
+	hashKey, err := p.HashKey(ctx)
+	if err != nil {
+		return "", err
+	}
+	in.Given = func(spec stack.Stack, kind run.Kind) (run.Given, bool) {
+		rule, ok := p.RuleFor(*r, spec.Name)
+		return hashKey.given(r.Request.Repository, spec, rule, kind, checkout.Sight), ok
+	}
 	var readErr error
 	in.Refuse = func(spec stack.Stack, stateID string) string {
 		if _, ok := p.RuleFor(*r, spec.Name); !ok {

@@ -16,10 +16,12 @@ import (
 
 const noRule = "no rule in deployment.yaml matches this stack: ask the operator to add one"
 
+var localRule = deployment.Rule{Approval: deployment.Approval{Count: 1, Timeout: deployment.DefaultApprovalTimeout}}
+
 // RuleFor returns the operator's rule for a stack. A local run needs none.
 func (p *Pipeline) RuleFor(r run.Run, name string) (deployment.Rule, bool) {
 	if r.Local() {
-		return deployment.Rule{Approval: deployment.Approval{Count: 1, Timeout: deployment.DefaultApprovalTimeout}}, true
+		return localRule, true
 	}
 	if p.Config == nil {
 		return deployment.Rule{}, false
@@ -189,6 +191,8 @@ func (p *Pipeline) record(ctx context.Context, s, next run.Stack, j run.Job) err
 	if s.Kind != run.Deploy {
 		return nil
 	}
+	// A plan without changes has only now said what it was given.
+	s.Given = next.Given
 	if next.Status.Clean() || result.Outcome == job.Stale {
 		_, err := store.Update(ctx, p.Records, ledgerKey(s.Repository, s.Name()), func(l *run.Ledger) error {
 			if result.Outcome == job.Stale {
@@ -198,8 +202,9 @@ func (p *Pipeline) record(ctx context.Context, s, next run.Stack, j run.Job) err
 			if result.Exported {
 				l.Export(s, j.ExportsKey())
 			}
-			l.Settle(s, result.Outputs)
-			return nil
+			outputs, err := p.outputsOnRecord(ctx, s, *l, result.Outputs)
+			l.Settle(s, outputs)
+			return err
 		})
 		if err != nil {
 			return err

@@ -31,6 +31,10 @@ type Job struct {
 	// Chunks counts the pieces of the log.
 	Chunks int         `json:"chunks,omitempty"`
 	Result *job.Result `json:"result,omitempty"`
+	// Sight is what the broker saw as it started a checkout.
+	Sight Sight `json:"sight,omitzero"`
+	// Given is what a job that plans was handed, if that is not its stack's Given.
+	Given Given `json:"given,omitzero"`
 }
 
 // CurrentJob returns a new record for the stack's latest job.
@@ -131,7 +135,7 @@ func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
 func (s *Stack) absorbPlan(j Job, f Facts) {
 	result := j.Result
 	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine}
-	s.Wait = nil
+	s.Wait, s.Given = nil, cmp.Or(j.Given, s.Given)
 	switch {
 	case s.Kind == Preview && s.more():
 		s.End(Planned, fmt.Sprintf("this is the first of the %d plans of the flow %s", len(s.Rounds), s.Flow))
@@ -141,6 +145,8 @@ func (s *Stack) absorbPlan(j Job, f Facts) {
 		s.End(Planned, "")
 	case s.Kind == Drift && f.Ledger.Applied != s.Source.Spec.Fingerprint:
 		s.End(Planned, "this is no drift: the stack's code has not been applied")
+	case s.Kind == Drift && f.Ledger.Given.Differs(s.Given):
+		s.End(Planned, "this is no drift: the stack has not been applied since its variables or its rule changed")
 	case s.Kind == Drift:
 		s.End(Drifted, "")
 	case s.round().Apply == nil:

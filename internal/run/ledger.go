@@ -18,6 +18,9 @@ type Ledger struct {
 	// Wanted and Applied are fingerprints.
 	Wanted  string `json:"wanted,omitempty"`
 	Applied string `json:"applied,omitempty"`
+	// WantedGiven and Given are the values from outside Git that go with those two.
+	WantedGiven Given `json:"wanted_given,omitzero"`
+	Given       Given `json:"given,omitzero"`
 	// Unverified is true while Applied is only a baseline.
 	Unverified bool `json:"unverified,omitempty"`
 	// Dirty is true from the start of an apply until the stack is next clean.
@@ -69,9 +72,9 @@ func (l Ledger) StateID(name string) string {
 	return name
 }
 
-// Current reports whether the stack is applied at that fingerprint, against those outputs.
-func (l Ledger) Current(fingerprint string, upstream map[string]string) bool {
-	return l.Applied == fingerprint && maps.Equal(l.Upstream, upstream)
+// Current reports whether the stack is applied at that fingerprint, with those values, against those outputs.
+func (l Ledger) Current(fingerprint string, given Given, upstream map[string]string) bool {
+	return l.Applied == fingerprint && l.Given.Matches(given) && maps.Equal(l.Upstream, upstream)
 }
 
 // OnlyBaseline reports whether no deploy has taken the stack since its baseline.
@@ -138,6 +141,9 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 		return
 	}
 	l.Applied, l.Upstream, l.Last = s.Source.Spec.Fingerprint, s.Basis.Outputs, &s.Source
+	if l.Given = s.Given; l.Owner == s.Ref {
+		l.WantedGiven = s.Given
+	}
 }
 
 // stamp has dependants planned again after a recovery, even one that puts the
@@ -183,7 +189,7 @@ func (l Ledger) Standing() Standing {
 		return ""
 	case l.Wanted == Gone:
 		return StandsRemoved
-	case l.Applied != l.Wanted:
+	case l.Applied != l.Wanted || !l.Given.Matches(l.WantedGiven):
 		return StandsUnapplied
 	case l.Unverified:
 		return StandsUnverified

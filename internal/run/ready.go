@@ -84,7 +84,7 @@ func Judge(s Stack, f Facts) Verdict {
 		return Verdict{End: Skipped, Detail: fmt.Sprintf("%s comes first, and it ended as %s", f.Blocker.Title(s.Run), f.Blocker.Status)}
 	case f.Blocker != nil:
 		return Verdict{Behind: &f.Blocker.Ref}
-	case s.Kind == Deploy && !s.Forced && f.Ledger.Current(s.Source.Spec.Fingerprint, f.Basis.Outputs):
+	case s.Kind == Deploy && !s.Forced && f.Ledger.Current(s.Source.Spec.Fingerprint, s.Given, f.Basis.Outputs):
 		return Verdict{End: Unchanged}
 	}
 	return judgeConditions(s, f)

@@ -23,20 +23,20 @@ func (s *selector) explain(entry *Stack, change stack.Change) {
 	entry.MoreBecause = len(change.Because) - len(entry.Because)
 }
 
-// reuse gives a preview's stack its earlier plan, if its code, its state and
-// its upstreams are all as they were.
+// reuse gives a preview's stack its earlier plan, if its code, its values,
+// its state and its upstreams are all as they were.
 func (s *selector) reuse(entry *Stack) {
 	spec, ledger := entry.Source.Spec, s.ledger(entry.Name())
 	var lastApply Begun
 	if ledger.Apply != nil {
 		lastApply = *ledger.Apply
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %t %s/%d %t %q %d %q", spec.Fingerprint, s.Findings.Policies, entry.Flow, entry.Destroy,
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %s/%d %t %q %d %q", spec.Fingerprint, s.given(spec.Name, Deploy), s.Findings.Policies, entry.Flow, entry.Destroy,
 		lastApply.Ref, lastApply.Attempt, ledger.Dirty, ledger.Outputs, s.Versions[entry.StateID], OutputsOf(spec.After, s.ledger)))
 	entry.Against = hex.EncodeToString(sum[:16])
 
 	old, ok := s.Previous[spec.Name]
-	if !ok || entry.Status != Queued || old.Against != entry.Against || old.Plan == nil || old.Policy.Blocks() ||
+	if !ok || entry.Status != Queued || old.Against != entry.Against || old.Given != entry.Given || old.Plan == nil || old.Policy.Blocks() ||
 		s.Now.Sub(old.Plan.Made) > Recent || slices.Contains(s.Run.Origin.Replan, spec.Name) {
 		return
 	}

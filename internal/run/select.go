@@ -37,6 +37,8 @@ type Inputs struct {
 	May func(name string) bool
 	// Only says whether the request is for a stack. Nil takes all.
 	Only func(name string) bool
+	// Given says what a run of that kind would give a stack, if it has a rule. It may be nil.
+	Given func(spec stack.Stack, kind Kind) (Given, bool)
 	// Refuse says why a stack may not run, if it may not.
 	Refuse func(spec stack.Stack, stateID string) string
 }
@@ -188,14 +190,14 @@ func (s *selector) pickNamed(name string) error {
 func (s *selector) pickByLedger() {
 	mode := s.request.Select
 	for name, spec := range s.specs {
-		ledger := s.ledger(name)
+		ledger, given := s.ledger(name), s.given(name, Deploy)
 		switch {
 		case s.baselines(name):
 		case mode == All:
 			s.add(spec, true)
 		case s.heirs[name] != "", s.Findings.Uncommitted[name] != "",
-			ledger.Wanted != spec.Fingerprint && (mode == Changed || s.request.Kind == Deploy),
-			mode == Unapplied && !ledger.Current(spec.Fingerprint, OutputsOf(spec.After, s.ledger)):
+			!ledger.Tried(spec.Fingerprint, given) && (mode == Changed || s.request.Kind == Deploy),
+			mode == Unapplied && !ledger.Current(spec.Fingerprint, given, OutputsOf(spec.After, s.ledger)):
 			s.add(spec, false)
 		}
 	}
@@ -258,7 +260,7 @@ func (s *selector) addRemoved(source Source) {
 func (s *selector) entry(source Source) *Stack {
 	spec := source.Spec
 	entry := &Stack{Repository: s.request.Repository, Kind: s.request.Kind, Source: source, StateID: s.stateID(spec.Name), Status: Queued}
-	entry.Targets, entry.Replace = s.request.Targets, s.request.Replace
+	entry.Targets, entry.Replace, entry.Given = s.request.Targets, s.request.Replace, s.given(spec.Name, entry.Kind)
 	unapplied := ""
 	for _, read := range spec.Reads {
 		if entry.ReadIDs == nil {

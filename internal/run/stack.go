@@ -82,6 +82,8 @@ type Stack struct {
 	Changes []Change `json:"changes,omitempty"`
 	// Against hashes all that a preview's plan depends on.
 	Against string `json:"against,omitempty"`
+	// Given is what the latest plan was made with, and until then what the selection saw.
+	Given Given `json:"given,omitzero"`
 	// Forced plans the stack even when nothing that it reads has moved.
 	Forced bool        `json:"forced,omitempty"`
 	Waits  []Upstream  `json:"waits,omitempty"`

@@ -10,6 +10,7 @@ import (
 type Takeover struct {
 	Name    string   `json:"name"`
 	Wanted  string   `json:"wanted,omitempty"`
+	Given   Given    `json:"given,omitzero"`
 	Owner   Ref      `json:"owner,omitzero"`
 	After   []string `json:"after,omitempty"`
 	Held    string   `json:"held,omitempty"`
@@ -33,10 +34,10 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 		return false
 	}
 	l.Name, l.Order, l.Wanted, l.Owner, l.After, l.Held = t.Name, order, t.Wanted, t.Owner, t.After, t.Held
-	l.Changes = t.Changes
+	l.Changes, l.WantedGiven = t.Changes, t.Given
 	switch old := t.Inherit; {
 	case t.Baseline != nil:
-		l.Applied, l.Unverified, l.Last = t.Wanted, true, t.Baseline
+		l.Applied, l.Given, l.Unverified, l.Last = t.Wanted, t.Given, true, t.Baseline
 	case old != nil:
 		l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", old.StateID(old.Name), old.Last, old.Dirty, old.Outputs
 		l.Exports = old.Exports
@@ -61,7 +62,7 @@ func (s *selector) takeovers(names []string) []Takeover {
 	for _, name := range names {
 		entry := s.picked[name]
 		spec := entry.Source.Spec
-		t := Takeover{Name: name, Wanted: spec.Fingerprint, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes}
+		t := Takeover{Name: name, Wanted: spec.Fingerprint, Given: entry.Given, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes}
 		if entry.Removed {
 			t.Wanted = Gone
 		}
@@ -73,7 +74,7 @@ func (s *selector) takeovers(names []string) []Takeover {
 	for _, spec := range s.Findings.Catalog.Stacks {
 		if s.picked[spec.Name] == nil && s.baselines(spec.Name) {
 			source := &Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Tree: s.Tree}
-			add(Takeover{Name: spec.Name, Wanted: spec.Fingerprint, After: spec.After, Held: spec.Held, Baseline: source})
+			add(Takeover{Name: spec.Name, Wanted: spec.Fingerprint, Given: s.given(spec.Name, Deploy), After: spec.After, Held: spec.Held, Baseline: source})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Ledgers)) {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/run"
 )
 
 func routes() []route {
@@ -102,7 +101,10 @@ func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
 		return out, err
 	}
 	ledgers, err := c.Pipeline.Ledgers(ctx, repository)
-	standings := run.Standings(ledgers)
+	if err != nil {
+		return out, err
+	}
+	standings, err := c.Pipeline.FreshStandings(ctx, repository, ledgers)
 	for _, l := range ledgers {
 		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: list(l.After), Held: l.Held}
 		if l.Last != nil && !l.Dirty {

@@ -56,7 +56,8 @@ func (v *visit) known() (choice, []known, error) {
 	ledgers, ledgersErr := v.Pipeline.Ledgers(v.ctx, repository)
 	heads, headsErr := v.Pipeline.Kept().Heads(v.ctx, repository)
 	freezes, freezesErr := v.Pipeline.Freezes(v.ctx, v.actor)
-	locks, standings := map[string]*job.LockHolder{}, run.Standings(ledgers)
+	standings, standingsErr := v.Pipeline.FreshStandings(v.ctx, repository, ledgers)
+	locks := map[string]*job.LockHolder{}
 	for _, head := range heads {
 		locks[head.State] = head.Holder()
 	}
@@ -74,7 +75,7 @@ func (v *visit) known() (choice, []known, error) {
 		k.Freeze, k.Drift = frozen(repository, l.Name, freezes), drifts[l.Name]
 		all = append(all, k)
 	}
-	return repositories, all, errors.Join(ledgersErr, headsErr, freezesErr, driftErr)
+	return repositories, all, errors.Join(ledgersErr, standingsErr, headsErr, freezesErr, driftErr)
 }
 
 // addRuns reads the records that a stack's ledger points to.

@@ -150,8 +150,12 @@ func (s *scrape) stacks(ctx context.Context, repository string) error {
 	if err != nil {
 		return err
 	}
+	byName, err := s.p.Standings(ctx, repository, ledgers)
+	if err != nil {
+		return err
+	}
 	byStanding, byStatus := map[run.Standing]int64{}, map[drift.Status]int64{}
-	for name, standing := range run.Standings(ledgers) {
+	for name, standing := range byName {
 		byStanding[standing] += one(s.p.Sees(s.actor, repository, name))
 	}
 	records, err := s.p.DriftOf(ctx, repository, ledgers)

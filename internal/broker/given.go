@@ -1,0 +1,44 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+)
+
+// Sources are those from which this broker's jobs get their variables.
+func (b *Broker) Sources() pipeline.Sources {
+	return pipeline.Sources{Secrets: b.Secrets, Inherited: b.Inherited}
+}
+
+// look leaves with a checkout what its selection must know of the variables.
+// The step that selects can read no secret, and embedded it may run in any process.
+func (c *call) look(ctx context.Context, r run.Run) error {
+	if r.Request.Kind == run.Publish || r.Request.Kind == run.Unlock {
+		return nil
+	}
+	sight, known, err := c.Pipeline.Look(ctx, r.Request.Repository, c.Sources())
+	if r.Request.Select == run.Changed {
+		// An outage must not have a push plan stacks that it did not touch.
+		sight.Secrets = known.Secrets
+	}
+	if err != nil || sight.Empty() {
+		return err
+	}
+	_, err = c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error { j.Sight = sight; return nil })
+	return err
+}
+
+// keyOutputs makes a runner's hash of outputs fit to be stored. Only a deploy's is of any use.
+func (c *call) keyOutputs(ctx context.Context, plain string) (string, error) {
+	if plain == "" || c.job.Kind != job.Plan && c.job.Kind != job.Apply {
+		return "", nil
+	}
+	s, err := c.stack(ctx)
+	if err != nil {
+		return "", err
+	}
+	return c.Pipeline.KeyOutputs(ctx, s, plain)
+}

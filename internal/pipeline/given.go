@@ -1,0 +1,203 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/flow"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/store"
+)
+
+// Sources are where jobs get the values that deployment.yaml does not hold.
+type Sources struct {
+	Secrets func(context.Context, deployment.Secret) (string, error)
+	// Inherited returns, by variable, the TF_VAR_ that a job takes from its
+	// parent. It is nil where the caller is not such a parent.
+	Inherited func(hasRoles bool) map[string]string
+}
+
+// sightKey is the record of the last look at a repository's sources, for those who cannot read them.
+func sightKey(repository string) store.Key { return store.Key{Partition: "sight", Sort: repository} }
+
+func (k HashKey) secret(name deployment.Secret, value string) string {
+	return k.Sum("secret", string(name), value)
+}
+
+func (k HashKey) inherit(from Sources, into *run.Sight) {
+	hash := func(values map[string]string) (hashes map[string]string) {
+		if len(values) > 0 {
+			hashes = map[string]string{}
+		}
+		for name, value := range values {
+			hashes[name] = k.Sum("inherited", name, value)
+		}
+		return hashes
+	}
+	if from.Inherited != nil {
+		into.Inherited, into.Passed = hash(from.Inherited(false)), hash(from.Inherited(true))
+	}
+}
+
+// Look reads a repository's sources, and records what it saw. now lacks what
+// could not be read, for which known has what was seen before.
+func (p *Pipeline) Look(ctx context.Context, repository string, from Sources) (now, known run.Sight, err error) {
+	var names []deployment.Secret
+	if p.deploys(repository) {
+		names = p.Config.VariableSecrets(repository)
+	}
+	if len(names) == 0 && from.Inherited == nil {
+		return now, known, nil
+	}
+	key, err := p.HashKey(ctx)
+	if err != nil {
+		return now, known, err
+	}
+	key.inherit(from, &now)
+	now.Secrets = map[string]string{}
+	var mu sync.Mutex
+	_ = each(names, func(name deployment.Secret) error {
+		// The job that needs a secret says why it cannot be read.
+		if value, err := from.Secrets(ctx, name); err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			now.Secrets[string(name)] = key.secret(name, value)
+		}
+		return nil
+	})
+	known, err = store.Upsert(ctx, p.Records, sightKey(repository), func(stored *run.Sight) error {
+		before := *stored
+		if stored.Secrets = nil; len(names) > 0 {
+			stored.Secrets = map[string]string{}
+		}
+		for _, name := range names {
+			stored.Secrets[string(name)] = cmp.Or(now.Secrets[string(name)], before.Secrets[string(name)])
+		}
+		if from.Inherited != nil {
+			stored.Inherited, stored.Passed = now.Inherited, now.Passed
+		}
+		if reflect.DeepEqual(before, *stored) {
+			return store.ErrKeep
+		}
+		return nil
+	})
+	return now, known, err
+}
+
+// given hashes what a run of that kind gives a stack under a rule.
+func (k HashKey) given(repository string, spec stack.Stack, rule deployment.Rule, kind run.Kind, sight run.Sight) (given run.Given) {
+	setting := func(v deployment.Variable) *deployment.Setting {
+		if kind == run.Preview {
+			return v.Preview
+		}
+		return &v.Setting
+	}
+	inherited := sight.Inherited
+	if rule.PlanRole != "" || len(rule.Profiles) > 0 {
+		inherited = sight.Passed
+	}
+	var values []string
+	for _, name := range spec.Declared {
+		v, ruled := rule.Variables[name]
+		_, inGit := spec.Variables[name]
+		inGit = inGit || slices.ContainsFunc(spec.Inputs, func(input flow.Input) bool { return input.Variable == name })
+		switch s := setting(v); {
+		case ruled && s != nil:
+			values = append(values, name, s.Value, string(s.Secret), sight.Secrets[string(s.Secret)])
+		case inherited[name] != "" && (ruled || !inGit):
+			values = append(values, name, "", "", inherited[name])
+		}
+	}
+	if len(values) > 0 {
+		given.Variables = k.Sum(append([]string{"variables", repository, spec.Name}, values...)...)
+	}
+
+	// Credentials come and go with no effect on a plan. So a role counts by its account, and a secret in env by its name.
+	where := []string{"rule", repository, spec.Name, rule.Region, account(rule.ApplyRole)}
+	for _, name := range slices.Sorted(maps.Keys(rule.Profiles)) {
+		where = append(where, "profile", name, account(rule.Profiles[name].ApplyRole))
+	}
+	for _, name := range slices.Sorted(maps.Keys(rule.Env)) {
+		if s := setting(rule.Env[name]); s != nil {
+			where = append(where, "env", name, s.Value, string(s.Secret))
+		}
+	}
+	if rule.Azure != nil {
+		where = append(where, "azure", rule.Azure.TenantID, rule.Azure.SubscriptionID)
+	}
+	given.Rule = k.Sum(where...)
+	return given
+}
+
+func account(role string) string {
+	upToAccount, _, _ := strings.Cut(role, ":role/")
+	return upToAccount
+}
+
+// NoteGiven records what a job that plans has been handed, if that is not what
+// its stack was selected with: the rule, a secret or the shell may have changed since.
+func (p *Pipeline) NoteGiven(ctx context.Context, j run.Job, s run.Stack, rule deployment.Rule, handed map[string]job.Value, from Sources) error {
+	key, err := p.HashKey(ctx)
+	if err != nil {
+		return err
+	}
+	sight := run.Sight{Secrets: map[string]string{}}
+	key.inherit(from, &sight)
+	for name, value := range handed {
+		secret := rule.Variables[name].Secret
+		if s.Kind == run.Preview {
+			secret = rule.Variables[name].Preview.Secret
+		}
+		if secret != "" {
+			sight.Secrets[string(secret)] = key.secret(secret, value.Text)
+		}
+	}
+	if given := key.given(s.Repository, s.Source.Spec, rule, s.Kind, sight); given != cmp.Or(j.Given, s.Given) {
+		_, err = p.UpdateJob(ctx, j.ID, func(j *run.Job) error { j.Given = given; return nil })
+	}
+	return err
+}
+
+// Standings says how the stacks of those ledgers stand against the values that
+// they would now be given. Secrets are as they were last seen.
+func (p *Pipeline) Standings(ctx context.Context, repository string, ledgers []run.Ledger) (map[string]run.Standing, error) {
+	sight, err := store.GetOrZero[run.Sight](ctx, p.Records, sightKey(repository))
+	if err != nil {
+		return nil, fmt.Errorf("reading the hashes of the variables: %w", err)
+	}
+	ledgers = slices.Clone(ledgers)
+	for i, l := range ledgers {
+		rule, ok := localRule, !p.deploys(repository)
+		if !ok {
+			rule, ok = p.Config.RuleFor(repository, l.Name)
+		}
+		if !ok || l.Last == nil || l.Given == (run.Given{}) {
+			continue
+		}
+		key, err := p.HashKey(ctx)
+		if err != nil {
+			return nil, err
+		}
+		ledgers[i].WantedGiven = key.given(repository, l.Last.Spec, rule, run.Deploy, sight)
+	}
+	return run.Standings(ledgers), nil
+}
+
+// FreshStandings is Standings for a person, who may just have rotated a secret.
+func (p *Pipeline) FreshStandings(ctx context.Context, repository string, ledgers []run.Ledger) (map[string]run.Standing, error) {
+	if p.LookAgain != nil {
+		if err := p.LookAgain(ctx, repository); err != nil {
+			p.Logger().Warn("the stacks' variables are as they were last seen", "repository", repository, "error", err)
+		}
+	}
+	return p.Standings(ctx, repository, ledgers)
+}
