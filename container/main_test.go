@@ -22,7 +22,6 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -86,17 +85,16 @@ func checkSignature(r *http.Request) int {
 func (p *platform) add(kind job.Kind, script string) *brokertest.Job {
 	dir := p.t.TempDir()
 	text := fmt.Sprintf("resource \"terraform_data\" \"a\" {\n  provisioner \"local-exec\" {\n    command = %q\n  }\n}\n", script)
-	var source bytes.Buffer
-	if os.WriteFile(filepath.Join(dir, "main.tf"), []byte(text), 0o644) != nil || tarball.Pack(&source, dir, nil) != nil {
+	if os.WriteFile(filepath.Join(dir, "main.tf"), []byte(text), 0o644) != nil {
 		p.t.Fatal("the source could not be written")
 	}
-	return p.Add(job.Description{Kind: kind, Work: work()}, map[job.Object][]byte{job.ObjectSource: source.Bytes()})
+	return p.AddWork(job.Description{Kind: kind, Work: work()}, dir)
 }
 
 func (p *platform) addApply(planned *brokertest.Job) *brokertest.Job {
 	w := work()
 	w.Digest, w.Engine = planned.Result().Digest, planned.Result().Engine
-	return p.Add(job.Description{Kind: job.Apply, Work: w}, map[job.Object][]byte{job.ObjectBundle: planned.Object(job.ObjectBundle)})
+	return p.Add(job.Description{Kind: job.Apply, Work: w}, planned.Planned())
 }
 
 func work() *job.Work {

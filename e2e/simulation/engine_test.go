@@ -90,10 +90,8 @@ func (r *runner) plan() (job.Result, error) {
 	if work.Check {
 		return r.check()
 	}
-	if tree, err := r.download(job.ObjectSource); err != nil {
+	if err := r.clone(); err != nil {
 		return job.Result{}, err
-	} else if string(tree) != work.Commit {
-		r.broken(1, "%s is planned at %.4s from the tree of %.4s", r.stack(), work.Commit, tree)
 	}
 	if len(work.WaitFor) > 0 && !r.ready {
 		return job.Result{Outcome: job.Unready, Error: "exit status 1"}, nil
@@ -140,6 +138,9 @@ func digestOf(bundle []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum
 // restore returns the plan that the job is really given.
 func (r *runner) restore() (*saved, error) {
 	bundle, err := r.download(job.ObjectBundle)
+	if err == nil {
+		err = r.clone()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -192,14 +192,35 @@ func (r *runner) download(name job.Object) ([]byte, error) {
 	return body, err
 }
 
+func (r *runner) clone() error {
+	for _, part := range []job.Object{job.ObjectSource, job.ObjectTree} {
+		if got, err := r.download(part); err != nil {
+			return err
+		} else if string(got) != r.Work.Commit {
+			r.broken(1, "%s is run at %.4s from the %s of %.4s", r.stack(), r.Work.Commit, part, got)
+		}
+	}
+	return nil
+}
+
 func (r *runner) checkout() (job.Result, error) {
 	found := r.survey(*r.Source)
 	r.pushes[r.Run] = len(r.forge.History)
+	tree := []byte(found.Catalog.Commit)
+	found.Tree = digestOf(tree)
 	raw, _ := json.Marshal(found)
 	if r.mishap("checkout error") {
 		return job.Result{}, errors.New("the remote hung up")
 	}
-	if err := r.upload(job.ObjectSource, []byte(found.Catalog.Commit)); err != nil {
+	var link job.Link
+	err := r.post(job.RouteTree, job.TreeRequest{Digest: found.Tree}, &link)
+	if err == nil && link.URL != "" {
+		err = r.bucket.Put(context.Background(), r.bucket.key(link.URL), tree)
+	}
+	if err == nil {
+		err = r.upload(job.ObjectSource, tree)
+	}
+	if err != nil {
 		return job.Result{}, err
 	}
 	return job.Result{Outcome: job.Succeeded}, r.upload(job.ObjectFindings, raw)

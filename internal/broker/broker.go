@@ -91,6 +91,7 @@ var routes = joinRoutes(identityRoutes(), registryRoutes(), providersRoutes(), m
 	job.RouteClaim:       route((*call).claim),
 	job.RouteHeartbeat:   route((*call).heartbeat),
 	job.RouteFinish:      route((*call).finish),
+	job.RouteTree:        route((*call).tree),
 	job.RouteObject:      route((*call).object),
 	job.RouteCredentials: route((*call).credentials),
 	job.RouteOutputs:     route((*call).outputs),

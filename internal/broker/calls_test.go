@@ -130,7 +130,7 @@ func TestAStackWithItsOwnBackendHasNoKeptState(t *testing.T) {
 	rig.Commit(pt.Stack("app", "v1"))
 	held := rig.Hold(job.Apply, "app")
 	rig.Approve(rig.Submit(run.Request{}), "app")
-	equal(t, "powers", powers(t, held.Claimed()), "get bundle.tar.gz, get plan.json.gz, put errored.tfstate")
+	equal(t, "powers", powers(t, held.Claimed()), "get source.tar.gz, get tree.tar.gz, get bundle.tar.gz, get plan.json.gz, put errored.tfstate")
 }
 
 func TestOutputsComeWithoutResources(t *testing.T) {

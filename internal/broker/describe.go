@@ -102,7 +102,7 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 		return nil, faultf("no rule in deployment.yaml matches %s any more", s.Name())
 	}
 	work := &job.Work{
-		Stack: s.Source.Spec, Commit: s.Source.Commit, Destroy: s.Destroy, Targets: s.Targets, Replace: s.Replace,
+		Stack: s.Source.Spec, Commit: s.Source.Commit, Tree: s.Source.Tree, Destroy: s.Destroy, Targets: s.Targets, Replace: s.Replace,
 		Role: c.role(rule.Roles) != "", Profiles: slices.Sorted(maps.Keys(rule.Profiles)), Region: rule.Region,
 	}
 	if !r.Local() {

@@ -18,7 +18,7 @@ import (
 )
 
 var objects = []job.Object{
-	job.ObjectSource, job.ObjectFormerSource, job.ObjectFindings, job.ObjectBundle, job.ObjectPlan, job.ObjectSummary, job.ObjectErroredState,
+	job.ObjectSource, job.ObjectTree, job.ObjectFormerSource, job.ObjectFindings, job.ObjectBundle, job.ObjectPlan, job.ObjectSummary, job.ObjectErroredState,
 	"log/000000", "../1/bundle.tar.gz", "",
 }
 
@@ -37,6 +37,8 @@ func powers(t *testing.T, j *pt.Job) string {
 		try("get "+string(object), j.Call(job.RouteObject, job.ObjectRequest{Object: object}, nil))
 		try("put "+string(object), j.Call(job.RouteObject, job.ObjectRequest{Object: object, Write: true}, nil))
 	}
+	try("store a tree", j.Call(job.RouteTree, job.TreeRequest{Digest: "sha256:" + strings.Repeat("0", 64)}, nil))
+	try("store a path", j.Call(job.RouteTree, job.TreeRequest{Digest: "../state"}, nil))
 	for _, profile := range []string{"", "dns", "unknown"} {
 		var credentials job.Credentials
 		err := j.Call(job.RouteCredentials, job.CredentialsRequest{Profile: profile}, &credentials)
@@ -56,11 +58,11 @@ func powers(t *testing.T, j *pt.Job) string {
 func TestWhatEachKindOfJobMayDo(t *testing.T) {
 	const reading = "put plan.json.gz, put summary.json, role plan, role dns-plan, outputs of network, read state"
 	for kind, want := range map[job.Kind]string{
-		job.Checkout: "put source.tar.gz, put former.tar.gz, put findings.json",
-		job.Preview:  "get source.tar.gz, " + reading,
-		job.Drift:    "get source.tar.gz, " + reading,
-		job.Plan:     "get source.tar.gz, put bundle.tar.gz, " + reading,
-		job.Apply:    "get bundle.tar.gz, get plan.json.gz, put errored.tfstate, role apply, role dns-apply, outputs of network, read state, lock, write state",
+		job.Checkout: "put source.tar.gz, put former.tar.gz, put findings.json, store a tree",
+		job.Preview:  "get source.tar.gz, get tree.tar.gz, " + reading,
+		job.Drift:    "get source.tar.gz, get tree.tar.gz, " + reading,
+		job.Plan:     "get source.tar.gz, get tree.tar.gz, put bundle.tar.gz, " + reading,
+		job.Apply:    "get source.tar.gz, get tree.tar.gz, get bundle.tar.gz, get plan.json.gz, put errored.tfstate, role apply, role dns-apply, outputs of network, read state, lock, write state",
 	} {
 		t.Run(string(kind), func(t *testing.T) {
 			_, j := started(t, kind)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/run"
 )
 
 func (c *call) link(ctx context.Context, method, key string) (job.Link, error) {
@@ -37,7 +36,7 @@ func (c *call) writable(ctx context.Context, name job.Object) (string, error) {
 	switch {
 	case kind == job.Checkout && (name == job.ObjectSource || name == job.ObjectFormerSource):
 		r, err := c.Pipeline.Run(ctx, c.job.Ref.Run)
-		return c.job.TreeKey(r.Request.Kind, name), err
+		return c.job.SourceKey(r.Request.Kind, name), err
 	case kind == job.Checkout && (name == job.ObjectFindings || name == job.ObjectPolicies),
 		kind == job.Plan && name == job.ObjectBundle,
 		kind == job.Apply && name == job.ObjectErroredState,
@@ -57,8 +56,10 @@ func (c *call) readable(ctx context.Context, name job.Object) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case (c.job.Kind != job.Apply || s.Kind == run.Unlock) && name == job.ObjectSource:
-		return s.Source.Tree, nil
+	case name == job.ObjectSource:
+		return s.Source.Key, nil
+	case name == job.ObjectTree && s.Source.Tree != "":
+		return c.Pipeline.Trees().Key(ctx, s.Source.Tree)
 	case s.Checking() && s.Runs(c.job.ID) && (name == job.ObjectBundle || name == job.ObjectPlan):
 		return s.PlanKey(name), nil
 	case c.job.Kind == job.Apply && (name == job.ObjectBundle || name == job.ObjectPlan):

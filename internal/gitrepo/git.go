@@ -1,6 +1,6 @@
-// Package gitrepo reads Git repositories with the real git program. It reads
-// objects and checks nothing out, so no hook, filter or attribute takes part,
-// and the number of processes does not grow with the number of files.
+// Package gitrepo reads Git repositories with the real git program. No hook or
+// filter ever takes part, and the number of processes does not grow with the
+// number of files. Only CheckOut writes a working copy.
 package gitrepo
 
 import (

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/stepform/stepform/internal/bounded"
 )
@@ -178,8 +177,8 @@ func readBatch(out *bufio.Reader, ids []string, each func(int, int64, io.Reader)
 
 // Archive writes a commit's tree as a gzipped tar of files and symlinks, the
 // same bytes for the same tree. Directories are implied, and a submodule is
-// left out. Unlike git archive it obeys no attributes, so that a job sees
-// exactly what was fingerprinted.
+// left out. Unlike git archive it obeys no attributes, so that Import gives
+// the same tree again.
 func (r *Repo) Archive(ctx context.Context, commit string, w io.Writer) error {
 	tree, err := r.Tree(ctx, commit)
 	if err != nil {
@@ -210,8 +209,7 @@ func (r *Repo) Archive(ctx context.Context, commit string, w io.Writer) error {
 }
 
 func addEntry(archive *tar.Writer, entry Entry, size int64, content io.Reader) error {
-	// Zip tools, which configurations often run, refuse dates before 1980.
-	header := &tar.Header{Typeflag: tar.TypeReg, Name: entry.Path, Mode: 0o644, Size: size, ModTime: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)}
+	header := &tar.Header{Typeflag: tar.TypeReg, Name: entry.Path, Mode: 0o644, Size: size}
 	switch entry.Mode {
 	case Executable:
 		header.Mode = 0o755

@@ -11,7 +11,7 @@ import (
 )
 
 // Format is the version of the protocol. A runner refuses a job of a later one.
-const Format = 1
+const Format = 2
 
 // Kind says what a job does, and with that which role runs it.
 type Kind string
@@ -81,6 +81,9 @@ type Source struct {
 type Findings struct {
 	Catalog stack.Catalog `json:"catalog"`
 	Subject string        `json:"subject"`
+	// Tree and FormerTree are the digests of the ObjectTree of each commit.
+	Tree       string `json:"tree,omitempty"`
+	FormerTree string `json:"former_tree,omitempty"`
 	// Author is the commit's own word, as "Name <email>".
 	Author string `json:"author,omitempty"`
 	// Base is the commit of Source.Base, or the one that Source.Merge was merged into.
@@ -88,7 +91,7 @@ type Findings struct {
 	// Changes answers Source.Base or Source.Merge.
 	Changes []stack.Change `json:"changes,omitempty"`
 	// Former describes the removed stacks of Changes as they were at FormerCommit,
-	// whose tree is then uploaded as ObjectFormerSource. Only Base asks for it.
+	// which is then uploaded as ObjectFormerSource. Only Base asks for it.
 	Former       []stack.Stack `json:"former,omitempty"`
 	FormerCommit string        `json:"former_commit,omitempty"`
 	// Strays are state files, committed or in the working copy, of stacks
@@ -111,9 +114,11 @@ type Stray struct {
 
 // Work tells a plan, preview, drift or apply job what to run.
 type Work struct {
-	Stack   stack.Stack `json:"stack"`
-	Commit  string      `json:"commit"`
-	Destroy bool        `json:"destroy,omitempty"`
+	Stack  stack.Stack `json:"stack"`
+	Commit string      `json:"commit"`
+	// Tree is the digest of ObjectTree. A source from format 1 has none.
+	Tree    string `json:"tree,omitempty"`
+	Destroy bool   `json:"destroy,omitempty"`
 	// Targets and Replace are addresses for the plan's -target and -replace.
 	Targets []string `json:"targets,omitempty"`
 	Replace []string `json:"replace,omitempty"`
@@ -210,11 +215,12 @@ type Object string
 
 // The objects, and who writes them.
 const (
-	// ObjectSource is the commit's tree as a gzipped tar, from the checkout.
+	// ObjectSource is a gzipped tar from the checkout: the .git of a shallow clone,
+	// less ObjectTree. In format 1 it had the commit's files instead.
 	ObjectSource       Object = "source.tar.gz"
 	ObjectFormerSource Object = "former.tar.gz"
 	ObjectFindings     Object = "findings.json"
-	// ObjectBundle is the saved plan with the files that travel with it.
+	// ObjectBundle is the saved plan with what planning changed in the tree.
 	ObjectBundle Object = "bundle.tar.gz"
 	// ObjectPlan is the engine's JSON plan, gzipped. It has secrets in clear.
 	ObjectPlan Object = "plan.json.gz"

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/store/trees"
 )
 
 // PruneEvery is how often retention looks for work.
@@ -128,14 +129,34 @@ func (p pruner) remove(ctx context.Context, r run.Run) (bool, error) {
 			return false, err
 		}
 	}
-	if r.Request.Kind != run.Deploy {
-		return true, nil
+	if r.Request.Kind == run.Deploy {
+		used, err := p.sourcesInUse(ctx, r)
+		if err != nil || used == nil || used[r.ID] {
+			return false, err
+		}
+		if err := p.Objects.Prune(ctx, "source/"+r.ID+"/", time.Time{}); err != nil {
+			return false, err
+		}
 	}
-	used, err := p.sourcesInUse(ctx, r)
-	if err != nil || used == nil || used[r.ID] {
-		return false, err
+	return true, p.releaseTrees(ctx, r)
+}
+
+// Trees returns the stored trees.
+func (p *Pipeline) Trees() trees.Store { return trees.Store{Records: p.Records, Objects: p.Objects} }
+
+func (p pruner) releaseTrees(ctx context.Context, r run.Run) error {
+	for _, id := range r.Checkouts {
+		checkout, err := store.GetOrZero[run.Job](ctx, p.Records, jobKey(id))
+		if err != nil {
+			return err
+		}
+		for _, digest := range checkout.Trees {
+			if err := p.Trees().Release(ctx, digest, r.ID); err != nil {
+				return err
+			}
+		}
 	}
-	return true, p.Objects.Prune(ctx, "source/"+r.ID+"/", time.Time{})
+	return nil
 }
 
 func (p pruner) sourcesInUse(ctx context.Context, r run.Run) (map[string]bool, error) {
@@ -159,7 +180,7 @@ func (p pruner) sourcesInUse(ctx context.Context, r run.Run) (map[string]bool, e
 		}
 		for _, source := range sources {
 			if source != nil {
-				id, _, _ := strings.Cut(strings.TrimPrefix(source.Tree, "source/"), "/")
+				id, _, _ := strings.Cut(strings.TrimPrefix(source.Key, "source/"), "/")
 				used[id] = true
 			}
 		}

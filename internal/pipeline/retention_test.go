@@ -28,7 +28,9 @@ func TestRetentionRemovesOldPlansAndLogsAndNothingThatIsNeeded(t *testing.T) {
 		_, stacks, _ := rig.Pipeline.Open(ctx, pipeline.Itself, id, []string{name})
 		_, planErr := admin.Plan(ctx, id, run.PlanRef{Stack: name})
 		_, logErr := admin.Log(ctx, id, name, "")
-		_, sourceErr := store.Read(ctx, rig.Pipeline.Objects, stacks[0].Source.Tree)
+		_, sourceErr := store.Read(ctx, rig.Pipeline.Objects, stacks[0].Source.Key)
+		_, treeErr := store.Read(ctx, rig.Pipeline.Objects, ok(rig.Pipeline.Trees().Key(ctx, stacks[0].Source.Tree))(t))
+		equal(t, "a tree goes with its source", treeErr == nil, sourceErr == nil)
 		return fmt.Sprint(planErr == nil, logErr == nil, sourceErr == nil)
 	}
 
@@ -67,4 +69,22 @@ func TestRetentionRemovesOldPlansAndLogsAndNothingThatIsNeeded(t *testing.T) {
 	for version := 1; version <= 3; version++ {
 		ok(admin.PullState(ctx, api.StateRef{Stack: "a"}, version))(t)
 	}
+}
+
+func TestRunsShareATreeUntilTheLastOfThemIsPruned(t *testing.T) {
+	t.Parallel()
+	rig := pt.New(t, pt.Deployment+"    approval: {timeout: 30d}\nretention_days: 2\n")
+	rig.Commit(pt.Kept("a", "v1"))
+	waiting := rig.Submit(run.Request{})
+	rig.Await(waiting, run.Waiting)
+	for _, kind := range []run.Kind{run.Drift, run.Preview} {
+		rig.Await(rig.Submit(run.Request{Kind: kind, Select: run.All}), run.Succeeded)
+	}
+	rig.Quiet()
+	rig.Advance(72 * time.Hour)
+	if err := rig.Pipeline.Prune(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	rig.Approve(waiting, "a")
+	rig.Await(waiting, run.Succeeded)
 }

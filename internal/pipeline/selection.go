@@ -28,8 +28,8 @@ const maxWarnings = 50
 func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.Job, findings job.Findings, place line) (string, error) {
 	in := run.Inputs{
 		Run: *r, Order: place.Order + 1, Connected: place.Covered != "", Findings: findings, Now: p.Now(),
-		Tree:       checkout.TreeKey(r.Request.Kind, job.ObjectSource),
-		FormerTree: checkout.TreeKey(r.Request.Kind, job.ObjectFormerSource),
+		Clone:       run.Clone{Key: checkout.SourceKey(r.Request.Kind, job.ObjectSource), Tree: findings.Tree},
+		FormerClone: run.Clone{Key: checkout.SourceKey(r.Request.Kind, job.ObjectFormerSource), Tree: findings.FormerTree},
 	}
 	if err := p.gather(ctx, &in); err != nil {
 		return "", err

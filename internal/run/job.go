@@ -35,6 +35,8 @@ type Job struct {
 	Sight Sight `json:"sight,omitzero"`
 	// Given is what a job that plans was handed, if that is not its stack's Given.
 	Given Given `json:"given,omitzero"`
+	// Trees has the digests of the stored trees that a checkout holds for its run.
+	Trees []string `json:"trees,omitempty"`
 }
 
 // CurrentJob returns a new record for the stack's latest job.
@@ -74,9 +76,9 @@ func (j Job) Key(name job.Object) string { return ObjectKey(j.Ref, j.Attempt, na
 // ChunkKey locates a piece of the job's log.
 func (j Job) ChunkKey(n int) string { return j.Key(job.Object(fmt.Sprintf("log/%06d", n))) }
 
-// TreeKey locates an archive that a checkout makes. A deploy's outlives its
+// SourceKey locates a source that a checkout makes. A deploy's outlives its
 // run, because a removed stack is destroyed from the code last applied.
-func (j Job) TreeKey(kind Kind, name job.Object) string {
+func (j Job) SourceKey(kind Kind, name job.Object) string {
 	if kind == Deploy {
 		return fmt.Sprintf("source/%s/%d/%s", j.Ref.Run, j.Attempt, name)
 	}

@@ -17,7 +17,7 @@ func (s *selector) former(name string) *Source {
 	}
 	source := s.Ledgers[name].Last
 	if i := slices.IndexFunc(s.Findings.Former, func(spec stack.Stack) bool { return spec.Name == name }); source == nil && i >= 0 && s.Findings.Former[i].Held == "" {
-		source = &Source{Spec: s.Findings.Former[i], Commit: s.Findings.FormerCommit, Tree: s.FormerTree}
+		source = &Source{Spec: s.Findings.Former[i], Commit: s.Findings.FormerCommit, Clone: s.FormerClone}
 	}
 	// The baseline of a held stack never ran, so it has nothing to destroy.
 	if source == nil || source.Spec.Held != "" || !s.Findings.Catalog.Gone(name, source.Spec.Dir) {

@@ -20,9 +20,9 @@ type Inputs struct {
 	// Connected is false until some deploy has looked at the whole repository.
 	Connected bool
 	Findings  job.Findings
-	// Tree and FormerTree are the keys of the checkout's archives.
-	Tree, FormerTree string
-	Ledgers          map[string]Ledger
+	// Clone and FormerClone are what the checkout stored.
+	Clone, FormerClone Clone
+	Ledgers            map[string]Ledger
 	// Unended holds the stacks of earlier deploys that have not ended.
 	Unended map[Ref]bool
 	// Lineages and Versions describe each kept state, by its id.
@@ -245,7 +245,7 @@ func (s *selector) addDependants() {
 }
 
 func (s *selector) add(spec stack.Stack, forced bool) {
-	entry := s.entry(Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Tree: s.Tree})
+	entry := s.entry(Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Clone: s.Clone})
 	entry.Forced, entry.Destroy, entry.MovedFrom = forced, s.request.Destroy, s.heirs[spec.Name]
 }
 

@@ -44,7 +44,7 @@ func appliedAt(stacks ...stack.Stack) map[string]Ledger {
 	for i, s := range stacks {
 		ledgers[s.Name] = Ledger{
 			Name: s.Name, Wanted: s.Fingerprint, Applied: s.Fingerprint, After: s.After,
-			Last: &Source{Spec: s, Commit: "old", Tree: "old tree"}, Order: 1, Owner: Ref{Run: "earlier", Index: i},
+			Last: &Source{Spec: s, Commit: "old", Clone: Clone{Tree: "old tree"}}, Order: 1, Owner: Ref{Run: "earlier", Index: i},
 		}
 	}
 	return ledgers
@@ -55,7 +55,7 @@ func inputs(request Request, ledgers map[string]Ledger, stacks ...stack.Stack) I
 		request.Kind = Deploy
 	}
 	return Inputs{
-		Run: Run{ID: "this", Request: request}, Order: 2, Connected: true, Tree: "tree", FormerTree: "base tree", Ledgers: ledgers,
+		Run: Run{ID: "this", Request: request}, Order: 2, Connected: true, Clone: Clone{Tree: "tree"}, FormerClone: Clone{Tree: "base tree"}, Ledgers: ledgers,
 		Findings: job.Findings{Catalog: stack.Catalog{Commit: "head", Stacks: stacks}},
 		Refuse:   func(stack.Stack, string) string { return "" },
 	}
@@ -176,7 +176,7 @@ func TestTheFirstPushIsABaseline(t *testing.T) {
 
 	// A baseline is what a removal is destroyed from.
 	next := inputs(Request{Select: Changed}, in.Ledgers, specs("b v1 named", "c v1", "named v2")...)
-	next.Order, next.Tree = 3, "later tree"
+	next.Order, next.Clone.Tree = 3, "later tree"
 	selection = choose(t, next)
 	equal(t, "selection", selection.String(), "-a c")
 	equal(t, "tree", selection.Stacks[0].Source.Tree, "tree")

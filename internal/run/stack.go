@@ -123,8 +123,15 @@ type Stack struct {
 type Source struct {
 	Spec   stack.Stack `json:"spec"`
 	Commit string      `json:"commit"`
-	// Tree is the key of the commit's archive.
-	Tree string `json:"tree"`
+	Clone
+}
+
+// Clone locates the two parts from which a job checks a commit out.
+type Clone struct {
+	// Key is that of job.ObjectSource.
+	Key string `json:"tree"`
+	// Tree is the digest of job.ObjectTree. A source from format 1 has none.
+	Tree string `json:"tree_digest,omitempty"`
 }
 
 // Basis is what a plan depends on outside Git, as far as Stepform can see it.

@@ -73,7 +73,7 @@ func (s *selector) takeovers(names []string) []Takeover {
 	}
 	for _, spec := range s.Findings.Catalog.Stacks {
 		if s.picked[spec.Name] == nil && s.baselines(spec.Name) {
-			source := &Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Tree: s.Tree}
+			source := &Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Clone: s.Clone}
 			add(Takeover{Name: spec.Name, Wanted: spec.Fingerprint, Given: s.given(spec.Name, Deploy), After: spec.After, Held: spec.Held, Baseline: source})
 		}
 	}

@@ -61,7 +61,7 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 			return err
 		}
 		defer watch.Close()
-		if err := s.applyPlan(ctx, watch); err != nil {
+		if err := s.unseen(func() error { return s.applyPlan(ctx, watch) }); err != nil {
 			return s.saveErrored(errored, s.explainApply(err), result)
 		}
 		outputs, err := s.outputs()
@@ -120,7 +120,8 @@ func (s *session) initApply(ctx context.Context, m manifest) error {
 // replaceStandIn creates the workspace that the plan job could not. That plan
 // names a stand-in for the backend, so only a new one can be applied.
 func (s *session) replaceStandIn(ctx context.Context) error {
-	if err := s.tree.Remove(s.inStack(overrideFile)); err != nil {
+	// A bundle of format 1 has the stand-in's override.
+	if err := s.tree.RemoveAll(s.inStack(overrideFile)); err != nil {
 		return err
 	}
 	if err := s.createWorkspace(ctx); err != nil && !strings.Contains(engine.Diagnostics(err), "already exists") {

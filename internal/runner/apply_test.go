@@ -47,7 +47,7 @@ func TestOnlyTheApprovedPlanIsApplied(t *testing.T) {
 		work := r.work
 		work.Digest, work.Engine = approved.Result().Digest, approved.Result().Engine
 		change(&work)
-		return r.run(r.offer(job.Apply, work, map[job.Object][]byte{job.ObjectBundle: bundle.Object(job.ObjectBundle)}), job.Failed).Result().Error
+		return r.run(r.offer(job.Apply, work, bundle.Planned()), job.Failed).Result().Error
 	}
 	r.has(apply(other, func(*job.Work) {}), "not the approved one")
 	r.has(apply(approved, func(w *job.Work) { w.Digest = "" }), "not the approved one")

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"archive/tar"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/tarball"
+	"github.com/stepform/stepform/internal/worktree"
 )
 
 // manifest is what an apply must know of how its plan was made. It is in the
@@ -21,6 +23,11 @@ type manifest struct {
 	Stack  string     `json:"stack"`
 	Dir    string     `json:"dir"`
 	Engine job.Engine `json:"engine"`
+	// Source is the clone in which the plan was made, and Removed what must go from it
+	// before the bundle is unpacked there. A bundle of format 1 has every file instead.
+	// Names are bytes, since one that is not UTF-8 would not survive as a string.
+	Source  source   `json:"source,omitzero"`
+	Removed [][]byte `json:"removed,omitempty"`
 	// KeptState is the statebackend.Version that the plan saw.
 	KeptState  string `json:"kept_state,omitempty"`
 	EmptyState bool   `json:"empty_state,omitempty"`
@@ -41,8 +48,28 @@ func (s *session) variableMark(name string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(s.Run+"\x00"+s.env[name])))
 }
 
-// uploadBundle uploads the saved plan with the tree as planning left it, and returns the digest.
+// staysBehind is true of the paths in the tree that no bundle carries. Providers
+// travel by the lock file, the override is made again, and the rest can hold credentials.
+func (s *session) staysBehind(name string) bool {
+	if name == ".git" {
+		return true
+	}
+	name, inStack := strings.CutPrefix(name, s.Work.Stack.Dir+"/")
+	return (inStack || s.stackDir == s.tree.Name()) && (name == dataDir+"/providers" || name == backendRecord || name == overrideFile ||
+		strings.HasPrefix(name, dataDir+"/modules/") && path.Base(name) == ".git")
+}
+
+// uploadBundle uploads the saved plan with what planning changed in the tree, and returns the digest.
 func (s *session) uploadBundle(ctx context.Context, m manifest) (string, error) {
+	planned, err := worktree.Take(s.tree.Name(), s.staysBehind)
+	if err != nil {
+		return "", fmt.Errorf("looking for what planning changed: %w", err)
+	}
+	changes := planned.Since(s.checkedOut)
+	m.Source = s.source
+	for _, name := range changes.Removed {
+		m.Removed = append(m.Removed, []byte(name))
+	}
 	m.Stack, m.Dir, m.Engine, m.Variables = s.Work.Stack.Name, s.stackDir, s.engine(), map[string]string{}
 	for name := range s.env {
 		if strings.HasPrefix(name, varPrefix) {
@@ -56,35 +83,57 @@ func (s *session) uploadBundle(ctx context.Context, m manifest) (string, error) 
 	if err := os.WriteFile(s.inBundle(manifestFile), content, 0o600); err != nil {
 		return "", err
 	}
-	data := path.Join(treeDir, s.Work.Stack.Dir, dataDir)
 	skip := func(name string) bool {
-		// Providers travel by the lock file. The others can hold credentials.
-		return name == data+"/providers" || name == data+"/terraform.tfstate" ||
-			strings.HasPrefix(name, data+"/modules/") && path.Base(name) == ".git"
+		name, inTree := strings.CutPrefix(name, treeDir+"/")
+		return inTree && !changes.Written[name]
 	}
 	return s.uploadStream(ctx, s.dir, job.ObjectBundle, func(w io.Writer) error { return tarball.Pack(w, s.inBundle("."), skip) })
 }
 
-// restoreBundle unpacks the approved bundle in dir, and no other.
+// restoreBundle puts the tree back in dir as the approved plan left it.
 func (r *runner) restoreBundle(ctx context.Context, dir string) (manifest, error) {
-	var m manifest
+	bundle, got, err := r.download(ctx, job.ObjectBundle, dir)
+	if err != nil {
+		return manifest{}, err
+	}
+	defer bundle.Close()
+	if got != r.Work.Digest {
+		return manifest{}, fmt.Errorf("the stored plan is not the approved one, so nothing was applied: its digest is %s, and %q was approved", got, r.Work.Digest)
+	}
 	target := filepath.Join(dir, bundleDir)
-	err := r.unpack(ctx, job.ObjectBundle, dir, target, func(bundle io.Reader) (func(string) bool, error) {
-		sum := sha256.New()
-		if _, err := io.Copy(sum, bundle); err != nil {
-			return nil, err
-		} else if digest(sum) != r.Work.Digest {
-			return nil, fmt.Errorf("the stored plan is not the approved one, so nothing was applied: its digest is %s, and %q was approved", digest(sum), r.Work.Digest)
-		}
-		return nil, nil
-	})
+	m, err := r.readManifest(whole(bundle), target)
 	if err != nil {
 		return m, err
 	}
-	content, err := os.ReadFile(filepath.Join(target, manifestFile))
-	if err == nil {
-		err = json.Unmarshal(content, &m)
+	if m.Source != (source{}) {
+		if _, err := r.clone(ctx, dir, m.Source); err != nil {
+			return m, err
+		}
+		tree, err := os.OpenRoot(filepath.Join(target, treeDir))
+		if err != nil {
+			return m, err
+		}
+		defer tree.Close()
+		for _, name := range m.Removed {
+			if err := tree.RemoveAll(string(name)); err != nil {
+				return m, err
+			}
+		}
 	}
+	if err := tarball.Unpack(whole(bundle), target); err != nil {
+		return m, fmt.Errorf("unpacking %s: %w", job.ObjectBundle, err)
+	}
+	return m, nil
+}
+
+// readManifest refuses a bundle that is not for this job, or cannot be restored in target.
+func (r *runner) readManifest(bundle io.Reader, target string) (m manifest, err error) {
+	err = tarball.Walk(bundle, func(header *tar.Header, content io.Reader) error {
+		if header.Name != manifestFile {
+			return nil
+		}
+		return json.NewDecoder(content).Decode(&m)
+	})
 	switch here := filepath.Join(target, treeDir, r.Work.Stack.Dir); {
 	case err != nil:
 		return m, fmt.Errorf("reading the plan's manifest: %w", err)

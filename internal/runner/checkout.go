@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,7 +19,7 @@ import (
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
-// checkout reads a commit's stacks and uploads its tree. It runs nothing from the repository.
+// checkout reads a commit's stacks and uploads a clone of it. It runs nothing from the repository.
 func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error {
 	r.secrets.Add(r.Source.Token)
 	repo, head, err := r.open(ctx, filepath.Join(dir, "git"))
@@ -35,6 +34,7 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 	if r.Source.Local && !repo.Bare() {
 		workingCopy = repo.Root()
 	}
+	opened := repo
 	if repo, head, err = r.uploaded(ctx, repo, head, dir); err != nil {
 		return err
 	}
@@ -45,39 +45,51 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 			return err
 		}
 	}
-	// Both halves need the tree, and a fetched repository remembers it.
+	// This refuses a path that Git would not check out, and a fetched repository remembers the answer.
 	if !r.Source.Local {
 		if _, err := repo.Tree(ctx, head); err != nil {
 			return err
 		}
 	}
 	var findings job.Findings
-	var subject, author string
-	halves, both := errgroup.WithContext(ctx)
-	halves.Go(func() (err error) {
-		if findings, err = r.survey(both, repo, base, head); err != nil {
+	var subject, author, tree string
+	var cloned gitrepo.Head
+	parts, all := errgroup.WithContext(ctx)
+	parts.Go(func() (err error) {
+		if findings, err = r.survey(all, repo, base, head); err != nil {
 			return err
 		}
-		if findings.Strays, err = strays(both, repo, findings.Catalog, workingCopy); err != nil {
+		if findings.Strays, err = strays(all, repo, findings.Catalog, workingCopy); err != nil {
 			return fmt.Errorf("looking for state files: %w", err)
 		}
-		findings.Uncommitted, err = r.uncommitted(both, repo, head, workingCopy)
+		findings.Uncommitted, err = r.uncommitted(all, repo, head, workingCopy)
 		return err
 	})
-	halves.Go(func() (err error) {
-		if subject, author, err = repo.Describe(both, head); err != nil {
+	parts.Go(func() (err error) {
+		if subject, author, err = repo.Describe(all, head); err != nil {
 			return err
 		}
-		return r.uploadTree(both, repo, head, dir, job.ObjectSource)
+		if cloned, err = r.describeHead(all, opened, head); err != nil {
+			return err
+		}
+		return r.uploadHead(all, repo, cloned, dir, job.ObjectSource)
 	})
-	if err := halves.Wait(); err != nil {
+	parts.Go(func() (err error) {
+		tree, err = r.uploadTree(all, repo, head, filepath.Join(dir, "tree"))
+		return err
+	})
+	if err := parts.Wait(); err != nil {
 		return err
 	}
-	findings.Policies, findings.Subject, findings.Author = policies, subject, author
+	findings.Policies, findings.Subject, findings.Author, findings.Tree = policies, subject, author, tree
 	r.log.Say("stacks at %.12s: %d", head, len(findings.Catalog.Stacks))
 
 	if findings.FormerCommit != "" {
-		if err := r.uploadTree(ctx, repo, findings.FormerCommit, dir, job.ObjectFormerSource); err != nil {
+		cloned.Commit = findings.FormerCommit
+		if err := r.uploadHead(ctx, repo, cloned, dir, job.ObjectFormerSource); err != nil {
+			return err
+		}
+		if findings.FormerTree, err = r.uploadTree(ctx, repo, cloned.Commit, filepath.Join(dir, "former-tree")); err != nil {
 			return err
 		}
 	}
@@ -155,9 +167,4 @@ func strays(ctx context.Context, repo *gitrepo.Repo, catalog stack.Catalog, work
 		}
 	}
 	return found, nil
-}
-
-func (r *runner) uploadTree(ctx context.Context, repo *gitrepo.Repo, commit, dir string, object job.Object) error {
-	_, err := r.uploadStream(ctx, dir, object, func(w io.Writer) error { return repo.Archive(ctx, commit, w) })
-	return err
 }

@@ -1,13 +1,16 @@
 package runner
 
 import (
+	"bytes"
 	"encoding/json"
 	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/gitrepo"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -23,6 +26,24 @@ func (r *rig) checkout(source job.Source, want job.Outcome) (*brokertest.Job, jo
 	return j, findings
 }
 
+// planCheckout plans what a real checkout has stored.
+func (r *rig) planCheckout(source job.Source) *brokertest.Job {
+	r.Helper()
+	j, findings := r.checkout(source, job.Succeeded)
+	r.work.Tree = findings.Tree
+	return r.run(r.offer(job.Plan, r.work, map[job.Object][]byte{job.ObjectSource: j.Object(job.ObjectSource), job.ObjectTree: j.Object(job.Object(findings.Tree))}), job.Succeeded)
+}
+
+// cloned returns a file of a commit that a checkout has stored.
+func (r *rig) cloned(j *brokertest.Job, head job.Object, tree, name string) string {
+	r.Helper()
+	dir := r.TempDir()
+	r.must(tarball.Unpack(bytes.NewReader(j.Object(head)), dir))
+	r.must(tarball.Unpack(bytes.NewReader(j.Object(job.Object(tree))), dir))
+	r.must(gitrepo.CheckOut(r.Context(), dir))
+	return r.read(dir, name)
+}
+
 func changes(findings job.Findings) string {
 	var list []string
 	for _, change := range findings.Changes {
@@ -36,13 +57,12 @@ func TestACheckoutFeedsAPlan(t *testing.T) {
 	repo := testkit.NewRepo(t, "équipe infra")
 	head := repo.Commit(map[string]string{"mon équipe/app/main.tf": aStack})
 	repo.Write(map[string]string{"mon équipe/app/main.tf": "uncommitted"})
-	j, findings := r.checkout(job.Source{URL: repo.Dir, Local: true}, job.Succeeded)
+	_, findings := r.checkout(job.Source{URL: repo.Dir, Local: true}, job.Succeeded)
 	if findings.Catalog.Commit != head || findings.Subject != "Change" || findings.Author != "Test <test@example.com>" || len(findings.Catalog.Stacks) != 1 {
 		r.Fatalf("findings %+v", findings)
 	}
 	r.work.Stack = findings.Catalog.Stacks[0]
-	planned := r.run(r.offer(job.Plan, r.work, map[job.Object][]byte{job.ObjectSource: j.Object(job.ObjectSource)}), job.Succeeded)
-	r.run(r.addApply(planned), job.Succeeded)
+	r.run(r.addApply(r.planCheckout(job.Source{URL: repo.Dir, Local: true})), job.Succeeded)
 	r.has(string(r.Get().State), "terraform_data")
 }
 
@@ -61,8 +81,8 @@ func TestACheckoutListsChanges(t *testing.T) {
 		if changes(got) != "a modified, gone removed" || got.FormerCommit != fork || len(got.Former) != 1 || got.Former[0].Name != "gone" {
 			r.Errorf("from the merge base: %+v", got)
 		}
-		r.has(r.files(j.Object(job.ObjectFormerSource))["gone/main.tf"], "# gone")
-		r.has(r.files(j.Object(job.ObjectSource))["a/main.tf"], "# edited")
+		r.has(r.cloned(j, job.ObjectFormerSource, got.FormerTree, "gone/main.tf"), "# gone")
+		r.has(r.cloned(j, job.ObjectSource, got.Tree, "a/main.tf"), "# edited")
 
 		j, _ = r.checkout(job.Source{URL: repo.Dir, Local: local, Base: "nowhere"}, job.Failed)
 		r.has(j.Result().Error, "nowhere")

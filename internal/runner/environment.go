@@ -103,7 +103,7 @@ func (r *runner) environment(dir string) (map[string]string, error) {
 		env[name] = value.Text
 	}
 	env["CHECKPOINT_DISABLE"], env["GIT_TERMINAL_PROMPT"] = "1", "0"
-	// The tree has no .git, and must not be taken for part of a repository around it.
+	// A source of format 1 has no .git, and must not be taken for part of a repository around it.
 	env["GIT_CEILING_DIRECTORIES"] = dir
 	return env, nil
 }

@@ -184,7 +184,12 @@ func (r *runner) check(ctx context.Context, dir string, result *job.Result) erro
 		return inOrder(
 			func() error { return f.offerStoredPlan(ctx) },
 			func() error { return f.beforeInit(ctx) },
-			func() error { return s.init(ctx, s.workspace(), s.backend == nil && !m.StandIn) },
+			func() error {
+				if m.StandIn {
+					return s.initStandIn(ctx)
+				}
+				return s.init(ctx, s.workspace(), s.backend == nil)
+			},
 			func() error { _, err := s.maskState(ctx, m.HasData); return err },
 			func() error { return f.runScripts(ctx, f.hooks.Before) },
 			func() error { return f.runScripts(ctx, f.hooks.After) },

@@ -25,7 +25,7 @@ func scripts(texts ...string) (all []flow.Script) {
 func (r *rig) following(planned *brokertest.Job, kind job.Kind, hooks flow.Hooks) *brokertest.Job {
 	work := r.work
 	work.Digest, work.Engine, work.Hooks, work.Check = planned.Result().Digest, planned.Result().Engine, hooks, kind == job.Plan
-	return r.offer(kind, work, map[job.Object][]byte{job.ObjectBundle: planned.Object(job.ObjectBundle), job.ObjectPlan: planned.Object(job.ObjectPlan)})
+	return r.offer(kind, work, planned.Planned())
 }
 
 func TestScriptsAndInputsAcrossPlanCheckAndApply(t *testing.T) {

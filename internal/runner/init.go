@@ -15,8 +15,6 @@ import (
 
 const (
 	dataDir = ".terraform"
-	// overrideFile sorts late, because the last override wins.
-	overrideFile = "zz_stepform_override.tf"
 	// workspaceFile selects a workspace without asking the backend.
 	workspaceFile = dataDir + "/environment"
 )
@@ -25,11 +23,6 @@ var (
 	noSuchWorkspace = regexp.MustCompile(`(?i)selected\s+workspace\s+"[^"]*"\s+does\s+not\s+exist`)
 	errNoWorkspace  = errors.New("the stack's workspace does not exist")
 )
-
-// overrideBackend replaces the stack's backend with one of the given type.
-func (s *session) overrideBackend(kind string) error {
-	return s.put(s.inStack(overrideFile), fmt.Appendf(nil, "terraform {\n  backend %q {}\n}\n", kind))
-}
 
 // workspace is the one to select, if any. Kept state is one for each stack, and has none.
 func (s *session) workspace() string {
@@ -44,6 +37,11 @@ func (s *session) workspace() string {
 func (s *session) init(ctx context.Context, workspace string, own bool) error {
 	if err := errors.Join(s.tree.RemoveAll(s.inStack(workspaceFile)), s.tree.RemoveAll(s.inStack(dataDir+"/providers"))); err != nil {
 		return err
+	}
+	if s.backend != nil {
+		if err := s.useKeptState(); err != nil {
+			return err
+		}
 	}
 	if workspace != "" {
 		if err := s.put(s.inStack(workspaceFile), []byte(workspace)); err != nil {
@@ -73,9 +71,6 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 func (s *session) initPlan(ctx context.Context) (standIn bool, err error) {
 	s.plans = true
 	if s.Work.Stack.State.Kept {
-		if err := s.overrideBackend("http"); err != nil {
-			return false, err
-		}
 		return false, s.init(ctx, "", false)
 	}
 	workspace := s.workspace()
@@ -90,13 +85,14 @@ func (s *session) initPlan(ctx context.Context) (standIn bool, err error) {
 		s.log.Say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
 	}
 	s.log.Say("the workspace %s does not exist yet: planning on empty state", workspace)
-	if err := s.overrideBackend("local"); err != nil {
-		return false, err
+	return true, s.initStandIn(ctx)
+}
+
+func (s *session) initStandIn(ctx context.Context) error {
+	if err := s.useStandIn(); err != nil {
+		return err
 	}
-	if err := s.tree.MkdirAll(s.inStack("terraform.tfstate.d/"+workspace), 0o755); err != nil {
-		return false, err
-	}
-	return true, s.init(ctx, workspace, false)
+	return s.init(ctx, s.workspace(), false)
 }
 
 // createWorkspace makes the stack's workspace in its own backend, and selects it.

@@ -19,8 +19,9 @@ import (
 const (
 	// inputsFile, in a bundle, has the inputs with which its plan was made.
 	inputsFile = "inputs.json"
-	// inputVarFile is JSON, because TF_VAR_ is read one way or another by a variable's type.
-	inputVarFile = "zz_stepform.auto.tfvars.json"
+	// inputVarFile gives the engine those that it declares, from outside the tree. It
+	// is JSON, because TF_VAR_ is read one way or another by a variable's type.
+	inputVarFile = "inputs.tfvars.json"
 	// longestInEnv is well within what the kernel allows one variable.
 	longestInEnv = 32 << 10
 )
@@ -130,10 +131,20 @@ func (f *flowJob) placeInputs() error {
 		return err
 	}
 	all, err := json.Marshal(f.inputs)
-	if err = errors.Join(err, f.put(f.inStack(inputVarFile), variables), os.WriteFile(f.inBundle(inputsFile), all, 0o600)); err != nil {
+	if err = errors.Join(err, os.WriteFile(f.inBundle(inputVarFile), variables, 0o600), os.WriteFile(f.inBundle(inputsFile), all, 0o600)); err != nil {
 		return fmt.Errorf("writing the stack's inputs: %w", err)
 	}
+	f.cli.VarFiles = f.varFiles()
 	return nil
+}
+
+// varFiles has any inputs first, so that the stack's own var files win over them.
+func (s *session) varFiles() []string {
+	files := s.fromStack(s.Work.Stack.VarFiles)
+	if _, err := os.Stat(s.inBundle(inputVarFile)); err == nil {
+		return slices.Insert(files, 0, s.inBundle(inputVarFile))
+	}
+	return files
 }
 
 // exportPlanned exports the outputs of a plan without changes.

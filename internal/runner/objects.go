@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 
@@ -27,42 +28,63 @@ func (r *runner) uploadJSON(ctx context.Context, object job.Object, value any) e
 // uploadStream uploads what write writes, and returns its digest. It goes by
 // way of a file in dir, because a presigned PUT needs the length first.
 func (r *runner) uploadStream(ctx context.Context, dir string, object job.Object, write func(io.Writer) error) (string, error) {
-	f, err := os.Create(filepath.Join(dir, string(object)))
+	file := filepath.Join(dir, string(object))
+	sum, err := writeDigested(file, write)
+	if err != nil {
+		return "", err
+	}
+	return sum, r.broker.UploadFile(ctx, object, file)
+}
+
+// writeDigested fills a file, and returns its digest.
+func writeDigested(file string, write func(io.Writer) error) (string, error) {
+	f, err := os.Create(file)
 	if err != nil {
 		return "", err
 	}
 	sum := sha256.New()
 	buffered := bufio.NewWriterSize(io.MultiWriter(f, sum), 256<<10)
 	if err := errors.Join(write(buffered), buffered.Flush(), f.Close()); err != nil {
-		return "", fmt.Errorf("writing %s: %w", object, err)
+		return "", fmt.Errorf("writing %s: %w", filepath.Base(file), err)
 	}
-	return digest(sum), r.broker.UploadFile(ctx, object, f.Name())
+	return digest(sum), nil
 }
 
-// unpack downloads an archive by way of dir and extracts it into target. First
-// inspect reads it, and may refuse it or return a test for what to leave out.
-func (r *runner) unpack(ctx context.Context, object job.Object, dir, target string, inspect func(io.Reader) (func(name string) bool, error)) error {
+// download fetches an object by way of dir, and returns it with its digest. The file is gone once it is closed.
+func (r *runner) download(ctx context.Context, object job.Object, dir string) (*os.File, string, error) {
 	file := filepath.Join(dir, string(object))
 	if err := r.broker.Download(ctx, object, file); err != nil {
-		return err
+		return nil, "", err
 	}
 	defer os.Remove(file)
 	f, err := os.Open(file)
 	if err != nil {
-		return err
+		return nil, "", err
+	}
+	sum := sha256.New()
+	if _, err := io.Copy(sum, whole(f)); err != nil {
+		return nil, "", errors.Join(err, f.Close())
+	}
+	return f, digest(sum), nil
+}
+
+// whole reads a file from its start, however often that is done.
+func whole(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
+
+// unpack downloads an archive, extracts it into target, and returns its digest, which must be want if that is set.
+func (r *runner) unpack(ctx context.Context, object job.Object, want, dir, target string) (string, error) {
+	f, got, err := r.download(ctx, object, dir)
+	if err != nil {
+		return "", err
 	}
 	defer f.Close()
-	skip, err := inspect(f)
-	if err != nil {
-		return err
+	if want != "" && got != want {
+		return "", fmt.Errorf("the stored %s has been altered, so nothing was run: its digest is %s, and must be %s", object, got, want)
 	}
-	if _, err := f.Seek(0, io.SeekStart); err != nil {
-		return err
+	if err := tarball.Unpack(f, target); err != nil {
+		return "", fmt.Errorf("unpacking %s: %w", object, err)
 	}
-	if err := tarball.UnpackExcept(f, target, skip); err != nil {
-		return fmt.Errorf("unpacking %s: %w", object, err)
-	}
-	return nil
+	return got, nil
 }
 
 func digest(sum hash.Hash) string { return fmt.Sprintf("sha256:%x", sum.Sum(nil)) }

@@ -37,9 +37,8 @@ func TestAPullRequestIsMergedIntoItsBase(t *testing.T) {
 	if changes(got) != "a modified" || got.Base != base {
 		r.Errorf("findings %+v", got)
 	}
-	files := r.files(j.Object(job.ObjectSource))
-	r.has(files["a/main.tf"], "# topic")
-	r.has(files["b/main.tf"], "# main 19")
+	r.has(r.cloned(j, job.ObjectSource, got.Tree, "a/main.tf"), "# topic")
+	r.has(r.cloned(j, job.ObjectSource, got.Tree, "b/main.tf"), "# main 19")
 
 	repo.Commit(map[string]string{"a/main.tf": aStack + "\n# main too"})
 	j, _ = r.checkout(source, job.Failed)

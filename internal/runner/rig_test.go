@@ -101,15 +101,13 @@ func (r *rig) ownBackend() string {
 }
 
 func (r *rig) add(kind job.Kind) *brokertest.Job {
-	var source bytes.Buffer
-	r.must(tarball.Pack(&source, r.source, nil))
-	return r.offer(kind, r.work, map[job.Object][]byte{job.ObjectSource: source.Bytes()})
+	return r.AddWork(job.Description{Kind: kind, Run: "run-1", Repository: "infra", Work: &r.work}, r.source)
 }
 
 func (r *rig) addApply(planned *brokertest.Job) *brokertest.Job {
 	work := r.work
 	work.Digest, work.Engine = planned.Result().Digest, planned.Result().Engine
-	return r.offer(job.Apply, work, map[job.Object][]byte{job.ObjectBundle: planned.Object(job.ObjectBundle)})
+	return r.offer(job.Apply, work, planned.Planned())
 }
 
 func (r *rig) offer(kind job.Kind, work job.Work, objects map[job.Object][]byte) *brokertest.Job {

@@ -69,15 +69,16 @@ func (h *heldDiff) take(line []byte) bool {
 
 // runPlan runs the plan command with the state's secrets masked.
 func (s *session) runPlan(ctx context.Context, options engine.PlanOptions) error {
+	plan := func() error { return s.unseen(func() error { return s.cli.Plan(ctx, options) }) }
 	read, err := s.maskState(ctx, false)
 	if err != nil {
 		return err
 	} else if read {
-		return s.cli.Plan(ctx, options)
+		return plan()
 	}
 	var held heldDiff
 	options.Divert = held.take
-	failure := s.cli.Plan(ctx, options)
+	failure := plan()
 	held.mu.Lock()
 	s.hasData = held.hasData
 	diff := held.text

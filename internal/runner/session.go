@@ -16,9 +16,10 @@ import (
 	"github.com/stepform/stepform/internal/runner/awssession"
 	"github.com/stepform/stepform/internal/runner/providercache"
 	"github.com/stepform/stepform/internal/runner/statebackend"
+	"github.com/stepform/stepform/internal/worktree"
 )
 
-// The layout of a job's directory. A bundle is the content of bundleDir.
+// The layout of a job's directory. A bundle is bundleDir, less what is as it was checked out.
 const (
 	bundleDir    = "bundle"
 	treeDir      = "repo"
@@ -42,6 +43,11 @@ type session struct {
 	// backend is nil unless Stepform keeps the state.
 	backend *statebackend.Backend
 	closers []io.Closer
+	// standIn is the state file of a backend that stands in for a missing workspace, if one does.
+	standIn string
+	// source is the job's clone, and checkedOut how a plan job found it.
+	source     source
+	checkedOut worktree.Snapshot
 	// hasData is true once a plan has met a terraform_data in a state that is not at hand.
 	hasData bool
 	// plans is true when a plan follows init.
@@ -90,7 +96,7 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) e
 		return err
 	}
 	s.cli = &engine.CLI{
-		Binary: binary, Dir: s.stackDir, Env: s.env, VarFiles: s.fromStack(s.Work.Stack.VarFiles),
+		Binary: binary, Dir: s.stackDir, Env: s.env, VarFiles: s.varFiles(),
 		Constants: s.module.constants, Grace: s.grace, Log: s.log,
 	}
 	s.log.Say("%s of %s at %.12s, with %s %s", s.Kind, s.Work.Stack.Name, s.Work.Commit, s.cli.Name, s.cli.Version)

@@ -4,66 +4,86 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"path/filepath"
-	"slices"
-	"strings"
 
+	"github.com/stepform/stepform/internal/gitrepo"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/sparse"
+	"github.com/stepform/stepform/internal/tarball"
+	"github.com/stepform/stepform/internal/worktree"
 )
 
-// openSource opens a session on the commit's tree.
+// source has the digests of the two parts of a job's clone.
+type source struct {
+	Head string `json:"head,omitempty"`
+	// Tree is empty for a source of format 1, whose one archive has the files themselves.
+	Tree string `json:"tree,omitempty"`
+}
+
+// clone checks the commit out in the job's directory. It refuses a part that
+// has another digest than want, and fills in the digest that want lacks.
+func (r *runner) clone(ctx context.Context, dir string, want source) (_ source, err error) {
+	root := filepath.Join(dir, bundleDir, treeDir)
+	if want.Head, err = r.unpack(ctx, job.ObjectSource, want.Head, dir, root); err != nil || want.Tree == "" {
+		return want, err
+	}
+	if _, err := r.unpack(ctx, job.ObjectTree, want.Tree, dir, root); err != nil {
+		return want, err
+	}
+	return want, gitrepo.CheckOut(ctx, root)
+}
+
+// openSource opens a session on a fresh clone of the commit.
 func (r *runner) openSource(ctx context.Context, dir string) (*session, error) {
-	if err := r.unpack(ctx, job.ObjectSource, dir, filepath.Join(dir, bundleDir, treeDir), r.unneeded); err != nil {
+	from, err := r.clone(ctx, dir, source{Tree: r.Work.Tree})
+	if err != nil {
 		return nil, err
 	}
 	s, err := r.openSession(dir)
 	if err != nil {
 		return nil, err
 	}
-	// Somebody's committed .terraform must not choose the backend or the modules.
-	if err := s.tree.RemoveAll(s.inStack(dataDir)); err != nil {
+	if s.source = from; s.Kind == job.Plan {
+		s.checkedOut, err = worktree.Take(s.tree.Name(), s.staysBehind)
+	}
+	if err == nil {
+		// Somebody's committed .terraform must not choose the backend or the modules.
+		err = s.tree.RemoveAll(s.inStack(dataDir))
+	}
+	if err != nil {
 		s.close()
-		return nil, err
+		return nil, fmt.Errorf("preparing the checkout: %w", err)
 	}
 	s.takeLiterals()
 	return s, nil
 }
 
-// unneeded tests for the part of a tree that neither the plan nor its apply can reach.
-func (r *runner) unneeded(archive io.Reader) (func(name string) bool, error) {
-	w := r.Work
-	if w.Flow != "" || len(w.Hooks.Scripts()) > 0 || len(w.Stack.WaitFor) > 0 || w.Stack.Watches {
-		// A script can read anything, and a watch says that something unseen does.
-		return nil, nil
-	}
-	from := sparse.Stack{Dir: w.Stack.Dir, Files: slices.Concat(w.Stack.VarFiles, w.Stack.BackendFiles)}
-	from.Values = slices.DeleteFunc(slices.Clone(r.Environ), func(pair string) bool { return !strings.HasPrefix(pair, varPrefix) })
-	for _, literals := range []map[string]string{w.Stack.Variables, w.Stack.Env, w.Stack.BackendConfig} {
-		from.Values = slices.AppendSeq(from.Values, maps.Values(literals))
-	}
-	for _, given := range []map[string]job.Value{w.Variables, w.Env} {
-		for _, value := range given {
-			from.Values = append(from.Values, value.Text)
-		}
-	}
-	for _, input := range w.Inputs {
-		from.Values = append(from.Values, string(input.Value))
-	}
-	var err error
-	if r.leftOut, err = sparse.Skip(archive, from); err != nil {
-		return nil, fmt.Errorf("unpacking %s: %w", job.ObjectSource, err)
-	}
-	return r.leftOut, nil
+// describeHead names the branch and the origin that a clone made by hand would have.
+// A preview has the branch that it would land on, so that it plans what the deploy will.
+func (r *runner) describeHead(ctx context.Context, repo *gitrepo.Repo, commit string) (head gitrepo.Head, err error) {
+	head = gitrepo.Head{Commit: commit, Origin: repo.Origin(ctx)}
+	head.Branch, err = repo.Branch(ctx)
+	return head, err
 }
 
-// completeTree unpacks the rest of the tree if a module that init has downloaded may reach it.
-func (s *session) completeTree(ctx context.Context) error {
-	if s.leftOut == nil || !sparse.Roams(s.stackDir) {
-		return nil
+// uploadHead stores the part of a clone that is the commit's own.
+func (r *runner) uploadHead(ctx context.Context, repo *gitrepo.Repo, head gitrepo.Head, dir string, object job.Object) error {
+	scratch := filepath.Join(dir, "head-"+string(object))
+	if err := repo.WriteHead(ctx, head, scratch); err != nil {
+		return err
 	}
-	return s.unpack(ctx, job.ObjectSource, s.dir, s.tree.Name(), func(io.Reader) (func(string) bool, error) {
-		return func(name string) bool { return !s.leftOut(name) }, nil
-	})
+	_, err := r.uploadStream(ctx, dir, object, func(w io.Writer) error { return tarball.Pack(w, scratch, nil) })
+	return err
+}
+
+// uploadTree stores the rest, unless another checkout has, and returns its digest.
+func (r *runner) uploadTree(ctx context.Context, repo *gitrepo.Repo, commit, scratch string) (string, error) {
+	if err := repo.WriteTree(ctx, commit, scratch); err != nil {
+		return "", err
+	}
+	file := scratch + ".tar.gz"
+	sum, err := writeDigested(file, func(w io.Writer) error { return tarball.Pack(w, scratch, nil) })
+	if err != nil {
+		return "", err
+	}
+	return sum, r.broker.UploadTree(ctx, sum, file)
 }

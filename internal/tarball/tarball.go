@@ -1,5 +1,5 @@
 // Package tarball moves a working tree between jobs as a gzipped tar, with its
-// modes, times and symbolic links.
+// modes and symbolic links. As in Git, times do not travel.
 package tarball
 
 import (
@@ -13,6 +13,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/stepform/stepform/internal/bounded"
 )
@@ -55,7 +56,7 @@ func add(archive *tar.Writer, file, name string, entry fs.DirEntry) error {
 	if err != nil {
 		return err
 	}
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm())}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
 		header.Typeflag = tar.TypeDir
@@ -115,11 +116,9 @@ func Walk(r io.Reader, each func(header *tar.Header, content io.Reader) error) e
 }
 
 // Unpack extracts r into dir, which it creates. A link may point anywhere, as
-// in Git, but nothing is ever written outside dir or over an earlier entry.
-func Unpack(r io.Reader, dir string) error { return UnpackExcept(r, dir, nil) }
-
-// UnpackExcept is Unpack without the entries for which skip, if there is one, is true.
-func UnpackExcept(r io.Reader, dir string, skip func(name string) bool) error {
+// in Git, but nothing is ever written outside dir or over an existing file.
+// All files get the present time, so that make finds none older than another.
+func Unpack(r io.Reader, dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -129,10 +128,9 @@ func UnpackExcept(r io.Reader, dir string, skip func(name string) bool) error {
 	}
 	defer root.Close()
 	var directories []*tar.Header
+	now := time.Now()
 	err = Walk(r, func(header *tar.Header, content io.Reader) error {
-		if skip != nil && skip(header.Name) {
-			return nil
-		} else if header.Typeflag == tar.TypeDir {
+		if header.ModTime = now; header.Typeflag == tar.TypeDir {
 			directories = append(directories, header)
 		}
 		return extract(root, header, content)

@@ -26,7 +26,7 @@ func describe(t *testing.T, dir string) string {
 		line := fmt.Sprint(name, " ", info.Mode(), link)
 		if info.Mode().IsRegular() {
 			text, _ := os.ReadFile(filepath.Join(dir, name))
-			line += fmt.Sprint(string(text), info.ModTime().Round(time.Second).Unix())
+			line += string(text)
 		}
 		lines = append(lines, line)
 		return err
@@ -38,7 +38,7 @@ func describe(t *testing.T, dir string) string {
 }
 
 func TestATreeSurvivesTheTrip(t *testing.T) {
-	from, to := t.TempDir(), t.TempDir()
+	from, to, began := t.TempDir(), t.TempDir(), time.Now().Truncate(time.Second)
 	at := func(name string) string { return filepath.Join(from, name) }
 	long := "équipe infra/" + strings.Repeat("n", 200)
 	err := errors.Join(
@@ -56,6 +56,9 @@ func TestATreeSurvivesTheTrip(t *testing.T) {
 	}
 	if got := describe(t, to); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+	if info, err := os.Stat(filepath.Join(to, long)); err != nil || info.ModTime().Before(began) {
+		t.Errorf("an unpacked file is older than the test: %v", err)
 	}
 	if Unpack(bytes.NewReader(whole[:len(whole)-3]), t.TempDir()) == nil {
 		t.Error("an archive that was cut short was accepted")

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
@@ -116,12 +117,34 @@ func (j *Job) checkout() (job.Result, error) {
 	if j.notFound != nil {
 		return job.Result{}, j.notFound
 	}
-	findings, err := json.Marshal(j.found)
-	err = errors.Join(err, j.Upload(job.ObjectSource, []byte(j.found.Catalog.Commit)), j.Upload(job.ObjectFindings, findings))
-	if j.found.FormerCommit != "" {
-		err = errors.Join(err, j.Upload(job.ObjectFormerSource, []byte(j.found.FormerCommit)))
+	found := j.found
+	var err, formerErr error
+	found.Tree, err = j.storeClone(job.ObjectSource, found.Catalog.Commit)
+	if found.FormerCommit != "" {
+		found.FormerTree, formerErr = j.storeClone(job.ObjectFormerSource, found.FormerCommit)
 	}
-	return job.Result{Outcome: job.Succeeded}, err
+	findings, _ := json.Marshal(found)
+	return job.Result{Outcome: job.Succeeded}, errors.Join(err, formerErr, j.Upload(job.ObjectFindings, findings))
+}
+
+// storeClone stores a commit's id as both parts of its clone, and returns the tree's digest.
+func (j *Job) storeClone(head job.Object, commit string) (string, error) {
+	var link job.Link
+	err := j.Call(job.RouteTree, job.TreeRequest{Digest: digest([]byte(commit))}, &link)
+	if err == nil && link.URL != "" {
+		_, err = j.Follow(http.MethodPut, link, []byte(commit))
+	}
+	return digest([]byte(commit)), errors.Join(err, j.Upload(head, []byte(commit)))
+}
+
+// clone fails unless the job can read both parts of its own commit.
+func (j *Job) clone() error {
+	for _, part := range []job.Object{job.ObjectSource, job.ObjectTree} {
+		if got, err := j.Download(part); err != nil || string(got) != j.Description.Work.Commit {
+			return errors.Join(fmt.Errorf("got the %s of %q for commit %s", part, got, j.Description.Work.Commit), err)
+		}
+	}
+	return nil
 }
 
 // Document returns as much of an engine's JSON plan as a summary's resources tell.
@@ -151,8 +174,8 @@ func Document(summary plan.Summary) []byte {
 // SavePlan uploads a plan, given as its summary and the engine's JSON, and returns the result to report.
 func (j *Job) SavePlan(summary plan.Summary, document []byte) (job.Result, error) {
 	result := job.Result{Outcome: job.Succeeded, Facts: summary.Facts, Engine: job.Engine{Name: "terraform", Version: "1.9.0"}}
-	if tree, err := j.Download(job.ObjectSource); err != nil || string(tree) != j.Description.Work.Commit {
-		return result, errors.Join(fmt.Errorf("got the tree of %q for commit %s", tree, j.Description.Work.Commit), err)
+	if err := j.clone(); err != nil {
+		return result, err
 	}
 	var zipped bytes.Buffer
 	writer, _ := gzip.NewWriterLevel(&zipped, gzip.NoCompression)
@@ -171,8 +194,7 @@ func (j *Job) SavePlan(summary plan.Summary, document []byte) (job.Result, error
 func digest(bundle []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(bundle)) }
 
 func (j *Job) apply() (job.Result, error) {
-	if j.Description.Work.Unlock != "" {
-		_, err := j.Download(job.ObjectSource)
+	if err := j.clone(); err != nil || j.Description.Work.Unlock != "" {
 		return job.Result{Outcome: job.Succeeded}, err
 	}
 	bundle, err := j.Download(job.ObjectBundle)

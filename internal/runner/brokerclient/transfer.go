@@ -39,11 +39,31 @@ func (c *Client) Download(ctx context.Context, object job.Object, file string) e
 
 // Upload stores content as one of the job's objects.
 func (c *Client) Upload(ctx context.Context, object job.Object, content []byte) error {
-	return c.upload(ctx, object, bytes.NewReader(content), int64(len(content)))
+	return c.upload(ctx, objectPlace(object), bytes.NewReader(content), int64(len(content)))
 }
 
 // UploadFile stores a file as one of the job's objects.
 func (c *Client) UploadFile(ctx context.Context, object job.Object, file string) error {
+	return c.uploadFile(ctx, objectPlace(object), file)
+}
+
+// UploadTree stores a file as the job.ObjectTree with that digest, unless there is one.
+func (c *Client) UploadTree(ctx context.Context, digest, file string) error {
+	return c.uploadFile(ctx, place{job.ObjectTree, job.RouteTree, job.TreeRequest{Digest: digest}}, file)
+}
+
+// place says how to ask for the link at which to PUT an object.
+type place struct {
+	object  job.Object
+	route   string
+	request any
+}
+
+func objectPlace(object job.Object) place {
+	return place{object, job.RouteObject, job.ObjectRequest{Object: object, Write: true}}
+}
+
+func (c *Client) uploadFile(ctx context.Context, to place, file string) error {
 	f, err := os.Open(file)
 	if err != nil {
 		return err
@@ -53,19 +73,19 @@ func (c *Client) UploadFile(ctx context.Context, object job.Object, file string)
 	if err != nil {
 		return err
 	}
-	return c.upload(ctx, object, f, info.Size())
+	return c.upload(ctx, to, f, info.Size())
 }
 
-func (c *Client) upload(ctx context.Context, object job.Object, content io.ReaderAt, size int64) error {
+func (c *Client) upload(ctx context.Context, to place, content io.ReaderAt, size int64) error {
 	err := c.retry(ctx, func() error {
 		var link job.Link
-		if err := c.Try(ctx, job.RouteObject, job.ObjectRequest{Object: object, Write: true}, &link); err != nil {
+		if err := c.Try(ctx, to.route, to.request, &link); err != nil || link.URL == "" {
 			return err
 		}
 		return transfer(ctx, link, io.NewSectionReader(content, 0, size), io.Discard)
 	})
 	if err != nil {
-		return fmt.Errorf("uploading %s: %w", object, err)
+		return fmt.Errorf("uploading %s: %w", to.object, err)
 	}
 	return nil
 }
@@ -105,17 +125,17 @@ func (c *Client) WriteState(ctx context.Context, state []byte) error {
 
 func (c *Client) writeState(ctx context.Context, state []byte) error {
 	header, err := tfstate.Parse(state)
-	var place job.StateUpload
+	var upload job.StateUpload
 	if err == nil {
 		err = c.retry(ctx, func() error {
-			if err := c.Try(ctx, job.RouteStateUpload, nil, &place); err != nil {
+			if err := c.Try(ctx, job.RouteStateUpload, nil, &upload); err != nil {
 				return err
 			}
-			return transfer(ctx, place.Link, io.NewSectionReader(bytes.NewReader(state), 0, int64(len(state))), io.Discard)
+			return transfer(ctx, upload.Link, io.NewSectionReader(bytes.NewReader(state), 0, int64(len(state))), io.Discard)
 		})
 	}
 	if err == nil {
-		err = c.Call(ctx, job.RouteStateCommit, job.StateCommit{Upload: place.Upload, Lineage: header.Lineage, Serial: header.Serial}, nil)
+		err = c.Call(ctx, job.RouteStateCommit, job.StateCommit{Upload: upload.Upload, Lineage: header.Lineage, Serial: header.Serial}, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("writing the state: %w", err)

@@ -196,6 +196,9 @@ func (j *Job) answer(route string, body []byte) any {
 		return j.heartbeat(decode[job.Heartbeat](body))
 	case job.RouteObject:
 		return job.Link{URL: b.URL + j.blob(decode[job.ObjectRequest](body).Object)}
+	case job.RouteTree:
+		// Object then finds a checkout's tree by its digest.
+		return job.Link{URL: b.URL + j.blob(job.Object(decode[job.TreeRequest](body).Digest))}
 	case job.RouteCredentials:
 		shared.Minted = append(shared.Minted, job.Credentials{
 			AccessKeyID:     fmt.Sprintf("%s-%s-%d", j.description.Kind, decode[job.CredentialsRequest](body).Profile, len(shared.Minted)),

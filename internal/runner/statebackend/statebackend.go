@@ -33,6 +33,8 @@ type Backend struct {
 	read   bool
 	state  []byte
 	report Report
+	// before, if set, runs before each request is answered.
+	before func() error
 }
 
 // Report is what the engine cannot tell, since it sees only status codes.
@@ -68,6 +70,17 @@ func (b *Backend) Env() map[string]string {
 	return env
 }
 
+// Intercept has before run ahead of each answer, until stop. Its failure fails the request.
+func (b *Backend) Intercept(before func() error) (stop func(), err error) {
+	set := func(before func() error) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.before = before
+	}
+	set(before)
+	return func() { set(nil) }, nil
+}
+
 // Report says what has happened so far.
 func (b *Backend) Report() Report {
 	b.mu.Lock()
@@ -92,6 +105,9 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	body, err := io.ReadAll(r.Body)
+	if err == nil && b.before != nil {
+		err = b.before()
+	}
 	switch endpoint := path.Dir(r.URL.Path); {
 	case err != nil:
 	case endpoint == "/state" && r.Method == http.MethodGet:

@@ -1,0 +1,106 @@
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/stepform/stepform/internal/job"
+)
+
+// The engines take a backend only from a file beside the configuration, where
+// fileset and archive_file would find it. But they choose the backend before they
+// ask it for the state, and evaluate nothing before they have the state. So the
+// runner, which answers that request, takes its files away first.
+
+const (
+	// overrideFile sorts late, because the last override wins.
+	overrideFile = "zz_stepform_override.tf"
+	// backendRecord is where init notes the backend.
+	backendRecord = dataDir + "/terraform.tfstate"
+	// standInDir, in the job's directory, has the empty workspaces of a stand-in backend.
+	standInDir = "stand-in"
+)
+
+// useKeptState replaces the stack's backend with the one that the runner serves.
+func (s *session) useKeptState() error {
+	return s.put(s.inStack(overrideFile), []byte("terraform {\n  backend \"http\" {}\n}\n"))
+}
+
+// useStandIn replaces the stack's backend with a local one whose workspace is empty.
+func (s *session) useStandIn() error {
+	s.standIn = filepath.Join(s.dir, standInDir, s.workspace(), "terraform.tfstate")
+	// The path is relative, so that it needs no quoting.
+	workspaces, err := filepath.Rel(s.stackDir, filepath.Join(s.dir, standInDir))
+	return errors.Join(err, os.MkdirAll(filepath.Dir(s.standIn), 0o700),
+		s.put(s.inStack(overrideFile), fmt.Appendf(nil, "terraform {\n  backend \"local\" {\n    workspace_dir = %q\n  }\n}\n", workspaces)))
+}
+
+// unseen runs a command that evaluates the configuration, with the runner's files
+// out of the tree from its first request for the state. They are back afterwards,
+// for scripts and further commands.
+func (s *session) unseen(command func() error) error {
+	if s.backend == nil && s.standIn == "" {
+		return command()
+	}
+	taken := map[string][]byte{}
+	hide := sync.OnceValue(func() error {
+		for _, name := range []string{s.inStack(overrideFile), s.inStack(backendRecord)} {
+			content, err := s.tree.ReadFile(name)
+			if errors.Is(err, fs.ErrNotExist) {
+				continue
+			} else if err = errors.Join(err, s.tree.Remove(name)); err != nil {
+				return fmt.Errorf("taking the runner's files out of the tree: %w", err)
+			}
+			taken[name] = content
+		}
+		return nil
+	})
+	intercept := s.interceptStandIn
+	if s.backend != nil {
+		intercept = s.backend.Intercept
+	}
+	stop, err := intercept(hide)
+	if err != nil {
+		return err
+	}
+	err = command()
+	stop()
+	// This also waits for a call that is under way.
+	failure := hide()
+	for name, content := range taken {
+		failure = errors.Join(failure, s.put(name, content))
+	}
+	if failure != nil && s.Kind == job.Apply {
+		// An apply's outcome is its own.
+		s.log.Say("%v", failure)
+		return err
+	}
+	return errors.Join(err, failure)
+}
+
+// interceptStandIn makes the stand-in's state an empty pipe, at which the engine waits until before has run.
+func (s *session) interceptStandIn(before func() error) (stop func(), err error) {
+	if err := errors.Join(os.RemoveAll(s.standIn), syscall.Mkfifo(s.standIn, 0o600)); err != nil {
+		return nil, fmt.Errorf("making the stand-in's state: %w", err)
+	}
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		if writer, err := os.OpenFile(s.standIn, os.O_WRONLY, 0); err == nil {
+			// A later read finds no file, which is an empty state too.
+			_, _, _ = before(), os.Remove(s.standIn), writer.Close()
+		}
+	}()
+	return func() {
+		// The engine may have failed before it came to read.
+		if reader, err := os.OpenFile(s.standIn, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
+			defer reader.Close()
+		}
+		<-answered
+	}, nil
+}
