@@ -71,7 +71,7 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 func (s *session) initPlan(ctx context.Context) (standIn bool, err error) {
 	s.plans = true
 	if s.Work.Stack.State.Kept {
-		return false, s.init(ctx, "", false)
+		return false, inOrder(func() error { return s.init(ctx, "", false) }, s.checkWorkspace)
 	}
 	workspace := s.workspace()
 	if err := s.init(ctx, workspace, true); !errors.Is(err, errNoWorkspace) {

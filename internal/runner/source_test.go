@@ -148,3 +148,13 @@ func TestASourceOfFormat1IsPlannedAndApplied(t *testing.T) {
 	r.run(r.addApply(planned), job.Succeeded)
 	r.equal("the file", r.read(r.scratch, "data"), "stored")
 }
+
+func TestARemoteModuleIsNeverToldTheWrongWorkspace(t *testing.T) {
+	r := oneEngine(t)
+	origin := testkit.NewRepo(t)
+	origin.Commit(map[string]string{"names.tf": `output "prefix" { value = terraform.workspace }`})
+	r.write("main.tf", fmt.Sprintf(`module "remote" { source = "git::file://%s" }`, origin.Dir))
+	r.plan()
+	r.work.Stack.Workspace = "eu"
+	r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, `names.tf of the module "remote" reads terraform.workspace`)
+}
