@@ -5,7 +5,6 @@ package deployed
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -174,9 +173,9 @@ func (s *site) providerStore(t *testing.T, mirror *testkit.NetworkMirror) {
 	for _, c := range s.recorded(func(c call) bool { return c.role == s.role("broker") && strings.Contains(c.path, "/providers/") }) {
 		methods = append(methods, c.method)
 	}
-	// The stack has no lock file. So its plan downloads the provider, looks for it in the store, and adds
-	// it. Its apply has the plan's lock file, and takes it. The check downloads it, and finds it there.
-	if want := []string{http.MethodGet, http.MethodPut, http.MethodGet, http.MethodGet}; !slices.Equal(methods, want) {
+	// The stack has no lock file. So its plan downloads the provider, and then looks for the zip and the unpacked package,
+	// and adds each. Its apply has the plan's lock file, and takes the package. The check downloads, and finds both.
+	if want := strings.Fields("GET PUT GET PUT GET GET GET"); !slices.Equal(methods, want) {
 		t.Errorf("the provider store saw %v, want %v", methods, want)
 	}
 	if n := mirror.Downloads(); n != 2 {

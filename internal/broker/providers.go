@@ -9,7 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 )
 
-// The provider store has the zips that engines downloaded. An engine checks each
+// The provider store has the packages that engines downloaded. An engine checks each
 // against its lock file, so whoever overwrites one causes a download and no more.
 
 func providersRoutes() map[string]handler {
@@ -34,8 +34,8 @@ func (c *call) provider(ctx context.Context, in job.ProviderRequest) (job.Link, 
 		return job.Link{}, refuse(http.StatusNotFound, "this deployment keeps its providers on disk")
 	case c.job.Kind == job.Checkout || in.Write && !c.addsProviders():
 		return job.Link{}, refuse(http.StatusForbidden, "a %s job may not do this with the provider store", c.job.Kind)
-	case in.Path() == "":
-		return job.Link{}, refuse(http.StatusBadRequest, "that is not a provider's address, version and platform")
+	case in.Key() == "":
+		return job.Link{}, refuse(http.StatusBadRequest, "that is not a provider's address, version, platform and hash")
 	}
 	if err := c.open(); err != nil {
 		return job.Link{}, err
@@ -49,5 +49,5 @@ func (c *call) provider(ctx context.Context, in job.ProviderRequest) (job.Link, 
 		method = http.MethodPut
 	}
 	// A name is easy to guess, so each repository has its own: a provider may be private.
-	return c.link(ctx, method, fmt.Sprintf("providers/%.16x/%s.zip", sha256.Sum256([]byte(s.Repository)), in.Path()))
+	return c.link(ctx, method, fmt.Sprintf("providers/%.16x/%s", sha256.Sum256([]byte(s.Repository)), in.Key()))
 }

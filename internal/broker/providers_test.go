@@ -12,7 +12,8 @@ import (
 )
 
 func awsProvider(version string, write bool) job.ProviderRequest {
-	return job.ProviderRequest{Provider: job.Provider{Address: "registry.terraform.io/hashicorp/aws", Version: version, Platform: "linux_amd64"}, Write: write}
+	aws := job.Provider{Address: "registry.terraform.io/hashicorp/aws", Version: version, Platform: "linux_amd64"}
+	return job.ProviderRequest{Package: job.Package{Provider: aws}, Write: write}
 }
 
 func sharing(t *testing.T, kind job.Kind) (*pt.Rig, *pt.Job) {
@@ -47,12 +48,17 @@ func TestTheProviderStoreNamesOnlyPackages(t *testing.T) {
 	for _, version := range []string{"", "..", "../../../../../runs/x", "1/2", strings.Repeat("1", 400)} {
 		answers(t, version, j.Call(job.RouteProvider, awsProvider(version, true), nil), http.StatusBadRequest)
 	}
+	for _, hash := range []string{"h1:", "h1:../x", "zh:" + strings.Repeat("A", 43) + "="} {
+		asked := awsProvider("6.0.0", true)
+		asked.Hash = hash
+		answers(t, hash, j.Call(job.RouteProvider, asked, nil), http.StatusBadRequest)
+	}
 }
 
 // A voucher was a runner's word for the hash of a provider that no lock file pinned.
 func TestNoRouteTakesAVoucher(t *testing.T) {
 	rig, j := sharing(t, job.Drift)
-	const voucher = `"address": "registry.terraform.io/hashicorp/aws", "version": "6.0.0", "platform": "linux_amd64", "origin": "o", "hash": "h1:forged"`
+	voucher := `"address": "registry.terraform.io/hashicorp/aws", "version": "6.0.0", "platform": "linux_amd64", "origin": "o", "hash": "h1:` + strings.Repeat("A", 43) + `="`
 	answers(t, "vouching", j.Call("/v1/provider/seal", json.RawMessage(`{"vouchers": [{`+voucher+`}]}`), nil), http.StatusNotFound)
 	answers(t, "writing", j.Call(job.RouteProvider, json.RawMessage(`{"write": true, `+voucher+`}`), nil), http.StatusOK)
 

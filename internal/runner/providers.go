@@ -23,7 +23,7 @@ func (s *session) providerCache() *providercache.Cache {
 		cache.Store, cache.Upstream = providercache.Store(filepath.Join(s.CacheDir, "providers", "previews")), merged
 	}
 	if s.Work.Providers != nil {
-		shared := &brokerProviders{session: s, asked: map[job.Provider]bool{}}
+		shared := &brokerProviders{session: s, asked: map[job.Package]bool{}}
 		cache.Upstream = shared
 		if s.Work.Providers.Add {
 			cache.Added = shared.add
@@ -104,24 +104,57 @@ func (s *session) applySaved(ctx context.Context, options engine.ApplyOptions) e
 // brokerProviders is the deployment's provider store, for runners that share no disk.
 type brokerProviders struct {
 	*session
-	asked map[job.Provider]bool
+	asked map[job.Package]bool
 }
 
-func (b *brokerProviders) Fetch(ctx context.Context, p job.Provider, file string) error {
+// Fetch takes an unpacked package as a tar, which is ready in a fraction of the time that an engine needs for a zip.
+func (b *brokerProviders) Fetch(ctx context.Context, p job.Package, to string) error {
 	b.asked[p] = true
+	defer os.Remove(b.file())
+	file := to
+	if p.Hash != "" {
+		file = b.file()
+	}
 	err := b.broker.DownloadProvider(ctx, p, file)
 	if refused, ok := errors.AsType[*brokerclient.Refused](err); ok && refused.Status == http.StatusNotFound {
 		return fs.ErrNotExist
+	} else if err != nil || p.Hash == "" {
+		return err
 	}
-	return err
+	packed, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	defer packed.Close()
+	if err := os.Mkdir(to, 0o700); err != nil {
+		return err
+	}
+	return providercache.Unpack(packed, to)
 }
 
-// add uploads what the engine downloaded. If the job had asked for it, the store lacks it or has a wrong one.
-func (b *brokerProviders) add(ctx context.Context, p job.Provider, zip string) {
+// add uploads what the engine installed. If the job had asked for it, the store lacks it or has a wrong one.
+func (b *brokerProviders) add(ctx context.Context, p job.Package, home string) {
 	if !b.asked[p] && b.broker.HasProvider(ctx, p) {
 		return
 	}
-	if err := b.broker.UploadProvider(ctx, p, zip); err != nil {
+	if err := b.upload(ctx, p, home); err != nil {
 		b.log.Say("%s %s was not added to the provider store: %v", p.Address, p.Version, err)
 	}
 }
+
+func (b *brokerProviders) upload(ctx context.Context, p job.Package, home string) error {
+	if p.Hash == "" {
+		return b.broker.UploadProvider(ctx, p, home)
+	}
+	packed, err := os.Create(b.file())
+	if err != nil {
+		return err
+	}
+	defer os.Remove(b.file())
+	if err := errors.Join(providercache.Pack(packed, home), packed.Close()); err != nil {
+		return err
+	}
+	return b.broker.UploadProvider(ctx, p, b.file())
+}
+
+func (b *brokerProviders) file() string { return filepath.Join(b.dir, "provider.tar.zst") }

@@ -5,17 +5,19 @@ import (
 	"bytes"
 	"encoding/json"
 	"io"
-	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"slices"
+	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/runner/providercache"
 )
 
 // providerStore stands before the rig's broker and adds the provider store. It refuses
@@ -44,7 +46,7 @@ func (r *rig) useProviderStore() *providerStore {
 	handle(job.RouteProvider, func(w http.ResponseWriter, req *http.Request, body []byte) {
 		var asked job.ProviderRequest
 		_ = json.Unmarshal(body, &asked)
-		_ = json.NewEncoder(w).Encode(job.Link{URL: "http://" + req.Host + "/packages/" + asked.Path()})
+		_ = json.NewEncoder(w).Encode(job.Link{URL: "http://" + req.Host + "/packages/" + asked.Key()})
 	})
 	handle("/packages/", func(w http.ResponseWriter, req *http.Request, body []byte) {
 		if content, found := b.packages[req.URL.Path]; req.Method == http.MethodPut {
@@ -103,8 +105,9 @@ func TestFreshRunnersShareOneDownload(t *testing.T) {
 			r.Errorf("the bundle has %d bytes", size)
 		}
 		m.lockHere()
-		b.fresh(job.Drift)
-		b.took(1)
+		r.has(b.fresh(job.Drift).Log(), "from the shared cache")
+		// One is the zip, and the other what it unpacks to.
+		b.took(2)
 		m.downloaded(1)
 	})
 }
@@ -114,7 +117,7 @@ func TestAStackWithoutALockFileDownloadsForEachPlanAndUploadsOnce(t *testing.T) 
 	m, b := r.useMirror(), r.useProviderStore()
 	b.fresh(job.Plan)
 	b.fresh(job.Apply, b.fresh(job.Plan))
-	b.took(1)
+	b.took(2)
 	m.downloaded(2)
 }
 
@@ -126,12 +129,20 @@ func TestATamperedObjectIsRefusedAndHealedByNoPreview(t *testing.T) {
 		b.took(0)
 		planned := b.fresh(job.Plan)
 
-		b.packages[slices.Collect(maps.Keys(b.packages))[0]] = zipOf(r, altered)
-		r.has(b.fresh(job.Preview).Log(), "thrown out")
-		b.took(1)
-		r.has(b.fresh(job.Apply, planned).Log(), "thrown out")
+		var forged bytes.Buffer
+		dir := r.TempDir()
+		r.must(os.WriteFile(filepath.Join(dir, "terraform-provider-null"), []byte(altered), 0o755))
+		r.must(providercache.Pack(&forged, dir))
+		for key := range b.packages {
+			if b.packages[key] = forged.Bytes(); strings.HasSuffix(key, ".zip") {
+				b.packages[key] = zipOf(r, altered)
+			}
+		}
+		r.has(b.fresh(job.Preview).Log(), "does not match its hash", "thrown out")
 		b.took(2)
-		r.lacks(b.fresh(job.Preview).Log(), "thrown out")
+		r.has(b.fresh(job.Apply, planned).Log(), "does not match its hash", "thrown out")
+		b.took(4)
+		r.lacks(b.fresh(job.Preview).Log(), "does not match", "thrown out")
 		m.downloaded(4)
 		r.ranNothingAltered()
 	})

@@ -9,9 +9,9 @@ import (
 	"github.com/stepform/stepform/internal/job"
 )
 
-// DownloadProvider saves a zip of the provider store in a file.
-func (c *Client) DownloadProvider(ctx context.Context, p job.Provider, file string) error {
-	return c.withProvider(ctx, job.ProviderRequest{Provider: p}, func(link job.Link) error {
+// DownloadProvider saves a package of the provider store in a file.
+func (c *Client) DownloadProvider(ctx context.Context, p job.Package, file string) error {
+	return c.withProvider(ctx, job.ProviderRequest{Package: p}, func(link job.Link) error {
 		f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 		if err != nil {
 			return err
@@ -20,10 +20,10 @@ func (c *Client) DownloadProvider(ctx context.Context, p job.Provider, file stri
 	})
 }
 
-// HasProvider reports whether the provider store is known to have a zip.
-func (c *Client) HasProvider(ctx context.Context, p job.Provider) bool {
+// HasProvider reports whether the provider store is known to have a package.
+func (c *Client) HasProvider(ctx context.Context, p job.Package) bool {
 	var link job.Link
-	err := c.Try(ctx, job.RouteProvider, job.ProviderRequest{Provider: p}, &link)
+	err := c.Try(ctx, job.RouteProvider, job.ProviderRequest{Package: p}, &link)
 	// A link allows only a GET, which ends at its first bytes.
 	return err == nil && errors.Is(transfer(ctx, link, nil, closed{}), io.ErrClosedPipe)
 }
@@ -32,8 +32,8 @@ type closed struct{}
 
 func (closed) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
 
-// UploadProvider adds a zip to the provider store.
-func (c *Client) UploadProvider(ctx context.Context, p job.Provider, file string) error {
+// UploadProvider adds a package to the provider store.
+func (c *Client) UploadProvider(ctx context.Context, p job.Package, file string) error {
 	content, err := os.Open(file)
 	if err != nil {
 		return err
@@ -43,7 +43,7 @@ func (c *Client) UploadProvider(ctx context.Context, p job.Provider, file string
 	if err != nil {
 		return err
 	}
-	return c.withProvider(ctx, job.ProviderRequest{Provider: p, Write: true}, func(link job.Link) error {
+	return c.withProvider(ctx, job.ProviderRequest{Package: p, Write: true}, func(link job.Link) error {
 		return transfer(ctx, link, io.NewSectionReader(content, 0, size), io.Discard)
 	})
 }

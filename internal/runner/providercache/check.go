@@ -7,8 +7,6 @@ import (
 	"os"
 	"strings"
 	"syscall"
-
-	"golang.org/x/mod/sumdb/dirhash"
 )
 
 // Mend reads through the packages that InitUnread did not. If one is damaged
@@ -29,7 +27,7 @@ func (c *Cache) Mend(ctx context.Context) (mended bool, err error) {
 // verify reads a stored package through, and throws it out if it was altered.
 func (c *Cache) verify(p stored) bool {
 	before, _ := os.Stat(p.dir)
-	if h1, err := dirhash.HashDir(p.dir, "", dirhash.Hash1); err == nil && h1 == p.h1 {
+	if h1, err := hashPackage(p.dir); err == nil && h1 == p.Hash {
 		return true
 	}
 	if now, _ := os.Stat(p.dir); os.SameFile(before, now) {
@@ -40,7 +38,7 @@ func (c *Cache) verify(p stored) bool {
 
 func (c *Cache) throwOut(p stored) {
 	discard(p.dir, c.own(""))
-	c.say("the stored %s %s was thrown out: its content does not match its hash", p.Address, p.Version)
+	c.say("the stored %s %s was thrown out: %v", p.Address, p.Version, errAltered)
 }
 
 // WithoutHashes runs a command beside a lock file that has no hashes, so that it

@@ -1,11 +1,44 @@
 package providercache
 
 import (
+	"archive/tar"
 	"bytes"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
+	"testing/fstest"
+
+	"github.com/klauspost/compress/zstd"
 )
+
+func FuzzUnpackWritesOnlyRegularFilesInItsDirectory(f *testing.F) {
+	var plain bytes.Buffer
+	archive := tar.NewWriter(&plain)
+	if archive.AddFS(fstest.MapFS{"docs/LICENSE": {Data: []byte("text")}, "terraform-provider-a": {}}) != nil || archive.Close() != nil {
+		f.Fatal("the seed was not made")
+	}
+	f.Add(plain.Bytes())
+	zipped, _ := zstd.NewWriter(nil)
+	f.Fuzz(func(t *testing.T, plain []byte) {
+		outer := t.TempDir()
+		dir := filepath.Join(outer, "package")
+		if err := os.Mkdir(dir, 0o700); err != nil {
+			t.Fatal(err)
+		}
+		_ = Unpack(bytes.NewReader(zipped.EncodeAll(plain, nil)), dir)
+		if beside, _ := os.ReadDir(outer); len(beside) != 1 {
+			t.Errorf("it wrote %v", beside)
+		}
+		_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() && !entry.Type().IsRegular() {
+				t.Errorf("%s has the type %s", path, entry.Type())
+			}
+			return nil
+		})
+	})
+}
 
 func FuzzEditsToALockFileKeepItsVersionsAndAreUndone(f *testing.F) {
 	const lock = "provider \"registry.terraform.io/hashicorp/null\" {\n  version = \"3.2.4\"\n  hashes = [\n    \"h1:a\", # ours\n  ]\n}"

@@ -11,7 +11,8 @@ import (
 	"slices"
 
 	"github.com/fsnotify/fsnotify"
-	"golang.org/x/mod/sumdb/dirhash"
+
+	"github.com/stepform/stepform/internal/job"
 )
 
 // catch links each file that appears in temp into dir, until stop. That is how a zip
@@ -54,7 +55,7 @@ func (c *Cache) keep(ctx context.Context, o offer) (err error) {
 			// The engine would not have it.
 			c.verify(o.packages[i])
 		}
-		grew, err = true, errors.Join(err, c.keepZip(ctx, p, dir, o), c.keepPackage(p, dir))
+		grew, err = true, errors.Join(err, c.keepZip(ctx, p, dir, o), c.keepPackage(ctx, p, dir))
 	}
 	if grew {
 		c.Store.prune(c.own(""))
@@ -62,7 +63,7 @@ func (c *Cache) keep(ctx context.Context, o offer) (err error) {
 	return errors.Join(err, os.RemoveAll(c.own(caughtDir)))
 }
 
-func (c *Cache) keepPackage(p pin, dir string) error {
+func (c *Cache) keepPackage(ctx context.Context, p pin, dir string) error {
 	if found, ok := c.Store.find(p); ok {
 		touch(found.dir)
 		return nil
@@ -70,18 +71,26 @@ func (c *Cache) keepPackage(p pin, dir string) error {
 	if err := freeze(dir); err != nil {
 		return err
 	}
-	h1, err := dirhash.HashDir(dir, "", dirhash.Hash1)
+	h1, err := hashPackage(dir)
 	if err != nil {
 		return err
 	}
-	home := c.Store.home(p.provider(), h1)
-	if err := move(dir, home); err == nil {
-		return link(home, dir)
-	} else if !exists(home) {
+	unpacked := job.Package{Provider: p.provider(), Hash: h1}
+	home := c.Store.home(unpacked)
+	if err := move(dir, home); err != nil && exists(home) {
+		// Another job was first.
+		return nil
+	} else if err != nil {
 		return err
 	}
-	// Another job was first.
-	return nil
+	c.added(ctx, unpacked)
+	return link(home, dir)
+}
+
+func (c *Cache) added(ctx context.Context, p job.Package) {
+	if c.Added != nil {
+		c.Added(ctx, p, c.Store.home(p))
+	}
 }
 
 // keepZip stores the download that the engine unpacked into dir, if that was caught.
@@ -102,9 +111,7 @@ func (c *Cache) keepZip(ctx context.Context, p pin, dir string, o offer) error {
 		if err := move(file, home); err != nil {
 			return err
 		}
-		if c.Added != nil {
-			c.Added(ctx, p.provider(), home)
-		}
+		c.added(ctx, job.Package{Provider: p.provider()})
 		return nil
 	}
 	return nil

@@ -33,6 +33,16 @@ func (p pin) provider() job.Provider {
 	return job.Provider{Address: p.Address, Version: p.Version, Platform: platform}
 }
 
+// packages lists the unpacked packages that the pin accepts. A hash does not say for which platform it is.
+func (p pin) packages() (all []job.Package) {
+	for _, h := range p.Hashes {
+		if named := (job.Package{Provider: p.provider(), Hash: h}); h != "" && named.Key() != "" {
+			all = append(all, named)
+		}
+	}
+	return all
+}
+
 // key is equal for two pins that accept the same packages.
 func (p pin) key() string {
 	return hash(append([]string{p.Address, p.Version}, slices.Sorted(slices.Values(p.Hashes))...)...)

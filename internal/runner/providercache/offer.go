@@ -21,18 +21,15 @@ type offer struct {
 	zips []job.Provider
 }
 
+// maxTries bounds the hashes of a pin that are asked of an Upstream. A pin has one for each platform.
+const maxTries = 16
+
 func (c *Cache) gather(ctx context.Context, pins []pin) (o offer) {
 	for _, p := range pins {
-		if found, ok := c.Store.find(p); ok {
-			// A hash covers no modes, so a lost one would never be noticed.
-			if err := freeze(found.dir); err == nil {
-				touch(found.dir)
-				o.packages = append(o.packages, found)
-				continue
-			}
-			c.throwOut(found)
-		}
-		if zip := c.Store.zip(p.provider()); exists(zip) || c.fetch(ctx, p.provider()) {
+		if found, ok := c.obtain(ctx, p); ok {
+			touch(found.dir)
+			o.packages = append(o.packages, found)
+		} else if zip := c.Store.zip(p.provider()); exists(zip) || c.fetch(ctx, job.Package{Provider: p.provider()}) == nil {
 			touch(zip)
 			o.zips = append(o.zips, p.provider())
 		}
@@ -40,21 +37,49 @@ func (c *Cache) gather(ctx context.Context, pins []pin) (o offer) {
 	return o
 }
 
-// fetch reports whether it brought a zip from upstream into the store.
-func (c *Cache) fetch(ctx context.Context, p job.Provider) bool {
+// obtain returns an unpacked package for a pin, from upstream if need be.
+func (c *Cache) obtain(ctx context.Context, p pin) (stored, bool) {
+	if found, ok := c.Store.find(p); ok {
+		// A hash covers no modes, so a lost one would never be noticed.
+		if freeze(found.dir) == nil {
+			return found, true
+		}
+		c.throwOut(found)
+	}
+	named := p.packages()
+	for _, one := range named[:min(len(named), maxTries)] {
+		if err := c.fetch(ctx, one); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return c.Store.find(p)
+}
+
+// fetch brings a package from upstream into the store.
+func (c *Cache) fetch(ctx context.Context, p job.Package) error {
 	if c.Upstream == nil {
-		return false
+		return fs.ErrNotExist
 	}
 	draft := c.own("fetched")
-	defer os.Remove(draft)
+	defer os.RemoveAll(draft)
 	err := c.Upstream.Fetch(ctx, p, draft)
-	if err == nil {
-		err = move(draft, c.Store.zip(p))
+	if err == nil && p.Hash != "" {
+		// The engine would find this out too, but a wrong package would then be fetched again.
+		if h1, _ := hashPackage(draft); h1 != p.Hash || freeze(draft) != nil {
+			err = errAltered
+		}
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && ctx.Err() == nil {
+	if err == nil {
+		if err = move(draft, c.Store.home(p)); exists(c.Store.home(p)) {
+			// A store that only fetches would otherwise never shrink.
+			c.Store.prune(c.own(""))
+			return nil
+		}
+	}
+	if !errors.Is(err, fs.ErrNotExist) && ctx.Err() == nil {
 		c.say("the stored %s %s was not used: %v", p.Address, p.Version, err)
 	}
-	return err == nil
+	return err
 }
 
 // linkAll lays packages out in dir as the engine does.

@@ -21,10 +21,10 @@ import (
 	"github.com/stepform/stepform/internal/job"
 )
 
-// Upstream has zips that a Store may lack.
+// Upstream has packages that a Store may lack.
 type Upstream interface {
-	// Fetch saves a provider's zip in a file, or fails with fs.ErrNotExist.
-	Fetch(ctx context.Context, p job.Provider, file string) error
+	// Fetch makes a file of a zip, or a directory of an unpacked package. It fails with fs.ErrNotExist if there is none.
+	Fetch(ctx context.Context, p job.Package, to string) error
 }
 
 // Cache is one job's use of a store.
@@ -40,8 +40,8 @@ type Cache struct {
 	// Planned is the lock file of the saved plan that the job is for, if any.
 	// The engine applies a plan beside no other, so every init begins and ends with it.
 	Planned []byte
-	// Added, if set, is told of each zip that is new to the store.
-	Added func(ctx context.Context, p job.Provider, zip string)
+	// Added, if set, is told of each package that the engine has added to the store, and where it lies.
+	Added func(ctx context.Context, p job.Package, home string)
 	Log   io.Writer
 
 	// init is that of the latest call of Init.

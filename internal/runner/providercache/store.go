@@ -3,8 +3,6 @@ package providercache
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/base64"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +12,8 @@ import (
 	"runtime"
 	"strings"
 	"time"
+
+	"golang.org/x/mod/sumdb/dirhash"
 
 	"github.com/stepform/stepform/internal/job"
 )
@@ -30,45 +30,46 @@ type Store string
 
 // stored is an unpacked package in a store.
 type stored struct {
-	job.Provider
-	h1, dir string
+	job.Package
+	dir string
 }
 
-// home is a package's directory. It is empty unless h1 is such a hash.
-func (s Store) home(p job.Provider, h1 string) string {
-	encoded, isH1 := strings.CutPrefix(h1, "h1:")
-	sum, err := base64.StdEncoding.DecodeString(encoded)
-	if !isH1 || err != nil || len(sum) != sha256.Size || base64.StdEncoding.EncodeToString(sum) != encoded {
-		return ""
+// home is a zip's file, or an unpacked package's directory.
+func (s Store) home(p job.Package) string {
+	if p.Hash == "" {
+		return s.at("zips", p.Key())
 	}
-	return s.at("packages", p.Path(), hex.EncodeToString(sum))
+	return s.at("packages", p.Key())
 }
 
-func (s Store) zip(p job.Provider) string { return s.at("zips", p.Path()+".zip") }
+func (s Store) zip(p job.Provider) string { return s.home(job.Package{Provider: p}) }
 
 // find returns a package that lies under one of a pin's hashes.
 func (s Store) find(p pin) (stored, bool) {
-	for _, h := range p.Hashes {
-		if dir := s.home(p.provider(), h); exists(dir) {
-			return stored{p.provider(), h, dir}, true
+	for _, named := range p.packages() {
+		if dir := s.home(named); exists(dir) {
+			return stored{named, dir}, true
 		}
 	}
 	return stored{}, false
 }
 
 // Fetch implements Upstream with a copy, through which nothing can reach the original.
-func (s Store) Fetch(_ context.Context, p job.Provider, file string) error {
-	from, err := os.Open(s.zip(p))
+func (s Store) Fetch(_ context.Context, p job.Package, to string) error {
+	if p.Hash != "" {
+		return os.CopyFS(to, os.DirFS(s.home(p)))
+	}
+	from, err := os.Open(s.home(p))
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	to, err := os.Create(file)
+	file, err := os.Create(to)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(to, from)
-	return errors.Join(err, to.Close())
+	_, err = io.Copy(file, from)
+	return errors.Join(err, file.Close())
 }
 
 // prune moves into scratch what no job has used for long.
@@ -99,6 +100,11 @@ func freeze(dir string) error {
 		return os.Chmod(filepath.Join(dir, name), 0o555)
 	})
 }
+
+// errAltered is what is wrong with a package that lies under another's hash.
+var errAltered = errors.New("its content does not match its hash")
+
+func hashPackage(dir string) (string, error) { return dirhash.HashDir(dir, "", dirhash.Hash1) }
 
 func move(from, to string) error {
 	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {

@@ -9,8 +9,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-
-	"golang.org/x/mod/sumdb/dirhash"
 )
 
 // try runs init with the stored zips as its source, or with stand-ins for the stored
@@ -83,7 +81,7 @@ func writeStandIn(dir, providerType string) (string, error) {
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)); err != nil {
 		return "", fmt.Errorf("linking stored providers: %w", err)
 	}
-	return dirhash.HashDir(dir, "", dirhash.Hash1)
+	return hashPackage(dir)
 }
 
 // dropHashes takes hashes out of a lock file that the engine wrote, with each on a line of its own.
