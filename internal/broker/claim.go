@@ -132,7 +132,7 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 		return empty{}, refuse(http.StatusBadRequest, "unknown outcome %q", in.Outcome)
 	}
 	in.Error = plantext.Cut(in.Error, job.MaxError)
-	for _, field := range []*string{&in.Digest, &in.Outputs, &in.Engine.Name, &in.Engine.Version} {
+	for _, field := range []*string{&in.Digest, &in.Outputs, &in.Bindings, &in.Engine.Name, &in.Engine.Version} {
 		*field = plantext.Cut(*field, 100)
 	}
 	in.Facts.Unusual = in.Facts.Unusual[:min(len(in.Facts.Unusual), 20)]

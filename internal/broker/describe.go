@@ -124,6 +124,9 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 		}
 	}
 	var err error
+	if work.Bindings, err = c.Pipeline.Bindings(ctx, s); err != nil {
+		return nil, err
+	}
 	if work.Identity, err = c.identity(ctx, r, s); err != nil {
 		return nil, err
 	}

@@ -188,7 +188,7 @@ func detail(s api.Stack) string {
 }
 
 var done = strings.NewReplacer("to add", "added", "to change", "changed", "to destroy", "destroyed",
-	"to import", "imported", "to move", "moved", "to forget", "forgotten")
+	"to import", "imported", "to move", "moved", "to forget", "forgotten", "to record", "recorded")
 
 func paintedDetail(v *screen.Screen, s api.Stack) string {
 	text := detail(s)

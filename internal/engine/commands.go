@@ -129,8 +129,11 @@ func (c *CLI) Outputs(ctx context.Context) (map[string]Output, error) {
 }
 
 // PullState returns the state, decrypted. It is empty when there is none.
-func (c *CLI) PullState(ctx context.Context) ([]byte, error) {
-	return c.read(ctx, command{name: "state pull", library: func(ctx context.Context, tf *tfexec.Terraform) error {
+func (c *CLI) PullState(ctx context.Context) ([]byte, error) { return c.PullStateWith(ctx, nil) }
+
+// PullStateWith is PullState with more in its environment.
+func (c *CLI) PullStateWith(ctx context.Context, env map[string]string) ([]byte, error) {
+	return c.read(ctx, command{name: "state pull", env: env, library: func(ctx context.Context, tf *tfexec.Terraform) error {
 		_, err := tf.StatePull(ctx)
 		return err
 	}})

@@ -129,6 +129,8 @@ type Work struct {
 	// Digest and Engine are those of the approved plan. Only an apply has them.
 	Digest string `json:"digest,omitempty"`
 	Engine Engine `json:"engine,omitzero"`
+	// Bindings are the plan.Bindings with which the stack's own backend was last written, if they are known.
+	Bindings string `json:"bindings,omitempty"`
 	// Mirror is the base URL of a mirror of the engines' releases.
 	Mirror string `json:"mirror,omitempty"`
 
@@ -201,6 +203,8 @@ type Result struct {
 	Digest string `json:"digest,omitempty"`
 	// Outputs hashes the stack's outputs, after an apply or a plan without changes.
 	Outputs string `json:"outputs,omitempty"`
+	// Bindings are the plan.Bindings of a plan for a stack's own backend.
+	Bindings string `json:"bindings,omitempty"`
 	// ErroredState is true when ObjectErroredState was uploaded.
 	ErroredState bool `json:"errored_state,omitempty"`
 	// Exported is true when ObjectExports was uploaded.

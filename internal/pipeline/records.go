@@ -69,6 +69,15 @@ func (p *Pipeline) ledger(ctx context.Context, repository, name string) (run.Led
 	return store.GetOrZero[run.Ledger](ctx, p.Records, ledgerKey(repository, name))
 }
 
+// Bindings returns the ledger's, for a stack that is about to plan against its own backend.
+func (p *Pipeline) Bindings(ctx context.Context, s run.Stack) (string, error) {
+	if s.Source.Spec.State.Kept || s.Gate != nil {
+		return "", nil
+	}
+	ledger, err := p.ledger(ctx, s.Repository, s.Name())
+	return ledger.Bindings, err
+}
+
 func (p *Pipeline) updateRun(ctx context.Context, id string, change func(*run.Run) error) (run.Run, error) {
 	return store.Update(ctx, p.Records, runKey(id), change)
 }

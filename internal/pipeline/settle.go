@@ -204,6 +204,7 @@ func (p *Pipeline) record(ctx context.Context, s, next run.Stack, j run.Job) err
 			}
 			outputs, err := p.outputsOnRecord(ctx, s, *l, result.Outputs)
 			l.Settle(s, outputs)
+			l.Bind(next)
 			return err
 		})
 		if err != nil {

@@ -29,6 +29,8 @@ type Counts struct {
 	Move    int `json:"move"`
 	Forget  int `json:"forget"`
 	Outputs int `json:"outputs"`
+	// State counts the changes that touch only the state.
+	State int `json:"state,omitempty"`
 }
 
 // Plus returns the sum of two totals.
@@ -36,7 +38,7 @@ func (c Counts) Plus(o Counts) Counts {
 	return Counts{
 		Add: c.Add + o.Add, Change: c.Change + o.Change, Destroy: c.Destroy + o.Destroy,
 		Import: c.Import + o.Import, Move: c.Move + o.Move, Forget: c.Forget + o.Forget,
-		Outputs: c.Outputs + o.Outputs,
+		Outputs: c.Outputs + o.Outputs, State: c.State + o.State,
 	}
 }
 
@@ -53,6 +55,7 @@ func (c Counts) String() string {
 	}{
 		{c.Add, "to add"}, {c.Change, "to change"}, {c.Destroy, "to destroy"},
 		{c.Import, "to import"}, {c.Move, "to move"}, {c.Forget, "to forget"}, {c.Outputs, outputs},
+		{c.State, "to record in the state"},
 	} {
 		if total.n != 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", total.n, total.what))
@@ -89,8 +92,8 @@ type Summary struct {
 // Resource is the planned change to one address.
 type Resource struct {
 	Address string `json:"address"`
-	// Action is create, update, replace, delete, read, forget, import, move or
-	// invoke. An action that this package does not know keeps the engine's words.
+	// Action is create, update, replace, delete, read, forget, import, move, invoke
+	// or record. An action that this package does not know keeps the engine's words.
 	Action     string      `json:"action"`
 	MovedFrom  string      `json:"moved_from,omitempty"`
 	Imported   bool        `json:"imported,omitempty"`

@@ -48,6 +48,7 @@ var looks = map[string]look{
 	"forget":  {".", "forget", cyan},
 	"import":  {"<-", "import", cyan},
 	"move":    {"->", "move", cyan},
+	"record":  {"=", "record", cyan},
 	"read":    {"<=", "read", dim},
 }
 
@@ -117,7 +118,9 @@ func (p printer) resource(l look, r plan.Resource) {
 	if r.Imported && r.Action != "import" {
 		notes = append(notes, "imported first")
 	}
-	if r.Action == "forget" {
+	if r.Action == plan.ActionRecord {
+		notes = append(notes, "only in the state: "+r.Reason)
+	} else if r.Action == "forget" {
 		notes = append(notes, "leaves the state, and is not destroyed")
 	} else if r.Reason != "" {
 		notes = append(notes, r.Reason)

@@ -21,7 +21,7 @@ func text(lines string) string { return plan.TextOpen + lines + plan.TextClose }
 var everything = plan.Summary{
 	Facts: plan.Facts{
 		Changes: true, Unusual: []string{`unknown action "teleport"`},
-		Counts: plan.Counts{Add: 2, Change: 1, Destroy: 2, Import: 2, Move: 1, Forget: 1, Outputs: 2},
+		Counts: plan.Counts{Add: 2, Change: 1, Destroy: 2, Import: 2, Move: 1, Forget: 1, Outputs: 2, State: 1},
 	},
 	Resources: []plan.Resource{
 		{Address: "aws_s3_bucket.logs", Action: "create", Attributes: []plan.Attribute{
@@ -41,6 +41,7 @@ var everything = plan.Summary{
 		{Address: "module.dns.aws_route53_zone.main", Action: "move", MovedFrom: "aws_route53_zone.main"},
 		{Address: "aws_iam_user.legacy", Action: "forget"},
 		{Address: "data.aws_ami.latest", Action: "read"},
+		{Address: plan.WholeState, Action: plan.ActionRecord, Reason: "it will be encrypted with method.aes_gcm.new"},
 		{Address: "aws_thing.new", Action: "teleport"},
 	},
 	Outputs: []plan.Attribute{{Path: "bucket", After: `"logs"`}, {Path: "port", Before: "3306", After: "5432"}},

@@ -136,7 +136,7 @@ func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
 
 func (s *Stack) absorbPlan(j Job, f Facts) {
 	result := j.Result
-	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine}
+	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine, Bindings: result.Bindings}
 	s.Wait, s.Given = nil, cmp.Or(j.Given, s.Given)
 	switch {
 	case s.Kind == Preview && s.more():

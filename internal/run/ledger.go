@@ -40,6 +40,8 @@ type Ledger struct {
 	Last *Source `json:"last,omitempty"`
 	// Engine is the name of the engine that last applied the stack.
 	Engine string `json:"engine,omitempty"`
+	// Bindings are the plan.Bindings of the stored state. They only spare a plan the reading of it.
+	Bindings string `json:"bindings,omitempty"`
 	// KeptAs is the id of the kept state, when that is not the stack's name.
 	KeptAs string `json:"kept_as,omitempty"`
 
@@ -106,6 +108,7 @@ func (l *Ledger) BeginApply(s Stack) bool {
 	}
 	l.Apply = &Begun{Ref: s.Ref, Attempt: len(s.Jobs), WasDirty: l.Dirty, WasLast: l.Last}
 	l.Applied, l.Unverified, l.Dirty, l.Last = "", false, true, &s.Source
+	l.Bindings = ""
 	if s.Plan != nil {
 		l.Engine = s.Plan.Engine.Name
 	}
@@ -143,6 +146,13 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 	l.Applied, l.Upstream, l.Last = s.Source.Spec.Fingerprint, s.Basis.Outputs, &s.Source
 	if l.Given = s.Given; l.Owner == s.Ref {
 		l.WantedGiven = s.Given
+	}
+}
+
+// Bind records the bindings of s, which ended clean, if it planned the whole stack.
+func (l *Ledger) Bind(s Stack) {
+	if l.heeds(s) && s.Plan != nil && len(s.Targets) == 0 {
+		l.Bindings = s.Plan.Bindings
 	}
 }
 

@@ -166,6 +166,8 @@ type Plan struct {
 	Facts   plan.Facts `json:"facts"`
 	Engine  job.Engine `json:"engine"`
 	Digest  string     `json:"digest,omitempty"`
+	// Bindings are for the ledger, once the plan is applied or has no changes.
+	Bindings string `json:"bindings,omitempty"`
 }
 
 // Name is the stack's name in its repository.

@@ -110,6 +110,8 @@ func (f *flowJob) offerStoredPlan(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("getting the plan for scripts: %w", err)
 	}
+	// Only a plan with changes is stored, and its JSON lacks those that touch only the state.
+	summary.Changes = true
 	return errors.Join(f.offerPlan(document, summary.Facts), f.checkSeal())
 }
 

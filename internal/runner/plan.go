@@ -86,6 +86,9 @@ func (s *session) makePlan(ctx context.Context, seal func() error) (document []b
 // deliver reads the plan and uploads what the control plane and the apply need of it.
 func (s *session) deliver(ctx context.Context, document []byte, standIn bool, result *job.Result) error {
 	summary, err := plan.Read(document, s.secrets.Forms())
+	if err == nil {
+		result.Bindings, err = s.addStateChanges(ctx, document, &summary)
+	}
 	if err == nil && !summary.Changes {
 		result.Outputs, err = plan.PlannedOutputsHash(document)
 	}

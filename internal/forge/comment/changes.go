@@ -49,6 +49,9 @@ func names(summary plan.Summary) (lines []string) {
 			line += ", imported"
 		}
 		add(line)
+		if r.Action == plan.ActionRecord {
+			add("    only in the state: " + r.Reason)
+		}
 		// Every attribute of a new or destroyed resource changes, which says nothing.
 		if len(r.Attributes) > 0 && r.Action != "create" && r.Action != "delete" {
 			add("    " + attributeNames(r.Attributes))

@@ -216,6 +216,8 @@ func (s *Stack) detail(summary plan.Summary) {
 		}
 		if change.Attributes = Line(List(names, mostAttributes)); r.Action == "delete" {
 			change.Verb = "destroy"
+		} else if r.Action == plan.ActionRecord {
+			change.Attributes = Line("only in the state: " + r.Reason)
 		}
 		s.Changes = append(s.Changes, change)
 	}

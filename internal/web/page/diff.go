@@ -54,6 +54,7 @@ var kinds = []Kind{
 	{Action: "create", Sign: "+", Verb: "create", Tone: "good"},
 	{Action: "import", Sign: "←", Verb: "import", Tone: "info"},
 	{Action: "move", Sign: "→", Verb: "move", Tone: "info"},
+	{Action: plan.ActionRecord, Sign: "≡", Verb: "record", Tone: "info"},
 	{Action: "read", Sign: "=", Verb: "read", Tone: "quiet"},
 	{Action: "output", Sign: "»", Verb: "output", Tone: "info"},
 	{Action: "drift", Sign: "≠", Verb: "drift", Tone: "quiet"},
@@ -84,6 +85,7 @@ func newEntry(action string, r plan.Resource) Entry {
 	note(r.MovedFrom != "", "moved from "+r.MovedFrom)
 	note(r.Imported && action != "import", "imported first")
 	note(action == "forget", "leaves the state, and is not destroyed")
+	note(action == plan.ActionRecord, "only in the state")
 	note(action != "forget" && r.Reason != "", r.Reason)
 	note(action == "drift" && r.Action == "delete", "deleted outside the engine")
 	note(action == "drift" && r.Action != "delete", "changed outside the engine")

@@ -1,0 +1,163 @@
+package plan
+
+import (
+	"archive/zip"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+
+	tfjson "github.com/hashicorp/terraform-json"
+)
+
+// State is what a state notes about its resources, beside their values. The
+// zero value is no state.
+type State struct {
+	// blocks has the instances of each resource block, by their module and key.
+	blocks map[string]map[string]instance
+	// perInstance is true when a resource's instances have providers of their own, from for_each.
+	perInstance bool
+}
+
+// instance is one object of a State.
+type instance struct {
+	data bool
+	// partial is true for one from a JSON plan, which has no create_before_destroy, no marks and no key of a provider.
+	partial             bool
+	provider            string
+	schema              uint64
+	dependencies        []string
+	createBeforeDestroy bool
+	// values and sensitive are kept for a data source only.
+	values    json.RawMessage
+	sensitive []string
+}
+
+func (s *State) add(block, key string, i instance) {
+	if s.blocks == nil {
+		s.blocks = map[string]map[string]instance{}
+	}
+	if s.blocks[block] == nil {
+		s.blocks[block] = map[string]instance{}
+	}
+	s.blocks[block][key] = i
+}
+
+// Empty reports whether the state has no resource and no data source.
+func (s State) Empty() bool { return len(s.blocks) == 0 }
+
+// HasProviderKeys reports whether a provider's for_each is in use, which Bindings cannot see.
+func (s State) HasProviderKeys() bool { return s.perInstance }
+
+var anyKey = regexp.MustCompile(`\[(?:"(?:[^"\\]|\\.)*"|\d+)\]`)
+
+// blockAddress names a resource block. It drops the keys of its modules, which can hold secrets.
+func blockAddress(module string, mode tfjson.ResourceMode, kind, name string) string {
+	address := kind + "." + name
+	if mode == tfjson.DataResourceMode {
+		address = "data." + address
+	}
+	if module != "" {
+		address = anyKey.ReplaceAllString(module, "") + "." + address
+	}
+	return address
+}
+
+// ReadState reads a state file that is in clear. An empty file is no state.
+func ReadState(raw []byte) (State, error) {
+	var file struct {
+		Encryption string `json:"encryption_version"`
+		Resources  []struct {
+			Module    string              `json:"module"`
+			Mode      tfjson.ResourceMode `json:"mode"`
+			Type      string              `json:"type"`
+			Name      string              `json:"name"`
+			Provider  string              `json:"provider"`
+			Instances []struct {
+				Key                 any               `json:"index_key"`
+				Deposed             string            `json:"deposed"`
+				Provider            string            `json:"provider"`
+				Schema              uint64            `json:"schema_version"`
+				Values              json.RawMessage   `json:"attributes"`
+				Sensitive           []json.RawMessage `json:"sensitive_attributes"`
+				Dependencies        []string          `json:"dependencies"`
+				CreateBeforeDestroy bool              `json:"create_before_destroy"`
+			} `json:"instances"`
+		} `json:"resources"`
+	}
+	var s State
+	if len(bytes.TrimSpace(raw)) == 0 {
+		return s, nil
+	} else if err := decode(raw, &file); err != nil {
+		return s, fmt.Errorf("read a state: %w", err)
+	} else if file.Encryption != "" {
+		return s, ErrEncrypted
+	}
+	for _, r := range file.Resources {
+		for _, object := range r.Instances {
+			if object.Deposed != "" || r.Mode != tfjson.ManagedResourceMode && r.Mode != tfjson.DataResourceMode {
+				continue
+			}
+			i := instance{
+				data: r.Mode == tfjson.DataResourceMode, provider: cmp.Or(object.Provider, r.Provider), schema: object.Schema,
+				dependencies: object.Dependencies, createBeforeDestroy: object.CreateBeforeDestroy,
+			}
+			if i.data {
+				i.values = object.Values
+				for _, path := range object.Sensitive {
+					var text bytes.Buffer
+					_ = json.Compact(&text, path) // It was decoded from JSON.
+					i.sensitive = append(i.sensitive, text.String())
+				}
+				slices.Sort(i.sensitive)
+			}
+			s.perInstance = s.perInstance || object.Provider != ""
+			s.add(blockAddress(r.Module, r.Mode, r.Type, r.Name), fmt.Sprint(r.Module, " ", object.Key), i)
+		}
+	}
+	return s, nil
+}
+
+// ErrEncrypted is a state or a saved plan that OpenTofu has encrypted.
+var ErrEncrypted = errors.New("it is encrypted")
+
+// SavedStates reads the two states in a saved plan: the one that the engine
+// began with, and the one that applying no change would write. The first
+// already has the configuration's providers, and their schemas.
+func SavedStates(file string) (previous, planned State, err error) {
+	archive, err := zip.OpenReader(file)
+	if errors.Is(err, zip.ErrFormat) {
+		return previous, planned, ErrEncrypted
+	} else if err != nil {
+		return previous, planned, err
+	}
+	defer archive.Close()
+	read := func(name string) (State, error) {
+		raw, err := fs.ReadFile(archive, name)
+		if err != nil {
+			return State{}, fmt.Errorf("read the saved plan: %w", err)
+		}
+		return ReadState(raw)
+	}
+	if previous, err = read("tfstate-prev"); err == nil {
+		planned, err = read("tfstate")
+	}
+	return previous, planned, err
+}
+
+// shortProvider drops from a provider's address what OpenTofu rewrites whenever
+// it reads Terraform's state, and the keys of for_each, which can hold secrets.
+func shortProvider(address string, keepKey bool) string {
+	address = publicRegistries.Replace(address)
+	if head, tail, found := strings.Cut(address, `"]`); found && !keepKey {
+		return head + `"]` + anyKey.ReplaceAllString(tail, "[...]")
+	}
+	return address
+}
+
+var publicRegistries = strings.NewReplacer(`["registry.terraform.io/`, `["`, `["registry.opentofu.org/`, `["`)

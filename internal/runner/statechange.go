@@ -1,0 +1,88 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/stepform/stepform/internal/engine"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
+)
+
+// addStateChanges adds to a summary what an apply would write to the state and
+// the engine does not list, and returns the plan's Bindings. None of that is drift.
+func (s *session) addStateChanges(ctx context.Context, document []byte, summary *plan.Summary) (bindings string, err error) {
+	if s.Kind == job.Drift || s.Work.Destroy {
+		return "", nil
+	}
+	if s.backend == nil {
+		if bindings, err = plan.Bindings(document); err != nil {
+			return "", err
+		}
+	}
+	// Any apply writes these, so they matter only where there would be none.
+	if !summary.Changes {
+		before, after, err := s.states(ctx, document, bindings != "" && bindings == s.Work.Bindings)
+		if err != nil {
+			return "", err
+		}
+		summary.RecordState(before, after)
+	}
+	return bindings, s.addEncryptionChange(ctx, summary)
+}
+
+// states returns the state as it is stored, and as an apply of no changes would
+// leave it. With bound set, the saved plan tells enough of the first.
+func (s *session) states(ctx context.Context, document []byte, bound bool) (before, after plan.State, err error) {
+	before, after, err = plan.SavedStates(s.inBundle(planFile))
+	enough := before.Empty() || bound && !after.HasProviderKeys()
+	if errors.Is(err, plan.ErrEncrypted) {
+		enough = false
+		after, err = plan.PlannedState(document)
+	}
+	if err != nil {
+		return before, after, err
+	}
+	if s.backend != nil {
+		if stored, err := plan.ReadState(s.backend.State()); !errors.Is(err, plan.ErrEncrypted) {
+			return stored, after, err
+		}
+	}
+	if enough {
+		return before, after, nil
+	}
+	stored, err := s.cli.PullState(ctx)
+	if err == nil {
+		before, err = plan.ReadState(stored)
+	}
+	return before, after, err
+}
+
+// addEncryptionChange asks OpenTofu whether it needs a fallback to read the
+// state. Exactly then does an apply write the state anew.
+func (s *session) addEncryptionChange(ctx context.Context, summary *plan.Summary) error {
+	if s.cli.Name != engine.OpenTofu {
+		return nil
+	}
+	e := readEncryption(s.stackDir, s.env[encryptionEnv])
+	if !e.fallback {
+		return nil
+	} else if e.method == "" {
+		return errors.New("the state's encryption has a fallback, and its method is computed: name one, as in method = method.aes_gcm.new")
+	}
+	settings, err := e.withoutFallback(s.env[encryptionEnv])
+	if err != nil {
+		return err
+	}
+	s.log.Say("reading the state without its encryption's fallback, which fails if it must be written anew")
+	if _, err := s.cli.PullStateWith(ctx, map[string]string{encryptionEnv: settings}); engine.Diagnostics(err) == "" {
+		return err
+	}
+	// The fallback is the cause only if the state can be read with it.
+	if _, err := s.cli.PullState(ctx); err != nil {
+		return fmt.Errorf("checking the state's encryption: %w", err)
+	}
+	summary.RecordEncryption(e.method)
+	return nil
+}
