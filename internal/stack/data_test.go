@@ -38,6 +38,7 @@ number: 1
 		"chained":    {output(`file(jsondecode(file(local.j.next)).p)`), "c"},
 		"fileset":    {output(`[for f in fileset("../data/set", "*.yml") : file(yamldecode(file("../data/set/${f}")).p)]`), "a b"},
 		"template":   {output(`file(yamldecode(templatefile("../data/t.tftpl", {n = "b", id = x.y.z})).p)`), "b"},
+		"many-parts": {variable("v", `default = "b"`) + output(`file(yamldecode(templatefile("../data/m.tftpl", {n = var.v})).p)`), "1 a b c"},
 		"optional":   {output(`file(jsondecode(fileexists("no.json") ? file("no.json") : "{\"p\": \"../d/a\"}").p)`), "a"},
 		"module":     {call("../modules/m", "v = local.c.base"), "a"},
 		"defaults":   {call("../modules/typed", "v = local.c.items"), "1 a b c"},
@@ -46,6 +47,7 @@ number: 1
 	content := files{
 		"data/c.yaml": "\ufeff" + strings.ReplaceAll(yaml, "\n", "\r\n"), "data/c.json": `{"paths": ["../d/a", "../d/b"], "next": "../data/n.json"}`,
 		"data/n.json": `{"p": "../d/c"}`, "data/set/1.yml": "p: ../d/a", "data/set/2.yml": "p: ../d/b", "data/t.tftpl": "id: ${id}\np: ../d/${n}", "data/bad.yaml": "[",
+		"data/m.tftpl":       strings.Repeat("# ${n}\n", 40) + "p: ../d/${n}",
 		"modules/m/m.tf":     variable("v") + in("var.v.name"),
 		"modules/typed/m.tf": variable("v", `type = map(object({name = optional(string, "b")}))`) + block("for_each = var.v", `a = file("../d/${each.value.name}")`),
 		"d/1":                "", "d/a": "", "d/b": "", "d/c": "",

@@ -51,7 +51,7 @@ func (s *Scope) decode(content Value, format Format) Value {
 				if f.template != nil && s.root.rendering == 0 {
 					// A template may render itself.
 					s.root.rendering++
-					texts = append(texts, o.origin.template.Eval(f.template).Texts()...)
+					texts = append(texts, o.origin.template.render(f.template)...)
 					s.root.rendering--
 				} else if f.data != nil {
 					results = append(results, f.data)
@@ -68,6 +68,41 @@ func (s *Scope) decode(content Value, format Format) Value {
 		results = append(results, decodeData([]byte(hideMarks.Replace(text)), format))
 	}
 	return union(results...)
+}
+
+// These bound the number of texts that one template gives, and their size.
+const (
+	maxRenderings = 8
+	maxRendered   = 256 << 10
+)
+
+// render returns the texts that a template could be. Each part with several
+// values multiplies them, so past the limit such a part is a Hole.
+func (s *Scope) render(template *Expr) []string {
+	if template.op != opJoin {
+		return s.Eval(template).Texts()
+	}
+	renderings := [][]byte{nil}
+	for _, part := range template.args {
+		texts := s.Eval(part).Texts()
+		if len(texts) == 0 || len(texts)*len(renderings) > maxRenderings {
+			texts = []string{Hole}
+		}
+		for i, before := range renderings {
+			if len(before) > maxRendered {
+				return []string{Hole}
+			}
+			for _, text := range texts[1:] {
+				renderings = append(renderings, slices.Concat(before, []byte(text)))
+			}
+			renderings[i] = append(before, texts[0]...)
+		}
+	}
+	texts := make([]string, len(renderings))
+	for i, text := range renderings {
+		texts[i] = string(text)
+	}
+	return texts
 }
 
 // Neither language allows control characters, so private ones stand in for ours.

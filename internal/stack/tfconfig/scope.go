@@ -38,6 +38,7 @@ type Scope struct {
 	depth    int
 	values   map[[2]string]Value
 	children map[*SourceCall]*Scope
+	loops    map[*loop]*binding
 	// variables is set in a template, where nothing else is visible.
 	variables Value
 }
@@ -106,7 +107,15 @@ func (s *Scope) Eval(e *Expr) Value { return s.eval(e, nil) }
 
 // Use evaluates both parts of a use.
 func (s *Scope) Use(u Use) (paths, with Value) {
-	env := s.bind(u.loop)
+	// The arguments of one block share its loop, which may decode many files.
+	env, bound := s.loops[u.loop]
+	if !bound && u.loop != nil {
+		if s.loops == nil {
+			s.loops = map[*loop]*binding{}
+		}
+		env = s.bind(u.loop)
+		s.loops[u.loop] = env
+	}
 	return s.eval(u.Path, env), s.eval(u.With, env)
 }
 
