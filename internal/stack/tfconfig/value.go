@@ -112,6 +112,7 @@ func (v Value) Field(name string) Value { return v.index(Text(name)) }
 
 func (v Value) index(key Value) Value {
 	var found []Value
+	anyKey, isKey := slices.ContainsFunc(key, option.open), key.membership()
 	for _, o := range v {
 		if o.collection == nil {
 			found = append(found, unknown())
@@ -119,7 +120,7 @@ func (v Value) index(key Value) Value {
 		}
 		before := len(found)
 		for _, m := range o.members {
-			if overlap(m.key, key) {
+			if anyKey || slices.ContainsFunc(m.key, func(k option) bool { return isKey(k) || k.open() }) {
 				found = append(found, m.value)
 			}
 		}
@@ -131,16 +132,31 @@ func (v Value) index(key Value) Value {
 	return union(found...)
 }
 
-func (c *collection) lacksOneOf(keys Value) bool {
-	return (c.exact || c.decoded) && slices.ContainsFunc(keys, func(key option) bool {
-		return !slices.ContainsFunc(c.members, func(m member) bool { return overlap(m.key, Value{key}) })
-	})
+func (o option) open() bool { return strings.Contains(o.text, Hole) }
+
+// membership returns a test for v's options that is quick however many it has.
+func (v Value) membership() func(option) bool {
+	if len(v) <= 8 {
+		return func(o option) bool { return slices.Contains(v, o) }
+	}
+	set := make(map[option]bool, len(v))
+	for _, o := range v {
+		set[o] = true
+	}
+	return func(o option) bool { return set[o] }
 }
 
-func overlap(a, b Value) bool {
-	open := func(o option) bool { return strings.Contains(o.text, Hole) }
-	return slices.ContainsFunc(a, open) || slices.ContainsFunc(b, open) ||
-		slices.ContainsFunc(a, func(o option) bool { return slices.Contains(b, o) })
+// lacksOneOf reports whether one of the keys is surely not in c.
+func (c *collection) lacksOneOf(keys Value) bool {
+	if !c.exact && !c.decoded {
+		return false
+	}
+	own := make(Value, 0, len(c.members))
+	for _, m := range c.members {
+		own = append(own, m.key...)
+	}
+	has := own.membership()
+	return !slices.ContainsFunc(own, option.open) && slices.ContainsFunc(keys, func(key option) bool { return !key.open() && !has(key) })
 }
 
 // entries returns every key and every value that iterating over v could give.
@@ -163,7 +179,7 @@ func union(values ...Value) Value {
 		return values[0]
 	}
 	var all Value
-	seen := map[option]bool{}
+	seen := make(map[option]bool, min(len(values), maxOptions))
 	for _, v := range values {
 		for _, o := range v {
 			if len(all) == maxOptions {
