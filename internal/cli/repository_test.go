@@ -91,3 +91,10 @@ func TestDoctor(t *testing.T) {
 	}
 	u.with("PATH="+onlyGit).run(1, "doctor", "--json").has(`"error": "engine: `)
 }
+
+func TestValidateAsksForAWatchWhereAPathIsUnknown(t *testing.T) {
+	u := newUser(t, map[string]string{"app/main.tf": "variable \"p\" {}\noutput \"o\" {\n  value = file(var.p)\n}\n", "policies/a.json": ""})
+	u.run(0, "validate").has("app/main.tf:3: cannot tell which path this reads", "name it with watch")
+	u.Write(map[string]string{"stepform.yaml": "stacks: [{path: app, watch: [policies]}]\n"})
+	u.run(0, "validate").lacks("cannot tell")
+}
