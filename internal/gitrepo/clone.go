@@ -109,21 +109,27 @@ func (h Head) config() string {
 
 // CheckOut writes the files of the clone in dir as Git does on a machine with no
 // settings of its own: the commit's attributes count, and no filter or hook runs.
+// A file that an earlier call wrote, and whose content is still right, stays.
 func CheckOut(ctx context.Context, dir string) error {
 	r := &Repo{root: dir}
-	cmd := r.command(ctx, []setting{{"core.attributesFile", os.DevNull}, {"core.fsync", "none"}}, "read-tree", "--reset", "-u", "HEAD")
+	cmd := r.command(ctx, []setting{{"core.attributesFile", os.DevNull}, {"core.fsync", "none"}})
 	if cmd.Err != nil {
 		return r.explain(ctx, cmd.Err, "")
 	}
 	cmd.Env = append(cmd.Env, "GIT_DIR="+filepath.Join(dir, ".git"), "GIT_WORK_TREE="+dir,
 		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1")
-	// archive_file hashes modes, which must not depend on whose shell started the job.
-	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `umask 022 && exec "$0" "$@"`, cmd.Path}, cmd.Args[1:]...)
+	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-ec", checkOutScript, cmd.Path}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("checking out the commit: %w", r.explain(ctx, err, string(out)))
 	}
 	return nil
 }
+
+// checkOutScript sets the umask because archive_file hashes modes, which must not
+// depend on whose shell started the job. Its $0 is git.
+const checkOutScript = `umask 022
+[ ! -e .git/index ] || "$0" update-index -q --ignore-missing --refresh
+exec "$0" read-tree --reset -u HEAD`
 
 // Branch names the branch that a clone would check out: the remote's default or
 // the one that was fetched, or else the working copy's. It is empty if there is none.

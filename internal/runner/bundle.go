@@ -65,10 +65,12 @@ func (s *session) uploadBundle(ctx context.Context, m manifest) (string, error) 
 	if err != nil {
 		return "", fmt.Errorf("looking for what planning changed: %w", err)
 	}
-	changes := planned.Since(s.checkedOut)
-	m.Source = s.source
+	changes := planned.Since(s.clone.checkedOut)
+	m.Source = s.clone.source
 	for _, name := range changes.Removed {
-		m.Removed = append(m.Removed, []byte(name))
+		if !s.staysBehind(name) {
+			m.Removed = append(m.Removed, []byte(name))
+		}
 	}
 	m.Stack, m.Dir, m.Engine, m.Variables = s.Work.Stack.Name, s.stackDir, s.engine(), map[string]string{}
 	for name := range s.env {
@@ -92,7 +94,7 @@ func (s *session) uploadBundle(ctx context.Context, m manifest) (string, error) 
 
 // restoreBundle puts the tree back in dir as the approved plan left it.
 func (r *runner) restoreBundle(ctx context.Context, dir string) (manifest, error) {
-	bundle, got, err := r.download(ctx, job.ObjectBundle, dir)
+	bundle, got, err := r.download(ctx, job.ObjectBundle, "", dir)
 	if err != nil {
 		return manifest{}, err
 	}
@@ -106,7 +108,7 @@ func (r *runner) restoreBundle(ctx context.Context, dir string) (manifest, error
 		return m, err
 	}
 	if m.Source != (source{}) {
-		if _, err := r.clone(ctx, dir, m.Source); err != nil {
+		if err := r.checkOut(ctx, dir, m.Source); err != nil {
 			return m, err
 		}
 		tree, err := os.OpenRoot(filepath.Join(target, treeDir))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/stepform/stepform/internal/gitrepo"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -167,4 +169,35 @@ func strays(ctx context.Context, repo *gitrepo.Repo, catalog stack.Catalog, work
 		}
 	}
 	return found, nil
+}
+
+// describeHead names the branch and the origin that a clone made by hand would have.
+// A preview has the branch that it would land on, so that it plans what the deploy will.
+func (r *runner) describeHead(ctx context.Context, repo *gitrepo.Repo, commit string) (head gitrepo.Head, err error) {
+	head = gitrepo.Head{Commit: commit, Origin: repo.Origin(ctx)}
+	head.Branch, err = repo.Branch(ctx)
+	return head, err
+}
+
+// uploadHead stores the part of a clone that is the commit's own.
+func (r *runner) uploadHead(ctx context.Context, repo *gitrepo.Repo, head gitrepo.Head, dir string, object job.Object) error {
+	scratch := filepath.Join(dir, "head-"+string(object))
+	if err := repo.WriteHead(ctx, head, scratch); err != nil {
+		return err
+	}
+	_, err := r.uploadStream(ctx, dir, object, func(w io.Writer) error { return tarball.Pack(w, scratch, nil) })
+	return err
+}
+
+// uploadTree stores the rest, unless another checkout has, and returns its digest.
+func (r *runner) uploadTree(ctx context.Context, repo *gitrepo.Repo, commit, scratch string) (string, error) {
+	if err := repo.WriteTree(ctx, commit, scratch); err != nil {
+		return "", err
+	}
+	file := scratch + ".tar.gz"
+	sum, err := writeDigested(file, func(w io.Writer) error { return tarball.Pack(w, scratch, nil) })
+	if err != nil {
+		return "", err
+	}
+	return sum, r.broker.UploadTree(ctx, sum, file)
 }

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/tarball"
 )
 
 func (r *runner) uploadJSON(ctx context.Context, object job.Object, value any) error {
@@ -50,8 +49,9 @@ func writeDigested(file string, write func(io.Writer) error) (string, error) {
 	return digest(sum), nil
 }
 
-// download fetches an object by way of dir, and returns it with its digest. The file is gone once it is closed.
-func (r *runner) download(ctx context.Context, object job.Object, dir string) (*os.File, string, error) {
+// download fetches an object by way of dir, and returns it with its digest, which
+// must be want if that is set. The file is gone once it is closed.
+func (r *runner) download(ctx context.Context, object job.Object, want, dir string) (*os.File, string, error) {
 	file := filepath.Join(dir, string(object))
 	if err := r.broker.Download(ctx, object, file); err != nil {
 		return nil, "", err
@@ -62,7 +62,10 @@ func (r *runner) download(ctx context.Context, object job.Object, dir string) (*
 		return nil, "", err
 	}
 	sum := sha256.New()
-	if _, err := io.Copy(sum, whole(f)); err != nil {
+	if _, err = io.Copy(sum, whole(f)); err == nil && want != "" && digest(sum) != want {
+		err = fmt.Errorf("the stored %s has been altered, so nothing was run: its digest is %s, and must be %s", object, digest(sum), want)
+	}
+	if err != nil {
 		return nil, "", errors.Join(err, f.Close())
 	}
 	return f, digest(sum), nil
@@ -70,21 +73,5 @@ func (r *runner) download(ctx context.Context, object job.Object, dir string) (*
 
 // whole reads a file from its start, however often that is done.
 func whole(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
-
-// unpack downloads an archive, extracts it into target, and returns its digest, which must be want if that is set.
-func (r *runner) unpack(ctx context.Context, object job.Object, want, dir, target string) (string, error) {
-	f, got, err := r.download(ctx, object, dir)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	if want != "" && got != want {
-		return "", fmt.Errorf("the stored %s has been altered, so nothing was run: its digest is %s, and must be %s", object, got, want)
-	}
-	if err := tarball.Unpack(f, target); err != nil {
-		return "", fmt.Errorf("unpacking %s: %w", object, err)
-	}
-	return got, nil
-}
 
 func digest(sum hash.Hash) string { return fmt.Sprintf("sha256:%x", sum.Sum(nil)) }

@@ -70,8 +70,7 @@ type runner struct {
 	lasting context.Context
 	// grace is how long an interrupted apply has to save its state.
 	grace time.Duration
-	// leftOut tests for the part of the commit's tree that was not unpacked. It is nil for none.
-	leftOut func(name string) bool
+	clone clone
 }
 
 // Run claims a job, does it and reports. It returns nil when the result was
@@ -168,7 +167,10 @@ func (r *runner) do(ctx context.Context, result *job.Result) error {
 		return fmt.Errorf("preparing the job's directory: %w", err)
 	}
 	defer release()
-	return work(ctx, dir, result)
+	if err = work(ctx, dir, result); err == nil {
+		r.spareClone(dir)
+	}
+	return err
 }
 
 // conclude runs work and turns the way in which it ends into a result.

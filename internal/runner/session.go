@@ -16,7 +16,6 @@ import (
 	"github.com/stepform/stepform/internal/runner/awssession"
 	"github.com/stepform/stepform/internal/runner/providercache"
 	"github.com/stepform/stepform/internal/runner/statebackend"
-	"github.com/stepform/stepform/internal/worktree"
 )
 
 // The layout of a job's directory. A bundle is bundleDir, less what is as it was checked out.
@@ -45,9 +44,6 @@ type session struct {
 	closers []io.Closer
 	// standIn is the state file of a backend that stands in for a missing workspace, if one does.
 	standIn string
-	// source is the job's clone, and checkedOut how a plan job found it.
-	source     source
-	checkedOut worktree.Snapshot
 	// hasData is true once a plan has met a terraform_data in a state that is not at hand.
 	hasData bool
 	// plans is true when a plan follows init.

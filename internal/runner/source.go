@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -19,71 +20,86 @@ type source struct {
 	Tree string `json:"tree,omitempty"`
 }
 
-// clone checks the commit out in the job's directory. It refuses a part that
-// has another digest than want, and fills in the digest that want lacks.
-func (r *runner) clone(ctx context.Context, dir string, want source) (_ source, err error) {
+// fewPaths is the size of a clone that is as quick to make again as to keep.
+const fewPaths = 100
+
+// clone is a job's checkout of its commit.
+type clone struct {
+	source
+	// checkedOut is how the job found it.
+	checkedOut worktree.Snapshot
+}
+
+// checkOut gives the job its clone. It refuses a part that has another digest than want, if that has one.
+func (r *runner) checkOut(ctx context.Context, dir string, want source) error {
 	root := filepath.Join(dir, bundleDir, treeDir)
-	if want.Head, err = r.unpack(ctx, job.ObjectSource, want.Head, dir, root); err != nil || want.Tree == "" {
-		return want, err
+	head, sum, err := r.download(ctx, job.ObjectSource, want.Head, dir)
+	if err != nil {
+		return err
 	}
-	if _, err := r.unpack(ctx, job.ObjectTree, want.Tree, dir, root); err != nil {
-		return want, err
+	defer head.Close()
+	r.clone.source = source{Head: sum, Tree: want.Tree}
+	spare, err := r.spares().Claim(r.spareKey(), root)
+	if err == nil && !spare {
+		err = r.unpackClone(ctx, head, dir, root)
 	}
-	return want, gitrepo.CheckOut(ctx, root)
+	if err == nil && want.Tree != "" {
+		err = gitrepo.CheckOut(ctx, root)
+	}
+	if err == nil {
+		r.clone.checkedOut, err = worktree.Take(root, nil)
+	}
+	return err
+}
+
+func (r *runner) unpackClone(ctx context.Context, head io.Reader, dir, root string) error {
+	if err := tarball.Unpack(head, root); err != nil {
+		return fmt.Errorf("unpacking %s: %w", job.ObjectSource, err)
+	} else if r.clone.Tree == "" {
+		return nil
+	}
+	tree, _, err := r.download(ctx, job.ObjectTree, r.clone.Tree, dir)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	if err := tarball.Unpack(tree, root); err != nil {
+		return fmt.Errorf("unpacking %s: %w", job.ObjectTree, err)
+	}
+	return nil
+}
+
+func (r *runner) spares() worktree.Spares {
+	return worktree.Spares(filepath.Join(r.CacheDir, "clones"))
+}
+
+// spareKey keeps a clone that unmerged code has run in from any other kind of job.
+func (r *runner) spareKey() string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, r.clone.source, r.Kind == job.Preview)))
+}
+
+// spareClone leaves a finished job's clone to the next job of its commit on this machine.
+func (r *runner) spareClone(dir string) {
+	if r.Shared && r.clone.Tree != "" && len(r.clone.checkedOut) > fewPaths {
+		// A clone that is not kept goes with the job's directory.
+		_ = r.spares().Add(r.spareKey(), filepath.Join(dir, bundleDir, treeDir), r.clone.checkedOut)
+	}
 }
 
 // openSource opens a session on a fresh clone of the commit.
 func (r *runner) openSource(ctx context.Context, dir string) (*session, error) {
-	from, err := r.clone(ctx, dir, source{Tree: r.Work.Tree})
-	if err != nil {
+	if err := r.checkOut(ctx, dir, source{Tree: r.Work.Tree}); err != nil {
 		return nil, err
 	}
 	s, err := r.openSession(dir)
 	if err != nil {
 		return nil, err
 	}
-	if s.source = from; s.Kind == job.Plan {
-		s.checkedOut, err = worktree.Take(s.tree.Name(), s.staysBehind)
-	}
-	if err == nil {
-		// Somebody's committed .terraform must not choose the backend or the modules.
-		err = s.tree.RemoveAll(s.inStack(dataDir))
-	}
-	if err != nil {
+	// Somebody's committed .terraform must not choose the backend or the modules.
+	if err := s.tree.RemoveAll(s.inStack(dataDir)); err != nil {
 		s.close()
-		return nil, fmt.Errorf("preparing the checkout: %w", err)
+		return nil, err
 	}
 	s.takeLiterals()
 	return s, nil
-}
-
-// describeHead names the branch and the origin that a clone made by hand would have.
-// A preview has the branch that it would land on, so that it plans what the deploy will.
-func (r *runner) describeHead(ctx context.Context, repo *gitrepo.Repo, commit string) (head gitrepo.Head, err error) {
-	head = gitrepo.Head{Commit: commit, Origin: repo.Origin(ctx)}
-	head.Branch, err = repo.Branch(ctx)
-	return head, err
-}
-
-// uploadHead stores the part of a clone that is the commit's own.
-func (r *runner) uploadHead(ctx context.Context, repo *gitrepo.Repo, head gitrepo.Head, dir string, object job.Object) error {
-	scratch := filepath.Join(dir, "head-"+string(object))
-	if err := repo.WriteHead(ctx, head, scratch); err != nil {
-		return err
-	}
-	_, err := r.uploadStream(ctx, dir, object, func(w io.Writer) error { return tarball.Pack(w, scratch, nil) })
-	return err
-}
-
-// uploadTree stores the rest, unless another checkout has, and returns its digest.
-func (r *runner) uploadTree(ctx context.Context, repo *gitrepo.Repo, commit, scratch string) (string, error) {
-	if err := repo.WriteTree(ctx, commit, scratch); err != nil {
-		return "", err
-	}
-	file := scratch + ".tar.gz"
-	sum, err := writeDigested(file, func(w io.Writer) error { return tarball.Pack(w, scratch, nil) })
-	if err != nil {
-		return "", err
-	}
-	return sum, r.broker.UploadTree(ctx, sum, file)
 }

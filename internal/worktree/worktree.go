@@ -1,5 +1,5 @@
-// Package worktree tells what has changed in a directory since an earlier look,
-// without reading any file.
+// Package worktree tells what a job has changed in its clone, without reading any
+// file, and keeps what it has not changed for the next job.
 package worktree
 
 import (
@@ -21,7 +21,7 @@ type stamp struct {
 	size, changed int64
 }
 
-// Take looks at dir. It follows no link, and leaves out the paths for which skip is true.
+// Take looks at dir. It follows no link, and leaves out the paths for which skip, if set, is true.
 func Take(dir string, skip func(name string) bool) (Snapshot, error) {
 	s := Snapshot{}
 	return s, s.add(dir, "", skip)
@@ -34,7 +34,7 @@ func (s Snapshot) add(root, dir string, skip func(name string) bool) error {
 	}
 	for _, entry := range entries {
 		name := path.Join(dir, entry.Name())
-		if skip(name) {
+		if skip != nil && skip(name) {
 			continue
 		}
 		info, err := entry.Info()
