@@ -201,11 +201,3 @@ func TestWarningsAboutState(t *testing.T) {
 	says(t, got.Head.Warnings, "a is removed, and b still reads its state")
 	says(t, got.Head.Warnings, "c now uses the state s3:b/d: copy s3:b/c there first")
 }
-
-// The runner gives such a stack every file.
-func TestAStackSaysThatItWatches(t *testing.T) {
-	stacks := newFixture(t, files{"a/main.tf": resource, "b/main.tf": resource, "stepform.yaml": "stacks: [{path: a, watch: [b]}]"}).catalog().Stacks
-	if !stacks[0].Watches || stacks[1].Watches {
-		t.Errorf("a watches: %t, b watches: %t", stacks[0].Watches, stacks[1].Watches)
-	}
-}

@@ -42,8 +42,6 @@ type Stack struct {
 	BackendFiles  []string          `json:"backend_files,omitempty"`
 	BackendConfig map[string]string `json:"backend_config,omitempty"`
 	State         State             `json:"state"`
-	// Watches is true when its settings name inputs that its configuration does not show.
-	Watches bool `json:"watches,omitempty"`
 
 	// After names the stacks that apply first. These edges never form a cycle.
 	After []string `json:"after,omitempty"`

@@ -44,7 +44,7 @@ func (s *snapshot) trace(plan settings) *found {
 func (s *snapshot) newTracer(plan settings, engine string) *tracer {
 	return &tracer{snapshot: s, seen: map[*group]bool{}, modules: map[string]bool{}, found: &found{settings: plan, Stack: Stack{
 		Name: plan.name, Dir: plan.dir, Engine: engine,
-		VarFiles: plan.varFiles, BackendFiles: plan.backendFiles, BackendConfig: plan.backendConfig, Watches: len(plan.watch) > 0,
+		VarFiles: plan.varFiles, BackendFiles: plan.backendFiles, BackendConfig: plan.backendConfig,
 	}}}
 }
 
