@@ -118,7 +118,7 @@ func engineOf(tool string) string {
 }
 
 func readToolVersions(file, content string) (wishes []wish) {
-	for i, line := range strings.Split(content, "\n") {
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(content), "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		// Further versions on a line are fallbacks.
 		if words := append(strings.Fields(line), "", ""); engineOf(words[0]) != "" {

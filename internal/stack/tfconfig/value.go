@@ -179,7 +179,7 @@ func union(values ...Value) Value {
 		return values[0]
 	}
 	var all Value
-	seen := make(map[option]bool, min(len(values), maxOptions))
+	seen := map[option]bool{}
 	for _, v := range values {
 		for _, o := range v {
 			if len(all) == maxOptions {
