@@ -40,8 +40,8 @@ dist: ## Write the archives for Linux and macOS, and their checksums, to dist
 	rm -rf dist
 	CGO_ENABLED=0 GOFLAGS=-trimpath tools/dist.sh dist $(VERSION) $(PLATFORMS)
 
-tools: ## Put both engines, two providers and Node.js in .tools
-	@tools/install.sh terraform tofu providers node
+tools: ## Put both engines, other releases of Terraform, two providers and Node.js in .tools
+	@tools/install.sh terraform terraforms tofu providers node
 
 test: tools build ## Run the tests, or those of PACKAGES
 	$(GO_TEST) $(PACKAGES) $(TESTFLAGS)

@@ -2,11 +2,14 @@
 # Usage: tools/install.sh NAME...
 # Puts terraform, tofu, node, golangci-lint, conftest or mailpit in .tools/bin, and
 # providers or aws-provider in .tools/plugins. "engine" is tofu, unless either engine is there already.
+# "terraforms" puts other releases of Terraform in .tools/terraforms, which is not for PATH.
 # A program comes from PATH, else from conda-forge, else from its maker's
 # checksummed release. TOOLS_MIRROR replaces "https:/" in the makers' addresses.
 set -euo pipefail
 
 terraform_version=1.15.5
+# The tests also take these through a run: old ones, one with a fault of its own, and the newest.
+terraform_releases="1.3.9 1.5.7 1.10.0 $terraform_version"
 tofu_version=1.11.5
 node_version=22.20.0
 lint_version=2.12.2
@@ -150,10 +153,26 @@ provider() {
 	done
 }
 
+# terraform_release VERSION links exactly that release as .tools/terraforms/VERSION.
+terraform_release() {
+	local link=$tools/terraforms/$1 name=terraform-$1 dir=conda/terraform-$1/bin
+	[ -x "$link" ] && return
+	if ! from_conda "$name" "terraform==$1"; then
+		from_release "$name" "releases.hashicorp.com/terraform/$1" "terraform_$1_${os}_$arch.zip" "terraform_$1_SHA256SUMS"
+		dir=releases/$name
+	fi
+	mkdir -p "$tools/terraforms"
+	ln -sfn "../$dir/terraform" "$link"
+}
+
 obtain() {
 	case $1 in
 	terraform)
 		program terraform 1 10 "terraform=$terraform_version" . from_hashicorp terraform "$terraform_version"
+		;;
+	terraforms)
+		local release
+		for release in $terraform_releases; do terraform_release "$release"; done
 		;;
 	tofu)
 		program tofu 1 10 "opentofu=$tofu_version" . from_release tofu \
@@ -193,7 +212,7 @@ obtain() {
 		[ -x "$tools/conda/conftest/bin/conftest" ] || from_conda conftest conftest || die "install micromamba to get Conftest"
 		ln -sfn ../conda/conftest/bin/conftest "$tools/bin/conftest"
 		;;
-	*) die "unknown tool \"$1\": choose from terraform, tofu, engine, providers, aws-provider, node, golangci-lint, conftest and mailpit" ;;
+	*) die "unknown tool \"$1\": choose from terraform, terraforms, tofu, engine, providers, aws-provider, node, golangci-lint, conftest and mailpit" ;;
 	esac
 }
 

@@ -125,6 +125,20 @@ func pack(archive, member, text string) []byte {
 	return out.Bytes()
 }
 
+func TestOtherTerraformsStayOffPath(t *testing.T) {
+	m := newMachine(t)
+	for range 2 {
+		if out, err := m.install("terraforms"); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+	}
+	m.says("../terraforms/1.5.7", "released v1.5.7")
+	releases, _ := os.ReadDir(filepath.Join(m.root, ".tools", "terraforms"))
+	if onPath, _ := os.ReadDir(filepath.Join(m.root, ".tools", "bin")); len(onPath) > 0 || int(m.downloads.Load()) != len(releases) {
+		t.Errorf("%d downloads for %v, and %v on PATH", m.downloads.Load(), releases, onPath)
+	}
+}
+
 func TestBareMachineGetsReleasesOnce(t *testing.T) {
 	m := newMachine(t)
 	for range 2 {

@@ -48,6 +48,8 @@ type CLI struct {
 	VarFiles []string
 	// Constants is true when the module has a const variable, which Terraform needs before it plans.
 	Constants bool
+	// Ephemeral has the module's variables that a saved plan does not hold.
+	Ephemeral map[string]bool
 	// Grace is an apply's time of grace. Other commands have at most ShortGrace.
 	Grace time.Duration
 	Log   Log
@@ -176,6 +178,13 @@ func (c *CLI) environment(cmd command) map[string]string {
 	}
 	maps.Copy(env, c.Env)
 	maps.Copy(env, cmd.env)
+	if cmd.name == "apply" && c.Name == Terraform && c.Version == "1.10.0" {
+		// It takes a list or a map for changed, and prints it. The plan has the value anyway.
+		maps.DeleteFunc(env, func(name, value string) bool {
+			variable, is := strings.CutPrefix(name, "TF_VAR_")
+			return is && !c.Ephemeral[variable] && strings.ContainsAny(value, `[{"`)
+		})
+	}
 	// The engine's debug log has secrets in clear.
 	maps.DeleteFunc(env, func(name, _ string) bool { return name == "TF_LOG" || strings.HasPrefix(name, "TF_LOG_") })
 	return env

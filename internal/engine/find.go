@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/stepform/stepform/internal/engine/supported"
 )
 
 // The engines' names.
@@ -47,6 +49,8 @@ type Finder struct {
 	KeyFile string
 	// Install allows downloads.
 	Install bool
+	// Planned allows a release that is no longer supported, for a plan that it has already made.
+	Planned bool
 	// Log gets a line for each download and each program that does not run. It may be nil.
 	Log io.Writer
 }
@@ -61,6 +65,11 @@ func (f Finder) Find(ctx context.Context, name, constraint string) (Binary, erro
 	if err != nil {
 		return Binary{}, err
 	}
+	if want.anyAge = f.Planned; !f.Planned {
+		if err := supported.Check(constraint); err != nil {
+			return Binary{}, err
+		}
+	}
 	// The common case ends at the first program, without starting the others.
 	var onPath []Binary
 	for b := range f.onPath(ctx) {
@@ -71,6 +80,9 @@ func (f Finder) Find(ctx context.Context, name, constraint string) (Binary, erro
 	}
 	if err := ctx.Err(); err != nil {
 		return Binary{}, fmt.Errorf("find an engine: %w", err)
+	}
+	if err := passedOver(onPath, name, want); err != nil {
+		return Binary{}, err
 	}
 	// A prerelease that one stack named must not become the newest match of the others.
 	cached := slices.DeleteFunc(f.cached(), func(b Binary) bool { return want.exact == nil && strings.ContainsAny(b.Version, "-+") })
@@ -94,6 +106,18 @@ func (f Finder) Find(ctx context.Context, name, constraint string) (Binary, erro
 		err = fmt.Errorf("%w; to use %s, set `engine: %s` in stepform.yaml", err, makers[names[1]].title, names[1])
 	}
 	return b, err
+}
+
+// passedOver refuses a Terraform that only its age keeps from being chosen.
+// Another in its place would upgrade the state, which nobody has asked for.
+func passedOver(onPath []Binary, name string, w want) error {
+	w.anyAge = true
+	for _, b := range onPath {
+		if name != OpenTofu && !supported.Runs(b.Version) && w.accepts(b.Version) {
+			return fmt.Errorf("%s is Terraform %s, and the oldest that Stepform runs is %s: upgrade it, or set engine_version in stepform.yaml", b.Path, b.Version, supported.Oldest)
+		}
+	}
+	return nil
 }
 
 // Installed lists the engines on Path in order, then those in the cache, newest first.

@@ -5,14 +5,17 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-version"
+
+	"github.com/stepform/stepform/internal/engine/supported"
 )
 
-// want is a parsed version constraint. The zero value accepts any version.
+// want is a parsed version constraint. The zero value accepts any supported version.
 type want struct {
 	text string
 	all  version.Constraints
 	// exact is set when the constraint names its one version.
-	exact *version.Version
+	exact  *version.Version
+	anyAge bool
 }
 
 func parseWant(constraint string) (want, error) {
@@ -35,7 +38,7 @@ func parseWant(constraint string) (want, error) {
 // accepts judges a build as the engines judge themselves: 1.9.0-dev satisfies ">= 1.9".
 func (w want) accepts(text string) bool {
 	v, err := version.NewVersion(text)
-	if err != nil || w.exact != nil && !w.exact.Equal(v) {
+	if err != nil || !w.anyAge && !supported.Runs(text) || w.exact != nil && !w.exact.Equal(v) {
 		return false
 	}
 	for _, c := range w.all {

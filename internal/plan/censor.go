@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/stepform/stepform/internal/engine/supported"
 )
 
 // Withheld stands in for a value, where the reader may see none.
@@ -19,6 +21,8 @@ type Censor struct {
 	secrets *secretSet
 	// allowed has the words that give no value away, and values those that are one.
 	allowed, values map[string]bool
+	// unmarked is true when any value may be a secret.
+	unmarked bool
 }
 
 // NewCensor takes secrets as Read does.
@@ -28,7 +32,7 @@ func NewCensor(planJSON []byte, secrets []string) (*Censor, error) {
 	if err := decode(planJSON, doc); err != nil {
 		return nil, fmt.Errorf("read the JSON plan: %w", err)
 	}
-	c.secrets = gatherSecrets(doc, secrets)
+	c.secrets, c.unmarked = gatherSecrets(doc, secrets), !supported.Marks(doc.Release)
 	// Go quotes a string that is printed as part of a larger value.
 	for _, secret := range slices.Collect(maps.Keys(c.secrets.whole)) {
 		if quoted := strconv.Quote(secret); len(quoted) != len(secret)+2 {
@@ -106,6 +110,9 @@ func (c *Censor) Mask(text string) string {
 		} else if i == 0 || !hidden[i-1] {
 			out.WriteString(Sensitive)
 		}
+	}
+	if c.unmarked {
+		return c.Withhold(out.String())
 	}
 	return out.String()
 }

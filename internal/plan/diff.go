@@ -178,7 +178,9 @@ func (d *differ) hide(path string, before, after side) {
 	if !before.absent() {
 		row.Before = Sensitive
 	}
-	if !after.absent() {
+	if d.Hidden != "" && after.unknown == true {
+		row.After = Unknown
+	} else if !after.absent() {
 		row.After = Sensitive
 	}
 	d.add(row)

@@ -13,6 +13,7 @@ import (
 // tfjson.Plan, which refuses a new format outright and has no "errored".
 type document struct {
 	FormatVersion string                          `json:"format_version"`
+	Release       string                          `json:"terraform_version"`
 	Variables     map[string]tfjson.PlanVariable  `json:"variables"`
 	Changes       []tfjson.ResourceChange         `json:"resource_changes"`
 	Drift         []tfjson.ResourceChange         `json:"resource_drift"`

@@ -85,6 +85,8 @@ type Summary struct {
 	// Resources has destroys and replacements first.
 	Resources []Resource  `json:"resources"`
 	Outputs   []Attribute `json:"outputs"`
+	// Hidden says why no value is shown, if none is.
+	Hidden string `json:"hidden,omitempty"`
 	// Drift lists what changed outside the engine.
 	Drift []Resource `json:"drift,omitempty"`
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
+
+	"github.com/stepform/stepform/internal/engine/supported"
 )
 
 // Read summarizes what `show -json` prints for a saved plan. A value that is
@@ -28,7 +30,10 @@ func Read(planJSON []byte, secrets []string) (Summary, error) {
 		return Summary{}, errors.New("read the JSON plan: it has no format_version")
 	}
 	// A new format may mark sensitive values in a new way.
-	r.hideValues = len(r.Unusual) > 0
+	if r.hideValues = len(r.Unusual) > 0; !supported.Marks(doc.Release) {
+		r.hideValues = true
+		r.Hidden = fmt.Sprintf("Every value is hidden, because Terraform before %s does not mark all secrets in its JSON plan. The job's log has the engine's own diff.", supported.FirstMarking)
+	}
 	r.secrets = gatherSecrets(&doc, secrets)
 
 	for _, rc := range doc.Changes {

@@ -179,6 +179,9 @@ func (p printer) totals(s plan.Summary, lost []plan.Resource) {
 	for _, what := range s.Unusual {
 		p.line(p.paint(alert, "!! Needs a person: "+what))
 	}
+	if s.Hidden != "" && s.Changes {
+		p.line(s.Hidden)
+	}
 	var total string
 	switch {
 	case s.Counts != plan.Counts{}:

@@ -20,7 +20,8 @@ const (
 )
 
 var (
-	noSuchWorkspace = regexp.MustCompile(`(?i)selected\s+workspace\s+"[^"]*"\s+does\s+not\s+exist`)
+	// The oldest releases ask for another workspace instead, and get no answer.
+	noSuchWorkspace = regexp.MustCompile(`(?i)selected\s+workspace\s+"[^"]*"\s+does\s+not\s+exist|Failed to select workspace`)
 	errNoWorkspace  = errors.New("the stack's workspace does not exist")
 )
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/stepform/stepform/internal/engine"
+	"github.com/stepform/stepform/internal/engine/supported"
 	"github.com/stepform/stepform/internal/runner/cliconfig"
 )
 
@@ -16,8 +17,12 @@ func (s *session) startRegistry(context.Context) error {
 		return nil
 	}
 	s.secrets.Add(registry.Token)
+	add := cliconfig.AddToken
+	if !supported.ReadsTokens(s.cli.Version) {
+		add = cliconfig.AddTokenFile
+	}
 	// The job's directory is outside the bundle.
-	if err := cliconfig.AddToken(s.env, s.cli.Name == engine.OpenTofu, s.dir, registry.Host, registry.Token); err != nil {
+	if err := add(s.env, s.cli.Name == engine.OpenTofu, s.dir, registry.Host, registry.Token); err != nil {
 		return fmt.Errorf("giving the engine its token for %s: %w", registry.Host, err)
 	}
 	return nil

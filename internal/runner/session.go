@@ -82,7 +82,7 @@ func (s *session) close() {
 // apply has planned, the version of kept state that its plan saw.
 func (s *session) start(ctx context.Context, name, constraint, planned string) error {
 	finder := engine.Finder{
-		Path: s.getenv("PATH"), Dir: s.stackDir, Install: s.Install, Log: s.log,
+		Path: s.getenv("PATH"), Dir: s.stackDir, Install: s.Install, Planned: s.Work.Digest != "", Log: s.log,
 		CacheDir: cmp.Or(s.getenv(engine.EnvCache), filepath.Join(s.CacheDir, "engines")),
 		Mirror:   cmp.Or(s.Work.Mirror, s.getenv(engine.EnvMirror)),
 		KeyFile:  s.getenv(engine.EnvKeys),
@@ -93,7 +93,7 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) e
 	}
 	s.cli = &engine.CLI{
 		Binary: binary, Dir: s.stackDir, Env: s.env, VarFiles: s.varFiles(),
-		Constants: s.module.constants, Grace: s.grace, Log: s.log,
+		Constants: s.module.constants, Ephemeral: s.module.ephemeral, Grace: s.grace, Log: s.log,
 	}
 	s.log.Say("%s of %s at %.12s, with %s %s", s.Kind, s.Work.Stack.Name, s.Work.Commit, s.cli.Name, s.cli.Version)
 

@@ -2,12 +2,14 @@ package stack
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-version"
 
+	"github.com/stepform/stepform/internal/engine/supported"
 	"github.com/stepform/stepform/internal/repoconfig"
 	"github.com/stepform/stepform/internal/stack/tree"
 )
@@ -94,14 +96,14 @@ func (t *tracer) constrain(constraint, file string, line int) {
 		if part = strings.TrimSpace(part); slices.Contains(t.versions, part) {
 			continue
 		}
-		valid, known := t.constraints[part]
+		usable, known := t.constraints[part]
 		if !known {
 			_, err := version.NewConstraint(part)
-			valid = err == nil
-			t.constraints[part] = valid
+			usable = err == nil && supported.Check(part) == nil
+			t.constraints[part] = usable
 		}
-		if !valid {
-			t.fail("%s:%d: %q is not a version or a version constraint", file, line, constraint)
+		if !usable {
+			t.fail("%s:%d: %v", file, line, cmp.Or(supported.Check(part), fmt.Errorf("%q is not a version or a version constraint", constraint)))
 			return
 		}
 		t.versions = append(t.versions, part)

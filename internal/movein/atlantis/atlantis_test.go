@@ -98,6 +98,7 @@ var cases = map[string]struct {
 			" env: {name: TF_CLI_ARGS_plan, value: -var-file x.tfvars}, plan]}, apply: {steps: [env: {name: ONLY, value: apply}, apply]}}}",
 		want: []string{`variables: v: "1" env: A: b flow`, "- x.tfvars", "AWS_PROFILE is reserved", "- apply: before: - name: env ONLY"},
 	},
+	"an old Terraform":  {file: projects("{dir: a, terraform_version: v0.12.31}"), want: []string{excluded, `"0.12.31" allows only Terraform before 1.0.0`}},
 	"plan only":         {file: projects("{dir: a, workflow: w}") + "workflows: {w: {apply: {steps: []}}}", want: []string{"w: - plan stacks", "runs no apply"}},
 	"computed state":    {file: steps(`init: {extra_args: ["-backend-config=bucket=$BUCKET"]}, plan`), want: []string{excluded, "known only when"}},
 	"missing var file":  {file: steps("plan: {extra_args: [-var-file=gone.tfvars]}"), want: []string{excluded, "gone.tfvars is not in the repository"}},

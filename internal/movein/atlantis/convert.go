@@ -12,6 +12,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/stepform/stepform/internal/engine/supported"
 	"github.com/stepform/stepform/internal/movein/importing"
 	"github.com/stepform/stepform/internal/repoconfig"
 )
@@ -235,6 +236,9 @@ func (c *converter) settings(t *target) {
 	if t.Version != "" {
 		// A version is one engine's, and Atlantis runs Terraform unless told.
 		t.entry.Engine = cmp.Or(t.Distribution, repoconfig.Terraform)
+	}
+	if err := supported.Check(t.entry.EngineVersion); err != nil {
+		c.exclude(t, t.at.In("terraform_version"), "%v", err)
 	}
 	c.noteIf(t.Autoplan.Enabled != nil && !*t.Autoplan.Enabled, t.at.In("autoplan", "enabled"),
 		"autoplan.enabled: Stepform previews and plans every stack that a change affects; its rule's approval still holds the apply")

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/engine/supported"
 	"github.com/stepform/stepform/internal/movein/fileset"
 	"github.com/stepform/stepform/internal/movein/importing"
 	"github.com/stepform/stepform/internal/repoconfig"
@@ -127,6 +128,9 @@ func (c *converter) add(w *workspace, chosen []*workspace) {
 			entry.EngineVersion = version
 		}
 	}
+	if err := supported.Check(entry.EngineVersion); err != nil {
+		c.exclude(w, err.Error())
+	}
 	c.watch(w, &entry)
 	values := c.variables(w, &entry, &rule)
 	for _, name := range w.upstream {
@@ -174,6 +178,18 @@ func (c *converter) watch(w *workspace, entry *repoconfig.Entry) {
 	}
 }
 
+// exclude imports a workspace with its state, and keeps it from running.
+func (c *converter) exclude(w *workspace, why string) {
+	label := importing.DefaultWorkspace
+	if w.shared {
+		label = w.Name
+	}
+	if pattern := importing.Literal(w.dir) + "@" + label; !slices.Contains(c.Config.Exclude, pattern) {
+		c.Config.Exclude = append(c.Config.Exclude, pattern)
+	}
+	c.Notes.Addf(w.Name, "excluded: %s", why)
+}
+
 func (c *converter) noteSettings(w *workspace) {
 	note := func(condition bool, text string) {
 		if condition {
@@ -183,12 +199,7 @@ func (c *converter) noteSettings(w *workspace) {
 	if vcs := w.VCSRepo; vcs != nil {
 		// Deploying this branch would release to it what it was being kept from.
 		if follows := cmp.Or(vcs.TagsRegex, vcs.Branch, c.Branch); follows != c.Branch {
-			label := importing.DefaultWorkspace
-			if w.shared {
-				label = w.Name
-			}
-			c.Config.Exclude = append(c.Config.Exclude, importing.Literal(w.dir)+"@"+label)
-			note(true, "excluded: it follows the branch or tags "+follows+", and Stepform deploys only "+c.Branch+" (see --branch): take it off exclude once that is right for it")
+			c.exclude(w, "it follows the branch or tags "+follows+", and Stepform deploys only "+c.Branch+" (see --branch): take it off exclude once that is right for it")
 		}
 		note(vcs.IngressSubmodules, "Git submodules are not fetched: call their modules by Git URL")
 		note(!w.SpeculativeEnabled, "speculative plans were off, and Stepform previews every pull request, with the plan role")

@@ -192,6 +192,16 @@ func TestPlacesAndOrder(t *testing.T) {
 	has(t, r.Notes, "app/main.tf:2: this remote backend holds its stack")
 }
 
+func TestAWorkspaceOnATerraformThatIsTooOldIsExcluded(t *testing.T) {
+	t.Parallel()
+	s := hcptest.Start(t,
+		&ws{Name: "old", Repository: infra, Attributes: att{"working-directory": "old", "terraform-version": "0.15.5"}},
+		&ws{Name: "new", Repository: infra, Attributes: att{"working-directory": "new", "terraform-version": "1.0.0"}})
+	r, _ := converted(t, s, map[string]string{"old/main.tf": "", "new/main.tf": ""}, Options{})
+	has(t, r.Config.Exclude, "[old@default]")
+	has(t, r.Notes, `old: excluded: "0.15.5" allows only Terraform before 1.0.0`)
+}
+
 func TestRefusals(t *testing.T) {
 	t.Parallel()
 	s := hcptest.Start(t, &ws{Name: "app", Repository: infra, State: "{}"}, &ws{Name: "spare"})

@@ -31,10 +31,15 @@ func Names(variable, host string) bool {
 // A variable's name cannot hold a port, so such a host needs a file, which is written in dir.
 func AddToken(env map[string]string, tofu bool, dir, host, token string) error {
 	maps.DeleteFunc(env, func(variable, _ string) bool { return Names(variable, host) })
-	if !strings.Contains(host, ":") {
-		env[tokenPrefix+strings.NewReplacer("-", "__", ".", "_").Replace(host)] = token
-		return nil
+	if strings.Contains(host, ":") {
+		return AddTokenFile(env, tofu, dir, host, token)
 	}
+	env[tokenPrefix+strings.NewReplacer("-", "__", ".", "_").Replace(host)] = token
+	return nil
+}
+
+// AddTokenFile is AddToken by a file, for any host.
+func AddTokenFile(env map[string]string, tofu bool, dir, host, token string) error {
 	var merged bytes.Buffer
 	for _, file := range usual(env, tofu) {
 		if err := add(&merged, file); err != nil {

@@ -22,7 +22,9 @@ const (
 // Diff is one page of a plan, for the template "diff". It holds values, so
 // show it only to someone who is entitled to them.
 type Diff struct {
-	Query string
+	// Hidden says why the plan shows no value.
+	Hidden string
+	Query  string
 	// Kinds has what the plan holds, for the filter.
 	Kinds []Kind
 	// Kept has the address's other parameters, which a search must keep.
@@ -112,7 +114,7 @@ func Entries(s plan.Summary) []Entry {
 // parameters q, action and page. A web page has room for one Diff.
 func NewDiff(s plan.Summary, address *url.URL) Diff {
 	all, query := Entries(s), address.Query()
-	d := Diff{Query: strings.TrimSpace(query.Get("q")), Total: len(all), Kept: query}
+	d := Diff{Query: strings.TrimSpace(query.Get("q")), Total: len(all), Hidden: s.Hidden, Kept: query}
 	action, words := query.Get("action"), strings.Fields(strings.ToLower(d.Query))
 	for _, own := range []string{"q", "action", "page"} {
 		query.Del(own)
