@@ -61,7 +61,7 @@ func (s *session) staysBehind(name string) bool {
 
 // uploadBundle uploads the saved plan with what planning changed in the tree, and returns the digest.
 func (s *session) uploadBundle(ctx context.Context, m manifest) (string, error) {
-	planned, err := worktree.Take(s.tree.Name(), s.staysBehind)
+	planned, err := worktree.Take(s.tree.Name(), s.clone.checkedOut, s.staysBehind)
 	if err != nil {
 		return "", fmt.Errorf("looking for what planning changed: %w", err)
 	}

@@ -40,14 +40,17 @@ func (r *runner) checkOut(ctx context.Context, dir string, want source) error {
 	defer head.Close()
 	r.clone.source = source{Head: sum, Tree: want.Tree}
 	spare, err := r.spares().Claim(r.spareKey(), root)
-	if err == nil && !spare {
+	if err == nil && spare == nil {
 		err = r.unpackClone(ctx, head, dir, root)
+	} else if err == nil && r.Kind == job.Apply {
+		// What it publishes must look newer than whatever was published while it waited.
+		err = spare.Touch(root)
 	}
 	if err == nil && want.Tree != "" {
 		err = gitrepo.CheckOut(ctx, root)
 	}
 	if err == nil {
-		r.clone.checkedOut, err = worktree.Take(root, nil)
+		r.clone.checkedOut, err = worktree.Take(root, spare, nil)
 	}
 	return err
 }
@@ -73,12 +76,12 @@ func (r *runner) spares() worktree.Spares {
 	return worktree.Spares(filepath.Join(r.CacheDir, "clones"))
 }
 
-// spareKey keeps a clone that unmerged code has run in from any other kind of job.
+// spareKey keeps a clone within its run, and so a preview's from any deploy.
 func (r *runner) spareKey() string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, r.clone.source, r.Kind == job.Preview)))
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, r.Run, r.clone.source)))
 }
 
-// spareClone leaves a finished job's clone to the next job of its commit on this machine.
+// spareClone leaves a finished job's clone to the next job of its run on this machine.
 func (r *runner) spareClone(dir string) {
 	if r.Shared && r.clone.Tree != "" && len(r.clone.checkedOut) > fewPaths {
 		// A clone that is not kept goes with the job's directory.

@@ -1,7 +1,10 @@
 package worktree
 
 import (
+	"bytes"
 	"crypto/rand"
+	"encoding/gob"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,18 +19,21 @@ import (
 // its plans do. A spare has nothing but files that are as Git checked them out.
 type Spares string
 
+// snapshotFile is in a spare while it waits, to make the next look at it quick.
+const snapshotFile = ".git/stepform-snapshot"
+
 // Add takes from dir whatever differs from checkedOut, and keeps the rest under
 // key. It leaves in place a tree that cannot safely be used again.
 func (s Spares) Add(key, dir string, checkedOut Snapshot) error {
 	if mayBeInUse(dir) {
 		return nil
 	}
-	now, err := Take(dir, nil)
+	now, err := Take(dir, checkedOut, nil)
 	if err != nil {
 		return err
 	}
 	// Git can write any file again, but not its own.
-	if changes := now.Since(checkedOut); changes.Written[".git"] || slices.ContainsFunc(changes.Removed, inGitDir) {
+	if changes := now.Since(checkedOut); changes.Written[".git"] || !now["."].same(checkedOut["."]) || slices.ContainsFunc(changes.Removed, inGitDir) {
 		return nil
 	}
 	root, err := os.OpenRoot(dir)
@@ -35,14 +41,16 @@ func (s Spares) Add(key, dir string, checkedOut Snapshot) error {
 		return err
 	}
 	defer root.Close()
-	for name, stamp := range now {
-		if stamp != checkedOut[name] {
+	for name, entry := range now {
+		if !entry.same(checkedOut[name]) {
 			if err := root.RemoveAll(name); err != nil {
 				return err
 			}
+			delete(now, name)
 		}
 	}
-	if err := os.MkdirAll(string(s), 0o700); err != nil {
+	var saved bytes.Buffer
+	if err := errors.Join(gob.NewEncoder(&saved).Encode(now), root.WriteFile(snapshotFile, saved.Bytes(), 0o600), os.MkdirAll(string(s), 0o700)); err != nil {
 		return err
 	}
 	return os.Rename(dir, filepath.Join(string(s), key+"-"+rand.Text()))
@@ -60,33 +68,37 @@ func mayBeInUse(dir string) bool {
 	})
 }
 
-// Claim moves a spare with that key to dir, gives its files the present time, and
-// reports whether there was one. If not, it deletes some other spare, by way of
-// dir, so that there are never more of them than jobs have run at once.
-func (s Spares) Claim(key, dir string) (bool, error) {
+// Claim moves a spare with that key to dir, and returns its last snapshot. If there
+// is none it returns nil, and deletes some other spare by way of dir, so that there
+// are never more of them than jobs have run at once.
+func (s Spares) Claim(key, dir string) (last Snapshot, err error) {
 	spares, _ := os.ReadDir(string(s))
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return false, err
+		return nil, err
 	}
 	// Of two jobs that want one spare, only one can rename it.
 	move := func(spare fs.DirEntry) bool { return os.Rename(filepath.Join(string(s), spare.Name()), dir) == nil }
 	if slices.ContainsFunc(spares, func(spare fs.DirEntry) bool { return strings.HasPrefix(spare.Name(), key+"-") && move(spare) }) {
-		return true, touch(dir)
+		file := filepath.Join(dir, snapshotFile)
+		saved, _ := os.ReadFile(file)
+		if gob.NewDecoder(bytes.NewReader(saved)).Decode(&last) == nil {
+			return last, os.Remove(file)
+		}
+	} else if !slices.ContainsFunc(spares, move) {
+		return nil, nil
 	}
-	if slices.ContainsFunc(spares, move) {
-		return false, os.RemoveAll(dir)
-	}
-	return false, nil
+	return nil, os.RemoveAll(dir)
 }
 
-func touch(dir string) error {
-	return filepath.WalkDir(dir, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		} else if entry.Name() == ".git" {
-			// Git judges its index by that file's own time.
-			return fs.SkipDir
+// Touch gives the present time to the files in dir that the snapshot has, but for Git's own.
+func (s Snapshot) Touch(dir string) error {
+	for name, entry := range s {
+		if entry.isDir() || inGitDir(name) {
+			continue
 		}
-		return unix.Lutimes(file, nil)
-	})
+		if err := unix.Lutimes(filepath.Join(dir, name), nil); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return &fs.PathError{Op: "touch", Path: name, Err: err}
+		}
+	}
+	return nil
 }

@@ -3,54 +3,90 @@
 package worktree
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
 	"path"
 	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// Snapshot has a stamp for each path in a directory, relative and with slashes.
-type Snapshot map[string]stamp
+// settled is how long ago a directory must have changed for a further change to get another time.
+const settled = 2 * time.Second
 
-// stamp differs once a file has been written or replaced. A program can put
-// back a file's size and time, as cp -p does, but not the time of that change.
-// A directory's stamp has only its mode.
-type stamp struct {
-	mode          fs.FileMode
-	size, changed int64
+// Snapshot describes each path in a directory, relative and with slashes.
+type Snapshot map[string]entry
+
+type entry struct {
+	Mode uint32
+	Size int64
+	// Changed is the inode's time. A program can put back a file's size and its
+	// other times, as cp -p does, but not this one.
+	Changed int64
+	// Names are those in a directory, for as long as Changed stays the same. They are nil if it had not settled.
+	Names []string
 }
 
-// Take looks at dir. It follows no link, and leaves out the paths for which skip, if set, is true.
-func Take(dir string, skip func(name string) bool) (Snapshot, error) {
-	s := Snapshot{}
-	return s, s.add(dir, "", skip)
+func (e entry) isDir() bool { return e.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// same is false once a file has been written or replaced. Of a directory, only the mode counts.
+func (e entry) same(other entry) bool {
+	return e.Mode == other.Mode && (e.isDir() || e.Size == other.Size && e.Changed == other.Changed)
 }
 
-func (s Snapshot) add(root, dir string, skip func(name string) bool) error {
-	entries, err := os.ReadDir(path.Join(root, dir))
+// Take looks at dir. It follows no link, and leaves out the paths for which skip, if
+// set, is true. An earlier snapshot, if any, spares it listing the unchanged directories.
+func Take(dir string, earlier Snapshot, skip func(name string) bool) (Snapshot, error) {
+	root, err := os.Open(dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for _, entry := range entries {
-		name := path.Join(dir, entry.Name())
+	defer root.Close()
+	s, fd, old := make(Snapshot, len(earlier)), int(root.Fd()), time.Now().Add(-settled).UnixNano()
+	var look func(name string) error
+	look = func(name string) error {
 		if skip != nil && skip(name) {
-			continue
+			return nil
 		}
-		info, err := entry.Info()
-		if err != nil {
-			return err
+		var stat unix.Stat_t
+		if err := unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return &fs.PathError{Op: "stat", Path: name, Err: err}
 		}
-		if !info.IsDir() {
-			s[name] = stamp{info.Mode(), info.Size(), changeTime(info)}
-			continue
+		e := entry{Mode: uint32(stat.Mode), Size: stat.Size, Changed: stat.Ctim.Nano()} //nolint:unconvert // It is shorter on macOS.
+		if s[name] = e; !e.isDir() {
+			return nil
 		}
-		s[name] = stamp{mode: info.Mode()}
-		if err := s.add(root, name, skip); err != nil {
-			return err
+		names := earlier[name].Names
+		if names == nil || earlier[name].Changed != e.Changed {
+			if names, err = list(path.Join(dir, name)); err != nil {
+				return err
+			}
 		}
+		if e.Changed < old {
+			e.Names = names
+			s[name] = e
+		}
+		for _, inner := range names {
+			if err := look(path.Join(name, inner)); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
-	return nil
+	return s, look(".")
+}
+
+func list(dir string) (names []string, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names, err
 }
 
 // Changes turn one state of a directory into another: first remove, then write.
@@ -65,19 +101,19 @@ type Changes struct {
 func (s Snapshot) Since(before Snapshot) Changes {
 	written, removed := map[string]bool{}, map[string]bool{}
 	for name, now := range s {
-		if was, existed := before[name]; !existed || was != now {
+		if !now.same(before[name]) {
 			for ; name != "." && !written[name]; name = path.Dir(name) {
 				written[name] = true
 			}
 		}
 	}
 	for name, was := range before {
-		now, exists := s[name]
+		now := s[name]
 		// What lay in a removed directory goes with it.
-		if parent := path.Dir(name); parent != "." && !s[parent].mode.IsDir() {
+		if !s[path.Dir(name)].isDir() {
 			continue
 		}
-		if !exists || was != now && (!was.mode.IsDir() || !now.mode.IsDir()) {
+		if !was.same(now) && (!was.isDir() || !now.isDir()) {
 			removed[name] = true
 		}
 	}
