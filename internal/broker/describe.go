@@ -127,6 +127,9 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 	if work.Bindings, err = c.Pipeline.Bindings(ctx, s); err != nil {
 		return nil, err
 	}
+	if work.MarkKey, err = c.markKey(ctx, s); err != nil {
+		return nil, err
+	}
 	if work.Identity, err = c.identity(ctx, r, s); err != nil {
 		return nil, err
 	}

@@ -42,3 +42,12 @@ func (c *call) keyOutputs(ctx context.Context, plain string) (string, error) {
 	}
 	return c.Pipeline.KeyOutputs(ctx, s, plain)
 }
+
+// markKey is of use for one stack of one run, and says nothing of the key that it comes from.
+func (c *call) markKey(ctx context.Context, s run.Stack) (string, error) {
+	if s.Kind != run.Deploy {
+		return "", nil
+	}
+	key, err := c.Pipeline.HashKey(ctx)
+	return key.Sum("marks", s.Ref.String()), err
+}

@@ -131,6 +131,8 @@ type Work struct {
 	Engine Engine `json:"engine,omitzero"`
 	// Bindings are the plan.Bindings with which the stack's own backend was last written, if they are known.
 	Bindings string `json:"bindings,omitempty"`
+	// MarkKey keys the hashes of variables in a bundle. A stack's plan and apply get the same.
+	MarkKey string `json:"mark_key,omitempty"`
 	// Mirror is the base URL of a mirror of the engines' releases.
 	Mirror string `json:"mirror,omitempty"`
 

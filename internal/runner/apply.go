@@ -95,7 +95,7 @@ func (r *runner) openBundle(ctx context.Context, dir string) (*session, manifest
 // Terraform would print the old one.
 func (s *session) dropChangedVariables(m manifest) {
 	for name := range s.env {
-		if strings.HasPrefix(name, varPrefix) && m.Variables[name] != s.variableMark(name) {
+		if strings.HasPrefix(name, varPrefix) && m.Variables[name] != s.variableMark(m, name) {
 			delete(s.env, name)
 		}
 	}

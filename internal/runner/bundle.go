@@ -3,6 +3,8 @@ package runner
 import (
 	"archive/tar"
 	"context"
+	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -35,17 +37,25 @@ type manifest struct {
 	StandIn bool `json:"stand_in,omitempty"`
 	// Variables has a variableMark for each TF_VAR_ that the plan was given.
 	Variables map[string]string `json:"variables,omitempty"`
+	// Salt keeps the digest, which people see, from confirming a guess at the plan's secrets.
+	Salt string `json:"salt,omitempty"`
 	// HasData is true when the state has a terraform_data, whose secrets the apply must mask.
 	HasData bool `json:"has_data,omitempty"`
 }
 
 // variableMark is equal at plan and apply when the variable may be given again.
 // An ephemeral one must be, and may differ. Any other is in the saved plan.
-func (s *session) variableMark(name string) string {
+// The hash is keyed unless the manifest has no Salt, as the first bundles had none.
+func (s *session) variableMark(m manifest, name string) string {
 	if s.module.ephemeral[strings.TrimPrefix(name, varPrefix)] {
 		return "ephemeral"
 	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(s.Run+"\x00"+s.env[name])))
+	hash := hmac.New(sha256.New, []byte(s.Work.MarkKey+m.Salt+name))
+	if m.Salt == "" {
+		hash = sha256.New()
+	}
+	hash.Write([]byte(s.Run + "\x00" + s.env[name]))
+	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
 // staysBehind is true of the paths in the tree that no bundle carries. Providers
@@ -73,9 +83,10 @@ func (s *session) uploadBundle(ctx context.Context, m manifest) (string, error) 
 		}
 	}
 	m.Stack, m.Dir, m.Engine, m.Variables = s.Work.Stack.Name, s.stackDir, s.engine(), map[string]string{}
+	m.Salt = rand.Text()
 	for name := range s.env {
 		if strings.HasPrefix(name, varPrefix) {
-			m.Variables[name] = s.variableMark(name)
+			m.Variables[name] = s.variableMark(m, name)
 		}
 	}
 	content, err := json.Marshal(m)
