@@ -89,7 +89,8 @@ resource "null_resource" "db" { triggers = { password = var.password } }
 func TestATerraformThatIsTooOldIsRefused(t *testing.T) {
 	t.Parallel()
 	s := posingAs(t, "0.15.5")
-	s.Commit(h.Files{"app/main.tf": `output "a" { value = 1 }`})
+	s.Commit(h.Files{"app/main.tf": `terraform { required_version = ">= 0.13" }` + "\n" + `output "a" { value = 1 }`})
+	h.Contains(t, s.Text(t, h.Failed, "doctor").Output(), "is Terraform 0.15.5")
 	h.Contains(t, s.Run(t, h.Failed, "run", "--yes").Stack(t, "app").Error, "is Terraform 0.15.5, and the oldest that Stepform runs is 1.0.0")
 
 	s.Commit(h.Files{

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -124,7 +125,7 @@ func checkEngines(ctx context.Context, stacks []stack.Stack) []api.Check {
 			continue
 		}
 		seen[want] = true
-		if _, err := finder.Find(ctx, s.Engine, s.Version); err != nil && s.Version == "" {
+		if _, err := finder.Find(ctx, s.Engine, s.Version); err != nil && s.Version == "" || errors.Is(err, engine.ErrTooOld) {
 			checks = append(checks, checked("engine", "", err))
 		} else if err != nil {
 			checks = append(checks, warning("engine", fmt.Sprintf("%s needs version %s, which is not installed: a run will try to download it", s.Name, s.Version)))

@@ -108,13 +108,16 @@ func (f Finder) Find(ctx context.Context, name, constraint string) (Binary, erro
 	return b, err
 }
 
+// ErrTooOld is a Terraform on Path that no download may replace.
+var ErrTooOld = errors.New("the oldest that Stepform runs is " + supported.Oldest)
+
 // passedOver refuses a Terraform that only its age keeps from being chosen.
 // Another in its place would upgrade the state, which nobody has asked for.
 func passedOver(onPath []Binary, name string, w want) error {
 	w.anyAge = true
 	for _, b := range onPath {
 		if name != OpenTofu && !supported.Runs(b.Version) && w.accepts(b.Version) {
-			return fmt.Errorf("%s is Terraform %s, and the oldest that Stepform runs is %s: upgrade it, or set engine_version in stepform.yaml", b.Path, b.Version, supported.Oldest)
+			return fmt.Errorf("%s is Terraform %s, and %w: upgrade it, or set engine_version in stepform.yaml", b.Path, b.Version, ErrTooOld)
 		}
 	}
 	return nil
