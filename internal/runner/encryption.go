@@ -45,7 +45,7 @@ func readEncryption(dir, env string) (e encryption) {
 		}
 	}
 	for _, name := range slices.Concat(plain, overrides) {
-		for _, terraform := range readBlocks(filepath.Join(dir, name)).OfType("terraform") {
+		for _, terraform := range readBlocks(filepath.Join(dir, name), terraformBlock) {
 			for _, block := range innerBlocks(terraform.Body, "encryption") {
 				e.merge(block.Body)
 			}

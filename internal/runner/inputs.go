@@ -117,7 +117,7 @@ func (f *flowJob) placeInputs() error {
 	values := map[string]json.RawMessage{}
 	entries, _ := os.ReadDir(f.stackDir)
 	for _, entry := range entries {
-		for _, block := range readBlocks(filepath.Join(f.stackDir, entry.Name())).OfType("variable") {
+		for _, block := range readBlocks(filepath.Join(f.stackDir, entry.Name()), variableBlock) {
 			name := block.Labels[0]
 			if input, ok := f.inputs[name]; ok && f.ruleSets(varPrefix+name) {
 				f.log.Say("%s is the operator's to set, so the input is not used", name)

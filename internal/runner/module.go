@@ -18,16 +18,17 @@ type module struct {
 	constants bool
 }
 
-var moduleSchema = &hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{
-	{Type: "variable", LabelNames: []string{"name"}},
-}}
+var (
+	variableBlock  = hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}}
+	terraformBlock = hcl.BlockHeaderSchema{Type: "terraform"}
+)
 
 // readModule reads what it can. The engine reports whatever does not parse.
 func readModule(dir string) module {
 	m := module{ephemeral: map[string]bool{}}
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		for _, block := range readBlocks(filepath.Join(dir, entry.Name())) {
+		for _, block := range readBlocks(filepath.Join(dir, entry.Name()), variableBlock) {
 			inner, _, _ := block.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: "ephemeral"}, {Name: "const"}}})
 			if isTrue(inner.Attributes["ephemeral"]) {
 				m.ephemeral[block.Labels[0]] = true
@@ -46,7 +47,7 @@ func isTrue(attribute *hcl.Attribute) bool {
 	return value.RawEquals(cty.True)
 }
 
-func readBlocks(file string) hcl.Blocks {
+func readBlocks(file string, kind hcl.BlockHeaderSchema) hcl.Blocks {
 	name, isJSON := strings.CutSuffix(file, ".json")
 	if ext := filepath.Ext(name); ext != ".tf" && ext != ".tofu" {
 		return nil
@@ -59,6 +60,6 @@ func readBlocks(file string) hcl.Blocks {
 	if parsed == nil || parsed.Body == nil {
 		return nil
 	}
-	content, _, _ := parsed.Body.PartialContent(moduleSchema)
+	content, _, _ := parsed.Body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{kind}})
 	return content.Blocks
 }
