@@ -6,10 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/stack/tfconfig"
 )
 
 // The engines take a backend only from a file beside the configuration, where
@@ -18,7 +20,7 @@ import (
 // runner, which answers that request, takes its files away first.
 
 const (
-	// overrideFile sorts late, because the last override wins.
+	// overrideFile is the name of the runner's override, or the end of it.
 	overrideFile = "zz_stepform_override.tf"
 	// backendRecord is where init notes the backend.
 	backendRecord = dataDir + "/terraform.tfstate"
@@ -26,9 +28,26 @@ const (
 	standInDir = "stand-in"
 )
 
+// putOverride writes the runner's override under a name that sorts after the
+// stack's own. The last one wins, and another backend would take the state.
+func (s *session) putOverride(content []byte) error {
+	entries, err := os.ReadDir(s.stackDir)
+	if err != nil {
+		return err
+	}
+	s.override = overrideFile
+	for _, entry := range entries {
+		name := entry.Name()
+		if stem, _ := tfconfig.Stem(name); strings.HasSuffix(stem, "override") && name > s.override && !strings.HasSuffix(name, overrideFile) {
+			s.override = name + "_" + overrideFile
+		}
+	}
+	return s.put(s.inStack(s.override), content)
+}
+
 // useKeptState replaces the stack's backend with the one that the runner serves.
 func (s *session) useKeptState() error {
-	return s.put(s.inStack(overrideFile), []byte("terraform {\n  backend \"http\" {}\n}\n"))
+	return s.putOverride([]byte("terraform {\n  backend \"http\" {}\n}\n"))
 }
 
 // useStandIn replaces the stack's backend with a local one whose workspace is empty.
@@ -37,7 +56,7 @@ func (s *session) useStandIn() error {
 	// The path is relative, so that it needs no quoting.
 	workspaces, err := filepath.Rel(s.stackDir, filepath.Join(s.dir, standInDir))
 	return errors.Join(err, os.MkdirAll(filepath.Dir(s.standIn), 0o700),
-		s.put(s.inStack(overrideFile), fmt.Appendf(nil, "terraform {\n  backend \"local\" {\n    workspace_dir = %q\n  }\n}\n", workspaces)))
+		s.putOverride(fmt.Appendf(nil, "terraform {\n  backend \"local\" {\n    workspace_dir = %q\n  }\n}\n", workspaces)))
 }
 
 // unseen runs a command that evaluates the configuration, with the runner's files
@@ -49,7 +68,7 @@ func (s *session) unseen(command func() error) error {
 	}
 	taken := map[string][]byte{}
 	hide := sync.OnceValue(func() error {
-		for _, name := range []string{s.inStack(overrideFile), s.inStack(backendRecord)} {
+		for _, name := range []string{s.inStack(s.override), s.inStack(backendRecord)} {
 			content, err := s.tree.ReadFile(name)
 			if errors.Is(err, fs.ErrNotExist) {
 				continue

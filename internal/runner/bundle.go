@@ -65,7 +65,7 @@ func (s *session) staysBehind(name string) bool {
 		return true
 	}
 	name, inStack := strings.CutPrefix(name, s.Work.Stack.Dir+"/")
-	return (inStack || s.stackDir == s.tree.Name()) && (name == dataDir+"/providers" || name == backendRecord || name == overrideFile ||
+	return (inStack || s.stackDir == s.tree.Name()) && (name == dataDir+"/providers" || name == backendRecord || name == s.override ||
 		strings.HasPrefix(name, dataDir+"/modules/") && path.Base(name) == ".git")
 }
 

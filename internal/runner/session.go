@@ -44,6 +44,8 @@ type session struct {
 	closers []io.Closer
 	// standIn is the state file of a backend that stands in for a missing workspace, if one does.
 	standIn string
+	// override names the file that replaces the stack's backend, once it is written.
+	override string
 	// hasData is true once a plan has met a terraform_data in a state that is not at hand.
 	hasData bool
 	// plans is true when a plan follows init.
