@@ -155,7 +155,7 @@ func (s *snapshot) unfitSource(input flow.Input, ups []int, names []string) stri
 	if len(ups) == 0 {
 		return fmt.Sprintf("%q names no stack%s", input.Stack, cmp.Or(s.whyNot(input.Stack), suggestion(input.Stack, names)))
 	} else if len(ups) > 1 {
-		return fmt.Sprintf("%s has several workspaces: name one, as in %s or %[1]s@%[3]s", input.Stack, s.found[ups[0]].Name, repoconfig.Placeholder)
+		return fmt.Sprintf("%s has several workspaces: name one, as in %[1]s@%[2]s or %[1]s@%[3]s", input.Stack, cmp.Or(s.found[ups[0]].Workspace, "default"), repoconfig.Placeholder)
 	}
 	up := s.found[ups[0]]
 	if outputs := s.dirs[up.Dir].module(up.Engine).Outputs(); up.Error == "" && !slices.Contains(outputs, input.Output) {

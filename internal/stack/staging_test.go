@@ -69,6 +69,14 @@ func TestEachWorkspaceTakesItsOwnInputsAndSignals(t *testing.T) {
 	same(t, []any{net.Error, net.Inputs, net.After}, "[ [] []]")
 }
 
+func TestAnInputCanNameTheDefaultWorkspaceAsItsErrorAdvises(t *testing.T) {
+	const config = "stacks:\n- {path: net, workspaces: [default, eu]}\n- path: app\n  inputs: {o: {stack: "
+	f := newFixture(t, files{"net/main.tf": output("1"), "app/main.tf": output("2"), "stepform.yaml": config + "net}}"})
+	says(t, must(f.catalog().Find("app")).Error, "as in net@default or")
+	f.commit(files{"stepform.yaml": config + "net@default}}"})
+	same(t, must(f.catalog().Find("app")).Inputs, "[{o net o}]")
+}
+
 func TestAnInputThatCannotWorkFailsItsStack(t *testing.T) {
 	f := newFixture(t, files{"net/main.tf": output("1"), "many/main.tf": output("1"), "app/main.tf": output("2"), "app/terraform.tfvars": "set = 1"})
 	const head = "stacks:\n- {path: many, workspaces: [eu, us]}\n- path: app\n  "
