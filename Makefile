@@ -75,10 +75,11 @@ bench: tools build ## Run the benchmarks, or those of PACKAGES
 	@tools/install.sh aws-provider
 	$(GO_TEST) -p 1 -run '^$$' -bench . -benchmem $(PACKAGES) $(TESTFLAGS)
 
-soak: tools build ## Run 10,000 simulated schedules of faults, 200 real kills, a failing AWS gateway, and the real build for AWS
+soak: tools build ## Run 10,000 simulated schedules of faults, 200 real kills, 300 new repositories against the bare engines, a failing AWS gateway, and the real build for AWS
 	$(GO_TEST) -timeout 0 -v -run Promises ./e2e/simulation -rapid.checks=10000 $(TESTFLAGS)
 	e2e/simulation/mutants.sh
 	STEPFORM_KILLS=200 $(GO_TEST) -timeout 0 -v -run Kills ./e2e/chaos $(TESTFLAGS)
+	STEPFORM_SEED=$$(date +%s)000 STEPFORM_REPOSITORIES=300 $(GO_TEST) -timeout 0 -v ./e2e/differential $(TESTFLAGS)
 	@tools/aws-rig.sh
 	@tools/install.sh aws-provider
 	STEPFORM_FAULT_ROUNDS=10 $(GO_TEST) -timeout 0 -v -tags deployed -run TestDeployed/CodeBuild/faults ./e2e/deployed $(TESTFLAGS)
