@@ -3,8 +3,6 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
@@ -23,16 +21,7 @@ func TestATreeIsStoredOnceWhateverUsesIt(t *testing.T) {
 	s.Commit(nil)
 	s.Run(t, h.Done, "run", "--plan-only", "--stack", "s0")
 
-	var stored int64
-	err := filepath.WalkDir(filepath.Join(s.Data, "objects"), func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			info, err := entry.Info()
-			stored += info.Size()
-			return err
-		}
-		return err
-	})
-	if err != nil || stored < size || stored > size*11/10 {
-		t.Errorf("three plans and three runs of a tree of %d bytes store %d: %v", size, stored, err)
+	if stored := s.StoredBytes(t); stored < size || stored > size*11/10 {
+		t.Errorf("three plans and three runs of a tree of %d bytes store %d", size, stored)
 	}
 }

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -106,3 +107,19 @@ func (s *Site) WrapEngine(t testing.TB, script string) {
 
 // Mark returns a marker file that nothing has touched, unless the name was used before.
 func (s *Site) Mark(name string) Mark { return Mark(filepath.Join(s.marks, name)) }
+
+// StoredBytes sums the sizes of the objects in the data directory.
+func (s *Site) StoredBytes(t testing.TB) (size int64) {
+	t.Helper()
+	must(t, filepath.WalkDir(filepath.Join(s.Data, "objects"), func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		info, err := entry.Info()
+		if err == nil {
+			size += info.Size()
+		}
+		return err
+	}))
+	return size
+}

@@ -71,6 +71,7 @@ func wait(b *testing.B, n int) time.Duration {
 		b.Errorf("%d waiting stacks hold %d processes, and the server has used %.0f MB", n, children, peak/1024)
 	}
 	b.ReportMetric(took.Seconds(), fmt.Sprint("s/", n))
+	b.ReportMetric(float64(site.StoredBytes(b))/1024, fmt.Sprint("stored-KB/", n))
 	b.ReportMetric(peak/1024, fmt.Sprint("peak-MB/", n))
 	b.ReportMetric(float64(children), fmt.Sprint("processes/", n))
 	// A tick is a hundredth of a second.
