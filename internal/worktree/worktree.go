@@ -23,10 +23,12 @@ type Snapshot map[string]entry
 type entry struct {
 	Mode uint32
 	Size int64
+	// Inode tells a file from one that a rename of their directories has put in its place.
+	Inode uint64
 	// Changed is the inode's time. A program can put back a file's size and its
 	// other times, as cp -p does, but not this one.
 	Changed int64
-	// Names are those in a directory, for as long as Changed stays the same. They are nil if it had not settled.
+	// Names are those in a directory, for as long as it is untouched. They are nil if it had not settled.
 	Names []string
 }
 
@@ -34,8 +36,15 @@ func (e entry) isDir() bool { return e.Mode&unix.S_IFMT == unix.S_IFDIR }
 
 // same is false once a file has been written or replaced. Of a directory, only the mode counts.
 func (e entry) same(other entry) bool {
-	return e.Mode == other.Mode && (e.isDir() || e.Size == other.Size && e.Changed == other.Changed)
+	return e.Mode == other.Mode && (e.isDir() || e.untouched(other))
 }
+
+func (e entry) untouched(other entry) bool {
+	return e.Inode == other.Inode && e.Size == other.Size && e.Changed == other.Changed
+}
+
+// Has reports whether anything was at a path.
+func (s Snapshot) Has(name string) bool { return s[name].Mode != 0 }
 
 // Take looks at dir. It follows no link, and leaves out the paths for which skip, if
 // set, is true. An earlier snapshot, if any, spares it listing the unchanged directories.
@@ -57,12 +66,12 @@ func Take(dir string, earlier Snapshot, skip func(name string) bool) (Snapshot, 
 		} else if err != nil {
 			return &fs.PathError{Op: "stat", Path: name, Err: err}
 		}
-		e := entry{Mode: uint32(stat.Mode), Size: stat.Size, Changed: stat.Ctim.Nano()} //nolint:unconvert // It is shorter on macOS.
+		e := entry{Mode: uint32(stat.Mode), Size: stat.Size, Inode: stat.Ino, Changed: stat.Ctim.Nano()} //nolint:unconvert // It is shorter on macOS.
 		if s[name] = e; !e.isDir() {
 			return nil
 		}
 		names := earlier[name].Names
-		if names == nil || earlier[name].Changed != e.Changed {
+		if names == nil || !e.untouched(earlier[name]) {
 			if names, err = list(path.Join(dir, name)); err != nil {
 				return err
 			}
