@@ -105,7 +105,7 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 		Stack: s.Source.Spec, Commit: s.Source.Commit, Tree: s.Source.Tree, Destroy: s.Destroy, Targets: s.Targets, Replace: s.Replace,
 		Role: c.role(rule.Roles) != "", Profiles: slices.Sorted(maps.Keys(rule.Profiles)), Region: rule.Region,
 	}
-	if !r.Local() {
+	if work.WorkingCopy = r.Request.Dir; !r.Local() {
 		work.Mirror = c.Pipeline.Config.EngineMirror
 	}
 	if s.Kind == run.Unlock {

@@ -133,6 +133,8 @@ type Work struct {
 	Bindings string `json:"bindings,omitempty"`
 	// MarkKey keys the hashes of variables in a bundle. A stack's plan and apply get the same.
 	MarkKey string `json:"mark_key,omitempty"`
+	// WorkingCopy is the directory of a local run.
+	WorkingCopy string `json:"working_copy,omitempty"`
 	// Mirror is the base URL of a mirror of the engines' releases.
 	Mirror string `json:"mirror,omitempty"`
 

@@ -38,6 +38,7 @@ func (r *runner) plan(ctx context.Context, dir string, result *job.Result) error
 			func() error { return f.beforeInit(ctx) },
 			f.placeInputs,
 			func() (err error) { standIn, err = s.initPlan(ctx); return err },
+			s.checkUncommittedLock,
 			func() error { return f.runScripts(ctx, f.hooks.Before) },
 			func() (err error) { document, err = s.makePlan(ctx, f.checkSeal); return err },
 		)

@@ -3,8 +3,13 @@ package runner
 import (
 	"context"
 	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 
 	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/runner/providercache"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -14,7 +19,7 @@ func (r *runner) uncommitted(ctx context.Context, repo *gitrepo.Repo, commit, wo
 	if workingCopy == "" {
 		return nil, nil
 	}
-	in := stack.WorkingCopy{Dir: workingCopy}
+	in := stack.WorkingCopy{Dir: workingCopy, Variables: InheritedVariables(r.Environ, false)}
 	if r.Source.Uploader == "" {
 		in.Head, _ = repo.Resolve(ctx, "HEAD") // A new branch may have no commit.
 	}
@@ -23,4 +28,24 @@ func (r *runner) uncommitted(ctx context.Context, repo *gitrepo.Repo, commit, wo
 		return nil, fmt.Errorf("looking for uncommitted files: %w", err)
 	}
 	return advice, nil
+}
+
+// checkUncommittedLock refuses to plan with other providers than the working copy's
+// lock file pins. That file blocks no stack by itself, since every init by hand leaves one.
+func (s *session) checkUncommittedLock() error {
+	name := s.inStack(providercache.LockFile)
+	if s.Work.WorkingCopy == "" || s.clone.checkedOut.Has(name) {
+		return nil
+	}
+	// Either may have none.
+	theirs, _ := os.ReadFile(filepath.Join(s.Work.WorkingCopy, name))
+	ours, _ := s.tree.ReadFile(name)
+	pinned, chosen := providercache.Versions(theirs), providercache.Versions(ours)
+	for _, address := range slices.Sorted(maps.Keys(chosen)) {
+		if version, ok := pinned[address]; ok && version != chosen[address] {
+			return fmt.Errorf("%s, which Git ignores or has not committed, pins %s at %s, and without it the plan would use %s: commit it (git add -f), or move it away",
+				name, address, version, chosen[address])
+		}
+	}
+	return nil
 }

@@ -20,7 +20,9 @@ func (s *snapshot) callers() map[string]string {
 	calls := s.moduleCalls(rules)
 	trials := map[string]bool{}
 	for _, c := range calls {
-		if isForTrying(c.from) && s.conventional(s.dirs[c.from]) != "" && !rules.adds(c.from) {
+		from := s.dirs[c.from]
+		ownTrial := tree.Within(c.from, c.to) && !from.hasBackend() && isForTrying(strings.TrimPrefix(c.from, c.to+"/"))
+		if (ownTrial || isForTrying(c.from) && s.conventional(from) != "") && !rules.adds(c.from) {
 			trials[c.from] = true
 		}
 	}
@@ -46,7 +48,8 @@ func (s *snapshot) callers() map[string]string {
 func isForTrying(dir string) bool {
 	for ; dir != "."; dir = path.Dir(dir) {
 		switch strings.TrimPrefix(strings.ToLower(path.Base(dir)), "_") {
-		case "examples", "fixtures", "testdata", "test-fixtures", "tests", "test", "testing":
+		case "examples", "fixtures", "testdata", "test-fixtures", "tests", "test", "testing",
+			"example", "sample", "samples", "demo", "demos", "e2e", "integration", "spec", "specs":
 			return true
 		}
 	}

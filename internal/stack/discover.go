@@ -45,6 +45,8 @@ type snapshot struct {
 	sets map[selector][]string
 	// thorough is true to examine every stack, and keep what it reads.
 	thorough bool
+	// inherited has the variables of that working copy's shell.
+	inherited map[string]string
 	// constraints remembers which version constraints are valid.
 	constraints map[string]bool
 	// found is sorted by name.

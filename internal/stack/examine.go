@@ -3,6 +3,7 @@ package stack
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -78,4 +79,14 @@ func (t *tracer) vague(text string) bool {
 	}
 	dir, ok := t.place(dir)
 	return ok && strings.Trim(name, hole) == "" && (dir == "." || t.dirs[dir] != nil)
+}
+
+// variables are those of stepform.yaml, over any from a working copy's shell.
+func (t *tracer) variables() map[string]string {
+	if len(t.inherited) == 0 {
+		return t.settings.variables
+	}
+	all := maps.Clone(t.inherited)
+	maps.Copy(all, t.settings.variables)
+	return all
 }

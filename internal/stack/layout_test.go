@@ -202,3 +202,12 @@ func TestSeriesOfAVersionFile(t *testing.T) {
 		same(t, seriesOf(expression), want)
 	}
 }
+
+func TestARootStaysAStackWhateverItsOwnTrialsAreCalled(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, files{
+		"a/m.tf": s3("a"), "a/example/m.tf": call(".."), "b/m.tf": s3("b"), "b/e2e/basic/m.tf": call("../.."),
+		"shared/m.tf": s3("shared"), "shared/demo/m.tf": s3("demo") + call(".."),
+	})
+	same(t, names(must(Discover(t.Context(), f.git, "HEAD"))), "a b shared/demo")
+}

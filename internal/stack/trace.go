@@ -53,7 +53,7 @@ func (t *tracer) root() tfconfig.Root {
 	plan := t.settings
 	return tfconfig.Root{
 		Module: t.dirs[t.Dir].module(t.Engine), Workspace: cmp.Or(plan.engineWorkspace, plan.workspace, tfconfig.Hole),
-		VarFiles: t.ownFiles(), Variables: plan.variables, Fed: slices.Collect(maps.Keys(plan.feeds)),
+		VarFiles: t.ownFiles(), Variables: t.variables(), Fed: slices.Collect(maps.Keys(plan.feeds)),
 		Load: t.load, Files: dataFiles{tracer: t},
 	}
 }

@@ -24,6 +24,8 @@ type WorkingCopy struct {
 	Dir string
 	// Head is the commit that it has checked out, when another one is planned. Its files are committed too.
 	Head string
+	// Variables has the values of the shell's TF_VAR_, by variable.
+	Variables map[string]string
 }
 
 // Uncommitted finds the stacks of a commit for which the engine would load,
@@ -31,7 +33,7 @@ type WorkingCopy struct {
 // that file. It returns advice by the stack's name.
 func Uncommitted(ctx context.Context, repo *gitrepo.Repo, commit string, in WorkingCopy) (map[string]string, error) {
 	s := newSnapshot(newBlobs(repo))
-	s.thorough = true
+	s.thorough, s.inherited = true, in.Variables
 	if _, err := s.discover(ctx, commit, nil); err != nil {
 		return nil, err
 	}
@@ -105,13 +107,14 @@ func (t *tracer) noteLocal(kind tfconfig.UseKind, text string, with tfconfig.Val
 		}
 	case kind == tfconfig.ReadsDir:
 		local.reads = append(local.reads, localRead{selector{kind: wholeDir, path: file}, with.Leaves()})
-	case !strings.Contains(text, hole):
-		// Without one file of a computed name, a job fails by itself.
+	case strings.Contains(text, hole):
+		t.noteComputed(text, nil)
+	default:
 		local.reads = append(local.reads, localRead{selector: selector{path: file}})
 	}
 }
 
-// noteComputed notes a set of files whose path has holes, unless it could be anything.
+// noteComputed notes the files that a path with holes could name, unless it could be anything.
 func (t *tracer) noteComputed(text string, excludes []string) {
 	if file, ok := t.place(text); ok && !t.vague(text) && strings.Contains(file, hole) {
 		dir, _ := path.Split(file[:strings.Index(file, hole)])

@@ -21,6 +21,8 @@ func TestUncommittedFilesThatTheEngineWouldLoad(t *testing.T) {
 		"set":       {output(`fileset(path.module, "p/*.json")`), "p/a.json", "p/a.txt p/q/a.json"},
 		"computed":  {output(`fileset("p/${x.y.z}", "*.json")`), "p/q/a.json", "p/q/a.txt"},
 		"variable":  {variable("v", `default = "a"`) + output(`file("p/${var.v}")`), "p/a", "p/b"},
+		"shell":     {variable("s", `default = "a"`) + output(`try(file("p/${var.s}"), "")`), "p/q", "p/a"},
+		"unknown":   {output(`try(file("p/${x.y.z}.local"), "")`), "p/q.local", "p/q.txt"},
 		"decoded":   {output(`file(jsondecode(file("t")).p)`), "a", "b"},
 		"archive": {
 			block("source_dir = path.module", `output_path = "${path.module}/out.zip"`, `excludes = ["cache", "**/*.pyc"]`) + output(`filemd5("out.zip")`),
@@ -46,7 +48,7 @@ func TestUncommittedFilesThatTheEngineWouldLoad(t *testing.T) {
 	must(zipped.Create("tfplan"))
 	same(t, []error{zipped.Close(), plan.Close()}, []error{nil, nil})
 
-	advice := must(Uncommitted(t.Context(), f.git, "HEAD", WorkingCopy{Dir: f.Dir}))
+	advice := must(Uncommitted(t.Context(), f.git, "HEAD", WorkingCopy{Dir: f.Dir, Variables: map[string]string{"s": "q"}}))
 	for name, c := range cases {
 		if c.loaded == "" {
 			says(t, advice[name], "")

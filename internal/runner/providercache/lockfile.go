@@ -62,8 +62,17 @@ func (c *Cache) readPins() []pin {
 	return parsePins(src)
 }
 
-// parsePins returns the entries that the store may serve, by address. The engine reports a file that does not parse.
-func parsePins(src []byte) []pin {
+// Versions returns the version of each provider in a lock file, by address.
+func Versions(src []byte) map[string]string {
+	versions := map[string]string{}
+	for _, p := range parseLock(src) {
+		versions[p.Address] = p.Version
+	}
+	return versions
+}
+
+// parseLock returns nothing for a file that does not parse, which the engine reports.
+func parseLock(src []byte) []pin {
 	var lock struct {
 		Pins []pin    `hcl:"provider,block"`
 		Rest hcl.Body `hcl:",remain"`
@@ -72,7 +81,12 @@ func parsePins(src []byte) []pin {
 	if diags.HasErrors() || gohcl.DecodeBody(parsed.Body, nil, &lock).HasErrors() {
 		return nil
 	}
-	pins := slices.DeleteFunc(lock.Pins, func(p pin) bool { return !p.checkable() })
+	return lock.Pins
+}
+
+// parsePins returns the entries that the store may serve, by address.
+func parsePins(src []byte) []pin {
+	pins := slices.DeleteFunc(parseLock(src), func(p pin) bool { return !p.checkable() })
 	slices.SortStableFunc(pins, func(a, b pin) int { return strings.Compare(a.Address, b.Address) })
 	return slices.CompactFunc(pins, func(a, b pin) bool { return a.Address == b.Address })
 }
