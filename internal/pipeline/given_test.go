@@ -198,7 +198,7 @@ func TestNoStoredHashFollowsFromTheValuesAlone(t *testing.T) {
 }
 
 func TestLedgersWithoutValuesOnRecord(t *testing.T) {
-	rig := deployed(t, ruleWith("region: eu-west-1, variables: {size: small}"), sized("v1"), pt.Stack("b", "v1", "a"))
+	rig := deployed(t, ruleWith("region: eu-west-1, variables: {size: small}"), sized("v1"), pt.Stack("b", "v1", "a"), pt.Stack("c", "v1"))
 	rig.Quiet()
 	for _, l := range ledgersOf(t, rig) {
 		// The scripted runners' hash of outputs is the version.
@@ -209,8 +209,11 @@ func TestLedgersWithoutValuesOnRecord(t *testing.T) {
 		version := ok(rig.Pipeline.Records.Get(t.Context(), key))(t).Version
 		equal(t, "error", rig.Pipeline.Records.Put(t.Context(), key, version, ok(json.Marshal(l))(t)), nil)
 	}
-	equal(t, "standings", standings(t, rig), "a:applied b:applied")
-	ends(t, rig, rig.Submit(push), run.Succeeded, "a:unchanged b:unchanged", "plan a")
+	equal(t, "standings", standings(t, rig), "a:applied b:applied c:applied")
+	// The plan of a replaces the plain hash of its outputs, so b is planned once too.
+	ends(t, rig, rig.Submit(push), run.Succeeded, "a:unchanged b:unchanged", "plan a, plan b")
 	ends(t, rig, rig.Submit(run.Request{}), run.Succeeded, "", "")
-	equal(t, "standings", standings(t, rig), "a:applied b:applied")
+	equal(t, "standings", standings(t, rig), "a:applied b:applied c:applied")
+	setRule(t, rig, "region: eu-west-2, variables: {size: small}")
+	equal(t, "standings in another region", standings(t, rig), "a:unapplied b:unapplied c:unapplied")
 }

@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -18,8 +17,6 @@ import (
 // beside the plans and states that hold the same values in clear.
 type HashKey string
 
-const keyed = "hmac:"
-
 // hashKeyAt is the record that names the key's object. Objects have no
 // conditional write, so the record decides between two that make a key at once.
 var hashKeyAt = store.Key{Partition: "hash-key", Sort: "object"}
@@ -28,7 +25,7 @@ var hashKeyAt = store.Key{Partition: "hash-key", Sort: "object"}
 func (k HashKey) Sum(parts ...string) string {
 	mac := hmac.New(sha256.New, []byte(k))
 	fmt.Fprintf(mac, "%q", parts)
-	return fmt.Sprintf("%s%.16x", keyed, mac.Sum(nil))
+	return fmt.Sprintf("hmac:%.16x", mac.Sum(nil))
 }
 
 // HashKey returns the key, and makes one if there is none or it has been lost.
@@ -59,17 +56,4 @@ func (p *Pipeline) HashKey(ctx context.Context) (HashKey, error) {
 func (p *Pipeline) KeyOutputs(ctx context.Context, s run.Stack, plain string) (string, error) {
 	key, err := p.HashKey(ctx)
 	return key.Sum("outputs", s.Repository, s.StateID, plain), err
-}
-
-// outputsOnRecord keeps a ledger's plain hash, from before there was a key, for
-// as long as it is true. A new one would have every dependant planned again.
-func (p *Pipeline) outputsOnRecord(ctx context.Context, s run.Stack, l run.Ledger, outputs string) (string, error) {
-	former, _, _ := strings.Cut(l.Outputs, "#")
-	if former == "" || strings.HasPrefix(former, keyed) || !strings.HasPrefix(outputs, keyed) {
-		return outputs, nil
-	}
-	if same, err := p.KeyOutputs(ctx, s, former); err != nil || same == outputs {
-		return former, err
-	}
-	return outputs, nil
 }

@@ -202,10 +202,9 @@ func (p *Pipeline) record(ctx context.Context, s, next run.Stack, j run.Job) err
 			if result.Exported {
 				l.Export(s, j.ExportsKey())
 			}
-			outputs, err := p.outputsOnRecord(ctx, s, *l, result.Outputs)
-			l.Settle(s, outputs)
+			l.Settle(s, result.Outputs)
 			l.Bind(next)
-			return err
+			return nil
 		})
 		if err != nil {
 			return err

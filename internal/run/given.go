@@ -47,3 +47,9 @@ func (s *selector) given(name string, kind Kind) Given {
 func (l Ledger) Tried(fingerprint string, given Given) bool {
 	return l.Wanted == fingerprint && (l.Applied != fingerprint || l.WantedGiven.Matches(given))
 }
+
+// lacksGiven reports whether a stack is applied, has nothing on record, and counts as
+// applied with now. That must then be recorded, or no later change of its rule would show.
+func (l Ledger) lacksGiven(fingerprint string, now Given) bool {
+	return l.Applied != "" && l.Applied == fingerprint && l.Given == Given{} && now != Given{} && l.Given.Matches(now)
+}

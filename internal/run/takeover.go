@@ -26,12 +26,21 @@ type Takeover struct {
 	Vacate bool `json:"vacate,omitempty"`
 	// Unused is true for a stack that has gone, and had never begun an apply when it was read.
 	Unused bool `json:"unused,omitempty"`
+	// GivenOnly does nothing but put Given on record, for a stack that was applied before that was kept.
+	GivenOnly bool `json:"given_only,omitempty"`
 }
 
 // Apply changes the ledger, unless this deploy or a later one already has.
 func (t Takeover) Apply(l *Ledger, order int64) bool {
 	if l.Order >= order {
 		return false
+	}
+	adopts := l.lacksGiven(t.Wanted, t.Given)
+	if adopts {
+		l.Given, l.WantedGiven = t.Given, t.Given
+	}
+	if t.GivenOnly {
+		return adopts
 	}
 	l.Name, l.Order, l.Wanted, l.Owner, l.After, l.Held = t.Name, order, t.Wanted, t.Owner, t.After, t.Held
 	l.Changes, l.WantedGiven = t.Changes, t.Given
@@ -75,6 +84,8 @@ func (s *selector) takeovers(names []string) []Takeover {
 		if s.picked[spec.Name] == nil && s.baselines(spec.Name) {
 			source := &Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Clone: s.Clone}
 			add(Takeover{Name: spec.Name, Wanted: spec.Fingerprint, Given: s.given(spec.Name, Deploy), After: spec.After, Held: spec.Held, Baseline: source})
+		} else if given := s.given(spec.Name, Deploy); s.picked[spec.Name] == nil && s.Ledgers[spec.Name].lacksGiven(spec.Fingerprint, given) {
+			all = append(all, Takeover{Name: spec.Name, Wanted: spec.Fingerprint, Given: given, GivenOnly: true})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Ledgers)) {
