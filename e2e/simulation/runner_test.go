@@ -213,8 +213,8 @@ func (r *runner) checkout() (job.Result, error) {
 		return job.Result{}, errors.New("the remote hung up")
 	}
 	var link job.Link
-	err := r.post(job.RouteTree, job.TreeRequest{Digest: found.Tree}, &link)
-	if err == nil && link.URL != "" {
+	err := r.post(job.RouteTree, job.TreeRequest{Digest: found.Tree, Write: true}, &link)
+	if err == nil {
 		err = r.bucket.Put(context.Background(), r.bucket.key(link.URL), tree)
 	}
 	if err == nil {

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 
@@ -38,11 +37,8 @@ func (c *call) tree(ctx context.Context, in job.TreeRequest) (job.Link, error) {
 	if err != nil {
 		return job.Link{}, err
 	}
-	stored, err := c.Pipeline.Objects.Open(ctx, key)
-	if errors.Is(err, store.ErrNotFound) {
+	if in.Write {
 		return c.link(ctx, http.MethodPut, key)
-	} else if err != nil {
-		return job.Link{}, err
 	}
-	return job.Link{}, stored.Close()
+	return c.link(ctx, http.MethodGet, key)
 }

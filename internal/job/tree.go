@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// RouteTree takes a TreeRequest from a checkout. It gives a Link at which to PUT
-// the tree, or one with no URL when the tree is stored already.
+// RouteTree takes a TreeRequest from a checkout, and gives a Link. The checkout
+// reads what is stored first, and writes only a tree that is missing or damaged.
 const RouteTree = "/v1/tree"
 
 // ObjectTree has the Git objects of a commit's tree, as a gzipped tar. It is stored
@@ -16,6 +16,7 @@ const ObjectTree Object = "tree.tar.gz"
 // TreeRequest names a tree by the digest of its ObjectTree.
 type TreeRequest struct {
 	Digest string `json:"digest"`
+	Write  bool   `json:"write,omitempty"`
 }
 
 var digestForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^sha256:[0-9a-f]{64}$`) })

@@ -63,7 +63,7 @@ func (r *runner) download(ctx context.Context, object job.Object, want, dir stri
 	}
 	sum := sha256.New()
 	if _, err = io.Copy(sum, whole(f)); err == nil && want != "" && digest(sum) != want {
-		err = fmt.Errorf("the stored %s has been altered, so nothing was run: its digest is %s, and must be %s", object, digest(sum), want)
+		err = fmt.Errorf("the stored %s has been altered, so nothing was run: start a new run. Its digest is %s, and must be %s", object, digest(sum), want)
 	}
 	if err != nil {
 		return nil, "", errors.Join(err, f.Close())

@@ -130,8 +130,8 @@ func (j *Job) checkout() (job.Result, error) {
 // storeClone stores a commit's id as both parts of its clone, and returns the tree's digest.
 func (j *Job) storeClone(head job.Object, commit string) (string, error) {
 	var link job.Link
-	err := j.Call(job.RouteTree, job.TreeRequest{Digest: digest([]byte(commit))}, &link)
-	if err == nil && link.URL != "" {
+	err := j.Call(job.RouteTree, job.TreeRequest{Digest: digest([]byte(commit)), Write: true}, &link)
+	if err == nil {
 		_, err = j.Follow(http.MethodPut, link, []byte(commit))
 	}
 	return digest([]byte(commit)), errors.Join(err, j.Upload(head, []byte(commit)))

@@ -3,6 +3,7 @@ package brokerclient
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -47,9 +48,16 @@ func (c *Client) UploadFile(ctx context.Context, object job.Object, file string)
 	return c.uploadFile(ctx, objectPlace(object), file)
 }
 
-// UploadTree stores a file as the job.ObjectTree with that digest, unless there is one.
+// UploadTree stores a file as the job.ObjectTree with that digest, unless a sound one is stored.
 func (c *Client) UploadTree(ctx context.Context, digest, file string) error {
-	return c.uploadFile(ctx, place{job.ObjectTree, job.RouteTree, job.TreeRequest{Digest: digest}}, file)
+	var link job.Link
+	if err := c.Call(ctx, job.RouteTree, job.TreeRequest{Digest: digest}, &link); err != nil {
+		return fmt.Errorf("looking for %s: %w", job.ObjectTree, err)
+	}
+	if sum := sha256.New(); transfer(ctx, link, nil, sum) == nil && fmt.Sprintf("sha256:%x", sum.Sum(nil)) == digest {
+		return nil
+	}
+	return c.uploadFile(ctx, place{job.ObjectTree, job.RouteTree, job.TreeRequest{Digest: digest, Write: true}}, file)
 }
 
 // place says how to ask for the link at which to PUT an object.
@@ -79,7 +87,7 @@ func (c *Client) uploadFile(ctx context.Context, to place, file string) error {
 func (c *Client) upload(ctx context.Context, to place, content io.ReaderAt, size int64) error {
 	err := c.retry(ctx, func() error {
 		var link job.Link
-		if err := c.Try(ctx, to.route, to.request, &link); err != nil || link.URL == "" {
+		if err := c.Try(ctx, to.route, to.request, &link); err != nil {
 			return err
 		}
 		return transfer(ctx, link, io.NewSectionReader(content, 0, size), io.Discard)
