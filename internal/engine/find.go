@@ -34,6 +34,9 @@ type Binary struct {
 	Path    string `json:"path"`
 }
 
+// Program is the name by which people run the engine: terraform or tofu.
+func (b Binary) Program() string { return makers[b.Name].program }
+
 // Finder chooses engines. Any number of them may share a cache, across processes too.
 type Finder struct {
 	// Path lists the directories to search, as PATH does. Empty searches none.

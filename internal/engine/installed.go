@@ -1,13 +1,13 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"debug/buildinfo"
 	"fmt"
 	"iter"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-version"
+
+	"github.com/stepform/stepform/internal/process"
 )
 
 // probeTimeout leaves a shim time to fetch the version that it stands for.
@@ -135,13 +137,14 @@ func (f Finder) probe(ctx context.Context, path string) (Binary, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	// Only the plain form says which engine this is: terraform can be a link to tofu.
-	cmd := exec.CommandContext(ctx, path, "version")
-	cmd.Dir = f.Dir
-	cmd.WaitDelay = time.Second
-	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), func(entry string) bool {
-		return strings.HasPrefix(entry, "TF_CLI_ARGS") || strings.HasPrefix(entry, "TF_LOG")
-	}), "CHECKPOINT_DISABLE=1")
-	out, err := cmd.CombinedOutput()
+	var said bytes.Buffer
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "TF_CLI_ARGS") || strings.HasPrefix(entry, "TF_LOG") || strings.HasPrefix(entry, "PWD=")
+	})
+	err := process.Command{
+		Path: path, Args: []string{"version"}, Dir: f.Dir, Env: append(env, "CHECKPOINT_DISABLE=1"), Stdout: &said, Grace: time.Second, Script: true,
+	}.Run(ctx)
+	out := said.Bytes()
 	if b, ok := parseBanner(out, path); ok {
 		return b, nil
 	}

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/runner/providercache"
+	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 )
 
@@ -83,6 +86,13 @@ func (s *session) unseen(command func() error) error {
 	if s.backend != nil {
 		intercept = s.backend.Intercept
 	}
+	if s.backend != nil {
+		restore, err := s.shadowEngine()
+		if err != nil {
+			return fmt.Errorf("letting provisioners read the state: %w", err)
+		}
+		defer restore()
+	}
 	stop, err := intercept(hide)
 	if err != nil {
 		return err
@@ -100,6 +110,40 @@ func (s *session) unseen(command func() error) error {
 		return err
 	}
 	return errors.Join(err, failure)
+}
+
+// shadowScript stands for the engine on a provisioner's PATH. Its arguments are the
+// real PATH, the stack's directory, the shadow and the engine.
+const shadowScript = `#!/bin/sh
+PATH=%s
+case $1 in output | show | state) if [ . -ef %s ]; then cd %s || exit; fi ;; esac
+exec %s "$@"
+`
+
+// shadowEngine lets a provisioner's own "terraform output" find kept state, where it
+// would read none without a word. It runs in a directory with nothing but the backend.
+func (s *session) shadowEngine() (restore func(), err error) {
+	shadow, bin := filepath.Join(s.dir, "shadow"), filepath.Join(s.dir, "shadow", "bin")
+	err = errors.Join(os.RemoveAll(shadow), os.MkdirAll(bin, 0o700), os.Mkdir(filepath.Join(shadow, dataDir), 0o700))
+	for _, name := range []string{s.override, backendRecord} {
+		// A script may have removed one.
+		if content, missing := s.tree.ReadFile(s.inStack(name)); missing == nil {
+			err = errors.Join(err, os.WriteFile(filepath.Join(shadow, name), content, 0o600))
+		}
+	}
+	for _, name := range []string{providercache.LockFile, dataDir + "/providers"} {
+		err = errors.Join(err, os.Symlink(filepath.Join(s.stackDir, name), filepath.Join(shadow, name)))
+	}
+	path, quote := cmp.Or(s.env["PATH"], defaultPath), shellword.Quote
+	script := fmt.Appendf(nil, shadowScript, quote(path), quote(s.stackDir), quote(shadow), quote(s.cli.Path))
+	// A child forked while the file is open for writing would keep it from running.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	if err := errors.Join(err, os.WriteFile(filepath.Join(bin, s.cli.Program()), script, 0o700)); err != nil {
+		return nil, err
+	}
+	s.env["PATH"] = bin + ":" + path
+	return func() { s.env["PATH"] = path }, nil
 }
 
 // interceptStandIn makes the stand-in's state an empty pipe, at which the engine waits until before has run.

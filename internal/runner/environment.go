@@ -17,6 +17,9 @@ const EnvPass = "STEPFORM_PASS_ENV"
 
 const varPrefix = "TF_VAR_"
 
+// defaultPath stands in where the runner has no PATH.
+const defaultPath = "/usr/local/bin:/usr/bin:/bin"
+
 // machineEnv says how to find programs and reach the network. Every job gets it.
 var machineEnv = strings.Fields(`
 	PATH TMPDIR LANG LC_* TZ TF_CLI_CONFIG_FILE TF_REGISTRY_*

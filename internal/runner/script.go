@@ -126,10 +126,7 @@ func (f *flowJob) give(name string, content []byte) error {
 
 // prepare writes a script's files, and returns its environment.
 func (f *flowJob) prepare(script flow.Script) ([]string, error) {
-	program := f.file("bin/terraform")
-	if f.cli.Name == engine.OpenTofu {
-		program = f.file("bin/tofu")
-	}
+	program := f.file("bin/" + f.cli.Program())
 	err := errors.Join(
 		f.give("script", []byte(script.Run)), f.give("notes", nil), f.give("env", nil),
 		os.MkdirAll(filepath.Dir(program), 0o700), os.RemoveAll(program), os.Symlink(f.cli.Path, program),
@@ -142,7 +139,7 @@ func (f *flowJob) prepare(script flow.Script) ([]string, error) {
 	}
 	maps.Copy(env, f.facts)
 	maps.Copy(env, map[string]string{
-		"PATH":             filepath.Dir(program) + ":" + cmp.Or(env["PATH"], "/usr/local/bin:/usr/bin:/bin"),
+		"PATH":             filepath.Dir(program) + ":" + cmp.Or(env["PATH"], defaultPath),
 		"TF_IN_AUTOMATION": "1", "TF_INPUT": "0",
 
 		"STEPFORM_REPOSITORY": f.Repository, "STEPFORM_RUN": f.Run, "STEPFORM_KIND": string(f.Kind),

@@ -158,3 +158,30 @@ func TestARemoteModuleIsNeverToldTheWrongWorkspace(t *testing.T) {
 	r.work.Stack.Workspace = "eu"
 	r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, `names.tf of the module "remote" reads terraform.workspace`)
 }
+
+func TestAnUncommittedLockFileStopsAPlanThatWouldUseOtherProviders(t *testing.T) {
+	r := oneEngine(t)
+	r.write("main.tf", `resource "null_resource" "a" {}`)
+	lock := r.files(r.plan().Object(job.ObjectBundle))["repo/envs/app/.terraform.lock.hcl"]
+	local := testkit.NewRepo(t)
+	r.work.WorkingCopy = local.Dir
+	local.Write(map[string]string{"envs/app/.terraform.lock.hcl": lock})
+	r.plan()
+	local.Write(map[string]string{"envs/app/.terraform.lock.hcl": `provider "registry.terraform.io/hashicorp/null" { version = "2.1.2" }`})
+	r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, "envs/app/.terraform.lock.hcl", "null at 2.1.2")
+	r.write(".terraform.lock.hcl", lock)
+	r.plan()
+}
+
+func TestAProvisionersOwnEngineReadsKeptState(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		r.write("output.tf", `
+			resource "null_resource" "first" {}
+			output "o" { value = "from-the-state" }`)
+		r.deploy()
+		program := filepath.Base(r.program)
+		r.provision(fmt.Sprintf("{ %s output -raw o && %[1]s state show -no-color null_resource.first && cd $SCRATCH && %[1]s output -json; } >$SCRATCH/read", program))
+		r.deploy()
+		r.has(r.read(r.scratch, "read"), "from-the-state", `resource "null_resource" "first"`, "\n{}\n")
+	})
+}
