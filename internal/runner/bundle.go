@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 
@@ -58,15 +57,14 @@ func (s *session) variableMark(m manifest, name string) string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-// staysBehind is true of the paths in the tree that no bundle carries. Providers
-// travel by the lock file, the override is made again, and the rest can hold credentials.
+// staysBehind is true of the paths in the tree that no bundle carries. Providers travel by the
+// lock file, an apply makes its own clone and override, and the backend's record can hold credentials.
 func (s *session) staysBehind(name string) bool {
 	if name == ".git" {
 		return true
 	}
 	name, inStack := strings.CutPrefix(name, s.Work.Stack.Dir+"/")
-	return (inStack || s.stackDir == s.tree.Name()) && (name == dataDir+"/providers" || name == backendRecord || name == s.override ||
-		strings.HasPrefix(name, dataDir+"/modules/") && path.Base(name) == ".git")
+	return (inStack || s.stackDir == s.tree.Name()) && (name == dataDir+"/providers" || name == backendRecord || name == s.override)
 }
 
 // uploadBundle uploads the saved plan with what planning changed in the tree, and returns the digest.

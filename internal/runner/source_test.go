@@ -185,3 +185,17 @@ func TestAProvisionersOwnEngineReadsKeptState(t *testing.T) {
 		r.has(r.read(r.scratch, "read"), "from-the-state", `resource "null_resource" "first"`, "\n{}\n")
 	})
 }
+
+func TestAModuleFromGitIsStillItsOwnRepositoryInTheApply(t *testing.T) {
+	r := oneEngine(t)
+	origin := testkit.NewRepo(t)
+	commit := origin.Commit(map[string]string{"main.tf": `resource "terraform_data" "a" {
+	  provisioner "local-exec" {
+	    working_dir = path.module
+	    command     = "git rev-parse HEAD >$SCRATCH/commit"
+	  }
+	}`})
+	r.write("main.tf", fmt.Sprintf(`module "remote" { source = "git::file://%s" }`, origin.Dir))
+	r.deploy()
+	r.equal("the module's commit", r.read(r.scratch, "commit"), commit+"\n")
+}
