@@ -95,8 +95,8 @@ func TestADeploymentPlansTheWorkingTree(t *testing.T) {
 	both.Has(t, "fresh", run.Planned, plan.Counts{Add: 1})
 	here := user.In(filepath.Join(laptop, "app")).Text(t, h.Done, "plan")
 	h.Contains(t, here.Stdout, `edited, with né \"w\".txt`, "Plan: 1 to add")
-	h.Contains(t, here.Stderr, "behind the default branch", "stepform state push app")
-	h.Lacks(t, here.Output(), "key.secret", "fresh")
+	h.Contains(t, here.Stderr, "behind the default branch", "stepform state push app", "would load app/key.secret")
+	h.Lacks(t, here.Stdout, "key.secret", "fresh")
 	user.Refused(t, `did you mean`, "plan", "fersh")
 	check()
 

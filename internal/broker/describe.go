@@ -65,7 +65,7 @@ func (c *call) source(ctx context.Context, r run.Run) (*job.Source, error) {
 		return nil, faultf("getting a token for the repository %s: %w", repository.Name, err)
 	}
 	source := &job.Source{URL: cmp.Or(login.URL, repository.URL), Branch: repository.Branch, Base: request.Base, Username: login.Username, Token: login.Token}
-	source.Tags = r.Origin.Tags
+	source.Tags, source.Rules = r.Origin.Tags, c.ruleVariables(repository.Name, request.Kind)
 	// Anything but a preview reads the branch's head, whatever was asked for.
 	if request.Kind == run.Preview {
 		source.Commit = request.Commit
@@ -141,7 +141,7 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 		work.Env, err = c.values(ctx, rule.Env, &work.Withheld)
 	}
 	if err == nil && s.Gate == nil {
-		err = c.Pipeline.NoteGiven(ctx, c.job, s, rule, work.Variables, c.Sources())
+		err = c.Pipeline.NoteGiven(ctx, c.job, s, rule, work, c.Sources())
 	}
 	return work, err
 }

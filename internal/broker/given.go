@@ -1,11 +1,13 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // Sources are those from which this broker's jobs get their variables.
@@ -50,4 +52,27 @@ func (c *call) markKey(ctx context.Context, s run.Stack) (string, error) {
 	}
 	key, err := c.Pipeline.HashKey(ctx)
 	return key.Sum("marks", s.Ref.String()), err
+}
+
+// ruleVariables lets discovery evaluate a stack as its jobs will, without any secret.
+func (c *call) ruleVariables(repository string, kind run.Kind) (all []stack.RuleVariables) {
+	for _, rule := range c.Pipeline.Config.Rules {
+		if cmp.Or(rule.Repository, repository) != repository {
+			continue
+		}
+		values := map[string]string{}
+		for name, variable := range rule.Variables {
+			setting := &variable.Setting
+			if kind == run.Preview {
+				setting = variable.Preview
+			}
+			if setting != nil && setting.Secret != "" {
+				values[name] = stack.Unknown
+			} else if setting != nil {
+				values[name] = setting.Value
+			}
+		}
+		all = append(all, stack.RuleVariables{Match: rule.Match, Variables: values, HasRoles: rule.PlanRole != "" || len(rule.Profiles) > 0})
+	}
+	return all
 }

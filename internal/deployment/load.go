@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/yamlfile"
 )
@@ -81,15 +83,27 @@ func (c *Config) RuleSecrets() []Secret {
 	return distinct(all)
 }
 
-// VariableSecrets lists the secrets that a repository's rules give as Terraform variables, sorted.
+// VariableSecrets lists the secrets that a repository's rules give among their Valued, sorted.
 func (c *Config) VariableSecrets(repository string) []Secret {
 	var all []Secret
 	for _, r := range c.Rules {
 		if cmp.Or(r.Repository, repository) == repository {
-			all = append(all, secretsOf(r.Variables)...)
+			all = append(all, secretsOf(r.Valued())...)
 		}
 	}
 	return distinct(all)
+}
+
+// Valued has the settings whose every value counts: the rule's variables, and the
+// key of OpenTofu's encryption. Another secret in env is a credential, which rotates freely.
+func (r Rule) Valued() map[string]Variable {
+	encryption, ok := r.Env[job.Encryption]
+	if !ok {
+		return r.Variables
+	}
+	all := map[string]Variable{job.Encryption: encryption}
+	maps.Copy(all, r.Variables)
+	return all
 }
 
 func secretsOf(variables map[string]Variable) (all []Secret) {

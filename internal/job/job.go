@@ -36,6 +36,10 @@ const (
 	EnvTimeout = "STEPFORM_TIMEOUT"
 )
 
+// Encryption is the variable that OpenTofu lays over a stack's encryption settings.
+// Its value decides what an apply writes, so it counts as a Terraform variable's does.
+const Encryption = "TF_ENCRYPTION"
+
 // Lease is how long a job may go without a heartbeat before it counts as lost.
 // A runner that cannot reach the broker stops its engine within half of this.
 const Lease = 10 * time.Minute
@@ -63,6 +67,8 @@ type Source struct {
 	Commit string `json:"commit,omitempty"`
 	// Base asks for the changes since the merge base with this revision.
 	Base string `json:"base,omitempty"`
+	// Rules has what the repository's rules will give the run's jobs as variables. A secret's value is stack.Unknown.
+	Rules []stack.RuleVariables `json:"rules,omitempty"`
 	// Tags asks for nothing but the publishing of their modules.
 	Tags []Tag `json:"tags,omitempty"`
 	// Uploader is set when ObjectUpload, their working tree, is read in place of the commit.

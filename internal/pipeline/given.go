@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/deployment"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/repoconfig"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
@@ -106,8 +107,12 @@ func (k HashKey) given(repository string, spec stack.Stack, rule deployment.Rule
 		inherited = sight.Passed
 	}
 	var values []string
-	for _, name := range spec.Declared {
-		v, ruled := rule.Variables[name]
+	names, valued := spec.Declared, rule.Valued()
+	if spec.Engine != repoconfig.Terraform {
+		names = append(slices.Clip(names), job.Encryption)
+	}
+	for _, name := range names {
+		v, ruled := valued[name]
 		_, inGit := spec.Variables[name]
 		inGit = inGit || slices.ContainsFunc(spec.Inputs, func(input flow.Input) bool { return input.Variable == name })
 		switch s := setting(v); {
@@ -145,17 +150,17 @@ func account(role string) string {
 
 // NoteGiven records what a job that plans has been handed, if that is not what
 // its stack was selected with: the rule, a secret or the shell may have changed since.
-func (p *Pipeline) NoteGiven(ctx context.Context, j run.Job, s run.Stack, rule deployment.Rule, handed map[string]job.Value, from Sources) error {
+func (p *Pipeline) NoteGiven(ctx context.Context, j run.Job, s run.Stack, rule deployment.Rule, work *job.Work, from Sources) error {
 	key, err := p.HashKey(ctx)
 	if err != nil {
 		return err
 	}
 	sight := run.Sight{Secrets: map[string]string{}}
 	key.inherit(from, &sight)
-	for name, value := range handed {
-		secret := rule.Variables[name].Secret
+	for name, variable := range rule.Valued() {
+		value, secret := cmp.Or(work.Variables[name], work.Env[name]), variable.Secret
 		if s.Kind == run.Preview {
-			secret = rule.Variables[name].Preview.Secret
+			secret = cmp.Or(variable.Preview, &deployment.Setting{}).Secret
 		}
 		if secret != "" {
 			sight.Secrets[string(secret)] = key.secret(secret, value.Text)

@@ -3,6 +3,7 @@ package pipeline_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -216,4 +217,33 @@ func TestLedgersWithoutValuesOnRecord(t *testing.T) {
 	equal(t, "standings", standings(t, rig), "a:applied b:applied c:applied")
 	setRule(t, rig, "region: eu-west-2, variables: {size: small}")
 	equal(t, "standings in another region", standings(t, rig), "a:unapplied b:unapplied c:unapplied")
+}
+
+func TestARotatedEncryptionKeyIsUnappliedAndARotatedCredentialIsNot(t *testing.T) {
+	for name, want := range map[string]string{job.Encryption: "a:unapplied", "API_TOKEN": "a:applied"} {
+		t.Run(name, func(t *testing.T) {
+			rig, rotate := withSecret(t)
+			setRule(t, rig, "env: {"+name+": {secret: 'ssm:key'}}")
+			differs(rig)
+			rig.Deploy(run.Request{})
+			equal(t, "standing", standings(t, rig), "a:applied")
+			rotate("new")
+			equal(t, "standing after the rotation", standings(t, rig), want)
+		})
+	}
+}
+
+func TestACheckoutIsToldItsRunsVariablesAndNoSecret(t *testing.T) {
+	t.Parallel()
+	rig := pt.New(t, ruleWith("variables: {env: {value: prod, preview: dev}, password: {secret: 'ssm:password'}}"))
+	rig.Commit()
+	for kind, want := range map[run.Kind]string{run.Deploy: `map["env":"prod" "password":"\x00"]`, run.Preview: `map["env":"dev"]`} {
+		var told atomic.Value
+		rig.On(job.Checkout, "", pt.Work(func(j *pt.Job) (job.Result, error) {
+			told.Store(fmt.Sprintf("%q", j.Description.Source.Rules[0].Variables))
+			return job.Result{Outcome: job.Failed, Error: "that is all"}, nil
+		}))
+		rig.Await(rig.Submit(run.Request{Kind: kind}), run.RunFailed)
+		equal(t, string(kind), told.Load().(string), want)
+	}
 }

@@ -120,7 +120,7 @@ func (r *runner) survey(ctx context.Context, repo *gitrepo.Repo, base, head stri
 		if err != nil {
 			return job.Findings{}, err
 		}
-		compared, err := stack.Affected(ctx, repo, base, head)
+		compared, err := r.outside().Affected(ctx, repo, base, head)
 		if err != nil {
 			return job.Findings{}, err
 		}
@@ -132,7 +132,7 @@ func (r *runner) survey(ctx context.Context, repo *gitrepo.Repo, base, head stri
 		}
 		return findings, nil
 	}
-	catalog, err := stack.Discover(ctx, repo, head)
+	catalog, err := r.outside().Discover(ctx, repo, head)
 	return job.Findings{Catalog: catalog}, err
 }
 

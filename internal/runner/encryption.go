@@ -12,10 +12,9 @@ import (
 	"github.com/hashicorp/hcl/v2/hclparse"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty/gocty"
-)
 
-// encryptionEnv has settings that OpenTofu lays over the root module's encryption block.
-const encryptionEnv = "TF_ENCRYPTION"
+	"github.com/stepform/stepform/internal/job"
+)
 
 // encryption is how OpenTofu is told to encrypt the state.
 type encryption struct {
@@ -103,20 +102,20 @@ func parseEncryption(env string) hcl.Body {
 	if isJSONObject(env) {
 		parse = hclparse.NewParser().ParseJSON
 	}
-	if file, _ := parse([]byte(env), encryptionEnv); file != nil {
+	if file, _ := parse([]byte(env), job.Encryption); file != nil {
 		return file.Body
 	}
 	return nil
 }
 
-// withoutFallback returns a value for encryptionEnv under which the state is
+// withoutFallback returns a value for job.Encryption under which the state is
 // read with its first method alone. A fallback cannot be taken away from
 // there, so that method takes its place.
 func (e encryption) withoutFallback(env string) (string, error) {
 	if isJSONObject(env) {
 		var settings map[string]json.RawMessage
 		if json.Unmarshal([]byte(env), &settings) != nil {
-			return "", fmt.Errorf("%s is not valid JSON", encryptionEnv)
+			return "", fmt.Errorf("%s is not valid JSON", job.Encryption)
 		}
 		settings["state"] = fmt.Appendf(nil, `{"method": %q, "fallback": {"method": %[1]q}}`, e.method)
 		text, err := json.Marshal(settings)

@@ -51,6 +51,12 @@ var (
 // shortestInherited keeps a setting such as USE_TOKEN=true from being masked everywhere.
 const shortestInherited = 8
 
+// looksSecret judges a variable by its name, in any case.
+func looksSecret(name string) bool {
+	name = strings.ToUpper(name)
+	return matches(secretEnv, name) && !matches(placeEnv, name)
+}
+
 func matches(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		ok, _ := path.Match(pattern, name)

@@ -5,9 +5,11 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/mask"
+	"github.com/stepform/stepform/internal/stack"
 )
 
-// InheritedVariables returns, by variable, the TF_VAR_ that a runner with Inherit takes from environ.
+// InheritedVariables returns, by variable, the TF_VAR_ that a runner with Inherit takes
+// from environ, and its job.Encryption.
 func InheritedVariables(environ []string, hasRoles bool) map[string]string {
 	r := &runner{secrets: new(mask.Set)}
 	r.Inherit, r.Environ, r.Work = true, environ, &job.Work{Role: hasRoles}
@@ -17,7 +19,27 @@ func InheritedVariables(environ []string, hasRoles bool) map[string]string {
 	for name, value := range env {
 		if variable, ok := strings.CutPrefix(name, varPrefix); ok {
 			variables[variable] = value
+		} else if name == job.Encryption {
+			variables[name] = value
 		}
 	}
 	return variables
+}
+
+// outside tells discovery of the variables that the run's jobs will get.
+func (r *runner) outside() stack.Outside {
+	shell := func(hasRoles bool) map[string]string {
+		if !r.Inherit {
+			return nil
+		}
+		values := InheritedVariables(r.Environ, hasRoles)
+		for name := range values {
+			// What discovery finds is stored and shown.
+			if looksSecret(name) {
+				values[name] = stack.Unknown
+			}
+		}
+		return values
+	}
+	return stack.Outside{Rules: r.Source.Rules, Shell: shell(false), ShellWithRoles: shell(true)}
 }

@@ -56,7 +56,7 @@ func (s *session) takeLiterals() {
 
 // setFromRepository sets a variable that a script made, and masks it if its name suggests a secret.
 func (s *session) setFromRepository(name, value string) {
-	if upper := strings.ToUpper(name); matches(secretEnv, upper) && !matches(placeEnv, upper) && len(value) >= shortestInherited {
+	if looksSecret(name) && len(value) >= shortestInherited {
 		s.secrets.Add(value)
 	}
 	s.env[name] = value

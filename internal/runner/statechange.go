@@ -65,18 +65,18 @@ func (s *session) addEncryptionChange(ctx context.Context, summary *plan.Summary
 	if s.cli.Name != engine.OpenTofu {
 		return nil
 	}
-	e := readEncryption(s.stackDir, s.env[encryptionEnv])
+	e := readEncryption(s.stackDir, s.env[job.Encryption])
 	if !e.fallback {
 		return nil
 	} else if e.method == "" {
 		return errors.New("the state's encryption has a fallback, and its method is computed: name one, as in method = method.aes_gcm.new")
 	}
-	settings, err := e.withoutFallback(s.env[encryptionEnv])
+	settings, err := e.withoutFallback(s.env[job.Encryption])
 	if err != nil {
 		return err
 	}
 	s.log.Say("reading the state without its encryption's fallback, which fails if it must be written anew")
-	if _, err := s.cli.PullStateWith(ctx, map[string]string{encryptionEnv: settings}); engine.Diagnostics(err) == "" {
+	if _, err := s.cli.PullStateWith(ctx, map[string]string{job.Encryption: settings}); engine.Diagnostics(err) == "" {
 		return err
 	}
 	// The fallback is the cause only if the state can be read with it.

@@ -150,11 +150,11 @@ func TestEncryptionIsTurnedOnRotatedAndTurnedOff(t *testing.T) {
 		r.records("record (the whole state): it will be encrypted with method.aes_gcm.one")
 		r.lacks(stored(), "plain-marker")
 
-		r.work.Env[encryptionEnv] = job.Value{Text: encryptState("aes_gcm.two", "aes_gcm.one")}
+		r.work.Env[job.Encryption] = job.Value{Text: encryptState("aes_gcm.two", "aes_gcm.one")}
 		r.records("record (the whole state): it will be encrypted with method.aes_gcm.two")
 		r.has(stored(), "key_provider.pbkdf2.two")
 
-		r.work.Env[encryptionEnv] = job.Value{Text: `{"state": {"method": "method.unencrypted.none", "fallback": {"method": "method.aes_gcm.two"}}}`}
+		r.work.Env[job.Encryption] = job.Value{Text: `{"state": {"method": "method.unencrypted.none", "fallback": {"method": "method.aes_gcm.two"}}}`}
 		r.records("record (the whole state): it will no longer be encrypted")
 		r.has(stored(), "plain-marker")
 	})

@@ -19,7 +19,7 @@ func (r *runner) uncommitted(ctx context.Context, repo *gitrepo.Repo, commit, wo
 	if workingCopy == "" {
 		return nil, nil
 	}
-	in := stack.WorkingCopy{Dir: workingCopy, Variables: InheritedVariables(r.Environ, false)}
+	in := stack.WorkingCopy{Dir: workingCopy, Outside: r.outside()}
 	if r.Source.Uploader == "" {
 		in.Head, _ = repo.Resolve(ctx, "HEAD") // A new branch may have no commit.
 	}

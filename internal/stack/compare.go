@@ -23,24 +23,20 @@ type Comparison struct {
 // Affected compares head with its merge base with base, so that what happened
 // on base in the meantime selects nothing.
 func Affected(ctx context.Context, repo *gitrepo.Repo, base, head string) (*Comparison, error) {
-	from, err := repo.MergeBase(ctx, base, head)
-	if err != nil {
-		return nil, err
-	}
-	return Compare(ctx, repo, from, head)
+	return Outside{}.Affected(ctx, repo, base, head)
 }
 
 // Compare compares exactly two commits, whatever their history.
 func Compare(ctx context.Context, repo *gitrepo.Repo, from, to string) (*Comparison, error) {
-	return compare(ctx, newBlobs(repo), from, to)
+	return Outside{}.compare(ctx, newBlobs(repo), from, to)
 }
 
-func compare(ctx context.Context, b *blobs, from, to string) (*Comparison, error) {
-	head, err := discover(ctx, b, to, nil)
+func (o Outside) compare(ctx context.Context, b *blobs, from, to string) (*Comparison, error) {
+	head, err := o.discover(ctx, b, to, nil)
 	if err != nil {
 		return nil, err
 	}
-	base, err := discover(ctx, b, from, head)
+	base, err := o.discover(ctx, b, from, head)
 	if err != nil {
 		return nil, err
 	}

@@ -18,11 +18,7 @@ import (
 // A fault in one stack's files sets that stack's Error. A fault in
 // stepform.yaml, a declared cycle and too many stacks are errors of the whole.
 func Discover(ctx context.Context, repo *gitrepo.Repo, commit string) (Catalog, error) {
-	s, err := discover(ctx, newBlobs(repo), commit, nil)
-	if err != nil {
-		return Catalog{}, err
-	}
-	return s.catalog, nil
+	return Outside{}.Discover(ctx, repo, commit)
 }
 
 // snapshot is the discovery of one commit.
@@ -45,8 +41,7 @@ type snapshot struct {
 	sets map[selector][]string
 	// thorough is true to examine every stack, and keep what it reads.
 	thorough bool
-	// inherited has the variables of that working copy's shell.
-	inherited map[string]string
+	outside  Outside
 	// constraints remembers which version constraints are valid.
 	constraints map[string]bool
 	// found is sorted by name.
@@ -90,12 +85,12 @@ func (s *snapshot) warn(format string, args ...any) {
 
 // discover reads a commit. When later is set the commit is only the base of a
 // comparison with later, and its faults must not stop the change that mends them.
-func discover(ctx context.Context, b *blobs, rev string, later *snapshot) (*snapshot, error) {
-	return newSnapshot(b).discover(ctx, rev, later)
+func (o Outside) discover(ctx context.Context, b *blobs, rev string, later *snapshot) (*snapshot, error) {
+	return o.newSnapshot(b).discover(ctx, rev, later)
 }
 
-func newSnapshot(b *blobs) *snapshot {
-	return &snapshot{blobs: b, dirs: map[string]*directory{}, groups: map[selector]*group{}, constraints: map[string]bool{}, sets: map[selector][]string{}}
+func (o Outside) newSnapshot(b *blobs) *snapshot {
+	return &snapshot{blobs: b, outside: o, dirs: map[string]*directory{}, groups: map[selector]*group{}, constraints: map[string]bool{}, sets: map[selector][]string{}}
 }
 
 func (s *snapshot) discover(ctx context.Context, rev string, later *snapshot) (*snapshot, error) {

@@ -3,7 +3,6 @@ package stack
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -11,7 +10,7 @@ import (
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 )
 
-// examination is what a stack reads when its variables have the values that Git gives them.
+// examination is what a stack reads when its variables have the values that its jobs will get.
 type examination struct {
 	// unknown has the places of the paths that could lead anywhere.
 	unknown []string
@@ -79,14 +78,4 @@ func (t *tracer) vague(text string) bool {
 	}
 	dir, ok := t.place(dir)
 	return ok && strings.Trim(name, hole) == "" && (dir == "." || t.dirs[dir] != nil)
-}
-
-// variables are those of stepform.yaml, over any from a working copy's shell.
-func (t *tracer) variables() map[string]string {
-	if len(t.inherited) == 0 {
-		return t.settings.variables
-	}
-	all := maps.Clone(t.inherited)
-	maps.Copy(all, t.settings.variables)
-	return all
 }

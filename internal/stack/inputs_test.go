@@ -8,7 +8,7 @@ import (
 
 // inputs returns the files that the stack envs/a reads, but for its main file.
 func inputs(t *testing.T, f *fixture) string {
-	s := must(discover(t.Context(), newBlobs(f.git), "HEAD", nil))
+	s := must(Outside{}.discover(t.Context(), newBlobs(f.git), "HEAD", nil))
 	i := slices.IndexFunc(s.found, func(f *found) bool { return f.Name == "envs/a" })
 	says(t, s.found[i].Error+s.found[i].Held, "")
 	var paths []string
@@ -123,9 +123,9 @@ func TestEachBlobIsLoadedOnce(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, files{"a/m.tf": resource, "b/m.tf": resource, "c/m.tf": "-> ../a/m.tf"})
 	b := newBlobs(f.git)
-	must(discover(t.Context(), b, "HEAD", nil))
+	must(Outside{}.discover(t.Context(), b, "HEAD", nil))
 	misses := b.misses
-	same(t, summary(must(compare(t.Context(), b, "HEAD^", f.commit(files{"b/m.tf": output("1")})))), "b")
+	same(t, summary(must(Outside{}.compare(t.Context(), b, "HEAD^", f.commit(files{"b/m.tf": output("1")})))), "b")
 	same(t, b.misses-misses, 1)
 	same(t, len(b.loaded), 3)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/hex"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -51,9 +50,10 @@ func (s *snapshot) newTracer(plan settings, engine string) *tracer {
 // root returns what evaluation starts from, and adds the stack's own files.
 func (t *tracer) root() tfconfig.Root {
 	plan := t.settings
+	variables, fed := t.outside.variables(plan)
 	return tfconfig.Root{
 		Module: t.dirs[t.Dir].module(t.Engine), Workspace: cmp.Or(plan.engineWorkspace, plan.workspace, tfconfig.Hole),
-		VarFiles: t.ownFiles(), Variables: t.variables(), Fed: slices.Collect(maps.Keys(plan.feeds)),
+		VarFiles: t.ownFiles(), Variables: variables, Fed: fed,
 		Load: t.load, Files: dataFiles{tracer: t},
 	}
 }

@@ -23,17 +23,16 @@ import (
 type WorkingCopy struct {
 	Dir string
 	// Head is the commit that it has checked out, when another one is planned. Its files are committed too.
-	Head string
-	// Variables has the values of the shell's TF_VAR_, by variable.
-	Variables map[string]string
+	Head    string
+	Outside Outside
 }
 
 // Uncommitted finds the stacks of a commit for which the engine would load,
 // in a working copy, a file that the commit lacks. A job would plan without
 // that file. It returns advice by the stack's name.
 func Uncommitted(ctx context.Context, repo *gitrepo.Repo, commit string, in WorkingCopy) (map[string]string, error) {
-	s := newSnapshot(newBlobs(repo))
-	s.thorough, s.inherited = true, in.Variables
+	s := in.Outside.newSnapshot(newBlobs(repo))
+	s.thorough = true
 	if _, err := s.discover(ctx, commit, nil); err != nil {
 		return nil, err
 	}
@@ -208,7 +207,6 @@ func (d *disk) list(by selector) []string {
 				if entry.Name() == ".git" || entry.Name() == ".terraform" || !by.enters(name) {
 					return fs.SkipDir
 				}
-			case entry.Name() == ".git":
 			case (by.kind == moduleFiles || d.selects(by, name)) && d.lacks(file):
 				files = append(files, file)
 			}
@@ -229,6 +227,10 @@ func (by selector) enters(dir string) bool {
 
 // lacks reports whether the working copy has a file at a path where Git has nothing.
 func (d *disk) lacks(file string) bool {
+	// A job has a .git of its own.
+	if slices.Contains(strings.Split(file, "/"), ".git") {
+		return false
+	}
 	place := d.tree.Resolve(file)
 	if _, atHead := d.head.Index(place.Path); place.Kind != tree.Missing || atHead {
 		return false

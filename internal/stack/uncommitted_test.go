@@ -23,6 +23,7 @@ func TestUncommittedFilesThatTheEngineWouldLoad(t *testing.T) {
 		"variable":  {variable("v", `default = "a"`) + output(`file("p/${var.v}")`), "p/a", "p/b"},
 		"shell":     {variable("s", `default = "a"`) + output(`try(file("p/${var.s}"), "")`), "p/q", "p/a"},
 		"unknown":   {output(`try(file("p/${x.y.z}.local"), "")`), "p/q.local", "p/q.txt"},
+		"git":       {output(`[file("../.git/HEAD"), fileset("../.git", "refs/**")]`), "", ""},
 		"decoded":   {output(`file(jsondecode(file("t")).p)`), "a", "b"},
 		"archive": {
 			block("source_dir = path.module", `output_path = "${path.module}/out.zip"`, `excludes = ["cache", "**/*.pyc"]`) + output(`filemd5("out.zip")`),
@@ -48,7 +49,7 @@ func TestUncommittedFilesThatTheEngineWouldLoad(t *testing.T) {
 	must(zipped.Create("tfplan"))
 	same(t, []error{zipped.Close(), plan.Close()}, []error{nil, nil})
 
-	advice := must(Uncommitted(t.Context(), f.git, "HEAD", WorkingCopy{Dir: f.Dir, Variables: map[string]string{"s": "q"}}))
+	advice := must(Uncommitted(t.Context(), f.git, "HEAD", WorkingCopy{Dir: f.Dir, Outside: Outside{Shell: map[string]string{"s": "q"}}}))
 	for name, c := range cases {
 		if c.loaded == "" {
 			says(t, advice[name], "")
