@@ -51,7 +51,7 @@ func (c *call) markKey(ctx context.Context, s run.Stack) (string, error) {
 		return "", nil
 	}
 	key, err := c.Pipeline.HashKey(ctx)
-	return key.Sum("marks", s.Ref.String()), err
+	return key.Sum("marks", s.String()), err
 }
 
 // ruleVariables lets discovery evaluate a stack as its jobs will, without any secret.

@@ -89,9 +89,9 @@ func TestChoosesAmongInstalled(t *testing.T) {
 func TestNeverPicksAReleaseThatIsTooOld(t *testing.T) {
 	old, newer := script(t, "terraform", "echo Terraform v0.15.5"), script(t, "terraform", "echo Terraform v1.0.0")
 	f := engine.Finder{CacheDir: t.TempDir(), Path: pathOf(old, script(t, "tofu", "echo OpenTofu v1.8.2")), Install: true, Mirror: "not an address"}
-	fails(t, f, "", "", "is Terraform 0.15.5", "the oldest that Stepform runs is 1.0.0")
-	fails(t, f, "", ">= 0.13", "is Terraform 0.15.5")
-	fails(t, f, engine.Terraform, "~> 0.14.0", "allows only Terraform before 1.0.0")
+	_ = fails(t, f, "", "", "is Terraform 0.15.5", "the oldest that Stepform runs is 1.0.0")
+	_ = fails(t, f, "", ">= 0.13", "is Terraform 0.15.5")
+	_ = fails(t, f, engine.Terraform, "~> 0.14.0", "allows only Terraform before 1.0.0")
 	finds(t, f, engine.OpenTofu, "", "opentofu 1.8.2")
 	finds(t, engine.Finder{CacheDir: t.TempDir(), Path: pathOf(old, newer)}, "", "< 1.3", "terraform 1.0.0")
 	f.Planned = true
