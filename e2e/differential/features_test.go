@@ -271,15 +271,16 @@ resource "null_resource" "code" {
 	return true
 }
 
-// provisioner notes what a script sees of Git and of the files.
+// provisioner notes what a script sees of Git and of the files. It takes
+// no lock in .git, which a fileset beside it could list and then fail to find.
 func provisioner(r *repository, s *root) bool {
 	script := "scripts/" + s.id + ".sh"
 	r.editable(script, `#!/bin/sh
 echo %s
 git rev-parse HEAD --show-prefix --is-inside-work-tree
 git log -1 --format='%an %at'
-git status --porcelain
-git diff --stat HEAD
+git --no-optional-locks status --porcelain
+git -c diff.autoRefreshIndex=false diff --stat HEAD
 [ main.tf -nt "$HOME/`+oldFile+`" ] && echo "it has the time of the checkout"
 [ -x main.tf ] || echo "it is not executable"
 `)
