@@ -164,14 +164,10 @@ func (c *call) script(ctx context.Context, s run.Stack, work *job.Work) error {
 func (c *call) values(ctx context.Context, variables map[string]deployment.Variable, withheld *[]string) (map[string]job.Value, error) {
 	values := map[string]job.Value{}
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		setting := variables[name].Setting
-		if c.job.Kind == job.Preview {
-			preview := variables[name].Preview
-			if preview == nil {
-				*withheld = append(*withheld, name)
-				continue
-			}
-			setting = *preview
+		setting := variables[name].For(c.job.Kind == job.Preview)
+		if setting == nil {
+			*withheld = append(*withheld, name)
+			continue
 		}
 		value := job.Value{Text: setting.Value, Secret: setting.Secret != ""}
 		if value.Secret {

@@ -62,10 +62,7 @@ func (c *call) ruleVariables(repository string, kind run.Kind) (all []stack.Rule
 		}
 		values := map[string]string{}
 		for name, variable := range rule.Variables {
-			setting := &variable.Setting
-			if kind == run.Preview {
-				setting = variable.Preview
-			}
+			setting := variable.For(kind == run.Preview)
 			if setting != nil && setting.Secret != "" {
 				values[name] = stack.Unknown
 			} else if setting != nil {

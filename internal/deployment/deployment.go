@@ -89,5 +89,13 @@ type Variable struct {
 	Preview *Setting `yaml:"preview" json:"preview,omitempty"`
 }
 
+// For returns the setting that a preview or another run gets, or nil if it is withheld.
+func (v Variable) For(preview bool) *Setting {
+	if preview {
+		return v.Preview
+	}
+	return &v.Setting
+}
+
 // Secret names a secret, as env:NAME, file:PATH, secretsmanager:ID or ssm:NAME.
 type Secret string

@@ -96,12 +96,7 @@ func (p *Pipeline) Look(ctx context.Context, repository string, from Sources) (n
 
 // given hashes what a run of that kind gives a stack under a rule.
 func (k HashKey) given(repository string, spec stack.Stack, rule deployment.Rule, kind run.Kind, sight run.Sight) (given run.Given) {
-	setting := func(v deployment.Variable) *deployment.Setting {
-		if kind == run.Preview {
-			return v.Preview
-		}
-		return &v.Setting
-	}
+	setting := func(v deployment.Variable) *deployment.Setting { return v.For(kind == run.Preview) }
 	inherited := sight.Inherited
 	if rule.PlanRole != "" || len(rule.Profiles) > 0 {
 		inherited = sight.Passed
@@ -158,12 +153,9 @@ func (p *Pipeline) NoteGiven(ctx context.Context, j run.Job, s run.Stack, rule d
 	sight := run.Sight{Secrets: map[string]string{}}
 	key.inherit(from, &sight)
 	for name, variable := range rule.Valued() {
-		value, secret := cmp.Or(work.Variables[name], work.Env[name]), variable.Secret
-		if s.Kind == run.Preview {
-			secret = cmp.Or(variable.Preview, &deployment.Setting{}).Secret
-		}
-		if secret != "" {
-			sight.Secrets[string(secret)] = key.secret(secret, value.Text)
+		value := cmp.Or(work.Variables[name], work.Env[name])
+		if setting := variable.For(s.Kind == run.Preview); setting != nil && setting.Secret != "" {
+			sight.Secrets[string(setting.Secret)] = key.secret(setting.Secret, value.Text)
 		}
 	}
 	if given := key.given(s.Repository, s.Source.Spec, rule, s.Kind, sight); given != cmp.Or(j.Given, s.Given) {

@@ -85,8 +85,6 @@ func (s *session) unseen(command func() error) error {
 	intercept := s.interceptStandIn
 	if s.backend != nil {
 		intercept = s.backend.Intercept
-	}
-	if s.backend != nil {
 		restore, err := s.shadowEngine()
 		if err != nil {
 			return fmt.Errorf("letting provisioners read the state: %w", err)

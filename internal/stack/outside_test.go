@@ -11,7 +11,7 @@ func TestVariablesFromOutsideGitChooseUpstreamsAndFiles(t *testing.T) {
 		"data \"terraform_remote_state\" \"net\" {\nbackend = \"s3\"\nconfig = { bucket = \"b\", key = \"net-${var.env}\" }\n}\n"
 	net := func(env string) string { return s3("net-" + env) }
 	f := newFixture(t, files{
-		"stepform.yaml": "stacks: [{path: set, variables: {env: test}}]", "shared/policy": "1",
+		"stepform.yaml": "stacks: [{path: set, variables: {env: test}}]", "common/policy": "1",
 		"dev/m.tf": net("dev"), "test/m.tf": net("test"), "prod/m.tf": net("prod"), "app/m.tf": s3("app") + app, "set/m.tf": s3("set") + app,
 	})
 	prod := map[string]string{"env": "prod"}
@@ -24,7 +24,7 @@ func TestVariablesFromOutsideGitChooseUpstreamsAndFiles(t *testing.T) {
 		catalog := must(outside.Discover(t.Context(), f.git, "HEAD"))
 		same(t, fmt.Sprint(must(catalog.Find("app")).After, must(catalog.Find("set")).After), want)
 	}
-	f.commit(files{"shared/policy": "2"})
-	outside := Outside{Rules: []RuleVariables{{Match: "app", Variables: map[string]string{"policy": "../shared/policy"}}}}
+	f.commit(files{"common/policy": "2"})
+	outside := Outside{Rules: []RuleVariables{{Match: "app", Variables: map[string]string{"policy": "../common/policy"}}}}
 	same(t, summary(must(outside.Affected(t.Context(), f.git, "HEAD^", "HEAD"))), "app")
 }

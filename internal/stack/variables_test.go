@@ -64,7 +64,7 @@ func TestOnlyTestsAndExamplesLeaveARootAStack(t *testing.T) {
 		"app/m.tf":      s3("app"), "app/examples/a/m.tf": up, "app/tests/a/m.tf": up, "test/fixtures/app/m.tf": call("../../../app"),
 		"plain/m.tf": resource, "plain/examples/a/m.tf": up,
 		"added/m.tf": s3("added"), "added/examples/live/m.tf": up,
-		"shared/m.tf": s3("shared"), "shared/examples/a/m.tf": up, "user/m.tf": s3("user") + call("../shared/examples/a"),
+		"common/m.tf": s3("common"), "common/examples/a/m.tf": up, "user/m.tf": s3("user") + call("../common/examples/a"),
 		"lib/m.tf": s3("lib"), "envs/test/m.tf": s3("test") + call("../../lib"),
 	}).catalog()
 	same(t, names(c), "added/examples/live app envs/test user")
