@@ -20,9 +20,9 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/testkit"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 const asRunner = "TEST_BINARY_IS_THE_RUNNER"

@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/engine/enginetest"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/testkit/enginetest"
 )
 
 func TestPlansThatCreateAndDestroyNothing(t *testing.T) {

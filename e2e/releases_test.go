@@ -9,8 +9,8 @@ import (
 	h "github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/testkit"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func TestEachReleaseOfTerraformGoesThroughARun(t *testing.T) {
@@ -64,7 +64,7 @@ case $1 in
 version) "$ENGINE" "$@" | sed 's/1\.3\.9/%s/' ;;
 show) "$ENGINE" "$@" | sed -e 's/"terraform_version":"1\.3\.9"/"terraform_version":"%[2]s"/g' -e 's/sensitive/dropped/g' ;;
 *) exec "$ENGINE" "$@" ;;
-esac`, shellword.Quote(testkit.Terraforms(t)["1.3.9"]), release))
+esac`, text.ShellQuote(testkit.Terraforms(t)["1.3.9"]), release))
 	return s
 }
 

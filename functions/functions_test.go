@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
 
@@ -57,7 +57,7 @@ func BenchmarkStart(b *testing.B) {
 	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", dir, "./...").CombinedOutput(); err != nil {
 		b.Fatalf("%v\n%s", err, out)
 	}
-	config, err := deployment.Load("../internal/deployment/testdata/deployment.yaml")
+	config, err := deployment.Load("../internal/config/deployment/testdata/deployment.yaml")
 	if err != nil {
 		b.Fatal(err)
 	}

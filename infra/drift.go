@@ -12,9 +12,9 @@ import (
 	"github.com/aws/constructs-go/constructs/v10"
 	"github.com/aws/jsii-runtime-go"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/plantext"
-	"github.com/stepform/stepform/internal/web/metrics"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/metrics"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // addDrift gives each rule with a schedule one in EventBridge Scheduler. CDK's
@@ -41,7 +41,7 @@ func (b *builder) addDrift() {
 		// A rate is first due as soon as it is made, so the role's policy must be there before it.
 		awsscheduler.NewCfnSchedule(scope, jsii.String("Schedule"+s.ID()), &awsscheduler.CfnScheduleProps{
 			Name: jsii.String(name + "-" + s.ID()), GroupName: group.Ref(),
-			Description:        jsii.String(plantext.Cut(fmt.Sprintf("Stepform: checks %s in %s for drift", s.Match, s.Repository), 400)),
+			Description:        jsii.String(text.Cut(fmt.Sprintf("Stepform: checks %s in %s for drift", s.Match, s.Repository), 400)),
 			ScheduleExpression: &s.Schedule, ScheduleExpressionTimezone: unlessEmpty(s.TimeZone),
 			FlexibleTimeWindow: &awsscheduler.CfnSchedule_FlexibleTimeWindowProperty{Mode: jsii.String("OFF")},
 			Target: &awsscheduler.CfnSchedule_TargetProperty{

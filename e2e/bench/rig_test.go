@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store/sqlitedb"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func check(t *testing.T, err error) {

@@ -16,8 +16,8 @@ import (
 	h "github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/issuer"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/tarball"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func TestMain(m *testing.M) { h.Main(m) }
@@ -78,7 +78,7 @@ func TestEachJobGetsTokensForItsOwnKind(t *testing.T) {
 	const name = "envs/prod:job:apply"
 	s, seen := h.New(t, h.OpenTofu), t.TempDir()
 	s.WrapEngine(t, `case $1 in plan|apply)
-	out=`+shellword.Quote(seen)+`/$1; mkdir -p "$out"; env >"$out/env"
+	out=`+text.ShellQuote(seen)+`/$1; mkdir -p "$out"; env >"$out/env"
 	cp "$GOOGLE_APPLICATION_CREDENTIALS" "$STEPFORM_OIDC_FILE_GOOGLE" "$STEPFORM_OIDC_FILE_AZURE" "$STEPFORM_OIDC_FILE_VAULT" "$out"
 	echo "careless: $VAULT_JWT $ARM_OIDC_REQUEST_TOKEN"
 esac

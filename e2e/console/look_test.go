@@ -11,12 +11,12 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/testkit/browser"
-	"github.com/stepform/stepform/internal/web/console/consoletest"
+	"github.com/stepform/stepform/internal/testkit/consoletest"
+	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 var screenshots = flag.String("screenshots", "", "write a picture of every page to this directory")

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/testkit/browser"
-	"github.com/stepform/stepform/internal/web/page"
 )
 
 // complaints counts the breaches that would have failed a test.

@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/browser"
-	"github.com/stepform/stepform/internal/web/console/consoletest"
+	"github.com/stepform/stepform/internal/testkit/consoletest"
+	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func tabTo(t *testing.T, b *browser.Browser, selector string) {

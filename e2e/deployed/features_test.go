@@ -16,12 +16,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sfn"
 	"github.com/coreos/go-oidc/v3/oidc"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/dynamo"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // only returns the run as if it had one stack.

@@ -14,11 +14,11 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/sfn"
 
-	"github.com/stepform/stepform/internal/cloud/iamauth"
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/embedded"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
+	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // engine is a deployment on either engine.

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/testkit/codecommittest"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 const (

@@ -25,7 +25,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
-	"github.com/stepform/stepform/internal/cloud/awsconfig"
+	"github.com/stepform/stepform/internal/aws/awsconfig"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )

@@ -20,7 +20,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/api"
 )
 
 // letter is a message that SES has taken.

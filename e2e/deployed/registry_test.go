@@ -14,10 +14,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/registry/archive"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 // declaredModules is the part of deployment.yaml that modules needs.

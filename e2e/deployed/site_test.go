@@ -23,11 +23,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambda"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/stepform/stepform/internal/cloud/iamauth"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/aws/iamauth"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 	"github.com/stepform/stepform/internal/testkit/cfn"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // site is one deployment in the rig.

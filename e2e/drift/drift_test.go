@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/notify/slack/slacktest"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/testkit/slacktest"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }

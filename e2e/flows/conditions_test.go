@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func says(t *testing.T, p *h.Process, text string) {

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 func TestA100KBPlanOr200StacksWithBackticksInNames(t *testing.T) {

@@ -4,9 +4,9 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
+	"github.com/stepform/stepform/internal/testkit/codecommittest"
 )
 
 func TestCodeCommitByPollingFromCommentToApply(t *testing.T) {

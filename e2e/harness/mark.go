@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/stepform/stepform/internal/shellword"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Mark is a file through which a test and a provisioner wait for each other.
@@ -15,16 +15,16 @@ import (
 type Mark string
 
 // Hit is a shell command that adds one to the count.
-func (m Mark) Hit() string { return "echo >>" + shellword.Quote(string(m)) }
+func (m Mark) Hit() string { return "echo >>" + text.ShellQuote(string(m)) }
 
 // Hold is a shell command that hits the mark, and then waits until Release is
 // called or the test ends.
 func (m Mark) Hold() string {
-	return fmt.Sprintf("%s; while [ -d %s ] && ! %s; do sleep 0.1; done", m.Hit(), shellword.Quote(filepath.Dir(string(m))), m.Released())
+	return fmt.Sprintf("%s; while [ -d %s ] && ! %s; do sleep 0.1; done", m.Hit(), text.ShellQuote(filepath.Dir(string(m))), m.Released())
 }
 
 // Released is a shell command that fails until Release is called.
-func (m Mark) Released() string { return "test -e " + shellword.Quote(m.release()) }
+func (m Mark) Released() string { return "test -e " + text.ShellQuote(m.release()) }
 
 func (m Mark) release() string { return string(m) + ".released" }
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/api"
 )
 
 // Server is a running `stepform serve`.

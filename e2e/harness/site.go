@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/engine"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/testkit"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // The engines that New takes, besides NoEngine.
@@ -98,11 +98,11 @@ func (s *Site) WrapEngine(t testing.TB, script string) {
 	name := testkit.Engines[s.Engine]
 	path := filepath.Join(s.Bin, name)
 	must(t, os.Remove(path))
-	text := fmt.Sprintf("#!/bin/sh\nENGINE=%s\n%s\n", shellword.Quote(testkit.Program(t, name)), script)
+	wrapper := fmt.Sprintf("#!/bin/sh\nENGINE=%s\n%s\n", text.ShellQuote(testkit.Program(t, name)), script)
 	// A child forked while the file is open for writing would keep it from running.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	must(t, os.WriteFile(path, []byte(text), 0o755))
+	must(t, os.WriteFile(path, []byte(wrapper), 0o755))
 }
 
 // Mark returns a marker file that nothing has touched, unless the name was used before.

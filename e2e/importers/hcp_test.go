@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/movein/hcp"
-	"github.com/stepform/stepform/internal/movein/hcp/hcptest"
+	"github.com/stepform/stepform/internal/migrate/hcp"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/testkit/hcptest"
 )
 
 const resources = `variable "region" {}

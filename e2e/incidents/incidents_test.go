@@ -12,11 +12,11 @@ import (
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func TestMain(m *testing.M) { h.Main(m) }
@@ -177,7 +177,7 @@ func TestTheRunbookForStateWithStepformDown(t *testing.T) {
 		}
 		return string(out)
 	}
-	h.Contains(t, byHand(strings.ReplaceAll(string(block[1]), "DATA/", shellword.Quote(s.Data)+"/")), "No changes.")
+	h.Contains(t, byHand(strings.ReplaceAll(string(block[1]), "DATA/", text.ShellQuote(s.Data)+"/")), "No changes.")
 
 	s.Write(h.Files{"network/main.tf": resources("by hand", "a")})
 	byHand("terraform -chdir=network apply -auto-approve")

@@ -14,9 +14,9 @@ import (
 
 	"github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/notify/slack"
-	"github.com/stepform/stepform/internal/notify/slack/slacktest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/browser"
+	"github.com/stepform/stepform/internal/testkit/slacktest"
 )
 
 var screenshots = flag.String("screenshots", "", "a directory for pictures of the mail and the pages")

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 const (

@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 func TestOneTagOnGitHubPublishesEveryModule(t *testing.T) {

@@ -17,11 +17,11 @@ import (
 	"time"
 
 	h "github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/embedded"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 var newFixture = flag.String("fixture", "", "write a data directory of this release to testdata/NAME")

@@ -11,11 +11,11 @@ import (
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func truePath(t *testing.T, path string) string {

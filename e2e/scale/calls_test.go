@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/pipeline"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 // calls is what one run asks of AWS, and how near it comes to the limits.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func TestMain(m *testing.M) { h.Main(m) }

@@ -16,7 +16,7 @@ import (
 	"github.com/oauth2-proxy/mockoidc"
 
 	h "github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/api"
 )
 
 func TestMain(m *testing.M) { h.Main(m) }

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/store/storetest"
+	"github.com/stepform/stepform/internal/testkit/storetest"
 )
 
 // table is a store.Records in memory.

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/forge/follow/followtest"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/testkit/followtest"
 )
 
 // actions is what can happen in a schedule. Each gets a number to choose by.

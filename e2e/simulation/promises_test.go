@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/cloud/roles"
+	"github.com/stepform/stepform/internal/aws/roles"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/flow"
+	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/forge/follow"
-	"github.com/stepform/stepform/internal/forge/follow/followtest"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/testkit/followtest"
+	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 // The stack app reads an output of net, whose state Stepform keeps. Only web is ever removed.

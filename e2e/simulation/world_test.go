@@ -11,20 +11,20 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/aws/roles"
 	"github.com/stepform/stepform/internal/broker"
-	"github.com/stepform/stepform/internal/cloud/roles"
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/forge/follow"
-	"github.com/stepform/stepform/internal/forge/follow/followtest"
-	"github.com/stepform/stepform/internal/forge/report"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/notify"
 	"github.com/stepform/stepform/internal/notify/slack"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/pipeline/chore"
 	"github.com/stepform/stepform/internal/policy"
+	"github.com/stepform/stepform/internal/report"
 	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/testkit/followtest"
 )
 
 // Ann and Bob approve, Dee waives and passes a flow's second gate, and Cy writes every change.
@@ -72,7 +72,7 @@ type world struct {
 	pipeline *pipeline.Pipeline
 	broker   *broker.Broker
 	follower *follow.Follower
-	chores   map[string]chore.Handler
+	chores   map[string]outbox.Handler
 	// due has the time of each kind of chore's next worker, and workers counts those at work.
 	due     map[string]time.Time
 	workers map[string]int
@@ -111,7 +111,7 @@ func newWorld(s schedule, counts *counts) (*world, error) {
 	log := slog.New(slog.DiscardHandler)
 	p := &pipeline.Pipeline{
 		Records: records{w}, Objects: objects{w}, Machine: machine{w}, Config: config, Log: log, Supervised: s.Embedded,
-		Chores: &chore.Queue{Records: records{w}, Log: log, Sole: s.Embedded},
+		Chores: &outbox.Queue{Records: records{w}, Log: log, Sole: s.Embedded},
 		Judge:  pipeline.Judge{Evaluate: judge, Mandatory: func([]string) policy.Set { return policy.Set{Mandatory: true} }},
 	}
 	secrets := func(context.Context, deployment.Secret) (string, error) { return "http://127.0.0.1/hook", nil }
@@ -175,7 +175,7 @@ func (w *world) work(kind string, delay time.Duration) {
 		var next time.Time
 		w.workers[kind]++
 		err := w.invoke("chore", func(ctx context.Context) (err error) {
-			next, err = w.pipeline.Chores.Work(ctx, map[string]chore.Handler{kind: w.chores[kind]})
+			next, err = w.pipeline.Chores.Work(ctx, map[string]outbox.Handler{kind: w.chores[kind]})
 			return err
 		})
 		if w.workers[kind]--; err != nil {

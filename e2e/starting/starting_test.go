@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit"

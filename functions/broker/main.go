@@ -1,6 +1,6 @@
 // Command broker is the Lambda function that gives jobs their work and credentials.
 package main
 
-import "github.com/stepform/stepform/internal/cloud"
+import "github.com/stepform/stepform/internal/app/lambda"
 
-func main() { cloud.Start(cloud.Broker) }
+func main() { lambda.Start(lambda.Broker) }

@@ -1,6 +1,6 @@
 // Command events is the Lambda function that polls, sweeps, and talks to forges, email and chat.
 package main
 
-import "github.com/stepform/stepform/internal/cloud"
+import "github.com/stepform/stepform/internal/app/lambda"
 
-func main() { cloud.Start(cloud.Events) }
+func main() { lambda.Start(lambda.Events) }

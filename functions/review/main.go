@@ -2,8 +2,8 @@
 package main
 
 import (
-	"github.com/stepform/stepform/internal/cloud"
+	"github.com/stepform/stepform/internal/app/lambda"
 	"github.com/stepform/stepform/internal/policy/opa"
 )
 
-func main() { cloud.Start(cloud.Review(opa.Evaluate)) }
+func main() { lambda.Start(lambda.Review(opa.Evaluate)) }

@@ -1,6 +1,6 @@
 // Command steps is the Lambda function that runs the workflow's steps.
 package main
 
-import "github.com/stepform/stepform/internal/cloud"
+import "github.com/stepform/stepform/internal/app/lambda"
 
-func main() { cloud.Start(cloud.Steps) }
+func main() { lambda.Start(lambda.Steps) }

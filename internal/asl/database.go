@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stepform/stepform/internal/embedded/bell"
+	"github.com/stepform/stepform/internal/wakeup"
 )
 
 // schemaVersion also changes when Load learns a feature, since every process
@@ -182,7 +182,7 @@ func (e *Engine) write(ctx context.Context, body func(*txn) error) error {
 		return nil
 	})
 	if wrote && err == nil {
-		bell.Ring(e.bellDir)
+		wakeup.Ring(e.bellDir)
 		e.Wake()
 	}
 	return err

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stepform/stepform/internal/embedded/bell"
+	"github.com/stepform/stepform/internal/wakeup"
 )
 
 const (
@@ -32,7 +32,7 @@ func (e *Engine) Run(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(e.closed, cancel)()
 
-	listener, err := bell.Listen(e.bellDir)
+	listener, err := wakeup.Listen(e.bellDir)
 	if err != nil {
 		return during("running the engine", err)
 	}
@@ -73,7 +73,7 @@ type result struct {
 	interrupted bool
 }
 
-func (d *driver) loop(ctx context.Context, listener *bell.Listener) error {
+func (d *driver) loop(ctx context.Context, listener *wakeup.Listener) error {
 	for failures := 0; ; {
 		rung := listener.Wait()
 		stopping := ctx.Err() != nil

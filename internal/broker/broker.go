@@ -12,8 +12,8 @@ import (
 	"maps"
 	"net/http"
 
-	"github.com/stepform/stepform/internal/cloud/roles"
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // beatEvery spares the table a write for each silent heartbeat.
@@ -131,17 +131,17 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 	default:
 		return empty{}, refuse(http.StatusBadRequest, "unknown outcome %q", in.Outcome)
 	}
-	in.Error = plantext.Cut(in.Error, job.MaxError)
+	in.Error = text.Cut(in.Error, job.MaxError)
 	for _, field := range []*string{&in.Digest, &in.Outputs, &in.Bindings, &in.Engine.Name, &in.Engine.Version} {
-		*field = plantext.Cut(*field, 100)
+		*field = text.Cut(*field, 100)
 	}
 	in.Facts.Unusual = in.Facts.Unusual[:min(len(in.Facts.Unusual), 20)]
 	for i, unusual := range in.Facts.Unusual {
-		in.Facts.Unusual[i] = plantext.Cut(unusual, 300)
+		in.Facts.Unusual[i] = text.Cut(unusual, 300)
 	}
 	in.Notes = in.Notes[:min(len(in.Notes), job.MaxNotes)]
 	for i, note := range in.Notes {
-		in.Notes[i] = job.Note{Script: plantext.Cut(note.Script, 100), Text: plantext.Cut(note.Text, job.MaxNote)}
+		in.Notes[i] = job.Note{Script: text.Cut(note.Script, 100), Text: text.Cut(note.Text, job.MaxNote)}
 	}
 	var err error
 	if in.Outputs, err = c.keyOutputs(ctx, in.Outputs); err != nil {

@@ -9,10 +9,10 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/stepform/stepform/internal/cloud/roles"
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline/chore"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -22,7 +22,7 @@ type fault struct{ error }
 // faultf leaves a passing outage as a plain error, for which the runner asks again.
 func faultf(format string, args ...any) error {
 	err := fmt.Errorf(format, args...)
-	if _, passing := errors.AsType[*chore.Later](err); passing {
+	if _, passing := errors.AsType[*outbox.Later](err); passing {
 		return err
 	}
 	return &fault{err}

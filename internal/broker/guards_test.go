@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 var objects = []job.Object{

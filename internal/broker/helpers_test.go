@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 const role = "arn:aws:iam::111111111111:role/"

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/issuer"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"

@@ -7,8 +7,8 @@ import (
 
 	"github.com/stepform/stepform/internal/issuer"
 	"github.com/stepform/stepform/internal/job"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 // plainIssuer writes what it was asked to sign.

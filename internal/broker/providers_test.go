@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func awsProvider(version string, write bool) job.ProviderRequest {

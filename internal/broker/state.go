@@ -6,10 +6,10 @@ import (
 	"net/http"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -102,7 +102,7 @@ func (c *call) lockState(ctx context.Context, in job.Lock) (job.LockAnswer, erro
 	if err != nil {
 		return job.LockAnswer{}, err
 	}
-	lock := kept.Lock{LockHolder: job.LockHolder{ID: plantext.Cut(in.ID, 100), Run: s.Run, Since: c.Pipeline.Now()}, Job: c.job.ID}
+	lock := kept.Lock{LockHolder: job.LockHolder{ID: text.Cut(in.ID, 100), Run: s.Run, Since: c.Pipeline.Now()}, Job: c.job.ID}
 	holder, err := c.Pipeline.Kept().Lock(ctx, id, lock)
 	return job.LockAnswer{Holder: holder}, err
 }

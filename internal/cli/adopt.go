@@ -12,9 +12,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/movein/adopt"
-	"github.com/stepform/stepform/internal/movein/scaffold"
+	"github.com/stepform/stepform/internal/migrate/adopt"
+	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
 )
 

@@ -12,11 +12,12 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/embedded"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/runner"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // The exit statuses.
@@ -66,7 +67,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 func (a *app) finish(cmd *cobra.Command, err error) int {
 	if err != nil {
 		a.status = exitFailed
-		a.errs.Linef("%s %s", a.errs.Paint(screen.Bad, "stepform:"), plantext.SafeLines(strings.TrimSpace(err.Error())))
+		a.errs.Linef("%s %s", a.errs.Paint(screen.Bad, "stepform:"), text.SafeLines(strings.TrimSpace(err.Error())))
 		if _, ok := errors.AsType[usageError](err); ok {
 			a.errs.Linef("See `%s --help`.", cmd.CommandPath())
 		}
@@ -176,5 +177,5 @@ func (a *app) result(document any, text func(*screen.Screen)) {
 }
 
 func (a *app) warnf(format string, args ...any) {
-	a.errs.Linef("%s %s", a.errs.Paint(screen.Caution, "Warning:"), plantext.SafeLines(fmt.Sprintf(format, args...)))
+	a.errs.Linef("%s %s", a.errs.Paint(screen.Caution, "Warning:"), text.SafeLines(fmt.Sprintf(format, args...)))
 }

@@ -11,12 +11,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
 )
 
 // discoverDraft finds the stacks of rev or, when that is empty, of the working copy.
-func discoverDraft(ctx context.Context, repo *gitrepo.Repo, rev string) (stack.Catalog, error) {
+func discoverDraft(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
 	if rev != "" || repo.Bare() {
 		return discover(ctx, repo, rev)
 	}
@@ -35,16 +35,16 @@ func discoverDraft(ctx context.Context, repo *gitrepo.Repo, rev string) (stack.C
 // commits, so one is made in a scratch repository that borrows the objects. The
 // real one is not written.
 type draft struct {
-	repo            *gitrepo.Repo
+	repo            *git.Repo
 	scratch, commit string
 }
 
-func newDraft(ctx context.Context, repo *gitrepo.Repo) (d draft, err error) {
+func newDraft(ctx context.Context, repo *git.Repo) (d draft, err error) {
 	if d.scratch, err = os.MkdirTemp("", "stepform-draft-"); err != nil {
 		return d, err
 	}
 	if d.commit, err = commitDraft(ctx, repo.Root(), d.scratch); err == nil {
-		d.repo, err = gitrepo.Open(ctx, d.scratch)
+		d.repo, err = git.Open(ctx, d.scratch)
 	}
 	if err != nil {
 		d.remove()

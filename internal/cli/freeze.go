@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 const aboutPattern = "PATTERN is a path from the repository's root, or a pattern such as 'envs/*/prod' or\n" +

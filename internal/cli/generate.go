@@ -7,10 +7,11 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/movein/fileset"
-	"github.com/stepform/stepform/internal/movein/scaffold"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/migrate/fileset"
+	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
 )
 

@@ -13,12 +13,13 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/flow/terrakube"
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/movein/atlantis"
-	"github.com/stepform/stepform/internal/movein/fileset"
-	"github.com/stepform/stepform/internal/movein/importing"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/git"
+	"github.com/stepform/stepform/internal/migrate/atlantis"
+	"github.com/stepform/stepform/internal/migrate/fileset"
+	"github.com/stepform/stepform/internal/migrate/importing"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -67,9 +68,9 @@ func (a *app) importAtlantisCommand() *cobra.Command {
 
 func (im *importer) atlantisInput(ctx context.Context, args []string, serverFile, id string) (in atlantis.Input, err error) {
 	in = atlantis.Input{Tree: os.DirFS(im.root), RepoID: id, Branch: im.deployedBranch(ctx), Configured: im.existing != nil}
-	if origin := im.origin(ctx); id == "" && origin != "" && !filepath.IsAbs(gitrepo.RemoteKey(origin)) {
+	if origin := im.origin(ctx); id == "" && origin != "" && !filepath.IsAbs(git.RemoteKey(origin)) {
 		// Atlantis compares ids in the forge's own case.
-		in.RepoID = gitrepo.RemoteKey(origin)
+		in.RepoID = git.RemoteKey(origin)
 		host, name, _ := strings.Cut(in.RepoID, "/")
 		if at := strings.LastIndex(strings.ToLower(origin), name); at >= 0 && at+len(name) <= len(origin) {
 			in.RepoID = host + "/" + origin[at:at+len(name)]

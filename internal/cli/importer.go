@@ -15,13 +15,14 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/movein/fileset"
-	"github.com/stepform/stepform/internal/movein/hcp"
-	"github.com/stepform/stepform/internal/movein/importing"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
+	"github.com/stepform/stepform/internal/migrate/fileset"
+	"github.com/stepform/stepform/internal/migrate/hcp"
+	"github.com/stepform/stepform/internal/migrate/importing"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -34,7 +35,7 @@ type importer struct {
 
 	root string
 	// copy is nil outside a working copy, and noCopy then says why.
-	copy   *gitrepo.Repo
+	copy   *git.Repo
 	noCopy error
 	// existing is nil when there is no stepform.yaml.
 	existing []byte

@@ -10,8 +10,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/movein/hcp"
+	"github.com/stepform/stepform/internal/migrate/hcp"
 )
 
 func (a *app) importHCPCommand() *cobra.Command {

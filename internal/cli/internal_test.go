@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func TestATokenNeverTravelsInClearOffTheMachine(t *testing.T) {

@@ -18,9 +18,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/oauth2"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/web/api"
-	"github.com/stepform/stepform/internal/web/signin"
+	"github.com/stepform/stepform/internal/signin"
 )
 
 const loginWait = 10 * time.Minute

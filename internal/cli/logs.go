@@ -8,10 +8,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/text"
 )
 
 type logsDocument struct {
@@ -128,16 +129,16 @@ func (l *logReader) catchUp(ctx context.Context, id string, t *tail, final bool)
 
 // print holds an unfinished line back, so that two logs never share one.
 func (l *logReader) print(t *tail, all bool) error {
-	text := t.text.String()
-	if all && text != "" && !strings.HasSuffix(text, "\n") {
-		text += "\n"
+	message := t.text.String()
+	if all && message != "" && !strings.HasSuffix(message, "\n") {
+		message += "\n"
 	}
-	end := strings.LastIndexByte(text, '\n') + 1
+	end := strings.LastIndexByte(message, '\n') + 1
 	if end == 0 {
 		return nil
 	}
 	t.text.Reset()
-	t.text.WriteString(text[end:])
+	t.text.WriteString(message[end:])
 	if l.last != t && len(l.only) != 1 {
 		if l.last != nil {
 			l.out.Linef("")
@@ -145,6 +146,6 @@ func (l *logReader) print(t *tail, all bool) error {
 		l.out.Linef("%s", l.out.Paint(screen.Strong, "── "+cmp.Or(safe(t.path), "checkout")))
 	}
 	l.last = t
-	_, err := io.WriteString(l.out, plantext.SafeLines(text[:end]))
+	_, err := io.WriteString(l.out, text.SafeLines(message[:end]))
 	return err
 }

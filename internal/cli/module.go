@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/registry/archive"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func (a *app) moduleCommand() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // unknownStack is a name that fits no stack.

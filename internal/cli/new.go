@@ -12,9 +12,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/movein/fileset"
-	"github.com/stepform/stepform/internal/movein/scaffold"
+	"github.com/stepform/stepform/internal/migrate/fileset"
+	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/stack/tree"
 )

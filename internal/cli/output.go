@@ -9,8 +9,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/stepform/stepform/internal/plantext"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // failure is the document of a command that has no other.
@@ -56,11 +56,11 @@ func list[T any](items []T) []T {
 }
 
 // safe makes one line of others' text harmless on a terminal.
-func safe(text string) string { return plantext.Safe(text) }
+func safe(message string) string { return text.Safe(message) }
 
 // indented makes a message of several lines harmless, under a heading.
-func indented(text string) string {
-	lines := strings.Split(plantext.SafeLines(strings.TrimSpace(text)), "\n")
+func indented(message string) string {
+	lines := strings.Split(text.SafeLines(strings.TrimSpace(message)), "\n")
 	for i, line := range lines {
 		lines[i] = strings.TrimRight("  "+line, " ")
 	}

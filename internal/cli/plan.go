@@ -16,12 +16,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/tfstate"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func (a *app) planCommand() *cobra.Command {
@@ -228,7 +228,7 @@ func (d draft) pack(ctx context.Context) ([]byte, error) {
 	if len(tree) > job.MaxUploadFiles {
 		return nil, fmt.Errorf("the working tree has %d files, and the limit is %d: %s", len(tree), job.MaxUploadFiles, advice)
 	}
-	tree = slices.DeleteFunc(tree, func(e gitrepo.Entry) bool { return e.Mode == gitrepo.Submodule })
+	tree = slices.DeleteFunc(tree, func(e git.Entry) bool { return e.Mode == git.Submodule })
 	ids := make([]string, len(tree))
 	for i, entry := range tree {
 		ids[i] = entry.ID

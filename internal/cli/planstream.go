@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // stream prints a preview's logs as they grow, one stack after another, and then

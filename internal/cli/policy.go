@@ -12,12 +12,13 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
-	"github.com/stepform/stepform/internal/repoconfig"
 )
 
 func (a *app) policyCommand() *cobra.Command {
@@ -87,7 +88,7 @@ func draftPolicies(root string) (policy.Set, error) {
 }
 
 // policies compiles the repository's policies and the mandatory ones. repo and config may be nil.
-func (v *validation) policies(ctx context.Context, repo *gitrepo.Repo, rev string, config *deployment.Config) {
+func (v *validation) policies(ctx context.Context, repo *git.Repo, rev string, config *deployment.Config) {
 	var own, mandatory policy.Set
 	// Whatever keeps stepform.yaml from being read has been reported with the stacks.
 	if repo != nil && (rev != "" || repo.Bare()) {

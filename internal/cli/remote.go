@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/git"
 )
 
 // remoteClient checks a deployment's address before any token is made for it.
@@ -65,5 +65,5 @@ func patiently[T any](ctx context.Context, s *session, read func() (T, error)) (
 
 // sameRemote reports whether two Git URLs name one repository, whatever their protocols.
 func sameRemote(a, b string) bool {
-	return a != "" && b != "" && gitrepo.RemoteKey(a) == gitrepo.RemoteKey(b)
+	return a != "" && b != "" && git.RemoteKey(a) == git.RemoteKey(b)
 }

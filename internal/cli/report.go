@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func headline(v *screen.Screen, r api.Run) string {

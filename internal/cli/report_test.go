@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func TestTheApproverSeesWhoWroteItAndWhichGateThisIs(t *testing.T) {

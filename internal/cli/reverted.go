@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // checkAgainstHead warns of waiting plans whose stacks have changed since, and

@@ -17,8 +17,9 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 	"github.com/creack/pty"
+
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // patience bounds every wait, on a machine that may be busy.

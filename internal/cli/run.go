@@ -8,9 +8,10 @@ import (
 	"net/http"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // runFlags is what run and drift were asked for.

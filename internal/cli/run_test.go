@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 const broken = "output \"x\" {\n  value = var.missing\n}\n"

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/cloud/iamauth"
+	"github.com/stepform/stepform/internal/aws/iamauth"
 )
 
 // savedLogin is what `stepform login` keeps for one server.

@@ -12,10 +12,11 @@ import (
 	"sync"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/embedded"
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/config/deployment"
 )
 
 const deploymentFile = "deployment.yaml"

@@ -14,9 +14,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/stepform/stepform/internal/embedded"
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/web/api"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
+	"github.com/stepform/stepform/internal/git"
 )
 
 // The environment variables that stand in for flags, and the others.
@@ -34,7 +35,7 @@ type session struct {
 	// host is nil against a deployment.
 	host *embedded.Host
 	// copy is nil outside a working copy, and noCopy then says why.
-	copy   *gitrepo.Repo
+	copy   *git.Repo
 	noCopy error
 	// signals is nil unless the command follows a run.
 	signals *interrupts
@@ -66,8 +67,8 @@ func (a *app) newSession(ctx context.Context) (*session, error) {
 	return s, nil
 }
 
-func (a *app) workingCopy(ctx context.Context) (*gitrepo.Repo, error) {
-	return gitrepo.Open(ctx, cmp.Or(a.repo, "."))
+func (a *app) workingCopy(ctx context.Context) (*git.Repo, error) {
+	return git.Open(ctx, cmp.Or(a.repo, "."))
 }
 
 // around opens the store, calls do and closes the store.

@@ -9,10 +9,11 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/forge/github/appsetup"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/stepform/stepform/internal/cli/screen"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/forge/github/appsetup"
 )
 
 // setupDocument has an error when the App was made and not stored as asked.

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 // confirmApp does what a browser would with the printed link.

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/flow"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func (a *app) signalCommand() *cobra.Command {

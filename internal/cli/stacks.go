@@ -7,19 +7,20 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
-func discover(ctx context.Context, repo *gitrepo.Repo, rev string) (stack.Catalog, error) {
+func discover(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
 	return stack.Discover(ctx, repo, cmp.Or(rev, "HEAD"))
 }
 
 // warnUncommitted is for commands that read HEAD, and is silent for another revision.
-func (a *app) warnUncommitted(ctx context.Context, repo *gitrepo.Repo, rev string) {
+func (a *app) warnUncommitted(ctx context.Context, repo *git.Repo, rev string) {
 	if repo == nil || repo.Bare() || rev != "" && rev != "HEAD" {
 		return
 	}

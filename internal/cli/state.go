@@ -9,13 +9,14 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func (a *app) stateCommand() *cobra.Command {
@@ -98,7 +99,7 @@ func (a *app) pullCommand() *cobra.Command {
 				return err
 			}
 			if s.printed = true; s.out.Terminal() {
-				raw = []byte(plantext.SafeLines(string(raw)))
+				raw = []byte(text.SafeLines(string(raw)))
 			}
 			_, err = s.out.Write(raw)
 			return err

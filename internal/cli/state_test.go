@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/api"
 )
 
 func stateFile(lineage string, serial int) string {

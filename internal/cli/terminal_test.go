@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/stepform/stepform/internal/web/api"
+	"github.com/stepform/stepform/internal/api"
 )
 
 const (

@@ -5,9 +5,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/web/api"
-	"github.com/stepform/stepform/internal/web/signin"
+	"github.com/stepform/stepform/internal/signin"
 )
 
 // keyring is the caller's own on a deployment, and the operator's on a data directory.

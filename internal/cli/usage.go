@@ -8,8 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"github.com/stepform/stepform/internal/shellword"
-	"github.com/stepform/stepform/internal/yamlfile"
+
+	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // usageError is a command line that makes no sense.
@@ -147,7 +148,7 @@ func (a *app) suggest(words ...string) string {
 	}
 	line := "stepform"
 	for _, word := range words {
-		line += " " + shellword.Quote(word)
+		line += " " + text.ShellQuote(word)
 	}
 	return line
 }

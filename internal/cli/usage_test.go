@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func (u user) storedNothing() {

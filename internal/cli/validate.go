@@ -12,10 +12,11 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
 	"github.com/stepform/stepform/internal/cli/screen"
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -77,7 +78,7 @@ func (a *app) validate(ctx context.Context, rev, config string) error {
 var kubernetesManifest = regexp.MustCompile(`(?m)^apiVersion:`)
 
 // findDeployment looks here and at the repository's root. Kubernetes has files of that name too.
-func (a *app) findDeployment(repo *gitrepo.Repo) string {
+func (a *app) findDeployment(repo *git.Repo) string {
 	places := []string{filepath.Join(a.repo, deploymentFile)}
 	if repo != nil {
 		places = append(places, filepath.Join(repo.Root(), deploymentFile))

@@ -6,8 +6,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 func (a *app) waiveCommand() *cobra.Command {

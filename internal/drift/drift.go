@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Status is where a stack stands.
@@ -112,7 +112,7 @@ func Of(summary plan.Summary) *Drift {
 	slices.Sort(lines)
 	d := &Drift{Signature: fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(lines, "\n")))), Counts: summary.Counts, More: max(0, len(changes)-mostChanges)}
 	for _, change := range changes[:len(changes)-d.More] {
-		d.Changes = append(d.Changes, Change{Action: plantext.Cut(change.Action, 50), Address: plantext.Cut(change.Address, 200)})
+		d.Changes = append(d.Changes, Change{Action: text.Cut(change.Action, 50), Address: text.Cut(change.Address, 200)})
 	}
 	return d
 }

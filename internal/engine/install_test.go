@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/engine"
-	"github.com/stepform/stepform/internal/engine/enginetest"
 	"github.com/stepform/stepform/internal/testkit"
+	"github.com/stepform/stepform/internal/testkit/enginetest"
 )
 
 // serve publishes releases written as "name version".

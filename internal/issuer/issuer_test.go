@@ -21,7 +21,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"pgregory.net/rapid"
 
-	"github.com/stepform/stepform/internal/cloud/awsconfig"
+	"github.com/stepform/stepform/internal/aws/awsconfig"
 	"github.com/stepform/stepform/internal/issuer"
 	"github.com/stepform/stepform/internal/issuer/kmskeys"
 	"github.com/stepform/stepform/internal/store/sqlite"

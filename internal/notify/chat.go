@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/offer"
 	"github.com/stepform/stepform/internal/notify/slack"
-	"github.com/stepform/stepform/internal/pipeline/chore"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -33,7 +33,7 @@ func (d *delivery) chat(ctx context.Context, a agenda) (err error) {
 	}
 	for _, step := range []func(context.Context, agenda) error{d.keepUp, d.chatAsk, d.chatRemind, d.chatTrouble} {
 		err = errors.Join(err, step(ctx, a))
-		if _, limited := errors.AsType[*chore.Later](err); limited {
+		if _, limited := errors.AsType[*outbox.Later](err); limited {
 			break
 		}
 	}
@@ -109,7 +109,7 @@ func (d *delivery) chatAsk(ctx context.Context, a agenda) (err error) {
 func (d *delivery) keepUp(ctx context.Context, _ agenda) (err error) {
 	for _, p := range slices.Clone(d.told.Posts) {
 		shown, done, failure := d.refresh(ctx, p)
-		if _, limited := errors.AsType[*chore.Later](failure); limited {
+		if _, limited := errors.AsType[*outbox.Later](failure); limited {
 			return errors.Join(err, failure)
 		} else if err = errors.Join(err, failure); failure != nil || shown == p.Shown && !done {
 			continue

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func TestOneMessageGoesFromTheQuestionToTheResult(t *testing.T) {

@@ -7,14 +7,14 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/notify/offer"
 	"github.com/stepform/stepform/internal/notify/slack"
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/web/page"
 )
 
 // mostReasons is how many refusals a clicker reads one by one.

@@ -7,18 +7,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/slack"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/pipeline/chore"
 	"github.com/stepform/stepform/internal/store"
 )
 
 // withDrift lets a run's kinds of chore carry a repository's drift too, under keys of their own.
-func (n *Notifier) withDrift(handlers map[string]chore.Handler) map[string]chore.Handler {
+func (n *Notifier) withDrift(handlers map[string]outbox.Handler) map[string]outbox.Handler {
 	for _, kind := range []string{pipeline.ChoreNotify, ChoreEmail, ChoreChat} {
 		ofRun := handlers[kind]
 		handlers[kind] = func(ctx context.Context, key string, payloads []json.RawMessage) error {

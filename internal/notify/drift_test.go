@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func TestDriftIsToldWhenItMovesAndNotOnEveryCheck(t *testing.T) {

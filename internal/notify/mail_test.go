@@ -7,9 +7,9 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func TestEachApproverGetsOneMailForARun(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/slack"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/pipeline/chore"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -47,8 +47,8 @@ type Notifier struct {
 }
 
 // Chores returns the handler of each kind of chore.
-func (n *Notifier) Chores() map[string]chore.Handler {
-	return n.withDrift(map[string]chore.Handler{pipeline.ChoreNotify: n.dispatch, ChoreEmail: n.deliver, ChoreChat: n.deliver, ChoreClick: n.answer})
+func (n *Notifier) Chores() map[string]outbox.Handler {
+	return n.withDrift(map[string]outbox.Handler{pipeline.ChoreNotify: n.dispatch, ChoreEmail: n.deliver, ChoreChat: n.deliver, ChoreClick: n.answer})
 }
 
 // scene is a run at one moment.

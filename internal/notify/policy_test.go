@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/notify/slack/slacktest"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/policy"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
+	"github.com/stepform/stepform/internal/testkit/slacktest"
 )
 
 const (

@@ -13,9 +13,9 @@ import (
 
 	"github.com/oauth2-proxy/mockoidc"
 
-	"github.com/stepform/stepform/internal/deployment"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
-	"github.com/stepform/stepform/internal/service"
+	"github.com/stepform/stepform/internal/app/service"
+	"github.com/stepform/stepform/internal/config/deployment"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 // network serves the deployment's address in process, and the provider's over loopback.

@@ -19,12 +19,12 @@ import (
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/notify/slack"
-	"github.com/stepform/stepform/internal/notify/slack/slacktest"
 	"github.com/stepform/stepform/internal/pipeline"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
+	"github.com/stepform/stepform/internal/testkit/slacktest"
 )
 
 const (

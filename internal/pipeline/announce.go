@@ -4,10 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // The chores that a run's progress causes. Their key is the run's id. They are
@@ -37,21 +37,21 @@ func (p *Pipeline) announce(ctx context.Context, r run.Run) error {
 // NoteDelivery shows on a run that a message through the channel is failing,
 // or stops showing it when failure is nil.
 func (p *Pipeline) NoteDelivery(ctx context.Context, runID, channel string, failure error) error {
-	text := ""
+	message := ""
 	if failure != nil {
-		text = plantext.Cut(failure.Error(), 500)
+		message = text.Cut(failure.Error(), 500)
 	}
 	_, err := p.updateRun(ctx, runID, func(r *run.Run) error {
-		if r.Undelivered[channel] == text {
+		if r.Undelivered[channel] == message {
 			return store.ErrKeep
 		}
-		if delete(r.Undelivered, channel); text == "" {
+		if delete(r.Undelivered, channel); message == "" {
 			return nil
 		}
 		if r.Undelivered == nil {
 			r.Undelivered = map[string]string{}
 		}
-		r.Undelivered[channel] = text
+		r.Undelivered[channel] = message
 		return nil
 	})
 	return err

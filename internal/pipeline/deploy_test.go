@@ -4,11 +4,11 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/job"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/web/api"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func TestConnectingStartsNothingAndAPushTakesWhatChanged(t *testing.T) {

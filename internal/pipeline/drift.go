@@ -9,12 +9,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // DriftNews begins the key of a ChoreNotify that is about a repository's drift.
@@ -135,7 +135,7 @@ func (p *Pipeline) noteCheck(ctx context.Context, r run.Run, s run.Stack) error 
 }
 
 // whyUnchecked keeps the headline alone, since the rest of an error can quote values.
-func whyUnchecked(detail string) string { return plantext.Cut(plantext.Headline(detail), 300) }
+func whyUnchecked(detail string) string { return text.Cut(text.Headline(detail), 300) }
 
 // noteRun is told, at least once, of every run that has ended.
 func (p *Pipeline) noteRun(ctx context.Context, r run.Run) error {

@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/pipeline/chore"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 // driftRig has the stacks app and db applied.
@@ -44,7 +44,7 @@ func (r driftRig) check() string {
 	started, err := r.Client(pt.Ann).CheckDrift(r.t.Context(), api.DriftCheck{})
 	r.must(err)
 	r.Quiet()
-	_, err = r.Pipeline.Chores.Work(r.t.Context(), map[string]chore.Handler{pipeline.ChoreRemediate: r.Pipeline.RemediateByRule})
+	_, err = r.Pipeline.Chores.Work(r.t.Context(), map[string]outbox.Handler{pipeline.ChoreRemediate: r.Pipeline.RemediateByRule})
 	r.must(err)
 	return started.ID
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift/schedule"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"

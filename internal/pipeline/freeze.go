@@ -7,11 +7,11 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 var freezesKey = store.Key{Partition: "freezes", Sort: "all"}
@@ -98,7 +98,7 @@ func (p *Pipeline) Unfreeze(ctx context.Context, actor Actor, repository, patter
 		err = check(freezes)
 	}
 	if err == nil {
-		err = p.Record(ctx, actor, run.Event{Action: "unfreeze", Repository: lifted.Repository, Stack: lifted.Pattern, Detail: plantext.Cut(reason, maxComment)})
+		err = p.Record(ctx, actor, run.Event{Action: "unfreeze", Repository: lifted.Repository, Stack: lifted.Pattern, Detail: text.Cut(reason, maxComment)})
 	}
 	if err != nil {
 		return err

@@ -8,13 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/pipeline/chore"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/api"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func ruled(approval string) string {
@@ -314,7 +314,7 @@ func TestEveryTurnOfARunIsAnnounced(t *testing.T) {
 	rig := connected(t, pt.Deployment+"email: {from: stepform@example.com, smtp: 'smtp://127.0.0.1:1025'}\n")
 	told := func(id string) (announced bool) {
 		rig.Quiet()
-		ok(rig.Pipeline.Chores.Work(t.Context(), map[string]chore.Handler{pipeline.ChoreNotify: func(_ context.Context, key string, _ []json.RawMessage) error {
+		ok(rig.Pipeline.Chores.Work(t.Context(), map[string]outbox.Handler{pipeline.ChoreNotify: func(_ context.Context, key string, _ []json.RawMessage) error {
 			if key == id {
 				announced = true
 			}

@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/web/api"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 const (

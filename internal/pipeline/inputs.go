@@ -11,9 +11,9 @@ import (
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Inputs returns the upstream outputs that feed a stack, by variable. When one
@@ -102,5 +102,5 @@ func missingInput(s run.Stack, input flow.Input, upstream run.Ledger, hasOutputs
 		return fmt.Sprintf("its variable %s takes the output %s of %s, which has no such output, or a null one", input.Variable, input.Output, input.Stack)
 	}
 	return fmt.Sprintf("its variable %s takes the output %s of %s, which is not on record: run `stepform run --stack %s` first",
-		input.Variable, input.Output, input.Stack, shellword.Quote(input.Stack))
+		input.Variable, input.Output, input.Stack, text.ShellQuote(input.Stack))
 }

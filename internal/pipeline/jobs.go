@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Job returns a job's record, or store.ErrNotFound.
@@ -97,21 +97,21 @@ func describe(failure *step.Failure) string {
 			Phases      []struct{ Contexts []struct{ Message string } }
 		}
 	}
-	text := failure.Cause
-	if json.Unmarshal([]byte(text), &cause) == nil {
+	message := failure.Cause
+	if json.Unmarshal([]byte(message), &cause) == nil {
 		parts := []string{cause.ErrorMessage, cause.StoppedReason, cause.Build.BuildStatus}
 		for _, phase := range cause.Build.Phases {
 			for _, context := range phase.Contexts {
 				parts = append(parts, context.Message)
 			}
 		}
-		text = strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
+		message = strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
 	}
-	if text == "" {
+	if message == "" {
 		return failure.Error
 	}
 	if failure.Error != "States.TaskFailed" {
-		text = failure.Error + ": " + text
+		message = failure.Error + ": " + message
 	}
-	return plantext.Cut(text, 2000)
+	return text.Cut(message, 2000)
 }

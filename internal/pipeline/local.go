@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // LocalRepository is a working copy that has had local runs.
@@ -33,7 +33,7 @@ func (p *Pipeline) predecessors(ctx context.Context, request run.Request) (warni
 		if local.Name != request.Repository && slices.Contains(local.Dirs, request.Dir) {
 			warnings = append(warnings, fmt.Sprintf(
 				"an earlier repository at this path shares no commit with this one, which starts with empty state: `stepform state pull --repository %s STACK` gives the earlier one's",
-				shellword.Quote(local.Name)))
+				text.ShellQuote(local.Name)))
 		}
 	}
 	return warnings, err

@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/pipeline"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func TestEveryStackOfALargeRunIsFoundByName(t *testing.T) {

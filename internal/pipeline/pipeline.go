@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/pipeline/chore"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/store"
@@ -47,7 +47,7 @@ type Pipeline struct {
 	// Config is nil where there is no deployment, and only local runs exist.
 	Config *deployment.Config
 	// Chores takes what must be told to the outside. It may be nil.
-	Chores *chore.Queue
+	Chores *outbox.Queue
 	// Landed asks the forge what reached the branch after from, which may be
 	// empty or gone, up to and including to. It may be nil.
 	Landed func(ctx context.Context, repository, from, to string) ([]run.Change, error)

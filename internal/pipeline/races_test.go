@@ -7,14 +7,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/web/api"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 func TestAStepThatRunsLateLeavesTheExecutionItsToken(t *testing.T) {

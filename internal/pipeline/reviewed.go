@@ -10,9 +10,9 @@ import (
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -61,7 +61,7 @@ func (p *Pipeline) reviewOf(ctx context.Context, s run.Stack) (run.Review, error
 	}
 	review := unreviewed("this plan differs from the one that pull request %s showed:", change.Number)
 	for _, line := range differences {
-		review.Differences = append(review.Differences, plantext.Cut(line, 500))
+		review.Differences = append(review.Differences, text.Cut(line, 500))
 	}
 	return review, nil
 }

@@ -9,9 +9,9 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -29,7 +29,7 @@ func (p *Pipeline) Salvage(ctx context.Context, j run.Job, s run.Stack, state []
 	if errors.Is(err, errNotNext) {
 		result.ErroredState = true
 		result.Error = fmt.Sprintf(killed+"and the state could not be saved. Applying again would fork it: first push the output of `stepform state pull %s --errored %s`",
-			shellword.Quote(s.Name()), s.Run)
+			text.ShellQuote(s.Name()), s.Run)
 		err = p.Objects.Put(ctx, run.ObjectKey(s.Ref, len(s.Jobs), job.ObjectErroredState), state)
 	}
 	if err != nil {

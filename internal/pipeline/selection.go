@@ -11,14 +11,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // maxWarnings keeps a run's record small.
@@ -102,7 +101,7 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 	}
 	warnings := selection.Warnings
 	for i, warning := range warnings {
-		warnings[i] = plantext.Cut(warning, 1000)
+		warnings[i] = text.Cut(warning, 1000)
 	}
 	if more := len(warnings) - maxWarnings; more > 0 {
 		warnings = append(warnings[:maxWarnings], fmt.Sprintf("and %d more warnings", more))
@@ -112,11 +111,11 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 			return store.ErrKeep
 		}
 		r.Selection, r.Stacks, r.Warnings = key, len(selection.Stacks), warnings
-		r.Commit, r.Subject, r.Base, r.Changes = selection.Commit, plantext.Cut(findings.Subject, 500), findings.Base, run.JoinChanges(in.Landed)
-		r.Committer, r.Policies = plantext.Cut(findings.Author, 200), findings.Policies
+		r.Commit, r.Subject, r.Base, r.Changes = selection.Commit, text.Cut(findings.Subject, 500), findings.Base, run.JoinChanges(in.Landed)
+		r.Committer, r.Policies = text.Cut(findings.Author, 200), findings.Policies
 		if pull := r.Origin.Pull; pull != nil {
 			// The merge exists nowhere else, so people know the run by the pull request's head.
-			r.Commit, r.Subject, r.Committer = pull.Head, plantext.Cut(pull.Title, 500), ""
+			r.Commit, r.Subject, r.Committer = pull.Head, text.Cut(pull.Title, 500), ""
 		}
 		return nil
 	})
@@ -128,7 +127,7 @@ func (p *Pipeline) storeSelection(ctx context.Context, r *run.Run, checkout run.
 func oversized(stacks []run.Stack) string {
 	for i := range stacks {
 		s := &stacks[i]
-		s.Detail, s.Source.Spec.Error, s.Source.Spec.Held = plantext.Cut(s.Detail, job.MaxError), plantext.Cut(s.Source.Spec.Error, 500), plantext.Cut(s.Source.Spec.Held, 500)
+		s.Detail, s.Source.Spec.Error, s.Source.Spec.Held = text.Cut(s.Detail, job.MaxError), text.Cut(s.Source.Spec.Error, 500), text.Cut(s.Source.Spec.Held, 500)
 		// A ledger holds the source twice, and both records grow as the run goes on.
 		if raw, _ := json.Marshal(s); len(raw) > store.MaxRecord/4 {
 			return s.Name()
@@ -139,7 +138,7 @@ func oversized(stacks []run.Stack) string {
 
 func oversizedLedger(takeovers []run.Takeover) string {
 	for i := range takeovers {
-		takeovers[i].Held = plantext.Cut(takeovers[i].Held, 500)
+		takeovers[i].Held = text.Cut(takeovers[i].Held, 500)
 		if raw, _ := json.Marshal(takeovers[i]); len(raw) > store.MaxRecord/2 {
 			return takeovers[i].Name
 		}
@@ -217,7 +216,7 @@ func (p *Pipeline) strayAdvice(ctx context.Context, id kept.ID, name string, str
 		}
 		if !slices.ContainsFunc(versions, func(v kept.Version) bool { return v.Lineage == stray.Lineage && v.Serial == stray.Serial }) {
 			return fmt.Sprintf("%s is a state that Stepform does not know: hand it over with `stepform state push %s %s`, or move it away",
-				stray.Path, shellword.Quote(name), shellword.Quote(stray.Path)), nil
+				stray.Path, text.ShellQuote(name), text.ShellQuote(stray.Path)), nil
 		}
 	}
 	return "", nil

@@ -7,7 +7,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"

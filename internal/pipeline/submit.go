@@ -9,12 +9,12 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // maxLocalJobs keeps a pool's leases within one record.
@@ -68,7 +68,7 @@ func (p *Pipeline) SubmitAs(ctx context.Context, id string, actor Actor, request
 		items []string
 	}{{"stacks", request.Stacks}, {"targets", request.Targets}, {"replacing", request.Replace}} {
 		if len(part.items) > 0 {
-			event.Detail += "; " + part.name + " " + plantext.Cut(strings.Join(part.items, ", "), 1000)
+			event.Detail += "; " + part.name + " " + text.Cut(strings.Join(part.items, ", "), 1000)
 		}
 	}
 	if request.Kind == run.Unlock {

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Options says how to write a plan. The zero value is plain text.
@@ -103,11 +104,11 @@ type printer struct {
 
 func (p printer) line(text string) { _, _ = p.WriteString(text + "\n") }
 
-func (p printer) paint(s style, text string) string {
+func (p printer) paint(s style, message string) string {
 	if !p.color || s == normal {
-		return Safe(text)
+		return text.Safe(message)
 	}
-	return "\x1b[" + string(s) + "m" + Safe(text) + "\x1b[0m"
+	return "\x1b[" + string(s) + "m" + text.Safe(message) + "\x1b[0m"
 }
 
 func (p printer) resource(l look, r plan.Resource) {

@@ -16,7 +16,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the golden files")
 
-func text(lines string) string { return plan.TextOpen + lines + plan.TextClose }
+func written(lines string) string { return plan.TextOpen + lines + plan.TextClose }
 
 var everything = plan.Summary{
 	Facts: plan.Facts{
@@ -25,7 +25,7 @@ var everything = plan.Summary{
 	},
 	Resources: []plan.Resource{
 		{Address: "aws_s3_bucket.logs", Action: "create", Attributes: []plan.Attribute{
-			{Path: "arn", After: plan.Unknown}, {Path: "bucket", After: `"logs"`}, {Path: "readme", After: text("One\n\nTwo\n")},
+			{Path: "arn", After: plan.Unknown}, {Path: "bucket", After: `"logs"`}, {Path: "readme", After: written("One\n\nTwo\n")},
 		}},
 		{Address: "aws_sqs_queue.old", Action: "delete", Reason: "it is no longer in the configuration",
 			Attributes: []plan.Attribute{{Path: "name", Before: `"old"`}}},
@@ -35,7 +35,7 @@ var everything = plan.Summary{
 		}},
 		{Address: "aws_instance.web", Action: "update", Imported: true, Attributes: []plan.Attribute{
 			{Path: `tags["Équipe"]`, Before: `"web"`},
-			{Path: "user_data", Before: text("1\n2\n3\n4\n5\n\told\n7\n8\n9\n10\n11\n"), After: text("1\n2\n3\n4\n5\n\tnew\n7\n8\n9\n10\n11\n")},
+			{Path: "user_data", Before: written("1\n2\n3\n4\n5\n\told\n7\n8\n9\n10\n11\n"), After: written("1\n2\n3\n4\n5\n\tnew\n7\n8\n9\n10\n11\n")},
 		}},
 		{Address: "aws_vpc.main", Action: "import", Imported: true},
 		{Address: "module.dns.aws_route53_zone.main", Action: "move", MovedFrom: "aws_route53_zone.main"},
@@ -93,7 +93,7 @@ func TestColorAddsOnlyColor(t *testing.T) {
 
 func TestPlanTextStaysText(t *testing.T) {
 	const bad = "\x1b[2J\r\u202e\nNo changes."
-	rows := []plan.Attribute{{Path: bad, Before: bad, After: bad}, {Path: bad, After: text(bad)}}
+	rows := []plan.Attribute{{Path: bad, Before: bad, After: bad}, {Path: bad, After: written(bad)}}
 	resources := []plan.Resource{{Address: bad, Action: bad, MovedFrom: bad, Reason: bad, Attributes: rows}, {Address: bad, Action: "delete"}}
 	got := written(t, plan.Summary{Facts: plan.Facts{Changes: true, Unusual: []string{bad}}, Resources: resources, Outputs: rows, Drift: resources}, false)
 	if strings.ContainsAny(got, "\x1b\r\u202e") || strings.Contains(got, "\nNo changes.") {
@@ -106,23 +106,5 @@ func TestWriteReportsAClosedPipe(t *testing.T) {
 	_ = r.Close()
 	if err := Write(w, everything, Options{}); !errors.Is(err, io.ErrClosedPipe) {
 		t.Error(err)
-	}
-}
-
-func TestSafe(t *testing.T) {
-	for in, want := range map[string]string{
-		`envs/pré prod "日本" \n`:   `envs/pré prod "日本" \n`,
-		"می\u200cخواهم \ufffd":    "می\u200cخواهم \ufffd",
-		"\x1b]0;title\a":          `\x1b]0;title\a`,
-		"a\nb\r\tc\b\x7f\x00":     `a\nb\r\tc\b\x7f\x00`,
-		"\u009b2J \x9b2J":         `\u009b2J \x9b2J`,
-		"a\u202eb\u200bc\u2028d.": `a\u202eb\u200bc\u2028d.`,
-	} {
-		if got := Safe(in); got != want {
-			t.Errorf("Safe(%q) = %q", in, got)
-		}
-	}
-	if got := SafeLines("a\tb\r\nc\rd\x1b\n"); got != "a\tb\nc\\rd\\x1b\n" {
-		t.Errorf("SafeLines gives %q", got)
 	}
 }

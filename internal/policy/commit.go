@@ -8,14 +8,14 @@ import (
 	"io"
 	"path"
 
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack/tree"
 )
 
 // ReadCommit reads the policies that a commit's own stepform.yaml lists. What
 // is wrong with them is the set's Error, and the error is Git's.
-func ReadCommit(ctx context.Context, repo *gitrepo.Repo, commit string) (Set, error) {
+func ReadCommit(ctx context.Context, repo *git.Repo, commit string) (Set, error) {
 	files, err := readTree(ctx, repo, commit)
 	if err != nil {
 		return Set{}, err
@@ -78,14 +78,14 @@ func list(files *tree.Tree, dir string, add func(dir, name string, place tree.Pl
 	return fault
 }
 
-func readTree(ctx context.Context, repo *gitrepo.Repo, commit string) (*tree.Tree, error) {
+func readTree(ctx context.Context, repo *git.Repo, commit string) (*tree.Tree, error) {
 	entries, err := repo.Tree(ctx, commit)
 	if err != nil {
 		return nil, err
 	}
 	var links []string
 	for _, entry := range entries {
-		if entry.Mode == gitrepo.Symlink {
+		if entry.Mode == git.Symlink {
 			links = append(links, entry.ID)
 		}
 	}

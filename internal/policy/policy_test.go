@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -37,7 +37,7 @@ func TestACommitReadsAsItsWorkingCopyDoes(t *testing.T) {
 		"policy, polcy": "the policy directory polcy does not exist", "data": "there is no .rego file in data", "broken": "broken/gone.rego",
 	} {
 		commit := repo.Commit(map[string]string{"stepform.yaml": "version: 1\npolicies: [" + listed + "]\n"})
-		opened, err := gitrepo.Open(t.Context(), repo.Dir)
+		opened, err := git.Open(t.Context(), repo.Dir)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // MaxMessage bounds a finding's message, in bytes.
@@ -33,7 +33,7 @@ type Verdict struct {
 func Judge(ctx context.Context, evaluate Evaluator, c Case, most int) Verdict {
 	findings, err := evaluate(ctx, c)
 	if err != nil {
-		return Verdict{Error: plantext.Cut(err.Error(), 4000)}
+		return Verdict{Error: text.Cut(err.Error(), 4000)}
 	}
 	v := Verdict{Denials: count(findings, Deny), Warnings: count(findings, Warn), Findings: choose(findings, most)}
 	if len(v.Findings) == 0 {
@@ -64,9 +64,9 @@ func Judge(ctx context.Context, evaluate Evaluator, c Case, most int) Verdict {
 			continue
 		}
 		// A secret that was cut in two would no longer be found.
-		f.Message = plantext.Cut(censor.Mask(f.Message), MaxMessage)
+		f.Message = text.Cut(censor.Mask(f.Message), MaxMessage)
 		if public := censor.Withhold(f.Message); public != f.Message {
-			f.Public = plantext.Cut(public, MaxMessage)
+			f.Public = text.Cut(public, MaxMessage)
 		}
 	}
 	return v

@@ -12,8 +12,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/registry/archive"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Limits in bytes. The parser needs many times a file's size, and a page must fit a function's answer.
@@ -70,7 +70,7 @@ func (s setting) text() string {
 	if s.value == cty.NilVal || s.value.IsNull() || !s.value.IsKnown() || s.value.Type() != cty.String {
 		return ""
 	}
-	return plantext.Cut(strings.TrimSpace(s.value.AsString()), maxField)
+	return text.Cut(strings.TrimSpace(s.value.AsString()), maxField)
 }
 
 // set counts whatever is not plainly false, since it hides a default.
@@ -89,7 +89,7 @@ func describe(files archive.Files) (Manual, error) {
 	}
 	m := Manual{Inputs: []Input{}, Outputs: []Output{}}
 	if i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, "README.md") }); i >= 0 {
-		m.Readme = plantext.Cut(strings.ToValidUTF8(string(bytes.TrimPrefix(files[names[i]].Content, bom)), "\ufffd"), maxReadme)
+		m.Readme = text.Cut(strings.ToValidUTF8(string(bytes.TrimPrefix(files[names[i]].Content, bom)), "\ufffd"), maxReadme)
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.blocks["variable"])) {
 		s := r.blocks["variable"][name]
@@ -180,7 +180,7 @@ func readSettings(body hcl.Body, data []byte) settings {
 	}})
 	all := settings{}
 	for name, attribute := range content.Attributes {
-		s := setting{source: plantext.Cut(strings.ReplaceAll(string(attribute.Expr.Range().SliceBytes(data)), "\r\n", "\n"), maxField)}
+		s := setting{source: text.Cut(strings.ReplaceAll(string(attribute.Expr.Range().SliceBytes(data)), "\r\n", "\n"), maxField)}
 		if name != "default" && literal(attribute.Expr) {
 			s.value, _ = attribute.Expr.Value(nil)
 		}

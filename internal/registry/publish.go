@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/registry/archive"
 	"github.com/stepform/stepform/internal/run"

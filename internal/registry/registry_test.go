@@ -12,14 +12,14 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
-	pt "github.com/stepform/stepform/internal/pipeline/pipelinetest"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/registry/archive"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/service"
-	"github.com/stepform/stepform/internal/web/api"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
 const config = `version: 1

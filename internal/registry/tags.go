@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Problem is why a tag did not become a version.
@@ -142,7 +142,7 @@ func (r Registry) PublishTag(ctx context.Context, repository string, tag job.Tag
 		}
 		problem = refusal.Message
 	}
-	problem = plantext.Cut(strings.TrimSpace(problem), 1000)
+	problem = text.Cut(strings.TrimSpace(problem), 1000)
 	// A module whose only tag is bad must be listed, or nobody would learn why.
 	return problem, errors.Join(
 		store.Ensure(ctx, p.Records, summaryKey(name), Summary{Name: name}),

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/plantext"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Signal is an outside pipeline's word that something has happened. It stays
@@ -94,7 +94,7 @@ func (s *Stack) Await(v Verdict) { s.Wait, s.Detail, s.WaitingIn = v.Await, v.De
 
 // absorbUnready reads back a job that found a condition unmet.
 func (s *Stack) absorbUnready(result job.Result, now time.Time) {
-	tried, said := s.tried(), plantext.Cut(result.Error, 1000)
+	tried, said := s.tried(), text.Cut(result.Error, 1000)
 	if result.Unmet < 0 || result.Unmet >= len(tried) {
 		// An input is missing, which no wait can mend: the upstreams have all settled.
 		if s.Kind == Deploy {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 )
 
 // Decision is one person's answer to one plan.

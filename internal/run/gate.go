@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/shellword"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Gate is what stands between a plan and its apply: one stage, or several in turn.
@@ -251,5 +251,5 @@ func ofTeams(teams []string) string {
 
 // LockAdvice tells people about a lock that an apply left behind.
 func LockAdvice(name string, lock job.LockHolder) string {
-	return fmt.Sprintf("the state is still locked by run %s (lock id %s): check what that apply did, then run `stepform state unlock %s`", lock.Run, lock.ID, shellword.Quote(name))
+	return fmt.Sprintf("the state is still locked by run %s (lock id %s): check what that apply did, then run `stepform state unlock %s`", lock.Run, lock.ID, text.ShellQuote(name))
 }

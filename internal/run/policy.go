@@ -3,8 +3,8 @@ package run
 import (
 	"slices"
 
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/policy"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // MaxFindings keeps a stack's record small.
@@ -46,7 +46,7 @@ func (p *Policy) Reason() string {
 	}
 	reason := "denied by policy (" + p.Verdict().Tally() + ")"
 	if len(p.Findings) > 0 {
-		reason += ": " + plantext.Safe(p.Findings[0].Text(false))
+		reason += ": " + text.Safe(p.Findings[0].Text(false))
 	}
 	return reason
 }

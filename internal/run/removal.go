@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // former returns the code of a stack that the commit no longer has: what was
@@ -118,6 +118,6 @@ func (s *selector) warnOfMissedMoves(names []string) {
 	if removed != "" && added != "" {
 		s.warnings = append(s.warnings, fmt.Sprintf(
 			"if %s has moved to %s, reject both plans, run `stepform state pull %s | stepform state push %s -`, and run again",
-			removed, added, shellword.Quote(removed), shellword.Quote(added)))
+			removed, added, text.ShellQuote(removed), text.ShellQuote(added)))
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/yamlfile"
 )
 
 // chooseFlow looks up the flow that the request names.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/plan"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/shellword"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -146,7 +146,7 @@ func (s *session) explainApply(err error) error {
 	}
 	if s.backend == nil {
 		if id := lockID.FindStringSubmatch(said); id != nil {
-			return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], shellword.Quote(name), err)
+			return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], text.ShellQuote(name), err)
 		}
 		return err
 	}
@@ -154,14 +154,14 @@ func (s *session) explainApply(err error) error {
 	switch {
 	case report.Holder != nil:
 		return fmt.Errorf("the state is locked by run %s since %s, with lock id %s. If that run is over, run `stepform state unlock %s`",
-			report.Holder.Run, report.Holder.Since.UTC().Format(time.RFC3339), report.Holder.ID, shellword.Quote(name))
+			report.Holder.Run, report.Holder.Since.UTC().Format(time.RFC3339), report.Holder.ID, text.ShellQuote(name))
 	case report.Stale && report.Held == "":
 		return errStale
 	case report.Err != nil:
 		err = fmt.Errorf("%w\n\n%w", report.Err, err)
 	}
 	if report.Held != "" {
-		err = fmt.Errorf("the state is still locked, with lock id %s. Check what was applied, then run `stepform state unlock %s`\n\n%w", report.Held, shellword.Quote(name), err)
+		err = fmt.Errorf("the state is still locked, with lock id %s. Check what was applied, then run `stepform state unlock %s`\n\n%w", report.Held, text.ShellQuote(name), err)
 	}
 	return err
 }
@@ -172,7 +172,7 @@ func (s *session) saveErrored(file string, failure error, result *job.Result) er
 	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
 		return failure
 	}
-	name := shellword.Quote(s.Work.Stack.Name)
+	name := text.ShellQuote(s.Work.Stack.Name)
 	push := fmt.Sprintf("`stepform state push %s FILE`", name)
 	if s.backend == nil {
 		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(s.cli.Path), s.Work.Stack.Dir)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 // bucket is as much of S3 as the engines' backend uses. It takes only the

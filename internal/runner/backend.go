@@ -13,8 +13,8 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/providercache"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // The engines take a backend only from a file beside the configuration, where
@@ -132,7 +132,7 @@ func (s *session) shadowEngine() (restore func(), err error) {
 	for _, name := range []string{providercache.LockFile, dataDir + "/providers"} {
 		err = errors.Join(err, os.Symlink(filepath.Join(s.stackDir, name), filepath.Join(shadow, name)))
 	}
-	path, quote := cmp.Or(s.env["PATH"], defaultPath), shellword.Quote
+	path, quote := cmp.Or(s.env["PATH"], defaultPath), text.ShellQuote
 	script := fmt.Appendf(nil, shadowScript, quote(path), quote(s.stackDir), quote(shadow), quote(s.cli.Path))
 	// A child forked while the file is open for writing would keep it from running.
 	syscall.ForkLock.RLock()

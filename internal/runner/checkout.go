@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/tarball"
@@ -55,7 +55,7 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 	}
 	var findings job.Findings
 	var subject, author, tree string
-	var cloned gitrepo.Head
+	var cloned git.Head
 	parts, all := errgroup.WithContext(ctx)
 	parts.Go(func() (err error) {
 		if findings, err = r.survey(all, repo, base, head); err != nil {
@@ -98,14 +98,14 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 	return r.uploadJSON(ctx, job.ObjectFindings, findings)
 }
 
-func (r *runner) open(ctx context.Context, dir string) (*gitrepo.Repo, string, error) {
+func (r *runner) open(ctx context.Context, dir string) (*git.Repo, string, error) {
 	source := r.Source
 	if !source.Local {
-		return gitrepo.Fetch(ctx, dir, gitrepo.Remote{
+		return git.Fetch(ctx, dir, git.Remote{
 			URL: source.URL, Branch: source.Branch, Commit: source.Commit, Also: source.Merge, Username: source.Username, Token: source.Token,
 		})
 	}
-	repo, err := gitrepo.Open(ctx, source.URL)
+	repo, err := git.Open(ctx, source.URL)
 	if err != nil {
 		return nil, "", err
 	}
@@ -114,7 +114,7 @@ func (r *runner) open(ctx context.Context, dir string) (*gitrepo.Repo, string, e
 }
 
 // survey finds the stacks at head, and the changes that the source asks for.
-func (r *runner) survey(ctx context.Context, repo *gitrepo.Repo, base, head string) (job.Findings, error) {
+func (r *runner) survey(ctx context.Context, repo *git.Repo, base, head string) (job.Findings, error) {
 	if base != "" {
 		base, err := repo.FetchRev(ctx, base)
 		if err != nil {
@@ -137,7 +137,7 @@ func (r *runner) survey(ctx context.Context, repo *gitrepo.Repo, base, head stri
 }
 
 // strays finds the state files of stacks whose state Stepform keeps.
-func strays(ctx context.Context, repo *gitrepo.Repo, catalog stack.Catalog, workingCopy string) ([]job.Stray, error) {
+func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingCopy string) ([]job.Stray, error) {
 	kept := slices.DeleteFunc(slices.Clone(catalog.Stacks), func(s stack.Stack) bool { return !s.State.Kept || s.State.LocalPath == "" })
 	if len(kept) == 0 {
 		return nil, nil
@@ -153,7 +153,7 @@ func strays(ctx context.Context, repo *gitrepo.Repo, catalog stack.Catalog, work
 		if workingCopy != "" {
 			readers = append(readers, func() ([]byte, error) { return os.ReadFile(filepath.Join(workingCopy, path)) })
 		}
-		if _, committed := slices.BinarySearchFunc(tree, path, func(e gitrepo.Entry, p string) int { return cmp.Compare(e.Path, p) }); committed {
+		if _, committed := slices.BinarySearchFunc(tree, path, func(e git.Entry, p string) int { return cmp.Compare(e.Path, p) }); committed {
 			readers = append(readers, func() ([]byte, error) { return repo.ReadFile(ctx, catalog.Commit, path) })
 		}
 		for _, read := range readers {
@@ -173,14 +173,14 @@ func strays(ctx context.Context, repo *gitrepo.Repo, catalog stack.Catalog, work
 
 // describeHead names the branch and the origin that a clone made by hand would have.
 // A preview has the branch that it would land on, so that it plans what the deploy will.
-func (r *runner) describeHead(ctx context.Context, repo *gitrepo.Repo, commit string) (head gitrepo.Head, err error) {
-	head = gitrepo.Head{Commit: commit, Origin: repo.Origin(ctx)}
+func (r *runner) describeHead(ctx context.Context, repo *git.Repo, commit string) (head git.Head, err error) {
+	head = git.Head{Commit: commit, Origin: repo.Origin(ctx)}
 	head.Branch, err = repo.Branch(ctx)
 	return head, err
 }
 
 // uploadHead stores the part of a clone that is the commit's own.
-func (r *runner) uploadHead(ctx context.Context, repo *gitrepo.Repo, head gitrepo.Head, dir string, object job.Object) error {
+func (r *runner) uploadHead(ctx context.Context, repo *git.Repo, head git.Head, dir string, object job.Object) error {
 	scratch := filepath.Join(dir, "head-"+string(object))
 	if err := repo.WriteHead(ctx, head, scratch); err != nil {
 		return err
@@ -190,7 +190,7 @@ func (r *runner) uploadHead(ctx context.Context, repo *gitrepo.Repo, head gitrep
 }
 
 // uploadTree stores the rest, unless another checkout has, and returns its digest.
-func (r *runner) uploadTree(ctx context.Context, repo *gitrepo.Repo, commit, scratch string) (string, error) {
+func (r *runner) uploadTree(ctx context.Context, repo *git.Repo, commit, scratch string) (string, error) {
 	if err := repo.WriteTree(ctx, commit, scratch); err != nil {
 		return "", err
 	}

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 const aStack = `resource "terraform_data" "a" {}`
@@ -40,7 +40,7 @@ func (r *rig) cloned(j *brokertest.Job, head job.Object, tree, name string) stri
 	dir := r.TempDir()
 	r.must(tarball.Unpack(bytes.NewReader(j.Object(head)), dir))
 	r.must(tarball.Unpack(bytes.NewReader(j.Object(job.Object(tree))), dir))
-	r.must(gitrepo.CheckOut(r.Context(), dir))
+	r.must(git.CheckOut(r.Context(), dir))
 	return r.read(dir, name)
 }
 

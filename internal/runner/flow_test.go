@@ -11,7 +11,7 @@ import (
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 func scripts(texts ...string) (all []flow.Script) {

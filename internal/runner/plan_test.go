@@ -14,11 +14,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/engine/enginetest"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
+	"github.com/stepform/stepform/internal/testkit/enginetest"
 )
 
 func TestPlanApplyAndDestroyOnKeptState(t *testing.T) {

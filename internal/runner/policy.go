@@ -10,14 +10,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/policy"
 )
 
 // uploadPolicies returns the hash of what it uploads, or nothing without policies.
 // fetched is the commit that the checkout began with, before any merge.
-func (r *runner) uploadPolicies(ctx context.Context, repo *gitrepo.Repo, fetched string) (_ string, err error) {
+func (r *runner) uploadPolicies(ctx context.Context, repo *git.Repo, fetched string) (_ string, err error) {
 	// Unmerged code does not choose its own judge.
 	if source := r.Source; !source.Local && source.Commit != "" {
 		branch := "HEAD"

@@ -15,11 +15,11 @@ import (
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/runner/providercache"
-	"github.com/stepform/stepform/internal/shellword"
 	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -320,7 +320,7 @@ func TestTheEngineRefusesAProviderThatAScriptChanged(t *testing.T) {
 func (r *rig) afterEachCommand(after string) {
 	bin := r.TempDir()
 	// The finder asks a wrapper for its version, and has no $SCRATCH.
-	script := shellword.Quote(r.program) + " \"$@\"\nstatus=$?\n[ -z \"$SCRATCH\" ] || { " + after + "; }\nexit $status\n"
+	script := text.ShellQuote(r.program) + " \"$@\"\nstatus=$?\n[ -z \"$SCRATCH\" ] || { " + after + "; }\nexit $status\n"
 	// A child forked while the file is open for writing would keep it from running.
 	syscall.ForkLock.RLock()
 	err := os.WriteFile(filepath.Join(bin, filepath.Base(r.program)), []byte("#!/bin/sh\n"+script), 0o755)

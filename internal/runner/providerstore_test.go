@@ -16,8 +16,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/runner/providercache"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 // providerStore stands before the rig's broker and adds the provider store. It refuses

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/registry/archive"
 )
@@ -17,17 +17,17 @@ import (
 func (r *runner) publishTags(ctx context.Context, dir string, _ *job.Result) error {
 	source := r.Source
 	r.secrets.Add(source.Token)
-	repo, err := gitrepo.Connect(ctx, filepath.Join(dir, "git"), gitrepo.Remote{URL: source.URL, Username: source.Username, Token: source.Token})
+	repo, err := git.Connect(ctx, filepath.Join(dir, "git"), git.Remote{URL: source.URL, Username: source.Username, Token: source.Token})
 	if err != nil {
 		return err
 	}
 	for i, tag := range source.Tags {
 		// Not every server gives out a bare commit, and the tag may have moved since it was seen.
 		commit, err := repo.FetchRev(ctx, "refs/tags/"+tag.Name)
-		if errors.Is(err, gitrepo.ErrUnknownRevision) || err == nil && commit != tag.Commit {
+		if errors.Is(err, git.ErrUnknownRevision) || err == nil && commit != tag.Commit {
 			_, err = repo.FetchRev(ctx, tag.Commit)
 		}
-		if errors.Is(err, gitrepo.ErrUnknownRevision) {
+		if errors.Is(err, git.ErrUnknownRevision) {
 			err = r.offer(ctx, i, tag.Module, nil, archive.Invalidf("the tag leads to no commit"))
 		} else if err == nil {
 			err = r.publishTag(ctx, repo, i)
@@ -39,7 +39,7 @@ func (r *runner) publishTags(ctx context.Context, dir string, _ *job.Result) err
 	return nil
 }
 
-func (r *runner) publishTag(ctx context.Context, repo *gitrepo.Repo, i int) error {
+func (r *runner) publishTag(ctx context.Context, repo *git.Repo, i int) error {
 	tag := r.Source.Tags[i]
 	tree, err := archive.OfCommit(ctx, repo, tag.Commit)
 	if err != nil {

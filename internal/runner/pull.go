@@ -5,14 +5,14 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 )
 
 // merge returns the pull request merged into base. Planning its own head
 // would show everything that has landed since it forked as being reverted.
-func (r *runner) merge(ctx context.Context, repo *gitrepo.Repo, base string) (string, error) {
+func (r *runner) merge(ctx context.Context, repo *git.Repo, base string) (string, error) {
 	head, err := repo.FetchRev(ctx, r.Source.Merge)
-	if errors.Is(err, gitrepo.ErrUnknownRevision) && r.Source.MergeRef != "" {
+	if errors.Is(err, git.ErrUnknownRevision) && r.Source.MergeRef != "" {
 		// The ref only brings objects. If it has moved on, its new head is not planned.
 		if _, err = repo.FetchRev(ctx, r.Source.MergeRef); err == nil {
 			head, err = repo.Resolve(ctx, r.Source.Merge)
@@ -29,7 +29,7 @@ func (r *runner) merge(ctx context.Context, repo *gitrepo.Repo, base string) (st
 		}
 	}
 	merged, err := repo.Merge(ctx, base, head)
-	if conflict, ok := errors.AsType[*gitrepo.Conflict](err); ok {
+	if conflict, ok := errors.AsType[*git.Conflict](err); ok {
 		return "", fmt.Errorf("the pull request cannot be merged into its base: it has %w", conflict)
 	}
 	return merged, err

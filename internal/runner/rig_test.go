@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 // TestMain lets the test binary stand in for the programs that host a runner.

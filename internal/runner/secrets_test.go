@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 // rotate deploys a first secret and then a second, and checks that neither shows.

@@ -7,7 +7,7 @@ import (
 	"io"
 	"path/filepath"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/worktree"
@@ -47,7 +47,7 @@ func (r *runner) checkOut(ctx context.Context, dir string, want source) error {
 		err = spare.Touch(root)
 	}
 	if err == nil && want.Tree != "" {
-		err = gitrepo.CheckOut(ctx, root)
+		err = git.CheckOut(ctx, root)
 	}
 	if err == nil {
 		r.clone.checkedOut, err = worktree.Take(root, spare, nil)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
 	"github.com/stepform/stepform/internal/testkit"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 func TestASpareCloneIsAsGoodAsAFreshOne(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokertest"
+	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
 // hangingApply offers an apply that makes one resource and then never ends by itself.

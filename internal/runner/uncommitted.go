@@ -8,14 +8,14 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/runner/providercache"
 	"github.com/stepform/stepform/internal/stack"
 )
 
 // uncommitted finds the stacks for which the engine, run by hand in the working
 // copy, would load a file that a job will not have.
-func (r *runner) uncommitted(ctx context.Context, repo *gitrepo.Repo, commit, workingCopy string) (map[string]string, error) {
+func (r *runner) uncommitted(ctx context.Context, repo *git.Repo, commit, workingCopy string) (map[string]string, error) {
 	if workingCopy == "" {
 		return nil, nil
 	}

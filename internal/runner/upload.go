@@ -8,20 +8,20 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 )
 
 // uploaded puts a commit of the uploaded working tree, if there is one, in place
 // of head. That commit exists only in the job's directory.
-func (r *runner) uploaded(ctx context.Context, repo *gitrepo.Repo, head, dir string) (_ *gitrepo.Repo, _ string, err error) {
+func (r *runner) uploaded(ctx context.Context, repo *git.Repo, head, dir string) (_ *git.Repo, _ string, err error) {
 	source := r.Source
 	if source.Uploader == "" {
 		return repo, head, nil
 	}
 	parent := head
 	if source.Base != "" {
-		if parent, err = repo.FetchRev(ctx, source.Base); errors.Is(err, gitrepo.ErrUnknownRevision) {
+		if parent, err = repo.FetchRev(ctx, source.Base); errors.Is(err, git.ErrUnknownRevision) {
 			r.log.Say("%.12s has not been pushed, so the working tree is compared with the branch's head", source.Base)
 			parent = head
 		} else if err != nil {
@@ -44,7 +44,7 @@ func (r *runner) uploaded(ctx context.Context, repo *gitrepo.Repo, head, dir str
 		return nil, "", err
 	}
 	defer archive.Close()
-	head, err = repo.Import(ctx, gitrepo.Upload{
+	head, err = repo.Import(ctx, git.Upload{
 		Archive: io.LimitReader(archive, job.MaxUpload), MaxBytes: job.MaxUploadUnpacked, MaxFiles: job.MaxUploadFiles,
 		Parent: parent, Author: source.Uploader, Subject: "Working tree of " + source.Uploader,
 	})

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -61,7 +61,7 @@ func BenchmarkAffected(b *testing.B) {
 		b.Run(fmt.Sprint(stacks), func(b *testing.B) {
 			source := testkit.NewRepo(b)
 			importCommits(b, source, "main", monorepo(stacks), files{"modules/common/main.tf": output("1")})
-			repo, start := must(gitrepo.Open(b.Context(), source.Dir)), cpuTime()
+			repo, start := must(git.Open(b.Context(), source.Dir)), cpuTime()
 			for b.Loop() {
 				same(b, len(must(Affected(b.Context(), repo, "main^", "main")).Changes), stacks)
 			}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 )
 
@@ -16,7 +16,7 @@ import (
 // have it. Asking for one that is not loaded gives a blank and notes the wish;
 // load then fetches all the wishes with one process, and the asker tries again.
 type blobs struct {
-	repo *gitrepo.Repo
+	repo *git.Repo
 	// loaded has nil for a blob that is wanted.
 	loaded map[blobKey]*blob
 	// wanted is in the order of asking, which is close to that of a pack file.
@@ -39,7 +39,7 @@ type blob struct {
 	tooLarge bool
 }
 
-func newBlobs(repo *gitrepo.Repo) *blobs {
+func newBlobs(repo *git.Repo) *blobs {
 	return &blobs{repo: repo, loaded: map[blobKey]*blob{}}
 }
 

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
 )
 
 // Comparison is the difference between two commits, in stacks.
@@ -22,12 +22,12 @@ type Comparison struct {
 
 // Affected compares head with its merge base with base, so that what happened
 // on base in the meantime selects nothing.
-func Affected(ctx context.Context, repo *gitrepo.Repo, base, head string) (*Comparison, error) {
+func Affected(ctx context.Context, repo *git.Repo, base, head string) (*Comparison, error) {
 	return Outside{}.Affected(ctx, repo, base, head)
 }
 
 // Compare compares exactly two commits, whatever their history.
-func Compare(ctx context.Context, repo *gitrepo.Repo, from, to string) (*Comparison, error) {
+func Compare(ctx context.Context, repo *git.Repo, from, to string) (*Comparison, error) {
 	return Outside{}.compare(ctx, newBlobs(repo), from, to)
 }
 
@@ -173,7 +173,7 @@ func (d *differ) differing(f *found, in, other *snapshot) []string {
 	return files
 }
 
-func (s *snapshot) has(entry gitrepo.Entry) bool {
+func (s *snapshot) has(entry git.Entry) bool {
 	i, ok := s.tree.Index(entry.Path)
 	return ok && s.tree.Entries[i] == entry
 }

@@ -4,7 +4,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 	"github.com/stepform/stepform/internal/stack/tree"
 )
@@ -33,7 +33,7 @@ func (d dataFiles) Read(text string, format tfconfig.Format) (files []*tfconfig.
 		for _, i := range g.entries {
 			entry := d.tree.Entries[i]
 			// Where the path does not say how the name ends, only a likely file is worth parsing.
-			if entry.Mode <= gitrepo.Executable && (!strings.HasSuffix(text, hole) || hasSuffix(entry.Path, ".json", ".yaml", ".yml", ".tftpl", ".tpl", ".tmpl")) {
+			if entry.Mode <= git.Executable && (!strings.HasSuffix(text, hole) || hasSuffix(entry.Path, ".json", ".yaml", ".yml", ".tftpl", ".tpl", ".tmpl")) {
 				files = append(files, d.blobs.get(entry.ID, format).file)
 			}
 		}

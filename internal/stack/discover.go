@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 	"github.com/stepform/stepform/internal/stack/tree"
 )
@@ -17,7 +17,7 @@ import (
 // Discover finds the stacks at a commit, which may be given as any revision.
 // A fault in one stack's files sets that stack's Error. A fault in
 // stepform.yaml, a declared cycle and too many stacks are errors of the whole.
-func Discover(ctx context.Context, repo *gitrepo.Repo, commit string) (Catalog, error) {
+func Discover(ctx context.Context, repo *git.Repo, commit string) (Catalog, error) {
 	return Outside{}.Discover(ctx, repo, commit)
 }
 
@@ -34,7 +34,7 @@ type snapshot struct {
 	stackDirs map[string]bool
 	groups    map[selector]*group
 	// attributes has the files that a checkout does not give as Git stores them.
-	attributes map[string]gitrepo.Attributes
+	attributes map[string]git.Attributes
 	// tools has the files of asdf and mise, by the directory that they speak for.
 	tools map[string]*tools
 	// sets remembers the names that a fileset gives.
@@ -160,14 +160,14 @@ func (s *snapshot) readTree(ctx context.Context) (err error) {
 	if s.tree.Entries, err = s.blobs.repo.Tree(ctx, s.catalog.Commit); err != nil {
 		return err
 	}
-	var links []gitrepo.Entry
+	var links []git.Entry
 	for _, entry := range s.tree.Entries {
 		s.noteToolFile(entry)
 		switch {
-		case entry.Mode == gitrepo.Submodule:
+		case entry.Mode == git.Submodule:
 			s.catalog.Submodules = append(s.catalog.Submodules, entry.Path)
 			continue
-		case entry.Mode == gitrepo.Symlink:
+		case entry.Mode == git.Symlink:
 			links = append(links, entry)
 		case hasSuffix(entry.Path, ".tftpl", ".tpl", ".tmpl"):
 			// Having the likely templates at hand saves tracing a stack twice.

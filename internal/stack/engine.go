@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/go-version"
 
+	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/engine/supported"
-	"github.com/stepform/stepform/internal/repoconfig"
 	"github.com/stepform/stepform/internal/stack/tree"
 )
 

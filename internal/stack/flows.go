@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/flow/terrakube"
-	"github.com/stepform/stepform/internal/repoconfig"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 	"github.com/stepform/stepform/internal/stack/tree"
 )

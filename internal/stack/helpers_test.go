@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -27,13 +27,13 @@ func must[T any](value T, err error) T {
 type fixture struct {
 	*testkit.Repo
 	t   testing.TB
-	git *gitrepo.Repo
+	git *git.Repo
 }
 
 func newFixture(t testing.TB, content files) *fixture {
 	f := &fixture{Repo: testkit.NewRepo(t), t: t}
 	f.commit(content)
-	f.git = must(gitrepo.Open(t.Context(), f.Dir))
+	f.git = must(git.Open(t.Context(), f.Dir))
 	return f
 }
 

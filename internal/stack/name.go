@@ -12,9 +12,9 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/stack/tree"
-	"github.com/stepform/stepform/internal/yamlfile"
 )
 
 // defaultWorkspace is the workspace whose stack is named by its directory alone.

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 )
 
@@ -30,7 +30,7 @@ type RuleVariables struct {
 }
 
 // Discover is the function of that name, with these variables.
-func (o Outside) Discover(ctx context.Context, repo *gitrepo.Repo, commit string) (Catalog, error) {
+func (o Outside) Discover(ctx context.Context, repo *git.Repo, commit string) (Catalog, error) {
 	s, err := o.discover(ctx, newBlobs(repo), commit, nil)
 	if err != nil {
 		return Catalog{}, err
@@ -39,7 +39,7 @@ func (o Outside) Discover(ctx context.Context, repo *gitrepo.Repo, commit string
 }
 
 // Affected is the function of that name, with these variables.
-func (o Outside) Affected(ctx context.Context, repo *gitrepo.Repo, base, head string) (*Comparison, error) {
+func (o Outside) Affected(ctx context.Context, repo *git.Repo, base, head string) (*Comparison, error) {
 	from, err := repo.MergeBase(ctx, base, head)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -130,7 +130,7 @@ func (m model) read(t *rapid.T, dir string, n int, file string) {
 func TestNoStackIsMissed(t *testing.T) {
 	t.Parallel()
 	source := testkit.NewRepo(t)
-	repo, count := must(gitrepo.Open(t.Context(), source.Dir)), 0
+	repo, count := must(git.Open(t.Context(), source.Dir)), 0
 	rapid.Check(t, func(rt *rapid.T) {
 		m, edit := generate(rt), files{}
 		for _, name := range rapid.SliceOfN(rapid.SampledFrom(slices.Sorted(maps.Keys(m.files))), 1, 3).Draw(rt, "edits") {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 	"github.com/stepform/stepform/internal/stack/tree"
 )
@@ -67,7 +67,7 @@ func (t *tracer) render(scope *tfconfig.Scope, templates []*group, rendered map[
 	}
 	for _, g := range templates {
 		for _, i := range g.entries {
-			if entry := t.tree.Entries[i]; entry.Mode <= gitrepo.Executable && !isConfig(path.Base(entry.Path)) {
+			if entry := t.tree.Entries[i]; entry.Mode <= git.Executable && !isConfig(path.Base(entry.Path)) {
 				if file := t.blobs.get(entry.ID, tfconfig.Template).file; !rendered[file] {
 					rendered[file] = true
 					t.uses(scope, tfconfig.Source{Path: entry.Path, File: file}, rendered)

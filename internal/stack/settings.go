@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
 )
 
 // settings is what stepform.yaml says of one stack. Its paths are relative to the repository's root.

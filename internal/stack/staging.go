@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/flow"
-	"github.com/stepform/stepform/internal/repoconfig"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 )
 

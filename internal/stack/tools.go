@@ -12,8 +12,8 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack/tree"
 )
 
@@ -50,8 +50,8 @@ type wish struct {
 type pin struct{ file, says string }
 
 // noteToolFile files an entry under the directory that it speaks for, if it is a tool file.
-func (s *snapshot) noteToolFile(entry gitrepo.Entry) {
-	if entry.Mode == gitrepo.Submodule || !hasSuffix(entry.Path, ".toml", toolVersions) {
+func (s *snapshot) noteToolFile(entry git.Entry) {
+	if entry.Mode == git.Submodule || !hasSuffix(entry.Path, ".toml", toolVersions) {
 		return
 	}
 	// From the end, .config/mise.toml is found before mise.toml.

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/stepform/stepform/internal/gitrepo"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack/tfconfig"
 	"github.com/stepform/stepform/internal/stack/tree"
 )
@@ -30,7 +30,7 @@ type WorkingCopy struct {
 // Uncommitted finds the stacks of a commit for which the engine would load,
 // in a working copy, a file that the commit lacks. A job would plan without
 // that file. It returns advice by the stack's name.
-func Uncommitted(ctx context.Context, repo *gitrepo.Repo, commit string, in WorkingCopy) (map[string]string, error) {
+func Uncommitted(ctx context.Context, repo *git.Repo, commit string, in WorkingCopy) (map[string]string, error) {
 	s := in.Outside.newSnapshot(newBlobs(repo))
 	s.thorough = true
 	if _, err := s.discover(ctx, commit, nil); err != nil {

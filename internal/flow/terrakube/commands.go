@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/movein/importing"
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/migrate/importing"
 )
 
 // planFile is where Terrakube saves a plan. Scripts have the name written in.

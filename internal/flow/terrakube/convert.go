@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/movein/importing"
-	"github.com/stepform/stepform/internal/repoconfig"
-	"github.com/stepform/stepform/internal/yamlfile"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/migrate/importing"
 )
 
 // Flow loads a template, plain or in base64. Its error has a line for each thing that is refused.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/movein/importing"
+	"github.com/stepform/stepform/internal/migrate/importing"
 )
 
 // Template is one template's text.

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/stepform/stepform/internal/movein/importing"
-	"github.com/stepform/stepform/internal/yamlfile"
+	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/migrate/importing"
 )
 
 // MaxSize bounds, in bytes, a template, a commands.yaml or a list of templates.

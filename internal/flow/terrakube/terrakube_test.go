@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/stepform/stepform/internal/repoconfig"
+	"github.com/stepform/stepform/internal/config/repoconfig"
 )
 
 const full = `flow:

@@ -12,11 +12,11 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
-	fake "github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
-	"github.com/stepform/stepform/internal/pipeline/chore"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/testkit"
+	fake "github.com/stepform/stepform/internal/testkit/codecommittest"
 )
 
 func TestHeadIsTheConfiguredOrTheDefaultBranch(t *testing.T) {
@@ -160,7 +160,7 @@ func TestAPushDuringTheApprovalIsNotApproved(t *testing.T) {
 	p := r.open("alice", "a")
 	checked := p.Head()
 	r.service.Fail(fake.Fault{Action: "UpdatePullRequestApprovalState", Before: func() { p.Push("alice", fake.Files{"b": "b"}) }})
-	if _, later := errors.AsType[*chore.Later](r.check(t, p, checked, forge.Passed)); !later {
+	if _, later := errors.AsType[*outbox.Later](r.check(t, p, checked, forge.Passed)); !later {
 		t.Error("a revision that has moved should be looked at again")
 	}
 	equal(t, r.check(t, p, checked, forge.Passed), nil)
@@ -190,7 +190,7 @@ func TestFaultsAreTriedAgainAndLimitsAreWaitedFor(t *testing.T) {
 	} {
 		r.service.Fail(c.fault)
 		_, err := r.Head(t.Context())
-		later, _ := errors.AsType[*chore.Later](err)
+		later, _ := errors.AsType[*outbox.Later](err)
 		if err == nil || errors.Is(err, forge.ErrRefused) || errors.Is(err, forge.ErrNotFound) || orZero(later).After != c.pause {
 			t.Errorf("%s: %v", c.fault.Error, err)
 		}

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 )
 

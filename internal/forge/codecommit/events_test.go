@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
-	fake "github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
+	fake "github.com/stepform/stepform/internal/testkit/codecommittest"
 )
 
 var (

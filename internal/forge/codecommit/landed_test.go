@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/forge"
-	fake "github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
-	"github.com/stepform/stepform/internal/pipeline/chore"
+	"github.com/stepform/stepform/internal/outbox"
+	fake "github.com/stepform/stepform/internal/testkit/codecommittest"
 )
 
 // landed writes each landing as "NUMBER [AUTHORS] [APPROVERS]". An ARN is its last part.
@@ -121,7 +121,7 @@ func TestALongLivedPullRequestIsFoundDespiteThrottling(t *testing.T) {
 	merge := old.Merge("bob", fake.Squash)
 	r.service.Fail(fake.Fault{Action: "GetPullRequest", After: 2 * batch, Error: "ThrottlingException"})
 	_, err := r.Landed(t.Context(), "main", r.first, merge)
-	if _, later := errors.AsType[*chore.Later](err); !later {
+	if _, later := errors.AsType[*outbox.Later](err); !later {
 		t.Fatalf("throttled: %v", err)
 	}
 	before := len(r.service.Calls("GetPullRequest"))

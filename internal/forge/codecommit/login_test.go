@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
-	fake "github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
+	fake "github.com/stepform/stepform/internal/testkit/codecommittest"
 )
 
 func TestAPasswordIsWhatBotocoreSigns(t *testing.T) {
@@ -25,8 +25,8 @@ func TestAPasswordIsWhatBotocoreSigns(t *testing.T) {
 // fetched checks out as a runner does, and returns the commit.
 func fetched(t *testing.T, login job.GitLogin, commit string) string {
 	t.Helper()
-	remote := gitrepo.Remote{URL: login.URL, Commit: commit, Username: login.Username, Token: login.Token}
-	_, head, err := gitrepo.Fetch(t.Context(), filepath.Join(t.TempDir(), "clone"), remote)
+	remote := git.Remote{URL: login.URL, Commit: commit, Username: login.Username, Token: login.Token}
+	_, head, err := git.Fetch(t.Context(), filepath.Join(t.TempDir(), "clone"), remote)
 	return ok(head, err)(t)
 }
 

@@ -6,9 +6,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/stepform/stepform/internal/deployment"
-	fake "github.com/stepform/stepform/internal/forge/codecommit/codecommittest"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
+	fake "github.com/stepform/stepform/internal/testkit/codecommittest"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 // landed describes each landing as "PULL [AUTHORS] [APPROVERS]".

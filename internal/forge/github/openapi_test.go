@@ -21,7 +21,7 @@ import (
 	"github.com/getkin/kin-openapi/routers"
 
 	"github.com/stepform/stepform/internal/forge/github"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 // The paths that the client may use. The rest of the description is cut away.

@@ -10,10 +10,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/github"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 type files = githubtest.Files

@@ -16,7 +16,7 @@ import (
 
 	rest "github.com/google/go-github/v88/github"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 )
 

@@ -17,10 +17,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline/chore"
+	"github.com/stepform/stepform/internal/outbox"
 )
 
 // Remote is a forge.Remote.
@@ -151,7 +151,7 @@ func refusal(response *http.Response) error {
 	code := response.StatusCode
 	err := fmt.Errorf("the server answered %d %s", code, http.StatusText(code))
 	if seconds, bad := strconv.Atoi(response.Header.Get("Retry-After")); bad == nil && code >= 400 {
-		return &chore.Later{After: time.Duration(min(seconds, 3600)) * time.Second, Err: err}
+		return &outbox.Later{After: time.Duration(min(seconds, 3600)) * time.Second, Err: err}
 	}
 	switch {
 	case code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound:

@@ -14,12 +14,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/web/page"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // How much a brief names before it only counts.
@@ -305,11 +305,11 @@ func List(names []string, most int) string {
 }
 
 // Line makes someone's text one bounded, printable line.
-func Line(text string) string {
-	if safe := []rune(plantext.Safe(text)); len(safe) > mostLine {
+func Line(message string) string {
+	if safe := []rune(text.Safe(message)); len(safe) > mostLine {
 		return string(safe[:mostLine-1]) + "…"
 	}
-	return plantext.Safe(text)
+	return text.Safe(message)
 }
 
-func firstLine(text string) string { return Line(plantext.Headline(text)) }
+func firstLine(message string) string { return Line(text.Headline(message)) }

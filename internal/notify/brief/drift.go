@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/web/page"
+	"github.com/stepform/stepform/internal/page"
 )
 
 // Drift is the news of a repository's drift.

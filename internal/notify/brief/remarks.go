@@ -4,10 +4,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/page"
 )
 
 // Finding is a policy's message, without the plan's values.

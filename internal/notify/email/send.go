@@ -18,8 +18,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sesv2/types"
 	"github.com/wneessen/go-mail"
 
-	"github.com/stepform/stepform/internal/cloud/awsconfig"
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/config/deployment"
 )
 
 // patience bounds the sending of one message.

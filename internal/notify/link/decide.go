@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/notify/offer"
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/web/page"
 )
 
 const mostForm = 64 << 10

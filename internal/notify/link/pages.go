@@ -10,8 +10,8 @@ import (
 
 	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/offer"
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/page"
 )
 
 const (

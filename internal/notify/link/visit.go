@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/notify/offer"
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/web/page"
 )
 
 // Handler serves Route. GET and HEAD change nothing.

@@ -14,8 +14,8 @@ import (
 	api "github.com/slack-go/slack"
 
 	"github.com/stepform/stepform/internal/bounded"
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/pipeline/chore"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/outbox"
 )
 
 const patience = 15 * time.Second
@@ -119,7 +119,7 @@ func explain(action string, err error) error {
 	}
 	err = fmt.Errorf("%s: %w", action, err)
 	if limit, ok := errors.AsType[*api.RateLimitedError](err); ok {
-		return &chore.Later{After: limit.RetryAfter, Err: err}
+		return &outbox.Later{After: limit.RetryAfter, Err: err}
 	}
 	return err
 }

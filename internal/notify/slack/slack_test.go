@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/slack"
-	"github.com/stepform/stepform/internal/notify/slack/slacktest"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/testkit/slacktest"
 )
 
 // request has the text wherever someone's own can stand.

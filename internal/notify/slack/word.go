@@ -10,9 +10,9 @@ import (
 	api "github.com/slack-go/slack"
 
 	"github.com/stepform/stepform/internal/notify/brief"
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/web/page"
 )
 
 const (

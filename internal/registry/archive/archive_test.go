@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -118,7 +118,7 @@ func TestACommitAndItsWorkingCopyGiveOneModule(t *testing.T) {
 		must(t, os.Symlink(target, filepath.Join(r.Dir, link)))
 	}
 	commit := r.Commit(nil)
-	repo, err := gitrepo.Open(t.Context(), r.Dir)
+	repo, err := git.Open(t.Context(), r.Dir)
 	must(t, err)
 	tree, err := OfCommit(t.Context(), repo, commit)
 	must(t, err)

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 )
 
 // OfDirectory reads a module from disk. In a working copy it leaves out what
@@ -44,7 +44,7 @@ func list(ctx context.Context, dir string) (root string, names []string, err err
 	for root = dir; ; root = filepath.Dir(root) {
 		// A copy that Git cannot read is an error, or its ignored files would be published.
 		if _, err := os.Lstat(filepath.Join(root, ".git")); err == nil {
-			repo, err := gitrepo.Open(ctx, root)
+			repo, err := git.Open(ctx, root)
 			if err == nil {
 				names, err = repo.Unignored(ctx)
 			}
@@ -65,10 +65,10 @@ func list(ctx context.Context, dir string) (root string, names []string, err err
 }
 
 func onDisk(root string, names []string) (*Tree, error) {
-	var entries []gitrepo.Entry
+	var entries []git.Entry
 	targets := map[string]string{}
 	for _, name := range names {
-		entry := gitrepo.Entry{Path: filepath.ToSlash(filepath.Clean(name))}
+		entry := git.Entry{Path: filepath.ToSlash(filepath.Clean(name))}
 		info, err := os.Lstat(filepath.Join(root, name))
 		switch {
 		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
@@ -76,22 +76,22 @@ func onDisk(root string, names []string) (*Tree, error) {
 		case err != nil:
 			return nil, err
 		case info.IsDir():
-			entry.Mode = gitrepo.Submodule
+			entry.Mode = git.Submodule
 		case info.Mode().Type() == fs.ModeSymlink:
-			entry.Mode = gitrepo.Symlink
+			entry.Mode = git.Symlink
 			if targets[name], err = os.Readlink(filepath.Join(root, name)); err != nil {
 				return nil, err
 			}
 		case !info.Mode().IsRegular():
 			continue
 		case info.Mode()&0o100 != 0:
-			entry.Mode = gitrepo.Executable
+			entry.Mode = git.Executable
 		}
 		entries = append(entries, entry)
 	}
 	t := newTree(entries)
 	t.targets = targets
-	t.read = func(_ context.Context, entries []gitrepo.Entry, each func(int, int64, io.Reader) error) error {
+	t.read = func(_ context.Context, entries []git.Entry, each func(int, int64, io.Reader) error) error {
 		for i, entry := range entries {
 			f, err := os.OpenInRoot(root, entry.Path)
 			if err != nil {

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 )
 
 // maxHops bounds the links on the way to one file.
@@ -17,29 +17,29 @@ const maxHops = 20
 
 // Tree is a commit or a working copy, from which modules are cut.
 type Tree struct {
-	entries map[string]gitrepo.Entry
+	entries map[string]git.Entry
 	// paths has the keys of entries, sorted.
 	paths []string
 	// targets says where each link points.
 	targets map[string]string
-	read    func(ctx context.Context, entries []gitrepo.Entry, each func(i int, size int64, content io.Reader) error) error
+	read    func(ctx context.Context, entries []git.Entry, each func(i int, size int64, content io.Reader) error) error
 }
 
 // OfCommit lists a commit.
-func OfCommit(ctx context.Context, repo *gitrepo.Repo, commit string) (*Tree, error) {
+func OfCommit(ctx context.Context, repo *git.Repo, commit string) (*Tree, error) {
 	entries, err := repo.Tree(ctx, commit)
 	if err != nil {
 		return nil, err
 	}
 	t := newTree(entries)
-	t.read = func(ctx context.Context, entries []gitrepo.Entry, each func(int, int64, io.Reader) error) error {
+	t.read = func(ctx context.Context, entries []git.Entry, each func(int, int64, io.Reader) error) error {
 		var ids []string
 		for _, entry := range entries {
 			ids = append(ids, entry.ID)
 		}
 		return repo.Blobs(ctx, ids, each)
 	}
-	links := slices.DeleteFunc(entries, func(e gitrepo.Entry) bool { return e.Mode != gitrepo.Symlink })
+	links := slices.DeleteFunc(entries, func(e git.Entry) bool { return e.Mode != git.Symlink })
 	return t, t.read(ctx, links, func(i int, _ int64, content io.Reader) error {
 		target, err := io.ReadAll(io.LimitReader(content, maxName))
 		t.targets[links[i].Path] = string(target)
@@ -47,8 +47,8 @@ func OfCommit(ctx context.Context, repo *gitrepo.Repo, commit string) (*Tree, er
 	})
 }
 
-func newTree(entries []gitrepo.Entry) *Tree {
-	t := &Tree{entries: map[string]gitrepo.Entry{}, targets: map[string]string{}}
+func newTree(entries []git.Entry) *Tree {
+	t := &Tree{entries: map[string]git.Entry{}, targets: map[string]string{}}
 	for _, entry := range entries {
 		t.entries[entry.Path] = entry
 	}
@@ -87,7 +87,7 @@ func leftByEngine(name string) bool {
 // Module reads a directory. The engines unpack a link as an empty file, so
 // each is replaced by what it points to, which must be in the tree.
 func (t *Tree) Module(ctx context.Context, dir string) (Files, error) {
-	found := map[string]gitrepo.Entry{}
+	found := map[string]git.Entry{}
 	if err := t.gather(found, ".", dir, 0); err != nil {
 		return nil, err
 	}
@@ -95,7 +95,7 @@ func (t *Tree) Module(ctx context.Context, dir string) (Files, error) {
 	if _, isFile := found["."]; isFile || len(names) == 0 {
 		return nil, Invalidf("%s is not a directory with files in it", dir)
 	}
-	var entries []gitrepo.Entry
+	var entries []git.Entry
 	for _, name := range names {
 		entries = append(entries, found[name])
 	}
@@ -108,7 +108,7 @@ func (t *Tree) Module(ctx context.Context, dir string) (Files, error) {
 		if _, err := io.ReadFull(r, content); err != nil {
 			return fmt.Errorf("reading %s: %w", entries[i].Path, err)
 		}
-		files[names[i]] = File{Content: content, Executable: entries[i].Mode == gitrepo.Executable}
+		files[names[i]] = File{Content: content, Executable: entries[i].Mode == git.Executable}
 		return nil
 	})
 	if err != nil {
@@ -118,13 +118,13 @@ func (t *Tree) Module(ctx context.Context, dir string) (Files, error) {
 }
 
 // gather adds what is at the tree's path from, under the name as.
-func (t *Tree) gather(found map[string]gitrepo.Entry, as, from string, depth int) error {
+func (t *Tree) gather(found map[string]git.Entry, as, from string, depth int) error {
 	resolved, ok := t.resolve(from)
 	if !ok || depth > maxHops {
 		return Invalidf("the link %s leads out of the repository, or round in a circle", from)
 	}
 	if entry, isFile := t.entries[resolved]; isFile {
-		if entry.Mode == gitrepo.Submodule {
+		if entry.Mode == git.Submodule {
 			return Invalidf("%s is a Git submodule, whose files are not in the repository", resolved)
 		} else if len(found) == MaxFiles {
 			return errFiles

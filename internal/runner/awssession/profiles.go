@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/shellword"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // HelperArgument is the first argument with which an SDK runs this program for
@@ -47,7 +47,7 @@ func (s *Source) configure(dir string) (map[string]string, error) {
 			fmt.Fprintf(&config, "region = %s\n", s.Region)
 		}
 		if i < len(s.Profiles) {
-			fmt.Fprintf(&config, "credential_process = %s %s %s/profile/%d\n", shellword.Quote(program), HelperArgument, s.URL, i)
+			fmt.Fprintf(&config, "credential_process = %s %s %s/profile/%d\n", text.ShellQuote(program), HelperArgument, s.URL, i)
 		}
 	}
 	configFile, keysFile := filepath.Join(dir, "aws-config"), filepath.Join(dir, "aws-credentials")

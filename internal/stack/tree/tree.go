@@ -9,13 +9,13 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/stepform/stepform/internal/gitrepo"
+	"github.com/stepform/stepform/internal/git"
 )
 
 // Tree is the files of one commit. Paths are clean and relative to its root, which is ".".
 type Tree struct {
 	// Entries is sorted by path.
-	Entries []gitrepo.Entry
+	Entries []git.Entry
 	// Targets has the content of each symlink, by blob id.
 	Targets map[string]string
 }
@@ -52,7 +52,7 @@ func Within(p, dir string) bool {
 }
 
 // Entry returns the file or submodule at which a place ends.
-func (t *Tree) Entry(p Place) gitrepo.Entry { return t.Entries[p.Entries[len(p.Entries)-1]] }
+func (t *Tree) Entry(p Place) git.Entry { return t.Entries[p.Entries[len(p.Entries)-1]] }
 
 // Index finds an entry by its exact path.
 func (t *Tree) Index(p string) (int, bool) {
@@ -83,7 +83,7 @@ func (t *Tree) Resolve(p string) Place {
 	if Leaves(p) {
 		return Place{Kind: Outside, Path: p}
 	}
-	if i, ok := t.Index(p); ok && t.Entries[i].Mode <= gitrepo.Executable {
+	if i, ok := t.Index(p); ok && t.Entries[i].Mode <= git.Executable {
 		return Place{File, p, []int{i}}
 	}
 	if from, to, _ := t.span(p); from < to {
@@ -102,15 +102,15 @@ func (t *Tree) Resolve(p string) Place {
 			return Place{Outside, next, place.Entries}
 		case !found:
 			place.Path = next
-		case t.Entries[i].Mode == gitrepo.Submodule:
+		case t.Entries[i].Mode == git.Submodule:
 			return Place{Submodule, next, place.Entries}
-		case t.Entries[i].Mode == gitrepo.Symlink && len(place.Entries) <= maxLinks:
+		case t.Entries[i].Mode == git.Symlink && len(place.Entries) <= maxLinks:
 			target := t.Targets[t.Entries[i].ID]
 			if path.IsAbs(target) {
 				return Place{Outside, target, place.Entries}
 			}
 			rest = append(strings.Split(target, "/"), rest...)
-		case t.Entries[i].Mode == gitrepo.Symlink || len(rest) > 0:
+		case t.Entries[i].Mode == git.Symlink || len(rest) > 0:
 			return Place{Missing, next, place.Entries}
 		default:
 			return Place{File, next, place.Entries}
@@ -123,7 +123,7 @@ func (t *Tree) Resolve(p string) Place {
 }
 
 func (t *Tree) follow(i int) Place {
-	if t.Entries[i].Mode <= gitrepo.Executable {
+	if t.Entries[i].Mode <= git.Executable {
 		return Place{File, t.Entries[i].Path, []int{i}}
 	}
 	return t.Resolve(t.Entries[i].Path)

@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
-	"github.com/stepform/stepform/internal/cloud/awsconfig"
+	"github.com/stepform/stepform/internal/aws/awsconfig"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/store/storetest"
+	"github.com/stepform/stepform/internal/testkit/storetest"
 )
 
 func TestContract(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/store/storetest"
+	"github.com/stepform/stepform/internal/testkit/storetest"
 )
 
 func TestContract(t *testing.T) {

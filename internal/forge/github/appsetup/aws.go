@@ -12,8 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	ssmtypes "github.com/aws/aws-sdk-go-v2/service/ssm/types"
 
-	"github.com/stepform/stepform/internal/cloud/awsconfig"
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/config/deployment"
 )
 
 // placeholder reserves a secret, and counts as empty for the next attempt.

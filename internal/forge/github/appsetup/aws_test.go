@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
 

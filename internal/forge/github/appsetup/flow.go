@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/github"
-	"github.com/stepform/stepform/internal/web/page"
+	"github.com/stepform/stepform/internal/page"
 )
 
 //go:embed start.html

@@ -13,12 +13,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/deployment"
-	"github.com/stepform/stepform/internal/deployment/secret"
+	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/forge/github"
 	"github.com/stepform/stepform/internal/forge/github/appsetup"
-	"github.com/stepform/stepform/internal/forge/github/githubtest"
+	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
 type setup struct {

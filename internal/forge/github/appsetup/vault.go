@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 )
 
 var errTaken = errors.New("it already holds something: choose another --secret, or replace it with --overwrite")

@@ -1,0 +1,150 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/pipeline"
+)
+
+func routes() []route {
+	const get, post = http.MethodGet, http.MethodPost
+	return slices.Concat([]route{
+		newRoute(get, "/whoami", "Say who the caller is", nil, (*call).whoami),
+		newRoute(get, "/doctor", "Check the deployment", nil, (*call).doctor),
+		newRoute(get, "/repositories", "List the deployment's repositories", nil, (*call).repositories),
+		newRoute(get, "/stacks", "List a repository's stacks, applied or not", []string{"repository"}, (*call).stacks),
+		newRoute(get, "/audit", "List the audit trail, newest first (admins)", []string{"before", "limit"}, (*call).audit),
+
+		newRoute(post, "/runs", "Start a run", nil, (*call).start),
+		newRoute(get, "/runs", "List runs, newest first", []string{"repository", "open", "kind", "status", "before", "limit"}, (*call).runs),
+		newRoute(get, "/runs/{run}", "Show a run", nil, (*call).show),
+		newRoute(post, "/runs/{run}/approve", "Approve the given plans, or all that wait", nil, (*call).approve),
+		newRoute(post, "/runs/{run}/reject", "Reject the given plans, or all that wait", nil, (*call).reject),
+		newRoute(post, "/runs/{run}/waive", "Waive the policy denials of the given plans, or of all that are denied", nil, (*call).waive),
+		newRoute(post, "/runs/{run}/cancel", "Stop a run, or some of its stacks", nil, (*call).cancel),
+		newRoute(post, "/runs/{run}/retry", "Plan a run's unapplied stacks afresh, in a new run", nil, (*call).retry),
+		newRoute(post, "/runs/{run}/resume", "Carry on a run that a fault has left", nil, (*call).resume),
+		newRoute(get, "/runs/{run}/plan", "Read a stack's plan, with sensitive values masked", []string{"stack", "digest"}, (*call).plan),
+		newRoute(get, "/runs/{run}/log", "Read a page of a stack's log, or of the checkout's", []string{"stack", "cursor"}, (*call).log),
+		newRoute(get, "/runs/{run}/errored-state", "Read the state that an apply could not write (admins)", []string{"stack"}, (*call).erroredState),
+
+		newRoute(get, "/signals", "List a repository's raised signals", []string{"repository"}, (*call).signals),
+		newRoute(post, "/signals", "Raise a signal that stacks wait for, or lower it", nil, (*call).signal),
+
+		newRoute(get, "/freezes", "List the freezes", nil, (*call).freezes),
+		newRoute(post, "/freeze", "Hold the matching applies that have not begun", nil, (*call).freeze),
+		newRoute(post, "/unfreeze", "Lift the freeze with that pattern", nil, (*call).unfreeze),
+
+		newRoute(get, "/state", "Read a kept state (admins)", []string{"repository", "stack", "version"}, (*call).pull),
+		newRoute(get, "/state/history", "List a kept state's versions and its lock (admins)", []string{"repository", "stack"}, (*call).history),
+		newRoute(post, "/state/upload", "Get a link to PUT a state file at (admins)", nil, (*call).upload),
+		newRoute(post, "/state/push", "Make an upload the current state (admins)", nil, (*call).push),
+		newRoute(post, "/state/unlock", "Remove the lock of an apply that has ended (admins)", nil, (*call).unlock),
+
+		newRoute(get, "/tokens", "List the caller's API tokens, or everyone's (admins)", []string{"all"}, (*call).tokens),
+		newRoute(post, "/tokens", "Make an API token of the caller's own", nil, withKeyring(Keyring.NewToken)),
+		newRoute(post, "/tokens/revoke", "End one of the caller's tokens, or anyone's (admins)", nil, withKeyring(Keyring.RevokeToken)),
+		newRoute(post, "/console-link", "Get a link that signs a browser in as the caller, once", nil, withKeyring(consoleLink)),
+		newRoute(post, "/sign-out", "End all of the caller's sessions and tokens, or anyone's (admins)", nil, withKeyring(Keyring.SignOut)),
+	}, driftRoutes(), moduleRoutes(), uploadRoutes())
+}
+
+// list makes an empty list [] rather than null.
+func list[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+func (c *call) whoami(context.Context, none) (Identity, error) {
+	return Identity{Name: c.actor.Name, Teams: list(c.actor.Teams), Admin: c.actor.Admin}, nil
+}
+
+func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
+	if !c.Pipeline.Role(c.actor, "", "").Includes(deployment.Approver) {
+		return Checks{}, pipeline.Refuse(pipeline.Forbidden, "the checks name roles and secrets, so they need the approver role")
+	}
+	out := Checks{Checks: []Check{}}
+	if c.Checks != nil {
+		out.Checks = list(c.Checks(ctx))
+	}
+	if config := c.Pipeline.Config; config != nil {
+		if untied := config.Untied(); len(untied) > 0 {
+			out.Checks = append(out.Checks, Check{Name: "self-approval", Status: CheckWarning,
+				Detail: "these could approve their own changes, because people does not give their account on the forge: " + strings.Join(untied, ", ")})
+		}
+	}
+	return out, nil
+}
+
+func (c *call) repositories(context.Context, none) (Repositories, error) {
+	out := Repositories{Repositories: []Repository{}}
+	if config := c.Pipeline.Config; config != nil {
+		for _, r := range config.Repositories {
+			if c.Pipeline.Sees(c.actor, r.Name, "") {
+				out.Repositories = append(out.Repositories, Repository{Name: r.Name, URL: r.URL, Branch: r.Branch})
+			}
+		}
+	}
+	return out, nil
+}
+
+func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
+	out := KnownStacks{Stacks: []KnownStack{}}
+	repository, err := c.Pipeline.ResolveRepository(ctx, c.actor, c.query.Get("repository"))
+	if err != nil {
+		return out, err
+	}
+	ledgers, err := c.Pipeline.Ledgers(ctx, repository)
+	if err != nil {
+		return out, err
+	}
+	standings, err := c.Pipeline.FreshStandings(ctx, repository, ledgers)
+	for _, l := range ledgers {
+		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: list(l.After), Held: l.Held}
+		if l.Last != nil && !l.Dirty {
+			known.Commit = l.Last.Commit
+		}
+		if known.Status != "" && c.Pipeline.Sees(c.actor, repository, l.Name) {
+			out.Stacks = append(out.Stacks, known)
+		}
+	}
+	return out, err
+}
+
+func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
+	limit, err := c.number("limit", 100, 1000)
+	if err != nil {
+		return Audit{}, err
+	}
+	events, err := c.Pipeline.Audit(ctx, c.actor, c.query.Get("before"), limit)
+	out := Audit{Events: list(events)}
+	if len(events) == limit {
+		out.Next = events[limit-1].ID
+	}
+	return out, err
+}
+
+func (c *call) freezes(ctx context.Context, _ none) (Freezes, error) {
+	freezes, err := c.Pipeline.Freezes(ctx, c.actor)
+	return Freezes{Freezes: list(freezes)}, err
+}
+
+func (c *call) freeze(ctx context.Context, in Freeze) (Freezes, error) {
+	if err := c.Pipeline.Freeze(ctx, c.actor, in.Repository, in.Pattern, in.Reason); err != nil {
+		return Freezes{}, err
+	}
+	return c.freezes(ctx, none{})
+}
+
+func (c *call) unfreeze(ctx context.Context, in Freeze) (Freezes, error) {
+	if err := c.Pipeline.Unfreeze(ctx, c.actor, in.Repository, in.Pattern, in.Reason); err != nil {
+		return Freezes{}, err
+	}
+	return c.freezes(ctx, none{})
+}

@@ -1,0 +1,177 @@
+package api
+
+import (
+	"context"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+)
+
+// stacksInPage ends a page of runs early, so that it fits in a response.
+const stacksInPage = 2000
+
+func (c *call) start(ctx context.Context, in run.Request) (Run, error) {
+	r, err := c.Pipeline.Submit(ctx, c.actor, in)
+	if err != nil {
+		return Run{}, err
+	}
+	return c.view(ctx, r, nil, textBudget)
+}
+
+func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
+	out := Runs{Runs: []Run{}}
+	limit, err := c.number("limit", 20, 100)
+	if err != nil {
+		return out, err
+	}
+	filter := pipeline.Filter{
+		Repository: c.query.Get("repository"), Open: c.query.Get("open") == "true",
+		For: &c.actor, Kind: run.Kind(c.query.Get("kind")), Status: run.Status(c.query.Get("status")),
+		Before: c.query.Get("before"), Limit: limit + 1,
+	}
+	runs, rest, err := c.Pipeline.RunsPage(ctx, filter)
+	if err != nil {
+		return out, err
+	}
+	out.Next = rest
+	count := 0
+	for i, r := range runs {
+		if count += r.Stacks; i == limit || i > 0 && count > stacksInPage {
+			out.Next = runs[i-1].ID
+			break
+		}
+		stacks, err := c.Pipeline.Stacks(ctx, r)
+		if err != nil {
+			return out, err
+		}
+		view, err := c.view(ctx, r, stacks, textBudget/len(runs))
+		if err != nil {
+			return out, err
+		}
+		out.Runs = append(out.Runs, view)
+	}
+	return out, nil
+}
+
+func (c *call) show(ctx context.Context, _ none) (Run, error) {
+	r, stacks, err := c.Pipeline.Open(ctx, c.actor, c.run, nil)
+	if err != nil {
+		return Run{}, err
+	}
+	return c.view(ctx, r, stacks, textBudget)
+}
+
+// after shows the run once an operation on it has succeeded.
+func (c *call) after(ctx context.Context, err error) (Run, error) {
+	if err != nil {
+		return Run{}, err
+	}
+	return c.show(ctx, none{})
+}
+
+func (c *call) approve(ctx context.Context, in Decide) (Run, error) {
+	return c.after(ctx, c.Pipeline.Decide(ctx, c.actor, c.run, true, in.Plans, in.Comment))
+}
+
+func (c *call) reject(ctx context.Context, in Decide) (Run, error) {
+	return c.after(ctx, c.Pipeline.Decide(ctx, c.actor, c.run, false, in.Plans, in.Comment))
+}
+
+func (c *call) waive(ctx context.Context, in Waive) (Run, error) {
+	return c.after(ctx, c.Pipeline.Waive(ctx, c.actor, c.run, in.Plans, in.Reason))
+}
+
+func (c *call) cancel(ctx context.Context, in Cancel) (Run, error) {
+	return c.after(ctx, c.Pipeline.Cancel(ctx, c.actor, c.run, in.Stacks))
+}
+
+func (c *call) resume(ctx context.Context, _ none) (Run, error) {
+	r, _, err := c.Pipeline.Open(ctx, c.actor, c.run, nil)
+	if err == nil && !c.Pipeline.Role(c.actor, r.Request.Repository, "").Includes(deployment.Planner) {
+		err = pipeline.Refuse(pipeline.Forbidden, "%s does not have the planner role for %s", c.actor.Name, r.Request.Repository)
+	}
+	if err == nil {
+		err = c.Pipeline.Resume(ctx, c.run)
+	}
+	return c.after(ctx, err)
+}
+
+func (c *call) retry(ctx context.Context, in Retry) (Run, error) {
+	r, err := c.Pipeline.Retry(ctx, c.actor, c.run, in.Stacks, in.Yes)
+	if err != nil {
+		return Run{}, err
+	}
+	return c.view(ctx, r, nil, textBudget)
+}
+
+// stack returns the run's stack that the query names.
+func (c *call) stack(ctx context.Context) (run.Stack, error) {
+	name := c.query.Get("stack")
+	if name == "" {
+		return run.Stack{}, pipeline.Refuse(pipeline.Invalid, "say which stack")
+	}
+	_, stacks, err := c.Pipeline.Open(ctx, c.actor, c.run, []string{name})
+	if err != nil {
+		return run.Stack{}, err
+	}
+	return stacks[0], nil
+}
+
+// stored refuses a run whose plans and logs are gone.
+func (c *call) stored(ctx context.Context) error {
+	r, err := c.Pipeline.Run(ctx, c.run)
+	if err == nil && r.Pruned {
+		return pipeline.Refuse(pipeline.NotFound, pipeline.NoLongerStored)
+	}
+	return err
+}
+
+func (c *call) plan(ctx context.Context, _ none) (object, error) {
+	s, err := c.stack(ctx)
+	switch digest := c.query.Get("digest"); {
+	case err != nil:
+		return "", err
+	case s.Plan == nil || s.Kind == run.Unlock:
+		return "", pipeline.Refuse(pipeline.NotFound, "%s has no plan: it is %s", s.Name(), s.Status)
+	case digest != "" && digest != s.Plan.Digest:
+		return "", pipeline.Refuse(pipeline.Conflict, "%s has another plan now", s.Name())
+	}
+	return object(s.PlanKey(job.ObjectSummary)), c.stored(ctx)
+}
+
+func (c *call) log(ctx context.Context, _ none) (Log, error) {
+	var jobs []string
+	var done bool
+	if c.query.Get("stack") == "" {
+		r, _, err := c.Pipeline.Open(ctx, c.actor, c.run, nil)
+		if err != nil {
+			return Log{}, err
+		}
+		jobs, done = r.Checkouts, r.Selected || r.Status.Ended()
+	} else {
+		s, err := c.stack(ctx)
+		if err != nil {
+			return Log{}, err
+		}
+		for _, j := range s.Jobs {
+			jobs = append(jobs, j.ID)
+		}
+		done = s.Status.Ended()
+	}
+	if err := c.stored(ctx); err != nil {
+		return Log{}, err
+	}
+	page, err := c.Pipeline.ReadLog(ctx, jobs, c.query.Get("cursor"))
+	return Log{Text: page.Text, Cursor: page.Cursor, More: page.More, Done: done && !page.More}, err
+}
+
+func (c *call) erroredState(ctx context.Context, _ none) (object, error) {
+	s, err := c.stack(ctx)
+	if err != nil {
+		return "", err
+	}
+	key, err := c.Pipeline.ErroredState(ctx, c.actor, s)
+	return object(key), err
+}

@@ -1,0 +1,51 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/runner"
+)
+
+func (d *data) inherited(hasRoles bool) map[string]string {
+	return runner.InheritedVariables(d.environ(), hasRoles)
+}
+
+// lookAgain reads what this process would give the repository's jobs. A command
+// beside a server has neither its environment nor its credentials, but sees the same files.
+func (h *Host) lookAgain(ctx context.Context, repository string) error {
+	from := pipeline.Sources{Secrets: h.service.Secrets, Inherited: h.inherited}
+	serving := false
+	h.driver.with(func() { serving = h.driver.serving })
+	if config := h.pipeline.Config; config != nil && !serving {
+		if _, deployed := config.Repository(repository); deployed {
+			from = pipeline.Sources{Secrets: h.secretsIn(deployment.SchemeFile)}
+		}
+	}
+	_, _, err := h.pipeline.Look(ctx, repository, from)
+	return err
+}
+
+// noteEnvironment records a new server's environment, for the commands beside it.
+func (h *Host) noteEnvironment(ctx context.Context) error {
+	for _, repository := range h.pipeline.Config.Repositories {
+		from := pipeline.Sources{Secrets: h.secretsIn(deployment.SchemeEnv, deployment.SchemeFile), Inherited: h.inherited}
+		if _, _, err := h.pipeline.Look(ctx, repository.Name, from); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// secretsIn reads only the secrets of those schemes.
+func (h *Host) secretsIn(schemes ...string) func(context.Context, deployment.Secret) (string, error) {
+	return func(ctx context.Context, name deployment.Secret) (string, error) {
+		if scheme, _, _ := name.Parts(); !slices.Contains(schemes, scheme) {
+			return "", errors.ErrUnsupported
+		}
+		return h.service.Secrets(ctx, name)
+	}
+}

@@ -1,0 +1,189 @@
+// Package embedded runs the pipeline with no AWS account. It gives the state
+// machine's own definition to package asl, calls the handlers in process, and
+// starts each runner as a child. Any number of processes may share a data
+// directory, and any of them may die.
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/service"
+	"github.com/stepform/stepform/internal/asl"
+	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/outbox"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/store/files"
+	"github.com/stepform/stepform/internal/store/sqlite"
+	"github.com/stepform/stepform/internal/wakeup"
+)
+
+// configFile holds the deployment that was last served from the directory.
+const configFile = "deployment.json"
+
+// DefaultDir is the data directory for those who name none. It lies outside
+// every working copy, where git clean cannot take the state with it.
+func DefaultDir() (string, error) {
+	base := os.Getenv("XDG_DATA_HOME")
+	if !filepath.IsAbs(base) {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("finding the data directory: %w: give --data", err)
+		}
+		base = filepath.Join(home, ".local", "share")
+	}
+	return filepath.Join(base, "stepform"), nil
+}
+
+// Options configure a Host.
+type Options struct {
+	Dir string
+	// Executable is started with the argument "job" for each job. It is this
+	// program when empty.
+	Executable string
+	Log        *slog.Logger
+}
+
+// data is a data directory's stores, which is all that a job's process needs of it.
+type data struct {
+	dir      string
+	records  *sqlite.Records
+	objects  *files.Objects
+	pipeline *pipeline.Pipeline
+	service  *service.Service
+}
+
+func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
+	records, err := sqlite.Open(filepath.Join(dir, "records.db"), func() { wakeup.Ring(filepath.Join(dir, "bell")) })
+	if err != nil {
+		return nil, err
+	}
+	d := &data{dir: dir, records: records, objects: files.New(filepath.Join(dir, "objects"), linkBase)}
+	d.pipeline = &pipeline.Pipeline{Records: records, Objects: d.objects, Log: log, Supervised: true}
+	// A write rings the bell, which is kick enough, and only the one server does chores.
+	d.pipeline.Chores = &outbox.Queue{Records: records, Sole: true, Log: log}
+	d.service = &service.Service{Pipeline: d.pipeline, Secrets: secret.New().Resolve}
+	d.service.URL = func(ctx context.Context) (string, error) { return store.Get[string](ctx, records, servedAt) }
+	d.pipeline.Landed = d.service.Landed
+	raw, err := os.ReadFile(filepath.Join(dir, configFile))
+	if err == nil {
+		d.pipeline.Config = &deployment.Config{}
+		err = json.Unmarshal(raw, d.pipeline.Config)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		records.Close()
+		return nil, fmt.Errorf("reading %s: %w", filepath.Join(dir, configFile), err)
+	}
+	return d, nil
+}
+
+// Host is one process's hold on a data directory.
+type Host struct {
+	*data
+	executable string
+	engine     *asl.Engine
+	bell       *wakeup.Listener
+	driver     driver
+}
+
+// Open opens a data directory, and creates it if need be. Nothing runs until Attend or Serve.
+func Open(opts Options) (_ *Host, err error) {
+	h := &Host{executable: opts.Executable, driver: driver{attended: map[string]bool{}, refused: map[string]string{}}}
+	if h.executable == "" {
+		if h.executable, err = os.Executable(); err != nil {
+			return nil, err
+		}
+	}
+	dir, err := prepare(opts.Dir)
+	if err != nil {
+		return nil, fmt.Errorf("opening the data directory: %w", err)
+	}
+	if h.bell, err = wakeup.Listen(filepath.Join(dir, "bell")); err != nil {
+		return nil, err
+	}
+	if h.data, err = openData(dir, "", opts.Log); err != nil {
+		return nil, errors.Join(err, h.bell.Close())
+	}
+	if h.engine, err = asl.Open(asl.Options{Dir: dir, Integrations: h.integrations(), Logger: opts.Log}); err != nil {
+		return nil, errors.Join(err, h.bell.Close(), h.records.Close())
+	}
+	h.pipeline.Machine, h.pipeline.Judge, h.pipeline.LookAgain = machine{h.engine}, judge(), h.lookAgain
+	return h, nil
+}
+
+// prepare returns the directory's one true path, since plans record the path
+// that they were made in.
+func prepare(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	entries, _ := os.ReadDir(dir)
+	if err := os.MkdirAll(filepath.Join(dir, "jobs"), 0o700); err != nil {
+		return "", err
+	}
+	// State and plans hold secrets, and must not be committed by accident.
+	if len(entries) == 0 {
+		if err := os.WriteFile(filepath.Join(dir, ".gitignore"), []byte("*\n"), 0o600); err != nil {
+			return "", err
+		}
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// Close waits for the jobs that this process started, and lets go of the directory.
+func (h *Host) Close() error {
+	h.drain()
+	h.prune()
+	return errors.Join(h.engine.Close(), h.bell.Close(), h.records.Close())
+}
+
+// Changed returns a channel that is closed when any record next changes.
+func (h *Host) Changed() <-chan struct{} { return h.bell.Wait() }
+
+// History returns the events of a run's execution.
+func (h *Host) History(ctx context.Context, runID string) ([]asl.Event, error) {
+	return h.engine.History(ctx, runID)
+}
+
+// Client calls the API in process. Whoever can open the directory can read all
+// of it, so the caller is an admin, and is taken at their word as to their name.
+func (h *Host) Client(name string) *api.Client {
+	authenticate := func(*http.Request) (pipeline.Actor, error) {
+		actor, _ := pipeline.ActorFor(h.pipeline.Config, name)
+		return pipeline.Actor{Name: cmp.Or(actor.Name, name), Teams: actor.Teams, Channel: "cli", Admin: true, Local: true}, nil
+	}
+	server := &api.Server{Pipeline: h.pipeline, Authenticate: authenticate, Checks: h.checks}
+	return &api.Client{URL: "http://embedded", Transport: inProcess{h.withObjects(server)}}
+}
+
+func (h *Host) withObjects(rest http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle(files.Route, h.objects)
+	mux.Handle("/", rest)
+	return mux
+}
+
+type inProcess struct{ http.Handler }
+
+// RoundTrip lets a call finish even if its caller gives up, as a server would.
+func (t inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
+	recorder := httptest.NewRecorder()
+	t.ServeHTTP(recorder, r.WithContext(context.WithoutCancel(r.Context())))
+	return recorder.Result(), nil
+}

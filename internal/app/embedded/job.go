@@ -1,0 +1,128 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/broker"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/runner"
+	"github.com/stepform/stepform/internal/store/files"
+)
+
+// RunJob is the main of a runner's process. Its argument is the data directory.
+// The process serves its own broker on loopback, so that the runner can save
+// its state and its result even after the parent has died. It does the job that
+// its environment names, and then any that the parent sends.
+func RunJob(args []string) int {
+	id := os.Getenv(job.EnvID)
+	if len(args) == 0 || id == "" {
+		fmt.Fprintln(os.Stderr, "stepform starts this command itself")
+		return 1
+	}
+	syscall.CloseOnExec(lockFD)
+	syscall.CloseOnExec(lifelineFD)
+	// A terminal's Ctrl-C is the parent's to turn into a cancel, and a dead
+	// parent's stderr is no reason to die.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	if os.Getenv("GOGC") == startingGC {
+		debug.SetGCPercent(200)
+	}
+	ctx, orphaned := context.WithCancel(ctx)
+	defer orphaned()
+	lifeline := os.NewFile(lifelineFD, "lifeline")
+	offers := receiveOffers(lifeline, orphaned)
+	for next := (offer{id, os.NewFile(lockFD, "lock")}); ; {
+		if next.id != noJob {
+			if err := runJob(ctx, args[len(args)-1], next.id); err != nil {
+				fmt.Fprintln(os.Stderr, err)
+				return 1
+			}
+			next.lock.Close()
+			if ctx.Err() != nil || !answer(lifeline) {
+				return 0
+			}
+		}
+		select {
+		case next = <-offers:
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil || !answer(lifeline) {
+			return 0
+		}
+	}
+}
+
+func runJob(ctx context.Context, dir, id string) error {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	address := "http://" + listener.Addr().String()
+	d, err := openData(dir, address, slog.New(slog.NewTextHandler(os.Stderr, nil)))
+	if err != nil {
+		return err
+	}
+	defer d.records.Close()
+
+	mux := http.NewServeMux()
+	mux.Handle(files.Route, d.objects)
+	b := &broker.Broker{Pipeline: d.pipeline, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: roles.New(roles.Own{}).Mint}
+	d.service.Equip(b)
+	mux.Handle("/", b)
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
+	go func() { _ = server.Serve(listener) }()
+	defer server.Close()
+
+	install, err := d.mayInstall(context.WithoutCancel(ctx), id)
+	if err != nil {
+		return err
+	}
+	return runner.Run(ctx, runner.Options{
+		Job: id, Broker: address, WorkDir: d.workDir(), CacheDir: filepath.Join(dir, "cache"),
+		Shared: true, Inherit: true, Environ: d.environ(), Install: install, Heartbeat: time.Second, Stderr: os.Stderr,
+	})
+}
+
+// mayInstall downloads nothing onto someone's own machine unless their code
+// asks for a version.
+func (d *data) mayInstall(ctx context.Context, id string) (bool, error) {
+	j, err := d.pipeline.Job(ctx, id)
+	if err != nil || j.Kind == job.Checkout {
+		return false, err
+	}
+	r, runErr := d.pipeline.Run(ctx, j.Ref.Run)
+	s, err := d.pipeline.Stack(ctx, j.Ref)
+	return !r.Local() || s.Source.Spec.Version != "", errors.Join(runErr, err)
+}
+
+// environ leaves out the variables that hold the deployment's secrets, which
+// reach a job only as its rule says.
+func (d *data) environ() []string {
+	environ := os.Environ()
+	if d.pipeline.Config == nil {
+		return environ
+	}
+	for _, name := range d.pipeline.Config.Secrets() {
+		if variable, ok := strings.CutPrefix(string(name), "env:"); ok {
+			environ = slices.DeleteFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
+		}
+	}
+	return environ
+}

@@ -1,0 +1,138 @@
+package embedded
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/service/checkup"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/forge/codecommit"
+	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/store/files"
+)
+
+const sweepEvery = time.Minute
+
+func (h *Host) serveLock() *flock.Flock { return flock.New(filepath.Join(h.dir, "serve.lock")) }
+
+// served reports whether a server is running on the directory.
+func (h *Host) served() bool {
+	lock := h.serveLock()
+	defer lock.Close()
+	free, err := lock.TryRLock()
+	return err == nil && !free
+}
+
+// Serve runs a deployment until ctx ends. Close then waits for its jobs.
+func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deployment.Config) error {
+	if err := errors.Join(codecommit.Usable(config.Repositories), usablePolicies(config)); err != nil {
+		return err
+	}
+	lock := h.serveLock()
+	defer lock.Close()
+	// Another process may hold the lock for an instant, only to see if it is held.
+	moment, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if _, err := lock.TryLockContext(moment, 20*time.Millisecond); errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("another stepform serve is using %s", h.dir)
+	} else if err != nil {
+		return err
+	}
+	// Jobs and other commands on this directory read the deployment from here, and its address.
+	address, served := publicAddress(config, listener.Addr()), *config
+	served.URL = address
+	raw, err := json.Marshal(served)
+	if err != nil {
+		return err
+	}
+	if err := files.New(h.dir, "").Put(ctx, configFile, raw); err != nil {
+		return err
+	}
+	if _, err := store.Upsert(ctx, h.records, servedAt, func(at *string) error { *at = address; return nil }); err != nil {
+		return err
+	}
+	h.pipeline.Config = config
+	if err := h.warnOfLocalState(ctx); err != nil {
+		return fmt.Errorf("looking for the state of local runs: %w", err)
+	}
+	if err := h.noteEnvironment(ctx); err != nil {
+		return fmt.Errorf("recording the hashes of the variables: %w", err)
+	}
+	h.drive(func() { h.driver.serving = true })
+
+	h.service.URL = func(context.Context) (string, error) { return address, nil }
+	h.service.VerifyIAM, h.service.Checks = iamVerifier(address), h.checks
+	var worker sync.WaitGroup
+	defer worker.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	worker.Go(func() { h.service.Work(ctx, h.Changed) })
+
+	server := &http.Server{Handler: h.withObjects(h.expectingJobs(h.service.Handler())), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	server.ErrorLog = slog.NewLogLogger(h.pipeline.Logger().Handler(), slog.LevelInfo)
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	for {
+		if err := h.pipeline.Sweep(ctx); err != nil && ctx.Err() == nil {
+			h.pipeline.Logger().Error("the sweep failed", "error", err)
+		}
+		h.engine.Wake()
+		select {
+		case <-time.After(sweepEvery):
+		case err := <-failed:
+			return err
+		case <-ctx.Done():
+			grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+			defer cancel()
+			return server.Shutdown(grace)
+		}
+	}
+}
+
+// expectingJobs starts a runner's process for an accepted webhook, while the
+// forge is still being asked what it means.
+func (h *Host) expectingJobs(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/webhooks/") {
+			answer := &statusWriter{ResponseWriter: w}
+			defer func() {
+				if answer.status == http.StatusAccepted {
+					go h.driver.runners.expect(h)
+				}
+			}()
+			w = answer
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+type statusWriter struct {
+	http.ResponseWriter
+	status int
+}
+
+func (w *statusWriter) WriteHeader(status int) {
+	w.status = status
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (h *Host) checks(ctx context.Context) []api.Check {
+	if h.pipeline.Config == nil {
+		return nil
+	}
+	return append(checkup.Access(ctx, h.pipeline.Config), checkup.Repositories(ctx, h.pipeline.Config.Repositories, h.service.Remote)...)
+}

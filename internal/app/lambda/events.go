@@ -1,0 +1,157 @@
+package lambda
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/aws/aws-lambda-go/events"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/service"
+	"github.com/stepform/stepform/internal/app/service/checkup"
+	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/forge/codecommit"
+	"github.com/stepform/stepform/internal/metrics"
+	"github.com/stepform/stepform/internal/outbox"
+)
+
+const (
+	// tickEvery is how often the schedule calls: the shortest interval that it can have.
+	tickEvery = time.Minute
+	// margin is the end of an invocation, which is kept for tidying up.
+	margin = 15 * time.Second
+)
+
+// Event is a schedule's request, a batch from the queue, or the web function's
+// request for doctor's checks.
+type Event struct {
+	Sweep  bool `json:"sweep"`
+	Tick   bool `json:"tick"`
+	Doctor bool `json:"doctor"`
+	// Drift comes from EventBridge Scheduler.
+	Drift *DriftEvent `json:"drift"`
+	events.SQSEvent
+}
+
+// EventAnswer names the messages to deliver again.
+type EventAnswer struct {
+	Checks []api.Check `json:"checks,omitempty"`
+	events.SQSEventResponse
+}
+
+// Events handles the events function, which alone does chores. A message that
+// fails is delivered again by itself, and in the end becomes a dead letter.
+func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
+	// A poll would otherwise pay for reading its token every minute.
+	d.service.Secrets = remember(d.service.Secrets, d.pipeline.Now)
+	handlers := inTime(d.service.Chores())
+	return func(ctx context.Context, event Event) (answer EventAnswer, err error) {
+		answer.BatchItemFailures = []events.SQSBatchItemFailure{}
+		if event.Doctor {
+			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.pipeline.Config.Repositories, (&service.Service{Secrets: secret.New().Resolve}).Remote)...)
+			return answer, nil
+		}
+		if end, ok := ctx.Deadline(); ok {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadline(context.WithValue(ctx, endKey{}, end.Add(-margin)), end.Add(-margin))
+			defer cancel()
+		}
+		if event.Sweep {
+			err = errors.Join(d.pipeline.Sweep(ctx), metrics.CloudWatch(ctx, d.pipeline, os.Stdout))
+		}
+		if event.Drift != nil {
+			err = errors.Join(err, d.checkDrift(ctx, *event.Drift))
+		}
+		if event.Tick {
+			err = errors.Join(err, d.service.Tick(ctx))
+		}
+		for _, message := range event.Records {
+			if err := d.take(ctx, message.Body); err != nil {
+				slog.Error("handling an event", "message", message.MessageId, "error", err)
+				answer.BatchItemFailures = append(answer.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: message.MessageId})
+			}
+		}
+		failure := d.work(ctx, handlers)
+		if failure != nil && len(event.Records) > 0 {
+			// The chores are stored and the next tick tries them, so the batch need not come again.
+			slog.Error("doing chores", "error", failure)
+			failure = nil
+		}
+		return answer, errors.Join(err, failure)
+	}
+}
+
+// take turns a message into records, from which the chores go on.
+func (d *Deployment) take(ctx context.Context, body string) error {
+	if body == choresMessage {
+		return nil
+	}
+	if !codecommit.IsEvent([]byte(body)) {
+		return d.statusChanged(ctx, body)
+	}
+	err := d.service.CodeCommitEvent(ctx, codecommit.Home{Account: d.machine.AccountID, Region: d.machine.Region}, []byte(body))
+	if errors.Is(err, codecommit.ErrMalformed) {
+		slog.Warn("ignoring an event", "error", err)
+		return nil
+	}
+	return err
+}
+
+func (d *Deployment) statusChanged(ctx context.Context, body string) error {
+	var event struct {
+		Detail struct{ StateMachineARN, Name, Status string }
+	}
+	if err := json.Unmarshal([]byte(body), &event); err != nil {
+		return fmt.Errorf("reading the message: %w", err)
+	}
+	switch execution := event.Detail; {
+	case execution.Name == "" || execution.Status == "":
+		return errors.New("the message is not an execution's status")
+	// The machine of a Map's child has the Map's label after its name.
+	case execution.StateMachineARN != d.own.StateMachine, execution.Status == "RUNNING", execution.Status == "PENDING_REDRIVE":
+		return nil
+	default:
+		return d.pipeline.Ended(ctx, execution.Name)
+	}
+}
+
+// work does the chores that are due, and sees to being called for the next.
+func (d *Deployment) work(ctx context.Context, handlers map[string]outbox.Handler) error {
+	for {
+		d.bell.added.Store(false)
+		next, err := d.pipeline.Chores.Work(ctx, handlers)
+		switch {
+		case ctx.Err() != nil:
+			// The time is up, so another invocation carries on.
+			d.bell.added.Store(true)
+			return nil
+		case err != nil:
+			return err
+		// Work does not look again after a handler that added a chore and then failed.
+		case !d.bell.added.Load():
+			return d.bell.ringAt(ctx, next, d.pipeline.Now())
+		}
+	}
+}
+
+// endKey holds the time at which an invocation's work is cut short.
+type endKey struct{}
+
+// inTime puts off a chore that could not have all of its time, since an email
+// that is cut short may be sent twice.
+func inTime(handlers map[string]outbox.Handler) map[string]outbox.Handler {
+	for kind, handle := range handlers {
+		handlers[kind] = func(ctx context.Context, key string, payloads []json.RawMessage) error {
+			if end, ok := ctx.Value(endKey{}).(time.Time); ok && time.Until(end) < outbox.Limit {
+				return &outbox.Later{}
+			}
+			return handle(ctx, key, payloads)
+		}
+	}
+	return handlers
+}

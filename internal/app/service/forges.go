@@ -1,0 +1,85 @@
+package service
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"sync"
+
+	"github.com/stepform/stepform/internal/broker"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/follow"
+	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/forge/codecommit"
+	"github.com/stepform/stepform/internal/forge/github"
+	"github.com/stepform/stepform/internal/forge/plaingit"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/report"
+	"github.com/stepform/stepform/internal/run"
+)
+
+func (s *Service) forgePart() part {
+	follower := s.follower()
+	chores := follower.Chores()
+	chores[follow.ChoreShow] = (&report.Reporter{Follower: follower, URL: s.URL}).Show
+	inbox := &follow.Inbox{Pipeline: s.Pipeline}
+	return part{chores: chores, tick: follower.Tick, routes: map[string]http.Handler{
+		"/webhooks/github": github.Webhook(s.Pipeline.Config.Repositories, s.Secrets, inbox.Take, s.Pipeline.Logger()),
+	}}
+}
+
+// CodeCommitEvent queues an EventBridge event for which codecommit.IsEvent is true.
+func (s *Service) CodeCommitEvent(ctx context.Context, home codecommit.Home, message []byte) error {
+	inbox := &follow.Inbox{Pipeline: s.Pipeline}
+	return codecommit.Events(ctx, home, s.Pipeline.Config.Repositories, message, inbox.Take, s.Pipeline.Logger())
+}
+
+// Landed is the pipeline's Landed. It needs only Pipeline and Secrets.
+func (s *Service) Landed(ctx context.Context, repository, from, to string) ([]run.Change, error) {
+	return s.follower().Landed(ctx, repository, from, to)
+}
+
+// Equip gives a broker its Git credentials. It needs only Pipeline and Secrets.
+func (s *Service) Equip(b *broker.Broker) {
+	s.equipIssuer(b)
+	s.equipRegistry(b)
+	remote := s.follower().Remote
+	b.Login = func(ctx context.Context, r deployment.Repository) (job.GitLogin, error) { return remote(r).Login(ctx) }
+	b.ModuleLogins = func(ctx context.Context, r deployment.Repository) (logins []job.GitLogin, err error) {
+		if len(r.Modules) == 0 {
+			return nil, nil
+		} else if r.ModulesToken == "" {
+			return remote(r).ModuleLogins(ctx)
+		}
+		token, err := s.Secrets(ctx, r.ModulesToken)
+		for _, module := range r.Modules {
+			logins = append(logins, job.GitLogin{URL: r.ModuleURL(module), Username: r.Username, Token: token})
+		}
+		return logins, err
+	}
+}
+
+// follower keeps each repository's client, and with it its tokens. It goes by
+// all of the settings, because an embedded host outlives its deployment.yaml.
+func (s *Service) follower() *follow.Follower {
+	var clients sync.Map
+	return &follow.Follower{Pipeline: s.Pipeline, Remote: func(r deployment.Repository) forge.Remote {
+		settings, _ := json.Marshal(r) // It holds nothing that cannot be encoded.
+		client, ok := clients.Load(string(settings))
+		if !ok {
+			client, _ = clients.LoadOrStore(string(settings), s.Remote(r))
+		}
+		return client.(forge.Remote)
+	}}
+}
+
+// Remote makes a client for a repository, with no tokens yet. It needs only Secrets.
+func (s *Service) Remote(r deployment.Repository) forge.Remote {
+	switch r.Provider {
+	case deployment.ProviderGitHub:
+		return github.New(r, s.Secrets)
+	case deployment.ProviderCodeCommit:
+		return codecommit.New(r)
+	}
+	return plaingit.Remote{Repository: r, Secrets: s.Secrets}
+}

@@ -1,0 +1,170 @@
+package deployment
+
+import (
+	"fmt"
+	"net/mail"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/stepform/stepform/internal/config/yamlfile"
+)
+
+const mostJobs = 1000
+
+var (
+	nameShape       = shape{`[a-z][a-z0-9-]{0,22}[a-z0-9]`, "a name of 2 to 24 lower-case letters, digits and hyphens, starting with a letter"}
+	repositoryShape = shape{`\w[\w.-]{0,99}(/\w[\w.-]{0,99}){0,4}`, "a repository's name such as infra or acme/platform"}
+	teamShape       = shape{`[\pL\pN][\pL\pN_./ -]*`, "a team's name such as sre"}
+	githubShape     = shape{`[A-Za-z0-9][\w-]{0,38}`, "a GitHub login such as octocat"}
+	slackShape      = shape{`[UW][A-Z0-9]{2,}`, "a Slack member id such as U012AB3CD"}
+
+	// badBranch is git-check-ref-format's list, and a leading hyphen.
+	badBranch = regexp.MustCompile(`[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|[/.]$|\.lock(/|$)`)
+	scpLike   = regexp.MustCompile(`^(\w[\w.-]*@)?\w[\w.-]*:[^:@]+$`)
+)
+
+// checker cleans a Config, fills in its defaults and finds its faults.
+type checker struct {
+	*Config
+	// dir is the file's directory.
+	dir string
+}
+
+func (c checker) checkAll(s section) {
+	if c.Version != 1 {
+		s.in("version").refuse("the file must say version: 1, the only version that this Stepform reads")
+	}
+	s.in("name").require(c.Name, nameShape)
+	if c.MaxJobs < 1 || c.MaxJobs > mostJobs {
+		s.in("max_jobs").refuse("max_jobs must be from 1 to %d", mostJobs)
+	}
+	checkURL(s.in("url"), &c.URL)
+	checkURL(s.in("engine_mirror"), &c.EngineMirror)
+
+	names := claims{}
+	for i := range c.Repositories {
+		c.checkRepository(s.in("repositories", i), &c.Repositories[i])
+		names.take(s.in("repositories", i, "name"), "repository", c.Repositories[i].Name)
+	}
+	identities := claims{}
+	for i := range c.People {
+		checkPerson(s.in("people", i), &c.People[i], identities)
+	}
+	for i := range c.Admins {
+		c.checkAdmin(s.in("admins", i), &c.Admins[i])
+	}
+	c.checkSignIn(s)
+	c.checkNotices(s)
+	for i := range c.Access {
+		c.checkGrant(s.in("access", i), &c.Access[i])
+	}
+	for i := range c.Rules {
+		c.checkRule(s.in("rules", i), &c.Rules[i])
+	}
+	c.checkRolesApart(s.in("rules"))
+	c.checkPolicies(s)
+	c.checkDrift(s)
+	c.checkFederation(s)
+	c.checkModules(s)
+	c.checkKeeping(s)
+}
+
+// claims finds the values that are given twice, in any case.
+type claims map[[2]string]bool
+
+func (c claims) take(s section, what, value string) {
+	key := [2]string{what, strings.ToLower(value)}
+	if c[key] && value != "" {
+		s.refuse("the %s %q is listed twice: keep one", what, value)
+	}
+	c[key] = true
+}
+
+// advice names the candidate that word misspells, or else all of them.
+func advice(word string, candidates []string, none string) string {
+	if near := yamlfile.Suggest(word, candidates); near != "" {
+		return fmt.Sprintf("did you mean %q?", near)
+	}
+	if len(candidates) == 0 {
+		return none
+	}
+	return none + ", or use one of " + strings.Join(candidates, ", ")
+}
+
+// checkURL never repeats a URL, which may hold a password.
+func checkURL(s section, value *string) {
+	if *value = strings.TrimRight(strings.TrimSpace(*value), "/"); *value == "" {
+		return
+	}
+	u, err := url.Parse(*value)
+	switch {
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.ContainsAny(*value, "?# "):
+		s.refuse("write a plain web address, such as https://host.example.com")
+	case u.User != nil:
+		s.refuse("this address holds a user or password: remove it")
+	}
+}
+
+func (c checker) checkSecret(s section, key string, name *Secret) {
+	if *name == "" {
+		return
+	}
+	if scheme, rest, ok := strings.Cut(string(*name), ":"); ok {
+		*name = Secret(strings.TrimSpace(scheme) + ":" + strings.TrimSpace(rest))
+	}
+	if err := name.Check(); err != nil {
+		s.in(key).refuse("%s %w", key, err)
+	} else if scheme, path, _ := name.Parts(); scheme == SchemeFile {
+		*name = Secret(SchemeFile + ":" + c.resolve(path))
+	}
+}
+
+func checkEmail(s section, email *string) bool {
+	*email = strings.ToLower(strings.TrimSpace(*email))
+	parsed, err := mail.ParseAddress(*email)
+	ok := err == nil && parsed.Address == *email
+	if !ok {
+		s.refuse("%q is not an email address such as ops@example.com", *email)
+	}
+	return ok
+}
+
+func checkIdentity(s section, pattern *string) {
+	*pattern = strings.TrimSpace(*pattern)
+	if err := checkIdentityPattern(*pattern); err != nil {
+		s.refuse("%q %w", *pattern, err)
+	}
+}
+
+func checkPerson(s section, p *Person, taken claims) {
+	checkEmail(s.in("email"), &p.Email)
+	taken.take(s.in("email"), "person", p.Email)
+	p.GitHub = strings.TrimPrefix(p.GitHub, "@")
+	s.in("github").optional(p.GitHub, githubShape)
+	taken.take(s.in("github"), "GitHub login", p.GitHub)
+	s.in("slack").optional(p.Slack, slackShape)
+	taken.take(s.in("slack"), "Slack member", p.Slack)
+	for i := range p.IAM {
+		checkIdentity(s.in("iam", i), &p.IAM[i])
+		taken.take(s.in("iam", i), "IAM identity", p.IAM[i])
+	}
+	s.in("teams").each(p.Teams, teamShape)
+}
+
+func (c checker) checkAdmin(s section, admin *string) {
+	if strings.HasPrefix(strings.TrimSpace(*admin), "arn:") {
+		checkIdentity(s, admin)
+		return
+	}
+	if !checkEmail(s, admin) {
+		return
+	}
+	if _, ok := c.Person(*admin); !ok {
+		var emails []string
+		for _, p := range c.People {
+			emails = append(emails, p.Email)
+		}
+		s.refuse("the admin %q is not in people: %s", *admin, advice(*admin, emails, "add that person"))
+	}
+}

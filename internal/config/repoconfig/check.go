@@ -1,0 +1,169 @@
+package repoconfig
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"github.com/hashicorp/go-version"
+
+	"github.com/stepform/stepform/internal/config/yamlfile"
+)
+
+// list is a key whose items are each checked and cleaned by one function.
+type list struct {
+	key   string
+	items []string
+	clean func(string) (string, error)
+}
+
+func (c *Config) check() error {
+	if c.Version != 0 && c.Version != 1 {
+		return c.Errorf([]any{"version"}, "version %d is not supported: this Stepform reads version 1", c.Version)
+	}
+	if err := c.checkTooling(nil, &c.Tooling); err != nil {
+		return err
+	}
+	if err := c.checkLists(nil, list{"exclude", c.Exclude, rootPattern}, list{"policies", c.Policies, rootPath}); err != nil {
+		return err
+	}
+	if err := c.checkFlows(); err != nil {
+		return err
+	}
+	for i := range c.Stacks {
+		if err := c.checkEntry([]any{"stacks", i}, &c.Stacks[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Config) checkEntry(at []any, e *Entry) (err error) {
+	switch {
+	case (e.Match == "") == (e.Path == ""):
+		return c.Errorf(at, `an entry needs either "match", a pattern of stacks, or "path", one directory`)
+	case e.Match != "":
+		if e.Match, err = rootPattern(e.Match); err != nil {
+			return c.Errorf(append(at, "match"), "match: %w", err)
+		}
+	case strings.Contains(e.Path, "*"):
+		return c.Errorf(append(at, "path"), `path names one directory: use "match" for the pattern %q`, e.Path)
+	default:
+		if e.Path, err = rootPath(e.Path); err != nil {
+			return c.Errorf(append(at, "path"), "path: %w", err)
+		}
+	}
+	if e.Workspaces != nil && len(e.Workspaces) == 0 {
+		return c.Errorf(append(at, "workspaces"), "workspaces is empty: name at least one, or use exclude")
+	}
+	if e.EngineWorkspace = strings.TrimSpace(e.EngineWorkspace); e.EngineWorkspace != "" {
+		if _, err := workspaces()(strings.ReplaceAll(e.EngineWorkspace, Placeholder, "default")); err != nil {
+			return c.Errorf(append(at, "engine_workspace"), "engine_workspace: %w", err)
+		}
+	}
+	if err := c.checkTooling(at, &e.Tooling); err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(e.BackendConfig)) {
+		if key == "" || strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
+			return c.Errorf(append(at, "backend_config", key), "%q is not the name of a backend setting", key)
+		}
+	}
+	if err := c.located(at, c.checkStaging(e)); err != nil {
+		return err
+	}
+	return c.checkLists(at,
+		list{"workspaces", e.Workspaces, workspaces()},
+		list{"depends_on", e.DependsOn, pattern}, list{"watch", e.Watch, pattern},
+		list{"var_files", e.VarFiles, stackPath}, list{"backend_files", e.BackendFiles, stackPath})
+}
+
+func (c *Config) checkLists(at []any, lists ...list) error {
+	for _, l := range lists {
+		for i, item := range l.items {
+			err := errors.New("an item is empty")
+			if strings.TrimSpace(item) != "" {
+				l.items[i], err = l.clean(item)
+			}
+			if err != nil {
+				return c.Errorf(append(at, l.key, i), "%s: %w", l.key, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Config) checkTooling(at []any, t *Tooling) error {
+	switch name := strings.ToLower(strings.TrimSpace(t.Engine)); name {
+	case "", Terraform, OpenTofu:
+		t.Engine = name
+	case "tofu":
+		t.Engine = OpenTofu
+	default:
+		if near := yamlfile.Suggest(name, []string{Terraform, OpenTofu}); near != "" {
+			return c.Errorf(append(at, "engine"), "unknown engine %q: did you mean %q?", t.Engine, near)
+		}
+		return c.Errorf(append(at, "engine"), "unknown engine %q: use terraform or opentofu", t.Engine)
+	}
+	t.EngineVersion = strings.TrimPrefix(strings.TrimSpace(t.EngineVersion), "v")
+	if t.EngineVersion != "" {
+		if _, err := version.NewConstraint(t.EngineVersion); err != nil {
+			return c.Errorf(append(at, "engine_version"), `%q is not a version such as 1.9.8, nor a constraint such as "~> 1.9"`, t.EngineVersion)
+		}
+	}
+	return nil
+}
+
+func workspaces() func(string) (string, error) {
+	seen := map[string]bool{}
+	return func(name string) (string, error) {
+		name = strings.TrimSpace(name)
+		if name != url.QueryEscape(name) || strings.Trim(name, ".") == "" || name[0] == '-' {
+			return "", fmt.Errorf("%q is not a workspace's name: use letters, digits, - and _", name)
+		}
+		if seen[name] {
+			return "", fmt.Errorf("%q is listed twice", name)
+		}
+		seen[name] = true
+		return name, nil
+	}
+}
+
+func pattern(text string) (string, error) {
+	clean := CleanName(text)
+	if strings.HasPrefix(clean, "!") {
+		return "", fmt.Errorf("%q: a pattern cannot be negated", text)
+	}
+	if !doublestar.ValidatePattern(clean) {
+		return "", fmt.Errorf("%q is not a valid pattern: a bracket or brace is not closed", text)
+	}
+	return clean, nil
+}
+
+func rootPattern(text string) (string, error) {
+	if _, err := rootPath(text); err != nil {
+		return "", err
+	}
+	return pattern(text)
+}
+
+func rootPath(text string) (string, error) {
+	clean := cleanPath(text)
+	if strings.HasPrefix(clean+"/", "../") {
+		return "", fmt.Errorf("%q is outside the repository", text)
+	}
+	return clean, nil
+}
+
+// stackPath keeps the leading slash that makes a path relative to the root.
+func stackPath(text string) (string, error) {
+	if !strings.HasPrefix(slashes(text), "/") {
+		return cleanPath(text), nil
+	}
+	clean, err := rootPath(text)
+	return "/" + clean, err
+}

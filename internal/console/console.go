@@ -1,0 +1,201 @@
+// Package console is the web interface of a deployment. It has no rules of its
+// own: it asks the pipeline, as the person who is signed in.
+//
+// Records hold task tokens and job ids, which are as good as keys. Templates
+// name the fields that they show, and never print a whole record.
+package console
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"html/template"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/pipeline"
+)
+
+//go:embed templates
+var templates embed.FS
+
+var pages = page.NewSet(templates, "templates/*.html", template.FuncMap{
+	"runURL": runURL, "planURL": planURL, "stackURL": stackURL, "title": title, "firstLine": firstLine, "join": strings.Join,
+})
+
+const maxForm = 1 << 20
+
+// Console serves "/", all below it that no other handler takes, and the assets of every page.
+type Console struct {
+	Pipeline *pipeline.Pipeline
+	// Authenticate says who is behind a request. When it fails, SignIn answers.
+	Authenticate func(*http.Request) (pipeline.Actor, error)
+	SignIn       http.Handler
+	// URL returns the deployment's address, whose forms are trusted even where
+	// a proxy changes the Host header. When nil, it is that of deployment.yaml.
+	URL func(context.Context) (string, error)
+
+	once    sync.Once
+	mux     *http.ServeMux
+	glances glances
+}
+
+// visit is a request from someone who is signed in and has a role.
+type visit struct {
+	*Console
+	w     http.ResponseWriter
+	r     *http.Request
+	ctx   context.Context
+	actor pipeline.Actor
+}
+
+var routes = map[string]func(*visit) error{
+	"GET /{$}":                (*visit).waiting,
+	"GET /runs":               (*visit).runs,
+	"GET /runs/new":           (*visit).newRun,
+	"POST /runs":              (*visit).submit,
+	"GET /runs/{run}":         (*visit).run,
+	"GET /runs/{run}/plan":    (*visit).plan,
+	"GET /runs/{run}/log":     (*visit).logPart,
+	"POST /runs/{run}/decide": (*visit).decide,
+	"POST /runs/{run}/cancel": (*visit).cancel,
+	"POST /runs/{run}/retry":  (*visit).retry,
+	"GET /stacks":             (*visit).stacks,
+	"GET /stacks/graph":       (*visit).graph,
+	"GET /stacks/show":        (*visit).stack,
+	"POST /stacks/unlock":     (*visit).unlock,
+	"GET /freezes":            (*visit).freezes,
+	"POST /freezes":           (*visit).freeze,
+	"POST /freezes/lift":      (*visit).unfreeze,
+	"GET /audit":              (*visit).audit,
+	"GET /audit/export":       (*visit).export,
+	"GET /audit/export.jsonl": (*visit).download,
+}
+
+func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c.once.Do(func() {
+		c.mux = http.NewServeMux()
+		c.mux.Handle("GET "+page.AssetPrefix, page.Assets())
+		c.mux.Handle("/", c.handler(func(*visit) error { return pipeline.Refuse(pipeline.NotFound, "there is no such page") }))
+		for _, part := range []map[string]func(*visit) error{routes, driftRoutes(), moduleRoutes()} {
+			for pattern, serve := range part {
+				c.mux.Handle(pattern, c.handler(serve))
+			}
+		}
+	})
+	page.Secure(w.Header())
+	c.mux.ServeHTTP(w, r)
+}
+
+func (c *Console) handler(serve func(*visit) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if c.foreign(r) {
+			page.Message{Title: "Nothing was done", Text: "The form was sent from another site.", Status: http.StatusForbidden}.Write(w)
+			return
+		}
+		actor, err := c.Authenticate(r)
+		if err != nil {
+			c.SignIn.ServeHTTP(w, r)
+			return
+		}
+		actor.Channel = "console"
+		v := &visit{Console: c, w: w, r: r, ctx: r.Context(), actor: actor}
+		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+		if !v.has(deployment.Viewer, "", "") && !v.readsModules() {
+			err = pipeline.Refuse(pipeline.Forbidden, "%s has no role in this deployment: its operator gives roles in deployment.yaml", actor.Name)
+		} else if err = r.ParseForm(); err != nil {
+			err = pipeline.Refuse(pipeline.Invalid, "the request cannot be read: %v", err)
+		} else {
+			err = serve(v)
+		}
+		if err != nil {
+			v.fail(err)
+		}
+	}
+}
+
+// foreign reports whether another site has made a browser post the request.
+func (c *Console) foreign(r *http.Request) bool {
+	protection := http.NewCrossOriginProtection()
+	if protection.Check(r) == nil {
+		return false
+	}
+	address := ""
+	if c.URL != nil {
+		address, _ = c.URL(r.Context()) // With no address, nothing more is trusted.
+	} else if c.Pipeline.Config != nil {
+		address = c.Pipeline.Config.URL
+	}
+	own, err := url.Parse(address)
+	return err != nil || protection.AddTrustedOrigin(own.Scheme+"://"+own.Host) != nil || protection.Check(r) != nil
+}
+
+func (v *visit) has(role deployment.Role, repository, stackName string) bool {
+	return v.Pipeline.Role(v.actor, repository, stackName).Includes(role)
+}
+
+// repositories lists those in which the actor has the role for some stack.
+func (v *visit) repositories(role deployment.Role) (names []string) {
+	if v.Pipeline.Config == nil {
+		return nil
+	}
+	for _, r := range v.Pipeline.Config.Repositories {
+		if v.has(role, r.Name, "") {
+			names = append(names, r.Name)
+		}
+	}
+	return names
+}
+
+// param returns a field of the form or of the address.
+func (v *visit) param(name string) string { return v.r.Form.Get(name) }
+
+func (v *visit) show(name string, frame page.Frame, data any) error {
+	frame.User = v.actor.Name
+	if v.has(deployment.Viewer, "", "") {
+		frame.Nav = []page.Link{{Text: "Waiting", URL: "/"}, {Text: "Runs", URL: "/runs"}, {Text: "Stacks", URL: "/stacks"}, {Text: "Freezes", URL: "/freezes"}}
+		frame.Nav = append(frame.Nav, v.driftNav()...)
+	}
+	frame.Nav = append(frame.Nav, v.moduleNav()...)
+	if v.actor.Admin {
+		frame.Nav = append(frame.Nav, page.Link{Text: "Audit", URL: "/audit"})
+	}
+	for i, link := range frame.Nav {
+		frame.Nav[i].Current = strings.HasPrefix(v.r.URL.Path+"/", link.URL+"/")
+	}
+	pages.Write(v.w, name, frame, data)
+	return nil
+}
+
+// then ends an action by sending the browser on, unless it failed.
+func (v *visit) then(address string, err error) error {
+	if err == nil {
+		http.Redirect(v.w, v.r, address, http.StatusSeeOther)
+	}
+	return err
+}
+
+var refusals = map[pipeline.Reason]page.Message{
+	pipeline.Invalid:   {Title: "That request is not valid", Status: http.StatusBadRequest},
+	pipeline.Forbidden: {Title: "You may not do that", Status: http.StatusForbidden},
+	pipeline.NotFound:  {Title: "Not found", Status: http.StatusNotFound},
+	pipeline.Conflict:  {Title: "That cannot be done now", Status: http.StatusConflict},
+}
+
+func (v *visit) fail(err error) {
+	m := page.Message{Title: "Something went wrong", Text: "The server failed. Its log says why.", Status: http.StatusInternalServerError}
+	if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
+		m = refusals[refusal.Reason]
+		m.Text = refusal.Message
+	} else if v.ctx.Err() == nil {
+		v.Pipeline.Logger().Error("a console request failed", "route", v.r.Pattern, "error", err)
+	}
+	if id := v.r.PathValue("run"); id != "" && v.r.Method == http.MethodPost {
+		m.Link = page.Link{Text: "Back to the run", URL: runURL(id, "")}
+	}
+	_ = v.show("message", page.Frame{Title: m.Title, Status: m.Status, Narrow: true}, m)
+}

@@ -1,0 +1,109 @@
+package console
+
+import (
+	"slices"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/drift"
+	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+)
+
+func driftRoutes() map[string]func(*visit) error {
+	return map[string]func(*visit) error{
+		"GET /drift":            (*visit).drift,
+		"POST /drift/check":     (*visit).checkDrift,
+		"POST /drift/remediate": (*visit).remediate,
+	}
+}
+
+func (v *visit) driftNav() []page.Link { return []page.Link{{Text: "Drift", URL: "/drift"}} }
+
+type driftPage struct {
+	Repository, Status choice
+	Query              string
+	MayRun             bool
+	// Totals counts the stacks before the search.
+	Totals []driftTotal
+	Rows   []driftRow
+	// Correctable names the drifted stacks of this page that the actor can deploy now.
+	Correctable []string
+	Schedules   []pipeline.Timetable
+	Pager       page.Pager
+}
+
+type driftTotal struct {
+	Status drift.Status
+	Stacks int
+}
+
+type driftRow struct {
+	drift.Record
+	Repository string
+	MayRun     bool
+	// Deploy is an open one that has the stack.
+	Deploy string
+	// LeftAlone is true when the stack's rule will not remediate this drift again.
+	LeftAlone bool
+}
+
+func (v *visit) driftRows(repository string, records []drift.Record) (rows []driftRow, err error) {
+	var deploying map[string]string
+	if slices.ContainsFunc(records, func(d drift.Record) bool { return d.Drift != nil }) {
+		deploying, err = v.Pipeline.Deploying(v.ctx, repository)
+	}
+	for _, d := range records {
+		row := driftRow{Record: d, Repository: repository, MayRun: v.has(deployment.Planner, repository, d.Stack), Deploy: deploying[d.Stack]}
+		row.LeftAlone = d.Spent() && row.Deploy == ""
+		rows = append(rows, row)
+	}
+	return rows, err
+}
+
+func (v *visit) drift() error {
+	repositories, repository, err := v.repository()
+	if err != nil {
+		return err
+	}
+	records, err := v.Pipeline.Drift(v.ctx, v.actor, repository)
+	if err != nil {
+		return err
+	}
+	data := driftPage{
+		Repository: repositories, Status: choose(v, "status", "All statuses", drift.Statuses...),
+		Query: v.param("q"), MayRun: v.has(deployment.Planner, repository, ""),
+	}
+	if data.Schedules, err = v.Pipeline.TimetablesOf(v.ctx, repository, records); err != nil {
+		return err
+	}
+	var shown []drift.Record
+	for _, status := range drift.Statuses {
+		some := slices.DeleteFunc(slices.Clone(records), func(d drift.Record) bool { return d.Status() != status })
+		if len(some) > 0 {
+			data.Totals = append(data.Totals, driftTotal{status, len(some)})
+		}
+		if data.Status.Chosen == "" || data.Status.Chosen == string(status) {
+			shown = append(shown, slices.DeleteFunc(some, func(d drift.Record) bool { return !matches(data.Query, d.Stack) })...)
+		}
+	}
+	shown, data.Pager = page.Slice(v.r.URL, shown, stacksInPage)
+	if data.Rows, err = v.driftRows(repository, shown); err != nil {
+		return err
+	}
+	for _, row := range data.Rows {
+		if row.Drift != nil && row.MayRun && row.Deploy == "" {
+			data.Correctable = append(data.Correctable, row.Stack)
+		}
+	}
+	return v.show("drift", page.Frame{Title: "Drift"}, data)
+}
+
+func (v *visit) checkDrift() error {
+	return v.start(run.Request{Repository: v.param("repository"), Kind: run.Drift})
+}
+
+func (v *visit) remediate() error {
+	id, err := v.Pipeline.Remediate(v.ctx, v.actor, v.param("repository"), v.r.PostForm["stack"])
+	return v.then(runURL(id, ""), err)
+}

@@ -1,0 +1,196 @@
+package console
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/store"
+)
+
+type runPage struct {
+	Run      run.Run
+	Status   run.Status
+	Took     string
+	Warnings []string
+	Ballot   ballot
+	Rows     []stackRow
+	Pager    page.Pager
+	// Hidden counts the stacks on which the actor has no role.
+	Hidden              int
+	MayCancel, MayRetry bool
+	// Focus is the stack whose steps and log are shown. It is nil for the checkout.
+	Focus *stackRow
+	Steps []event
+	Log   logView
+}
+
+// stackRow is a stack in a run.
+type stackRow struct {
+	Stack               run.Stack
+	Note                string
+	Bars                []bar
+	Focused             bool
+	MayCancel, MayRetry bool
+}
+
+// HasPlan reports whether there is a plan to read.
+func (r stackRow) HasPlan() bool { return r.Stack.Plan != nil && r.Stack.Kind != run.Unlock }
+
+// urgency orders a run's stacks by how much they need attention.
+var urgency = []run.StackStatus{
+	run.AwaitingApproval, run.Failed, run.Blocked, run.Applying, run.Planning, run.Drifted, run.Rejected, run.Expired,
+	run.Queued, run.Applied, run.Planned, run.Canceled, run.Superseded, run.Skipped, run.Unchanged,
+}
+
+func byUrgency(a, b run.Stack) int {
+	destroys := func(s run.Stack) int {
+		if s.Plan == nil {
+			return 0
+		}
+		return min(s.Plan.Facts.Counts.Destroy, 1)
+	}
+	return cmp.Or(slices.Index(urgency, a.Status)-slices.Index(urgency, b.Status), destroys(b)-destroys(a))
+}
+
+func (v *visit) run() error {
+	r, all, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	if err != nil {
+		return err
+	}
+	progress, err := v.Pipeline.Progress(v.ctx, r, all)
+	if err != nil {
+		return err
+	}
+	stacks := v.seen(all)
+	slices.SortStableFunc(stacks, byUrgency)
+	data := runPage{Run: r, Status: progress.Status, Took: took(r.Created, r.Ended), Warnings: warnings(r), Hidden: len(all) - len(stacks)}
+	data.MayCancel, data.MayRetry = v.mayRepeat(r, all)
+	row := func(s run.Stack) stackRow {
+		planner := v.has(deployment.Planner, s.Repository, s.Name())
+		return stackRow{
+			Stack: s, Note: cmp.Or(progress.Behind[s.Index], s.Detail), Bars: bars(r, s, v.Pipeline.Now()),
+			MayCancel: planner && !s.Status.Ended() && s.CanceledBy == "" && r.CanceledBy == "",
+			MayRetry:  planner && unsettled(s) && (r.Origin.Pull == nil || r.Status.Ended()),
+		}
+	}
+	focus, err := v.focus(r, stacks)
+	if err != nil {
+		return err
+	}
+	if focus != nil {
+		data.Focus = new(row(*focus))
+	}
+	stacks, data.Pager = page.Slice(v.r.URL, stacks, stacksInPage)
+	for _, s := range stacks {
+		data.Rows = append(data.Rows, row(s))
+		data.Rows[len(data.Rows)-1].Focused = focus != nil && focus.Ref == s.Ref
+	}
+	data.Steps = events(r, focus)
+	if data.Log, err = v.logView(r, focus); err != nil {
+		return err
+	}
+	if data.Ballot, err = v.ballot(r, stacks, true); err != nil {
+		return err
+	}
+	return v.show("run", page.Frame{Title: title(r), Live: !r.Status.Ended()}, data)
+}
+
+// focus returns the stack that the address names, or else the most urgent one that has a log.
+func (v *visit) focus(r run.Run, stacks []run.Stack) (*run.Stack, error) {
+	if v.param("stack") != "" {
+		_, s, err := v.namedStack()
+		if i := slices.IndexFunc(stacks, func(other run.Stack) bool { return other.Ref == s.Ref }); i >= 0 {
+			s = stacks[i] // This copy knows whether it is overdue.
+		}
+		return &s, err
+	}
+	if i := slices.IndexFunc(stacks, func(s run.Stack) bool { return len(s.Jobs) > 0 }); i >= 0 && !v.r.Form.Has("checkout") && r.Error == "" {
+		return &stacks[i], nil
+	}
+	return nil, nil
+}
+
+func (v *visit) namedStack() (run.Run, run.Stack, error) {
+	if v.param("stack") == "" {
+		return run.Run{}, run.Stack{}, pipeline.Refuse(pipeline.Invalid, "the address names no stack")
+	}
+	r, stacks, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), []string{v.param("stack")})
+	if err != nil {
+		return r, run.Stack{}, err
+	}
+	return r, stacks[0], nil
+}
+
+func unsettled(s run.Stack) bool {
+	return s.Status.Ended() && !s.Status.Clean() && s.Status != run.Planned && s.Status != run.Drifted
+}
+
+// mayRepeat says whether to offer a cancel and a retry of the whole run.
+func (v *visit) mayRepeat(r run.Run, all []run.Stack) (cancel, retry bool) {
+	if !v.has(deployment.Planner, r.Request.Repository, "") {
+		return false, false
+	}
+	cancel = !r.Status.Ended() && r.CanceledBy == ""
+	retry = r.Status.Ended() && (!r.Selected || r.Origin.Pull != nil)
+	for _, s := range all {
+		planner := v.has(deployment.Planner, s.Repository, s.Name())
+		cancel = cancel && (planner || s.Status.Ended())
+		retry = retry || planner && unsettled(s) && r.Origin.Pull == nil
+	}
+	return cancel, retry
+}
+
+func warnings(r run.Run) (all []string) {
+	const most = 20
+	for _, channel := range slices.Sorted(maps.Keys(r.Undelivered)) {
+		all = append(all, fmt.Sprintf("a message by %s has not gone out: %s", channel, r.Undelivered[channel]))
+	}
+	if all = append(all, r.Warnings...); len(all) > most {
+		all = append(all[:most], fmt.Sprintf("and %d more", len(all)-most))
+	}
+	return all
+}
+
+type planPage struct {
+	Run    run.Run
+	Stack  run.Stack
+	Ballot ballot
+	Diff   page.Diff
+	// Waive names a preview's denied plan in a form, if the actor may waive that.
+	Waive string
+}
+
+func (v *visit) plan() error {
+	r, s, err := v.namedStack()
+	if err != nil {
+		return err
+	}
+	if s.Plan == nil || s.Kind == run.Unlock {
+		// Links to a plan are sent before it exists, and outlive one that went stale.
+		return v.then(runURL(r.ID, s.Name()), nil)
+	}
+	summary, err := v.Pipeline.Summary(v.ctx, s)
+	if errors.Is(err, store.ErrNotFound) {
+		return pipeline.Refuse(pipeline.NotFound, "the plan of %s is no longer stored", s.Name())
+	} else if err != nil {
+		return err
+	}
+	if s.Overdue(v.Pipeline.Now()) {
+		s.End(run.Expired, "nobody decided in time")
+	}
+	data := planPage{Run: r, Stack: s, Diff: page.NewDiff(summary, v.r.URL)}
+	if data.Ballot, err = v.ballot(r, []run.Stack{s}, false); err != nil {
+		return err
+	}
+	if s.Gate, err = v.Pipeline.PreviewGate(v.actor, r, s); err == nil {
+		data.Waive = ticket(s)
+	}
+	return v.show("plan", page.Frame{Title: "Plan of " + s.Name()}, data)
+}

@@ -1,0 +1,113 @@
+package console
+
+import (
+	"slices"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+)
+
+const runsInPage = 25
+
+// runRow is a run in a list.
+type runRow struct {
+	Run    run.Run
+	Status run.Status
+	// stacks has those that the actor sees, if the run is open.
+	stacks []run.Stack
+}
+
+func (v *visit) rows(runs []run.Run) ([]runRow, error) {
+	rows := make([]runRow, len(runs))
+	for i, r := range runs {
+		rows[i] = runRow{Run: r, Status: r.Status}
+	}
+	return rows, each(rows, func(row *runRow) error {
+		if row.Status.Ended() {
+			return nil
+		}
+		stacks, err := v.Pipeline.Stacks(v.ctx, row.Run)
+		if err != nil {
+			return err
+		}
+		progress, err := v.Pipeline.Progress(v.ctx, row.Run, stacks)
+		row.Status, row.stacks = progress.Status, v.seen(stacks)
+		return err
+	})
+}
+
+func (v *visit) seen(stacks []run.Stack) []run.Stack {
+	return slices.DeleteFunc(slices.Clone(stacks), func(s run.Stack) bool { return !v.Pipeline.Sees(v.actor, s.Repository, s.Name()) })
+}
+
+// choice is a drop-down list. Any is the text of its empty option, if it has one.
+type choice struct {
+	Name, Any, Chosen string
+	Options           []string
+}
+
+func choose[T ~string](v *visit, name, anyText string, options ...T) choice {
+	c := choice{Name: name, Any: anyText, Chosen: v.param(name)}
+	for _, option := range options {
+		c.Options = append(c.Options, string(option))
+	}
+	return c
+}
+
+type runsPage struct {
+	Filters []choice
+	Rows    []runRow
+	Pager   page.Pager
+	MayRun  bool
+}
+
+func (v *visit) runs() error {
+	filter := pipeline.Filter{
+		For: &v.actor, Repository: v.param("repository"), Kind: run.Kind(v.param("kind")),
+		Status: run.Status(v.param("status")), Before: v.param("before"), Limit: runsInPage + 1,
+	}
+	status := filter.Status
+	// No record says which open runs wait for a person.
+	open := status == run.Running || status == run.Waiting
+	if open {
+		filter.Status, filter.Limit = run.Running, 0
+	}
+	runs, rest, err := v.Pipeline.RunsPage(v.ctx, filter)
+	if err != nil {
+		return err
+	}
+	data := runsPage{MayRun: v.has(deployment.Planner, "", ""), Filters: []choice{
+		choose(v, "repository", "All repositories", v.repositories(deployment.Viewer)...),
+		choose(v, "kind", "All kinds", run.Kinds...),
+		choose(v, "status", "All statuses", run.Running, run.Waiting, run.Succeeded, run.RunFailed, run.RunRejected, run.RunExpired, run.RunCanceled, run.RunSuperseded),
+	}}
+	if data.Rows, err = v.rows(runs); err != nil {
+		return err
+	}
+	data.Rows = slices.DeleteFunc(data.Rows, func(row runRow) bool { return open && row.Status != status })
+	if len(data.Rows) > runsInPage {
+		data.Rows = data.Rows[:runsInPage]
+		data.Pager.Next = page.With(v.r.URL, "before", data.Rows[runsInPage-1].Run.ID)
+	} else if rest != "" {
+		data.Pager.Next = page.With(v.r.URL, "before", rest)
+	}
+	if filter.Before != "" {
+		data.Pager.Previous = page.With(v.r.URL, "before", "")
+	}
+	return v.show("runs", page.Frame{Title: "Runs", Live: filter.Before == ""}, data)
+}
+
+type newRunPage struct {
+	Repository choice
+	Stacks     string
+}
+
+func (v *visit) newRun() error {
+	data := newRunPage{Repository: choose(v, "repository", "", v.repositories(deployment.Planner)...), Stacks: v.param("stack")}
+	if len(data.Repository.Options) == 0 {
+		return pipeline.Refuse(pipeline.Forbidden, "%s does not have the planner role in any repository", v.actor.Name)
+	}
+	return v.show("new-run", page.Frame{Title: "Start a run", Narrow: true}, data)
+}

@@ -1,0 +1,219 @@
+package console
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/console/graph"
+	"github.com/stepform/stepform/internal/drift"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/store/kept"
+)
+
+// known is a stack as the pipeline remembers it.
+type known struct {
+	Repository string
+	Ledger     run.Ledger
+	Standing   run.Standing
+	Lock       *job.LockHolder
+	Freeze     *run.Freeze
+	Drift      drift.Record
+	// Apply is the last apply to have begun, and Pending the deploy that has left the stack unapplied.
+	Apply, Pending *run.Stack
+}
+
+// Applied is when the last apply began.
+func (k known) Applied() time.Time {
+	if i := k.Ledger.Apply.Attempt - 1; i >= 0 && i < len(k.Apply.Jobs) {
+		return k.Apply.Jobs[i].Queued
+	}
+	return time.Time{}
+}
+
+// repository returns the address's repository, or else the first that the actor sees.
+func (v *visit) repository() (choice, string, error) {
+	repositories := choose(v, "repository", "", v.repositories(deployment.Viewer)...)
+	if repositories.Chosen == "" && len(repositories.Options) > 0 {
+		repositories.Chosen = repositories.Options[0]
+	}
+	name, err := v.Pipeline.ResolveRepository(v.ctx, v.actor, repositories.Chosen)
+	return repositories, name, err
+}
+
+// known lists the stacks that the actor sees in that repository.
+func (v *visit) known() (choice, []known, error) {
+	repositories, repository, err := v.repository()
+	if err != nil {
+		return repositories, nil, err
+	}
+	ledgers, ledgersErr := v.Pipeline.Ledgers(v.ctx, repository)
+	heads, headsErr := v.Pipeline.Kept().Heads(v.ctx, repository)
+	freezes, freezesErr := v.Pipeline.Freezes(v.ctx, v.actor)
+	standings, standingsErr := v.Pipeline.FreshStandings(v.ctx, repository, ledgers)
+	locks := map[string]*job.LockHolder{}
+	for _, head := range heads {
+		locks[head.State] = head.Holder()
+	}
+	records, driftErr := v.Pipeline.DriftOf(v.ctx, repository, ledgers)
+	drifts := map[string]drift.Record{}
+	for _, d := range records {
+		drifts[d.Stack] = d
+	}
+	var all []known
+	for _, l := range ledgers {
+		k := known{Repository: repository, Ledger: l, Standing: standings[l.Name], Lock: locks[l.StateID(l.Name)]}
+		if k.Standing == "" || !v.Pipeline.Sees(v.actor, repository, l.Name) {
+			continue
+		}
+		k.Freeze, k.Drift = frozen(repository, l.Name, freezes), drifts[l.Name]
+		all = append(all, k)
+	}
+	return repositories, all, errors.Join(ledgersErr, standingsErr, headsErr, freezesErr, driftErr)
+}
+
+// addRuns reads the records that a stack's ledger points to.
+func (v *visit) addRuns(k *known) error {
+	read := func(ref run.Ref, into **run.Stack) error {
+		s, err := v.Pipeline.Stack(v.ctx, ref)
+		if err == nil {
+			*into = &s
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		return nil
+	}
+	var err error
+	if k.Ledger.Apply != nil {
+		err = read(k.Ledger.Apply.Ref, &k.Apply)
+	}
+	if k.Ledger.Owner.Run != "" && (k.Standing == run.StandsUnapplied || k.Standing == run.StandsRemoved) {
+		err = errors.Join(err, read(k.Ledger.Owner, &k.Pending))
+	}
+	return err
+}
+
+type stacksPage struct {
+	Repository, Status choice
+	Query              string
+	MayRun             bool
+	// Total counts the stacks before the search.
+	Total int
+	Rows  []known
+	Pager page.Pager
+	// Graph is nil in the list.
+	Graph *graph.Drawing
+}
+
+// search returns a page with the stacks that match, and all the stacks.
+func (v *visit) search() (stacksPage, []known, error) {
+	repositories, all, err := v.known()
+	data := stacksPage{
+		Repository: repositories, Query: v.param("q"), Total: len(all), MayRun: v.has(deployment.Planner, repositories.Chosen, ""),
+		Status: choose(v, "status", "All statuses", run.StandsUnapplied, run.StandsApplied, run.StandsUnverified, run.StandsRemoved),
+	}
+	data.Rows = slices.DeleteFunc(slices.Clone(all), func(k known) bool {
+		return !matches(data.Query, k.Ledger.Name) || data.Status.Chosen != "" && data.Status.Chosen != string(k.Standing)
+	})
+	return data, all, err
+}
+
+func (v *visit) stacks() error {
+	data, _, err := v.search()
+	if err != nil {
+		return err
+	}
+	data.Rows, data.Pager = page.Slice(v.r.URL, data.Rows, stacksInPage)
+	if err := each(data.Rows, v.addRuns); err != nil {
+		return err
+	}
+	return v.show("stacks", page.Frame{Title: "Stacks"}, data)
+}
+
+func (v *visit) graph() error {
+	data, all, err := v.search()
+	if err != nil {
+		return err
+	}
+	data.Graph = new(draw(all, data.Rows))
+	return v.show("stacks", page.Frame{Title: "Dependencies"}, data)
+}
+
+// draw shows the chosen stacks, with those directly before and after them.
+func draw(all, chosen []known) graph.Drawing {
+	isChosen, isBefore := map[string]bool{}, map[string]bool{}
+	for _, k := range chosen {
+		isChosen[k.Ledger.Name] = true
+		for _, name := range k.Ledger.After {
+			isBefore[name] = true
+		}
+	}
+	var nodes []graph.Node
+	for _, k := range all {
+		name := k.Ledger.Name
+		if isChosen[name] || isBefore[name] || slices.ContainsFunc(k.Ledger.After, func(upstream string) bool { return isChosen[upstream] }) {
+			nodes = append(nodes, graph.Node{
+				Name: name, After: k.Ledger.After, URL: stackURL(k.Repository, name), Status: string(k.Standing),
+				Marked: isChosen[name] && len(chosen) < len(all),
+			})
+		}
+	}
+	return graph.Draw(nodes)
+}
+
+type stackPage struct {
+	known
+	Graph           graph.Drawing
+	MayRun, IsAdmin bool
+	// Backend is the stack's own, if it last ran with one.
+	Backend string
+	// Checked is nil until the stack has had a drift check.
+	Checked  *driftRow
+	Versions []kept.Version
+	Pager    page.Pager
+}
+
+func (v *visit) stack() error {
+	_, all, err := v.known()
+	if err != nil {
+		return err
+	}
+	name := stack.CleanName(v.param("stack"))
+	i := slices.IndexFunc(all, func(k known) bool { return k.Ledger.Name == name })
+	if i < 0 {
+		return pipeline.Refuse(pipeline.NotFound, "you have no role on a stack %q, or no deploy has seen it yet", name)
+	}
+	k := all[i]
+	if err := v.addRuns(&k); err != nil {
+		return err
+	}
+	data := stackPage{known: k, Graph: draw(all, all[i:i+1])}
+	data.MayRun, data.IsAdmin = v.has(deployment.Planner, k.Repository, name), v.has(deployment.Admin, k.Repository, name)
+	if k.Drift.Status() != drift.Unchecked {
+		rows, err := v.driftRows(k.Repository, []drift.Record{k.Drift})
+		if err != nil {
+			return err
+		}
+		data.Checked = &rows[0]
+	}
+	if last := k.Ledger.Last; last != nil && !last.Spec.State.Kept {
+		data.Backend = last.Spec.State.Backend
+	}
+	if data.IsAdmin {
+		state, err := v.Pipeline.State(v.ctx, v.actor, k.Repository, name)
+		if err == nil {
+			_, data.Versions, err = state.History(v.ctx)
+		}
+		if err != nil {
+			return err
+		}
+		data.Versions, data.Pager = page.Slice(v.r.URL, data.Versions, runsInPage)
+	}
+	return v.show("stack", page.Frame{Title: name}, data)
+}

@@ -1,0 +1,98 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/outbox"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/step"
+)
+
+// Landed is the pipeline's Landed. A deploy waits or fails rather than go on
+// without its authors, who could then approve it.
+func (f *Follower) Landed(ctx context.Context, repository, from, to string) ([]run.Change, error) {
+	changes, err := f.landed(ctx, repository, from, to)
+	if _, limited := errors.AsType[*outbox.Later](err); limited {
+		return nil, &step.Busy{Reason: err.Error()}
+	}
+	return changes, err
+}
+
+func (f *Follower) landed(ctx context.Context, name, from, to string) ([]run.Change, error) {
+	repository, host, ok := f.Forge(name)
+	if !ok {
+		return nil, nil
+	}
+	branch, err := f.branchName(ctx, repository)
+	if err != nil {
+		return nil, err
+	}
+	landings, err := host.Landed(ctx, branch, from, to)
+	if err != nil {
+		return nil, err
+	}
+	if len(landings) == 0 {
+		// The branch was rewound, which no pull request does.
+		landings = []forge.Landing{{}}
+	}
+	changes := make([]run.Change, len(landings))
+	for i, landing := range landings {
+		change := &changes[i]
+		change.Authors = landing.Authors
+		if pull := landing.Pull; pull != nil {
+			change.Number, change.Title, change.URL = pull.Number, pull.Title, pull.URL
+			change.Authors = append(slices.Clone(change.Authors), pull.Author)
+			change.Approved = slices.ContainsFunc(landing.Approvers, func(approver string) bool { return !f.among(approver, change.Authors) })
+			if change.Preview, change.Stacks, err = f.previewed(ctx, name, *pull, from); err != nil {
+				return nil, err
+			}
+		}
+		change.Authors = slices.DeleteFunc(run.Authors(changes[i:i+1]), func(account string) bool { return account == "" })
+		// Only the first was merged into the commit that was last deployed.
+		from = ""
+	}
+	return changes, nil
+}
+
+// among also knows one person under two accounts.
+func (f *Follower) among(account string, accounts []string) bool {
+	person, known := f.Pipeline.Config.PersonByAccount(account)
+	return slices.ContainsFunc(accounts, func(other string) bool {
+		same, _ := f.Pipeline.Config.PersonByAccount(other)
+		return strings.EqualFold(account, other) || known && same.Email == person.Email
+	})
+}
+
+// previewed returns the preview of a pull request's last revision, and its
+// stacks if those are sure to be all that the merge into onto has touched.
+func (f *Follower) previewed(ctx context.Context, repository string, pull forge.Pull, onto string) (string, []string, error) {
+	record, err := f.Record(ctx, Subject{repository, pull.Number})
+	if err != nil {
+		return "", nil, err
+	}
+	preview, err := f.Run(ctx, record.Run)
+	if err != nil || !preview.Selected || preview.Origin.Pull.Head != pull.Head {
+		return "", nil, err
+	}
+	stacks, err := f.Pipeline.Stacks(ctx, preview)
+	// On another base, a shared file may have gained readers.
+	if exact := onto != "" && preview.Base == onto; err != nil || !exact && (len(stacks) == 0 || slices.ContainsFunc(stacks, shares)) {
+		return preview.ID, nil, err
+	}
+	names := []string{}
+	for _, s := range stacks {
+		names = append(names, s.Name())
+	}
+	return preview.ID, names, nil
+}
+
+// shares reports whether a stack may have been selected for a file outside its own directory.
+func shares(s run.Stack) bool {
+	return len(s.Because) == 0 || s.MoreBecause > 0 || slices.ContainsFunc(s.Because, func(file string) bool {
+		return !strings.HasPrefix(file, s.Source.Spec.Dir+"/")
+	})
+}

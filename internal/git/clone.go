@@ -1,0 +1,161 @@
+package git
+
+import (
+	"bytes"
+	"compress/zlib"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+)
+
+// A shallow clone of one commit travels in two parts, each a directory with a
+// .git in it. WriteTree has the content, which many commits can share, and
+// WriteHead the rest. Unpacked in one place, they are ready for CheckOut.
+
+// WriteTree writes the objects of a commit's tree in dir, the same bytes for the same tree.
+func (r *Repo) WriteTree(ctx context.Context, commit, dir string) error {
+	name := filepath.Join(dir, ".git", "objects", "pack", "pack-tree.pack")
+	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	pack, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	// Deltas and compression would depend on how the objects happen to be stored here.
+	settings := []setting{{"pack.useBitmaps", "false"}, {"pack.writeReverseIndex", "false"}, {"pack.indexVersion", "2"}, {"core.fsync", "none"}}
+	var stderr bytes.Buffer
+	cmd := r.command(ctx, settings, "pack-objects", "--quiet", "--revs", "--stdout", "--no-reuse-object", "--window=0", "--compression=0")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(commit+"^{tree}\n"), pack, &stderr
+	if err = cmd.Run(); err != nil {
+		err = r.explain(ctx, err, stderr.String())
+	}
+	if err = errors.Join(err, pack.Close()); err == nil {
+		_, err = r.gitWith(ctx, settings, "index-pack", name)
+	}
+	if err != nil {
+		return fmt.Errorf("packing the tree of %.12s: %w", commit, err)
+	}
+	return nil
+}
+
+// Head says what a clone has checked out, and where it came from.
+type Head struct {
+	// Commit is a full id. Without a Branch it is detached.
+	Commit, Branch string
+	// Origin may be empty. Any credential in it is left out.
+	Origin string
+}
+
+// WriteHead writes in dir all of a clone's .git that WriteTree does not. It has
+// no history, no tag, no hook and no credential.
+func (r *Repo) WriteHead(ctx context.Context, head Head, dir string) error {
+	var raw, stderr, loose bytes.Buffer
+	cmd := r.command(ctx, nil, "cat-file", "commit", head.Commit)
+	cmd.Stdout, cmd.Stderr = &raw, &stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("reading commit %.12s: %w", head.Commit, r.explain(ctx, err, stderr.String()))
+	}
+	object := zlib.NewWriter(&loose)
+	_, err := fmt.Fprintf(object, "commit %d\x00%s", raw.Len(), raw.Bytes())
+	err = errors.Join(err, object.Close())
+
+	id := head.Commit + "\n"
+	files := map[string]string{
+		"HEAD": id, "shallow": id, "config": head.config(),
+		path.Join("objects", head.Commit[:2], head.Commit[2:]): loose.String(),
+	}
+	if head.Branch != "" {
+		files["HEAD"], files["refs/heads/"+head.Branch] = "ref: refs/heads/"+head.Branch+"\n", id
+		if head.Origin != "" {
+			files["refs/remotes/origin/"+head.Branch] = id
+		}
+	}
+	err = errors.Join(err, os.MkdirAll(filepath.Join(dir, ".git", "refs"), 0o755))
+	root, openErr := os.OpenRoot(filepath.Join(dir, ".git"))
+	if openErr != nil {
+		return openErr
+	}
+	defer root.Close()
+	for name, text := range files {
+		err = errors.Join(err, root.MkdirAll(path.Dir(name), 0o755), root.WriteFile(name, []byte(text), 0o644))
+	}
+	return err
+}
+
+var configEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+func (h Head) config() string {
+	text := "[core]\n\trepositoryformatversion = 0\n"
+	if len(h.Commit) == 64 {
+		text = "[extensions]\n\tobjectformat = sha256\n[core]\n\trepositoryformatversion = 1\n"
+	}
+	text += "\tfilemode = true\n\tbare = false\n"
+	if h.Origin == "" {
+		return text
+	}
+	origin, _ := withoutUser(h.Origin)
+	if u, err := url.Parse(origin); err == nil && u.User != nil {
+		u.User = url.User(u.User.Username())
+		origin = u.String()
+	}
+	return text + "[remote \"origin\"]\n\turl = \"" + configEscapes.Replace(origin) + "\"\n\tfetch = +refs/heads/*:refs/remotes/origin/*\n"
+}
+
+// CheckOut writes the files of the clone in dir as Git does on a machine with no
+// settings of its own: the commit's attributes count, and no filter or hook runs.
+// A file that an earlier call wrote, and whose content is still right, stays.
+func CheckOut(ctx context.Context, dir string) error {
+	r := &Repo{root: dir}
+	cmd := r.command(ctx, []setting{{"core.attributesFile", os.DevNull}, {"core.fsync", "none"}})
+	if cmd.Err != nil {
+		return r.explain(ctx, cmd.Err, "")
+	}
+	cmd.Env = append(cmd.Env, "GIT_DIR="+filepath.Join(dir, ".git"), "GIT_WORK_TREE="+dir,
+		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1")
+	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-ec", checkOutScript, cmd.Path}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("checking out the commit: %w", r.explain(ctx, err, string(out)))
+	}
+	return nil
+}
+
+// checkOutScript sets the umask because archive_file hashes modes, which must not
+// depend on whose shell started the job. Its $0 is git.
+const checkOutScript = `umask 022
+[ ! -e .git/index ] || "$0" update-index -q --ignore-missing --refresh
+exec "$0" read-tree --reset -u HEAD`
+
+// Branch names the branch that a clone would check out: the remote's default or
+// the one that was fetched, or else the working copy's. It is empty if there is none.
+func (r *Repo) Branch(ctx context.Context) (string, error) {
+	ref, err := "", error(nil)
+	switch o := r.remote; {
+	case o == nil:
+		if ref, err = r.git(ctx, "symbolic-ref", "--quiet", "HEAD"); answeredNo(err) {
+			return "", nil
+		}
+	case o.branch != "HEAD":
+		ref = o.branch
+	default:
+		var out string
+		out, err = r.gitWith(ctx, o.settings(), "ls-remote", "--symref", "--", o.url, "HEAD")
+		for line := range strings.Lines(out) {
+			if target, name, _ := strings.Cut(strings.TrimSpace(line), "\t"); name == "HEAD" && strings.HasPrefix(target, "ref: ") {
+				ref = strings.TrimPrefix(target, "ref: ")
+			}
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("finding the branch's name: %w", err)
+	}
+	if name, ok := strings.CutPrefix(ref, "refs/heads/"); ok && checksOut(name) && plainRef(name) {
+		return name, nil
+	}
+	return "", nil
+}

@@ -1,0 +1,51 @@
+package git
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strings"
+)
+
+// Conflict is the error of a merge that Git cannot make by itself.
+type Conflict struct{ Files []string }
+
+func (c *Conflict) Error() string {
+	const most = 20
+	text := plain(strings.Join(c.Files[:min(len(c.Files), most)], ", "))
+	if more := len(c.Files) - most; more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	return "conflicts in " + text
+}
+
+// Merge returns a commit that has head merged into base. It needs no working
+// copy, so no merge driver or hook of the repository's takes part.
+func (r *Repo) Merge(ctx context.Context, base, head string) (string, error) {
+	// This also fetches the history that the merge needs.
+	fork, err := r.MergeBase(ctx, base, head)
+	switch {
+	case err != nil:
+		return "", err
+	case fork == base:
+		return head, nil
+	case fork == head:
+		return base, nil
+	}
+	var stdout, stderr bytes.Buffer
+	cmd := r.command(ctx, nil, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", base, head)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	err = cmd.Run()
+	out := records(stdout.String())
+	if err != nil {
+		switch err = r.explain(ctx, err, stderr.String()); {
+		case answeredNo(err) && len(out) > 1:
+			return "", &Conflict{Files: out[1:]}
+		case strings.Contains(err.Error(), "usage:") || strings.Contains(err.Error(), "unknown rev --"):
+			return "", fmt.Errorf("merging needs Git 2.38 or later: %w", err)
+		}
+		return "", fmt.Errorf("merging: %w", err)
+	}
+	identity := []setting{{"user.name", "Stepform"}, {"user.email", "stepform@localhost"}}
+	return r.gitWith(ctx, identity, "commit-tree", "--no-gpg-sign", "-p", base, "-p", head, "-m", "Merge for a preview", out[0])
+}

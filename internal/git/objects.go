@@ -1,0 +1,231 @@
+package git
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stepform/stepform/internal/bounded"
+)
+
+// Mode is the kind of a tree's entry.
+type Mode uint8
+
+// The kinds of entry.
+const (
+	File Mode = iota
+	Executable
+	Symlink
+	Submodule
+)
+
+// Entry is one leaf of a commit's tree. A symlink's blob is its target.
+type Entry struct {
+	Path string
+	ID   string
+	Mode Mode
+}
+
+// Tree lists every leaf of a commit's tree, in the byte order of their paths.
+func (r *Repo) Tree(ctx context.Context, commit string) ([]Entry, error) {
+	if r.remote == nil || !isID(commit) {
+		return r.list(ctx, commit, "-r")
+	}
+	if r.remote.trees.get(commit) == nil {
+		tree, err := r.list(ctx, commit, "-r")
+		if err != nil {
+			return nil, err
+		}
+		r.remote.trees.set(commit, tree)
+	}
+	return slices.Clone(r.remote.trees.get(commit)), nil
+}
+
+func (r *Repo) list(ctx context.Context, commit string, option string, paths ...string) ([]Entry, error) {
+	id, err := r.Resolve(ctx, commit)
+	if err != nil {
+		return nil, err
+	}
+	out, err := r.git(ctx, append([]string{"ls-tree", "--full-tree", "-z", option, id, "--"}, paths...)...)
+	if err != nil {
+		return nil, fmt.Errorf("listing the files of %s: %w", id, err)
+	}
+	return parseTree(id, out)
+}
+
+// parseTree reads what ls-tree -z says of the commit id.
+func parseTree(id, out string) ([]Entry, error) {
+	entries := make([]Entry, 0, strings.Count(out, "\x00"))
+	for record := range strings.SplitSeq(out, "\x00") {
+		header, name, ok := strings.Cut(record, "\t")
+		if !ok {
+			continue
+		}
+		if !checksOut(name) {
+			return nil, fmt.Errorf("commit %s has the path %q, which Git would refuse to check out", id, name)
+		}
+		entry := Entry{Path: name, ID: header[strings.LastIndexByte(header, ' ')+1:]}
+		switch mode, _, _ := strings.Cut(header, " "); mode {
+		case "040000":
+			continue
+		case "100755":
+			entry.Mode = Executable
+		case "120000":
+			entry.Mode = Symlink
+		case "160000":
+			entry.Mode = Submodule
+		}
+		entries = append(entries, entry)
+	}
+	return entries, nil
+}
+
+func checksOut(name string) bool {
+	for part := range strings.SplitSeq(name, "/") {
+		if part == "" || part == "." || part == ".." || strings.EqualFold(part, ".git") {
+			return false
+		}
+	}
+	return true
+}
+
+// ReadFile returns a file of a commit. A path that is absent, or is anything
+// but a regular file, gives an error that matches fs.ErrNotExist.
+func (r *Repo) ReadFile(ctx context.Context, commit, name string) ([]byte, error) {
+	name = path.Clean(name)
+	if !checksOut(name) {
+		return nil, fmt.Errorf("reading %q: %w", name, fs.ErrNotExist)
+	}
+	entries, err := r.list(ctx, commit, "--full-name", name)
+	if err != nil {
+		return nil, err
+	}
+	if len(entries) != 1 || entries[0].Mode > Executable {
+		return nil, fmt.Errorf("reading %q at %s: %w", name, commit, fs.ErrNotExist)
+	}
+	var data []byte
+	err = r.Blobs(ctx, []string{entries[0].ID}, func(_ int, size int64, content io.Reader) (err error) {
+		if size > maxOutput {
+			return fmt.Errorf("reading %q: %w", name, bounded.TooLarge(maxOutput))
+		}
+		data, err = io.ReadAll(content)
+		return err
+	})
+	return data, err
+}
+
+// Blobs streams blobs through one process, calling each with the index of
+// every id in turn. It need not read the content.
+func (r *Repo) Blobs(ctx context.Context, ids []string, each func(i int, size int64, content io.Reader) error) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	for _, id := range ids {
+		if !isID(id) {
+			return fmt.Errorf("%q is not an object id", id)
+		}
+	}
+	var stderr bytes.Buffer
+	cmd := r.command(ctx, nil, "cat-file", "--batch", "--buffer")
+	cmd.Stdin, cmd.Stderr = strings.NewReader(strings.Join(ids, "\n")+"\n"), &stderr
+	stdout, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return r.explain(ctx, err, "")
+	}
+	readErr := readBatch(bufio.NewReaderSize(stdout, 64<<10), ids, each)
+	if readErr != nil {
+		_ = cmd.Process.Kill()
+	}
+	if err := cmd.Wait(); err != nil && (readErr == nil || stderr.Len() > 0 || ctx.Err() != nil) {
+		return fmt.Errorf("reading objects: %w", r.explain(ctx, err, stderr.String()))
+	}
+	return readErr
+}
+
+func readBatch(out *bufio.Reader, ids []string, each func(int, int64, io.Reader) error) error {
+	for i, id := range ids {
+		header, err := out.ReadString('\n')
+		if err != nil {
+			return fmt.Errorf("reading object %s: %w", id, err)
+		}
+		size, err := strconv.ParseInt(strings.TrimPrefix(strings.TrimSpace(header), id+" blob "), 10, 64)
+		if err != nil || size < 0 {
+			return fmt.Errorf("blob %s is missing from the repository", id)
+		}
+		content := &io.LimitedReader{R: out, N: size}
+		if err := each(i, size, content); err != nil {
+			return err
+		}
+		if _, err := out.Discard(int(content.N) + len("\n")); err != nil {
+			return fmt.Errorf("reading object %s: %w", id, err)
+		}
+	}
+	return nil
+}
+
+// Archive writes a commit's tree as a gzipped tar of files and symlinks, the
+// same bytes for the same tree. Directories are implied, and a submodule is
+// left out. Unlike git archive it obeys no attributes, so that Import gives
+// the same tree again.
+func (r *Repo) Archive(ctx context.Context, commit string, w io.Writer) error {
+	tree, err := r.Tree(ctx, commit)
+	if err != nil {
+		return err
+	}
+	var entries []Entry
+	var ids []string
+	for _, entry := range tree {
+		if entry.Mode != Submodule {
+			entries, ids = append(entries, entry), append(ids, entry.ID)
+		}
+	}
+	zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // The level is valid.
+	archive := tar.NewWriter(zipped)
+	err = r.Blobs(ctx, ids, func(i int, size int64, content io.Reader) error {
+		return addEntry(archive, entries[i], size, content)
+	})
+	if err == nil {
+		err = archive.Close()
+	}
+	if err == nil {
+		err = zipped.Close()
+	}
+	if err != nil {
+		return fmt.Errorf("archiving %s: %w", commit, err)
+	}
+	return nil
+}
+
+func addEntry(archive *tar.Writer, entry Entry, size int64, content io.Reader) error {
+	header := &tar.Header{Typeflag: tar.TypeReg, Name: entry.Path, Mode: 0o644, Size: size}
+	switch entry.Mode {
+	case Executable:
+		header.Mode = 0o755
+	case Symlink:
+		target, err := bounded.ReadAll(content, maxPath)
+		if err != nil {
+			return fmt.Errorf("reading the link %q: %w", entry.Path, err)
+		}
+		header.Typeflag, header.Linkname, header.Mode, header.Size = tar.TypeSymlink, string(target), 0o777, 0
+	}
+	if err := archive.WriteHeader(header); err != nil {
+		return fmt.Errorf("adding %q: %w", entry.Path, err)
+	}
+	_, err := io.Copy(archive, content)
+	return err
+}
+
+// maxOutput bounds what is read from Git into memory. A few small trees can list billions of files.
+const maxOutput = 256 << 20

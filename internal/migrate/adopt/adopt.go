@@ -1,0 +1,121 @@
+// Package adopt splits generated configuration, from terraformer or from
+// -generate-config-out, into stacks that import their resources.
+//
+// It edits the text of each block and never prints a syntax tree, which is how
+// comments survive. Every resource ends in exactly one stack or in the file of
+// what was set aside. One that has no import id is always set aside, because in
+// a stack it would be planned as new.
+package adopt
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/stepform/stepform/internal/migrate/fileset"
+)
+
+// The largest inputs, in bytes.
+const (
+	MaxConfigSize = 64 << 20
+	MaxStateSize  = 256 << 20
+	MaxRulesSize  = 1 << 20
+)
+
+// The files in the report's directory. The second is not named .tf, or it would be a stack.
+const (
+	ReportFile   = "report.md"
+	SetAsideFile = "set-aside.tf.txt"
+)
+
+// Options says what to split, and how.
+type Options struct {
+	// Paths are .tf files, and directories to search for them. Each directory is a module of its own.
+	Paths []string
+	// States replace the terraform.tfstate files that lie beside the configuration.
+	States []string
+	// IDs are CSV files, or files of import blocks. An id there wins over the state's.
+	IDs   []string
+	Rules *Rules
+	// Backend gives a stack's backend block when the rules have none. Nil, or no
+	// text, leaves the state to Stepform.
+	Backend func(stack string) (string, error)
+	// ReportDir is where the report goes, from the repository's root.
+	ReportDir string
+}
+
+// Result is the files to write, from the repository's root, and what they hold.
+type Result struct {
+	Files  []fileset.File
+	Report Report
+	// imports has each stack's import blocks.
+	imports map[string][]imported
+}
+
+// splitter is one Split.
+type splitter struct {
+	Options
+	sources []*source
+	// resources is in the order of the files.
+	resources []*block
+	byAddress map[string][]*block
+	report    Report
+	noted     map[Note]bool
+}
+
+// Split reads the inputs and works out the stacks. It writes nothing.
+func Split(options Options) (*Result, error) {
+	s := &splitter{Options: options, byAddress: map[string][]*block{}, noted: map[Note]bool{}, report: newReport()}
+	if err := s.readSources(); err != nil {
+		return nil, err
+	}
+	if len(s.resources) == 0 {
+		return nil, errors.New("the files have no resource block: give what terraformer or -generate-config-out wrote")
+	}
+	if err := s.readStates(); err != nil {
+		return nil, err
+	}
+	if err := s.readIDs(); err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(s.resources, func(b *block) bool { return len(b.instances) > 0 }) {
+		return nil, errors.New("no resource has an id: give their state with --state, or import blocks or a CSV file with --ids")
+	}
+	for _, b := range s.resources {
+		b.settleInstances()
+		b.mend()
+	}
+	s.findReferences()
+	stacks := s.place()
+
+	result := &Result{imports: map[string][]imported{}}
+	var drafts []draft
+	for _, dir := range slices.Sorted(maps.Keys(stacks)) {
+		w := newWriter(s, dir)
+		files, err := w.write(stacks[dir])
+		if err != nil {
+			return nil, fmt.Errorf("the stack %s: %w", dir, err)
+		}
+		drafts, result.imports[dir] = append(drafts, files...), w.imports
+	}
+	files, err := finish(drafts)
+	if err != nil {
+		return nil, err
+	}
+	aside := s.setAside()
+	s.report.Resources = len(s.resources)
+	result.Report = s.report
+	result.Files = append(files,
+		fileset.File{Path: path.Join(s.ReportDir, ReportFile), Content: s.report.markdown()},
+		fileset.File{Path: path.Join(s.ReportDir, SetAsideFile), Content: aside})
+	return result, nil
+}
+
+// note records something that a person must know, once.
+func (s *splitter) note(where, format string, args ...any) {
+	if n := (Note{where, fmt.Sprintf(format, args...)}); !s.noted[n] {
+		s.noted[n], s.report.Notes = true, append(s.report.Notes, n)
+	}
+}

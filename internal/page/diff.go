@@ -1,0 +1,188 @@
+package page
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/text"
+)
+
+// A page of a diff ends at whichever limit comes first. Escaping can make text
+// five times as long, and the page must still be under MaxSize.
+const (
+	pageEntries = 200
+	pageWeight  = 400 << 10
+	// lineWeight stands for the markup around a line.
+	lineWeight = 40
+)
+
+// Diff is one page of a plan, for the template "diff". It holds values, so
+// show it only to someone who is entitled to them.
+type Diff struct {
+	// Hidden says why the plan shows no value.
+	Hidden string
+	Query  string
+	// Kinds has what the plan holds, for the filter.
+	Kinds []Kind
+	// Kept has the address's other parameters, which a search must keep.
+	Kept    url.Values
+	Entries []Entry
+	// Matched counts the entries on all pages, and Total those before the search.
+	Matched, Total int
+	Pager          Pager
+}
+
+// Kind is a way in which something changes.
+type Kind struct {
+	Action, Sign, Verb, Tone string
+	Count                    int
+	Chosen                   bool
+}
+
+// Destroys reports whether the kind of change loses a resource.
+func (k Kind) Destroys() bool { return k.Action == "delete" || k.Action == "replace" }
+
+// kinds is in the order of a diff. The entry without an action stands for any unknown one.
+var kinds = []Kind{
+	{Action: "delete", Sign: "−", Verb: "destroy", Tone: "bad"},
+	{Action: "replace", Sign: "±", Verb: "replace", Tone: "bad"},
+	{Sign: "?", Tone: "warn"},
+	{Action: "invoke", Sign: "!", Verb: "invoke", Tone: "warn"},
+	{Action: "forget", Sign: "·", Verb: "forget", Tone: "info"},
+	{Action: "update", Sign: "~", Verb: "update", Tone: "warn"},
+	{Action: "create", Sign: "+", Verb: "create", Tone: "good"},
+	{Action: "import", Sign: "←", Verb: "import", Tone: "info"},
+	{Action: "move", Sign: "→", Verb: "move", Tone: "info"},
+	{Action: plan.ActionRecord, Sign: "≡", Verb: "record", Tone: "info"},
+	{Action: "read", Sign: "=", Verb: "read", Tone: "quiet"},
+	{Action: "output", Sign: "»", Verb: "output", Tone: "info"},
+	{Action: "drift", Sign: "≠", Verb: "drift", Tone: "quiet"},
+}
+
+// Entry is a resource or an output, or as much of one as fits on a page.
+type Entry struct {
+	Kind       Kind
+	Address    string
+	Notes      []string
+	Open       bool
+	attributes []plan.Attribute
+	rank       int
+}
+
+func newEntry(action string, r plan.Resource) Entry {
+	e := Entry{Address: r.Address, attributes: r.Attributes}
+	if e.rank = slices.IndexFunc(kinds, func(k Kind) bool { return k.Action == action }); e.rank < 0 {
+		e.rank = slices.IndexFunc(kinds, func(k Kind) bool { return k.Action == "" })
+	}
+	e.Kind = kinds[e.rank]
+	e.Kind.Action, e.Kind.Verb = action, cmp.Or(e.Kind.Verb, action)
+	note := func(when bool, text string) {
+		if when {
+			e.Notes = append(e.Notes, text)
+		}
+	}
+	note(r.MovedFrom != "", "moved from "+r.MovedFrom)
+	note(r.Imported && action != "import", "imported first")
+	note(action == "forget", "leaves the state, and is not destroyed")
+	note(action == plan.ActionRecord, "only in the state")
+	note(action != "forget" && r.Reason != "", r.Reason)
+	note(action == "drift" && r.Action == "delete", "deleted outside the engine")
+	note(action == "drift" && r.Action != "delete", "changed outside the engine")
+	return e
+}
+
+// Entries lists all that a plan changes, with destroys first, then its outputs and its drift.
+func Entries(s plan.Summary) []Entry {
+	all := make([]Entry, 0, len(s.Resources)+len(s.Outputs)+len(s.Drift))
+	for _, r := range s.Resources {
+		all = append(all, newEntry(r.Action, r))
+	}
+	for _, output := range s.Outputs {
+		all = append(all, newEntry("output", plan.Resource{Address: "output." + output.Path, Attributes: []plan.Attribute{output}}))
+	}
+	for _, r := range s.Drift {
+		all = append(all, newEntry("drift", r))
+	}
+	slices.SortStableFunc(all, func(a, b Entry) int { return a.rank - b.rank })
+	return all
+}
+
+// NewDiff returns the page of a plan that an address asks for, by its
+// parameters q, action and page. A web page has room for one Diff.
+func NewDiff(s plan.Summary, address *url.URL) Diff {
+	all, query := Entries(s), address.Query()
+	d := Diff{Query: strings.TrimSpace(query.Get("q")), Total: len(all), Hidden: s.Hidden, Kept: query}
+	action, words := query.Get("action"), strings.Fields(strings.ToLower(d.Query))
+	for _, own := range []string{"q", "action", "page"} {
+		query.Del(own)
+	}
+	for _, e := range all {
+		at := slices.IndexFunc(d.Kinds, func(k Kind) bool { return k.Action == e.Kind.Action })
+		if at < 0 {
+			at, d.Kinds = len(d.Kinds), append(d.Kinds, e.Kind)
+			d.Kinds[at].Chosen = e.Kind.Action == action
+		}
+		d.Kinds[at].Count++
+	}
+	all = slices.DeleteFunc(all, func(e Entry) bool { return action != "" && e.Kind.Action != action || !e.has(words) })
+	pages := paginate(all)
+	d.Matched, d.Pager = len(all), NewPager(address, len(pages))
+	d.Entries = pages[d.Pager.Page-1]
+	const few = 12
+	for i, e := range d.Entries {
+		d.Entries[i].Open = len(d.Entries) <= few || i < few && e.Kind.Destroys()
+	}
+	return d
+}
+
+// has reports whether each word is somewhere in the entry.
+func (e Entry) has(words []string) bool {
+	for _, word := range words {
+		in := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
+		inValue := func(a plan.Attribute) bool { return in(a.Path) || in(a.Before) || in(a.After) }
+		if !in(e.Address) && !slices.ContainsFunc(e.Notes, in) && !slices.ContainsFunc(e.attributes, inValue) {
+			return false
+		}
+	}
+	return true
+}
+
+// paginate returns at least one page. A huge resource goes on over several, so nothing is left out.
+func paginate(entries []Entry) [][]Entry {
+	pages, weight := [][]Entry{nil}, 0
+	add := func(e Entry) { pages[len(pages)-1] = append(pages[len(pages)-1], e) }
+	turn := func() { pages, weight = append(pages, nil), 0 }
+	for _, e := range entries {
+		if len(pages[len(pages)-1]) >= pageEntries || weight >= pageWeight {
+			turn()
+		}
+		weight += weigh(e.Address) + weigh(e.Notes...)
+		attributes, from := e.attributes, 0
+		for i, a := range attributes {
+			if weight >= pageWeight && i > 0 {
+				part := e
+				part.attributes, part.Notes = attributes[from:i], append(slices.Clone(e.Notes), "continued on the next page")
+				add(part)
+				turn()
+				from, e.Notes = i, []string{"continued from the previous page"}
+			}
+			weight += weigh(a.Path, a.Before, a.After)
+		}
+		e.attributes = attributes[from:]
+		add(e)
+	}
+	return pages
+}
+
+func weigh(texts ...string) (weight int) {
+	for _, text := range texts {
+		weight += len(text) + lineWeight*(1+strings.Count(text, "\n"))
+	}
+	return weight
+}
+
+// Name is the entry's whole address, made safe to read.
+func (e Entry) Name() string { return text.Clip(text.Safe(e.Address), maxLines) }

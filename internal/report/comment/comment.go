@@ -1,0 +1,170 @@
+// Package comment words what a pull request is told: its one comment, and the
+// title of its check. It does no I/O of its own.
+package comment
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/stepform/stepform/internal/follow"
+	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+)
+
+// View is all that a comment is made from.
+type View struct {
+	// Name is the deployment's, and URL its address, if it has one.
+	Name, URL string
+	Style     forge.Style
+	// FullDiff shows values, and the whole of each error.
+	FullDiff bool
+	Record   follow.Record
+	// Either may be nil.
+	Preview, Deploy *Section
+	// Summary returns a stack's plan, if it can be read. It is only asked for
+	// those that there is room for.
+	Summary func(run.Stack) (plan.Summary, bool)
+}
+
+// Section is a run and its stacks. A deploy's stacks may be from several runs, of which Run is the last.
+type Section struct {
+	Run    run.Run
+	Status run.Status
+	Stacks []run.Stack
+}
+
+// Totals sums the stacks' plans.
+func (s *Section) Totals() (totals plan.Counts) {
+	for _, stack := range s.Stacks {
+		totals = totals.Plus(facts(stack).Counts)
+	}
+	return totals
+}
+
+// NoChanges reports whether every stack has been planned and found as its code has it.
+func (s *Section) NoChanges() bool {
+	return s.Status == run.Succeeded && s.count(run.Unchanged) == len(s.Stacks)
+}
+
+func (s *Section) count(statuses ...run.StackStatus) (n int) {
+	for _, stack := range s.Stacks {
+		for _, status := range statuses {
+			if stack.Status == status {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+func facts(s run.Stack) plan.Facts {
+	if s.Plan == nil {
+		return plan.Facts{}
+	}
+	return s.Plan.Facts
+}
+
+// Marker is the first line of a deployment's comments. It does not show.
+func Marker(name string) string { return "[//]: # (" + name + ")" }
+
+// RunURL is where the console shows a run.
+func (v View) RunURL(id string) string {
+	if v.URL == "" || id == "" {
+		return ""
+	}
+	return v.URL + "/runs/" + id
+}
+
+// Body returns the comment, which is within the forge's limit.
+func (v View) Body() string {
+	p := &page{limit: v.Style.Limit}
+	p.add(Marker(v.Name) + "\n\n")
+	if reply := v.reply(); reply != "" {
+		p.add("> " + reply + "\n\n")
+	}
+	if v.Deploy != nil {
+		if v.Preview != nil {
+			p.limit /= 2
+		}
+		v.deploy(p)
+		p.limit = v.Style.Limit
+	}
+	if v.Preview != nil {
+		v.preview(p)
+	} else if v.Deploy == nil {
+		p.add("### Not planned\n\n" + v.hold() + "\n")
+	}
+	return strings.TrimRight(p.String(), "\n") + "\n"
+}
+
+// Title sums the preview up in one line, which holds no text of anyone else's.
+func (v View) Title() string {
+	s := v.Preview
+	if s == nil {
+		if v.Record.Hold == follow.PreviewsOff {
+			return "Not planned: previews are turned off"
+		}
+		return "Not planned: someone with write access must comment " + forge.Prefix + " plan"
+	}
+	switch failed, all := s.count(run.Failed, run.Blocked), count(len(s.Stacks), "stack"); {
+	case !s.Status.Ended():
+		return "Planning"
+	case s.Waived():
+		return "Plan for " + all + ", with a policy's denial waived: " + s.Totals().String()
+	case failed > 0:
+		return s.failure("Plan")
+	case s.Status == run.RunFailed:
+		return "Plan failed"
+	case s.Status != run.Succeeded:
+		return "Plan canceled"
+	case len(s.Stacks) == 0:
+		return "No stack is affected"
+	case s.NoChanges():
+		return "No changes in " + all
+	case s.Totals() == plan.Counts{}:
+		return "Plan for " + all
+	default:
+		return "Plan for " + all + ": " + s.Totals().String()
+	}
+}
+
+func (v View) askForHead() string {
+	return fmt.Sprintf("`%s plan --commit %s`", forge.Prefix, v.Record.Pull.Head)
+}
+
+func (v View) hold() string {
+	switch pull := v.Record.Pull; {
+	case pull.State != forge.Open:
+		return "This pull request was " + string(pull.State) + " before its last commit was planned."
+	case v.Record.Hold == follow.Elsewhere:
+		return "This pull request is for " + code(pull.Branch) + ", which does not deploy."
+	case v.Record.Hold == follow.Draft:
+		return "A draft is planned once it is marked ready, or when someone with write access comments `" + forge.Prefix + " plan`."
+	case v.Record.Hold == follow.PreviewsOff:
+		return "This deployment does not plan unmerged code. Its operator can set `previews: true` for the repository in `deployment.yaml`. A merge is still planned and deployed."
+	case pull.Fork:
+		return "This pull request comes from a fork. " + v.askToRead()
+	}
+	return "This pull request's author has no write access. " + v.askToRead()
+}
+
+func (v View) askToRead() string {
+	return "A plan runs its code with read access to your cloud, so someone with write access must read it first, and then comment " + v.askForHead() + "."
+}
+
+func (v View) reply() string {
+	reply := v.Record.Reply
+	to := "The command from " + code(strings.TrimPrefix(reply.To, "github:"))
+	switch reply.Refusal {
+	case follow.NotAllowed:
+		return to + " was ignored: it takes write access to this repository."
+	case follow.NotUnderstood:
+		return to + " is not one that Stepform knows. Write `" + forge.Prefix + " plan`, or `" + forge.Prefix + " plan STACK`. Changes are applied after the merge."
+	case follow.NoSuchStack:
+		return to + " names " + code(reply.Stack) + ", which is not a stack that this pull request affects."
+	case follow.HeadHasChanged:
+		return to + " may have been meant for another commit. To plan the present one, comment " + v.askForHead() + "."
+	}
+	return ""
+}

@@ -1,0 +1,234 @@
+package signin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+)
+
+// How long tokens and links last.
+const (
+	DefaultTokenLife = 30 * 24 * time.Hour
+	LongestTokenLife = 365 * 24 * time.Hour
+	linkLife         = 15 * time.Minute
+)
+
+const (
+	idLength     = 12
+	longestLabel = 100
+)
+
+func (c Caller) record(ctx context.Context, action, detail string) error {
+	return c.authority.Pipeline.Record(ctx, c.Actor, run.Event{Action: action, Detail: detail})
+}
+
+// heir is the identity of what the caller makes. What a token makes ends with
+// it, or a stolen one could renew itself for ever.
+func (c Caller) heir() identity {
+	id := c.identity
+	id.Parent = cmp.Or(c.token, id.Parent)
+	return id
+}
+
+// leans reports whether an identity would lose anything if its proof lapsed now.
+func (a *Authority) leans(id identity) bool {
+	with, _ := a.actor(id)
+	id.Proof = proof{}
+	without, err := a.actor(id)
+	return err != nil || with.Admin != without.Admin || len(with.Teams) != len(without.Teams)
+}
+
+func (a *Authority) describe(c credential) api.Token {
+	token := api.Token{ID: c.Key[:idLength], Owner: c.Name, Label: c.Label, Created: c.Created.Truncate(time.Second), Expires: c.Expires.Truncate(time.Second)}
+	if lapses := a.lapses(c.Proof); a.leans(c.identity) && lapses.Before(c.Expires) {
+		token.Lapses = lapses.Truncate(time.Second)
+	}
+	return token
+}
+
+// live lists the tokens that have neither expired nor lost their parent.
+func (a *Authority) live(ctx context.Context) (live []credential, err error) {
+	all, err := a.list(ctx, tokens)
+	works := map[string]bool{"": true}
+	slices.SortFunc(all, func(x, y credential) int { return x.Created.Compare(y.Created) })
+	// A clock that stands still or steps back may put a child before its parent.
+	for before := -1; before != len(live); {
+		before = len(live)
+		for _, c := range all {
+			if !works[c.Key] && works[c.Parent] && a.Pipeline.Now().Before(c.Expires) {
+				works[c.Key], live = true, append(live, c)
+			}
+		}
+	}
+	return live, err
+}
+
+// Tokens lists the caller's tokens, or everyone's for an admin who asks.
+func (c Caller) Tokens(ctx context.Context, all bool) (api.Tokens, error) {
+	out := api.Tokens{Tokens: []api.Token{}}
+	if all && !c.Admin {
+		return out, pipeline.Refuse(pipeline.Forbidden, "only the admins of deployment.yaml may list other people's tokens")
+	}
+	live, err := c.authority.live(ctx)
+	for _, token := range slices.Backward(live) {
+		if all || token.Name == c.Name {
+			out.Tokens = append(out.Tokens, c.authority.describe(token))
+		}
+	}
+	return out, err
+}
+
+// NewToken makes a token of the caller's own.
+func (c Caller) NewToken(ctx context.Context, request api.NewToken) (api.Token, error) {
+	return c.newToken(ctx, c.heir(), request)
+}
+
+func (c Caller) newToken(ctx context.Context, id identity, request api.NewToken) (api.Token, error) {
+	label := strings.TrimSpace(request.Label)
+	if utf8.RuneCountInString(label) > longestLabel || strings.ContainsFunc(label, unicode.IsControl) {
+		return api.Token{}, pipeline.Refuse(pipeline.Invalid, "a token's label is one line of at most %d characters", longestLabel)
+	}
+	if request.Seconds < 0 || request.Seconds > int64(LongestTokenLife/time.Second) {
+		return api.Token{}, pipeline.Refuse(pipeline.Invalid, "a token lasts from one second to 365 days")
+	}
+	life := cmp.Or(time.Duration(request.Seconds)*time.Second, DefaultTokenLife)
+	secret, made, err := c.authority.issue(ctx, tokens, credential{identity: id, Label: label}, life)
+	if err != nil {
+		return api.Token{}, err
+	}
+	token := c.authority.describe(made)
+	token.Secret = secret
+	return token, c.record(ctx, "create-token", fmt.Sprintf("%s for %s, until %s", token.ID, token.Owner, token.Expires.Format(time.RFC3339)))
+}
+
+// RevokeToken ends one of the caller's tokens, or anyone's for an admin.
+func (c Caller) RevokeToken(ctx context.Context, request api.RevokeToken) (api.Token, error) {
+	id := cmp.Or(strings.TrimSpace(request.ID), c.token[:min(len(c.token), idLength)])
+	if id == "" {
+		return api.Token{}, pipeline.Refuse(pipeline.Invalid, "say which token, by its id")
+	}
+	live, err := c.authority.live(ctx)
+	if err != nil {
+		return api.Token{}, err
+	}
+	i := slices.IndexFunc(live, func(t credential) bool { return t.Key[:idLength] == id && (c.Admin || t.Name == c.Name) })
+	if i < 0 {
+		// The id is not repeated, since it may be the token itself.
+		return api.Token{}, pipeline.Refuse(pipeline.NotFound, "you have no token with that id: `stepform token --list` lists them")
+	}
+	if err := c.authority.end(ctx, tokens, live[i].Key); err != nil {
+		return api.Token{}, err
+	}
+	return c.authority.describe(live[i]), c.record(ctx, "revoke-token", id+" of "+live[i].Name)
+}
+
+// ConsoleLink returns a link that signs a browser in as the caller, once.
+func (c Caller) ConsoleLink(ctx context.Context) (api.ConsoleLink, error) {
+	return c.authority.link(ctx, c.heir())
+}
+
+func (a *Authority) link(ctx context.Context, id identity) (api.ConsoleLink, error) {
+	site, err := a.site(ctx)
+	if err != nil {
+		return api.ConsoleLink{}, err
+	}
+	secret, made, err := a.issue(ctx, links, credential{identity: id}, linkLife)
+	return api.ConsoleLink{URL: site.url + linkPath + secret, Name: id.Name, Expires: made.Expires.Truncate(time.Second)}, err
+}
+
+// SignOut ends all of the caller's sessions and tokens, or anyone's for an admin.
+func (c Caller) SignOut(ctx context.Context, request api.SignOut) (out api.SignedOut, err error) {
+	a, name := c.authority, cmp.Or(strings.TrimSpace(request.Name), c.Name)
+	if !c.Admin && (request.Unpin || !strings.EqualFold(name, c.Name)) {
+		return out, pipeline.Refuse(pipeline.Forbidden, "only the admins of deployment.yaml may sign out someone else, or unpin an address")
+	}
+	for _, k := range []kind{links, codes, sessions, tokens} {
+		all, err := a.list(ctx, k)
+		if err != nil {
+			return out, err
+		}
+		for _, held := range all {
+			if !strings.EqualFold(held.Name, name) || held.Used || !a.Pipeline.Now().Before(held.Expires) {
+				continue
+			}
+			if err := a.end(ctx, k, held.Key); err != nil {
+				return out, err
+			}
+			out.Ended++
+		}
+	}
+	detail := name + ", everywhere"
+	if request.Unpin {
+		if out.Unpinned, err = a.unpin(ctx, strings.ToLower(name)); err != nil {
+			return out, err
+		}
+		detail += ", and unpinned"
+	}
+	return out, c.record(ctx, "sign-out", detail)
+}
+
+// Owner is whoever can open the data directory. They can read and write all of
+// it, so they may act for anyone.
+type Owner struct{ Caller }
+
+// Operator returns the data directory's owner.
+func (a *Authority) Operator() Owner {
+	actor := pipeline.Actor{Name: pipeline.Operator, Channel: "cli", Admin: true}
+	return Owner{Caller{Actor: actor, authority: a, identity: a.identify(actor.Name, proof{Operator: true})}}
+}
+
+func (o Owner) person(email string) (identity, error) {
+	person, ok := o.authority.config().Person(strings.TrimSpace(email))
+	if !ok {
+		return identity{}, pipeline.Refuse(pipeline.NotFound, "%s is not among the people of deployment.yaml", email)
+	}
+	return o.authority.identify(person.Email, proof{}), nil
+}
+
+// NewTokenFor makes a token for one of the people.
+func (o Owner) NewTokenFor(ctx context.Context, email string, request api.NewToken) (api.Token, error) {
+	id, err := o.person(email)
+	if err != nil {
+		return api.Token{}, err
+	}
+	return o.newToken(ctx, id, request)
+}
+
+// LinkFor returns a link that signs in one of the people, with their own roles.
+func (o Owner) LinkFor(ctx context.Context, email string) (api.ConsoleLink, error) {
+	id, err := o.person(email)
+	if err != nil {
+		return api.ConsoleLink{}, err
+	}
+	link, err := o.authority.link(ctx, id)
+	if err != nil {
+		return link, err
+	}
+	return link, o.record(ctx, "create-link", "for "+id.Name)
+}
+
+// ConsoleLink returns a link that signs in an admin: the first person in
+// admins, or else the only person. Among several with no admin it picks none,
+// since a decision must bear the name of whoever made it.
+func (o Owner) ConsoleLink(ctx context.Context) (api.ConsoleLink, error) {
+	a, config := o.authority, o.authority.config()
+	for _, admin := range config.Admins {
+		if id, err := o.person(admin); err == nil {
+			return a.link(ctx, id)
+		}
+	}
+	name := pipeline.Operator
+	if len(config.People) == 1 {
+		name = config.People[0].Email
+	}
+	return a.link(ctx, a.identify(name, proof{Operator: true}))
+}

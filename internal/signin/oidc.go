@@ -1,0 +1,192 @@
+package signin
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"golang.org/x/oauth2"
+
+	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/config/deployment"
+)
+
+const (
+	// attemptCookie is followed by the state, so that two tabs can sign in at once.
+	attemptCookie = "stepform_attempt_"
+	attemptLife   = 15 * time.Minute
+	providerWait  = 10 * time.Second
+)
+
+// discovery keeps what the provider says of itself, once that has been read.
+type discovery struct {
+	mu       sync.Mutex
+	provider *oidc.Provider
+}
+
+func (d *discovery) get(ctx context.Context, issuer string) (*oidc.Provider, error) {
+	d.mu.Lock()
+	provider := d.provider
+	d.mu.Unlock()
+	if provider != nil {
+		return provider, nil
+	}
+	provider, err := oidc.NewProvider(ctx, issuer)
+	if err != nil {
+		return nil, fmt.Errorf("discovering the identity provider %s: %w", issuer, err)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.provider = provider
+	return provider, nil
+}
+
+// client is this deployment, as the provider knows it.
+type client struct {
+	oauth2.Config
+	provider *oidc.Provider
+	settings *deployment.IdentityProvider
+}
+
+func (v visit) providerContext() context.Context {
+	return oidc.ClientContext(v.r.Context(), &http.Client{Timeout: providerWait, Transport: bounded.Transport{}})
+}
+
+func (v visit) client(ctx context.Context) (client, error) {
+	settings := v.config().Provider
+	provider, err := v.discovery.get(ctx, settings.Issuer)
+	if err != nil {
+		return client{}, err
+	}
+	var offers struct {
+		Scopes []string `json:"scopes_supported"`
+	}
+	if err := provider.Claims(&offers); err != nil {
+		return client{}, fmt.Errorf("reading the identity provider's description: %w", err)
+	}
+	scopes := []string{oidc.ScopeOpenID, "email"}
+	extra := settings.Scopes
+	// Dex and Okta send groups only for this scope, which Cognito and Entra do not have.
+	if len(extra) == 0 && settings.GroupsClaim != "" && slices.Contains(offers.Scopes, "groups") {
+		extra = []string{"groups"}
+	}
+	for _, scope := range extra {
+		if !slices.Contains(scopes, scope) {
+			scopes = append(scopes, scope)
+		}
+	}
+	config := oauth2.Config{ClientID: settings.ClientID, Endpoint: provider.Endpoint(), RedirectURL: v.site.url + CallbackPath, Scopes: scopes}
+	return client{config, provider, settings}, nil
+}
+
+// login sends the browser to the provider. The attempt lives in a cookie, so
+// the anonymous write nothing to the store, and next never reaches the provider.
+func (v visit) login() error {
+	next := localPath(v.r.Form.Get("next"))
+	if v.config().Provider == nil {
+		if _, err := v.Caller(v.r); err == nil {
+			return v.redirect(next)
+		}
+		v.invite(next, nil)
+		return nil
+	}
+	c, err := v.client(v.providerContext())
+	if err != nil {
+		return err
+	}
+	state, nonce, verifier := rand.Text(), rand.Text(), oauth2.GenerateVerifier()
+	attempt := url.Values{"nonce": {nonce}, "verifier": {verifier}, "next": {next}}
+	v.site.setCookie(v.w, attemptCookie+state, attempt.Encode(), attemptLife)
+	options := []oauth2.AuthCodeOption{oidc.Nonce(nonce), oauth2.S256ChallengeOption(verifier)}
+	if c.settings.Issuer == deployment.GoogleIssuer {
+		// Else Google picks the browser's first account, which is often a private one.
+		options = append(options, oauth2.SetAuthURLParam("prompt", "select_account"))
+	}
+	return v.redirect(c.AuthCodeURL(state, options...))
+}
+
+func (v visit) callback() error {
+	name := attemptCookie + v.r.Form.Get("state")
+	attempt, _ := url.ParseQuery(v.site.cookie(v.r, name))
+	if v.config().Provider == nil || attempt.Get("nonce") == "" {
+		return Denied("this sign-in took too long, or was begun in another browser or at another address")
+	}
+	v.site.setCookie(v.w, name, "", 0)
+	if problem := v.r.Form.Get("error"); problem != "" {
+		return deny("the identity provider refused: %.300s", cmp.Or(v.r.Form.Get("error_description"), problem))
+	}
+	ctx := v.providerContext()
+	c, err := v.client(ctx)
+	if err != nil {
+		return err
+	}
+	if c.settings.ClientSecret == "" {
+		c.Endpoint.AuthStyle = oauth2.AuthStyleInParams
+	} else if c.ClientSecret, err = v.Secrets(ctx, c.settings.ClientSecret); err != nil {
+		return fmt.Errorf("reading sign_in's client_secret: %w", err)
+	}
+	token, err := c.Exchange(ctx, v.r.Form.Get("code"), oauth2.VerifierOption(attempt.Get("verifier")))
+	if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok && refused.ErrorCode == "invalid_grant" {
+		return Denied("the identity provider no longer accepts this sign-in")
+	} else if err != nil {
+		return fmt.Errorf("trading the code at the identity provider: %w", err)
+	}
+	account, err := v.verify(ctx, c, token, attempt.Get("nonce"))
+	if err != nil {
+		return err
+	}
+	id := v.identify(account.email, proof{Issuer: c.settings.Issuer, Domain: account.domain, Groups: account.groups})
+	// A stranger is turned away before anything is stored.
+	if _, err := v.actor(id); err != nil {
+		if account.overflow {
+			return deny("%s is in too many groups for the provider to list: have it send only those assigned to this application", account.email)
+		}
+		return err
+	}
+	if err := v.pin(ctx, pin{Issuer: c.settings.Issuer, Subject: account.subject, Email: account.email}); err != nil {
+		return err
+	}
+	return v.begin(id, "at "+c.settings.Issuer, attempt.Get("next"))
+}
+
+func (v visit) verify(ctx context.Context, c client, token *oauth2.Token, nonce string) (account, error) {
+	raw, _ := token.Extra("id_token").(string)
+	verified, err := c.provider.Verifier(&oidc.Config{ClientID: c.ClientID, Now: v.Pipeline.Now}).Verify(ctx, raw)
+	// The library flattens this error, so its words are all that tells an outage from a forgery.
+	if err != nil && strings.Contains(err.Error(), "fetching keys") {
+		return account{}, err
+	} else if err != nil {
+		return account{}, deny("the identity provider's answer is not valid: %v", err)
+	}
+	if !same(verified.Nonce, nonce) {
+		return account{}, Denied("the identity provider's answer belongs to another sign-in")
+	}
+	var said claims
+	if err := verified.Claims(&said); err != nil {
+		return account{}, deny("the identity provider's answer cannot be read: %v", err)
+	}
+	if party := said.text("azp"); len(verified.Audience) > 1 && party != c.ClientID {
+		return account{}, Denied("the identity provider's answer was made for another application")
+	}
+	if said.thin(c.settings) && c.provider.UserInfoEndpoint() != "" {
+		var more claims
+		info, err := c.provider.UserInfo(ctx, oauth2.StaticTokenSource(token))
+		if err == nil {
+			err = info.Claims(&more)
+		}
+		if err != nil {
+			return account{}, fmt.Errorf("asking the identity provider about the user: %w", err)
+		}
+		said.add(more, c.settings)
+	}
+	return said.account(c.settings)
+}

@@ -1,0 +1,241 @@
+package signin
+
+import (
+	"cmp"
+	"embed"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/pipeline"
+)
+
+//go:embed templates
+var templates embed.FS
+
+var pages = page.NewSet(templates, "templates/*.html", nil)
+
+// Paths that others link to.
+const (
+	LoginPath     = "/auth/login"
+	CallbackPath  = "/auth/callback"
+	TokensPath    = "/auth/tokens"
+	AuthorizePath = "/auth/authorize"
+	ExchangePath  = "/auth/exchange"
+	linkPath      = "/auth/link/"
+)
+
+const maxForm = 64 << 10
+
+// visit is a request for one of the pages.
+type visit struct {
+	*Authority
+	site site
+	w    http.ResponseWriter
+	r    *http.Request
+}
+
+// Routes returns the pages under /auth, by http.ServeMux pattern.
+func (a *Authority) Routes() map[string]http.Handler {
+	return map[string]http.Handler{
+		"GET " + LoginPath:               a.handler(visit.login),
+		"GET " + CallbackPath:            a.handler(visit.callback),
+		"POST /auth/logout":              a.handler(visit.logout),
+		"GET " + linkPath + "{secret}":   a.handler(visit.showLink),
+		"POST " + linkPath + "{secret}":  a.handler(visit.useLink),
+		"GET " + TokensPath:              a.private(visit.showTokens),
+		"POST " + TokensPath:             a.private(visit.makeToken),
+		"POST " + TokensPath + "/revoke": a.private(visit.revokeToken),
+		"GET " + AuthorizePath:           a.private(visit.askToAuthorize),
+		"POST " + AuthorizePath:          a.private(visit.authorize),
+		"POST " + ExchangePath:           a.handler(visit.exchange),
+	}
+}
+
+// Invite answers a request whose caller could not be established.
+func (a *Authority) Invite() http.Handler {
+	return a.private(func(visit, Caller) error {
+		return errors.New("the first check of the caller failed, and a second passed")
+	})
+}
+
+func (a *Authority) handler(serve func(visit) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		page.Secure(w.Header())
+		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+		site, err := a.site(r.Context())
+		v := visit{a, site, w, r}
+		switch {
+		case err != nil:
+		case site.foreign(r):
+			err = pipeline.Refuse(pipeline.Forbidden, "the form was sent from another site")
+		case r.ParseForm() != nil:
+			err = pipeline.Refuse(pipeline.Invalid, "the request cannot be read")
+		default:
+			err = serve(v)
+		}
+		if err != nil {
+			v.fail(err)
+		}
+	})
+}
+
+func (a *Authority) private(serve func(visit, Caller) error) http.Handler {
+	return a.handler(func(v visit) error {
+		caller, err := a.Caller(v.r)
+		if denied(err) {
+			next := "/"
+			if v.r.Method == http.MethodGet {
+				next = v.r.URL.RequestURI()
+			}
+			v.invite(next, err)
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return serve(v, caller)
+	})
+}
+
+var statuses = map[pipeline.Reason]int{
+	pipeline.Invalid: http.StatusBadRequest, pipeline.Forbidden: http.StatusForbidden,
+	pipeline.NotFound: http.StatusNotFound, pipeline.Conflict: http.StatusConflict,
+}
+
+func (v visit) fail(err error) {
+	m := page.Message{Title: "Sign-in is not working just now", Text: "Try again in a moment. The server's log says why.", Status: http.StatusServiceUnavailable}
+	if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
+		m = page.Message{Title: "Nothing was done", Text: sentence(refusal.Message), Status: statuses[refusal.Reason]}
+	} else if denied(err) {
+		m = page.Message{Title: "That did not sign you in", Text: sentence(err.Error()), Status: http.StatusForbidden}
+		m.Link = page.Link{Text: "Sign in", URL: v.site.url + LoginPath}
+	} else {
+		// Paths and queries here hold secrets, and the pattern holds none.
+		v.Pipeline.Logger().Error("signing in", "route", v.r.Pattern, "error", err)
+	}
+	m.Write(v.w)
+}
+
+// sentence makes one of an error's text. An address that begins it keeps its case.
+func sentence(text string) string {
+	if first, _, _ := strings.Cut(text, " "); first != "" && !strings.ContainsAny(first, "@:_") && first[0] < 0x80 {
+		text = strings.ToUpper(text[:1]) + text[1:]
+	}
+	return text + "."
+}
+
+func (v visit) show(name string, frame page.Frame, data any) error {
+	pages.Write(v.w, name, frame, data)
+	return nil
+}
+
+// redirect uses the path as it is. http.Redirect would clean "/a/../\x" into something else.
+func (v visit) redirect(address string) error {
+	v.w.Header().Set("Location", address)
+	v.w.WriteHeader(http.StatusSeeOther)
+	return nil
+}
+
+// invite says how to sign in, and nothing else about the deployment.
+func (v visit) invite(next string, why error) {
+	data := struct{ Why, Login, Server string }{Server: v.site.url}
+	if why != nil && !errors.Is(why, needsToken) {
+		data.Why = sentence(why.Error())
+	}
+	if v.config().Provider != nil {
+		data.Login = v.site.url + LoginPath + "?" + url.Values{"next": {next}}.Encode()
+	}
+	pages.Write(v.w, "invite", page.Frame{Title: "Sign in", Status: http.StatusUnauthorized, Narrow: true}, data)
+}
+
+// begin gives the browser a session, in place of any that it had.
+func (v visit) begin(id identity, how, next string) error {
+	ctx := v.r.Context()
+	caller, err := v.caller(id, "console")
+	if err != nil {
+		return err
+	}
+	if old := v.site.cookie(v.r, sessionCookie); old != "" {
+		if err := v.end(ctx, sessions, hash(old)); err != nil {
+			return err
+		}
+	}
+	secret, session, err := v.issue(ctx, sessions, credential{identity: id}, v.config().SessionLife())
+	if err != nil {
+		return err
+	}
+	if err := caller.record(ctx, "sign-in", how); err != nil {
+		return err
+	}
+	v.site.setCookie(v.w, sessionCookie, secret, session.Expires.Sub(session.Created))
+	return v.redirect(localPath(next))
+}
+
+func (v visit) logout() error {
+	if secret := v.site.cookie(v.r, sessionCookie); secret != "" {
+		if err := v.end(v.r.Context(), sessions, hash(secret)); err != nil {
+			return err
+		}
+	}
+	v.site.setCookie(v.w, sessionCookie, "", 0)
+	page.Message{Title: "You have signed out", Link: page.Link{Text: "Sign in again", URL: LoginPath}}.Write(v.w)
+	return nil
+}
+
+// showLink changes nothing, since scanners and previews fetch links.
+func (v visit) showLink() error {
+	link, err := v.find(v.r.Context(), links, v.r.PathValue("secret"))
+	if err != nil {
+		return err
+	}
+	return v.show("link", page.Frame{Title: "Sign in", Narrow: true}, struct {
+		Name     string
+		Nameless bool
+	}{link.Name, link.Name == pipeline.Operator})
+}
+
+func (v visit) useLink() error {
+	link, err := v.spend(v.r.Context(), links, v.r.PathValue("secret"))
+	if err != nil {
+		return err
+	}
+	return v.begin(link.identity, "with a one-time link", "/")
+}
+
+func (v visit) tokensPage(c Caller, made api.Token) error {
+	own, err := c.Tokens(v.r.Context(), false)
+	if err != nil {
+		return err
+	}
+	data := struct {
+		Tokens []api.Token
+		Made   api.Token
+	}{own.Tokens, made}
+	return v.show("tokens", page.Frame{Title: "API tokens", User: c.Name, Nav: []page.Link{{Text: "Console", URL: "/"}}}, data)
+}
+
+func (v visit) showTokens(c Caller) error { return v.tokensPage(c, api.Token{}) }
+
+func (v visit) makeToken(c Caller) error {
+	days, err := strconv.ParseInt(cmp.Or(v.r.PostForm.Get("days"), "30"), 10, 16)
+	if err != nil || days < 1 {
+		return pipeline.Refuse(pipeline.Invalid, "a token lasts from 1 to 365 days")
+	}
+	made, err := c.NewToken(v.r.Context(), api.NewToken{Label: v.r.PostForm.Get("label"), Seconds: days * int64(24*time.Hour/time.Second)})
+	if err != nil {
+		return err
+	}
+	return v.tokensPage(c, made)
+}
+
+func (v visit) revokeToken(c Caller) error {
+	if _, err := c.RevokeToken(v.r.Context(), api.RevokeToken{ID: v.r.PostForm.Get("id")}); err != nil {
+		return err
+	}
+	return v.redirect(TokensPath)
+}
