@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/stepform/stepform/internal/store/dynamo"
-	"github.com/stepform/stepform/internal/store/s3"
+	s3store "github.com/stepform/stepform/internal/store/s3"
 	"github.com/stepform/stepform/internal/testkit/storetest"
 )
 
@@ -40,5 +40,5 @@ func (r *rig) recordsContract(t *testing.T) {
 
 func (r *rig) objectsContract(t *testing.T) {
 	r.createBucket(t, "contract")
-	storetest.Objects(t, s3.New(r.aws, "contract"))
+	storetest.Objects(t, s3store.New(r.aws, "contract"))
 }

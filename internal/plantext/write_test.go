@@ -16,7 +16,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the golden files")
 
-func written(lines string) string { return plan.TextOpen + lines + plan.TextClose }
+func printed(lines string) string { return plan.TextOpen + lines + plan.TextClose }
 
 var everything = plan.Summary{
 	Facts: plan.Facts{
@@ -25,7 +25,7 @@ var everything = plan.Summary{
 	},
 	Resources: []plan.Resource{
 		{Address: "aws_s3_bucket.logs", Action: "create", Attributes: []plan.Attribute{
-			{Path: "arn", After: plan.Unknown}, {Path: "bucket", After: `"logs"`}, {Path: "readme", After: written("One\n\nTwo\n")},
+			{Path: "arn", After: plan.Unknown}, {Path: "bucket", After: `"logs"`}, {Path: "readme", After: printed("One\n\nTwo\n")},
 		}},
 		{Address: "aws_sqs_queue.old", Action: "delete", Reason: "it is no longer in the configuration",
 			Attributes: []plan.Attribute{{Path: "name", Before: `"old"`}}},
@@ -35,7 +35,7 @@ var everything = plan.Summary{
 		}},
 		{Address: "aws_instance.web", Action: "update", Imported: true, Attributes: []plan.Attribute{
 			{Path: `tags["Équipe"]`, Before: `"web"`},
-			{Path: "user_data", Before: written("1\n2\n3\n4\n5\n\told\n7\n8\n9\n10\n11\n"), After: written("1\n2\n3\n4\n5\n\tnew\n7\n8\n9\n10\n11\n")},
+			{Path: "user_data", Before: printed("1\n2\n3\n4\n5\n\told\n7\n8\n9\n10\n11\n"), After: printed("1\n2\n3\n4\n5\n\tnew\n7\n8\n9\n10\n11\n")},
 		}},
 		{Address: "aws_vpc.main", Action: "import", Imported: true},
 		{Address: "module.dns.aws_route53_zone.main", Action: "move", MovedFrom: "aws_route53_zone.main"},
@@ -93,7 +93,7 @@ func TestColorAddsOnlyColor(t *testing.T) {
 
 func TestPlanTextStaysText(t *testing.T) {
 	const bad = "\x1b[2J\r\u202e\nNo changes."
-	rows := []plan.Attribute{{Path: bad, Before: bad, After: bad}, {Path: bad, After: written(bad)}}
+	rows := []plan.Attribute{{Path: bad, Before: bad, After: bad}, {Path: bad, After: printed(bad)}}
 	resources := []plan.Resource{{Address: bad, Action: bad, MovedFrom: bad, Reason: bad, Attributes: rows}, {Address: bad, Action: "delete"}}
 	got := written(t, plan.Summary{Facts: plan.Facts{Changes: true, Unusual: []string{bad}}, Resources: resources, Outputs: rows, Drift: resources}, false)
 	if strings.ContainsAny(got, "\x1b\r\u202e") || strings.Contains(got, "\nNo changes.") {
