@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/migrate/adopt"
 	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
@@ -28,7 +27,7 @@ const exampleRules = `rules:
   - tags: {Service: "{service}", Environment: "{environment}"}
   - follow: true # an untagged resource goes with the one that it refers to`
 
-func (a *app) adoptCommand() *cobra.Command {
+func adoptCommand(a *app) *cobra.Command {
 	g := &generator{app: a}
 	var o adopt.Options
 	var rules string
@@ -106,11 +105,11 @@ func (g *generator) adopt(ctx context.Context, o adopt.Options, strict bool) err
 	if _, err := g.addStacks(ctx, before, dirs, result.Files, &d.generated); err != nil {
 		return err
 	}
-	g.result(d, func(v *screen.Screen) { d.write(v, report) })
+	g.result(d, func(v *screen) { d.write(v, report) })
 	return nil
 }
 
-func (d adoptDocument) write(v *screen.Screen, report string) {
+func (d adoptDocument) write(v *screen, report string) {
 	const most = 20
 	for _, t := range d.Findings() {
 		shown := t.Rows
@@ -126,7 +125,7 @@ func (d adoptDocument) write(v *screen.Screen, report string) {
 		if len(shown) == 0 {
 			continue
 		}
-		v.Linef("%s", v.Paint(screen.Strong, fmt.Sprintf("%s (%d)", t.Title, len(t.Rows))))
+		v.Linef("%s", v.Paint(toneStrong, fmt.Sprintf("%s (%d)", t.Title, len(t.Rows))))
 		v.Table(strings.Split(strings.ToUpper(strings.Join(t.Header, ",")), ","), shown)
 		if more := len(t.Rows) - len(shown); more > 0 {
 			v.Linef("and %d more, in %s", more, safe(report))

@@ -7,14 +7,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/run"
 )
 
 // eventsInExport is the largest page that the API gives.
 const eventsInExport = 1000
 
-func (a *app) auditCommand() *cobra.Command {
+func auditCommand(a *app) *cobra.Command {
 	var limit int
 	var export bool
 	cmd := &cobra.Command{
@@ -31,14 +30,14 @@ func (a *app) auditCommand() *cobra.Command {
 		},
 		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
 			if export {
-				return s.exportAudit(ctx)
+				return exportAudit(ctx, s)
 			}
 			events, err := pages(limit, func(before string, size int) ([]run.Event, string, error) {
 				page, err := s.client.Audit(ctx, before, size)
 				return page.Events, page.Next, err
 			})
 			if err == nil {
-				s.result(api.Audit{Events: events}, func(v *screen.Screen) { writeEvents(v, events) })
+				s.result(api.Audit{Events: events}, func(v *screen) { writeEvents(v, events) })
 			}
 			return err
 		}),
@@ -49,7 +48,7 @@ func (a *app) auditCommand() *cobra.Command {
 }
 
 // exportAudit holds one page at a time, since a trail has no bound.
-func (s *session) exportAudit(ctx context.Context) error {
+func exportAudit(ctx context.Context, s *session) error {
 	for before := ""; ; {
 		page, err := s.client.Audit(ctx, before, eventsInExport)
 		if err != nil {
@@ -66,7 +65,7 @@ func (s *session) exportAudit(ctx context.Context) error {
 	}
 }
 
-func writeEvents(v *screen.Screen, events []run.Event) {
+func writeEvents(v *screen, events []run.Event) {
 	if len(events) == 0 {
 		v.Linef("No events.")
 		return

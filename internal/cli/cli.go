@@ -5,19 +5,13 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/embedded"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/runner"
-	"github.com/stepform/stepform/internal/text"
 )
 
 // The exit statuses.
@@ -28,20 +22,12 @@ const (
 	exitWaiting = 3
 )
 
-// app is one invocation.
+// app is what every command is given.
 type app struct {
-	stdin     io.Reader
-	keyboard  *screen.Keyboard
-	out, errs *screen.Screen
-
-	json                           bool
-	data, server, repo, repository string
-
-	// document is printed at the end under --json, even after an error.
-	document any
-	// printed is true when a command has written its document itself.
-	printed bool
-	status  int
+	*globals
+	*output
+	stdin    io.Reader
+	keyboard *keyboard
 }
 
 // Main runs a command line and returns its exit status.
@@ -52,9 +38,9 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if len(args) > 0 && args[0] == runner.HelperArgument {
 		return runner.CredentialHelper(args[1:])
 	}
-	a := &app{stdin: stdin, keyboard: screen.NewKeyboard(stdin)}
-	a.out, a.errs = screen.Pair(stdout, stderr)
-	root := a.root()
+	a := &app{globals: new(globals), output: new(output), stdin: stdin, keyboard: newKeyboard(stdin)}
+	a.out, a.errs = newScreens(stdout, stderr)
+	root := rootCommand(a)
 	root.SetArgs(append([]string{}, args...))
 	cmd, err := root.ExecuteContextC(context.Background())
 	if err != nil {
@@ -64,35 +50,12 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	return a.finish(cmd, err)
 }
 
-func (a *app) finish(cmd *cobra.Command, err error) int {
-	if err != nil {
-		a.status = exitFailed
-		a.errs.Linef("%s %s", a.errs.Paint(screen.Bad, "stepform:"), text.SafeLines(strings.TrimSpace(err.Error())))
-		if _, ok := errors.AsType[usageError](err); ok {
-			a.errs.Linef("See `%s --help`.", cmd.CommandPath())
-		}
-		switch document := a.document.(type) {
-		case nil:
-			a.document = failure{Error: err.Error()}
-		case api.Run:
-			a.document = runWithFailure{Run: document, CommandError: err.Error()}
-		}
-	}
-	if a.json && a.document != nil && !a.printed {
-		if err := writeJSON(a.out, a.document); err != nil {
-			a.errs.Linef("stepform: writing the result: %v", err)
-			return exitFailed
-		}
-	}
-	return a.status
-}
-
 const about = `Stepform runs a repository's Terraform and OpenTofu from Git: it plans the
 stacks that changed, waits for approval, and applies exactly those plans.
 
 Exit status: 0 done, 1 failed or refused, 2 drift found, 3 waiting for approval.`
 
-func (a *app) root() *cobra.Command {
+func rootCommand(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use: "stepform", Long: about, SilenceErrors: true, SilenceUsage: true,
 		Example: "  stepform stacks            list the stacks of this repository\n" +
@@ -105,7 +68,7 @@ func (a *app) root() *cobra.Command {
 	root.Flags().BoolVar(&version, "version", false, "print the version")
 	parent(root, func(cmd *cobra.Command) error {
 		if version {
-			return a.version()
+			return printVersion(a)
 		}
 		return cmd.Help()
 	})
@@ -117,10 +80,7 @@ func (a *app) root() *cobra.Command {
 
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print one JSON document, and progress on standard error")
-	flags.StringVar(&a.repo, "repo", "", "use the Git repository that holds `DIR` (default: the current one)")
-	flags.StringVar(&a.data, "data", "", "use the embedded store in `DIR` (or "+envData+")")
-	flags.StringVar(&a.server, "server", "", "use the deployment at `URL` (or "+envServer+")")
-	flags.StringVar(&a.repository, "repository", "", "use the repository that a deployment calls `NAME`")
+	a.bind(flags)
 
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
@@ -129,53 +89,13 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	group("Plan and apply:", a.runCommand(), a.planCommand(), a.approveCommand(), a.rejectCommand(), a.waiveCommand(), a.cancelCommand(),
-		a.retryCommand(), a.resumeCommand(), a.signalCommand(), a.driftCommand())
-	group("Look back:", a.runsCommand(), a.showCommand(), a.logsCommand(), a.auditCommand())
-	group("Read the repository:", a.stacksCommand(), a.affectedCommand(), a.graphCommand(), a.validateCommand(), a.policyCommand())
-	group("Move in:", a.initCommand(), a.newCommand(), a.adoptCommand(), a.importCommand(), a.moduleCommand())
-	group("Sign in:", a.loginCommand(), a.logoutCommand(), a.consoleCommand(), a.tokenCommand())
-	group("Operate:", a.freezeCommand(), a.unfreezeCommand(), a.stateCommand(), a.serveCommand(), a.setupCommand(), a.doctorCommand())
-	root.AddCommand(a.versionCommand(), a.completionCommand())
+	group("Plan and apply:", runCommand(a), planCommand(a), approveCommand(a), rejectCommand(a), waiveCommand(a), cancelCommand(a),
+		retryCommand(a), resumeCommand(a), signalCommand(a), driftCommand(a))
+	group("Look back:", runsCommand(a), showCommand(a), logsCommand(a), auditCommand(a))
+	group("Read the repository:", stacksCommand(a), affectedCommand(a), graphCommand(a), validateCommand(a), policyCommand(a))
+	group("Move in:", initCommand(a), newCommand(a), adoptCommand(a), importCommand(a), moduleCommand(a))
+	group("Sign in:", loginCommand(a), logoutCommand(a), consoleCommand(a), tokenCommand(a))
+	group("Operate:", freezeCommand(a), unfreezeCommand(a), stateCommand(a), serveCommand(a), setupCommand(a), doctorCommand(a))
+	root.AddCommand(versionCommand(a), completionCommand(a))
 	return root
-}
-
-// help keeps the promise of one document for --json --help.
-func (a *app) help(standard func(*cobra.Command, []string)) func(*cobra.Command, []string) {
-	return func(cmd *cobra.Command, args []string) {
-		if !a.json {
-			standard(cmd, args)
-			return
-		}
-		var text strings.Builder
-		cmd.SetOut(&text)
-		standard(cmd, args)
-		a.document = struct {
-			Help string `json:"help"`
-		}{text.String()}
-	}
-}
-
-// view is where text for people goes.
-func (a *app) view() *screen.Screen {
-	if a.json {
-		return a.errs
-	}
-	return a.out
-}
-
-// result gives a command's document, and writes it for people unless --json was given.
-func (a *app) result(document any, text func(*screen.Screen)) {
-	a.document = document
-	if a.json {
-		return
-	}
-	if text(a.out); a.out.Err() != nil {
-		a.errs.Linef("stepform: writing the result: %v", a.out.Err())
-		a.status = exitFailed
-	}
-}
-
-func (a *app) warnf(format string, args ...any) {
-	a.errs.Linef("%s %s", a.errs.Paint(screen.Caution, "Warning:"), text.SafeLines(fmt.Sprintf(format, args...)))
 }

@@ -19,7 +19,7 @@ type decision struct {
 }
 
 // deciding completes a command that sends a decision and then follows the run.
-func (a *app) deciding(cmd *cobra.Command,
+func deciding(a *app, cmd *cobra.Command,
 	send func(*api.Client, context.Context, string, api.Decide) (api.Run, error),
 	follow func(*follower, context.Context, api.Run) error,
 ) *cobra.Command {
@@ -36,7 +36,7 @@ func (a *app) deciding(cmd *cobra.Command,
 			chosen := slices.DeleteFunc(having(r, run.AwaitingApproval), func(s api.Stack) bool {
 				return len(request.Plans) > 0 && !slices.Contains(request.Plans, planRef(s))
 			})
-			if err := s.checkAgainstHead(ctx, r, chosen); err != nil {
+			if err := checkAgainstHead(ctx, s, r, chosen); err != nil {
 				return err
 			}
 		}
@@ -49,8 +49,8 @@ func (a *app) deciding(cmd *cobra.Command,
 	return cmd
 }
 
-func (a *app) approveCommand() *cobra.Command {
-	return a.deciding(&cobra.Command{
+func approveCommand(a *app) *cobra.Command {
+	return deciding(a, &cobra.Command{
 		Use:   "approve RUN [STACK...]",
 		Short: "Approve the plans that wait, and follow their applies",
 		Long: "Approve the plans that wait now, or those of the named stacks, and follow the run.\n" +
@@ -58,8 +58,8 @@ func (a *app) approveCommand() *cobra.Command {
 	}, (*api.Client).Approve, (*follower).followToEnd)
 }
 
-func (a *app) rejectCommand() *cobra.Command {
-	return a.deciding(&cobra.Command{
+func rejectCommand(a *app) *cobra.Command {
+	return deciding(a, &cobra.Command{
 		Use:   "reject RUN [STACK...]",
 		Short: "Reject the plans that wait",
 		Long:  "Reject the plans that wait now, or those of the named stacks.\n\n" + aboutRunArgument,
@@ -68,7 +68,7 @@ func (a *app) rejectCommand() *cobra.Command {
 	})
 }
 
-func (a *app) cancelCommand() *cobra.Command {
+func cancelCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "cancel RUN [STACK...]",
 		Short: "Stop a run, or some of its stacks",
@@ -142,7 +142,7 @@ func (d decision) request(r api.Run, stacks []api.Stack) (api.Decide, error) {
 
 const shortestDigest = 8
 
-func (a *app) retryCommand() *cobra.Command {
+func retryCommand(a *app) *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "retry RUN [STACK...]",
@@ -163,7 +163,7 @@ func (a *app) retryCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) resumeCommand() *cobra.Command {
+func resumeCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:        "resume [RUN]",
 		Short:      "Carry on whatever a dead process left",
@@ -172,7 +172,7 @@ func (a *app) resumeCommand() *cobra.Command {
 		Args:       takes(1),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
 			if len(args) == 0 {
-				return s.resumeAll(ctx)
+				return resumeAll(ctx, s)
 			}
 			r, err := s.findRun(ctx, args[0])
 			if err != nil {
@@ -192,7 +192,7 @@ func (a *app) resumeCommand() *cobra.Command {
 // badness orders the exit statuses, the worst last.
 var badness = []int{exitDone, exitDrift, exitWaiting, exitFailed}
 
-func (s *session) resumeAll(ctx context.Context) error {
+func resumeAll(ctx context.Context, s *session) error {
 	open, err := s.listRuns(ctx, api.RunFilter{Open: true, Repository: s.repository}, 0)
 	if err != nil {
 		return err

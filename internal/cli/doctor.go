@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/stack"
 )
@@ -23,22 +22,22 @@ type doctorDocument struct {
 	Error  string      `json:"error,omitempty"`
 }
 
-func (a *app) doctorCommand() *cobra.Command {
+func doctorCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this machine, or a deployment, is ready",
 		Long:  "Check Git, the engines, the data directory and the repository, or with --server the deployment.\nExits 1 when a check fails.",
 		Args:  takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			check := a.checkMachine
+			check := checkMachine
 			if a.serverURL() != "" {
-				check = a.checkDeployment
+				check = checkDeployment
 			}
-			d := doctorDocument{Checks: check(cmd.Context())}
+			d := doctorDocument{Checks: check(cmd.Context(), a)}
 			if i := slices.IndexFunc(d.Checks, func(c api.Check) bool { return c.Status == api.CheckFailed }); i >= 0 {
 				a.status, d.Error = exitFailed, d.Checks[i].Name+": "+d.Checks[i].Detail
 			}
-			a.result(d, func(v *screen.Screen) { writeChecks(v, d.Checks) })
+			a.result(d, func(v *screen) { writeChecks(v, d.Checks) })
 			return nil
 		},
 	}
@@ -56,7 +55,7 @@ func warning(name, detail string) api.Check {
 	return api.Check{Name: name, Status: api.CheckWarning, Detail: detail}
 }
 
-func (a *app) checkDeployment(ctx context.Context) []api.Check {
+func checkDeployment(ctx context.Context, a *app) []api.Check {
 	client, err := remoteClient(a.serverURL())
 	var who api.Identity
 	if err == nil {
@@ -73,19 +72,19 @@ func (a *app) checkDeployment(ctx context.Context) []api.Check {
 	return append(checks, report.Checks...)
 }
 
-func (a *app) checkMachine(ctx context.Context) []api.Check {
+func checkMachine(ctx context.Context, a *app) []api.Check {
 	version, err := exec.CommandContext(ctx, "git", "--version").Output()
 	if err != nil {
 		err = fmt.Errorf("install Git: %w", err)
 	}
 	checks := []api.Check{checked("git", strings.TrimPrefix(strings.TrimSpace(string(version)), "git version "), err)}
 
-	repository, stacks := a.checkRepository(ctx)
+	repository, stacks := checkRepository(ctx, a)
 	checks = append(checks, checkEngines(ctx, stacks)...)
-	return append(checks, a.checkData(ctx), repository)
+	return append(checks, checkData(ctx, a), repository)
 }
 
-func (a *app) checkRepository(ctx context.Context) (api.Check, []stack.Stack) {
+func checkRepository(ctx context.Context, a *app) (api.Check, []stack.Stack) {
 	const name = "repository"
 	repo, err := a.workingCopy(ctx)
 	if err != nil && a.repo == "" {
@@ -134,7 +133,7 @@ func checkEngines(ctx context.Context, stacks []stack.Stack) []api.Check {
 	return checks
 }
 
-func (a *app) checkData(ctx context.Context) api.Check {
+func checkData(ctx context.Context, a *app) api.Check {
 	const name = "data directory"
 	dir, err := a.dataDir()
 	if err != nil {
@@ -152,8 +151,8 @@ func (a *app) checkData(ctx context.Context) api.Check {
 	return checked(name, dir, err)
 }
 
-func writeChecks(v *screen.Screen, checks []api.Check) {
-	tones := map[string]screen.Tone{api.CheckOK: screen.Good, api.CheckWarning: screen.Caution, api.CheckFailed: screen.Bad}
+func writeChecks(v *screen, checks []api.Check) {
+	tones := map[string]tone{api.CheckOK: toneGood, api.CheckWarning: toneCaution, api.CheckFailed: toneBad}
 	var rows [][]string
 	for _, c := range checks {
 		status, name := v.Paint(tones[c.Status], safe(c.Status)), safe(c.Name)
@@ -162,5 +161,5 @@ func writeChecks(v *screen.Screen, checks []api.Check) {
 			status, name = "", ""
 		}
 	}
-	v.Linef("%s", strings.Join(screen.Columns(rows), "\n"))
+	v.Linef("%s", strings.Join(columns(rows), "\n"))
 }

@@ -8,12 +8,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/run"
 )
 
-func (a *app) driftCommand() *cobra.Command {
+func driftCommand(a *app) *cobra.Command {
 	var o runFlags
 	var status bool
 	cmd := &cobra.Command{
@@ -31,7 +30,7 @@ func (a *app) driftCommand() *cobra.Command {
 				return a.connected(showDrift)(cmd, args)
 			}
 			o.all = len(o.stacks) == 0
-			return a.start(cmd.Context(), run.Drift, o)
+			return startRun(cmd.Context(), a, run.Drift, o)
 		},
 	}
 	o.common(cmd)
@@ -53,16 +52,16 @@ func showDrift(ctx context.Context, s *session, _ []string) error {
 	} else if slices.ContainsFunc(found.Stacks, func(d api.StackDrift) bool { return d.Drifted }) {
 		s.status = exitDrift
 	}
-	s.result(found, func(v *screen.Screen) { writeDrift(v, found) })
+	s.result(found, func(v *screen) { writeDrift(v, found) })
 	return nil
 }
 
-func writeDrift(v *screen.Screen, found api.Drift) {
+func writeDrift(v *screen, found api.Drift) {
 	if len(found.Stacks) == 0 {
 		v.Linef("No stack is known yet.")
 		return
 	}
-	tones := map[drift.Status]screen.Tone{drift.Clean: runTone(run.Succeeded), drift.Failed: runTone(run.RunFailed), drift.Drifted: screen.Caution}
+	tones := map[drift.Status]tone{drift.Clean: runTone(run.Succeeded), drift.Failed: runTone(run.RunFailed), drift.Drifted: toneCaution}
 	several := slices.ContainsFunc(found.Stacks, func(d api.StackDrift) bool { return d.Repository != found.Stacks[0].Repository })
 	var rows [][]string
 	for _, d := range found.Stacks {

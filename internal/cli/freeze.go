@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 )
@@ -23,7 +22,7 @@ func onePattern(cmd *cobra.Command, args []string) error {
 	return takes(1)(cmd, args)
 }
 
-func (s *session) freezeRequest(ctx context.Context, args []string, reason string) (api.Freeze, error) {
+func freezeRequest(ctx context.Context, s *session, args []string, reason string) (api.Freeze, error) {
 	target, err := s.target(ctx)
 	request := api.Freeze{Repository: target.Name, Pattern: "**", Reason: reason}
 	if len(args) > 0 {
@@ -32,7 +31,7 @@ func (s *session) freezeRequest(ctx context.Context, args []string, reason strin
 	return request, err
 }
 
-func (a *app) freezeCommand() *cobra.Command {
+func freezeCommand(a *app) *cobra.Command {
 	var reason string
 	cmd := &cobra.Command{
 		Use:     "freeze [PATTERN] --reason TEXT",
@@ -50,7 +49,7 @@ func (a *app) freezeCommand() *cobra.Command {
 			if reason == "" {
 				return s.showFreezes(s.client.Freezes(ctx))
 			}
-			request, err := s.freezeRequest(ctx, args, reason)
+			request, err := freezeRequest(ctx, s, args, reason)
 			if err != nil {
 				return err
 			}
@@ -72,7 +71,7 @@ func (a *app) freezeCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) unfreezeCommand() *cobra.Command {
+func unfreezeCommand(a *app) *cobra.Command {
 	var reason string
 	cmd := &cobra.Command{
 		Use:   "unfreeze [PATTERN]",
@@ -80,7 +79,7 @@ func (a *app) unfreezeCommand() *cobra.Command {
 		Long:  "Lift the freeze that has this very pattern. What was approved meanwhile is then applied.\n\n" + aboutPattern,
 		Args:  onePattern,
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			request, err := s.freezeRequest(ctx, args, reason)
+			request, err := freezeRequest(ctx, s, args, reason)
 			if err != nil {
 				return err
 			}
@@ -102,7 +101,7 @@ func (s *session) showFreezes(freezes api.Freezes, err error) error {
 	if err != nil {
 		return err
 	}
-	s.result(freezes, func(v *screen.Screen) {
+	s.result(freezes, func(v *screen) {
 		var rows [][]string
 		for _, f := range freezes.Freezes {
 			rows = append(rows, []string{safe(f.Pattern), safe(f.Repository), safe(f.Actor), clock(f.Since), safe(f.Reason)})

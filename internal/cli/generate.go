@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/migrate/fileset"
 	"github.com/stepform/stepform/internal/migrate/scaffold"
@@ -86,7 +85,7 @@ func (g *generator) write(files []fileset.File, d *generated) error {
 	return err
 }
 
-func (d generated) write(v *screen.Screen) {
+func (d generated) write(v *screen) {
 	verbs := map[fileset.Action]string{fileset.Create: "Created", fileset.Replace: "Replaced", fileset.Unchanged: "Unchanged:"}
 	if d.DryRun {
 		verbs[fileset.Create], verbs[fileset.Replace] = "Would create", "Would replace"
@@ -108,7 +107,7 @@ func (d generated) write(v *screen.Screen) {
 	}
 	var rows [][]string
 	for _, step := range d.Next {
-		rows = append(rows, []string{"  " + safe(step.Command), v.Paint(screen.Faint, safe(step.Purpose))})
+		rows = append(rows, []string{"  " + safe(step.Command), v.Paint(toneFaint, safe(step.Purpose))})
 	}
-	v.Linef("\n%s\n%s", v.Paint(screen.Strong, "Next:"), strings.Join(screen.Columns(rows), "\n"))
+	v.Linef("\n%s\n%s", v.Paint(toneStrong, "Next:"), strings.Join(columns(rows), "\n"))
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 )
 
-func (a *app) importCommand() *cobra.Command {
+func importCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import",
 		Short: "Convert what Atlantis, Terrakube or HCP Terraform has",
@@ -31,11 +31,11 @@ func (a *app) importCommand() *cobra.Command {
 			"An import changes no existing file without --force, and can be run again.",
 	}
 	parent(cmd, func(*cobra.Command) error { return usagef("import needs one of atlantis, terrakube or hcp") })
-	cmd.AddCommand(a.importAtlantisCommand(), a.importTerrakubeCommand(), a.importHCPCommand())
+	cmd.AddCommand(importAtlantisCommand(a), importTerrakubeCommand(a), importHCPCommand(a))
 	return cmd
 }
 
-func (a *app) importAtlantisCommand() *cobra.Command {
+func importAtlantisCommand(a *app) *cobra.Command {
 	var serverFile, id string
 	im := &importer{app: a, tool: "Atlantis"}
 	cmd := &cobra.Command{
@@ -130,7 +130,7 @@ func (im *importer) convertAtlantis(ctx context.Context, in atlantis.Input) (imp
 	return atlantis.Convert(in)
 }
 
-func (a *app) importTerrakubeCommand() *cobra.Command {
+func importTerrakubeCommand(a *app) *cobra.Command {
 	var o terrakubeOptions
 	im := &importer{app: a, tool: "Terrakube"}
 	cmd := &cobra.Command{

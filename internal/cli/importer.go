@@ -16,7 +16,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
@@ -241,20 +240,20 @@ func gitStatus(ctx context.Context, dir string, args ...string) int {
 	return 0
 }
 
-func (r importReport) write(v *screen.Screen) {
+func (r importReport) write(v *screen) {
 	if r.DryRun {
-		v.Linef("%s\n%s\n", v.Paint(screen.Strong, repoconfig.FileName+" would be:"), indented(r.Config))
+		v.Linef("%s\n%s\n", v.Paint(toneStrong, repoconfig.FileName+" would be:"), indented(r.Config))
 	}
 	r.writeHCP(v)
 	if len(r.NotCarried) > 0 {
-		v.Linef("%s", v.Paint(screen.Strong, "Not carried:"))
+		v.Linef("%s", v.Paint(toneStrong, "Not carried:"))
 		for _, note := range r.NotCarried {
 			v.Linef("  %s\n    %s", safe(someOf(note.Where, 20)), safe(note.What))
 		}
 		v.Linef("")
 	}
 	if len(r.Warnings) > 0 {
-		v.Linef("%s\n%s\n", v.Paint(screen.Caution, "`stepform validate` will report:"), indented(strings.Join(r.Warnings, "\n")))
+		v.Linef("%s\n%s\n", v.Paint(toneCaution, "`stepform validate` will report:"), indented(strings.Join(r.Warnings, "\n")))
 	}
 	v.Linef("With the import, the repository has %s.", count(len(r.Stacks), "stack"))
 	if len(r.Flows) > 0 {

@@ -11,11 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/migrate/hcp"
 )
 
-func (a *app) importHCPCommand() *cobra.Command {
+func importHCPCommand(a *app) *cobra.Command {
 	var o hcp.Options
 	var host string
 	var noState bool
@@ -109,7 +108,7 @@ func (im *importer) copyStates(ctx context.Context, client *hcp.Client) error {
 	})
 }
 
-func (r importReport) writeHCP(v *screen.Screen) {
+func (r importReport) writeHCP(v *screen) {
 	if len(r.Workspaces) == 0 {
 		return
 	}
@@ -126,14 +125,14 @@ func (r importReport) writeHCP(v *screen.Screen) {
 		v.Linef("The states' store is %s.", safe(r.Store))
 	}
 	if rows = nil; len(r.Secrets) > 0 {
-		v.Linef("\n%s", v.Paint(screen.Strong, "Secrets to create, which the suggested rules name (previews get none unless a rule gives a preview value):"))
+		v.Linef("\n%s", v.Paint(toneStrong, "Secrets to create, which the suggested rules name (previews get none unless a rule gives a preview value):"))
 		for _, s := range r.Secrets {
 			rows = append(rows, []string{safe(s.Variable), safe(s.Name), safe(someOf(s.Stacks, 3))})
 		}
 		v.Table([]string{"VARIABLE", "SECRET", "STACKS"}, rows)
 	}
 	if len(r.Readers) > 0 {
-		v.Linef("\n%s", v.Paint(screen.Strong, "Data sources to replace, since the outputs there will no longer change:"))
+		v.Linef("\n%s", v.Paint(toneStrong, "Data sources to replace, since the outputs there will no longer change:"))
 	}
 	for _, reader := range r.Readers {
 		v.Linef("  %s: %s reads %s", safe(reader.Where), safe(reader.Address), safe(cmp.Or(reader.Workspace, "a workspace")))

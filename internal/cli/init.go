@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/migrate/fileset"
@@ -29,7 +28,7 @@ type initDocument struct {
 	Kept []string `json:"kept"`
 }
 
-func (a *app) initCommand() *cobra.Command {
+func initCommand(a *app) *cobra.Command {
 	g := &generator{app: a}
 	var starter bool
 	cmd := &cobra.Command{
@@ -116,7 +115,7 @@ func firstSteps(found scaffold.Survey, hasTemplate bool) (steps []nextStep) {
 	return steps
 }
 
-func (d initDocument) write(v *screen.Screen) {
+func (d initDocument) write(v *screen) {
 	var backends []string
 	for _, kind := range slices.Sorted(maps.Keys(d.Found.Backends)) {
 		backends = append(backends, fmt.Sprintf("%s (%d)", kind, d.Found.Backends[kind]))
@@ -131,7 +130,7 @@ func (d initDocument) write(v *screen.Screen) {
 		}
 		rows = append(rows, []string{row[0], safe(row[1])})
 	}
-	v.Linef("%s\n", strings.Join(screen.Columns(rows), "\n"))
+	v.Linef("%s\n", strings.Join(columns(rows), "\n"))
 	for _, name := range d.Kept {
 		v.Linef("Kept %s, which --force would replace.", name)
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -60,7 +59,7 @@ func bigRun() api.Run {
 }
 
 func TestAShortWindowKeepsTheStacksThatMatter(t *testing.T) {
-	view, _ := screen.Pair(io.Discard, io.Discard)
+	view, _ := newScreens(io.Discard, io.Discard)
 	p := newProgress(view, api.Run{})
 	p.update(bigRun())
 	for height := 1; height < 30; height++ {
@@ -84,7 +83,7 @@ func TestJSONHoldsNoControlCharacters(t *testing.T) {
 }
 
 func BenchmarkProgressOf5000Stacks(b *testing.B) {
-	view, _ := screen.Pair(io.Discard, io.Discard)
+	view, _ := newScreens(io.Discard, io.Discard)
 	r := bigRun()
 	p := newProgress(view, r)
 	for b.Loop() {

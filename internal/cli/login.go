@@ -19,7 +19,6 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/signin"
 )
 
@@ -48,7 +47,7 @@ func openBrowser(address string) {
 	}
 }
 
-func (a *app) loginCommand() *cobra.Command {
+func loginCommand(a *app) *cobra.Command {
 	var noBrowser, paste bool
 	cmd := &cobra.Command{
 		Use:   "login [URL]",
@@ -71,14 +70,14 @@ func (a *app) loginCommand() *cobra.Command {
 			}
 			var got savedLogin
 			if paste {
-				got, err = a.readToken(client.URL)
+				got, err = readToken(a, client.URL)
 			} else {
-				got, err = a.authorize(cmd.Context(), client, !noBrowser)
+				got, err = authorize(cmd.Context(), a, client, !noBrowser)
 			}
 			if err != nil {
 				return err
 			}
-			return a.keepLogin(cmd.Context(), client, got)
+			return keepLogin(cmd.Context(), a, client, got)
 		},
 	}
 	noBrowserFlag(cmd, &noBrowser)
@@ -86,7 +85,7 @@ func (a *app) loginCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) readToken(server string) (savedLogin, error) {
+func readToken(a *app, server string) (savedLogin, error) {
 	if a.keyboard.Attended() {
 		a.errs.Linef("Make a token at %s, and paste it here:", safe(server+signin.TokensPath))
 	}
@@ -107,7 +106,7 @@ func pasted(line string) (savedLogin, error) {
 }
 
 // authorize takes whichever comes first: the browser's code, or a pasted token.
-func (a *app) authorize(ctx context.Context, client *api.Client, browse bool) (savedLogin, error) {
+func authorize(ctx context.Context, a *app, client *api.Client, browse bool) (savedLogin, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return savedLogin{}, fmt.Errorf("listening for the browser: %w: use --paste", err)
@@ -173,7 +172,7 @@ func catchCode(state string, codes chan<- string) http.HandlerFunc {
 }
 
 // keepLogin stores a token once the server has accepted it.
-func (a *app) keepLogin(ctx context.Context, client *api.Client, login savedLogin) error {
+func keepLogin(ctx context.Context, a *app, client *api.Client, login savedLogin) error {
 	client.Token = fixedToken(login.Token)
 	me, err := client.Whoami(ctx)
 	if err != nil {
@@ -189,7 +188,7 @@ func (a *app) keepLogin(ctx context.Context, client *api.Client, login savedLogi
 		Server string `json:"server"`
 		api.Identity
 		Expires time.Time `json:"expires,omitzero"`
-	}{client.URL, me, login.Expires}, func(v *screen.Screen) {
+	}{client.URL, me, login.Expires}, func(v *screen) {
 		until := ""
 		if !login.Expires.IsZero() {
 			until = ", until " + clock(login.Expires)
@@ -202,7 +201,7 @@ func (a *app) keepLogin(ctx context.Context, client *api.Client, login savedLogi
 	return nil
 }
 
-func (a *app) logoutCommand() *cobra.Command {
+func logoutCommand(a *app) *cobra.Command {
 	var unpin bool
 	cmd := &cobra.Command{
 		Use:   "logout [EMAIL]",
@@ -223,7 +222,7 @@ func (a *app) logoutCommand() *cobra.Command {
 		},
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
 			if len(args) == 0 {
-				return s.logout(ctx)
+				return logout(ctx, s)
 			}
 			keyring, err := s.keyring()
 			if err != nil {
@@ -233,7 +232,7 @@ func (a *app) logoutCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			s.result(out, func(v *screen.Screen) {
+			s.result(out, func(v *screen) {
 				v.Linef("Ended the sessions, links and tokens of %s: %d in all.", safe(args[0]), out.Ended)
 				if out.Unpinned {
 					v.Linef("The next account to sign in with that address keeps it.")
@@ -249,7 +248,7 @@ func (a *app) logoutCommand() *cobra.Command {
 }
 
 // logout keeps the file while the token may still work, so that it can be tried again.
-func (s *session) logout(ctx context.Context) error {
+func logout(ctx context.Context, s *session) error {
 	login, err := loadLogin(s.client.URL)
 	if login.Token != "" {
 		s.client.Token = fixedToken(login.Token)
@@ -264,7 +263,7 @@ func (s *session) logout(ctx context.Context) error {
 	if err := forgetLogin(s.client.URL); err != nil {
 		return err
 	}
-	s.result(out, func(v *screen.Screen) {
+	s.result(out, func(v *screen) {
 		if out.Ended > 0 {
 			v.Linef("Signed out of %s.", safe(s.client.URL))
 		} else {

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -25,7 +24,7 @@ type logDocument struct {
 	Text string `json:"text"`
 }
 
-func (a *app) logsCommand() *cobra.Command {
+func logsCommand(a *app) *cobra.Command {
 	var follow bool
 	cmd := &cobra.Command{
 		Use:   "logs RUN [STACK]",
@@ -34,6 +33,9 @@ func (a *app) logsCommand() *cobra.Command {
 		Args:  takes(1, "RUN"),
 		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
 			reader := logReader{session: s, only: paths(stacks), tails: map[string]*tail{}}
+			if !s.json {
+				reader.to = s.out
+			}
 			if err := reader.read(ctx, r, follow); err != nil {
 				return err
 			}
@@ -55,6 +57,8 @@ func (a *app) logsCommand() *cobra.Command {
 // logReader prints several logs as they grow, each under a heading.
 type logReader struct {
 	*session
+	// to is nil when the logs are only collected.
+	to    *screen
 	only  []string
 	order []string
 	tails map[string]*tail
@@ -117,7 +121,7 @@ func (l *logReader) catchUp(ctx context.Context, id string, t *tail, final bool)
 		}
 		t.text.WriteString(page.Text)
 		t.cursor, t.done, more = page.Cursor, page.Done && !page.More, page.More
-		if l.json {
+		if l.to == nil {
 			continue
 		}
 		if err := l.print(t, !more && (final || t.done)); err != nil {
@@ -141,11 +145,11 @@ func (l *logReader) print(t *tail, all bool) error {
 	t.text.WriteString(message[end:])
 	if l.last != t && len(l.only) != 1 {
 		if l.last != nil {
-			l.out.Linef("")
+			l.to.Linef("")
 		}
-		l.out.Linef("%s", l.out.Paint(screen.Strong, "── "+cmp.Or(safe(t.path), "checkout")))
+		l.to.Linef("%s", l.to.Paint(toneStrong, "── "+cmp.Or(safe(t.path), "checkout")))
 	}
 	l.last = t
-	_, err := io.WriteString(l.out, text.SafeLines(message[:end]))
+	_, err := io.WriteString(l.to, text.SafeLines(message[:end]))
 	return err
 }

@@ -11,12 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/registry/archive"
 )
 
-func (a *app) moduleCommand() *cobra.Command {
+func moduleCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "module", Short: "List, show and publish the registry's modules"}
 	parent(cmd, (*cobra.Command).Help)
 	cmd.AddCommand(&cobra.Command{
@@ -30,7 +29,7 @@ func (a *app) moduleCommand() *cobra.Command {
 		Example: "  stepform module show acme/vpc/aws",
 		Args:    takes(1, "MODULE"),
 		RunE:    a.connected(showModule),
-	}, a.modulePublishCommand())
+	}, modulePublishCommand(a))
 	return cmd
 }
 
@@ -39,7 +38,7 @@ func listModules(ctx context.Context, s *session, _ []string) error {
 	if err != nil {
 		return err
 	}
-	s.result(all, func(v *screen.Screen) {
+	s.result(all, func(v *screen) {
 		var rows [][]string
 		for _, m := range all.Modules {
 			row := []string{safe(m.Name), "none yet", ""}
@@ -63,15 +62,15 @@ func showModule(ctx context.Context, s *session, args []string) error {
 	if err != nil {
 		return err
 	}
-	s.result(d, func(v *screen.Screen) { printModule(v, d) })
+	s.result(d, func(v *screen) { printModule(v, d) })
 	return nil
 }
 
-func printModule(v *screen.Screen, d registry.Detail) {
+func printModule(v *screen, d registry.Detail) {
 	if d.Shown == nil {
-		v.Linef("%s has no version yet.", v.Paint(screen.Strong, safe(d.Name)))
+		v.Linef("%s has no version yet.", v.Paint(toneStrong, safe(d.Name)))
 	} else {
-		v.Linef("%s\n\n%s", v.Paint(screen.Strong, safe(d.Name+" "+d.Shown.Version)), indented(strings.TrimSpace(d.Usage)))
+		v.Linef("%s\n\n%s", v.Paint(toneStrong, safe(d.Name+" "+d.Shown.Version)), indented(strings.TrimSpace(d.Usage)))
 	}
 	brief := func(text string) string { return safe(strings.Join(strings.Fields(text), " ")) }
 	var inputs, outputs, versions, uses, problems [][]string
@@ -111,7 +110,7 @@ func printModule(v *screen.Screen, d registry.Detail) {
 	table(problems, "TAG NOT PUBLISHED", "WHY")
 }
 
-func (a *app) modulePublishCommand() *cobra.Command {
+func modulePublishCommand(a *app) *cobra.Command {
 	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "publish MODULE VERSION [PATH]",
@@ -136,13 +135,13 @@ func (a *app) modulePublishCommand() *cobra.Command {
 			}
 			version := api.ModuleVersion{Module: args[0], Version: args[1]}
 			if dryRun {
-				return s.rehearsePublish(ctx, version, files)
+				return rehearsePublish(ctx, s, version, files)
 			}
 			published, err := s.client.PublishModule(ctx, version, packed)
 			if err != nil {
 				return err
 			}
-			s.result(published, func(v *screen.Screen) {
+			s.result(published, func(v *screen) {
 				if name := safe(published.Module + " " + published.Version.Version); published.Created {
 					v.Linef("Published %s, with %s.", name, count(len(files), "file"))
 				} else {
@@ -156,7 +155,7 @@ func (a *app) modulePublishCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *session) rehearsePublish(ctx context.Context, version api.ModuleVersion, files archive.Files) error {
+func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion, files archive.Files) error {
 	if err := s.client.MayPublishModule(ctx, version); err != nil {
 		return err
 	}
@@ -170,7 +169,7 @@ func (s *session) rehearsePublish(ctx context.Context, version api.ModuleVersion
 	s.result(struct {
 		Digest string   `json:"digest"`
 		Files  []string `json:"files"`
-	}{files.Digest(), files.Names()}, func(v *screen.Screen) {
+	}{files.Digest(), files.Names()}, func(v *screen) {
 		v.Linef("%s would be published:", count(len(files), "file"))
 		for _, name := range files.Names() {
 			v.Linef("  %s", safe(name))

@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/migrate/fileset"
 	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
@@ -36,7 +35,7 @@ type newOptions struct {
 	environments, sets []string
 }
 
-func (a *app) newCommand() *cobra.Command {
+func newCommand(a *app) *cobra.Command {
 	g := &generator{app: a}
 	var o newOptions
 	cmd := &cobra.Command{
@@ -112,7 +111,7 @@ func (g *generator) newService(ctx context.Context, o newOptions) error {
 		}
 		d.Stacks, rows = append(d.Stacks, newStack{s.Name, s.State}), append(rows, []string{safe(s.Name), safe(state)})
 	}
-	g.result(d, func(v *screen.Screen) {
+	g.result(d, func(v *screen) {
 		v.Table([]string{"STACK", "STATE"}, rows)
 		v.Linef("")
 		d.write(v)
@@ -158,7 +157,7 @@ func (g *generator) askFor(service *string, template *scaffold.Template, given m
 
 func (g *generator) askLine(question string, fallback *string, check func(string) error) (string, error) {
 	v := g.view()
-	if question = v.Paint(screen.Strong, safe(question)); fallback != nil {
+	if question = v.Paint(toneStrong, safe(question)); fallback != nil {
 		question += " [" + safe(*fallback) + "]"
 	}
 	for {

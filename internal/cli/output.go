@@ -3,15 +3,97 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"time"
 	"unicode"
+
+	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/text"
 )
+
+// output is what a command prints, and its exit status.
+type output struct {
+	out, errs *screen
+	json      bool
+	// document is printed at the end under --json, even after an error.
+	document any
+	// printed is true when a command has written its document itself.
+	printed bool
+	status  int
+}
+
+func (o *output) finish(cmd *cobra.Command, err error) int {
+	if err != nil {
+		o.status = exitFailed
+		o.errs.Linef("%s %s", o.errs.Paint(toneBad, "stepform:"), text.SafeLines(strings.TrimSpace(err.Error())))
+		if _, ok := errors.AsType[usageError](err); ok {
+			o.errs.Linef("See `%s --help`.", cmd.CommandPath())
+		}
+		switch document := o.document.(type) {
+		case nil:
+			o.document = failure{Error: err.Error()}
+		case api.Run:
+			o.document = runWithFailure{Run: document, CommandError: err.Error()}
+		}
+	}
+	if o.json && o.document != nil && !o.printed {
+		if err := writeJSON(o.out, o.document); err != nil {
+			o.errs.Linef("stepform: writing the result: %v", err)
+			return exitFailed
+		}
+	}
+	return o.status
+}
+
+// help keeps the promise of one document for --json --help.
+func (o *output) help(standard func(*cobra.Command, []string)) func(*cobra.Command, []string) {
+	return func(cmd *cobra.Command, args []string) {
+		if !o.json {
+			standard(cmd, args)
+			return
+		}
+		var text strings.Builder
+		cmd.SetOut(&text)
+		standard(cmd, args)
+		o.document = struct {
+			Help string `json:"help"`
+		}{text.String()}
+	}
+}
+
+// view is where text for people goes.
+func (o *output) view() *screen {
+	if o.json {
+		return o.errs
+	}
+	return o.out
+}
+
+// result gives a command's document, and writes it for people unless --json was given.
+func (o *output) result(document any, text func(*screen)) {
+	o.document = document
+	if o.json {
+		return
+	}
+	if text(o.out); o.out.Err() != nil {
+		o.errs.Linef("stepform: writing the result: %v", o.out.Err())
+		o.status = exitFailed
+	}
+}
+
+func (o *output) warnf(format string, args ...any) {
+	o.errs.Linef("%s %s", o.errs.Paint(toneCaution, "Warning:"), text.SafeLines(fmt.Sprintf(format, args...)))
+}
+
+func (o *output) warnAll(warnings []string) {
+	for _, warning := range warnings {
+		o.warnf("%s", warning)
+	}
+}
 
 // failure is the document of a command that has no other.
 type failure struct {
@@ -54,39 +136,3 @@ func list[T any](items []T) []T {
 	}
 	return items
 }
-
-// safe makes one line of others' text harmless on a terminal.
-func safe(message string) string { return text.Safe(message) }
-
-// indented makes a message of several lines harmless, under a heading.
-func indented(message string) string {
-	lines := strings.Split(text.SafeLines(strings.TrimSpace(message)), "\n")
-	for i, line := range lines {
-		lines[i] = strings.TrimRight("  "+line, " ")
-	}
-	return strings.Join(lines, "\n")
-}
-
-// someOf names the first few items and counts the rest.
-func someOf(items []string, most int) string {
-	if len(items) <= most {
-		return strings.Join(items, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-func shortCommit(commit string) string { return safe(commit[:min(len(commit), 8)]) }
-
-func shortDigest(digest string) string {
-	digest = strings.TrimPrefix(digest, "sha256:")
-	return safe(digest[:min(len(digest), 12)])
-}
-
-func clock(t time.Time) string { return t.Local().Format(time.DateTime) }

@@ -24,7 +24,7 @@ import (
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
-func (a *app) planCommand() *cobra.Command {
+func planCommand(a *app) *cobra.Command {
 	var o runFlags
 	cmd := &cobra.Command{
 		Use:   "plan [STACK...]",
@@ -52,7 +52,7 @@ func (a *app) planCommand() *cobra.Command {
 			case s.copy.Bare():
 				return fmt.Errorf("%s is a bare repository, so it has no working tree to plan", s.copy.Root())
 			}
-			return s.around(cmd.Context(), func(ctx context.Context) error { return s.planTree(ctx, o) })
+			return s.around(cmd.Context(), func(ctx context.Context) error { return planTree(ctx, s, o) })
 		},
 	}
 	cmd.Flags().StringVar(&o.base, "base", "", "take the stacks that changed since the merge base with `REV`")
@@ -63,7 +63,7 @@ func (a *app) planCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *session) planTree(ctx context.Context, o runFlags) error {
+func planTree(ctx context.Context, s *session, o runFlags) error {
 	target, err := s.target(ctx)
 	if err != nil {
 		return err
@@ -72,7 +72,7 @@ func (s *session) planTree(ctx context.Context, o runFlags) error {
 		return errors.New("this working copy's origin is none of the deployment's repositories: say which it is with --repository")
 	}
 	request := run.Request{Kind: run.Preview, Repository: target.Name, Dir: target.Dir, Destroy: o.destroy, Targets: o.targets, Replace: o.replace}
-	archive, err := s.prepareTree(ctx, o, &request)
+	archive, err := prepareTree(ctx, s, o, &request)
 	if err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (s *session) planTree(ctx context.Context, o runFlags) error {
 }
 
 // prepareTree chooses the request's stacks, and packs the working tree.
-func (s *session) prepareTree(ctx context.Context, o runFlags, request *run.Request) ([]byte, error) {
+func prepareTree(ctx context.Context, s *session, o runFlags, request *run.Request) ([]byte, error) {
 	d, err := newDraft(ctx, s.copy)
 	if err != nil {
 		return nil, fmt.Errorf("reading the working tree: %w", err)
@@ -112,18 +112,18 @@ func (s *session) prepareTree(ctx context.Context, o runFlags, request *run.Requ
 	case len(o.targets)+len(o.replace) > 0 && len(o.stacks) != 1:
 		return nil, usagef("--target and --replace need exactly one STACK")
 	}
-	if err := s.compareWithBranch(ctx, o, request); err != nil {
+	if err := compareWithBranch(ctx, s, o, request); err != nil {
 		return nil, err
 	}
 	if request.Dir == "" {
-		s.warnOfLocalStates(ctx, catalog, request.Stacks)
-		s.warnOfIgnored(ctx, d, request.Stacks)
+		warnOfLocalStates(ctx, s, catalog, request.Stacks)
+		warnOfIgnored(ctx, s, d, request.Stacks)
 	}
 	return d.pack(ctx)
 }
 
 // warnOfLocalStates speaks for a deployment, which would stop at a state that it does not know if it saw the file.
-func (s *session) warnOfLocalStates(ctx context.Context, catalog stack.Catalog, chosen []string) {
+func warnOfLocalStates(ctx context.Context, s *session, catalog stack.Catalog, chosen []string) {
 	for _, st := range catalog.Stacks {
 		file := st.State.LocalPath
 		if !st.State.Kept || file == "" || len(chosen) > 0 && !slices.Contains(chosen, st.Name) {
@@ -137,7 +137,7 @@ func (s *session) warnOfLocalStates(ctx context.Context, catalog stack.Catalog, 
 }
 
 // warnOfIgnored only warns where a local plan stops, because the deployment's own runs lack these files too.
-func (s *session) warnOfIgnored(ctx context.Context, d draft, chosen []string) {
+func warnOfIgnored(ctx context.Context, s *session, d draft, chosen []string) {
 	advice, _ := stack.Uncommitted(ctx, d.repo, d.commit, stack.WorkingCopy{Dir: s.copy.Root()}) // Discovery has just succeeded.
 	for _, name := range slices.Sorted(maps.Keys(advice)) {
 		if len(chosen) == 0 || slices.Contains(chosen, name) {
@@ -164,8 +164,8 @@ func stacksAround(catalog stack.Catalog, dir string) (names []string) {
 
 // compareWithBranch measures changes from where the working tree left the default
 // branch, so that what others have merged since does not select a stack.
-func (s *session) compareWithBranch(ctx context.Context, o runFlags, request *run.Request) error {
-	branch, tip, err := s.defaultBranch(ctx, *request)
+func compareWithBranch(ctx context.Context, s *session, o runFlags, request *run.Request) error {
+	branch, tip, err := defaultBranch(ctx, s, *request)
 	if err != nil {
 		return err
 	}
@@ -194,7 +194,7 @@ func (s *session) compareWithBranch(ctx context.Context, o runFlags, request *ru
 }
 
 // defaultBranch returns its name, and its head as this working copy last saw it, if ever.
-func (s *session) defaultBranch(ctx context.Context, request run.Request) (name, tip string, err error) {
+func defaultBranch(ctx context.Context, s *session, request run.Request) (name, tip string, err error) {
 	names := []string{"HEAD", "main", "master"}
 	if request.Dir == "" {
 		all, err := s.client.Repositories(ctx)

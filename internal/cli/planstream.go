@@ -24,9 +24,7 @@ func (f *follower) stream(ctx context.Context, r api.Run) error {
 	calls := context.WithoutCancel(ctx)
 	f.progress = &progress{view: f.view(), warned: map[string]bool{}}
 	// The logs are progress, so under --json they leave stdout to the document.
-	printer, reader := *f.app, *f.session
-	printer.out, printer.json, reader.app = f.view(), false, &printer
-	logs := logReader{session: &reader, tails: map[string]*tail{}}
+	logs := logReader{session: f.session, to: f.view(), tails: map[string]*tail{}}
 	for {
 		r, err := patiently(ctx, f.session, func() (api.Run, error) { return f.client.Run(ctx, f.run.ID) })
 		if err == nil {

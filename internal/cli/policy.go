@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
@@ -21,10 +20,10 @@ import (
 	"github.com/stepform/stepform/internal/policy/opa"
 )
 
-func (a *app) policyCommand() *cobra.Command {
+func policyCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "policy", Short: "Check a plan against policies, and test them", SuggestFor: []string{"conftest", "opa"}}
 	parent(cmd, (*cobra.Command).Help)
-	cmd.AddCommand(a.policyCheckCommand(), a.policyTestCommand())
+	cmd.AddCommand(policyCheckCommand(a), policyTestCommand(a))
 	return cmd
 }
 
@@ -40,7 +39,7 @@ func (c *policyChoice) flags(cmd *cobra.Command) {
 }
 
 // policySets reads the working copy as it is, so that an edit can be tried before it is committed.
-func (a *app) policySets(ctx context.Context, c policyChoice) (sets []policy.Set, _ error) {
+func (g *globals) policySets(ctx context.Context, c policyChoice) (sets []policy.Set, _ error) {
 	if c.config != "" {
 		config, err := deployment.Load(c.config)
 		if err != nil {
@@ -51,8 +50,8 @@ func (a *app) policySets(ctx context.Context, c policyChoice) (sets []policy.Set
 	if len(c.dirs) > 0 {
 		sets = append(sets, policy.ReadDirs("", c.dirs))
 	} else {
-		root := cmp.Or(a.repo, ".")
-		if repo, err := a.workingCopy(ctx); err == nil {
+		root := cmp.Or(g.repo, ".")
+		if repo, err := g.workingCopy(ctx); err == nil {
 			root = repo.Root()
 		}
 		own, err := draftPolicies(root)
@@ -118,7 +117,7 @@ type policyTests struct {
 	Tests   []opa.Test `json:"tests"`
 }
 
-func (a *app) policyTestCommand() *cobra.Command {
+func policyTestCommand(a *app) *cobra.Command {
 	var choice policyChoice
 	cmd := &cobra.Command{
 		Use:   "test [DIR...]",
@@ -129,14 +128,14 @@ func (a *app) policyTestCommand() *cobra.Command {
 		Args:       takes(anyNumber),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			choice.dirs = append(choice.dirs, args...)
-			return a.policyTest(cmd.Context(), choice)
+			return policyTest(cmd.Context(), a, choice)
 		},
 	}
 	choice.flags(cmd)
 	return cmd
 }
 
-func (a *app) policyTest(ctx context.Context, choice policyChoice) error {
+func policyTest(ctx context.Context, a *app, choice policyChoice) error {
 	sets, err := a.policySets(ctx, choice)
 	if err != nil {
 		return err
@@ -159,12 +158,12 @@ func (a *app) policyTest(ctx context.Context, choice policyChoice) error {
 	if all.Failed > 0 {
 		a.status = exitFailed
 	}
-	a.result(all, func(v *screen.Screen) {
+	a.result(all, func(v *screen) {
 		for _, test := range all.Tests {
 			if test.Outcome != opa.Failed {
 				continue
 			}
-			if v.Linef("%s %s (%s:%d)", v.Paint(screen.Bad, "FAIL"), safe(test.Name), safe(test.File), test.Line); test.Output != "" {
+			if v.Linef("%s %s (%s:%d)", v.Paint(toneBad, "FAIL"), safe(test.Name), safe(test.File), test.Line); test.Output != "" {
 				v.Linef("%s", indented(test.Output))
 			}
 		}

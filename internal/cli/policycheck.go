@@ -15,7 +15,6 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/bounded"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
 	"github.com/stepform/stepform/internal/run"
@@ -48,7 +47,7 @@ type policyChecker struct {
 	names              []string
 }
 
-func (a *app) policyCheckCommand() *cobra.Command {
+func policyCheckCommand(a *app) *cobra.Command {
 	c := &policyChecker{app: a}
 	cmd := &cobra.Command{
 		Use:   "check [PLAN.json... | --run RUN [STACK...]]",
@@ -164,9 +163,9 @@ func (c *policyChecker) report() {
 			all.Passed, c.status = false, exitFailed
 		}
 	}
-	c.result(all, func(s *screen.Screen) {
+	c.result(all, func(s *screen) {
 		for i, v := range c.verdicts {
-			if s.Linef("%s: %s", s.Paint(screen.Strong, safe(c.names[i])), v.Tally()); v.Error != "" {
+			if s.Linef("%s: %s", s.Paint(toneStrong, safe(c.names[i])), v.Tally()); v.Error != "" {
 				s.Linef("%s", indented(v.Error))
 			}
 			writeFindings(s, v, "  ")
@@ -174,16 +173,16 @@ func (c *policyChecker) report() {
 	})
 }
 
-func writeFindings(s *screen.Screen, v policy.Verdict, indent string) {
+func writeFindings(s *screen, v policy.Verdict, indent string) {
 	for _, f := range v.Findings {
-		label := s.Paint(screen.Faint, "Excepted:")
+		label := s.Paint(toneFaint, "Excepted:")
 		switch f.Level {
 		case policy.Deny:
-			label = s.Paint(screen.Bad, "Denied:")
+			label = s.Paint(toneBad, "Denied:")
 		case policy.Warn:
-			label = s.Paint(screen.Caution, "Warning:")
+			label = s.Paint(toneCaution, "Warning:")
 		}
-		s.Linef("%s%s %s %s", indent, label, safe(f.Message), s.Paint(screen.Faint, "("+safe(f.Origin())+")"))
+		s.Linef("%s%s %s %s", indent, label, safe(f.Message), s.Paint(toneFaint, "("+safe(f.Origin())+")"))
 	}
 	if more := v.Unlisted(len(v.Findings)); more > 0 {
 		s.Linef("%sand %s", indent, count(more, "more finding"))

@@ -8,14 +8,13 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 )
 
 // progress shows a run as it moves: live lines on a terminal, and elsewhere a line for each change.
 type progress struct {
-	view *screen.Screen
+	view *screen
 	run  api.Run
 	// states has each stack's last status, and since when.
 	states map[string]stackState
@@ -30,7 +29,7 @@ type stackState struct {
 	since  time.Time
 }
 
-func newProgress(view *screen.Screen, r api.Run) *progress {
+func newProgress(view *screen, r api.Run) *progress {
 	view.Linef("%s", headline(view, r))
 	p := &progress{view: view, states: map[string]stackState{}, warned: map[string]bool{}}
 	for _, s := range r.Stacks {
@@ -93,7 +92,7 @@ var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
 // lines leaves room for the headline and the cursor: what scrolls off cannot be redrawn.
 func (p *progress) lines(width, height int, now time.Time) []string {
 	v, stacks := p.view, p.run.Stacks
-	spin := v.Paint(screen.Busy, string(spinner[now.UnixMilli()/frame.Milliseconds()%int64(len(spinner))]))
+	spin := v.Paint(toneBusy, string(spinner[now.UnixMilli()/frame.Milliseconds()%int64(len(spinner))]))
 	if len(stacks) == 0 {
 		return []string{spin + " reading the commit"}
 	}
@@ -116,15 +115,15 @@ func (p *progress) lines(width, height int, now time.Time) []string {
 		}
 		// The padding keeps the last column still while statuses change.
 		status = fmt.Sprintf("%-*s", len(run.AwaitingApproval), status)
-		rows = append(rows, []string{mark + " " + screen.KeepEnd(safe(s.Path), max(width/2, 8)), v.Paint(look.tone, status), paintedDetail(v, s)})
+		rows = append(rows, []string{mark + " " + keepEnd(safe(s.Path), max(width/2, 8)), v.Paint(look.tone, status), paintedDetail(v, s)})
 	}
-	lines := screen.Columns(rows)
+	lines := columns(rows)
 	if rest := p.lively[room:]; len(rest) > 0 {
 		hidden := make([]api.Stack, len(rest))
 		for n, i := range rest {
 			hidden[n] = stacks[i]
 		}
-		lines = append(lines, v.Paint(screen.Faint, fmt.Sprintf("  and %d more: %s", len(rest), tally(hidden))))
+		lines = append(lines, v.Paint(toneFaint, fmt.Sprintf("  and %d more: %s", len(rest), tally(hidden))))
 	}
 	return lines
 }
@@ -132,28 +131,28 @@ func (p *progress) lines(width, height int, now time.Time) []string {
 // look is how a status is drawn. A low rank keeps its line when the window is short.
 type look struct {
 	mark string
-	tone screen.Tone
+	tone tone
 	rank int
 }
 
 func lookOf(status run.StackStatus) look {
 	switch status {
 	case run.Applying, run.Planning:
-		return look{"•", screen.Busy, 0}
+		return look{"•", toneBusy, 0}
 	case run.Failed, run.Blocked:
-		return look{"✗", screen.Bad, 1}
+		return look{"✗", toneBad, 1}
 	case run.AwaitingApproval:
-		return look{"?", screen.Caution, 2}
+		return look{"?", toneCaution, 2}
 	case run.Drifted:
-		return look{"~", screen.Caution, 3}
+		return look{"~", toneCaution, 3}
 	case run.Applied, run.Planned:
-		return look{"✓", screen.Good, 4}
+		return look{"✓", toneGood, 4}
 	case run.Queued:
-		return look{"·", screen.Faint, 5}
+		return look{"·", toneFaint, 5}
 	case run.Unchanged:
-		return look{"=", screen.Faint, 6}
+		return look{"=", toneFaint, 6}
 	}
-	return look{"-", screen.Caution, 3}
+	return look{"-", toneCaution, 3}
 }
 
 // words spells a status for people.
@@ -190,10 +189,10 @@ func detail(s api.Stack) string {
 var done = strings.NewReplacer("to add", "added", "to change", "changed", "to destroy", "destroyed",
 	"to import", "imported", "to move", "moved", "to forget", "forgotten", "to record", "recorded")
 
-func paintedDetail(v *screen.Screen, s api.Stack) string {
+func paintedDetail(v *screen, s api.Stack) string {
 	text := detail(s)
 	if destroys := fmt.Sprintf("%d to destroy", s.Counts.Destroy); s.Counts.Destroy > 0 {
-		return strings.Replace(text, destroys, v.Paint(screen.Bad, destroys), 1)
+		return strings.Replace(text, destroys, v.Paint(toneBad, destroys), 1)
 	}
 	return text
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -55,7 +54,7 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 	}
 	recap(f.view(), f.run, open)
 	// Here someone is reading, and may have asked for an older commit.
-	if reverted := f.checkAgainstHead(ctx, f.run, open); reverted != nil {
+	if reverted := checkAgainstHead(ctx, f.session, f.run, open); reverted != nil {
 		first, _, _ := strings.Cut(reverted.Error(), "\n")
 		f.warnf("%s", first)
 	}
@@ -83,12 +82,12 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 }
 
 // recap brings back what has scrolled away: failures, cautions and, nearest to the question, destroys.
-func recap(v *screen.Screen, r api.Run, stacks []api.Stack) {
+func recap(v *screen, r api.Run, stacks []api.Stack) {
 	if failed := having(r, run.Failed, run.Blocked); len(failed) > 0 {
-		v.Linef("\n%s %s", v.Paint(screen.Bad, "Already failed in this run:"), safe(someOf(paths(failed), 5)))
+		v.Linef("\n%s %s", v.Paint(toneBad, "Already failed in this run:"), safe(someOf(paths(failed), 5)))
 	}
 	if denied, _ := splitDenied(having(r, run.AwaitingApproval)); len(denied) > 0 {
-		v.Linef("\n%s %s", v.Paint(screen.Bad, "Denied by policy, and not part of this question:"), safe(someOf(paths(denied), 5)))
+		v.Linef("\n%s %s", v.Paint(toneBad, "Denied by policy, and not part of this question:"), safe(someOf(paths(denied), 5)))
 	}
 	if len(r.Changes) > 0 {
 		v.Linef("")
@@ -101,14 +100,14 @@ func recap(v *screen.Screen, r api.Run, stacks []api.Stack) {
 	for _, s := range slices.SortedStableFunc(slices.Values(stacks), func(a, b api.Stack) int { return a.Counts.Destroy - b.Counts.Destroy }) {
 		cautions := ""
 		if s.Approval != nil && len(s.Approval.Cautions) > 0 {
-			cautions = v.Paint(screen.Caution, count(len(s.Approval.Cautions), "caution"))
+			cautions = v.Paint(toneCaution, count(len(s.Approval.Cautions), "caution"))
 		}
 		if verdict := s.Policy.Verdict(); verdict.Denials+verdict.Warnings > 0 {
-			cautions = strings.TrimSpace(cautions + " " + v.Paint(screen.Caution, "policies: "+verdict.Tally()))
+			cautions = strings.TrimSpace(cautions + " " + v.Paint(toneCaution, "policies: "+verdict.Tally()))
 		}
 		rows = append(rows, []string{"  " + safe(s.Path), paintedDetail(v, api.Stack{Counts: s.Counts}), cautions})
 	}
-	v.Linef("\n%s\n%s", v.Paint(screen.Strong, "Waiting for you:"), strings.Join(screen.Columns(rows), "\n"))
+	v.Linef("\n%s\n%s", v.Paint(toneStrong, "Waiting for you:"), strings.Join(columns(rows), "\n"))
 }
 
 func (f *follower) decide(ctx context.Context, each map[answer][]api.Stack) (bool, error) {
@@ -189,7 +188,7 @@ func (f *follower) prompt(ctx context.Context, stacks []api.Stack) (answer, erro
 	}
 }
 
-func wording(v *screen.Screen, stacks []api.Stack) string {
+func wording(v *screen, stacks []api.Stack) string {
 	var total plan.Counts
 	for _, s := range stacks {
 		total = total.Plus(s.Counts)
@@ -203,5 +202,5 @@ func wording(v *screen.Screen, stacks []api.Stack) string {
 	if len(stacks) > 1 {
 		what, choices = "these "+count(len(stacks), "plan"), "[yes/no/later/one by one]"
 	}
-	return fmt.Sprintf("%s (%s)? %s ", v.Paint(screen.Strong, verb+what), paintedDetail(v, api.Stack{Counts: total}), choices)
+	return fmt.Sprintf("%s (%s)? %s ", v.Paint(toneStrong, verb+what), paintedDetail(v, api.Stack{Counts: total}), choices)
 }

@@ -8,14 +8,13 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 )
 
-func headline(v *screen.Screen, r api.Run) string {
-	line := v.Paint(screen.Strong, "Run "+safe(r.ID)) + ": " + words(r.Kind)
+func headline(v *screen, r api.Run) string {
+	line := v.Paint(toneStrong, "Run "+safe(r.ID)) + ": " + words(r.Kind)
 	if r.Commit != "" {
 		line += " of " + shortCommit(r.Commit)
 	}
@@ -23,19 +22,19 @@ func headline(v *screen.Screen, r api.Run) string {
 		line += " in " + safe(r.Repository)
 	}
 	if r.Subject != "" {
-		line += " " + v.Paint(screen.Faint, "("+safe(r.Subject)+")")
+		line += " " + v.Paint(toneFaint, "("+safe(r.Subject)+")")
 	}
 	return line
 }
 
 // writeOrigin says who wrote what the run brings, and why.
-func writeOrigin(v *screen.Screen, r api.Run) {
+func writeOrigin(v *screen, r api.Run) {
 	line := func(what, title, url string, authors []string, note string) {
 		text := strings.TrimSuffix(what+": "+safe(title), ": ")
 		if len(authors) > 0 {
 			text += ", by " + safe(strings.ReplaceAll(someOf(authors, 5), "github:", "@"))
 		}
-		v.Linef("%s", strings.TrimSpace(text+note+"  "+v.Paint(screen.Faint, safe(url))))
+		v.Linef("%s", strings.TrimSpace(text+note+"  "+v.Paint(toneFaint, safe(url))))
 	}
 	if pull := r.Pull; pull != nil {
 		line("Pull request #"+safe(pull.Number), pull.Title, pull.URL, strings.Fields(pull.Author), "")
@@ -53,16 +52,16 @@ func writeOrigin(v *screen.Screen, r api.Run) {
 	}
 }
 
-func runTone(status run.Status) screen.Tone {
+func runTone(status run.Status) tone {
 	switch status {
 	case run.Succeeded:
-		return screen.Good
+		return toneGood
 	case run.Running:
-		return screen.Busy
+		return toneBusy
 	case run.RunFailed:
-		return screen.Bad
+		return toneBad
 	}
-	return screen.Caution
+	return toneCaution
 }
 
 // conclude prints the plans that nobody has seen, the summary and the next step.
@@ -79,7 +78,7 @@ func (f *follower) conclude(ctx context.Context) error {
 			s.Policy = nil
 		}
 		if f.enough == nil && (len(s.Notes) > 0 || s.Policy != nil) {
-			f.view().Linef("\n%s", f.view().Paint(screen.Strong, "── "+safe(s.Path)))
+			f.view().Linef("\n%s", f.view().Paint(toneStrong, "── "+safe(s.Path)))
 			writeRemarks(f.view(), s)
 		}
 	}
@@ -116,7 +115,7 @@ func (s *session) readPlan(ctx context.Context, id string, stack api.Stack) (pla
 	return summary, nil
 }
 
-func writePlan(v *screen.Screen, s api.Stack, summary plan.Summary) {
+func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 	var about []string
 	if s.Digest != "" {
 		about = append(about, "plan "+shortDigest(s.Digest))
@@ -124,18 +123,18 @@ func writePlan(v *screen.Screen, s api.Stack, summary plan.Summary) {
 	if s.Engine != "" {
 		about = append(about, safe(s.Engine))
 	}
-	title := v.Paint(screen.Strong, "── "+safe(s.Path))
+	title := v.Paint(toneStrong, "── "+safe(s.Path))
 	if s.Destroy {
-		title += " " + v.Paint(screen.Bad, "DESTROY")
+		title += " " + v.Paint(toneBad, "DESTROY")
 	}
-	v.Linef("\n%s\n", strings.TrimSpace(title+"  "+v.Paint(screen.Faint, strings.Join(about, ", "))))
+	v.Linef("\n%s\n", strings.TrimSpace(title+"  "+v.Paint(toneFaint, strings.Join(about, ", "))))
 	_ = plantext.Write(v, summary, plantext.Options{Color: v.Color()}) // A reader that has gone stops nothing.
 	writeRemarks(v, s)
 	if s.Approval == nil {
 		return
 	}
 	for _, caution := range s.Approval.Cautions {
-		v.Linef("%s %s", v.Paint(screen.Caution, "Caution:"), safe(caution))
+		v.Linef("%s %s", v.Paint(toneCaution, "Caution:"), safe(caution))
 	}
 	for _, d := range s.Approval.Decisions {
 		v.Linef("%s", withDetail(fmt.Sprintf("%s by %s at %s", d.Verb(), safe(d.Actor), clock(d.Time)), safe(d.Comment)))
@@ -159,12 +158,12 @@ func writePlan(v *screen.Screen, s api.Stack, summary plan.Summary) {
 }
 
 // writeRemarks prints what scripts and policies have said of a stack.
-func writeRemarks(v *screen.Screen, s api.Stack) {
+func writeRemarks(v *screen, s api.Stack) {
 	for _, note := range s.Notes {
-		v.Linef("%s\n%s", v.Paint(screen.Strong, strings.TrimSuffix("Note from "+safe(note.Script), " from ")+":"), indented(note.Text))
+		v.Linef("%s\n%s", v.Paint(toneStrong, strings.TrimSuffix("Note from "+safe(note.Script), " from ")+":"), indented(note.Text))
 	}
 	if s.Policy != nil {
-		v.Linef("%s %s.", v.Paint(screen.Strong, "Policies:"), s.Policy.Verdict().Tally())
+		v.Linef("%s %s.", v.Paint(toneStrong, "Policies:"), s.Policy.Verdict().Tally())
 		writeFindings(v, s.Policy.Verdict(), "  ")
 	}
 }
@@ -173,7 +172,7 @@ func writeRemarks(v *screen.Screen, s api.Stack) {
 const manyStacks = 20
 
 // summary lists stacks, and then the cause of each failure.
-func (a *app) summary(v *screen.Screen, r api.Run, stacks []api.Stack) {
+func (g *globals) summary(v *screen, r api.Run, stacks []api.Stack) {
 	var rows [][]string
 	for _, s := range stacks {
 		if s.Status == run.Unchanged && len(stacks) > manyStacks {
@@ -186,25 +185,25 @@ func (a *app) summary(v *screen.Screen, r api.Run, stacks []api.Stack) {
 		rows = append(rows, []string{v.Paint(look.tone, look.mark) + " " + safe(s.Path), v.Paint(look.tone, words(s.Status)), about})
 	}
 	if len(rows) > 0 {
-		v.Linef("\n%s", strings.Join(screen.Columns(rows), "\n"))
+		v.Linef("\n%s", strings.Join(columns(rows), "\n"))
 	}
 	for _, s := range stacks {
 		if s.Error == "" {
 			continue
 		}
-		v.Linef("\n%s\n%s", v.Paint(screen.Bad, safe(s.Path)+" "+words(s.Status)+":"), indented(s.Error))
+		v.Linef("\n%s\n%s", v.Paint(toneBad, safe(s.Path)+" "+words(s.Status)+":"), indented(s.Error))
 		if s.Status == run.Failed {
-			v.Linef("  %s %s", v.Paint(screen.Faint, "Log:"), safe(a.suggest("logs", r.ID, s.Path)))
+			v.Linef("  %s %s", v.Paint(toneFaint, "Log:"), safe(g.suggest("logs", r.ID, s.Path)))
 		}
 	}
 }
 
 // verdict says how the run stands, and what can be done next.
-func (a *app) verdict(v *screen.Screen, r api.Run, held frozen) {
+func (g *globals) verdict(v *screen, r api.Run, held frozen) {
 	state, tone := words(r.Status), runTone(r.Status)
 	switch {
 	case r.Status == run.Succeeded && r.Kind == run.Publish:
-		v.Linef("\nTo see what became of each tag: %s", safe(a.suggest("logs", r.ID)))
+		v.Linef("\nTo see what became of each tag: %s", safe(g.suggest("logs", r.ID)))
 		return
 	case r.Status == run.Succeeded && len(r.Stacks) == 0:
 		v.Linef("\n%s", nothingToDo(r))
@@ -217,7 +216,7 @@ func (a *app) verdict(v *screen.Screen, r api.Run, held frozen) {
 	case r.Status == run.Running:
 		state = "is running"
 	case exitStatus(r) == exitDrift:
-		state, tone = "found drift", screen.Caution
+		state, tone = "found drift", toneCaution
 	case r.Status != run.Succeeded && r.Status != run.RunFailed && r.Status != run.RunExpired:
 		state = "was " + state
 	}
@@ -230,10 +229,10 @@ func (a *app) verdict(v *screen.Screen, r api.Run, held frozen) {
 		v.Linef("%s", indented(r.Error))
 	}
 	for _, freeze := range slices.Compact(slices.SortedFunc(maps.Values(held), func(a, b run.Freeze) int { return a.Since.Compare(b.Since) })) {
-		v.Linef("  %s is %s\n  Lift it:  %s", v.Paint(screen.Caution, safe(freeze.Pattern)), safe(freeze.String()), safe(a.suggest("unfreeze", freeze.Pattern)))
+		v.Linef("  %s is %s\n  Lift it:  %s", v.Paint(toneCaution, safe(freeze.Pattern)), safe(freeze.String()), safe(g.suggest("unfreeze", freeze.Pattern)))
 	}
-	if next := a.nextSteps(r, held); len(next) > 0 {
-		v.Linef("  %s", strings.Join(screen.Columns(next), "\n  "))
+	if next := g.nextSteps(r, held); len(next) > 0 {
+		v.Linef("  %s", strings.Join(columns(next), "\n  "))
 	}
 }
 
@@ -244,8 +243,8 @@ func nothingToDo(r api.Run) string {
 	return "Nothing to do: no stack has changed. To plan every stack anyway, use `stepform run --all`."
 }
 
-func (a *app) nextSteps(r api.Run, held frozen) [][]string {
-	step := func(label string, words ...string) []string { return []string{label, safe(a.suggest(words...))} }
+func (g *globals) nextSteps(r api.Run, held frozen) [][]string {
+	step := func(label string, words ...string) []string { return []string{label, safe(g.suggest(words...))} }
 	waiting, drifted := slices.DeleteFunc(having(r, run.AwaitingApproval), held.holds), having(r, run.Drifted)
 	switch {
 	case len(waiting) > 0:

@@ -6,14 +6,13 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 )
 
 func TestTheApproverSeesWhoWroteItAndWhichGateThisIs(t *testing.T) {
 	var text strings.Builder
-	v, _ := screen.Pair(&text, io.Discard)
+	v, _ := newScreens(&text, io.Discard)
 	writeOrigin(v, api.Run{
 		Pull: &run.Pull{Number: "9", Title: "Try\x1b[2J", Author: "github:cy"},
 		Changes: []run.Change{

@@ -12,7 +12,7 @@ import (
 // checkAgainstHead warns of waiting plans whose stacks have changed since, and
 // returns an error for one whose change was undone. A deployment learns of a
 // revert by its push, and a local run has only this.
-func (s *session) checkAgainstHead(ctx context.Context, r api.Run, waiting []api.Stack) error {
+func checkAgainstHead(ctx context.Context, s *session, r api.Run, waiting []api.Stack) error {
 	if !r.Local || s.copy == nil || len(waiting) == 0 {
 		return nil
 	}

@@ -32,7 +32,7 @@ func yesFlag(cmd *cobra.Command, yes *bool) {
 	cmd.Flags().BoolVarP(yes, "yes", "y", false, "approve the plans without asking (local runs only)")
 }
 
-func (a *app) runCommand() *cobra.Command {
+func runCommand(a *app) *cobra.Command {
 	var o runFlags
 	cmd := &cobra.Command{
 		Use:   "run [--base REV | --stack PATH... | --all]",
@@ -57,9 +57,9 @@ func (a *app) runCommand() *cobra.Command {
 				return usagef("--target and --replace need exactly one --stack, and each takes one address")
 			}
 			if o.planOnly {
-				return a.start(cmd.Context(), run.Preview, o)
+				return startRun(cmd.Context(), a, run.Preview, o)
 			}
-			return a.start(cmd.Context(), run.Deploy, o)
+			return startRun(cmd.Context(), a, run.Deploy, o)
 		},
 	}
 	o.common(cmd)
@@ -86,14 +86,14 @@ func (o *runFlags) check(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func (a *app) start(ctx context.Context, kind run.Kind, o runFlags) error {
+func startRun(ctx context.Context, a *app, kind run.Kind, o runFlags) error {
 	s, err := a.newSession(ctx)
 	if err != nil {
 		return err
 	}
 	request := run.Request{Kind: kind, Commit: o.rev, Base: o.base, Destroy: o.destroy, Select: o.mode(), Targets: o.targets, Replace: o.replace, Flow: o.flow}
 	// Git is asked first, so that a mistake leaves no trace in the store.
-	if err := s.resolveRevisions(ctx, &request); err != nil {
+	if err := resolveRevisions(ctx, s, &request); err != nil {
 		return err
 	}
 	return s.around(ctx, func(ctx context.Context) error {
@@ -102,7 +102,7 @@ func (a *app) start(ctx context.Context, kind run.Kind, o runFlags) error {
 			return err
 		}
 		request.Repository, request.Dir = target.Name, target.Dir
-		if request.Stacks, err = s.selectStacks(ctx, request, o.stacks); err != nil {
+		if request.Stacks, err = selectStacks(ctx, s, request, o.stacks); err != nil {
 			return err
 		}
 		local := target.Dir != ""
@@ -146,7 +146,7 @@ func (o runFlags) mode() run.Mode {
 }
 
 // resolveRevisions leaves them to the deployment when there is no working copy to ask.
-func (s *session) resolveRevisions(ctx context.Context, request *run.Request) (err error) {
+func resolveRevisions(ctx context.Context, s *session, request *run.Request) (err error) {
 	deployed := s.serverURL() != "" || s.repository != ""
 	if s.copy == nil && deployed {
 		return nil
@@ -167,7 +167,7 @@ func (s *session) resolveRevisions(ctx context.Context, request *run.Request) (e
 }
 
 // selectStacks asks the store too, which knows the stacks that were removed.
-func (s *session) selectStacks(ctx context.Context, request run.Request, typed []string) ([]string, error) {
+func selectStacks(ctx context.Context, s *session, request run.Request, typed []string) ([]string, error) {
 	if len(typed) == 0 {
 		return nil, nil
 	}
@@ -210,9 +210,9 @@ func stackNames(stacks []stack.Stack) []string {
 	return names
 }
 
-func (a *app) allowYes(yes, local bool) bool {
+func (o *output) allowYes(yes, local bool) bool {
 	if yes && !local {
-		a.warnf("--yes satisfies no gate of a deployment: its rules say who approves")
+		o.warnf("--yes satisfies no gate of a deployment: its rules say who approves")
 	}
 	return yes && local
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -131,7 +130,7 @@ func limitFlag(cmd *cobra.Command, limit *int) {
 	}
 }
 
-func (a *app) runsCommand() *cobra.Command {
+func runsCommand(a *app) *cobra.Command {
 	var filter api.RunFilter
 	var limit int
 	cmd := &cobra.Command{
@@ -150,7 +149,7 @@ func (a *app) runsCommand() *cobra.Command {
 			}
 			runs, err := s.listRuns(ctx, filter, limit)
 			if err == nil {
-				s.result(api.Runs{Runs: runs}, func(v *screen.Screen) { writeRuns(v, runs) })
+				s.result(api.Runs{Runs: runs}, func(v *screen) { writeRuns(v, runs) })
 			}
 			return err
 		}),
@@ -160,7 +159,7 @@ func (a *app) runsCommand() *cobra.Command {
 	return cmd
 }
 
-func writeRuns(v *screen.Screen, runs []api.Run) {
+func writeRuns(v *screen, runs []api.Run) {
 	if len(runs) == 0 {
 		v.Linef("No runs.")
 		return
@@ -187,7 +186,7 @@ type shownPlan struct {
 	plan.Summary
 }
 
-func (a *app) showCommand() *cobra.Command {
+func showCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "show RUN [STACK...]",
 		Short: "Show a run's statuses and plans",
@@ -222,7 +221,7 @@ func (a *app) showCommand() *cobra.Command {
 			if refused != nil {
 				s.warnf("%v", refused)
 			}
-			s.result(shown, func(v *screen.Screen) {
+			s.result(shown, func(v *screen) {
 				s.summary(v, r, stacks)
 				s.verdict(v, r, s.frozenIn(ctx, r))
 			})

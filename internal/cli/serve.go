@@ -15,21 +15,12 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/embedded"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/config/deployment"
 )
 
 const deploymentFile = "deployment.yaml"
 
-// embeddedOnly refuses --server for a command that works on the data directory itself.
-func (a *app) embeddedOnly(cmd *cobra.Command, _ []string) error {
-	if a.server != "" {
-		return usagef("%s works on a data directory, and does not take --server", cmd.Name())
-	}
-	return nil
-}
-
-func (a *app) serveCommand() *cobra.Command {
+func serveCommand(a *app) *cobra.Command {
 	var file, address string
 	var pair keyPair
 	cmd := &cobra.Command{
@@ -38,7 +29,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Long:    "Run the deployment that a deployment.yaml describes, with the embedded engine, until a signal.",
 		Args:    takes(0),
 		PreRunE: a.embeddedOnly,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), file, address, &pair) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), a, file, address, &pair) },
 	}
 	cmd.Flags().StringVar(&file, "config", deploymentFile, "read the deployment from `FILE`")
 	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:8080", "listen on `ADDR`; port 0 picks a free one")
@@ -47,7 +38,7 @@ func (a *app) serveCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) serve(ctx context.Context, file, address string, pair *keyPair) error {
+func serve(ctx context.Context, a *app, file, address string, pair *keyPair) error {
 	secure, err := pair.config()
 	if err != nil {
 		return err
@@ -83,7 +74,7 @@ func (a *app) serve(ctx context.Context, file, address string, pair *keyPair) er
 		select {
 		case <-accepting:
 			accepting = nil
-			s.announce(ctx, url, config)
+			announce(ctx, s, url, config)
 		case err := <-served:
 			if errors.Is(err, context.Canceled) {
 				err = nil
@@ -112,14 +103,14 @@ func (l *readyListener) Accept() (net.Conn, error) {
 }
 
 // announce prints the document at once, since a script needs the port while the server runs.
-func (s *session) announce(ctx context.Context, url string, config *deployment.Config) {
+func announce(ctx context.Context, s *session, url string, config *deployment.Config) {
 	if len(config.Registry) > 0 && !strings.HasPrefix(config.URL, "https:") {
 		s.warnf("the engines use a registry only over https: give --tls-cert and --tls-key, or a proxy's address as url")
 	}
 	var link api.ConsoleLink
 	if config.Provider == nil {
 		var err error
-		if link, err = s.consoleLink(ctx, nil); err != nil {
+		if link, err = consoleLink(ctx, s, nil); err != nil {
 			s.warnf("making a link to the console: %v", err)
 		}
 	}
@@ -134,7 +125,7 @@ func (s *session) announce(ctx context.Context, url string, config *deployment.C
 		email = config.People[0].Email
 	}
 	v := s.view()
-	v.Linef("Serving at %s", v.Paint(screen.Strong, url))
+	v.Linef("Serving at %s", v.Paint(toneStrong, url))
 	if link.URL != "" {
 		v.Linef("To open the console as %s, once, until %s:\n  %s", safe(link.Name), clock(link.Expires), safe(link.URL))
 		v.Linef("For another link:\n  %s", safe(s.suggest("console", email)))

@@ -20,14 +20,6 @@ import (
 	"github.com/stepform/stepform/internal/git"
 )
 
-// The environment variables that stand in for flags, and the others.
-const (
-	envData   = "STEPFORM_DATA"
-	envServer = "STEPFORM_SERVER"
-	envToken  = "STEPFORM_TOKEN"
-	envDebug  = "STEPFORM_DEBUG"
-)
-
 // session is an invocation with a store to talk to.
 type session struct {
 	*app
@@ -65,10 +57,6 @@ func (a *app) newSession(ctx context.Context) (*session, error) {
 		return nil, s.noCopy
 	}
 	return s, nil
-}
-
-func (a *app) workingCopy(ctx context.Context) (*git.Repo, error) {
-	return git.Open(ctx, cmp.Or(a.repo, "."))
 }
 
 // around opens the store, calls do and closes the store.
@@ -118,21 +106,6 @@ func (s *session) close() error {
 			s.errs.Linef("Still waiting for them. Press Ctrl-C again to leave without them.")
 		}
 	}
-}
-
-// serverURL is empty for the embedded store. A flag overrides either variable.
-func (a *app) serverURL() string {
-	if a.data != "" {
-		return ""
-	}
-	return cmp.Or(a.server, os.Getenv(envServer))
-}
-
-func (a *app) dataDir() (string, error) {
-	if dir := cmp.Or(a.data, os.Getenv(envData)); dir != "" {
-		return dir, nil
-	}
-	return embedded.DefaultDir()
 }
 
 func (a *app) openHost(level slog.Level) (*embedded.Host, error) {

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/github/appsetup"
 )
@@ -24,7 +23,7 @@ type setupDocument struct {
 	Error      string `json:"error,omitempty"`
 }
 
-func (a *app) setupCommand() *cobra.Command {
+func setupCommand(a *app) *cobra.Command {
 	setup := &cobra.Command{Use: "setup", Short: "Connect a service that a deployment uses"}
 	parent(setup, func(cmd *cobra.Command) error { return cmd.Help() })
 
@@ -40,7 +39,7 @@ func (a *app) setupCommand() *cobra.Command {
 		Args:    takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o.URL, o.Secret = cmp.Or(o.URL, a.serverURL()), deployment.Secret(strings.TrimSpace(secret))
-			return a.setupGitHub(cmd.Context(), o, noBrowser)
+			return setupGitHub(cmd.Context(), a, o, noBrowser)
 		},
 	}
 	flags := github.Flags()
@@ -56,7 +55,7 @@ func (a *app) setupCommand() *cobra.Command {
 	return setup
 }
 
-func (a *app) setupGitHub(ctx context.Context, o appsetup.Options, noBrowser bool) error {
+func setupGitHub(ctx context.Context, a *app, o appsetup.Options, noBrowser bool) error {
 	if err := placeSecret(&o); err != nil {
 		return err
 	}
@@ -81,7 +80,7 @@ func (a *app) setupGitHub(ctx context.Context, o appsetup.Options, noBrowser boo
 	if err != nil {
 		d.Error = err.Error()
 	}
-	a.result(d, func(v *screen.Screen) {
+	a.result(d, func(v *screen) {
 		v.Linef("Created the GitHub App %s, with the id %s.", safe(d.Name), d.ID)
 		if d.Secret != "" {
 			v.Linef("Its key is in %s.", safe(string(d.Secret)))

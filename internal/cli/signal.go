@@ -6,11 +6,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/flow"
 )
 
-func (a *app) signalCommand() *cobra.Command {
+func signalCommand(a *app) *cobra.Command {
 	var lower bool
 	cmd := &cobra.Command{
 		Use:   "signal [NAME] [--clear]",
@@ -35,19 +34,19 @@ func (a *app) signalCommand() *cobra.Command {
 			if len(args) == 0 {
 				return s.showSignals(s.client.Signals(ctx, target.Name))
 			}
-			return s.signal(ctx, api.Signal{Repository: target.Name, Name: args[0], Clear: lower})
+			return sendSignal(ctx, s, api.Signal{Repository: target.Name, Name: args[0], Clear: lower})
 		}),
 	}
 	cmd.Flags().BoolVar(&lower, "clear", false, "lower the signal, so that stacks wait for it again")
 	return cmd
 }
 
-func (s *session) signal(ctx context.Context, request api.Signal) error {
+func sendSignal(ctx context.Context, s *session, request api.Signal) error {
 	answer, err := s.client.Signal(ctx, request)
 	if err != nil {
 		return err
 	}
-	s.result(answer, func(v *screen.Screen) {
+	s.result(answer, func(v *screen) {
 		switch {
 		case request.Clear:
 			v.Linef("The signal %s is clear.", request.Name)
@@ -70,7 +69,7 @@ func (s *session) showSignals(answer api.Signals, err error) error {
 	if err != nil {
 		return err
 	}
-	s.result(answer, func(v *screen.Screen) {
+	s.result(answer, func(v *screen) {
 		var rows [][]string
 		for _, raised := range answer.Signals {
 			rows = append(rows, []string{safe(raised.Name), safe(raised.Actor), clock(raised.Time)})

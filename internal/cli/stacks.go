@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
@@ -20,18 +19,12 @@ func discover(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, e
 }
 
 // warnUncommitted is for commands that read HEAD, and is silent for another revision.
-func (a *app) warnUncommitted(ctx context.Context, repo *git.Repo, rev string) {
+func (o *output) warnUncommitted(ctx context.Context, repo *git.Repo, rev string) {
 	if repo == nil || repo.Bare() || rev != "" && rev != "HEAD" {
 		return
 	}
 	if dirty, err := repo.Dirty(ctx); err == nil && len(dirty) > 0 {
-		a.warnf("Stepform reads commits, so uncommitted changes are left out: %s", safe(someOf(dirty, 3)))
-	}
-}
-
-func (a *app) warnAll(warnings []string) {
-	for _, warning := range warnings {
-		a.warnf("%s", warning)
+		o.warnf("Stepform reads commits, so uncommitted changes are left out: %s", safe(someOf(dirty, 3)))
 	}
 }
 
@@ -57,7 +50,7 @@ func listed(name string, after []string, held, fault string) listedStack {
 	return listedStack{Change: stack.Change{Name: name, Kind: stack.Added, Because: []string{}, After: list(after), Held: held, Error: fault}}
 }
 
-func (a *app) stacksCommand() *cobra.Command {
+func stacksCommand(a *app) *cobra.Command {
 	var rev string
 	var status bool
 	cmd := &cobra.Command{
@@ -67,7 +60,7 @@ func (a *app) stacksCommand() *cobra.Command {
 		SuggestFor: []string{"ls"},
 		Args:       takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			d, err := a.listStacks(cmd.Context(), rev, status)
+			d, err := listStacks(cmd.Context(), a, rev, status)
 			if err == nil {
 				a.warnAll(d.Warnings)
 				a.result(d, d.write)
@@ -80,7 +73,7 @@ func (a *app) stacksCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) listStacks(ctx context.Context, rev string, status bool) (stacksDocument, error) {
+func listStacks(ctx context.Context, a *app, rev string, status bool) (stacksDocument, error) {
 	d := stacksDocument{Stacks: []listedStack{}, LeftOut: []stack.LeftOut{}, Warnings: []string{}}
 	s, err := a.newSession(ctx)
 	if err != nil {
@@ -134,12 +127,12 @@ func (d *stacksDocument) addStandings(stored []api.KnownStack) {
 	slices.SortFunc(d.Stacks, func(a, b listedStack) int { return strings.Compare(a.Name, b.Name) })
 }
 
-func (d stacksDocument) write(v *screen.Screen) {
+func (d stacksDocument) write(v *screen) {
 	var rows [][]string
 	for _, s := range d.Stacks {
-		tone := screen.Caution
+		tone := toneCaution
 		if s.Status == run.StandsApplied {
-			tone = screen.Good
+			tone = toneGood
 		}
 		rows = append(rows, []string{safe(s.Name), v.Paint(tone, words(s.Status)), shortCommit(s.Commit), safe(someOf(s.After, 3)), remark(v, s.Change)})
 	}
@@ -158,19 +151,19 @@ func (d stacksDocument) write(v *screen.Screen) {
 	}
 }
 
-func remark(v *screen.Screen, c stack.Change) string {
+func remark(v *screen, c stack.Change) string {
 	switch {
 	case c.Error != "":
-		return v.Paint(screen.Bad, "error: ") + safe(c.Error)
+		return v.Paint(toneBad, "error: ") + safe(c.Error)
 	case c.Held != "":
-		return v.Paint(screen.Caution, "held: ") + safe(c.Held)
+		return v.Paint(toneCaution, "held: ") + safe(c.Held)
 	case c.MovedFrom != "":
 		return "moved from " + safe(c.MovedFrom)
 	}
 	return ""
 }
 
-func (a *app) affectedCommand() *cobra.Command {
+func affectedCommand(a *app) *cobra.Command {
 	var base, head string
 	cmd := &cobra.Command{
 		Use:     "affected --base REV [--head REV]",
@@ -198,7 +191,7 @@ func (a *app) affectedCommand() *cobra.Command {
 			}
 			a.result(struct {
 				Stacks []stack.Change `json:"stacks"`
-			}{changes}, func(v *screen.Screen) { writeChanges(v, changes) })
+			}{changes}, func(v *screen) { writeChanges(v, changes) })
 			return nil
 		},
 	}
@@ -207,12 +200,12 @@ func (a *app) affectedCommand() *cobra.Command {
 	return cmd
 }
 
-func writeChanges(v *screen.Screen, changes []stack.Change) {
+func writeChanges(v *screen, changes []stack.Change) {
 	if len(changes) == 0 {
 		v.Linef("No stack is affected.")
 		return
 	}
-	tones := map[stack.ChangeKind]screen.Tone{stack.Added: screen.Good, stack.Modified: screen.Caution, stack.Removed: screen.Bad}
+	tones := map[stack.ChangeKind]tone{stack.Added: toneGood, stack.Modified: toneCaution, stack.Removed: toneBad}
 	var rows [][]string
 	for _, c := range changes {
 		rows = append(rows, []string{safe(c.Name), v.Paint(tones[c.Kind], words(c.Kind)), safe(someOf(c.After, 3)), safe(someOf(c.Because, 3)), remark(v, c)})
@@ -231,7 +224,7 @@ type graphNode struct {
 	After []string `json:"after"`
 }
 
-func (a *app) graphCommand() *cobra.Command {
+func graphCommand(a *app) *cobra.Command {
 	var rev, format string
 	cmd := &cobra.Command{
 		Use:     "graph",
@@ -257,7 +250,7 @@ func (a *app) graphCommand() *cobra.Command {
 			for _, s := range catalog.Stacks {
 				d.Stacks = append(d.Stacks, graphNode{Path: s.Name, After: list(s.After)})
 			}
-			a.result(d, func(v *screen.Screen) { v.Linef("%s", cmp.Or(strings.TrimSuffix(d.Graph, "\n"), "No stacks.")) })
+			a.result(d, func(v *screen) { v.Linef("%s", cmp.Or(strings.TrimSuffix(d.Graph, "\n"), "No stacks.")) })
 			return nil
 		},
 	}

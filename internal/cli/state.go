@@ -12,21 +12,20 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/bounded"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
-func (a *app) stateCommand() *cobra.Command {
+func stateCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "state",
 		Short: "Read and write the state that Stepform keeps",
 		Long:  "Stepform keeps the state of each stack that has no backend of its own, with every version.",
 	}
 	parent(cmd, func(*cobra.Command) error { return usagef("state needs one of pull, push, history or unlock") })
-	cmd.AddCommand(a.pullCommand(), a.pushCommand(), a.historyCommand(), a.unlockCommand())
+	cmd.AddCommand(pullCommand(a), pushCommand(a), historyCommand(a), unlockCommand(a))
 	return cmd
 }
 
@@ -46,7 +45,7 @@ func (o ownBackend) Error() string {
 
 // findState checks a name against Git and the store. A stack that has taken a
 // backend of its own may still read what was kept, which is how its state moves there.
-func (s *session) findState(ctx context.Context, word string, writing bool) (keptState, error) {
+func findState(ctx context.Context, s *session, word string, writing bool) (keptState, error) {
 	target, err := s.target(ctx)
 	if err != nil {
 		return keptState{}, err
@@ -62,25 +61,25 @@ func (s *session) findState(ctx context.Context, word string, writing bool) (kep
 		return state, err
 	}
 	name, err := s.resolveInRepository(word, catalog, stored, "this repository")
-	if _, unknown := errors.AsType[unknownStack](err); unknown && s.hasState(ctx, state.StateRef) {
+	if _, unknown := errors.AsType[unknownStack](err); unknown && hasState(ctx, s, state.StateRef) {
 		return state, nil
 	} else if err != nil {
 		return state, errors.Join(err, broken)
 	}
 	state.Stack = name
 	state.spec, _ = catalog.Find(name) // Only the store knows a stack that was removed.
-	if own := state.spec.State; own.Backend != "" && !own.Kept && (writing || !s.hasState(ctx, state.StateRef)) {
+	if own := state.spec.State; own.Backend != "" && !own.Kept && (writing || !hasState(ctx, s, state.StateRef)) {
 		return state, ownBackend{name, own.Backend}
 	}
 	return state, nil
 }
 
-func (s *session) hasState(ctx context.Context, ref api.StateRef) bool {
+func hasState(ctx context.Context, s *session, ref api.StateRef) bool {
 	history, err := s.client.StateHistory(ctx, ref)
 	return err == nil && (len(history.Versions) > 0 || history.Lock != nil)
 }
 
-func (a *app) pullCommand() *cobra.Command {
+func pullCommand(a *app) *cobra.Command {
 	var version int
 	var errored string
 	cmd := &cobra.Command{
@@ -94,7 +93,7 @@ func (a *app) pullCommand() *cobra.Command {
 			return exclusive(cmd, "version", "errored")
 		},
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			raw, err := s.pull(ctx, args[0], version, errored)
+			raw, err := pullState(ctx, s, args[0], version, errored)
 			if err != nil {
 				return err
 			}
@@ -110,9 +109,9 @@ func (a *app) pullCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *session) pull(ctx context.Context, word string, version int, errored string) ([]byte, error) {
+func pullState(ctx context.Context, s *session, word string, version int, errored string) ([]byte, error) {
 	if errored == "" {
-		state, err := s.findState(ctx, word, false)
+		state, err := findState(ctx, s, word, false)
 		if err != nil {
 			return nil, err
 		}
@@ -130,7 +129,7 @@ func (s *session) pull(ctx context.Context, word string, version int, errored st
 	return s.client.ErroredState(ctx, r.ID, name)
 }
 
-func (a *app) pushCommand() *cobra.Command {
+func pushCommand(a *app) *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "push STACK [FILE|-]",
@@ -139,11 +138,11 @@ func (a *app) pushCommand() *cobra.Command {
 			"FILE defaults to the stack's own terraform.tfstate, and else to standard input.",
 		Args: takes(1, "STACK"),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			state, err := s.findState(ctx, args[0], true)
+			state, err := findState(ctx, s, args[0], true)
 			if err != nil {
 				return err
 			}
-			source, raw, err := s.readState(state, args[1:])
+			source, raw, err := readState(s, state, args[1:])
 			if err != nil {
 				return err
 			}
@@ -153,7 +152,7 @@ func (a *app) pushCommand() *cobra.Command {
 			}
 			version, err := s.client.PushState(ctx, state.StateRef, raw, force)
 			if err == nil {
-				s.result(version, func(v *screen.Screen) {
+				s.result(version, func(v *screen) {
 					v.Linef("Pushed %s as version %d of the state of %s (serial %d).", safe(source), version.Version, safe(state.Stack), version.Serial)
 				})
 			}
@@ -164,7 +163,7 @@ func (a *app) pushCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *session) readState(state keptState, args []string) (source string, raw []byte, err error) {
+func readState(s *session, state keptState, args []string) (source string, raw []byte, err error) {
 	if len(args) > 0 && args[0] != "-" {
 		raw, err = bounded.ReadFile(args[0], store.MaxRead)
 		return args[0], raw, err
@@ -185,27 +184,27 @@ func (s *session) readState(state keptState, args []string) (source string, raw 
 	return "standard input", raw, err
 }
 
-func (a *app) historyCommand() *cobra.Command {
+func historyCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "history STACK",
 		Short: "List the versions of a stack's state, and its lock",
 		Args:  takes(0, "STACK"),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			state, err := s.findState(ctx, args[0], false)
+			state, err := findState(ctx, s, args[0], false)
 			if err != nil {
 				return err
 			}
 			history, err := s.client.StateHistory(ctx, state.StateRef)
 			if err == nil {
 				history.Versions = list(history.Versions)
-				s.result(history, func(v *screen.Screen) { writeHistory(v, state.Stack, history) })
+				s.result(history, func(v *screen) { writeHistory(v, state.Stack, history) })
 			}
 			return err
 		}),
 	}
 }
 
-func writeHistory(v *screen.Screen, name string, history api.StateHistory) {
+func writeHistory(v *screen, name string, history api.StateHistory) {
 	var rows [][]string
 	for _, version := range history.Versions {
 		by := "push by " + version.Actor
@@ -220,6 +219,6 @@ func writeHistory(v *screen.Screen, name string, history api.StateHistory) {
 		v.Table([]string{"VERSION", "SERIAL", "WRITTEN", "BY", "LINEAGE"}, rows)
 	}
 	if lock := history.Lock; lock != nil {
-		v.Linef("\n%s by run %s since %s (lock id %s).", v.Paint(screen.Caution, "Locked"), safe(lock.Run), clock(lock.Since), safe(lock.ID))
+		v.Linef("\n%s by run %s since %s (lock id %s).", v.Paint(toneCaution, "Locked"), safe(lock.Run), clock(lock.Since), safe(lock.ID))
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/signin"
 )
 
@@ -27,7 +26,7 @@ func (s *session) operator(command string) (signin.Owner, error) {
 	return s.host.Operator()
 }
 
-func (a *app) tokenCommand() *cobra.Command {
+func tokenCommand(a *app) *cobra.Command {
 	var ttl time.Duration
 	var label, revoke string
 	var listing, all bool
@@ -54,11 +53,11 @@ func (a *app) tokenCommand() *cobra.Command {
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
 			switch {
 			case listing || all:
-				return s.listTokens(ctx, all || s.host != nil)
+				return listTokens(ctx, s, all || s.host != nil)
 			case revoke != "":
-				return s.revokeToken(ctx, revoke)
+				return revokeToken(ctx, s, revoke)
 			}
-			token, err := s.newToken(ctx, args, api.NewToken{Label: label, Seconds: int64(ttl / time.Second)})
+			token, err := newToken(ctx, s, args, api.NewToken{Label: label, Seconds: int64(ttl / time.Second)})
 			if err != nil {
 				return err
 			}
@@ -67,7 +66,7 @@ func (a *app) tokenCommand() *cobra.Command {
 			} else if token.Expires.Sub(token.Created) < ttl-time.Minute {
 				s.warnf("the token ends at %s, with the sign-in or token that made it", clock(token.Expires))
 			}
-			s.result(token, func(v *screen.Screen) { v.Linef("%s", safe(token.Secret)) })
+			s.result(token, func(v *screen) { v.Linef("%s", safe(token.Secret)) })
 			return nil
 		}),
 	}
@@ -79,7 +78,7 @@ func (a *app) tokenCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *session) newToken(ctx context.Context, emails []string, request api.NewToken) (api.Token, error) {
+func newToken(ctx context.Context, s *session, emails []string, request api.NewToken) (api.Token, error) {
 	if len(emails) == 0 {
 		return s.client.NewToken(ctx, request)
 	}
@@ -90,7 +89,7 @@ func (s *session) newToken(ctx context.Context, emails []string, request api.New
 	return operator.NewTokenFor(ctx, emails[0], request)
 }
 
-func (s *session) listTokens(ctx context.Context, all bool) error {
+func listTokens(ctx context.Context, s *session, all bool) error {
 	keyring, err := s.keyring()
 	if err != nil {
 		return err
@@ -99,7 +98,7 @@ func (s *session) listTokens(ctx context.Context, all bool) error {
 	if err != nil {
 		return err
 	}
-	s.result(tokens, func(v *screen.Screen) {
+	s.result(tokens, func(v *screen) {
 		var rows [][]string
 		for _, t := range tokens.Tokens {
 			rows = append(rows, []string{safe(t.ID), safe(t.Owner), clock(t.Created), clock(t.Expires), safe(t.Label)})
@@ -113,19 +112,19 @@ func (s *session) listTokens(ctx context.Context, all bool) error {
 	return nil
 }
 
-func (s *session) revokeToken(ctx context.Context, id string) error {
+func revokeToken(ctx context.Context, s *session, id string) error {
 	keyring, err := s.keyring()
 	if err != nil {
 		return err
 	}
 	token, err := keyring.RevokeToken(ctx, api.RevokeToken{ID: id})
 	if err == nil {
-		s.result(token, func(v *screen.Screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
+		s.result(token, func(v *screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
 	}
 	return err
 }
 
-func (a *app) consoleCommand() *cobra.Command {
+func consoleCommand(a *app) *cobra.Command {
 	var noBrowser bool
 	cmd := &cobra.Command{
 		Use:   "console [EMAIL]",
@@ -134,12 +133,12 @@ func (a *app) consoleCommand() *cobra.Command {
 			"token or IAM identity. On a served data directory it is for EMAIL, or else for an admin.",
 		Args: takes(1),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			link, err := s.consoleLink(ctx, args)
+			link, err := consoleLink(ctx, s, args)
 			if err != nil {
 				return err
 			}
 			s.errs.Linef("This link signs in %s, once, until %s.", safe(link.Name), clock(link.Expires))
-			s.result(link, func(v *screen.Screen) { v.Linef("%s", safe(link.URL)) })
+			s.result(link, func(v *screen) { v.Linef("%s", safe(link.URL)) })
 			if !noBrowser && !s.json && s.out.Terminal() {
 				openBrowser(link.URL)
 			}
@@ -150,7 +149,7 @@ func (a *app) consoleCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *session) consoleLink(ctx context.Context, emails []string) (api.ConsoleLink, error) {
+func consoleLink(ctx context.Context, s *session, emails []string) (api.ConsoleLink, error) {
 	if len(emails) > 0 {
 		operator, err := s.operator("console")
 		if err != nil {

@@ -9,11 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/run"
 )
 
-func (a *app) unlockCommand() *cobra.Command {
+func unlockCommand(a *app) *cobra.Command {
 	var id string
 	cmd := &cobra.Command{
 		Use:   "unlock STACK",
@@ -22,21 +21,21 @@ func (a *app) unlockCommand() *cobra.Command {
 			"a job then removes that lock, under the stack's apply role.",
 		Args: takes(0, "STACK"),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			return s.unlock(ctx, args[0], strings.TrimSpace(id))
+			return unlock(ctx, s, args[0], strings.TrimSpace(id))
 		}),
 	}
 	cmd.Flags().StringVar(&id, "id", "", "unlock only if the lock has this `ID`, which a stack's own backend needs")
 	return cmd
 }
 
-func (s *session) unlock(ctx context.Context, word, id string) error {
-	state, err := s.findState(ctx, word, true)
+func unlock(ctx context.Context, s *session, word, id string) error {
+	state, err := findState(ctx, s, word, true)
 	own, elsewhere := errors.AsType[ownBackend](err)
 	switch {
 	case elsewhere && id == "":
 		return usagef("%s has its own %s backend: add --id with the lock's id, which the error of the apply that met it shows", own.stack, own.backend)
 	case elsewhere:
-		return s.unlockBackend(ctx, state.Stack, id)
+		return unlockBackend(ctx, s, state.Stack, id)
 	case err != nil:
 		return err
 	}
@@ -46,13 +45,13 @@ func (s *session) unlock(ctx context.Context, word, id string) error {
 		// kept, or if the server refuses although it holds no lock.
 		history, unread := s.client.StateHistory(ctx, state.StateRef)
 		if unread == nil && history.Lock == nil && (len(history.Versions) == 0 || refusal(err) == http.StatusConflict) {
-			return s.unlockBackend(ctx, state.Stack, id)
+			return unlockBackend(ctx, s, state.Stack, id)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	s.result(unlocked, func(v *screen.Screen) {
+	s.result(unlocked, func(v *screen) {
 		if lock := unlocked.Lock; lock != nil {
 			v.Linef("Unlocked the state of %s, which run %s held (lock id %s).", safe(state.Stack), safe(lock.Run), safe(lock.ID))
 		} else {
@@ -63,7 +62,7 @@ func (s *session) unlock(ctx context.Context, word, id string) error {
 }
 
 // unlockBackend takes a run, since only a job has the backend's credentials.
-func (s *session) unlockBackend(ctx context.Context, name, id string) error {
+func unlockBackend(ctx context.Context, s *session, name, id string) error {
 	target, err := s.target(ctx)
 	if err != nil {
 		return err

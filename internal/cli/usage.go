@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stepform/stepform/internal/config/yamlfile"
-	"github.com/stepform/stepform/internal/text"
 )
 
 // usageError is a command line that makes no sense.
@@ -113,42 +112,4 @@ func exclusive(cmd *cobra.Command, names ...string) error {
 		return usagef("%s cannot be used together", strings.Join(given, " and "))
 	}
 	return nil
-}
-
-// checkGlobals refuses an empty value, which is usually a shell variable that
-// was not set: `--stack "$X"` must not widen to every stack.
-func (a *app) checkGlobals(cmd *cobra.Command, _ []string) error {
-	var err error
-	cmd.Flags().Visit(func(f *pflag.Flag) {
-		values := []string{f.Value.String()}
-		if list, ok := f.Value.(pflag.SliceValue); ok && len(list.GetSlice()) > 0 {
-			values = list.GetSlice()
-		} else if ok {
-			values = []string{""}
-		}
-		for _, value := range values {
-			if strings.TrimSpace(value) == "" && f.Name != "comment" {
-				err = usagef("--%s is empty", f.Name)
-			}
-		}
-	})
-	if err != nil {
-		return err
-	}
-	return exclusive(cmd, "data", "server")
-}
-
-// suggest spells out a command that can be pasted, and that reaches the same store.
-func (a *app) suggest(words ...string) string {
-	if a.data != "" {
-		words = append(words, "--data", a.data)
-	}
-	if a.server != "" {
-		words = append(words, "--server", a.server)
-	}
-	line := "stepform"
-	for _, word := range words {
-		line += " " + text.ShellQuote(word)
-	}
-	return line
 }

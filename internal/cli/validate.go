@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/cli/screen"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
@@ -29,7 +28,7 @@ type validation struct {
 	Error    string   `json:"error,omitempty"`
 }
 
-func (a *app) validateCommand() *cobra.Command {
+func validateCommand(a *app) *cobra.Command {
 	var rev, config string
 	cmd := &cobra.Command{
 		Use:   "validate",
@@ -37,14 +36,14 @@ func (a *app) validateCommand() *cobra.Command {
 		Long: "Check stepform.yaml with its flows and policies, the syntax of every stack, and deployment.yaml if there is one.\n" +
 			"It reads the working copy as it is, uncommitted edits included, and runs no engine.",
 		Args: takes(0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.validate(cmd.Context(), rev, config) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return validate(cmd.Context(), a, rev, config) },
 	}
 	cmd.Flags().StringVar(&rev, "rev", "", "check the commit `REV` in place of the working copy")
 	cmd.Flags().StringVar(&config, "config", "", "check `FILE` as the deployment.yaml")
 	return cmd
 }
 
-func (a *app) validate(ctx context.Context, rev, config string) error {
+func validate(ctx context.Context, a *app, rev, config string) error {
 	repo, err := a.workingCopy(ctx)
 	if config == "" && rev == "" {
 		config = a.findDeployment(repo)
@@ -69,8 +68,8 @@ func (a *app) validate(ctx context.Context, rev, config string) error {
 	if !v.Valid {
 		return fmt.Errorf("found %s\n%s", count(len(v.Errors), "error"), indented(v.Error))
 	}
-	a.result(v, func(s *screen.Screen) {
-		s.Linef("%s %s.", s.Paint(screen.Good, "Valid:"), safe(strings.Join(v.Checked, ", ")))
+	a.result(v, func(s *screen) {
+		s.Linef("%s %s.", s.Paint(toneGood, "Valid:"), safe(strings.Join(v.Checked, ", ")))
 	})
 	return nil
 }
@@ -78,8 +77,8 @@ func (a *app) validate(ctx context.Context, rev, config string) error {
 var kubernetesManifest = regexp.MustCompile(`(?m)^apiVersion:`)
 
 // findDeployment looks here and at the repository's root. Kubernetes has files of that name too.
-func (a *app) findDeployment(repo *git.Repo) string {
-	places := []string{filepath.Join(a.repo, deploymentFile)}
+func (g *globals) findDeployment(repo *git.Repo) string {
+	places := []string{filepath.Join(g.repo, deploymentFile)}
 	if repo != nil {
 		places = append(places, filepath.Join(repo.Root(), deploymentFile))
 	}

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-
-	"github.com/stepform/stepform/internal/cli/screen"
 )
 
 // Version is set by the linker. When empty, Go's own record of the build is used.
@@ -20,24 +18,24 @@ type versionDocument struct {
 	Platform string `json:"platform"`
 }
 
-func (a *app) versionCommand() *cobra.Command {
+func versionCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print the version", Args: takes(0),
-		RunE: func(*cobra.Command, []string) error { return a.version() },
+		RunE: func(*cobra.Command, []string) error { return printVersion(a) },
 	}
 }
 
-func (a *app) version() error {
+func printVersion(a *app) error {
 	built := ""
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" {
 		built = info.Main.Version
 	}
 	d := versionDocument{Version: cmp.Or(Version, built, "dev"), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	a.result(d, func(v *screen.Screen) { v.Linef("stepform %s (%s, %s)", d.Version, d.Go, d.Platform) })
+	a.result(d, func(v *screen) { v.Linef("stepform %s (%s, %s)", d.Version, d.Go, d.Platform) })
 	return nil
 }
 
-func (a *app) completionCommand() *cobra.Command {
+func completionCommand(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:       "completion bash|zsh|fish|powershell",
 		Short:     "Print a shell's completion script",
@@ -61,7 +59,7 @@ func (a *app) completionCommand() *cobra.Command {
 			if err == nil {
 				a.result(struct {
 					Script string `json:"script"`
-				}{script.String()}, func(v *screen.Screen) { v.Linef("%s", script.String()) })
+				}{script.String()}, func(v *screen) { v.Linef("%s", script.String()) })
 			}
 			return err
 		},

@@ -11,7 +11,7 @@ import (
 	"github.com/stepform/stepform/internal/run"
 )
 
-func (a *app) waiveCommand() *cobra.Command {
+func waiveCommand(a *app) *cobra.Command {
 	var d decision
 	cmd := &cobra.Command{
 		Use:   "waive RUN [STACK...] --reason TEXT",

@@ -1,4 +1,4 @@
-package screen
+package cli
 
 import (
 	"bytes"
@@ -29,7 +29,7 @@ func terminal(t *testing.T, columns uint16) (outside, inside *os.File) {
 
 func TestLiveLinesMakeWayForOtherOutput(t *testing.T) {
 	outside, inside := terminal(t, 11)
-	out, errs := Pair(inside, inside)
+	out, errs := newScreens(inside, inside)
 	out.Draw([]string{"one", "a line that is too long"})
 	out.Draw([]string{"0123456789"})
 	if err := pty.Setsize(outside, &pty.Winsize{Cols: 4, Rows: 10}); err != nil {
@@ -55,18 +55,18 @@ func TestLiveLinesMakeWayForOtherOutput(t *testing.T) {
 }
 
 func TestColumnsMeasureAsATerminalDoes(t *testing.T) {
-	got := Columns([][]string{{"東京", "", "x"}, {"\x1b[1ma\x1b[0m", "", "y"}, {"abcde"}})
+	got := columns([][]string{{"東京", "", "x"}, {"\x1b[1ma\x1b[0m", "", "y"}, {"abcde"}})
 	if want := "東京   x\n\x1b[1ma\x1b[0m      y\nabcde"; strings.Join(got, "\n") != want {
 		t.Errorf("got %q", got)
 	}
-	if got := KeepEnd("services/api/prod", 9); got != "…api/prod" {
-		t.Errorf("KeepEnd = %q", got)
+	if got := keepEnd("services/api/prod", 9); got != "…api/prod" {
+		t.Errorf("keepEnd = %q", got)
 	}
 }
 
 func TestAnUnfinishedLineIsNoAnswer(t *testing.T) {
 	outside, inside := terminal(t, 80)
-	k := NewKeyboard(inside)
+	k := newKeyboard(inside)
 	if _, typed, err := k.Line(0); typed || err != nil {
 		t.Fatalf("read %v, %v from silence", typed, err)
 	}
@@ -85,7 +85,7 @@ func TestAnUnfinishedLineIsNoAnswer(t *testing.T) {
 	if len(lines) != 1 || lines[0] != "no" {
 		t.Errorf("lines = %q", lines)
 	}
-	if NewKeyboard(strings.NewReader("yes\n")).Attended() {
+	if newKeyboard(strings.NewReader("yes\n")).Attended() {
 		t.Error("a pipe counts as a person")
 	}
 }

@@ -1,7 +1,4 @@
-// Package screen writes for people: colour, tables, lines that are redrawn in
-// place, and questions. It sends the terminal no query and changes none of its
-// modes, so it costs nothing at start and leaves nothing to restore.
-package screen
+package cli
 
 import (
 	"fmt"
@@ -17,8 +14,10 @@ import (
 	"golang.org/x/term"
 )
 
-// Screen is one output stream. It is safe for concurrent use.
-type Screen struct {
+// screen is one output stream, for people: colour, tables, and lines that are redrawn
+// in place. It sends the terminal no query and changes none of its modes, so it costs
+// nothing at start and leaves nothing to restore. It is safe for concurrent use.
+type screen struct {
 	w        io.Writer
 	fd       int
 	terminal bool
@@ -31,19 +30,19 @@ type Screen struct {
 // region is the live lines at the foot of the terminal.
 type region struct {
 	sync.Mutex
-	owner *Screen
+	owner *screen
 	lines []string
 }
 
-// Pair wraps standard output and standard error. They usually share a terminal,
+// newScreens wraps standard output and standard error. They usually share a terminal,
 // so a write to either first erases the live lines.
-func Pair(stdout, stderr io.Writer) (out, errs *Screen) {
+func newScreens(stdout, stderr io.Writer) (out, errs *screen) {
 	live := new(region)
 	return wrap(stdout, live), wrap(stderr, live)
 }
 
-func wrap(w io.Writer, live *region) *Screen {
-	s := &Screen{w: w, live: live}
+func wrap(w io.Writer, live *region) *screen {
+	s := &screen{w: w, live: live}
 	if f, ok := w.(*os.File); ok {
 		s.fd = int(f.Fd())
 		s.terminal = term.IsTerminal(s.fd)
@@ -56,13 +55,13 @@ func wrap(w io.Writer, live *region) *Screen {
 }
 
 // Terminal reports whether a person is looking.
-func (s *Screen) Terminal() bool { return s.terminal }
+func (s *screen) Terminal() bool { return s.terminal }
 
 // Color reports whether escape sequences are welcome.
-func (s *Screen) Color() bool { return s.renderer != nil }
+func (s *screen) Color() bool { return s.renderer != nil }
 
 // Live reports whether Draw may be used. A background job must leave the cursor alone.
-func (s *Screen) Live() bool { return s.Color() && foreground(s.fd) }
+func (s *screen) Live() bool { return s.Color() && foreground(s.fd) }
 
 func foreground(fd int) bool {
 	group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
@@ -70,7 +69,7 @@ func foreground(fd int) bool {
 }
 
 // Size returns the terminal's columns and rows.
-func (s *Screen) Size() (width, height int) {
+func (s *screen) Size() (width, height int) {
 	if s.terminal {
 		if width, height, err := term.GetSize(s.fd); err == nil && width > 0 && height > 0 {
 			return width, height
@@ -80,7 +79,7 @@ func (s *Screen) Size() (width, height int) {
 }
 
 // Write adds to the output for good.
-func (s *Screen) Write(p []byte) (int, error) {
+func (s *screen) Write(p []byte) (int, error) {
 	s.live.Lock()
 	defer s.live.Unlock()
 	if owner := s.live.owner; owner != nil && s.terminal {
@@ -94,19 +93,19 @@ func (s *Screen) Write(p []byte) (int, error) {
 }
 
 // Err returns the error of the first write that failed.
-func (s *Screen) Err() error {
+func (s *screen) Err() error {
 	s.live.Lock()
 	defer s.live.Unlock()
 	return s.failure
 }
 
 // Linef writes one line. A failure stops no work, and is kept for Err.
-func (s *Screen) Linef(format string, args ...any) {
+func (s *screen) Linef(format string, args ...any) {
 	_, _ = fmt.Fprintf(s, format+"\n", args...)
 }
 
 // Draw replaces the live lines, cut to the terminal's width. None erases them.
-func (s *Screen) Draw(lines []string) {
+func (s *screen) Draw(lines []string) {
 	s.live.Lock()
 	defer s.live.Unlock()
 	width, _ := s.Size()
@@ -132,7 +131,7 @@ func (r *region) rewind() string {
 	width, _ := r.owner.Size()
 	rows := 0
 	for _, line := range r.lines {
-		rows += max(1, (Width(line)+width-1)/width)
+		rows += max(1, (textWidth(line)+width-1)/width)
 	}
 	return "\r" + ansi.CursorUp(rows)
 }
@@ -143,40 +142,40 @@ func (r *region) erase() string {
 	return sequence
 }
 
-// Tone is the meaning of a colour.
-type Tone int
+// tone is the meaning of a colour.
+type tone int
 
 // The tones.
 const (
-	Plain Tone = iota
-	Faint
-	Strong
-	Good
-	Busy
-	Caution
-	Bad
+	tonePlain tone = iota
+	toneFaint
+	toneStrong
+	toneGood
+	toneBusy
+	toneCaution
+	toneBad
 )
 
 // Paint colours one line of text, where colour is welcome.
-func (s *Screen) Paint(tone Tone, text string) string {
+func (s *screen) Paint(tone tone, text string) string {
 	if s.renderer == nil || text == "" {
 		return text
 	}
 	style := s.renderer.NewStyle()
 	switch tone {
-	case Plain:
+	case tonePlain:
 		return text
-	case Faint:
+	case toneFaint:
 		style = style.Faint(true)
-	case Strong:
+	case toneStrong:
 		style = style.Bold(true)
-	case Good:
+	case toneGood:
 		style = style.Foreground(lipgloss.Color("2"))
-	case Busy:
+	case toneBusy:
 		style = style.Foreground(lipgloss.Color("6"))
-	case Caution:
+	case toneCaution:
 		style = style.Foreground(lipgloss.Color("3"))
-	case Bad:
+	case toneBad:
 		style = style.Foreground(lipgloss.Color("1")).Bold(true)
 	}
 	return style.Render(text)

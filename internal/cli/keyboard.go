@@ -1,4 +1,4 @@
-package screen
+package cli
 
 import (
 	"errors"
@@ -11,28 +11,28 @@ import (
 	"golang.org/x/term"
 )
 
-// Keyboard reads lines from a terminal. No read is ever left pending: that
+// keyboard reads lines from a terminal. No read is ever left pending: that
 // would stop a process that is sent to the background, and its apply with it.
-type Keyboard struct {
+type keyboard struct {
 	fd      int
 	partial strings.Builder
 	ended   bool
 }
 
-// NewKeyboard returns nil when r is not a terminal.
-func NewKeyboard(r io.Reader) *Keyboard {
+// newKeyboard returns nil when r is not a terminal.
+func newKeyboard(r io.Reader) *keyboard {
 	if f, ok := r.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
-		return &Keyboard{fd: int(f.Fd())}
+		return &keyboard{fd: int(f.Fd())}
 	}
 	return nil
 }
 
-// Attended reports whether someone can answer. A nil Keyboard has nobody.
-func (k *Keyboard) Attended() bool { return k != nil && foreground(k.fd) }
+// Attended reports whether someone can answer. A nil keyboard has nobody.
+func (k *keyboard) Attended() bool { return k != nil && foreground(k.fd) }
 
 // Line waits a little for a line ended by Enter, and reports whether one came.
 // From the end of input on it returns io.EOF.
-func (k *Keyboard) Line(wait time.Duration) (string, bool, error) {
+func (k *keyboard) Line(wait time.Duration) (string, bool, error) {
 	for !k.ended && k.readable(wait) {
 		var b [1]byte
 		n, err := unix.Read(k.fd, b[:])
@@ -55,7 +55,7 @@ func (k *Keyboard) Line(wait time.Duration) (string, bool, error) {
 }
 
 // Discard drops the lines that were typed ahead.
-func (k *Keyboard) Discard() {
+func (k *keyboard) Discard() {
 	for typed := true; typed; {
 		_, typed, _ = k.Line(0)
 	}
@@ -63,7 +63,7 @@ func (k *Keyboard) Discard() {
 }
 
 // readable uses select, because poll does not work on a terminal on macOS.
-func (k *Keyboard) readable(wait time.Duration) bool {
+func (k *keyboard) readable(wait time.Duration) bool {
 	var set unix.FdSet
 	set.Set(k.fd)
 	timeout := unix.NsecToTimeval(wait.Nanoseconds())
