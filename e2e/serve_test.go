@@ -132,7 +132,7 @@ func TestAnUnansweredPlanExpires(t *testing.T) {
 	server := s.Serve(t, deploymentWith(` [{match: "**", approval: {timeout: 1s}}]`))
 	shell := server.As(t, ana)
 	// The command would race the timeout for its exit status.
-	started, err := server.Client(t, ana).Start(t.Context(), run.Request{})
+	started, err := server.Client(t, ana).Start(t.Context(), api.RunRequest{})
 	check(t, err)
 
 	shell.Await(t, started.ID, run.RunExpired).Want(t, h.Stacks{"app": run.Expired, "after": run.Skipped})

@@ -141,7 +141,7 @@ func (w *team) approveAll(open []api.Run) (err error) {
 	for _, r := range open {
 		for _, s := range r.Stacks {
 			if s.Status == run.AwaitingApproval {
-				err = w.approve(r.ID, run.PlanRef{Stack: s.Path, Digest: s.Digest})
+				err = w.approve(r.ID, api.RunPlanRef{Stack: s.Path, Digest: s.Digest})
 				w.answered(err)
 			}
 		}
@@ -149,7 +149,7 @@ func (w *team) approveAll(open []api.Run) (err error) {
 	return err
 }
 
-func (w *team) approve(id string, ref run.PlanRef) error {
+func (w *team) approve(id string, ref api.RunPlanRef) error {
 	summary, err := w.api.Plan(w.t.Context(), id, ref)
 	if err != nil {
 		return err
@@ -165,7 +165,7 @@ func (w *team) approve(id string, ref run.PlanRef) error {
 		w.approvals[name] = &approval{run: id, stack: ref.Stack, digest: ref.Digest}
 	}
 	w.calling("approve")
-	if _, err = w.api.Approve(w.t.Context(), id, api.Decide{Plans: []run.PlanRef{ref}}); err == nil {
+	if _, err = w.api.Approve(w.t.Context(), id, api.Decide{Plans: []api.RunPlanRef{ref}}); err == nil {
 		w.approvals[name].acknowledged = true
 	}
 	return err
@@ -186,7 +186,7 @@ func (w *team) recover() bool {
 	r, err := w.api.Retry(w.t.Context(), known[i].Run, api.Retry{})
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status < http.StatusInternalServerError {
 		// That run's commit is no longer the head.
-		r, err = w.api.Start(w.t.Context(), run.Request{})
+		r, err = w.api.Start(w.t.Context(), api.RunRequest{})
 	}
 	if w.answered(err) {
 		w.runs = append(w.runs, r.ID)

@@ -161,7 +161,7 @@ func (s *site) underFaults(t *testing.T) {
 				t.Fatalf("after %d rounds %s was applied %d times, and its state is %s, %v", round, name, n, state, err)
 			}
 			for _, action := range []string{"approve", "apply"} {
-				if !slices.ContainsFunc(audit.Events, func(e run.Event) bool { return e.Run == id && e.Stack == name && e.Action == action }) {
+				if !slices.ContainsFunc(audit.Events, func(e api.RunEvent) bool { return e.Run == id && e.Stack == name && e.Action == action }) {
 					t.Errorf("the audit trail lacks the %s of %s", action, name)
 				}
 			}
@@ -186,7 +186,7 @@ func (s *site) pushThrough(t *testing.T, stacks []string) (id string, sweeps int
 		if err == nil && len(open.Runs) > 0 {
 			id = open.Runs[0].ID
 		} else if err == nil {
-			r, _ := s.Start(t.Context(), run.Request{Repository: "infra", Stacks: stacks})
+			r, _ := s.Start(t.Context(), api.RunRequest{Repository: "infra", Stacks: stacks})
 			id = r.ID
 		}
 		return id != ""
@@ -201,7 +201,7 @@ func (s *site) pushThrough(t *testing.T, stacks []string) (id string, sweeps int
 			now := string(r.Status)
 			for _, stack := range r.Stacks {
 				if now += " " + string(stack.Status); stack.Status == run.AwaitingApproval {
-					_, _ = s.Approve(t.Context(), id, api.Decide{Plans: []run.PlanRef{{Stack: stack.Path, Digest: stack.Digest}}})
+					_, _ = s.Approve(t.Context(), id, api.Decide{Plans: []api.RunPlanRef{{Stack: stack.Path, Digest: stack.Digest}}})
 				}
 			}
 			if now != last {

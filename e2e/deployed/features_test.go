@@ -42,7 +42,7 @@ func (s *site) awaitStack(t *testing.T, id, path string, enough func(api.Stack) 
 // guarded takes one stack through every feature that needs a job, since each job is slow.
 func (s *site) guarded(t *testing.T, config string, mirror *testkit.NetworkMirror) {
 	check(t, os.WriteFile(filepath.Join(s.scratch(s.name), "world"), []byte("as planned"), 0o600))
-	r, err := s.Start(t.Context(), run.Request{Repository: "infra", Stacks: []string{"guarded", "impatient"}})
+	r, err := s.Start(t.Context(), api.RunRequest{Repository: "infra", Stacks: []string{"guarded", "impatient"}})
 	check(t, err)
 	for _, step := range []struct {
 		name string

@@ -102,7 +102,7 @@ func (r *rig) serveEmbedded(t *testing.T, text string) *engine {
 // start begins a run of one stack, and returns it once it has ended or waits for a person.
 func (e *engine) start(t *testing.T, kind run.Kind, stack string) api.Run {
 	t.Helper()
-	r, err := e.Start(t.Context(), run.Request{Repository: "infra", Kind: kind, Stacks: []string{stack}})
+	r, err := e.Start(t.Context(), api.RunRequest{Repository: "infra", Kind: kind, Stacks: []string{stack}})
 	check(t, err)
 	return e.await(t, r.ID, func(s run.Status) bool { return s != run.Running })
 }

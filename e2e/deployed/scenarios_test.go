@@ -193,7 +193,7 @@ func (s *site) claims(t *testing.T) {
 		<-tried
 		return nil
 	})
-	r, err := s.Start(t.Context(), run.Request{Repository: "infra", Stacks: []string{"waiting"}})
+	r, err := s.Start(t.Context(), api.RunRequest{Repository: "infra", Stacks: []string{"waiting"}})
 	check(t, err)
 	eventually(t, "the plan's build", func() bool { return len(ids) > 0 })
 	id := <-ids

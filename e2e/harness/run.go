@@ -60,7 +60,7 @@ func (s Shell) Log(t testing.TB, id string, stack ...string) string {
 }
 
 // Audit returns the audit trail, oldest first.
-func (s Shell) Audit(t testing.TB) []run.Event {
+func (s Shell) Audit(t testing.TB) []api.RunEvent {
 	t.Helper()
 	events := JSON[api.Audit](t, s, Done, "audit", "--limit", "0").Events
 	slices.Reverse(events)

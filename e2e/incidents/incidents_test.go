@@ -65,15 +65,15 @@ func TestAFreezeHoldsWhatItMatches(t *testing.T) {
 	other.Await(t, r.ID, run.Succeeded).Want(t, h.Stacks{"envs/dev": run.Applied, "envs/prod/api": run.Applied})
 	h.Contains(t, admin.Text(t, h.Done, "freeze", "envs/prd", "--reason", "a misspelled pattern").Stderr, "matches no stack")
 
-	var exported []run.Event
+	var exported []api.RunEvent
 	for line := range strings.Lines(admin.Text(t, h.Done, "audit", "--export").Stdout) {
-		var event run.Event
+		var event api.RunEvent
 		if err := json.Unmarshal([]byte(line), &event); err != nil {
 			t.Fatalf("%v: %s", err, line)
 		}
 		exported = append(exported, event)
 	}
-	if slices.Reverse(exported); !slices.Equal(exported, admin.Audit(t)) || !slices.ContainsFunc(exported, func(e run.Event) bool { return e.Action == "unfreeze" }) {
+	if slices.Reverse(exported); !slices.Equal(exported, admin.Audit(t)) || !slices.ContainsFunc(exported, func(e api.RunEvent) bool { return e.Action == "unfreeze" }) {
 		t.Errorf("the export has %+v", exported)
 	}
 	other.Text(t, h.Failed, "audit", "--export")

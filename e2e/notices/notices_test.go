@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/browser"
@@ -135,7 +136,7 @@ func TestFromAPushToAnEmailToTheLinkToAnApply(t *testing.T) {
 	b.Scheme("light")
 	b.linkIn("failure-mail", mail.await(t, ann, 3), "The deploy of envs/prod/database failed")
 
-	if !slices.ContainsFunc(shell.Audit(t), func(e run.Event) bool {
+	if !slices.ContainsFunc(shell.Audit(t), func(e api.RunEvent) bool {
 		return e.Action == "approve" && e.Actor == ann && e.Channel == "email" && e.Detail == "Looks right" && e.Digest != ""
 	}) {
 		t.Errorf("audit trail: %+v", shell.Audit(t))

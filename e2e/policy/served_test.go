@@ -89,7 +89,7 @@ func TestFromAPullRequestToAWaivedApply(t *testing.T) {
 	server.Until(t, "a passed check", func() bool { return repo.Check(pull.Head()).State == "success" })
 
 	// A preview that is asked for by its commit has the same judge.
-	asked, err := server.Client(t, ops).Start(t.Context(), run.Request{Kind: run.Preview, Commit: pull.Head(), Stacks: []string{"db"}})
+	asked, err := server.Client(t, ops).Start(t.Context(), api.RunRequest{Kind: run.Preview, Commit: pull.Head(), Stacks: []string{"db"}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -111,7 +111,7 @@ func TestFromAPullRequestToAWaivedApply(t *testing.T) {
 	applied := server.As(t, ops).Run(t, harness.Done, "approve", id).Want(t, harness.Stacks{"db": run.Applied})
 	harness.Contains(t, says("Deployed: 1 stack applied"), "Waived by `"+security+"`: `ticket 7`")
 
-	if trail := s.Audit(t); !slices.ContainsFunc(trail, func(e run.Event) bool {
+	if trail := s.Audit(t); !slices.ContainsFunc(trail, func(e api.RunEvent) bool {
 		return e.Action == "waive" && e.Actor == security && e.Digest == applied.Stack(t, "db").Digest && strings.Contains(e.Detail, "ticket 7")
 	}) {
 		t.Errorf("the audit trail lacks the waiver: %+v", trail)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
@@ -38,7 +37,7 @@ registry: [{module: "acme/*/aws", repository: acme/modules, directory: "aws/*", 
 	}
 	repo.Tag("ann", "v1.0.0", repo.Head(githubtest.Main))
 	harness.Eventually(t, "the first tag", listed("acme/broken/aws@ acme/dns/aws@1.0.0 acme/vpc/aws@1.0.0"))
-	broken := harness.JSON[registry.Detail](t, shell, harness.Done, "module", "show", "acme/broken/aws")
+	broken := harness.JSON[api.RegistryDetail](t, shell, harness.Done, "module", "show", "acme/broken/aws")
 	if len(broken.Problems) != 1 || !strings.Contains(broken.Problems[0].Problem, "main.tf:1") {
 		t.Errorf("the problems are %+v", broken.Problems)
 	}

@@ -64,8 +64,8 @@ func TestModulesFromTagsToJobs(t *testing.T) {
 		site.WrapEngine(t, `[ "$1" = init ] && cp "$TF_CLI_CONFIG_FILE" `+seen+` && cat `+seen+"\nexec \"$ENGINE\" \"$@\"")
 		s := serve(t, site, config)
 		asDev, asOwner := s.as(t, dev), s.as(t, owner)
-		show := func() registry.Detail {
-			return harness.JSON[registry.Detail](t, asDev, harness.Done, "module", "show", "acme/vpc/aws")
+		show := func() api.RegistryDetail {
+			return harness.JSON[api.RegistryDetail](t, asDev, harness.Done, "module", "show", "acme/vpc/aws")
 		}
 		harness.Eventually(t, "the old tags", func() bool { return len(show().Versions) == 2 })
 
@@ -86,11 +86,11 @@ func TestModulesFromTagsToJobs(t *testing.T) {
 
 		s.byHand(t)
 		s.inJobs(t, asOwner, seen)
-		if uses := show().UsedBy; !slices.Equal(uses, []registry.Use{{Repository: "infra", Stack: "app", Constraint: "~> 1.0"}}) {
+		if uses := show().UsedBy; !slices.Equal(uses, []api.RegistryUse{{Repository: "infra", Stack: "app", Constraint: "~> 1.0"}}) {
 			t.Errorf("the module is used by %v", uses)
 		}
-		published := slices.DeleteFunc(s.as(t, admin).Audit(t), func(e run.Event) bool { return e.Action != "publish" })
-		if len(published) != 4 || !slices.ContainsFunc(published, func(e run.Event) bool { return e.Actor == owner }) {
+		published := slices.DeleteFunc(s.as(t, admin).Audit(t), func(e api.RunEvent) bool { return e.Action != "publish" })
+		if len(published) != 4 || !slices.ContainsFunc(published, func(e api.RunEvent) bool { return e.Actor == owner }) {
 			t.Errorf("the audit trail has %+v", published)
 		}
 	})

@@ -89,7 +89,7 @@ func useADeployment(t *testing.T, s *h.Site) facts {
 	asAna.Text(t, h.Done, "signal", "built")
 	s.Commit(h.Files{"app/main.tf": app, "web/main.tf": `resource "terraform_data" "web" {}`, "stepform.yaml": staging})
 	client := server.Client(t, ana)
-	waiting, err := client.Start(t.Context(), run.Request{})
+	waiting, err := client.Start(t.Context(), api.RunRequest{})
 	check(t, err)
 	known.Waiting = waiting.ID
 	h.Eventually(t, "a plan and a wait", func() bool {
@@ -107,7 +107,7 @@ func useADeployment(t *testing.T, s *h.Site) facts {
 	// A host that attends no run stores an execution, and does not start it.
 	host, err := embedded.Open(embedded.Options{Dir: s.Data})
 	check(t, err)
-	unstarted, err := host.Client(ana).Start(t.Context(), run.Request{Kind: run.Preview, Stacks: []string{"network"}})
+	unstarted, err := host.Client(ana).Start(t.Context(), api.RunRequest{Kind: run.Preview, Stacks: []string{"network"}})
 	check(t, err)
 	check(t, host.Close())
 	known.Unstarted = unstarted.ID

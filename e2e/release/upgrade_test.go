@@ -106,7 +106,7 @@ exec "$ENGINE" "$@"`)
 		}
 		trail := asAna.Audit(t)
 		for _, id := range known.Audit {
-			if !slices.ContainsFunc(trail, func(e run.Event) bool { return e.ID == id }) {
+			if !slices.ContainsFunc(trail, func(e api.RunEvent) bool { return e.ID == id }) {
 				t.Errorf("the audit trail has lost %s", id)
 			}
 		}

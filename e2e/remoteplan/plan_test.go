@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -127,7 +128,7 @@ func TestADeploymentPlansTheWorkingTree(t *testing.T) {
 	client := server.Client(t, ana)
 	upload, err := client.UploadTree(t.Context(), "infra", bytes.Repeat([]byte("no archive"), 10))
 	must(t, err)
-	broken, err := client.Start(t.Context(), run.Request{Kind: run.Preview, Upload: upload, Select: run.All})
+	broken, err := client.Start(t.Context(), api.RunRequest{Kind: run.Preview, Upload: upload, Select: run.All})
 	must(t, err)
 	h.Contains(t, user.Await(t, broken.ID, run.RunFailed).Error, "the uploaded working tree cannot be read: it is not a gzipped tar")
 }

@@ -42,7 +42,7 @@ func wait(b *testing.B, n int) time.Duration {
 	server := site.Serve(b, deployment)
 	defer server.Stop(b)
 	client, began := server.Client(b, "ana@example.com"), time.Now()
-	r, err := client.Start(b.Context(), run.Request{})
+	r, err := client.Start(b.Context(), api.RunRequest{})
 	for err == nil && r.Status == run.Running {
 		time.Sleep(time.Duration(n) * 5 * time.Millisecond)
 		r, err = client.Run(b.Context(), r.ID)

@@ -191,7 +191,7 @@ func TestAStackIsHiddenFromThoseWithNoRoleOnIt(t *testing.T) {
 			t.Errorf("%s: %d", line, code)
 		}
 	}
-	all, err := rig.Client(planner).Start(t.Context(), run.Request{Select: run.All})
+	all, err := rig.Client(planner).Start(t.Context(), api.RunRequest{Select: run.All})
 	must(t, err)
 	rig.Await(all.ID, run.Waiting)
 	rig.Quiet()

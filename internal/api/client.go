@@ -13,7 +13,6 @@ import (
 
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
 
@@ -43,7 +42,7 @@ func (c *Client) Stacks(ctx context.Context, repository string) (KnownStacks, er
 }
 
 // Start begins a run.
-func (c *Client) Start(ctx context.Context, request run.Request) (Run, error) {
+func (c *Client) Start(ctx context.Context, request RunRequest) (Run, error) {
 	return post[Run](ctx, c, "/runs", request)
 }
 
@@ -91,7 +90,7 @@ func (c *Client) Resume(ctx context.Context, id string) (Run, error) {
 }
 
 // Plan returns a stack's plan. With a digest, it refuses to return any other.
-func (c *Client) Plan(ctx context.Context, id string, ref run.PlanRef) (plan.Summary, error) {
+func (c *Client) Plan(ctx context.Context, id string, ref RunPlanRef) (plan.Summary, error) {
 	return get[plan.Summary](ctx, c, runPath(id)+"/plan", url.Values{"stack": {ref.Stack}, "digest": {ref.Digest}})
 }
 

@@ -120,5 +120,5 @@ func (c *call) checkDrift(ctx context.Context, in DriftCheck) (Run, error) {
 	if config := c.Pipeline.Config; in.Rule != "" && config != nil && !slices.ContainsFunc(config.Rules, meant) {
 		return Run{}, pipeline.Refuse(pipeline.NotFound, "%s has no rule whose match is %q", repository, in.Rule)
 	}
-	return c.start(ctx, run.Request{Repository: repository, Kind: run.Drift, Stacks: in.Stacks, Rule: in.Rule})
+	return c.start(ctx, RunRequest{Repository: repository, Kind: run.Drift, Stacks: in.Stacks, Rule: in.Rule})
 }

@@ -35,11 +35,11 @@ func TestPagesOfRunsAndEventsMissAndRepeatNothing(t *testing.T) {
 	for i := range 125 {
 		rig.Advance(time.Millisecond)
 		if i >= 10 && i < 115 {
-			_, err := rig.Client(pt.Local).Start(t.Context(), run.Request{Repository: rig.LocalRepository("/home/infra"), Dir: "/home/infra"})
+			_, err := rig.Client(pt.Local).Start(t.Context(), api.RunRequest{Repository: rig.LocalRepository("/home/infra"), Dir: "/home/infra"})
 			must(t, err)
 			continue
 		}
-		started, err := rig.Client(pt.Ann).Start(t.Context(), run.Request{})
+		started, err := rig.Client(pt.Ann).Start(t.Context(), api.RunRequest{})
 		must(t, err)
 		want = slices.Insert(want, 0, started.ID)
 	}

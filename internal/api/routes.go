@@ -8,6 +8,7 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
 )
 
 func routes() []route {
@@ -123,7 +124,7 @@ func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
 		return Audit{}, err
 	}
 	events, err := c.Pipeline.Audit(ctx, c.actor, c.query.Get("before"), limit)
-	out := Audit{Events: list(events)}
+	out := Audit{Events: each(events, func(e run.Event) RunEvent { return RunEvent(e) })}
 	if len(events) == limit {
 		out.Next = events[limit-1].ID
 	}
@@ -132,7 +133,7 @@ func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
 
 func (c *call) freezes(ctx context.Context, _ none) (Freezes, error) {
 	freezes, err := c.Pipeline.Freezes(ctx, c.actor)
-	return Freezes{Freezes: list(freezes)}, err
+	return Freezes{Freezes: each(freezes, func(f run.Freeze) RunFreeze { return RunFreeze(f) })}, err
 }
 
 func (c *call) freeze(ctx context.Context, in Freeze) (Freezes, error) {

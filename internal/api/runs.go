@@ -12,8 +12,8 @@ import (
 // stacksInPage ends a page of runs early, so that it fits in a response.
 const stacksInPage = 2000
 
-func (c *call) start(ctx context.Context, in run.Request) (Run, error) {
-	r, err := c.Pipeline.Submit(ctx, c.actor, in)
+func (c *call) start(ctx context.Context, in RunRequest) (Run, error) {
+	r, err := c.Pipeline.Submit(ctx, c.actor, run.Request(in))
 	if err != nil {
 		return Run{}, err
 	}
@@ -71,16 +71,20 @@ func (c *call) after(ctx context.Context, err error) (Run, error) {
 	return c.show(ctx, none{})
 }
 
+func planRefs(refs []RunPlanRef) []run.PlanRef {
+	return each(refs, func(ref RunPlanRef) run.PlanRef { return run.PlanRef(ref) })
+}
+
 func (c *call) approve(ctx context.Context, in Decide) (Run, error) {
-	return c.after(ctx, c.Pipeline.Decide(ctx, c.actor, c.run, true, in.Plans, in.Comment))
+	return c.after(ctx, c.Pipeline.Decide(ctx, c.actor, c.run, true, planRefs(in.Plans), in.Comment))
 }
 
 func (c *call) reject(ctx context.Context, in Decide) (Run, error) {
-	return c.after(ctx, c.Pipeline.Decide(ctx, c.actor, c.run, false, in.Plans, in.Comment))
+	return c.after(ctx, c.Pipeline.Decide(ctx, c.actor, c.run, false, planRefs(in.Plans), in.Comment))
 }
 
 func (c *call) waive(ctx context.Context, in Waive) (Run, error) {
-	return c.after(ctx, c.Pipeline.Waive(ctx, c.actor, c.run, in.Plans, in.Reason))
+	return c.after(ctx, c.Pipeline.Waive(ctx, c.actor, c.run, planRefs(in.Plans), in.Reason))
 }
 
 func (c *call) cancel(ctx context.Context, in Cancel) (Run, error) {

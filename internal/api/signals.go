@@ -16,7 +16,7 @@ type Signal struct {
 
 // Signals lists a repository's raised signals.
 type Signals struct {
-	Signals []run.Signal `json:"signals"`
+	Signals []RunSignal `json:"signals"`
 	// Woken has the stacks that were waiting for the signal just raised.
 	Woken []Woken `json:"woken,omitempty"`
 }
@@ -38,8 +38,12 @@ func (c *Client) Signals(ctx context.Context, repository string) (Signals, error
 }
 
 func (c *call) signals(ctx context.Context, _ none) (Signals, error) {
-	signals, err := c.Pipeline.Signals(ctx, c.actor, c.query.Get("repository"))
-	return Signals{Signals: list(signals)}, err
+	return c.raised(ctx, c.query.Get("repository"))
+}
+
+func (c *call) raised(ctx context.Context, repository string) (Signals, error) {
+	signals, err := c.Pipeline.Signals(ctx, c.actor, repository)
+	return Signals{Signals: each(signals, func(s run.Signal) RunSignal { return RunSignal(s) })}, err
 }
 
 func (c *call) signal(ctx context.Context, in Signal) (Signals, error) {
@@ -47,8 +51,7 @@ func (c *call) signal(ctx context.Context, in Signal) (Signals, error) {
 	if err != nil {
 		return Signals{}, err
 	}
-	signals, err := c.Pipeline.Signals(ctx, c.actor, in.Repository)
-	out := Signals{Signals: list(signals)}
+	out, err := c.raised(ctx, in.Repository)
 	for _, s := range woken {
 		out.Woken = append(out.Woken, Woken{Run: s.Run, Path: s.Name()})
 	}

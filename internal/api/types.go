@@ -5,7 +5,6 @@ package api
 import (
 	"time"
 
-	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -59,8 +58,8 @@ type Run struct {
 	Created  time.Time `json:"created"`
 	Ended    time.Time `json:"ended,omitzero"`
 	// Pull is the pull request of a preview, and Changes is what a deploy brings.
-	Pull    *run.Pull    `json:"pull,omitempty"`
-	Changes []run.Change `json:"changes,omitempty"`
+	Pull    *RunPull    `json:"pull,omitempty"`
+	Changes []RunChange `json:"changes,omitempty"`
 	// Stacks is empty until the checkout has been read.
 	Stacks []Stack `json:"stacks"`
 }
@@ -98,12 +97,12 @@ type Stack struct {
 	Engine   string    `json:"engine,omitempty"`
 	Approval *Approval `json:"approval,omitempty"`
 	// Policy is what the policies said of the plan.
-	Policy *run.Policy `json:"policy,omitempty"`
+	Policy *RunPolicy `json:"policy,omitempty"`
 	// Flow names the stack's flow, and Notes are what its scripts added.
-	Flow  string     `json:"flow,omitempty"`
-	Notes []job.Note `json:"notes,omitempty"`
+	Flow  string    `json:"flow,omitempty"`
+	Notes []JobNote `json:"notes,omitempty"`
 	// Wait is set while the stack waits for a condition, which Note names.
-	Wait *run.Wait `json:"wait,omitempty"`
+	Wait *RunWait `json:"wait,omitempty"`
 }
 
 // Approval is the gate before the apply of a stack's current plan.
@@ -121,20 +120,20 @@ type Approval struct {
 	MayApprove bool `json:"may_approve,omitempty"`
 	MayWaive   bool `json:"may_waive,omitempty"`
 	// Cautions say why this plan needs a closer look.
-	Cautions  []string       `json:"cautions,omitempty"`
-	Decisions []run.Decision `json:"decisions,omitempty"`
+	Cautions  []string      `json:"cautions,omitempty"`
+	Decisions []RunDecision `json:"decisions,omitempty"`
 }
 
 // Decide approves or rejects plans. With no plans it takes all that wait.
 type Decide struct {
-	Plans   []run.PlanRef `json:"plans,omitempty"`
-	Comment string        `json:"comment,omitempty"`
+	Plans   []RunPlanRef `json:"plans,omitempty"`
+	Comment string       `json:"comment,omitempty"`
 }
 
 // Waive lets denied plans go on to their approval. With no plans it takes all that are denied.
 type Waive struct {
-	Plans  []run.PlanRef `json:"plans,omitempty"`
-	Reason string        `json:"reason"`
+	Plans  []RunPlanRef `json:"plans,omitempty"`
+	Reason string       `json:"reason"`
 }
 
 // Cancel stops the named stacks, or the whole run.
@@ -157,7 +156,7 @@ type Freeze struct {
 
 // Freezes lists the freezes in force.
 type Freezes struct {
-	Freezes []run.Freeze `json:"freezes"`
+	Freezes []RunFreeze `json:"freezes"`
 }
 
 // Log is a page of the log of a stack's jobs, or of the checkout.
@@ -246,8 +245,8 @@ type Unlocked struct {
 
 // Audit is a page of the audit trail, newest first.
 type Audit struct {
-	Events []run.Event `json:"events"`
-	Next   string      `json:"next,omitempty"`
+	Events []RunEvent `json:"events"`
+	Next   string     `json:"next,omitempty"`
 }
 
 // The results of a check.

@@ -28,7 +28,7 @@ func (c *call) uploadTree(ctx context.Context, in NewUpload) (Upload, error) {
 	return Upload{Upload: id, URL: link}, err
 }
 
-// UploadTree sends a working tree, and returns the id for run.Request.Upload.
+// UploadTree sends a working tree, and returns the id for RunRequest.Upload.
 func (c *Client) UploadTree(ctx context.Context, repository string, archive []byte) (string, error) {
 	upload, err := post[Upload](ctx, c, "/uploads", NewUpload{Repository: repository})
 	if err != nil {

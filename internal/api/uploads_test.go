@@ -33,23 +33,23 @@ func TestAnUploadIsOnlyItsOwnersPreview(t *testing.T) {
 	refused("someone without a role", err, "role")
 	for what, c := range map[string]struct {
 		who     string
-		request run.Request
+		request api.RunRequest
 		reason  string
 	}{
-		"a deploy":         {pt.Ann, run.Request{Upload: upload}, "can only be previewed"},
-		"a drift check":    {pt.Ann, run.Request{Kind: run.Drift, Upload: upload}, "can only be previewed"},
-		"with a commit":    {pt.Ann, run.Request{Kind: run.Preview, Upload: upload, Commit: "main"}, "not of both"},
-		"a path":           {pt.Ann, run.Request{Kind: run.Preview, Upload: "../../state/x"}, "must be an id"},
-		"too large":        {pt.Ann, run.Request{Kind: run.Preview, Upload: large}, "limit of 100 MiB"},
-		"another planner":  {pt.Bob, run.Request{Kind: run.Preview, Upload: upload}, "someone else's"},
-		"an administrator": {pt.Admin, run.Request{Kind: run.Preview, Upload: upload}, "someone else's"},
+		"a deploy":         {pt.Ann, api.RunRequest{Upload: upload}, "can only be previewed"},
+		"a drift check":    {pt.Ann, api.RunRequest{Kind: run.Drift, Upload: upload}, "can only be previewed"},
+		"with a commit":    {pt.Ann, api.RunRequest{Kind: run.Preview, Upload: upload, Commit: "main"}, "not of both"},
+		"a path":           {pt.Ann, api.RunRequest{Kind: run.Preview, Upload: "../../state/x"}, "must be an id"},
+		"too large":        {pt.Ann, api.RunRequest{Kind: run.Preview, Upload: large}, "limit of 100 MiB"},
+		"another planner":  {pt.Bob, api.RunRequest{Kind: run.Preview, Upload: upload}, "someone else's"},
+		"an administrator": {pt.Admin, api.RunRequest{Kind: run.Preview, Upload: upload}, "someone else's"},
 	} {
 		_, err := rig.Client(c.who).Start(t.Context(), c.request)
 		refused(what, err, c.reason)
 	}
 
 	checkout, preview := rig.Hold(job.Checkout, ""), rig.Hold(job.Preview, "app")
-	if _, err := ann.Start(t.Context(), run.Request{Kind: run.Preview, Upload: upload, Select: run.All}); err != nil {
+	if _, err := ann.Start(t.Context(), api.RunRequest{Kind: run.Preview, Upload: upload, Select: run.All}); err != nil {
 		t.Fatal(err)
 	}
 	j := checkout.Claimed()
@@ -73,13 +73,13 @@ func TestAnUploadReachesNoStateThatItsOwnerCannotSee(t *testing.T) {
 	t.Parallel()
 	rig := pt.New(t, pt.Deployment+"access: [{match: 'dev/*', teams: {sre: planner}}]\n")
 	rig.Commit(pt.Kept("prod", "v1"), pt.Kept("network", "v1"), pt.Kept("dev/a", "v1", "network"), pt.Kept("dev/b", "v1"))
-	deploy, err := rig.Client(pt.Admin).Start(t.Context(), run.Request{})
+	deploy, err := rig.Client(pt.Admin).Start(t.Context(), api.RunRequest{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"prod", "network", "dev/b", "dev/a"} {
 		rig.AwaitStack(deploy.ID, name, run.AwaitingApproval)
-		if _, err := rig.Client(pt.Admin).Approve(t.Context(), deploy.ID, api.Decide{Plans: []run.PlanRef{{Stack: name}}}); err != nil {
+		if _, err := rig.Client(pt.Admin).Approve(t.Context(), deploy.ID, api.Decide{Plans: []api.RunPlanRef{{Stack: name}}}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -92,7 +92,7 @@ func TestAnUploadReachesNoStateThatItsOwnerCannotSee(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	preview, err := ann.Start(t.Context(), run.Request{Kind: run.Preview, Upload: upload, Select: run.All})
+	preview, err := ann.Start(t.Context(), api.RunRequest{Kind: run.Preview, Upload: upload, Select: run.All})
 	if err != nil {
 		t.Fatal(err)
 	}

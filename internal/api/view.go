@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -21,7 +22,8 @@ func (c *call) view(ctx context.Context, r run.Run, stacks []run.Stack, budget i
 	out := Run{
 		ID: r.ID, Kind: r.Request.Kind, Status: progress.Status, Commit: r.Commit, Subject: r.Subject,
 		Repository: r.Request.Repository, Actor: r.Actor, Local: r.Local(), Uploaded: r.Request.Upload != "", Error: r.Error, Warnings: r.Warnings,
-		Created: r.Created, Ended: r.Ended, Pull: r.Origin.Pull, Changes: r.Changes, Stacks: []Stack{},
+		Created: r.Created, Ended: r.Ended, Pull: (*RunPull)(r.Origin.Pull), Stacks: []Stack{},
+		Changes: each(r.Changes, func(c run.Change) RunChange { return RunChange(c) }),
 	}
 	for _, channel := range slices.Sorted(maps.Keys(r.Undelivered)) {
 		out.Warnings = append(out.Warnings, fmt.Sprintf("a message by %s has not gone out: %s", channel, r.Undelivered[channel]))
@@ -57,9 +59,12 @@ func textSize(s run.Stack) int {
 }
 
 func viewStack(s run.Stack, behind string) Stack {
-	out := Stack{Path: s.Name(), Status: s.Status, Note: s.Detail, Destroy: s.Destroy, Because: s.Because, Policy: s.Policy, Flow: s.Flow, Notes: s.Notes}
+	out := Stack{
+		Path: s.Name(), Status: s.Status, Note: s.Detail, Destroy: s.Destroy, Because: s.Because, Policy: (*RunPolicy)(s.Policy),
+		Flow: s.Flow, Notes: each(s.Notes, func(n job.Note) JobNote { return JobNote(n) }),
+	}
 	if s.Status == run.Queued {
-		out.Wait = s.Wait
+		out.Wait = (*RunWait)(s.Wait)
 	}
 	switch {
 	case s.Status == run.Failed || s.Status == run.Blocked:
@@ -79,7 +84,8 @@ func viewStack(s run.Stack, behind string) Stack {
 	if gate := s.Gate; gate != nil {
 		out.Approval = &Approval{
 			Team: strings.Join(gate.Teams, " or "), Gate: gate.Passed + 1, Gates: gate.Passed + 1 + len(gate.Later), Needed: gate.Needed,
-			Name: gate.Name, Waiver: gate.Waiver, Expires: gate.Expires, Cautions: slices.Concat(gate.Cautions, gate.Unreviewed), Decisions: gate.Decisions,
+			Name: gate.Name, Waiver: gate.Waiver, Expires: gate.Expires, Cautions: slices.Concat(gate.Cautions, gate.Unreviewed),
+			Decisions: each(gate.Decisions, func(d run.Decision) RunDecision { return RunDecision(d) }),
 		}
 	}
 	return out

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/issuer"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
@@ -36,7 +37,7 @@ func TestATokenNamesWhatTheJobReallyIs(t *testing.T) {
 			rig.Commit(pt.Stack("app", "v1"))
 			held := rig.Hold(c.kind, map[bool]string{true: "app"}[c.kind != job.Checkout])
 			c.request.Stacks = []string{"app"}
-			r, err := rig.Client(pt.Admin).Start(t.Context(), c.request)
+			r, err := rig.Client(pt.Admin).Start(t.Context(), api.RunRequest(c.request))
 			if err != nil {
 				t.Fatal(err)
 			} else if name == "apply" {

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/run"
 )
 
 // eventsInExport is the largest page that the API gives.
@@ -32,7 +31,7 @@ func auditCommand(a *app) *cobra.Command {
 			if export {
 				return exportAudit(ctx, s)
 			}
-			events, err := pages(limit, func(before string, size int) ([]run.Event, string, error) {
+			events, err := pages(limit, func(before string, size int) ([]api.RunEvent, string, error) {
 				page, err := s.client.Audit(ctx, before, size)
 				return page.Events, page.Next, err
 			})
@@ -65,7 +64,7 @@ func exportAudit(ctx context.Context, s *session) error {
 	}
 }
 
-func writeEvents(v *screen, events []run.Event) {
+func writeEvents(v *screen, events []api.RunEvent) {
 	if len(events) == 0 {
 		v.Linef("No events.")
 		return

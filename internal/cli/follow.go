@@ -36,7 +36,7 @@ type follower struct {
 
 	progress *progress
 	// shown has the plans that have been printed, and answered those that got an answer.
-	shown, answered map[run.PlanRef]bool
+	shown, answered map[api.RunPlanRef]bool
 	canceled        bool
 }
 
@@ -45,7 +45,7 @@ func (s *session) follower() *follower {
 	if s.signals == nil {
 		s.signals = catchInterrupts(s.hangUp)
 	}
-	return &follower{session: s, shown: map[run.PlanRef]bool{}, answered: map[run.PlanRef]bool{}}
+	return &follower{session: s, shown: map[api.RunPlanRef]bool{}, answered: map[api.RunPlanRef]bool{}}
 }
 
 // follow returns when the run has ended, or waits for a person who is not here.
@@ -224,8 +224,8 @@ func paths(stacks []api.Stack) []string {
 }
 
 // planRef names the gate too, so that an answer never counts at a later one.
-func planRef(s api.Stack) run.PlanRef {
-	ref := run.PlanRef{Stack: s.Path, Digest: s.Digest}
+func planRef(s api.Stack) api.RunPlanRef {
+	ref := api.RunPlanRef{Stack: s.Path, Digest: s.Digest}
 	if s.Approval != nil {
 		ref.Gate = s.Approval.Gate
 	}

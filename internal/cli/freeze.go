@@ -116,7 +116,7 @@ func (s *session) showFreezes(freezes api.Freezes, err error) error {
 }
 
 // frozen maps the stacks of a run whose applies are held, or would be, to their freezes.
-type frozen map[string]run.Freeze
+type frozen map[string]api.RunFreeze
 
 // frozenIn only adds to what is shown, so it bears a failure: the pipeline holds the applies regardless.
 func (s *session) frozenIn(ctx context.Context, r api.Run) frozen {
@@ -126,7 +126,9 @@ func (s *session) frozenIn(ctx context.Context, r api.Run) frozen {
 	}
 	all, _ := s.client.Freezes(ctx)
 	for _, waiting := range having(r, run.AwaitingApproval, run.Queued) {
-		i := slices.IndexFunc(all.Freezes, func(f run.Freeze) bool { return f.Repository == r.Repository && f.Holds(waiting.Path) })
+		i := slices.IndexFunc(all.Freezes, func(f api.RunFreeze) bool {
+			return f.Repository == r.Repository && run.Freeze{Pattern: f.Pattern}.Holds(waiting.Path)
+		})
 		if i >= 0 && waiting.Approval != nil {
 			held[waiting.Path] = all.Freezes[i]
 		}

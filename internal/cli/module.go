@@ -66,7 +66,7 @@ func showModule(ctx context.Context, s *session, args []string) error {
 	return nil
 }
 
-func printModule(v *screen, d registry.Detail) {
+func printModule(v *screen, d api.RegistryDetail) {
 	if d.Shown == nil {
 		v.Linef("%s has no version yet.", v.Paint(toneStrong, safe(d.Name)))
 	} else {
@@ -142,7 +142,7 @@ func modulePublishCommand(a *app) *cobra.Command {
 				return err
 			}
 			s.result(published, func(v *screen) {
-				if name := safe(published.Module + " " + published.Version.Version); published.Created {
+				if name := safe(published.Module + " " + published.Version); published.Created {
 					v.Linef("Published %s, with %s.", name, count(len(files), "file"))
 				} else {
 					v.Linef("%s was published already, with the same files.", name)
@@ -163,7 +163,11 @@ func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion,
 	if err != nil {
 		return err
 	}
-	if err := module.Accepts(version.Version, files); err != nil {
+	digests := map[string]string{}
+	for _, v := range module.Versions {
+		digests[v.Version] = v.Digest
+	}
+	if err := registry.Accepts(module.Name, digests, version.Version, files); err != nil {
 		return err
 	}
 	s.result(struct {

@@ -71,7 +71,7 @@ func planTree(ctx context.Context, s *session, o runFlags) error {
 		// A guess could send one project's code to another's deployment.
 		return errors.New("this working copy's origin is none of the deployment's repositories: say which it is with --repository")
 	}
-	request := run.Request{Kind: run.Preview, Repository: target.Name, Dir: target.Dir, Destroy: o.destroy, Targets: o.targets, Replace: o.replace}
+	request := api.RunRequest{Kind: run.Preview, Repository: target.Name, Dir: target.Dir, Destroy: o.destroy, Targets: o.targets, Replace: o.replace}
 	archive, err := prepareTree(ctx, s, o, &request)
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func planTree(ctx context.Context, s *session, o runFlags) error {
 }
 
 // prepareTree chooses the request's stacks, and packs the working tree.
-func prepareTree(ctx context.Context, s *session, o runFlags, request *run.Request) ([]byte, error) {
+func prepareTree(ctx context.Context, s *session, o runFlags, request *api.RunRequest) ([]byte, error) {
 	d, err := newDraft(ctx, s.copy)
 	if err != nil {
 		return nil, fmt.Errorf("reading the working tree: %w", err)
@@ -164,7 +164,7 @@ func stacksAround(catalog stack.Catalog, dir string) (names []string) {
 
 // compareWithBranch measures changes from where the working tree left the default
 // branch, so that what others have merged since does not select a stack.
-func compareWithBranch(ctx context.Context, s *session, o runFlags, request *run.Request) error {
+func compareWithBranch(ctx context.Context, s *session, o runFlags, request *api.RunRequest) error {
 	branch, tip, err := defaultBranch(ctx, s, *request)
 	if err != nil {
 		return err
@@ -194,7 +194,7 @@ func compareWithBranch(ctx context.Context, s *session, o runFlags, request *run
 }
 
 // defaultBranch returns its name, and its head as this working copy last saw it, if ever.
-func defaultBranch(ctx context.Context, s *session, request run.Request) (name, tip string, err error) {
+func defaultBranch(ctx context.Context, s *session, request api.RunRequest) (name, tip string, err error) {
 	names := []string{"HEAD", "main", "master"}
 	if request.Dir == "" {
 		all, err := s.client.Repositories(ctx)

@@ -142,7 +142,7 @@ func (f *follower) forgive(ctx context.Context, stacks []api.Stack, refused erro
 }
 
 func stillWaiting(r api.Run, stacks []api.Stack) bool {
-	waiting := map[run.PlanRef]bool{}
+	waiting := map[api.RunPlanRef]bool{}
 	for _, s := range having(r, run.AwaitingApproval) {
 		waiting[planRef(s)] = true
 	}

@@ -137,7 +137,7 @@ func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 		v.Linef("%s %s", v.Paint(toneCaution, "Caution:"), safe(caution))
 	}
 	for _, d := range s.Approval.Decisions {
-		v.Linef("%s", withDetail(fmt.Sprintf("%s by %s at %s", d.Verb(), safe(d.Actor), clock(d.Time)), safe(d.Comment)))
+		v.Linef("%s", withDetail(fmt.Sprintf("%s by %s at %s", run.Decision(d).Verb(), safe(d.Actor), clock(d.Time)), safe(d.Comment)))
 	}
 	if gate := s.Approval; s.Status == run.AwaitingApproval && (gate.Needed > 1 || gate.Team != "" || gate.Gates > 1 || gate.Name != "") {
 		name := ""
@@ -228,8 +228,8 @@ func (g *globals) verdict(v *screen, r api.Run, held frozen) {
 	if r.Error != "" {
 		v.Linef("%s", indented(r.Error))
 	}
-	for _, freeze := range slices.Compact(slices.SortedFunc(maps.Values(held), func(a, b run.Freeze) int { return a.Since.Compare(b.Since) })) {
-		v.Linef("  %s is %s\n  Lift it:  %s", v.Paint(toneCaution, safe(freeze.Pattern)), safe(freeze.String()), safe(g.suggest("unfreeze", freeze.Pattern)))
+	for _, freeze := range slices.Compact(slices.SortedFunc(maps.Values(held), func(a, b api.RunFreeze) int { return a.Since.Compare(b.Since) })) {
+		v.Linef("  %s is %s\n  Lift it:  %s", v.Paint(toneCaution, safe(freeze.Pattern)), safe("frozen by "+freeze.Actor+": "+freeze.Reason), safe(g.suggest("unfreeze", freeze.Pattern)))
 	}
 	if next := g.nextSteps(r, held); len(next) > 0 {
 		v.Linef("  %s", strings.Join(columns(next), "\n  "))

@@ -14,8 +14,8 @@ func TestTheApproverSeesWhoWroteItAndWhichGateThisIs(t *testing.T) {
 	var text strings.Builder
 	v, _ := newScreens(&text, io.Discard)
 	writeOrigin(v, api.Run{
-		Pull: &run.Pull{Number: "9", Title: "Try\x1b[2J", Author: "github:cy"},
-		Changes: []run.Change{
+		Pull: &api.RunPull{Number: "9", Title: "Try\x1b[2J", Author: "github:cy"},
+		Changes: []api.RunChange{
 			{Number: "7", Title: "Grow the pool", URL: "https://forge.example/7", Authors: []string{"github:ana", "github:bo"}, Approved: true},
 			{Authors: []string{"github:cy"}},
 			{},

@@ -91,7 +91,7 @@ func startRun(ctx context.Context, a *app, kind run.Kind, o runFlags) error {
 	if err != nil {
 		return err
 	}
-	request := run.Request{Kind: kind, Commit: o.rev, Base: o.base, Destroy: o.destroy, Select: o.mode(), Targets: o.targets, Replace: o.replace, Flow: o.flow}
+	request := api.RunRequest{Kind: kind, Commit: o.rev, Base: o.base, Destroy: o.destroy, Select: o.mode(), Targets: o.targets, Replace: o.replace, Flow: o.flow}
 	// Git is asked first, so that a mistake leaves no trace in the store.
 	if err := resolveRevisions(ctx, s, &request); err != nil {
 		return err
@@ -146,7 +146,7 @@ func (o runFlags) mode() run.Mode {
 }
 
 // resolveRevisions leaves them to the deployment when there is no working copy to ask.
-func resolveRevisions(ctx context.Context, s *session, request *run.Request) (err error) {
+func resolveRevisions(ctx context.Context, s *session, request *api.RunRequest) (err error) {
 	deployed := s.serverURL() != "" || s.repository != ""
 	if s.copy == nil && deployed {
 		return nil
@@ -167,7 +167,7 @@ func resolveRevisions(ctx context.Context, s *session, request *run.Request) (er
 }
 
 // selectStacks asks the store too, which knows the stacks that were removed.
-func selectStacks(ctx context.Context, s *session, request run.Request, typed []string) ([]string, error) {
+func selectStacks(ctx context.Context, s *session, request api.RunRequest, typed []string) ([]string, error) {
 	if len(typed) == 0 {
 		return nil, nil
 	}

@@ -67,7 +67,7 @@ func unlockBackend(ctx context.Context, s *session, name, id string) error {
 	if err != nil {
 		return err
 	}
-	request := run.Request{Kind: run.Unlock, Repository: target.Name, Dir: target.Dir, Stacks: []string{name}, Lock: id}
+	request := api.RunRequest{Kind: run.Unlock, Repository: target.Name, Dir: target.Dir, Stacks: []string{name}, Lock: id}
 	if target.Dir != "" {
 		if request.Commit, err = s.copy.Resolve(ctx, "HEAD"); err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/metrics"
 	"github.com/stepform/stepform/internal/run"
@@ -31,7 +32,7 @@ func scene(t *testing.T) *pt.Rig {
 	admin := rig.Client(pt.Admin)
 	rig.On(job.Drift, "prod/web", pt.Fail("no credentials"))
 	for _, request := range []run.Request{{Select: run.Changed}, {Kind: run.Drift}, {Stacks: []string{"prod/db"}}} {
-		if _, err := admin.Start(t.Context(), request); err != nil {
+		if _, err := admin.Start(t.Context(), api.RunRequest(request)); err != nil {
 			t.Fatal(err)
 		}
 		rig.Quiet()

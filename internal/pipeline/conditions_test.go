@@ -19,7 +19,7 @@ func waitingFor(s stack.Stack, c flow.Condition) stack.Stack {
 	return s
 }
 
-func awaitWait(rig *pt.Rig, id string, tries int) (wait run.Wait) {
+func awaitWait(rig *pt.Rig, id string, tries int) (wait api.RunWait) {
 	rig.Until("app waits", func() bool {
 		stacks := rig.Show(id).Stacks
 		if len(stacks) == 0 || stacks[0].Wait == nil {

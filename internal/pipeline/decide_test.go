@@ -15,7 +15,7 @@ import (
 )
 
 func planOf(name, digest string) api.Decide {
-	return api.Decide{Plans: []run.PlanRef{{Stack: name, Digest: digest}}}
+	return api.Decide{Plans: []api.RunPlanRef{{Stack: name, Digest: digest}}}
 }
 
 func TestFiftyDecisionsAtOnceHaveOneOutcome(t *testing.T) {
@@ -90,16 +90,16 @@ func TestADecisionOnSeveralPlansIsAllOrNothing(t *testing.T) {
 	id := rig.Submit(run.Request{})
 	rig.Await(id, run.Waiting)
 	for _, c := range []struct {
-		other   run.PlanRef
+		other   api.RunPlanRef
 		status  int
 		message string
 	}{
-		{run.PlanRef{Stack: "a"}, http.StatusForbidden, "not in the team"},
-		{run.PlanRef{Stack: "c"}, http.StatusConflict, "no plan to decide on yet"},
-		{run.PlanRef{Stack: "d"}, http.StatusNotFound, `no stack "d"`},
-		{run.PlanRef{Stack: "b", Digest: "sha256:other"}, http.StatusConflict, "another plan"},
+		{api.RunPlanRef{Stack: "a"}, http.StatusForbidden, "not in the team"},
+		{api.RunPlanRef{Stack: "c"}, http.StatusConflict, "no plan to decide on yet"},
+		{api.RunPlanRef{Stack: "d"}, http.StatusNotFound, `no stack "d"`},
+		{api.RunPlanRef{Stack: "b", Digest: "sha256:other"}, http.StatusConflict, "another plan"},
 	} {
-		_, err := rig.Client(pt.Cy).Approve(t.Context(), id, api.Decide{Plans: []run.PlanRef{{Stack: "b"}, c.other}})
+		_, err := rig.Client(pt.Cy).Approve(t.Context(), id, api.Decide{Plans: []api.RunPlanRef{{Stack: "b"}, c.other}})
 		refused(t, err, c.status, c.message)
 	}
 	equal(t, "stacks", rig.Statuses(id), "a:awaiting_approval b:awaiting_approval c:queued")

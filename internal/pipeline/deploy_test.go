@@ -162,7 +162,7 @@ func TestANewerCommitWaitsForAnApplyInFlight(t *testing.T) {
 func TestARevertEndsThePlanThatItReverts(t *testing.T) {
 	rig, older := waiting(t, pt.Deployment)
 	ends(t, rig, pushed(rig, pt.Stack("a", "v1")), run.Succeeded, "a:unchanged", "")
-	_, err := rig.Client(pt.Ann).Approve(t.Context(), older, api.Decide{Plans: []run.PlanRef{{Stack: "a"}}})
+	_, err := rig.Client(pt.Ann).Approve(t.Context(), older, api.Decide{Plans: []api.RunPlanRef{{Stack: "a"}}})
 	refused(t, err, http.StatusConflict, "superseded")
 	ends(t, rig, older, run.RunSuperseded, "a:superseded", "plan a")
 	equal(t, "standings", standings(t, rig), "a:applied")

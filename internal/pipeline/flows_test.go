@@ -57,7 +57,7 @@ func TestAFlowRunsScriptsBetweenItsGatesOnTheSavedPlan(t *testing.T) {
 	check := rig.Hold(job.Plan, "app")
 	rig.Approve(id, "app")
 	held := check.Claimed()
-	if _, err := rig.Client(pt.Bob).Approve(t.Context(), id, api.Decide{Plans: []run.PlanRef{{Stack: "app"}}}); err == nil {
+	if _, err := rig.Client(pt.Bob).Approve(t.Context(), id, api.Decide{Plans: []api.RunPlanRef{{Stack: "app"}}}); err == nil {
 		t.Fatal("the second gate took an approval before its scripts had run")
 	}
 	held.Release(noting)

@@ -59,7 +59,7 @@ func TestADecisionForOneGateDoesNotCountAtTheNext(t *testing.T) {
 	rig := connected(t, ruled("[{count: 1}, {count: 1}]"))
 	id := pushed(rig, pt.Stack("a", "v2"))
 	rig.Await(id, run.Waiting)
-	first := api.Decide{Plans: []run.PlanRef{{Stack: "a", Gate: 1}}}
+	first := api.Decide{Plans: []api.RunPlanRef{{Stack: "a", Gate: 1}}}
 	ok(rig.Client(pt.Ann).Approve(t.Context(), id, first))(t)
 	_, err := rig.Client(pt.Bob).Approve(t.Context(), id, first)
 	refused(t, err, http.StatusConflict, "waits at gate 2")
@@ -67,7 +67,7 @@ func TestADecisionForOneGateDoesNotCountAtTheNext(t *testing.T) {
 
 func TestWhoeverAsksForADestroyIsItsAuthorThroughARetry(t *testing.T) {
 	rig := connected(t, pt.Deployment)
-	id := ok(rig.Client(pt.Bob).Start(t.Context(), run.Request{Stacks: []string{"a"}, Destroy: true}))(t).ID
+	id := ok(rig.Client(pt.Bob).Start(t.Context(), api.RunRequest{Stacks: []string{"a"}, Destroy: true}))(t).ID
 	rig.Await(id, run.Waiting)
 	refused(t, approveAs(t, rig, pt.Bob, id, "a"), http.StatusForbidden, "wrote this change")
 	ok(rig.Client(pt.Bob).Reject(t.Context(), id, api.Decide{}))(t)
@@ -204,7 +204,7 @@ func TestAPullRequestsNextRevisionPlansOnlyWhatMoved(t *testing.T) {
 	ends(t, rig, second, run.Succeeded, "a:planned b:planned", "preview b")
 	third := revision(second, "v1")
 	ends(t, rig, third, run.Succeeded, "a:planned", "")
-	equal(t, "the kept plan's changes", ok(rig.Client(pt.Cy).Plan(t.Context(), third, run.PlanRef{Stack: "a"}))(t).Counts.Change, 1)
+	equal(t, "the kept plan's changes", ok(rig.Client(pt.Cy).Plan(t.Context(), third, api.RunPlanRef{Stack: "a"}))(t).Counts.Change, 1)
 	ends(t, rig, ok(rig.Client(pt.Cy).Retry(t.Context(), third, api.Retry{Stacks: []string{"a"}}))(t).ID, run.Succeeded, "a:planned", "preview a")
 }
 
@@ -212,7 +212,7 @@ func TestAServerPlansUnmergedCodeOnlyByOptIn(t *testing.T) {
 	t.Parallel()
 	rig := pt.New(t, pt.Deployment)
 	rig.Pipeline.Supervised = true
-	_, err := rig.Client(pt.Ann).Start(t.Context(), run.Request{Kind: run.Preview, Commit: rig.Branch("feature")})
+	_, err := rig.Client(pt.Ann).Start(t.Context(), api.RunRequest{Kind: run.Preview, Commit: rig.Branch("feature")})
 	refused(t, err, http.StatusForbidden, "previews: true")
 }
 
@@ -289,7 +289,7 @@ func TestATargetedApplyNeedsAPersonAndLeavesTheStackUnapplied(t *testing.T) {
 
 func TestAnAdminUnlocksAStacksOwnBackendWhenNoApplyRuns(t *testing.T) {
 	rig := connected(t, unguarded)
-	unlock := run.Request{Kind: run.Unlock, Stacks: []string{"a"}, Lock: "L7"}
+	unlock := api.RunRequest{Kind: run.Unlock, Stacks: []string{"a"}, Lock: "L7"}
 	held := rig.Hold(job.Apply, "a")
 	id := pushed(rig, pt.Stack("a", "v2"))
 	apply := held.Claimed()

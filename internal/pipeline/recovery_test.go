@@ -201,7 +201,7 @@ func TestTheSweepForgetsARunThatWasNeverWritten(t *testing.T) {
 	t.Parallel()
 	rig := pt.New(t, pt.Deployment)
 	outage(rig, func(op pt.Op) bool { return op.Verb == pt.Put && strings.HasPrefix(op.Key, "runs ") })
-	_, err := rig.Client(pt.Ann).Start(t.Context(), push)
+	_, err := rig.Client(pt.Ann).Start(t.Context(), api.RunRequest(push))
 	refused(t, err, http.StatusInternalServerError, "its log says why")
 	rig.Sweep()
 	equal(t, "open runs, while it may yet be written", len(ok(rig.Pipeline.OpenRuns(t.Context()))(t)), 1)

@@ -26,7 +26,7 @@ func TestRetentionRemovesOldPlansAndLogsAndNothingThatIsNeeded(t *testing.T) {
 	// left says whether a run still has its plan, its log and its source.
 	left := func(id, name string) string {
 		_, stacks, _ := rig.Pipeline.Open(ctx, pipeline.Itself, id, []string{name})
-		_, planErr := admin.Plan(ctx, id, run.PlanRef{Stack: name})
+		_, planErr := admin.Plan(ctx, id, api.RunPlanRef{Stack: name})
 		_, logErr := admin.Log(ctx, id, name, "")
 		_, sourceErr := store.Read(ctx, rig.Pipeline.Objects, stacks[0].Source.Key)
 		_, treeErr := store.Read(ctx, rig.Pipeline.Objects, ok(rig.Pipeline.Trees().Key(ctx, stacks[0].Source.Tree))(t))

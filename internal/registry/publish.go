@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -106,11 +105,12 @@ func errTaken(name, version string) error {
 	return pipeline.Refuse(pipeline.Conflict, "%s %s has been published with other files, and a version never changes: publish a new one", name, version)
 }
 
-// Accepts says why the module would refuse these files as that version, for a dry run.
-func (d Detail) Accepts(version string, files archive.Files) error {
+// Accepts says why a module would refuse these files as that version, for a dry
+// run. Digests has the digest of each version that it has.
+func Accepts(name string, digests map[string]string, version string, files archive.Files) error {
 	plain, _ := deployment.ModuleVersion(strings.TrimSpace(version))
-	if slices.ContainsFunc(d.Versions, func(v Version) bool { return v.Version == plain && v.Digest != files.Digest() }) {
-		return errTaken(d.Name, plain)
+	if digest, taken := digests[plain]; taken && digest != files.Digest() {
+		return errTaken(name, plain)
 	}
 	_, err := describe(files)
 	return err

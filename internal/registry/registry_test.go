@@ -71,7 +71,7 @@ func module(text string) []byte {
 	return packed
 }
 
-func (r *rig) publish(who, name, version, text string) (registry.Published, error) {
+func (r *rig) publish(who, name, version, text string) (api.RegistryPublished, error) {
 	return r.Client(who).PublishModule(r.t.Context(), api.ModuleVersion{Module: name, Version: version}, module(text))
 }
 

@@ -25,7 +25,7 @@ func (r *Rig) Submit(request run.Request) string {
 	if request.Dir != "" {
 		name, request.Repository = Local, r.LocalRepository(request.Dir)
 	}
-	started, err := r.Client(name).Start(r.ctx, request)
+	started, err := r.Client(name).Start(r.ctx, api.RunRequest(request))
 	r.must(err)
 	return started.ID
 }
@@ -62,7 +62,7 @@ func (r *Rig) Approve(id string, names ...string) {
 		if r.Show(id).Local {
 			who = Local
 		}
-		_, err := r.Client(who).Approve(r.ctx, id, api.Decide{Plans: []run.PlanRef{{Stack: name, Digest: s.Plan.Digest}}})
+		_, err := r.Client(who).Approve(r.ctx, id, api.Decide{Plans: []api.RunPlanRef{{Stack: name, Digest: s.Plan.Digest}}})
 		r.must(err)
 	}
 }
