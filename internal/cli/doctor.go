@@ -92,7 +92,7 @@ func checkRepository(ctx context.Context, a *app) (api.Check, []stack.Stack) {
 	} else if err != nil {
 		return checked(name, "", err), nil
 	}
-	catalog, err := discover(ctx, repo, "")
+	catalog, err := discoverAt(ctx, repo, "")
 	if err != nil {
 		return checked(name, "", err), nil
 	}

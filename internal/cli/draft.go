@@ -18,17 +18,17 @@ import (
 // discoverDraft finds the stacks of rev or, when that is empty, of the working copy.
 func discoverDraft(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
 	if rev != "" || repo.Bare() {
-		return discover(ctx, repo, rev)
+		return discoverAt(ctx, repo, rev)
 	}
 	if dirty, err := repo.Dirty(ctx); err == nil && len(dirty) == 0 {
-		return discover(ctx, repo, rev)
+		return discoverAt(ctx, repo, rev)
 	}
 	d, err := newDraft(ctx, repo)
 	if err != nil {
 		return stack.Catalog{}, fmt.Errorf("reading the uncommitted changes (--rev HEAD leaves them out): %w", err)
 	}
 	defer d.remove()
-	return discover(ctx, d.repo, d.commit)
+	return discoverAt(ctx, d.repo, d.commit)
 }
 
 // draft is the working copy as `git add -A` would commit it. Discovery reads only

@@ -215,7 +215,7 @@ func (im *importer) discoverWith(ctx context.Context, files []fileset.File) (sta
 	if _, err := gitIn(ctx, d.scratch, commands.Bytes(), "--git-dir=.", "fast-import", "--quiet"); err != nil {
 		return stack.Catalog{}, err
 	}
-	return discover(ctx, d.repo, "refs/heads/import")
+	return discoverAt(ctx, d.repo, "refs/heads/import")
 }
 
 func gitIn(ctx context.Context, dir string, input []byte, args ...string) (string, error) {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/migrate/fileset"
 	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/stack/tree"
 )
 
 type newDocument struct {
@@ -81,7 +81,7 @@ func (g *generator) newService(ctx context.Context, o newOptions) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(before.Stacks, func(s stack.Stack) bool { return tree.Within(s.Dir, dir) }) {
+	if slices.ContainsFunc(before.Stacks, func(s stack.Stack) bool { return git.Within(s.Dir, dir) }) {
 		return fmt.Errorf("the template %s would itself be planned as a stack: move it below a directory named templates, or exclude it in stepform.yaml", dir)
 	}
 	if err := template.CheckGiven(given); err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
@@ -94,7 +95,7 @@ func prepareTree(ctx context.Context, s *session, o runFlags, request *api.RunRe
 		return nil, fmt.Errorf("reading the working tree: %w", err)
 	}
 	defer d.remove()
-	catalog, err := discover(ctx, d.repo, d.commit)
+	catalog, err := discoverAt(ctx, d.repo, d.commit)
 	if err != nil {
 		return nil, err
 	}
@@ -138,7 +139,7 @@ func warnOfLocalStates(ctx context.Context, s *session, catalog stack.Catalog, c
 
 // warnOfIgnored only warns where a local plan stops, because the deployment's own runs lack these files too.
 func warnOfIgnored(ctx context.Context, s *session, d draft, chosen []string) {
-	advice, _ := stack.Uncommitted(ctx, d.repo, d.commit, stack.WorkingCopy{Dir: s.copy.Root()}) // Discovery has just succeeded.
+	advice, _ := discover.Uncommitted(ctx, d.repo, d.commit, discover.WorkingCopy{Dir: s.copy.Root()}) // Discovery has just succeeded.
 	for _, name := range slices.Sorted(maps.Keys(advice)) {
 		if len(chosen) == 0 || slices.Contains(chosen, name) {
 			s.warnf("%s: %s", safe(name), safe(advice[name]))

@@ -175,7 +175,7 @@ func selectStacks(ctx context.Context, s *session, request api.RunRequest, typed
 	var catalog stack.Catalog
 	if s.copy != nil && request.Repository != "" {
 		var err error
-		if catalog, err = discover(ctx, s.copy, request.Commit); err != nil && local {
+		if catalog, err = discoverAt(ctx, s.copy, request.Commit); err != nil && local {
 			return nil, err
 		}
 	}

@@ -9,13 +9,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 )
 
-func discover(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
-	return stack.Discover(ctx, repo, cmp.Or(rev, "HEAD"))
+func discoverAt(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
+	return discover.Stacks(ctx, repo, cmp.Or(rev, "HEAD"))
 }
 
 // warnUncommitted is for commands that read HEAD, and is silent for another revision.
@@ -81,7 +82,7 @@ func listStacks(ctx context.Context, a *app, rev string, status bool) (stacksDoc
 	}
 	switch {
 	case s.copy != nil && (a.repository == "" || rev != ""):
-		catalog, err := discover(ctx, s.copy, rev)
+		catalog, err := discoverAt(ctx, s.copy, rev)
 		if err != nil {
 			return d, err
 		}
@@ -179,7 +180,7 @@ func affectedCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			comparison, err := stack.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
+			comparison, err := discover.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
 			if err != nil {
 				return err
 			}
@@ -236,7 +237,7 @@ func graphCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			catalog, err := discover(cmd.Context(), repo, rev)
+			catalog, err := discoverAt(cmd.Context(), repo, rev)
 			if err != nil {
 				return err
 			}

@@ -55,7 +55,7 @@ func findState(ctx context.Context, s *session, word string, writing bool) (kept
 		return state, nil
 	}
 	// State must stay within reach while the commit is broken.
-	catalog, broken := discover(ctx, s.copy, "")
+	catalog, broken := discoverAt(ctx, s.copy, "")
 	stored, err := s.storedStacks(ctx, target.Name)
 	if err != nil {
 		return state, err

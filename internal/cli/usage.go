@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // usageError is a command line that makes no sense.
@@ -19,7 +19,7 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 // didYouMean ends a sentence about a word that is not known.
 func didYouMean(word string, known []string) string {
-	if near := yamlfile.Suggest(word, known); near != "" {
+	if near := text.Suggest(word, known); near != "" {
 		return ": did you mean " + near + "?"
 	}
 	return ""

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/engine/supported"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // The engines' names.
@@ -69,7 +69,7 @@ func (f Finder) Find(ctx context.Context, name, constraint string) (Binary, erro
 		return Binary{}, err
 	}
 	if want.anyAge = f.Planned; !f.Planned {
-		if err := supported.Check(constraint); err != nil {
+		if err := stack.CheckConstraint(constraint); err != nil {
 			return Binary{}, err
 		}
 	}
@@ -112,14 +112,14 @@ func (f Finder) Find(ctx context.Context, name, constraint string) (Binary, erro
 }
 
 // ErrTooOld is a Terraform on Path that no download may replace.
-var ErrTooOld = errors.New("the oldest that Stepform runs is " + supported.Oldest)
+var ErrTooOld = errors.New("the oldest that Stepform runs is " + stack.OldestRelease)
 
 // passedOver refuses a Terraform that only its age keeps from being chosen.
 // Another in its place would upgrade the state, which nobody has asked for.
 func passedOver(onPath []Binary, name string, w want) error {
 	w.anyAge = true
 	for _, b := range onPath {
-		if name != OpenTofu && !supported.Runs(b.Version) && w.accepts(b.Version) {
+		if name != OpenTofu && !stack.ReleaseRuns(b.Version) && w.accepts(b.Version) {
 			return fmt.Errorf("%s is Terraform %s, and %w: upgrade it, or set engine_version in stepform.yaml", b.Path, b.Version, ErrTooOld)
 		}
 	}

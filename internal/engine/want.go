@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/go-version"
 
-	"github.com/stepform/stepform/internal/engine/supported"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // want is a parsed version constraint. The zero value accepts any supported version.
@@ -38,7 +38,7 @@ func parseWant(constraint string) (want, error) {
 // accepts judges a build as the engines judge themselves: 1.9.0-dev satisfies ">= 1.9".
 func (w want) accepts(text string) bool {
 	v, err := version.NewVersion(text)
-	if err != nil || !w.anyAge && !supported.Runs(text) || w.exact != nil && !w.exact.Equal(v) {
+	if err != nil || !w.anyAge && !stack.ReleaseRuns(text) || w.exact != nil && !w.exact.Equal(v) {
 		return false
 	}
 	for _, c := range w.all {

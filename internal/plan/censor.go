@@ -10,7 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/stepform/stepform/internal/engine/supported"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // Withheld stands in for a value, where the reader may see none.
@@ -32,7 +32,7 @@ func NewCensor(planJSON []byte, secrets []string) (*Censor, error) {
 	if err := decode(planJSON, doc); err != nil {
 		return nil, fmt.Errorf("read the JSON plan: %w", err)
 	}
-	c.secrets, c.unmarked = gatherSecrets(doc, secrets), !supported.Marks(doc.Release)
+	c.secrets, c.unmarked = gatherSecrets(doc, secrets), !stack.ReleaseMarks(doc.Release)
 	// Go quotes a string that is printed as part of a larger value.
 	for _, secret := range slices.Collect(maps.Keys(c.secrets.whole)) {
 		if quoted := strconv.Quote(secret); len(quoted) != len(secret)+2 {

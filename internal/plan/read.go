@@ -10,7 +10,7 @@ import (
 
 	tfjson "github.com/hashicorp/terraform-json"
 
-	"github.com/stepform/stepform/internal/engine/supported"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // Read summarizes what `show -json` prints for a saved plan. A value that is
@@ -30,9 +30,9 @@ func Read(planJSON []byte, secrets []string) (Summary, error) {
 		return Summary{}, errors.New("read the JSON plan: it has no format_version")
 	}
 	// A new format may mark sensitive values in a new way.
-	if r.hideValues = len(r.Unusual) > 0; !supported.Marks(doc.Release) {
+	if r.hideValues = len(r.Unusual) > 0; !stack.ReleaseMarks(doc.Release) {
 		r.hideValues = true
-		r.Hidden = fmt.Sprintf("Every value is hidden, because Terraform before %s does not mark all secrets in its JSON plan. The job's log has the engine's own diff.", supported.FirstMarking)
+		r.Hidden = fmt.Sprintf("Every value is hidden, because Terraform before %s does not mark all secrets in its JSON plan. The job's log has the engine's own diff.", stack.FirstMarkingRelease)
 	}
 	r.secrets = gatherSecrets(&doc, secrets)
 

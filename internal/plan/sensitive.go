@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/stepform/stepform/internal/engine/supported"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // SensitiveValues lists what a JSON plan marks as sensitive, for masking the
@@ -14,7 +14,7 @@ func SensitiveValues(planJSON []byte) []string {
 	var doc document
 	_ = decode(planJSON, &doc) // Whatever could be read is worth hiding.
 	secrets := gatherSecrets(&doc, nil)
-	if !supported.Marks(doc.Release) {
+	if !stack.ReleaseMarks(doc.Release) {
 		for _, variable := range doc.Variables {
 			secrets.add(variable.Value, true)
 		}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
-	"github.com/stepform/stepform/internal/stack/tree"
 )
 
 // ReadCommit reads the policies that a commit's own stepform.yaml lists. What
@@ -21,7 +20,7 @@ func ReadCommit(ctx context.Context, repo *git.Repo, commit string) (Set, error)
 		return Set{}, err
 	}
 	place := files.Resolve(repoconfig.FileName)
-	if place.Kind != tree.File {
+	if place.Kind != git.AtFile {
 		return Set{}, nil
 	}
 	raw, err := repo.ReadFile(ctx, commit, place.Path)
@@ -36,7 +35,7 @@ func ReadCommit(ctx context.Context, repo *git.Repo, commit string) (Set, error)
 	var found []File
 	var ids []string
 	for i, dir := range config.Policies {
-		err := list(files, dir, func(dir, name string, place tree.Place) {
+		err := list(files, dir, func(dir, name string, place git.Place) {
 			found, ids = append(found, File{Dir: dir, Name: name}), append(ids, files.Entry(place).ID)
 		})
 		if err != nil {
@@ -55,20 +54,20 @@ func ReadCommit(ctx context.Context, repo *git.Repo, commit string) (Set, error)
 }
 
 // list refuses what it cannot read, since a policy left out is a policy passed.
-func list(files *tree.Tree, dir string, add func(dir, name string, place tree.Place)) (fault error) {
+func list(files *git.Tree, dir string, add func(dir, name string, place git.Place)) (fault error) {
 	unreadable := func(name string) error {
 		return fmt.Errorf("%s is a submodule, or a symlink that leads to no file of the repository", name)
 	}
 	switch place := files.Resolve(dir); place.Kind {
-	case tree.Missing:
+	case git.AtNothing:
 		return Missing(dir)
-	case tree.File:
+	case git.AtFile:
 		add(path.Dir(dir), path.Base(dir), place)
-	case tree.Dir:
-		files.Walk(place.Path, func(name string, place tree.Place) {
-			if place.Kind == tree.File && wanted(name) {
+	case git.AtDir:
+		files.Walk(place.Path, func(name string, place git.Place) {
+			if place.Kind == git.AtFile && wanted(name) {
 				add(dir, name, place)
-			} else if place.Kind != tree.File && (wanted(name) || path.Ext(name) == "") {
+			} else if place.Kind != git.AtFile && (wanted(name) || path.Ext(name) == "") {
 				fault = cmp.Or(fault, unreadable(path.Join(dir, name)))
 			}
 		})
@@ -78,7 +77,7 @@ func list(files *tree.Tree, dir string, add func(dir, name string, place tree.Pl
 	return fault
 }
 
-func readTree(ctx context.Context, repo *git.Repo, commit string) (*tree.Tree, error) {
+func readTree(ctx context.Context, repo *git.Repo, commit string) (*git.Tree, error) {
 	entries, err := repo.Tree(ctx, commit)
 	if err != nil {
 		return nil, err
@@ -89,7 +88,7 @@ func readTree(ctx context.Context, repo *git.Repo, commit string) (*tree.Tree, e
 			links = append(links, entry.ID)
 		}
 	}
-	files := &tree.Tree{Entries: entries, Targets: map[string]string{}}
+	files := &git.Tree{Entries: entries, Targets: map[string]string{}}
 	return files, repo.Blobs(ctx, links, func(i int, _ int64, content io.Reader) error {
 		target, err := io.ReadAll(content)
 		files.Targets[links[i]] = string(target)

@@ -11,8 +11,6 @@ import (
 // The limits on one check, which covers all the sets.
 const (
 	DefaultTimeout = 30 * time.Second
-	// MaxTimeout leaves the review function time to record that it ran out.
-	MaxTimeout = 4 * time.Minute
 	// MaxMemory is in bytes.
 	MaxMemory = 512 << 20
 )

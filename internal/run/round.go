@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // chooseFlow looks up the flow that the request names.
@@ -20,7 +20,7 @@ func (s *selector) chooseFlow() error {
 	chosen, ok := flows[name]
 	if !ok || len(chosen.Rounds) == 0 {
 		names := slices.Sorted(maps.Keys(flows))
-		if near := yamlfile.Suggest(name, names); near != "" {
+		if near := text.Suggest(name, names); near != "" {
 			return fmt.Errorf("stepform.yaml has no flow %q: did you mean %q?", name, near)
 		} else if len(names) > 0 {
 			return fmt.Errorf("stepform.yaml has no flow %q, only %s", name, strings.Join(names, ", "))

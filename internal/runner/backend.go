@@ -11,9 +11,9 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/providercache"
-	"github.com/stepform/stepform/internal/stack/tfconfig"
 	"github.com/stepform/stepform/internal/text"
 )
 

@@ -132,7 +132,7 @@ func (r *runner) survey(ctx context.Context, repo *git.Repo, base, head string) 
 		}
 		return findings, nil
 	}
-	catalog, err := r.outside().Discover(ctx, repo, head)
+	catalog, err := r.outside().Stacks(ctx, repo, head)
 	return job.Findings{Catalog: catalog}, err
 }
 

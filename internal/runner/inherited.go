@@ -3,6 +3,7 @@ package runner
 import (
 	"strings"
 
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/mask"
 	"github.com/stepform/stepform/internal/stack"
@@ -27,7 +28,7 @@ func InheritedVariables(environ []string, hasRoles bool) map[string]string {
 }
 
 // outside tells discovery of the variables that the run's jobs will get.
-func (r *runner) outside() stack.Outside {
+func (r *runner) outside() discover.Outside {
 	shell := func(hasRoles bool) map[string]string {
 		if !r.Inherit {
 			return nil
@@ -41,5 +42,5 @@ func (r *runner) outside() stack.Outside {
 		}
 		return values
 	}
-	return stack.Outside{Rules: r.Source.Rules, Shell: shell(false), ShellWithRoles: shell(true)}
+	return discover.Outside{Rules: r.Source.Rules, Shell: shell(false), ShellWithRoles: shell(true)}
 }

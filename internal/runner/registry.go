@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/stepform/stepform/internal/engine"
-	"github.com/stepform/stepform/internal/engine/supported"
 	"github.com/stepform/stepform/internal/runner/cliconfig"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // startRegistry lets the engine read the deployment's modules. The job's token
@@ -18,7 +18,7 @@ func (s *session) startRegistry(context.Context) error {
 	}
 	s.secrets.Add(registry.Token)
 	add := cliconfig.AddToken
-	if !supported.ReadsTokens(s.cli.Version) {
+	if !stack.ReleaseReadsTokens(s.cli.Version) {
 		add = cliconfig.AddTokenFile
 	}
 	// The job's directory is outside the bundle.

@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/runner/providercache"
-	"github.com/stepform/stepform/internal/stack"
 )
 
 // uncommitted finds the stacks for which the engine, run by hand in the working
@@ -19,11 +19,11 @@ func (r *runner) uncommitted(ctx context.Context, repo *git.Repo, commit, workin
 	if workingCopy == "" {
 		return nil, nil
 	}
-	in := stack.WorkingCopy{Dir: workingCopy, Outside: r.outside()}
+	in := discover.WorkingCopy{Dir: workingCopy, Outside: r.outside()}
 	if r.Source.Uploader == "" {
 		in.Head, _ = repo.Resolve(ctx, "HEAD") // A new branch may have no commit.
 	}
-	advice, err := stack.Uncommitted(ctx, repo, commit, in)
+	advice, err := discover.Uncommitted(ctx, repo, commit, in)
 	if err != nil {
 		return nil, fmt.Errorf("looking for uncommitted files: %w", err)
 	}

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/stepform/stepform/internal/stack/tfconfig"
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 )
 
 // checkWorkspace refuses an installed module that would be told the wrong

@@ -5,6 +5,8 @@ import (
 	"io"
 	"strings"
 	"unicode"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // WriteGraph writes the stacks and their order as "text", "mermaid" or "dot".
@@ -41,9 +43,9 @@ func (c Catalog) writeText(out *strings.Builder) {
 		for _, up := range s.After {
 			write(up)
 		}
-		fmt.Fprintln(out, shown(name))
+		fmt.Fprintln(out, text.Safe(name))
 		for _, up := range s.After {
-			fmt.Fprintln(out, "  after", shown(up))
+			fmt.Fprintln(out, "  after", text.Safe(up))
 		}
 	}
 	for _, s := range c.Stacks {
@@ -57,7 +59,7 @@ func (c Catalog) writeMermaid(out *strings.Builder) {
 	for i, s := range c.Stacks {
 		ids[s.Name] = i
 		var label strings.Builder
-		for _, r := range shown(s.Name) {
+		for _, r := range text.Safe(s.Name) {
 			if unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("/-. ", r) {
 				label.WriteRune(r)
 			} else {
@@ -77,7 +79,7 @@ func (c Catalog) writeMermaid(out *strings.Builder) {
 
 func (c Catalog) writeDot(out *strings.Builder) {
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "&", "&amp;")
-	id := func(name string) string { return `"` + escape.Replace(shown(name)) + `"` }
+	id := func(name string) string { return `"` + escape.Replace(text.Safe(name)) + `"` }
 	fmt.Fprintln(out, "digraph stacks {\n  rankdir=LR;\n  node [shape=box];")
 	for _, s := range c.Stacks {
 		fmt.Fprintf(out, "  %s;\n", id(s.Name))

@@ -5,8 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/stack/tfconfig"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Moves pairs stacks that have vanished with new ones of this catalog that have
@@ -27,7 +26,7 @@ func (c Catalog) Moves(vanished, added []Stack) map[string]string {
 		return address(s)
 	}
 	byShape := func(s Stack) string {
-		if s.Shape == "" || s.State.located() {
+		if s.Shape == "" || s.State.Located() {
 			return ""
 		}
 		return fmt.Sprint(s.Shape, s.State.Backend, s.BackendConfig, s.State.Address)
@@ -46,7 +45,7 @@ func (c Catalog) Moves(vanished, added []Stack) map[string]string {
 			}
 		}
 		for id, old := range olds {
-			if now := news[id]; id != "" && len(old) == 1 && len(now) == 1 && (pass == 0 || !old[0].State.located() || !now[0].State.located()) {
+			if now := news[id]; id != "" && len(old) == 1 && len(now) == 1 && (pass == 0 || !old[0].State.Located() || !now[0].State.Located()) {
 				moves[old[0].Name], taken[now[0].Name] = now[0].Name, true
 			}
 		}
@@ -54,8 +53,8 @@ func (c Catalog) Moves(vanished, added []Stack) map[string]string {
 	return moves
 }
 
-// located reports whether the key alone says which state this is, wherever the directory may go.
-func (s State) located() bool { return s.Key != "" && !s.Kept }
+// Located reports whether the key alone says which state this is, wherever the directory may go.
+func (s State) Located() bool { return s.Key != "" && !s.Kept }
 
 // Parked returns the directory, left out of the catalog, whose backend still
 // names the state of a deleted stack, or "". Such a stack has moved to where
@@ -81,7 +80,7 @@ func (c Catalog) Doubt(former Stack, added []Stack) string {
 		lostWorkspaces := s.State.Address != "" && s.State.Address == former.State.Address && s.Name == s.Dir && former.Name != former.Dir
 		lostBackend := s.State.Key == "" && former.State.Key != "" && s.Shape != "" && files(s) == files(former)
 		if lostWorkspaces || lostBackend {
-			return shown(fmt.Sprintf("it seems to have moved to %s: give that directory its settings in %s, or add it in a later change", s.Dir, repoconfig.FileName))
+			return text.Safe(fmt.Sprintf("it seems to have moved to %s: give that directory its settings in %s, or add it in a later change", s.Dir, ConfigFile))
 		}
 	}
 	return ""
@@ -89,22 +88,4 @@ func (c Catalog) Doubt(former Stack, added []Stack) string {
 
 func (c Catalog) hasStacksIn(dir string) bool {
 	return slices.ContainsFunc(c.Stacks, func(s Stack) bool { return s.Dir == dir })
-}
-
-// noteUnlisted records the states that the backends of left-out directories name.
-func (s *snapshot) noteUnlisted() {
-	for _, l := range s.catalog.LeftOut {
-		d := s.dirs[l.Dir]
-		if d == nil || d.module("").Backend == nil {
-			continue
-		}
-		t := &tracer{snapshot: s, found: &found{Stack: Stack{Name: l.Dir, Dir: l.Dir}}}
-		root := tfconfig.Root{Module: d.module(""), Workspace: hole, Load: t.load}
-		if t.findState(root.Scope()); t.State.Address != "" && !strings.Contains(t.address.container, hole) {
-			if s.catalog.Unlisted == nil {
-				s.catalog.Unlisted = map[string]string{}
-			}
-			s.catalog.Unlisted[t.State.Address] = l.Dir
-		}
-	}
 }

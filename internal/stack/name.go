@@ -4,27 +4,55 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/config/yamlfile"
-	"github.com/stepform/stepform/internal/stack/tree"
+	"github.com/stepform/stepform/internal/text"
 )
 
-// defaultWorkspace is the workspace whose stack is named by its directory alone.
-const defaultWorkspace = "default"
+// DefaultWorkspace is the workspace whose stack is named by its directory alone.
+const DefaultWorkspace = "default"
 
-// CleanName turns a stack's name, as typed, into its usual form: ./envs/prod/ becomes envs/prod.
-func CleanName(name string) string { return repoconfig.CleanName(name) }
+// DeclaresNothing is the Reason of a left-out directory that is as good as empty.
+const DeclaresNothing = "it declares no resources, modules or outputs"
 
-func nameOf(dir, workspace string) string {
-	if workspace == "" || workspace == defaultWorkspace {
+// CleanName turns a stack's name or pattern, as typed, into its usual form:
+// ./envs/prod/ and envs\prod both become envs/prod.
+func CleanName(name string) string {
+	name = Slashes(name)
+	if name == "" {
+		return ""
+	}
+	// In envs/prod/@eu, the slash comes from a shell's completion. In
+	// packages/@scope/x, the @ is part of a directory's name.
+	if i := strings.LastIndex(name, "/@"); i > 0 && !strings.Contains(name[i+1:], "/") {
+		return CleanName(name[:i]) + name[i+1:]
+	}
+	return CleanPath(name)
+}
+
+// CleanPath is CleanName for a path that names no workspace.
+func CleanPath(name string) string {
+	return path.Clean(strings.TrimLeft(Slashes(name), "/"))
+}
+
+// Slashes trims a path and replaces Windows separators, but not a pattern's escapes.
+func Slashes(name string) string {
+	text := []byte(strings.TrimSpace(name))
+	for i, c := range text {
+		if c == '\\' && (i+1 == len(text) || !strings.ContainsRune("[]{}?", rune(text[i+1]))) {
+			text[i] = '/'
+		}
+	}
+	return string(text)
+}
+
+// NameOf names the stack of a directory's workspace.
+func NameOf(dir, workspace string) string {
+	if workspace == "" || workspace == DefaultWorkspace {
 		return dir
 	}
 	return dir + "@" + workspace
@@ -49,11 +77,11 @@ func Match(pattern, name string) bool {
 	if pattern == name || pattern == dir {
 		return true
 	}
-	if workspace == "" && strings.Contains(pattern, "@") && glob(pattern, name+"@"+defaultWorkspace) {
+	if workspace == "" && strings.Contains(pattern, "@") && Glob(pattern, name+"@"+DefaultWorkspace) {
 		return true
 	}
 	// Without @, "*eu" is about directories and must not see a workspace named eu.
-	return glob(pattern, dir) || workspace != "" && strings.Contains(pattern, "@") && glob(pattern, name)
+	return Glob(pattern, dir) || workspace != "" && strings.Contains(pattern, "@") && Glob(pattern, name)
 }
 
 // startsDifferently is a quick refusal, for repositories that have a pattern for each service.
@@ -69,15 +97,14 @@ func startsDifferently(pattern, name string) bool {
 	return false
 }
 
-func glob(pattern, name string) bool {
-	ok, _ := doublestar.Match(pattern, name) // A malformed pattern matches nothing.
+// Glob reports whether a doublestar pattern matches a path. A malformed pattern matches nothing.
+func Glob(pattern, name string) bool {
+	ok, _ := doublestar.Match(pattern, name)
 	return ok
 }
 
-func isPattern(s string) bool { return strings.ContainsAny(s, `*?[{\`) }
-
-// excludedBy returns the first pattern that excludes a stack, or "".
-func excludedBy(patterns []string, name string) string {
+// ExcludedBy returns the first pattern that excludes a stack, or "".
+func ExcludedBy(patterns []string, name string) string {
 	for _, pattern := range patterns {
 		if Match(pattern, name) || strings.HasPrefix(name, pattern+"/") {
 			return pattern
@@ -93,7 +120,7 @@ func (c Catalog) Find(name string) (Stack, error) {
 			return s, nil
 		}
 	}
-	name = strings.TrimSuffix(norm.NFC.String(CleanName(name)), "@"+defaultWorkspace)
+	name = strings.TrimSuffix(norm.NFC.String(CleanName(name)), "@"+DefaultWorkspace)
 	dir, _ := splitName(name)
 	var all, siblings []string
 	for _, s := range c.Stacks {
@@ -110,17 +137,17 @@ func (c Catalog) Find(name string) (Stack, error) {
 		}
 	}
 	if len(siblings) > 0 {
-		return Stack{}, fmt.Errorf("unknown stack %q: the stacks of that directory are %s", name, shown(strings.Join(siblings, ", ")))
+		return Stack{}, fmt.Errorf("unknown stack %q: the stacks of that directory are %s", name, text.Safe(strings.Join(siblings, ", ")))
 	}
 	if module := c.submodule(dir); module != "" {
 		return Stack{}, fmt.Errorf("unknown stack %q: %q is a Git submodule, which Stepform does not fetch", name, module)
 	}
-	return Stack{}, fmt.Errorf("unknown stack %q%s", name, suggestion(name, all))
+	return Stack{}, fmt.Errorf("unknown stack %q%s", name, Suggestion(name, all))
 }
 
-// suggestion returns ": did you mean ...?", or nothing.
-func suggestion(name string, names []string) string {
-	near := yamlfile.Suggest(name, names)
+// Suggestion returns ": did you mean ...?", or nothing.
+func Suggestion(name string, names []string) string {
+	near := text.Suggest(name, names)
 	if near == "" {
 		if i := slices.IndexFunc(names, func(n string) bool { return path.Base(n) == path.Base(name) }); i >= 0 {
 			near = names[i]
@@ -140,9 +167,9 @@ func (c Catalog) Gone(name, dir string) bool {
 	if dir == "" {
 		dir, _ = splitName(name)
 	}
-	return excludedBy(c.Exclude, name) == "" && c.submodule(dir) == "" &&
+	return ExcludedBy(c.Exclude, name) == "" && c.submodule(dir) == "" &&
 		!slices.ContainsFunc(c.Stacks, func(s Stack) bool { return s.Name == name || s.Dir == dir && s.unsure() }) &&
-		!slices.ContainsFunc(c.LeftOut, func(l LeftOut) bool { return (l.Dir == dir || l.Dir == name) && l.Reason != declaresNothing })
+		!slices.ContainsFunc(c.LeftOut, func(l LeftOut) bool { return (l.Dir == dir || l.Dir == name) && l.Reason != DeclaresNothing })
 }
 
 // unsure reports whether it cannot be told which states the stack's directory has.
@@ -150,27 +177,9 @@ func (s Stack) unsure() bool { return s.Error != "" || s.Held != "" && s.State.K
 
 func (c Catalog) submodule(dir string) string {
 	for _, module := range c.Submodules {
-		if tree.Within(dir, module) {
+		if strings.HasPrefix(dir+"/", module+"/") {
 			return module
 		}
 	}
 	return ""
 }
-
-// shown escapes what a terminal would obey rather than print.
-func shown(text string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, unprintable) {
-		return text
-	}
-	var b strings.Builder
-	for _, r := range text {
-		if unprintable(r) {
-			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
-}
-
-func unprintable(r rune) bool { return !unicode.IsGraphic(r) }

@@ -1,23 +1,18 @@
-// Package stack finds a repository's stacks in Git objects, with what each
-// reads and the order between them. It parses configuration and runs none of
-// it, so it is safe on code that nobody has reviewed.
+// Package stack says what a stack is: its name, its state, and how two catalogs
+// of them compare. It does no I/O: package discover reads them from a commit.
 package stack
 
 import "github.com/stepform/stepform/internal/flow"
+
+// ConfigFile is the path of a repository's settings.
+const ConfigFile = "stepform.yaml"
 
 // MaxStacks is the most that a repository may hold. A run gives each stack a
 // child execution, and a Distributed Map runs at most this many at once.
 const MaxStacks = 10000
 
-// The limits past which a stack fails.
-const (
-	// MaxFileSize bounds, in bytes, a file that has to be parsed.
-	MaxFileSize = 8 << 20
-	// MaxModuleDepth bounds a chain of local module calls.
-	MaxModuleDepth = 64
-	// MaxModuleCalls bounds the local module calls of one stack, at all depths.
-	MaxModuleCalls = 20000
-)
+// MaxFileSize bounds, in bytes, a file that has to be parsed. A stack with a larger one fails.
+const MaxFileSize = 8 << 20
 
 // Stack is a root module with its own state. Every path in it is relative to
 // the repository's root, with forward slashes; the root itself is ".".
@@ -143,3 +138,13 @@ type Change struct {
 	// Such a change is Modified, and the former name is not listed as Removed.
 	MovedFrom string `json:"moved_from,omitempty"`
 }
+
+// RuleVariables are the variables of one rule in deployment.yaml.
+type RuleVariables struct {
+	Match     string            `json:"match"`
+	Variables map[string]string `json:"variables,omitempty"`
+	HasRoles  bool              `json:"has_roles,omitempty"`
+}
+
+// Unknown is the value of a variable that discovery may not see, such as a secret.
+const Unknown = "\x00"

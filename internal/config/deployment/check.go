@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const mostJobs = 1000
@@ -83,7 +83,7 @@ func (c claims) take(s section, what, value string) {
 
 // advice names the candidate that word misspells, or else all of them.
 func advice(word string, candidates []string, none string) string {
-	if near := yamlfile.Suggest(word, candidates); near != "" {
+	if near := text.Suggest(word, candidates); near != "" {
 		return fmt.Sprintf("did you mean %q?", near)
 	}
 	if len(candidates) == 0 {

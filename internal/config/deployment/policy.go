@@ -3,8 +3,6 @@ package deployment
 import (
 	"strings"
 	"time"
-
-	"github.com/stepform/stepform/internal/policy"
 )
 
 // Policies holds the keys for policies.
@@ -38,8 +36,8 @@ func (c checker) checkPolicies(s section) {
 		}
 		c.Mandatory[i] = c.resolve(dir)
 	}
-	if t := c.PolicyTimeout; t != 0 && (t < time.Second || t > policy.MaxTimeout) {
-		s.in("policy_timeout").refuse("policy_timeout must be from 1s to %.0fm", policy.MaxTimeout.Minutes())
+	if t := c.PolicyTimeout; t != 0 && (t < time.Second || t > maxPolicyTimeout) {
+		s.in("policy_timeout").refuse("policy_timeout must be from 1s to %.0fm", maxPolicyTimeout.Minutes())
 	}
 	c.checkWaivers(s.in("waivers"), c.Waivers)
 	for i, rule := range c.Rules {
@@ -53,3 +51,6 @@ func (c checker) checkWaivers(s section, teams []string) {
 		c.checkTeam(s.in(i), team)
 	}
 }
+
+// maxPolicyTimeout leaves the review function time to record that it ran out.
+const maxPolicyTimeout = 4 * time.Minute

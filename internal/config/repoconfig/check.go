@@ -11,7 +11,8 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/hashicorp/go-version"
 
-	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // list is a key whose items are each checked and cleaned by one function.
@@ -104,7 +105,7 @@ func (c *Config) checkTooling(at []any, t *Tooling) error {
 	case "tofu":
 		t.Engine = OpenTofu
 	default:
-		if near := yamlfile.Suggest(name, []string{Terraform, OpenTofu}); near != "" {
+		if near := text.Suggest(name, []string{Terraform, OpenTofu}); near != "" {
 			return c.Errorf(append(at, "engine"), "unknown engine %q: did you mean %q?", t.Engine, near)
 		}
 		return c.Errorf(append(at, "engine"), "unknown engine %q: use terraform or opentofu", t.Engine)
@@ -134,7 +135,7 @@ func workspaces() func(string) (string, error) {
 }
 
 func pattern(text string) (string, error) {
-	clean := CleanName(text)
+	clean := stack.CleanName(text)
 	if strings.HasPrefix(clean, "!") {
 		return "", fmt.Errorf("%q: a pattern cannot be negated", text)
 	}
@@ -152,7 +153,7 @@ func rootPattern(text string) (string, error) {
 }
 
 func rootPath(text string) (string, error) {
-	clean := cleanPath(text)
+	clean := stack.CleanPath(text)
 	if strings.HasPrefix(clean+"/", "../") {
 		return "", fmt.Errorf("%q is outside the repository", text)
 	}
@@ -161,8 +162,8 @@ func rootPath(text string) (string, error) {
 
 // stackPath keeps the leading slash that makes a path relative to the root.
 func stackPath(text string) (string, error) {
-	if !strings.HasPrefix(slashes(text), "/") {
-		return cleanPath(text), nil
+	if !strings.HasPrefix(stack.Slashes(text), "/") {
+		return stack.CleanPath(text), nil
 	}
 	clean, err := rootPath(text)
 	return "/" + clean, err

@@ -11,8 +11,8 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/flow"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // The limits on a flow, which travels in the record of each stack that has it.
@@ -321,7 +321,7 @@ func (c *Config) checkFlowName(name string) error {
 	if _, known := c.Flows[name]; known || name == "" || name == PlainFlow {
 		return nil
 	}
-	if near := yamlfile.Suggest(name, slices.Sorted(maps.Keys(c.Flows))); near != "" {
+	if near := text.Suggest(name, slices.Sorted(maps.Keys(c.Flows))); near != "" {
 		return faultf("unknown flow %q: did you mean %q?", name, near)
 	}
 	return faultf("unknown flow %q: define it under flows", name)

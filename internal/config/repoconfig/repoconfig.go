@@ -2,17 +2,15 @@
 // root. Anyone who can open a pull request can edit it, so it grants no power.
 package repoconfig
 
-//go:generate go run ./genschema ../../../schema/stepform.schema.json
-
 import (
-	"path"
-	"strings"
-
 	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/stack"
 )
 
+//go:generate go run ./genschema ../../../schema/stepform.schema.json
+
 // FileName is the file's path in a repository.
-const FileName = "stepform.yaml"
+const FileName = stack.ConfigFile
 
 // The engines.
 const (
@@ -99,34 +97,4 @@ func Parse(name string, data []byte) (*Config, error) {
 // The Config must have come from Parse.
 func (c *Config) Errorf(at []any, format string, args ...any) error {
 	return c.file.Errorf(at, format, args...)
-}
-
-// CleanName turns a stack's name or pattern, as typed, into its usual form:
-// ./envs/prod/ and envs\prod both become envs/prod.
-func CleanName(name string) string {
-	name = slashes(name)
-	if name == "" {
-		return ""
-	}
-	// In envs/prod/@eu, the slash comes from a shell's completion. In
-	// packages/@scope/x, the @ is part of a directory's name.
-	if i := strings.LastIndex(name, "/@"); i > 0 && !strings.Contains(name[i+1:], "/") {
-		return CleanName(name[:i]) + name[i+1:]
-	}
-	return cleanPath(name)
-}
-
-func cleanPath(name string) string {
-	return path.Clean(strings.TrimLeft(slashes(name), "/"))
-}
-
-// slashes trims a path and replaces Windows separators, but not a pattern's escapes.
-func slashes(name string) string {
-	text := []byte(strings.TrimSpace(name))
-	for i, c := range text {
-		if c == '\\' && (i+1 == len(text) || !strings.ContainsRune("[]{}?", rune(text[i+1]))) {
-			text[i] = '/'
-		}
-	}
-	return string(text)
 }

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // bareSteps are the steps that need no settings.
@@ -31,7 +31,7 @@ func (s *Step) UnmarshalYAML(n *yaml.Node) error {
 	case slices.Contains(bareSteps, n.Value):
 		keys = map[string]yaml.Node{n.Value: {}}
 	default:
-		if near := yamlfile.Suggest(n.Value, bareSteps); near != "" {
+		if near := text.Suggest(n.Value, bareSteps); near != "" {
 			return fmt.Errorf("unknown step: did you mean %q?", near)
 		}
 		return errors.New(`unknown step: use plan, destroy_plan, approval, apply or "script: TEXT"`)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/flow"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // The defaults and limits of a condition.
@@ -38,7 +39,7 @@ func (c *Config) checkStaging(e *Entry) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.Inputs)) {
 		input := e.Inputs[name]
-		input.Stack, input.Output = CleanName(input.Stack), cmp.Or(strings.TrimSpace(input.Output), name)
+		input.Stack, input.Output = stack.CleanName(input.Stack), cmp.Or(strings.TrimSpace(input.Output), name)
 		if err := cmp.Or(checkVariable(name), input.check()); err != nil {
 			return under(err, "inputs", name)
 		}

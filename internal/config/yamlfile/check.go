@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // checker walks a document beside the type that will hold it. The library's
@@ -118,7 +120,7 @@ func (c *checker) mapping(n *yaml.Node, t reflect.Type, what string) error {
 			err = c.check(value, other, fmt.Sprintf("%q", key.Value))
 		case n != c.file.root || !strings.HasPrefix(key.Value, "x-"):
 			names := slices.Sorted(maps.Keys(known))
-			if near := Suggest(key.Value, names); near != "" {
+			if near := text.Suggest(key.Value, names); near != "" {
 				return c.file.at(line, "unknown key %q: did you mean %q?", key.Value, near)
 			}
 			return c.file.at(line, "unknown key %q: %s takes %s", key.Value, what, strings.Join(names, ", "))

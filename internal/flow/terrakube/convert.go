@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/migrate/importing"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Flow loads a template, plain or in base64. Its error has a line for each thing that is refused.
@@ -123,7 +123,7 @@ func (c *converter) step(at importing.Place, s step) error {
 		c.refuse(at, "disableWorkspace has no equivalent: delete the stack's directory to destroy it, or exclude it in stepform.yaml to leave it alone")
 	default:
 		types := []string{"terraformPlan", "terraformPlanDestroy", "terraformApply", "terraformDestroy", "customScripts", "approval", "scheduleTemplates", "disableWorkspace"}
-		if near := yamlfile.Suggest(s.Type, types); near != "" {
+		if near := text.Suggest(s.Type, types); near != "" {
 			return at.Errorf("unknown step type %q: did you mean %q?", s.Type, near)
 		}
 		return at.Errorf("unknown step type %q: a step needs one of %s", s.Type, strings.Join(types, ", "))

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/stack/tfconfig"
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 )
 
 // Compare looks at what the repository at root already has. It refuses a stack

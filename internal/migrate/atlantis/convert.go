@@ -13,8 +13,8 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/engine/supported"
 	"github.com/stepform/stepform/internal/migrate/importing"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // Input is everything that a conversion reads.
@@ -141,7 +141,7 @@ func (c *converter) targets() (all []*target, err error) {
 		}
 		names[p.Name] = true
 		c.noteControls(at, p.Controls)
-		dirs, err := c.dirs(at.In("dir"), path.Clean("/" + repoconfig.CleanName(p.Dir))[1:])
+		dirs, err := c.dirs(at.In("dir"), path.Clean("/" + stack.CleanName(p.Dir))[1:])
 		if err != nil {
 			return nil, err
 		}
@@ -157,7 +157,7 @@ func (p project) check(at importing.Place) error {
 	switch {
 	case strings.TrimSpace(p.Dir) == "":
 		return at.Errorf("a project needs a dir")
-	case slices.Contains(strings.Split(repoconfig.CleanName(p.Dir), "/"), ".."):
+	case slices.Contains(strings.Split(stack.CleanName(p.Dir), "/"), ".."):
 		return at.In("dir").Errorf("the dir %q leaves the repository", p.Dir)
 	case p.Workspace != url.QueryEscape(p.Workspace) || strings.HasPrefix(p.Workspace, "-") || p.Workspace == "." || strings.Contains(p.Workspace, ".."):
 		return at.In("workspace").Errorf("%q is not a workspace's name", p.Workspace)
@@ -237,7 +237,7 @@ func (c *converter) settings(t *target) {
 		// A version is one engine's, and Atlantis runs Terraform unless told.
 		t.entry.Engine = cmp.Or(t.Distribution, repoconfig.Terraform)
 	}
-	if err := supported.Check(t.entry.EngineVersion); err != nil {
+	if err := stack.CheckConstraint(t.entry.EngineVersion); err != nil {
 		c.exclude(t, t.at.In("terraform_version"), "%v", err)
 	}
 	c.noteIf(t.Autoplan.Enabled != nil && !*t.Autoplan.Enabled, t.at.In("autoplan", "enabled"),

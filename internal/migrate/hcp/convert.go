@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/engine/supported"
 	"github.com/stepform/stepform/internal/migrate/fileset"
 	"github.com/stepform/stepform/internal/migrate/importing"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // Options says which workspaces to import, and into what.
@@ -128,7 +128,7 @@ func (c *converter) add(w *workspace, chosen []*workspace) {
 			entry.EngineVersion = version
 		}
 	}
-	if err := supported.Check(entry.EngineVersion); err != nil {
+	if err := stack.CheckConstraint(entry.EngineVersion); err != nil {
 		c.exclude(w, err.Error())
 	}
 	c.watch(w, &entry)
@@ -169,7 +169,7 @@ func (c *converter) watch(w *workspace, entry *repoconfig.Entry) {
 		patterns = append(patterns, importing.Literal(prefix))
 	}
 	for _, pattern := range patterns {
-		clean := repoconfig.CleanName(pattern)
+		clean := stack.CleanName(pattern)
 		if why := importing.Refusal(repoconfig.Config{Exclude: []string{clean}}); why != "" {
 			c.Notes.Addf(w.Name, "the trigger pattern %q: %s", pattern, strings.TrimPrefix(why, "exclude: "))
 		} else if !slices.Contains(entry.Watch, clean) {

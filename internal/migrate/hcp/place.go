@@ -11,9 +11,10 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/migrate/importing"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // stack is the workspace's name in Stepform.
@@ -44,7 +45,7 @@ func (c *converter) unknown(name string) error {
 	for _, w := range c.all {
 		names = append(names, w.Name)
 	}
-	if near := yamlfile.Suggest(name, names); near != "" {
+	if near := text.Suggest(name, names); near != "" {
 		return fmt.Errorf("%s has no workspace %q: did you mean %q?", c.client.organization, name, near)
 	}
 	return fmt.Errorf("%s has no workspace %q", c.client.organization, name)
@@ -54,7 +55,7 @@ func (c *converter) unknown(name string) error {
 // stack's name does not depend on which are imported together.
 func (c *converter) place(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(c.Map)) {
-		w, dir := c.named(name), repoconfig.CleanName(c.Map[name])
+		w, dir := c.named(name), stack.CleanName(c.Map[name])
 		if w == nil {
 			return c.unknown(name)
 		}
@@ -111,7 +112,7 @@ func (c *converter) repository() (string, error) {
 
 func (c *converter) locate(ctx context.Context, w *workspace, repository string) (dir, elsewhere string, err error) {
 	const tell = ": if it belongs here, pass --map WORKSPACE=DIR"
-	own := path.Clean("./" + repoconfig.CleanName(w.WorkingDirectory))
+	own := path.Clean("./" + stack.CleanName(w.WorkingDirectory))
 	if w.VCSRepo != nil && !strings.EqualFold(w.VCSRepo.Identifier, repository) {
 		return "", "it follows the repository " + w.VCSRepo.Identifier + ": import it there, or pass --vcs-repo if this is that one", nil
 	}

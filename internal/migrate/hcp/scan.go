@@ -14,8 +14,8 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/stack/tfconfig"
 )
 
 // directory is what one says about the service.

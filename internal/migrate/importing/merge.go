@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // heldBack marks an exclusion that a later import may lift.
@@ -133,10 +134,10 @@ func identity(n *yaml.Node) string {
 	}
 	for _, key := range []string{"path", "match"} {
 		if value := field(n, key); value != nil {
-			return key + ":" + repoconfig.CleanName(value.Value)
+			return key + ":" + stack.CleanName(value.Value)
 		}
 	}
-	return repoconfig.CleanName(n.Value)
+	return stack.CleanName(n.Value)
 }
 
 func field(n *yaml.Node, key string) *yaml.Node {

@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -42,7 +42,7 @@ func plain(text string, values map[string]string) string {
 func misspelled(content []byte, values map[string]string) (warnings []string) {
 	for _, match := range placeholder.FindAllSubmatch(content, -1) {
 		name := string(match[1])
-		if near := yamlfile.Suggest(name, slices.Sorted(maps.Keys(values))); near != "" && near != name {
+		if near := text.Suggest(name, slices.Sorted(maps.Keys(values))); near != "" && near != name {
 			warnings = append(warnings, fmt.Sprintf("%s is left as it is: did you mean {{%s}}?", match[0], near))
 		}
 	}

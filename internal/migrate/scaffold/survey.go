@@ -14,7 +14,6 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/stack/tree"
 )
 
 // Survey is what a repository shows of itself.
@@ -77,7 +76,7 @@ func Look(root string, files []string, catalog stack.Catalog, origin string) Sur
 	}
 	slices.Sort(dirs)
 	for _, dir := range dirs {
-		if !slices.ContainsFunc(s.Policies, func(above string) bool { return tree.Within(dir, above) }) {
+		if !slices.ContainsFunc(s.Policies, func(above string) bool { return git.Within(dir, above) }) {
 			s.Policies = append(s.Policies, dir)
 		}
 	}

@@ -17,8 +17,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/migrate/fileset"
-	"github.com/stepform/stepform/internal/stack/tfconfig"
 )
 
 const (

@@ -1,0 +1,185 @@
+package discover
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/discover/tfconfig"
+	"github.com/stepform/stepform/internal/git"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
+)
+
+// choose decides which directories are stacks, and returns each stack's settings by name.
+func (s *snapshot) choose(callers map[string]string) []settings {
+	dirs := slices.Sorted(maps.Keys(s.dirs))
+	reasons, backends := map[string]string{}, false
+	for _, dir := range dirs {
+		d := s.dirs[dir]
+		if reasons[dir] = cmp.Or(callers[dir], s.conventional(d), s.terragruntRoot(d, dirs)); reasons[dir] == "" {
+			backends = backends || d.hasBackend()
+		}
+	}
+	rules := newRules(s.config)
+	var plans []settings
+	var backendless []string
+	s.stackDirs = map[string]bool{}
+	for _, dir := range dirs {
+		reason := cmp.Or(reasons[dir], s.dirs[dir].unfit(backends))
+		if rules.adds(dir) {
+			reason = ""
+		} else if pattern := stack.ExcludedBy(s.config.Exclude, dir); pattern != "" && reason != "" {
+			reason = exclusion(pattern)
+		}
+		if reason != "" {
+			s.leaveOut(dir, reason)
+			if reason == noBackend && s.dirs[dir].unfit(false) == "" {
+				backendless = append(backendless, dir)
+			}
+			continue
+		}
+		// An excluded stack's files are no more its parent's than any other stack's.
+		s.stackDirs[dir] = true
+		for _, plan := range rules.stacks(dir) {
+			pattern := stack.ExcludedBy(s.config.Exclude, plan.name)
+			if pattern == "" || rules.adds(dir) && !strings.Contains(pattern, "@") {
+				plans = append(plans, plan)
+			} else {
+				s.leaveOut(plan.name, exclusion(pattern))
+			}
+		}
+	}
+	slices.SortStableFunc(plans, func(a, b settings) int { return cmp.Compare(a.name, b.name) })
+	for i, entry := range s.config.Stacks {
+		if target := cmp.Or(entry.Path, entry.Match); !rules.used[i] && stack.ExcludedBy(s.config.Exclude, target) == "" {
+			s.warn("%v", s.config.Errorf([]any{"stacks", i}, "%q names no stack%s", target, cmp.Or(s.whyNot(target), stack.Suggestion(target, dirs))))
+		}
+	}
+	if len(backendless) > 0 {
+		which := backendless[0]
+		if more := len(backendless) - 1; more > 0 {
+			which += fmt.Sprintf(" and %d more", more)
+		}
+		s.warn(`left out for having no backend, where other directories have one: %s; add each to %s with "path", or exclude it`, which, repoconfig.FileName)
+	}
+	return s.withoutClashes(plans)
+}
+
+// withoutClashes drops the second of two stacks with one name, as the
+// directory a@b and the workspace b of the directory a would have.
+func (s *snapshot) withoutClashes(plans []settings) []settings {
+	return slices.CompactFunc(plans, func(a, b settings) bool {
+		if a.name == b.name {
+			s.leaveOut(a.name, "another directory has a workspace by this name: rename one of them")
+		}
+		return a.name == b.name
+	})
+}
+
+func (s *snapshot) leaveOut(dir, reason string) {
+	s.catalog.LeftOut = append(s.catalog.LeftOut, stack.LeftOut{Dir: dir, Reason: text.Safe(reason)})
+}
+
+// whyNot returns ": " and the reason for which a directory was left out, or nothing.
+func (s *snapshot) whyNot(dir string) string {
+	for _, l := range s.catalog.LeftOut {
+		if l.Dir == dir {
+			return ": " + l.Reason
+		}
+	}
+	return ""
+}
+
+func exclusion(pattern string) string {
+	return fmt.Sprintf("%s excludes %q", repoconfig.FileName, pattern)
+}
+
+func (d *directory) hasBackend() bool { return d.terragrunt || d.module("").Backend != nil }
+
+func (d *directory) broken() bool {
+	return len(d.badLinks) > 0 || slices.ContainsFunc(d.sources, func(f tfconfig.Source) bool { return f.Problem != nil })
+}
+
+const howToAdd = `to run it, add it to ` + repoconfig.FileName + ` with "path"`
+
+const noBackend = "it has no backend, and other directories do; " + howToAdd
+
+// unfit says why an uncalled directory's own content does not make it a stack.
+func (d *directory) unfit(backends bool) string {
+	switch {
+	case d.hasBackend(), d.broken():
+		// What cannot be read may be the backend, and failing is better than silence.
+		return ""
+	case backends:
+		return noBackend
+	case !slices.ContainsFunc(d.sources, func(f tfconfig.Source) bool { return f.Declares }):
+		return stack.DeclaresNothing
+	}
+	return ""
+}
+
+// conventional says why a directory's place keeps it from being a stack.
+func (s *snapshot) conventional(d *directory) string {
+	for dir := d.path; dir != "."; dir = path.Dir(dir) {
+		switch strings.TrimPrefix(strings.ToLower(path.Base(dir)), "_") {
+		case "modules", "examples", "fixtures", "templates", "testdata", "test-fixtures", "node_modules", ".terraform", ".terragrunt-cache":
+			return fmt.Sprintf("it is in a directory named %s; %s", path.Base(dir), howToAdd)
+		case "tests":
+			if !d.hasBackend() || !holdsEnvironments(path.Dir(dir)) {
+				return "it is a test harness; " + howToAdd
+			}
+		case "testing":
+			if parent := path.Dir(dir); !d.hasBackend() && s.dirs[parent] != nil &&
+				(s.hasFile(parent, ".tftest.hcl") || s.hasFile(path.Join(parent, "tests"), ".tftest.hcl") || s.hasFile(dir, ".tftest.hcl")) {
+				return "it is a test harness; " + howToAdd
+			}
+		case "test":
+			if s.isHarness(dir, d) {
+				return "it is a test harness; " + howToAdd
+			}
+		}
+	}
+	return ""
+}
+
+// isHarness tells whether d, which is at or below a directory named test, is
+// there for tests rather than being the test environment.
+func (s *snapshot) isHarness(test string, d *directory) bool {
+	parent := path.Dir(test)
+	if holdsEnvironments(parent) {
+		return false
+	}
+	for _, name := range []string{"dev", "development", "stage", "staging", "qa", "uat", "preprod", "prod", "production", "live"} {
+		if s.tree.Resolve(path.Join(parent, name)).Kind == git.AtDir {
+			return false
+		}
+	}
+	return !d.hasBackend() || s.hasFile(test, "_test.go") || s.hasFile(d.path, "_test.go") || test != d.path && s.hasFile(test, ".tftest.hcl")
+}
+
+func holdsEnvironments(dir string) bool {
+	return slices.Contains([]string{"env", "envs", "environment", "environments", "stage", "stages", "accounts", "live", "stacks"}, path.Base(dir))
+}
+
+func (s *snapshot) hasFile(dir, suffix string) bool {
+	for name := range s.tree.List(dir) {
+		if strings.HasSuffix(name, suffix) {
+			return true
+		}
+	}
+	return false
+}
+
+// terragruntRoot recognises the terragrunt.hcl that units below it include.
+func (s *snapshot) terragruntRoot(d *directory, dirs []string) string {
+	if d.terragrunt && len(d.sources) == 1 && !d.sources[0].Includes &&
+		slices.ContainsFunc(dirs, func(dir string) bool { return dir != d.path && git.Within(dir, d.path) && s.dirs[dir].terragrunt }) {
+		return "it has the settings that Terragrunt units share"
+	}
+	return ""
+}
