@@ -6,7 +6,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Error is a failure that Retry and Catch know by its name.
@@ -42,7 +43,7 @@ func asError(err error, otherwise string) *Error {
 	}
 	// A long cause would make the Catch that handles it exceed the payload limit.
 	if len(named.Cause) > maxCause {
-		return &Error{Name: named.Name, Cause: strings.ToValidUTF8(named.Cause[:maxCause], "")}
+		return &Error{Name: named.Name, Cause: text.Prefix(named.Cause, maxCause)}
 	}
 	return named
 }

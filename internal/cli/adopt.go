@@ -16,6 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/migrate/adopt"
 	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 type adoptDocument struct {
@@ -88,9 +89,9 @@ func (g *generator) adopt(ctx context.Context, o adopt.Options, strict bool) err
 		return err
 	}
 	if left := d.Unplaced(); len(left) > 0 && strict {
-		return fmt.Errorf("nothing was written, because %s would be in no stack: %s\nTo see why, pass --dry-run in place of --strict", count(len(left), "resource"), safe(someOf(left, 10)))
+		return fmt.Errorf("nothing was written, because %s would be in no stack: %s\nTo see why, pass --dry-run in place of --strict", text.Plural(len(left), "resource"), safe(text.List(left, 10)))
 	} else if len(left) > 0 {
-		d.Warnings = append(d.Warnings, fmt.Sprintf("no stack manages %s: %s", count(len(left), "resource"), someOf(left, 3)))
+		d.Warnings = append(d.Warnings, fmt.Sprintf("no stack manages %s: %s", text.Plural(len(left), "resource"), text.List(left, 3)))
 	}
 	if slices.ContainsFunc(o.Paths, func(name string) bool { return adopt.IsInput([]string{g.root}, name) }) {
 		d.Warnings = append(d.Warnings, "the generated files are in the working copy: do not commit them, since they can hold secrets and would be planned as stacks")
@@ -132,9 +133,9 @@ func (d adoptDocument) write(v *screen, report string) {
 		}
 		v.Linef("")
 	}
-	v.Linef("Of %s, %d placed in %s and %d set aside.", count(d.Resources, "resource"), len(d.Placed), count(len(d.Stacks), "stack"), len(d.SetAside))
+	v.Linef("Of %s, %d placed in %s and %d set aside.", text.Plural(d.Resources, "resource"), len(d.Placed), text.Plural(len(d.Stacks), "stack"), len(d.SetAside))
 	if len(d.Agreed) > 0 {
-		v.Linef("%s matched several rules that agree.", count(len(d.Agreed), "resource"))
+		v.Linef("%s matched several rules that agree.", text.Plural(len(d.Agreed), "resource"))
 	}
 	d.generated.write(v)
 }

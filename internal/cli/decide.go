@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // decision has the flags that approve and reject share.
@@ -215,7 +216,7 @@ func resumeAll(ctx context.Context, s *session) error {
 	worst := 0
 	for i := len(open) - 1; i >= 0; i-- {
 		if s.signals.seen() {
-			return fmt.Errorf("%w with %s not followed yet", errInterrupted, count(i+1, "run"))
+			return fmt.Errorf("%w with %s not followed yet", errInterrupted, text.Plural(i+1, "run"))
 		}
 		if i < len(open)-1 {
 			s.view().Linef("")

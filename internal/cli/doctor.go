@@ -14,6 +14,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // doctorDocument repeats the first failure as its error.
@@ -96,11 +97,11 @@ func checkRepository(ctx context.Context, a *app) (api.Check, []stack.Stack) {
 	if err != nil {
 		return checked(name, "", err), nil
 	}
-	detail := fmt.Sprintf("%s has %s", repo.Root(), count(len(catalog.Stacks), "stack"))
+	detail := fmt.Sprintf("%s has %s", repo.Root(), text.Plural(len(catalog.Stacks), "stack"))
 	unfit := slices.DeleteFunc(slices.Clone(catalog.Stacks), func(s stack.Stack) bool { return s.Error == "" && s.Held == "" })
 	switch {
 	case len(unfit) > 0:
-		return warning(name, fmt.Sprintf("%s, and `stepform validate` says why these cannot run: %s", detail, someOf(stackNames(unfit), 3))), catalog.Stacks
+		return warning(name, fmt.Sprintf("%s, and `stepform validate` says why these cannot run: %s", detail, text.List(stackNames(unfit), 3))), catalog.Stacks
 	case len(catalog.Stacks) == 0:
 		return warning(name, detail+": `stepform stacks` says what was left out"), nil
 	}
@@ -146,7 +147,7 @@ func checkData(ctx context.Context, a *app) api.Check {
 		return err
 	})
 	if len(open) > 0 {
-		dir += fmt.Sprintf(", with %s: `%s` carries on any whose process has gone", count(len(open), "open run"), a.suggest("resume"))
+		dir += fmt.Sprintf(", with %s: `%s` carries on any whose process has gone", text.Plural(len(open), "open run"), a.suggest("resume"))
 	}
 	return checked(name, dir, err)
 }

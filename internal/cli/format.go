@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"strings"
 	"time"
 
@@ -18,21 +17,6 @@ func indented(message string) string {
 		lines[i] = strings.TrimRight("  "+line, " ")
 	}
 	return strings.Join(lines, "\n")
-}
-
-// someOf names the first few items and counts the rest.
-func someOf(items []string, most int) string {
-	if len(items) <= most {
-		return strings.Join(items, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 func shortCommit(commit string) string { return safe(commit[:min(len(commit), 8)]) }

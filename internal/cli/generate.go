@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/migrate/fileset"
 	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // generator is what init, new and adopt share: a working copy to add files to.
@@ -98,7 +99,7 @@ func (d generated) write(v *screen) {
 			}
 		}
 		if len(names) > 0 {
-			v.Linef("%s %s.", verbs[action], safe(someOf(names, 6)))
+			v.Linef("%s %s.", verbs[action], safe(text.List(names, 6)))
 		}
 	}
 	if d.DryRun {

@@ -23,6 +23,7 @@ import (
 	"github.com/stepform/stepform/internal/migrate/hcp"
 	"github.com/stepform/stepform/internal/migrate/importing"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // importer is what the import commands share: the checks, the writing and the report.
@@ -248,16 +249,16 @@ func (r importReport) write(v *screen) {
 	if len(r.NotCarried) > 0 {
 		v.Linef("%s", v.Paint(toneStrong, "Not carried:"))
 		for _, note := range r.NotCarried {
-			v.Linef("  %s\n    %s", safe(someOf(note.Where, 20)), safe(note.What))
+			v.Linef("  %s\n    %s", safe(text.List(note.Where, 20)), safe(note.What))
 		}
 		v.Linef("")
 	}
 	if len(r.Warnings) > 0 {
 		v.Linef("%s\n%s\n", v.Paint(toneCaution, "`stepform validate` will report:"), indented(strings.Join(r.Warnings, "\n")))
 	}
-	v.Linef("With the import, the repository has %s.", count(len(r.Stacks), "stack"))
+	v.Linef("With the import, the repository has %s.", text.Plural(len(r.Stacks), "stack"))
 	if len(r.Flows) > 0 {
-		v.Linef("It gives %s: %s.", count(len(r.Flows), "flow"), safe(someOf(r.Flows, 10)))
+		v.Linef("It gives %s: %s.", text.Plural(len(r.Flows), "flow"), safe(text.List(r.Flows, 10)))
 	}
 	generated{DryRun: r.DryRun, Files: r.Files, Next: []nextStep{
 		{"git add -A && git commit", "after reading the files"},

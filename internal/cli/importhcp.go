@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/migrate/hcp"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func importHCPCommand(a *app) *cobra.Command {
@@ -127,7 +128,7 @@ func (r importReport) writeHCP(v *screen) {
 	if rows = nil; len(r.Secrets) > 0 {
 		v.Linef("\n%s", v.Paint(toneStrong, "Secrets to create, which the suggested rules name (previews get none unless a rule gives a preview value):"))
 		for _, s := range r.Secrets {
-			rows = append(rows, []string{safe(s.Variable), safe(s.Name), safe(someOf(s.Stacks, 3))})
+			rows = append(rows, []string{safe(s.Variable), safe(s.Name), safe(text.List(s.Stacks, 3))})
 		}
 		v.Table([]string{"VARIABLE", "SECRET", "STACKS"}, rows)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
+	"github.com/stepform/stepform/internal/text"
 )
 
 type initDocument struct {
@@ -98,7 +99,7 @@ func firstSteps(found scaffold.Survey, hasTemplate bool) (steps []nextStep) {
 		steps = append(steps, nextStep{"stepform import atlantis --force", "merge the projects of " + found.Atlantis + " into " + repoconfig.FileName})
 	}
 	if len(found.Cloud) > 0 {
-		steps = append(steps, nextStep{"stepform import hcp ORGANIZATION --force", "bring over the settings and state of " + someOf(found.Cloud, 2)})
+		steps = append(steps, nextStep{"stepform import hcp ORGANIZATION --force", "bring over the settings and state of " + text.List(found.Cloud, 2)})
 	}
 	if hasTemplate {
 		steps = append(steps, nextStep{"stepform new SERVICE", "create a service's stacks from " + scaffold.DefaultTemplate})
@@ -122,7 +123,7 @@ func (d initDocument) write(v *screen) {
 	}
 	var rows [][]string
 	for _, row := range [][]string{
-		{"Stacks:", someOf(d.Found.Stacks, 4)}, {"Engine:", cmp.Or(d.Found.Engine, "not named, so whichever is installed")}, {"Backends:", strings.Join(backends, ", ")},
+		{"Stacks:", text.List(d.Found.Stacks, 4)}, {"Engine:", cmp.Or(d.Found.Engine, "not named, so whichever is installed")}, {"Backends:", strings.Join(backends, ", ")},
 		{"Repository:", d.Found.Remote.Name + " (" + d.Found.Remote.Provider + ")"}, {"Policies:", strings.Join(d.Found.Policies, ", ")},
 	} {
 		if row[1] == "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/registry/archive"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func moduleCommand(a *app) *cobra.Command {
@@ -143,7 +144,7 @@ func modulePublishCommand(a *app) *cobra.Command {
 			}
 			s.result(published, func(v *screen) {
 				if name := safe(published.Module + " " + published.Version); published.Created {
-					v.Linef("Published %s, with %s.", name, count(len(files), "file"))
+					v.Linef("Published %s, with %s.", name, text.Plural(len(files), "file"))
 				} else {
 					v.Linef("%s was published already, with the same files.", name)
 				}
@@ -174,7 +175,7 @@ func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion,
 		Digest string   `json:"digest"`
 		Files  []string `json:"files"`
 	}{files.Digest(), files.Names()}, func(v *screen) {
-		v.Linef("%s would be published:", count(len(files), "file"))
+		v.Linef("%s would be published:", text.Plural(len(files), "file"))
 		for _, name := range files.Names() {
 			v.Linef("  %s", safe(name))
 		}

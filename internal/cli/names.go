@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // unknownStack is a name that fits no stack.
@@ -61,9 +62,9 @@ func (s *session) resolveStack(word string, known []string, where string) (strin
 	})
 	hint := cmp.Or(didYouMean(fromRoot, known), didYouMean(fromHere, known))
 	if len(within) > 0 {
-		hint = ": did you mean " + someOf(within, 5) + "?"
+		hint = ": did you mean " + text.List(within, 5) + "?"
 	} else if hint == "" && len(known) > 0 {
-		hint = ": it has " + someOf(known, 5)
+		hint = ": it has " + text.List(known, 5)
 	}
 	return "", unknownStack{name: fromRoot, message: fmt.Sprintf("%s has no stack %q%s", where, word, hint)}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func policyCommand(a *app) *cobra.Command {
@@ -167,7 +168,7 @@ func policyTest(ctx context.Context, a *app, choice policyChoice) error {
 				v.Linef("%s", indented(test.Output))
 			}
 		}
-		v.Linef("%s: %d passed, %d failed, %d skipped.", count(len(all.Tests), "test"), all.Passed, all.Failed, all.Skipped)
+		v.Linef("%s: %d passed, %d failed, %d skipped.", text.Plural(len(all.Tests), "test"), all.Passed, all.Failed, all.Skipped)
 	})
 	return nil
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // policyChecks is the document of policy check.
@@ -185,6 +186,6 @@ func writeFindings(s *screen, v policy.Verdict, indent string) {
 		s.Linef("%s%s %s %s", indent, label, safe(f.Message), s.Paint(toneFaint, "("+safe(f.Origin())+")"))
 	}
 	if more := v.Unlisted(len(v.Findings)); more > 0 {
-		s.Linef("%sand %s", indent, count(more, "more finding"))
+		s.Linef("%sand %s", indent, text.Plural(more, "more finding"))
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // answer is how a question ended.
@@ -84,10 +85,10 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 // recap brings back what has scrolled away: failures, cautions and, nearest to the question, destroys.
 func recap(v *screen, r api.Run, stacks []api.Stack) {
 	if failed := having(r, run.Failed, run.Blocked); len(failed) > 0 {
-		v.Linef("\n%s %s", v.Paint(toneBad, "Already failed in this run:"), safe(someOf(paths(failed), 5)))
+		v.Linef("\n%s %s", v.Paint(toneBad, "Already failed in this run:"), safe(text.List(paths(failed), 5)))
 	}
 	if denied, _ := splitDenied(having(r, run.AwaitingApproval)); len(denied) > 0 {
-		v.Linef("\n%s %s", v.Paint(toneBad, "Denied by policy, and not part of this question:"), safe(someOf(paths(denied), 5)))
+		v.Linef("\n%s %s", v.Paint(toneBad, "Denied by policy, and not part of this question:"), safe(text.List(paths(denied), 5)))
 	}
 	if len(r.Changes) > 0 {
 		v.Linef("")
@@ -100,7 +101,7 @@ func recap(v *screen, r api.Run, stacks []api.Stack) {
 	for _, s := range slices.SortedStableFunc(slices.Values(stacks), func(a, b api.Stack) int { return a.Counts.Destroy - b.Counts.Destroy }) {
 		cautions := ""
 		if s.Approval != nil && len(s.Approval.Cautions) > 0 {
-			cautions = v.Paint(toneCaution, count(len(s.Approval.Cautions), "caution"))
+			cautions = v.Paint(toneCaution, text.Plural(len(s.Approval.Cautions), "caution"))
 		}
 		if verdict := s.Policy.Verdict(); verdict.Denials+verdict.Warnings > 0 {
 			cautions = strings.TrimSpace(cautions + " " + v.Paint(toneCaution, "policies: "+verdict.Tally()))
@@ -200,7 +201,7 @@ func wording(v *screen, stacks []api.Stack) string {
 		verb = "Approve "
 	}
 	if len(stacks) > 1 {
-		what, choices = "these "+count(len(stacks), "plan"), "[yes/no/later/one by one]"
+		what, choices = "these "+text.Plural(len(stacks), "plan"), "[yes/no/later/one by one]"
 	}
 	return fmt.Sprintf("%s (%s)? %s ", v.Paint(toneStrong, verb+what), paintedDetail(v, api.Stack{Counts: total}), choices)
 }

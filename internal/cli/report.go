@@ -11,6 +11,7 @@ import (
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func headline(v *screen, r api.Run) string {
@@ -30,11 +31,11 @@ func headline(v *screen, r api.Run) string {
 // writeOrigin says who wrote what the run brings, and why.
 func writeOrigin(v *screen, r api.Run) {
 	line := func(what, title, url string, authors []string, note string) {
-		text := strings.TrimSuffix(what+": "+safe(title), ": ")
+		said := strings.TrimSuffix(what+": "+safe(title), ": ")
 		if len(authors) > 0 {
-			text += ", by " + safe(strings.ReplaceAll(someOf(authors, 5), "github:", "@"))
+			said += ", by " + safe(strings.ReplaceAll(text.List(authors, 5), "github:", "@"))
 		}
-		v.Linef("%s", strings.TrimSpace(text+note+"  "+v.Paint(toneFaint, safe(url))))
+		v.Linef("%s", strings.TrimSpace(said+note+"  "+v.Paint(toneFaint, safe(url))))
 	}
 	if pull := r.Pull; pull != nil {
 		line("Pull request #"+safe(pull.Number), pull.Title, pull.URL, strings.Fields(pull.Author), "")
@@ -144,11 +145,11 @@ func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 		if gate.Name != "" {
 			name = " (" + safe(gate.Name) + ")"
 		}
-		need := "Needs " + count(gate.Needed, "approval") + name
+		need := "Needs " + text.Plural(gate.Needed, "approval") + name
 		if gate.Waiver {
 			need = "Before it can be approved, the denial needs a waiver"
 		} else if gate.Gates > 1 {
-			need = fmt.Sprintf("Gate %d of %d%s needs %s", gate.Gate, gate.Gates, name, count(gate.Needed, "approval"))
+			need = fmt.Sprintf("Gate %d of %d%s needs %s", gate.Gate, gate.Gates, name, text.Plural(gate.Needed, "approval"))
 		}
 		if gate.Team != "" {
 			need += " from the team " + safe(gate.Team)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // checkAgainstHead warns of waiting plans whose stacks have changed since, and
@@ -55,11 +56,11 @@ func checkAgainstHead(ctx context.Context, s *session, r api.Run, waiting []api.
 		}
 	}
 	if len(changed) > 0 {
-		s.warnf("later commits change %s, and this run's plans are from before them", someOf(changed, 5))
+		s.warnf("later commits change %s, and this run's plans are from before them", text.List(changed, 5))
 	}
 	if len(reverted) > 0 {
 		return fmt.Errorf("the change to %s has been reverted since its plan was made: `%s` plans HEAD instead\nTo apply it all the same, check out %s and approve there",
-			someOf(reverted, 5), s.suggest("run"), shortCommit(r.Commit))
+			text.List(reverted, 5), s.suggest("run"), shortCommit(r.Commit))
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -68,7 +69,7 @@ func (s *session) findRun(ctx context.Context, word string) (api.Run, error) {
 	case 1:
 		return s.client.Run(ctx, ids[0])
 	}
-	return api.Run{}, fmt.Errorf("%q matches several runs: %s", word, someOf(ids, 5))
+	return api.Run{}, fmt.Errorf("%q matches several runs: %s", word, text.List(ids, 5))
 }
 
 // lastRun keeps to the working copy's repository: one store serves them all,

@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func discoverAt(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
@@ -25,7 +26,7 @@ func (o *output) warnUncommitted(ctx context.Context, repo *git.Repo, rev string
 		return
 	}
 	if dirty, err := repo.Dirty(ctx); err == nil && len(dirty) > 0 {
-		o.warnf("Stepform reads commits, so uncommitted changes are left out: %s", safe(someOf(dirty, 3)))
+		o.warnf("Stepform reads commits, so uncommitted changes are left out: %s", safe(text.List(dirty, 3)))
 	}
 }
 
@@ -135,7 +136,7 @@ func (d stacksDocument) write(v *screen) {
 		if s.Status == run.StandsApplied {
 			tone = toneGood
 		}
-		rows = append(rows, []string{safe(s.Name), v.Paint(tone, words(s.Status)), shortCommit(s.Commit), safe(someOf(s.After, 3)), remark(v, s.Change)})
+		rows = append(rows, []string{safe(s.Name), v.Paint(tone, words(s.Status)), shortCommit(s.Commit), safe(text.List(s.After, 3)), remark(v, s.Change)})
 	}
 	if len(rows) == 0 {
 		v.Linef("No stacks. A stack is a directory of committed .tf or .tofu files that nothing calls as a module.")
@@ -209,7 +210,7 @@ func writeChanges(v *screen, changes []stack.Change) {
 	tones := map[stack.ChangeKind]tone{stack.Added: toneGood, stack.Modified: toneCaution, stack.Removed: toneBad}
 	var rows [][]string
 	for _, c := range changes {
-		rows = append(rows, []string{safe(c.Name), v.Paint(tones[c.Kind], words(c.Kind)), safe(someOf(c.After, 3)), safe(someOf(c.Because, 3)), remark(v, c)})
+		rows = append(rows, []string{safe(c.Name), v.Paint(tones[c.Kind], words(c.Kind)), safe(text.List(c.After, 3)), safe(text.List(c.Because, 3)), remark(v, c)})
 	}
 	v.Table([]string{"STACK", "CHANGE", "AFTER", "BECAUSE", "NOTE"}, rows)
 }

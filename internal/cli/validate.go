@@ -17,6 +17,7 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // validation is validate's document. Error joins the errors, as any failed command has one.
@@ -66,7 +67,7 @@ func validate(ctx context.Context, a *app, rev, config string) error {
 	a.warnAll(v.Warnings)
 	a.document = v
 	if !v.Valid {
-		return fmt.Errorf("found %s\n%s", count(len(v.Errors), "error"), indented(v.Error))
+		return fmt.Errorf("found %s\n%s", text.Plural(len(v.Errors), "error"), indented(v.Error))
 	}
 	a.result(v, func(s *screen) {
 		s.Linef("%s %s.", s.Paint(toneGood, "Valid:"), safe(strings.Join(v.Checked, ", ")))
@@ -105,11 +106,11 @@ func (v *validation) stacks(catalog stack.Catalog, err error) {
 	if v.fail(err); err != nil {
 		return
 	}
-	v.Checked = append(v.Checked, count(len(catalog.Stacks), "stack"))
+	v.Checked = append(v.Checked, text.Plural(len(catalog.Stacks), "stack"))
 	v.Warnings = append(v.Warnings, catalog.Warnings...)
 	for _, place := range slices.Sorted(maps.Keys(catalog.UnknownPaths)) {
 		v.Warnings = append(v.Warnings, fmt.Sprintf("%s: cannot tell which path this reads, so a change there may not select %s: name it with watch in %s",
-			place, someOf(catalog.UnknownPaths[place], 3), repoconfig.FileName))
+			place, text.List(catalog.UnknownPaths[place], 3), repoconfig.FileName))
 	}
 	// One broken module is one error, however many stacks call it.
 	var faults []string
@@ -126,6 +127,6 @@ func (v *validation) stacks(catalog stack.Catalog, err error) {
 		}
 	}
 	for _, fault := range faults {
-		v.Errors = append(v.Errors, fmt.Sprintf("%s (fails %s)", fault, someOf(victims[fault], 3)))
+		v.Errors = append(v.Errors, fmt.Sprintf("%s (fails %s)", fault, text.List(victims[fault], 3)))
 	}
 }

@@ -18,13 +18,14 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/text"
 )
 
 //go:embed templates
 var templates embed.FS
 
 var pages = page.NewSet(templates, "templates/*.html", template.FuncMap{
-	"runURL": runURL, "planURL": planURL, "stackURL": stackURL, "title": title, "firstLine": firstLine, "join": strings.Join,
+	"runURL": runURL, "planURL": planURL, "stackURL": stackURL, "title": title, "firstLine": text.FirstLine, "join": strings.Join,
 })
 
 const maxForm = 1 << 20

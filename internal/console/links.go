@@ -3,7 +3,6 @@ package console
 import (
 	"cmp"
 	"net/url"
-	"strings"
 
 	"github.com/stepform/stepform/internal/run"
 )
@@ -37,9 +36,4 @@ func title(r run.Run) string {
 		return "Destroy"
 	}
 	return cmp.Or(r.Subject, "Run "+r.ID)
-}
-
-func firstLine(text string) string {
-	line, _, _ := strings.Cut(text, "\n")
-	return line
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // stacksInPage bounds a page's size, and the plans that it must read.
@@ -46,7 +47,7 @@ func (r review) Gates() string {
 		parts = append(parts, fmt.Sprintf("gate %d of %d", gate.Passed+1, gates))
 	}
 	if gate.Needed > 1 || len(gate.Teams) > 0 {
-		parts = append(parts, strings.TrimSuffix("needs "+page.Plural(gate.Needed, "approval")+" from "+strings.Join(gate.Teams, " or "), " from "))
+		parts = append(parts, strings.TrimSuffix("needs "+text.Plural(gate.Needed, "approval")+" from "+strings.Join(gate.Teams, " or "), " from "))
 	}
 	if approvers := r.Stack.Approvers(); len(approvers) > 0 {
 		parts = append(parts, "approved by "+strings.Join(approvers, ", "))

@@ -10,6 +10,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // span is a stretch of a stack's time in a run. It has no end while it lasts.
@@ -87,7 +88,7 @@ func events(r run.Run, s *run.Stack) []event {
 	all := []event{{Time: r.Created, What: "Run started", Tone: "quiet", Note: "by " + r.Actor}}
 	if s == nil {
 		if r.Selected {
-			all = append(all, event{What: "Checkout", Tone: "info", Note: page.Plural(r.Stacks, "stack") + " selected"})
+			all = append(all, event{What: "Checkout", Tone: "info", Note: text.Plural(r.Stacks, "stack") + " selected"})
 		} else if len(r.Checkouts) > 0 && !r.Status.Ended() {
 			all = append(all, event{What: "Checkout", Tone: "info", Note: "under way"})
 		}

@@ -61,10 +61,7 @@ func (s *snapshot) choose(callers map[string]string) []settings {
 		}
 	}
 	if len(backendless) > 0 {
-		which := backendless[0]
-		if more := len(backendless) - 1; more > 0 {
-			which += fmt.Sprintf(" and %d more", more)
-		}
+		which := text.List(backendless, 1)
 		s.warn(`left out for having no backend, where other directories have one: %s; add each to %s with "path", or exclude it`, which, repoconfig.FileName)
 	}
 	return s.withoutClashes(plans)

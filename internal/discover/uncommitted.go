@@ -55,10 +55,7 @@ func Uncommitted(ctx context.Context, repo *git.Repo, commit string, in WorkingC
 
 func adviceOn(files []string) string {
 	const most = 3
-	which, it := strings.Join(files[:min(len(files), most)], ", "), "it"
-	if len(files) > most {
-		which += fmt.Sprintf(" and %d more", len(files)-most)
-	}
+	which, it := text.List(files, most), "it"
 	if len(files) > 1 {
 		it = "them"
 	}

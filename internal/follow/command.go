@@ -9,6 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -40,7 +41,7 @@ type Reply struct {
 func commandLine(body string) string {
 	line, _, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(body, "\ufeff")), "\n")
 	line = strings.TrimSpace(line)
-	return strings.ToValidUTF8(line[:min(len(line), maxCommand)], "")
+	return text.Prefix(line, maxCommand)
 }
 
 // command is "/stepform plan [--commit ID] [STACK...]".

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Conflict is the error of a merge that Git cannot make by itself.
@@ -12,11 +14,7 @@ type Conflict struct{ Files []string }
 
 func (c *Conflict) Error() string {
 	const most = 20
-	text := plain(strings.Join(c.Files[:min(len(c.Files), most)], ", "))
-	if more := len(c.Files) - most; more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return "conflicts in " + text
+	return "conflicts in " + plain(text.List(c.Files, most))
 }
 
 // Merge returns a commit that has head merged into base. It needs no working

@@ -8,6 +8,7 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // audience is a medium, a space, and an address in that medium.
@@ -93,7 +94,7 @@ func (s *scene) unheard(config *deployment.Config) error {
 	if len(names) == 0 {
 		return nil
 	}
-	return fmt.Errorf("nobody in people may approve %s, so nobody was told: give its approvers their teams in deployment.yaml", brief.List(names, 3))
+	return fmt.Errorf("nobody in people may approve %s, so nobody was told: give its approvers their teams in deployment.yaml", text.List(names, 3))
 }
 
 // everyChat adds the channels of the repository's rules where there is no

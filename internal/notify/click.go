@@ -12,9 +12,9 @@ import (
 	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/notify/offer"
 	"github.com/stepform/stepform/internal/notify/slack"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // mostReasons is how many refusals a clicker reads one by one.
@@ -99,7 +99,7 @@ func (n *Notifier) act(ctx context.Context, click slack.Click) (slack.Message, e
 	} else if err != nil || len(refusals) == 0 {
 		return slack.Message{}, err
 	}
-	return refused(fmt.Sprintf("Your decision counts for %s, and not for these:", page.Plural(len(chosen), "stack")), refusals), nil
+	return refused(fmt.Sprintf("Your decision counts for %s, and not for these:", text.Plural(len(chosen), "stack")), refusals), nil
 }
 
 func refused(headline string, reasons []string) slack.Message {

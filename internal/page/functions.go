@@ -19,7 +19,7 @@ var functions = template.FuncMap{
 	"text":   func(s string) string { return text.Clip(text.Safe(s), maxLine) },
 	"lines":  func(s string) string { return text.Clip(text.SafeLines(s), maxLines) },
 	"short":  short,
-	"plural": Plural,
+	"plural": text.Plural,
 	"words":  func(status any) string { return strings.ReplaceAll(fmt.Sprint(status), "_", " ") },
 	"tone":   func(status any) string { return Tone(fmt.Sprint(status)) },
 }
@@ -27,14 +27,6 @@ var functions = template.FuncMap{
 func short(hash string) string {
 	hash = strings.TrimPrefix(hash, "sha256:")
 	return hash[:min(len(hash), 8)]
-}
-
-// Plural counts a noun that takes an s.
-func Plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }
 
 // Tone is the class that colours a status.

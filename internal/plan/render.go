@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"unicode/utf8"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Limits in bytes, past which text is visibly cut.
@@ -25,10 +26,7 @@ func render(before, after any) (from, to string) {
 		for skip < min(len(from), len(to)) && from[skip] == to[skip] {
 			skip++
 		}
-		skip = max(0, skip-lead)
-		for skip > 0 && !utf8.RuneStart(from[skip]) {
-			skip--
-		}
+		skip = text.RuneStart(from, max(0, skip-lead))
 	}
 	return enclose(before, from, skip), enclose(after, to, skip)
 }
@@ -63,12 +61,10 @@ func enclose(value any, text string, skip int) string {
 	return strconv.Quote(text)
 }
 
-func cut(text string, limit int) string {
-	if len(text) <= limit {
-		return text
+func cut(value string, limit int) string {
+	if len(value) <= limit {
+		return value
 	}
-	for limit > 0 && !utf8.RuneStart(text[limit]) {
-		limit--
-	}
-	return fmt.Sprintf("%s... (%d bytes cut)", text[:limit], len(text)-limit)
+	limit = text.RuneStart(value, limit)
+	return fmt.Sprintf("%s... (%d bytes cut)", value[:limit], len(value)-limit)
 }

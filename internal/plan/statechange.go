@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // ActionRecord is the Action of a change that touches only the state. Its Reason says what changes.
@@ -113,9 +115,5 @@ func without(addresses, others []string) string {
 	for _, address := range others {
 		delete(left, address)
 	}
-	names := slices.Sorted(maps.Keys(left))
-	if len(names) > few {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
-	}
-	return strings.Join(names, ", ")
+	return text.List(slices.Sorted(maps.Keys(left)), few)
 }

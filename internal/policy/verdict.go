@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"runtime"
 	"slices"
 	"strings"
@@ -120,10 +119,8 @@ func (v Verdict) Tally() string {
 	}
 	var parts []string
 	for i, n := range []int{v.Denials, v.Warnings} {
-		if noun := []string{"denial", "warning"}[i]; n == 1 {
-			parts = append(parts, "1 "+noun)
-		} else if n > 1 {
-			parts = append(parts, fmt.Sprintf("%d %ss", n, noun))
+		if n > 0 {
+			parts = append(parts, text.Plural(n, []string{"denial", "warning"}[i]))
 		}
 	}
 	return cmp.Or(strings.Join(parts, ", "), "passed")

@@ -67,7 +67,7 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 		outputs, err := s.outputs()
 		if result.Outputs = outputsHash(outputs); err != nil {
 			// The apply is done and must be reported so. A hash like no other makes dependants plan.
-			s.log.Say("the outputs could not be read: %v", firstLine(err.Error()))
+			s.log.Say("the outputs could not be read: %v", text.FirstLine(err.Error()))
 			result.Outputs = "unread:" + r.Work.Digest
 		}
 		return f.afterApply(ctx, outputs)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -123,7 +124,7 @@ func TestStateThatCannotBeWrittenIsSaved(t *testing.T) {
 		if !applied.Result().ErroredState || !tfstate.Manages(applied.Object(job.ObjectErroredState)) {
 			r.Errorf("result %+v with %s", applied.Result(), applied.Object(job.ObjectErroredState))
 		}
-		r.has(firstLine(applied.Result().Error), "`stepform state pull envs/app --errored run-1`", "`stepform state push envs/app FILE`")
+		r.has(text.FirstLine(applied.Result().Error), "`stepform state pull envs/app --errored run-1`", "`stepform state push envs/app FILE`")
 		r.has(applied.Result().Error, "refused with 409")
 	})
 }

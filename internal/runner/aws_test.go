@@ -14,6 +14,7 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // bucket is as much of S3 as the engines' backend uses. It takes only the
@@ -186,7 +187,7 @@ func TestALockInTheStacksOwnBackendIsNamed(t *testing.T) {
 		b.with(func() { b.objects["app.tflock"] = `{"ID":"3f2a-lock","Operation":"OperationTypeApply","Who":"ops"}` })
 		r.work.Role, r.opts.lockWait = true, time.Millisecond
 		r.provision("touch $SCRATCH/ran")
-		r.has(firstLine(r.run(r.addApply(r.plan()), job.Failed).Result().Error), "lock id 3f2a-lock", "stepform state unlock envs/app --id 3f2a-lock`")
+		r.has(text.FirstLine(r.run(r.addApply(r.plan()), job.Failed).Result().Error), "lock id 3f2a-lock", "stepform state unlock envs/app --id 3f2a-lock`")
 		r.nothingRan()
 	})
 }

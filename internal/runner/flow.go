@@ -15,6 +15,7 @@ import (
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // flowJob is a session with the scripts, conditions and inputs that the repository gives it.
@@ -153,7 +154,7 @@ func (f *flowJob) afterApply(ctx context.Context, outputs job.Exports) error {
 	if outputs != nil {
 		if err := f.export(f.lasting, outputs); err != nil {
 			f.log.Say("%v", err)
-			f.note("", "Stacks that take inputs from this one cannot plan until it is run again: "+firstLine(err.Error()))
+			f.note("", "Stacks that take inputs from this one cannot plan until it is run again: "+text.FirstLine(err.Error()))
 		}
 	}
 	if len(f.hooks.After) == 0 {

@@ -9,11 +9,11 @@ import (
 	"slices"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/mask"
 	"github.com/stepform/stepform/internal/runner/brokerclient"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // maxBacklog bounds the log that waits for the broker. The engine is never
@@ -70,13 +70,13 @@ func (f writerFunc) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (l *jobLog) queue(text []byte) {
+func (l *jobLog) queue(data []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.backlog = append(l.backlog, text...)
+	l.backlog = append(l.backlog, data...)
 	if len(l.backlog) > maxBacklog {
 		// The newest output has the errors.
-		cut := runeStart(l.backlog, len(l.backlog)-maxBacklog/2)
+		cut := text.RuneStart(l.backlog, len(l.backlog)-maxBacklog/2)
 		l.backlog, l.dropped = l.backlog[cut:], l.dropped+cut
 	}
 	select {
@@ -96,20 +96,12 @@ func (l *jobLog) take() []byte {
 	size := len(l.backlog)
 	if room := job.MaxChunk - len(chunk); size > room {
 		if size = bytes.LastIndexByte(l.backlog[:room], '\n') + 1; size == 0 {
-			size = runeStart(l.backlog, room)
+			size = text.RuneStart(l.backlog, room)
 		}
 	}
 	chunk = slices.Concat(chunk, l.backlog[:size])
 	l.backlog = l.backlog[size:]
 	return chunk
-}
-
-// runeStart moves an index back to the start of its character.
-func runeStart[T string | []byte](text T, at int) int {
-	for at > 0 && !utf8.RuneStart(text[at]) {
-		at--
-	}
-	return at
 }
 
 // startHeartbeats sends the log and renews the lease, and stops the work when

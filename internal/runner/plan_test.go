@@ -19,6 +19,7 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
 	"github.com/stepform/stepform/internal/testkit/enginetest"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func TestPlanApplyAndDestroyOnKeptState(t *testing.T) {
@@ -215,13 +216,13 @@ func TestErrorsAreTheEnginesOwn(t *testing.T) {
 		r.write("main.tf", "variable \"db\" {}\n\noutput \"a\" { value = local.missing }\n")
 		r.work.Withheld = []string{"db", "OTHER_TOKEN"}
 		got := r.run(r.add(job.Preview), job.Failed).Result().Error
-		r.has(firstLine(got), "this preview lacks db: ", "unreviewed code")
+		r.has(text.FirstLine(got), "this preview lacks db: ", "unreviewed code")
 		r.lacks(got, "OTHER_TOKEN")
 
 		r.work.Variables, r.work.Withheld = map[string]job.Value{"db": {Text: "x"}}, []string{"OTHER_TOKEN"}
 		r.opts.Environ = append(r.opts.Environ, "TF_CLI_CONFIG_FILE="+filepath.Join(r.scratch, "missing"))
 		got = r.run(r.add(job.Preview), job.Failed).Result().Error
-		r.has(firstLine(got), "Reference to undeclared local value")
+		r.has(text.FirstLine(got), "Reference to undeclared local value")
 		r.has(got, "main.tf line 3", "ran without OTHER_TOKEN")
 		r.lacks(got, "CLI configuration")
 	})

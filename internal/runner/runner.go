@@ -23,6 +23,7 @@ import (
 	"github.com/stepform/stepform/internal/mask"
 	"github.com/stepform/stepform/internal/runner/awssession"
 	"github.com/stepform/stepform/internal/runner/brokerclient"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // HelperArgument is the hidden first argument for which a program that calls
@@ -198,6 +199,6 @@ func (r *runner) conclude(ctx context.Context, work func(context.Context, *job.R
 		result.Outcome = job.Failed
 	}
 	result.Error = clip(r.secrets.String(printable(err.Error())))
-	r.log.Say("%s", firstLine(result.Error))
+	r.log.Say("%s", text.FirstLine(result.Error))
 	return result
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/process"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -49,8 +50,8 @@ func (f *flowJob) runScripts(ctx context.Context, scripts []flow.Script) error {
 		if _, failed := errors.AsType[*scriptError](err); failed {
 			f.recoverWith(ctx, script.OnFailure, err)
 			if script.ContinueOnError {
-				f.log.Say("%s: carrying on", firstLine(err.Error()))
-				f.note(script.Name, firstLine(err.Error())+", and the flow carried on")
+				f.log.Say("%s: carrying on", text.FirstLine(err.Error()))
+				f.note(script.Name, text.FirstLine(err.Error())+", and the flow carried on")
 				continue
 			}
 		}
@@ -67,7 +68,7 @@ func (f *flowJob) recoverWith(ctx context.Context, scripts []flow.Script, failur
 	defer delete(f.facts, "STEPFORM_ERROR")
 	for _, script := range scripts {
 		if err := f.runScript(ctx, script); err != nil && ctx.Err() == nil {
-			f.log.Say("%s", firstLine(err.Error()))
+			f.log.Say("%s", text.FirstLine(err.Error()))
 		}
 	}
 }
@@ -81,10 +82,10 @@ func (f *flowJob) runScript(ctx context.Context, script flow.Script) error {
 	f.log.Say("running %s", name)
 
 	var tail []byte
-	masked := f.secrets.Writer(writerFunc(func(text []byte) {
-		f.log.queue(text)
-		tail = append(tail, text...)
-		tail = tail[runeStart(tail, max(0, len(tail)-keptOutput)):]
+	masked := f.secrets.Writer(writerFunc(func(data []byte) {
+		f.log.queue(data)
+		tail = append(tail, data...)
+		tail = tail[text.RuneStart(tail, max(0, len(tail)-keptOutput)):]
 	}))
 	timeout := min(cmp.Or(script.Timeout, flow.DefaultScriptTimeout), flow.MaxScriptTimeout)
 	limited, cancel := context.WithTimeout(ctx, timeout)

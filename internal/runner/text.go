@@ -7,6 +7,7 @@ import (
 	"unicode"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // longestLine keeps one huge line from crowding the rest out of an error.
@@ -37,18 +38,13 @@ func clip(text string) string {
 	return cutMiddle(strings.Join(lines, "\n"), job.MaxError)
 }
 
-func cutMiddle(text string, limit int) string {
-	if len(text) <= limit {
-		return text
+func cutMiddle(message string, limit int) string {
+	if len(message) <= limit {
+		return message
 	}
-	room := limit - len(cutMark(len(text))) - 4
-	head, tail := runeStart(text, room*2/3), runeStart(text, len(text)-room/3)
-	return text[:head] + cutMark(tail-head) + text[tail:]
+	room := limit - len(cutMark(len(message))) - 4
+	head, tail := text.RuneStart(message, room*2/3), text.RuneStart(message, len(message)-room/3)
+	return message[:head] + cutMark(tail-head) + message[tail:]
 }
 
 func cutMark(size int) string { return fmt.Sprintf("[... %d bytes cut ...]", size) }
-
-func firstLine(text string) string {
-	line, _, _ := strings.Cut(text, "\n")
-	return line
-}

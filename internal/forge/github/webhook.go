@@ -18,6 +18,7 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -202,4 +203,4 @@ func (k *key) read(ctx context.Context) (string, error) {
 }
 
 // clip bounds what a stranger can put in the log.
-func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), 140)], "") }
+func clip(field string) string { return text.Prefix(field, 140) }

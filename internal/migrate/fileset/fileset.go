@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // File is one file to write.
@@ -52,11 +54,7 @@ type ExistsError struct{ Paths []string }
 
 func (e *ExistsError) Error() string {
 	const most = 10
-	list := strings.Join(e.Paths[:min(len(e.Paths), most)], ", ")
-	if len(e.Paths) > most {
-		list += fmt.Sprintf(" and %d more", len(e.Paths)-most)
-	}
-	return "nothing was written, because other content is in " + list + ": pass --force to overwrite"
+	return "nothing was written, because other content is in " + text.List(e.Paths, most) + ": pass --force to overwrite"
 }
 
 // Write puts files under dir, which it creates if need be, and returns a change

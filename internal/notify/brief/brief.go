@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
@@ -184,7 +183,7 @@ func needs(gate run.Gate) string {
 	if gate.Waiver {
 		return Line("a waiver from " + strings.Join(gate.Teams, " or ") + ", and then its approval")
 	}
-	text := page.Plural(gate.Needed, "approval")
+	text := text.Plural(gate.Needed, "approval")
 	if len(gate.Teams) > 0 {
 		text += " from " + strings.Join(gate.Teams, " or ")
 	}
@@ -214,7 +213,7 @@ func (s *Stack) detail(summary plan.Summary) {
 				names = append(names, a.Name())
 			}
 		}
-		if change.Attributes = Line(List(names, mostAttributes)); r.Action == "delete" {
+		if change.Attributes = Line(text.List(names, mostAttributes)); r.Action == "delete" {
 			change.Verb = "destroy"
 		} else if r.Action == plan.ActionRecord {
 			change.Attributes = Line("only in the state: " + r.Reason)
@@ -234,7 +233,7 @@ func (b Brief) What() string {
 	if len(b.Stacks) == 1 {
 		return b.Stacks[0].Name
 	}
-	return page.Plural(len(b.Stacks), "stack")
+	return text.Plural(len(b.Stacks), "stack")
 }
 
 // By names the authors.
@@ -242,7 +241,7 @@ func (b Brief) By() string {
 	if b.Committer != "" {
 		return b.Committer + " (unverified)"
 	}
-	return List(b.Authors, mostNotes)
+	return text.List(b.Authors, mostNotes)
 }
 
 // Expires is when the first of the plans does.
@@ -282,7 +281,7 @@ func Rest(stacks []Stack) string {
 	for _, s := range stacks {
 		total = total.Plus(s.Counts)
 	}
-	return fmt.Sprintf("and %s: %s", page.Plural(len(stacks), "more stack"), Tally(total))
+	return fmt.Sprintf("and %s: %s", text.Plural(len(stacks), "more stack"), Tally(total))
 }
 
 // Tally words counts with the destroys first.
@@ -294,14 +293,6 @@ func Tally(c plan.Counts) string {
 		return destroy.String()
 	}
 	return destroy.String() + ", " + c.String()
-}
-
-// List joins the first few names, and counts the rest.
-func List(names []string, most int) string {
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 }
 
 // Line makes someone's text one bounded, printable line.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Drift is the news of a repository's drift.
@@ -114,5 +114,5 @@ func (b Drift) Rest(shown int) string {
 	if shown >= len(b.Items) {
 		return ""
 	}
-	return "and " + page.Plural(len(b.Items)-shown, "more stack")
+	return "and " + text.Plural(len(b.Items)-shown, "more stack")
 }

@@ -4,10 +4,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Finding is a policy's message, without the plan's values.
@@ -36,7 +36,7 @@ func (d *Stack) remark(s run.Stack) {
 		}
 	}
 	if more := verdict.Unlisted(mostNotes); more > 0 {
-		d.Findings = append(d.Findings, Finding{Text: "and " + page.Plural(more, "more finding")})
+		d.Findings = append(d.Findings, Finding{Text: "and " + text.Plural(more, "more finding")})
 	}
 	if verdict.Denials > 0 && s.Denied() && d.Problem != "" {
 		d.Problem = "denied by policy: " + verdict.Tally()

@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/notify/offer"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -134,7 +135,7 @@ func (v *visit) outcome(m page.Message, items []offer.Item) error {
 	m.Link = page.Link{Text: "Follow the run in the console", URL: "/runs/" + v.run.ID}
 	waiting, _ := v.split(v.items)
 	if len(waiting) > 0 {
-		m.Link = page.Link{Text: "Go on to " + page.Plural(len(waiting), "waiting plan"), URL: v.r.URL.Path}
+		m.Link = page.Link{Text: "Go on to " + text.Plural(len(waiting), "waiting plan"), URL: v.r.URL.Path}
 	}
 	pages.Write(v.w, "outcome", page.Frame{Title: m.Title, Status: m.Status, Narrow: true}, struct {
 		page.Message

@@ -9,7 +9,7 @@ import (
 
 	api "github.com/slack-go/slack"
 
-	"github.com/stepform/stepform/internal/notify/brief"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Slack's limits, in characters.
@@ -107,5 +107,5 @@ func (m Members) mention(people []string) string {
 			names[i] = "<@" + m[person] + ">"
 		}
 	}
-	return brief.List(names, most)
+	return text.List(names, most)
 }

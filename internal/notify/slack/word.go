@@ -10,9 +10,9 @@ import (
 	api "github.com/slack-go/slack"
 
 	"github.com/stepform/stepform/internal/notify/brief"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -269,7 +269,7 @@ func (r Request) controls(open brief.Brief) []api.Block {
 	// A waiver needs a reason and all the findings, so it is given on the plan's page.
 	approvable := open.Approvable()
 	if len(approvable.Stacks) < len(open.Stacks) {
-		view.Text, all = plain("Review and waive", 75), " "+page.Plural(len(approvable.Stacks), "stack")
+		view.Text, all = plain("Review and waive", 75), " "+text.Plural(len(approvable.Stacks), "stack")
 	}
 	if len(approvable.Stacks) > 0 {
 		buttons = slices.Insert(buttons, 0, api.BlockElement(r.approve("Approve"+all, Every, approvable).WithStyle(api.StylePrimary)))
@@ -298,7 +298,7 @@ func (r Request) approve(label string, index int, plans brief.Brief) *api.Button
 			}
 		}
 	}
-	count := page.Plural(plans.Counts.Destroy, "resource")
+	count := text.Plural(plans.Counts.Destroy, "resource")
 	text := fmt.Sprintf("This destroys %s in %s", count, plans.What())
 	if len(doomed) > 0 {
 		text += ", including:\n" + strings.Join(doomed, "\n")

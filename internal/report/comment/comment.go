@@ -10,6 +10,7 @@ import (
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // View is all that a comment is made from.
@@ -107,7 +108,7 @@ func (v View) Title() string {
 		}
 		return "Not planned: someone with write access must comment " + forge.Prefix + " plan"
 	}
-	switch failed, all := s.count(run.Failed, run.Blocked), count(len(s.Stacks), "stack"); {
+	switch failed, all := s.count(run.Failed, run.Blocked), text.Plural(len(s.Stacks), "stack"); {
 	case !s.Status.Ended():
 		return "Planning"
 	case s.Waived():

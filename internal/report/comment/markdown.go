@@ -56,28 +56,21 @@ func link(label, address string) string {
 	return "[" + label + "](" + address + ")"
 }
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 // fenced shows as many whole lines as fit in room, and says how many do not.
 func fenced(language string, lines []string, room int) string {
 	const note = len("… and 1000000 more lines\n")
-	var text strings.Builder
+	var body strings.Builder
 	fence := "```"
 	for i, line := range lines {
 		wider := ticks(line, len(fence))
-		if text.Len()+len(line)+2*len(wider)+len(language)+note+4 > room {
-			fmt.Fprintf(&text, "… and %s\n", count(len(lines)-i, "more line"))
+		if body.Len()+len(line)+2*len(wider)+len(language)+note+4 > room {
+			fmt.Fprintf(&body, "… and %s\n", text.Plural(len(lines)-i, "more line"))
 			break
 		}
 		fence = wider
-		text.WriteString(line + "\n")
+		body.WriteString(line + "\n")
 	}
-	return fence + language + "\n" + text.String() + fence + "\n\n"
+	return fence + language + "\n" + body.String() + fence + "\n\n"
 }
 
 func safeLines(s string) (lines []string) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // remarks adds what policies and scripts have said, with the stacks that are denied first.
@@ -57,7 +58,7 @@ func (v View) findings(s run.Stack, room int) string {
 		block, listed = block+line, listed+1
 	}
 	if more := verdict.Unlisted(listed); more > 0 {
-		block += "- and " + count(more, "more finding") + "\n"
+		block += "- and " + text.Plural(more, "more finding") + "\n"
 	}
 	return block + "\n"
 }
@@ -75,5 +76,5 @@ func (s *Section) failure(what string) string {
 	if !slices.ContainsFunc(s.Stacks, func(s run.Stack) bool { return s.Status == run.Failed || s.Status == run.Blocked && !s.Denied() }) {
 		verb = "blocked by policy"
 	}
-	return fmt.Sprintf("%s %s for %d of %s", what, cmp.Or(verb, "failed"), failed, count(len(s.Stacks), "stack"))
+	return fmt.Sprintf("%s %s for %d of %s", what, cmp.Or(verb, "failed"), failed, text.Plural(len(s.Stacks), "stack"))
 }

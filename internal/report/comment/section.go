@@ -54,7 +54,7 @@ func (v View) deploy(p *page) {
 	case s.NoChanges():
 		title = "Deployed, with nothing to apply"
 	default:
-		title = "Deployed: " + count(s.count(run.Applied), "stack") + " applied"
+		title = "Deployed: " + text.Plural(s.count(run.Applied), "stack") + " applied"
 	}
 	about := ""
 	if s.Run.Commit != "" {
@@ -77,7 +77,7 @@ func (v View) planURL(s run.Stack) string {
 
 func (v View) rest(format string, s *Section) func(int) string {
 	return func(n int) string {
-		return "\n" + fmt.Sprintf(format, count(n, "more stack")) + " in " + link("the run", v.RunURL(s.Run.ID)) + ".\n\n"
+		return "\n" + fmt.Sprintf(format, text.Plural(n, "more stack")) + " in " + link("the run", v.RunURL(s.Run.ID)) + ".\n\n"
 	}
 }
 
