@@ -6,7 +6,7 @@
 // or a new plan is a loop through the same states and never a new one.
 package statemachine
 
-//go:generate go run ./generate definition/definition.json
+//go:generate go test -run TestCommittedDefinitionIsFresh . -args -update
 
 import (
 	"time"

@@ -1,3 +1,4 @@
+// Package tools tests the scripts behind the Makefile.
 package tools
 
 import (

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/drift/schedule"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -39,9 +38,9 @@ func (t Timetable) key() store.Key { return store.Key{Partition: timetables, Sor
 
 func (t Timetable) spelling() string { return t.Schedule + " " + t.TimeZone }
 
-func (t Timetable) read() (schedule.Schedule, *time.Location, error) {
-	s, err := schedule.Parse(t.Schedule)
-	zone, zoneErr := schedule.Zone(t.TimeZone)
+func (t Timetable) read() (deployment.Schedule, *time.Location, error) {
+	s, err := deployment.ParseSchedule(t.Schedule)
+	zone, zoneErr := deployment.LoadZone(t.TimeZone)
 	if err := errors.Join(err, zoneErr); err != nil {
 		return s, nil, fmt.Errorf("reading the drift schedule of %s: %w", t.Match, err)
 	}

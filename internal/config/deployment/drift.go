@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/stepform/stepform/internal/drift/schedule"
 )
 
 // RuleDrift is a rule's part for drift checks.
@@ -69,11 +67,11 @@ func (c checker) checkDrift(s section) {
 
 func checkSchedule(s section, d *Drift) {
 	d.TimeZone = strings.TrimSpace(d.TimeZone)
-	if _, err := schedule.Zone(d.TimeZone); err != nil {
+	if _, err := LoadZone(d.TimeZone); err != nil {
 		s.in("time_zone").refuse("%w", err)
 	}
 	if d.Schedule != "" {
-		parsed, err := schedule.Parse(d.Schedule)
+		parsed, err := ParseSchedule(d.Schedule)
 		if err != nil {
 			s.in("schedule").refuse("%q is not a schedule: %w", d.Schedule, err)
 			return

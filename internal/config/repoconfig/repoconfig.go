@@ -7,7 +7,7 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 )
 
-//go:generate go run ./genschema ../../../schema/stepform.schema.json
+//go:generate go test -run TestSchemaIsCurrent . -args -update
 
 // FileName is the file's path in a repository.
 const FileName = stack.ConfigFile

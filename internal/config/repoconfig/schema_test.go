@@ -1,37 +1,39 @@
-// Command genschema writes the JSON Schema of stepform.yaml to the path that it
-// is given. It runs in the directory of package repoconfig, whose comments it reads.
-package main
+package repoconfig
 
 import (
+	"bytes"
 	"encoding/json"
+	"flag"
 	"fmt"
-	"log"
 	"os"
 	"reflect"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/invopop/jsonschema"
-
-	"github.com/stepform/stepform/internal/config/repoconfig"
 )
 
 const source = "github.com/stepform/stepform/internal/config/repoconfig"
 
-func main() {
-	if len(os.Args) != 2 {
-		log.Fatal("usage: genschema FILE")
-	}
-	data, err := generate()
-	if err == nil {
-		err = os.WriteFile(os.Args[1], data, 0o644)
+var update = flag.Bool("update", false, "rewrite the JSON Schema")
+
+func TestSchemaIsCurrent(t *testing.T) {
+	const path = "../../../schema/stepform.schema.json"
+	want, err := generateSchema()
+	if err == nil && *update {
+		err = os.WriteFile(path, want, 0o644)
 	}
 	if err != nil {
-		log.Fatal(err)
+		t.Fatal(err)
+	}
+	if got, err := os.ReadFile(path); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("%s is stale: run go generate ./internal/config/repoconfig", path)
 	}
 }
 
-func generate() ([]byte, error) {
+// The schema is made here, so that no binary links the generator.
+func generateSchema() ([]byte, error) {
 	r := jsonschema.Reflector{FieldNameTag: "yaml", RequiredFromJSONSchemaTags: true, DoNotReference: true, Anonymous: true}
 	r.Mapper = func(t reflect.Type) *jsonschema.Schema { return shorthand(&r, t) }
 	// The stand-ins in shorthand take the comments of the types that they stand for.
@@ -45,8 +47,8 @@ func generate() ([]byte, error) {
 	if err := r.AddGoComments(source, "."); err != nil {
 		return nil, fmt.Errorf("reading comments: %w", err)
 	}
-	schema := r.Reflect(new(repoconfig.Config))
-	schema.Title, schema.Description = repoconfig.FileName, "How Stepform finds and runs a repository's stacks."
+	schema := r.Reflect(new(Config))
+	schema.Title, schema.Description = FileName, "How Stepform finds and runs a repository's stacks."
 	schema.PatternProperties = map[string]*jsonschema.Schema{"^x-": jsonschema.TrueSchema}
 	describe(schema)
 	data, err := json.MarshalIndent(schema, "", "  ")
@@ -57,8 +59,8 @@ func generate() ([]byte, error) {
 func shorthand(r *jsonschema.Reflector, t reflect.Type) *jsonschema.Schema {
 	// The defined types have the fields of the originals, and do not lead back here.
 	type (
-		step       repoconfig.Step
-		scriptStep repoconfig.ScriptStep
+		step       Step
+		scriptStep ScriptStep
 	)
 	of := func(value any) *jsonschema.Schema {
 		schema := r.Reflect(value)
@@ -72,15 +74,15 @@ func shorthand(r *jsonschema.Reflector, t reflect.Type) *jsonschema.Schema {
 		return &jsonschema.Schema{Type: "string", Pattern: `^([0-9.]+(d|h|m|s|ms))+$`}
 	case reflect.TypeFor[map[string]string]():
 		return &jsonschema.Schema{Type: "object", AdditionalProperties: either(text, &jsonschema.Schema{Type: "number"}, &jsonschema.Schema{Type: "boolean"})}
-	case reflect.TypeFor[repoconfig.Names]():
+	case reflect.TypeFor[Names]():
 		return either(text, of([]string{}))
-	case reflect.TypeFor[repoconfig.Scripts]():
-		return either(text, of([]repoconfig.Script{}))
-	case reflect.TypeFor[repoconfig.Script]():
-		return either(text, of(repoconfig.Command{}))
-	case reflect.TypeFor[repoconfig.ScriptStep]():
+	case reflect.TypeFor[Scripts]():
+		return either(text, of([]Script{}))
+	case reflect.TypeFor[Script]():
+		return either(text, of(Command{}))
+	case reflect.TypeFor[ScriptStep]():
 		return either(text, of(scriptStep{}))
-	case reflect.TypeFor[repoconfig.Step]():
+	case reflect.TypeFor[Step]():
 		long, bare := of(step{}), []any{"plan", "destroy_plan", "approval", "apply"}
 		long.MinProperties, long.MaxProperties = new(uint64(1)), new(uint64(1))
 		for _, name := range bare {

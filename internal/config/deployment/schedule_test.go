@@ -1,4 +1,4 @@
-package schedule
+package deployment
 
 import (
 	"strings"
@@ -31,8 +31,8 @@ func TestNext(t *testing.T) {
 		{"cron(30 1 * * ? *)", "America/Los_Angeles", "2026-10-31 08:30, 2026-11-01 08:30, 2026-11-02 09:30"},
 		{"cron(30 2 * * ? *)", "Europe/Berlin", "2026-10-24 00:30, 2026-10-25 00:30, 2026-10-26 01:30"},
 	} {
-		s, err := Parse(c.expression)
-		zone, zoneErr := Zone(c.zone)
+		s, err := ParseSchedule(c.expression)
+		zone, zoneErr := LoadZone(c.zone)
 		if err != nil || zoneErr != nil {
 			t.Fatalf("%s: %v, %v", c.expression, err, zoneErr)
 		}
@@ -50,7 +50,7 @@ func TestSpellingIsMadeRegular(t *testing.T) {
 	for typed, want := range map[string]string{
 		" Rate( 1  Hours ) ": "rate(1 hour)", "rate(05 minute)": "rate(5 minutes)", "cron (0\t6 ? jan  mon-fri *)": "cron(0 6 ? JAN MON-FRI *)",
 	} {
-		if s, err := Parse(typed); err != nil || s.String() != want {
+		if s, err := ParseSchedule(typed); err != nil || s.String() != want {
 			t.Errorf("%q: %s, %v", typed, s, err)
 		}
 	}
@@ -87,7 +87,7 @@ func TestFaultsSayWhatToWrite(t *testing.T) {
 		"rate(30 seconds)":        "minutes, hours or days",
 		"rate(6h)":                "a number and a unit",
 	} {
-		if _, err := Parse(expression); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := ParseSchedule(expression); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %q", expression, err, want)
 		}
 	}

@@ -1,4 +1,4 @@
-package schedule
+package deployment
 
 import (
 	"errors"
@@ -11,8 +11,8 @@ import (
 
 const lastYear = 2199
 
-// field is one of an expression's six.
-type field struct {
+// cronField is one of an expression's six.
+type cronField struct {
 	name      string
 	low, high int
 	// words name the values from low up.
@@ -20,12 +20,12 @@ type field struct {
 }
 
 var (
-	minuteField  = field{name: "minute", high: 59}
-	hourField    = field{name: "hour", high: 23}
-	dayField     = field{name: "day of the month", low: 1, high: 31}
-	monthField   = field{name: "month", low: 1, high: 12, words: "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"}
-	weekdayField = field{name: "day of the week", low: 1, high: 7, words: "SUN MON TUE WED THU FRI SAT"}
-	yearField    = field{name: "year", low: 1970, high: lastYear}
+	minuteField  = cronField{name: "minute", high: 59}
+	hourField    = cronField{name: "hour", high: 23}
+	dayField     = cronField{name: "day of the month", low: 1, high: 31}
+	monthField   = cronField{name: "month", low: 1, high: 12, words: "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"}
+	weekdayField = cronField{name: "day of the week", low: 1, high: 7, words: "SUN MON TUE WED THU FRI SAT"}
+	yearField    = cronField{name: "year", low: 1970, high: lastYear}
 )
 
 // cron has each field's values in order.
@@ -65,7 +65,7 @@ func parseCron(fields []string) (*cron, error) {
 	return &c, nil
 }
 
-func (f field) value(text string) (int, error) {
+func (f cronField) value(text string) (int, error) {
 	words := strings.Fields(f.words)
 	if i := slices.Index(words, text); i >= 0 {
 		return f.low + i, nil
@@ -81,7 +81,7 @@ func (f field) value(text string) (int, error) {
 }
 
 // list reads values, ranges and steps, with commas between them.
-func (f field) list(text string) (values []int, err error) {
+func (f cronField) list(text string) (values []int, err error) {
 	size := f.high - f.low + 1
 	for item := range strings.SplitSeq(text, ",") {
 		span, stepText, stepped := strings.Cut(item, "/")

@@ -1,7 +1,4 @@
-// Package schedule reads EventBridge Scheduler's recurring expressions, rate()
-// and cron(), and says when they are due. It takes the forms that AWS documents
-// and refuses the rest, so that one file means the same on both engines.
-package schedule
+package deployment
 
 import (
 	"cmp"
@@ -15,27 +12,28 @@ import (
 
 const (
 	// longest is Scheduler's limit on an expression.
-	longest = 256
-	day     = 24 * time.Hour
-	slowest = 3650 * day
+	longestSchedule = 256
+	day             = 24 * time.Hour
+	slowestRate     = 3650 * day
 )
 
-// Schedule is an expression that has been read.
+// Schedule is one of EventBridge Scheduler's recurring expressions, rate() or cron().
+// Only the forms that AWS documents are read, so that one file means the same on both engines.
 type Schedule struct {
 	text  string
 	every time.Duration
 	cron  *cron
 }
 
-// Parse reads an expression. Its errors say what to write instead.
-func Parse(expression string) (Schedule, error) {
+// ParseSchedule reads an expression. Its errors say what to write instead.
+func ParseSchedule(expression string) (Schedule, error) {
 	expression = strings.TrimSpace(expression)
 	form, body, opened := strings.Cut(expression, "(")
 	body, closed := strings.CutSuffix(body, ")")
 	form, fields := strings.ToLower(strings.TrimSpace(form)), strings.Fields(body)
 	switch bare := strings.Fields(expression); {
-	case len(expression) > longest:
-		return Schedule{}, fmt.Errorf("it is over %d characters long", longest)
+	case len(expression) > longestSchedule:
+		return Schedule{}, fmt.Errorf("it is over %d characters long", longestSchedule)
 	case form == "rate" && closed:
 		return parseRate(fields)
 	case form == "cron" && closed && len(fields) == 5:
@@ -65,16 +63,16 @@ func parseRate(fields []string) (Schedule, error) {
 	switch {
 	case unit == 0:
 		return Schedule{}, fmt.Errorf("%q is not a unit: use minutes, hours or days", fields[1])
-	case err != nil || n == 0 || time.Duration(n) > slowest/unit:
-		return Schedule{}, fmt.Errorf("a rate takes a whole number of %ss from 1 to %d", name, slowest/unit)
+	case err != nil || n == 0 || time.Duration(n) > slowestRate/unit:
+		return Schedule{}, fmt.Errorf("a rate takes a whole number of %ss from 1 to %d", name, slowestRate/unit)
 	case n > 1:
 		name += "s"
 	}
 	return Schedule{text: fmt.Sprintf("rate(%d %s)", n, name), every: time.Duration(n) * unit}, nil
 }
 
-// Zone reads an IANA time zone's name. An empty one is UTC.
-func Zone(name string) (*time.Location, error) {
+// LoadZone reads an IANA time zone's name. An empty one is UTC.
+func LoadZone(name string) (*time.Location, error) {
 	zone, err := time.LoadLocation(cmp.Or(name, "UTC"))
 	if err != nil || name == "Local" {
 		return nil, fmt.Errorf("%q is not a time zone such as Europe/Berlin or UTC", name)

@@ -1,2 +1,0 @@
-// Package tools holds the scripts behind the Makefile, and their tests.
-package tools
