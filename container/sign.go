@@ -13,7 +13,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
-	"github.com/aws/aws-sdk-go-v2/config"
+
+	"github.com/stepform/stepform/internal/aws/awsconfig"
 )
 
 var functionURL = regexp.MustCompile(`^https://[^./]+\.lambda-url\.([a-z0-9-]+)\.on\.aws(/|$)`)
@@ -27,9 +28,9 @@ type signer struct {
 
 // signingClient returns a client for the broker, whose credentials refresh.
 func signingClient(ctx context.Context, broker string) (*http.Client, error) {
-	cfg, err := config.LoadDefaultConfig(ctx)
+	cfg, err := awsconfig.Load(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("loading the runner's AWS configuration: %w", err)
+		return nil, err
 	}
 	if match := functionURL.FindStringSubmatch(broker); match != nil {
 		cfg.Region = match[1]

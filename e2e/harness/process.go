@@ -9,12 +9,14 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/stepform/stepform/internal/process"
 )
 
 // Process is a command in a process group of its own, which ends with the test.
 type Process struct {
 	cmd            *exec.Cmd
-	group          int
+	group          *process.Group
 	stdout, stderr string
 	ended          chan struct{}
 }
@@ -38,7 +40,7 @@ func (s Shell) Start(t testing.TB, args ...string) *Process {
 	if s.Stdin != "" {
 		p.cmd.Stdin = strings.NewReader(s.Stdin)
 	}
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: p.group}
+	p.group.Add(p.cmd)
 	must(t, p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait()
@@ -53,20 +55,16 @@ func (s Shell) Start(t testing.TB, args ...string) *Process {
 	return p
 }
 
-// newGroup starts the leader of a process group. While it is not waited for,
-// the group's id cannot pass to a stranger. It kills the group if the tests die.
-func newGroup(t testing.TB) int {
+// newGroup starts a process group that ends with the test, even if the tests die.
+func newGroup(t testing.TB) *process.Group {
 	t.Helper()
-	leader := exec.Command("/bin/sh", "-c", `trap '' INT TERM; read -r _; kill -KILL 0`)
-	leader.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	lifeline, err := leader.StdinPipe()
+	group, err := process.NewGroup()
 	must(t, err)
-	must(t, leader.Start())
 	t.Cleanup(func() {
-		lifeline.Close()
-		_ = leader.Wait()
+		_ = group.Kill()
+		group.Dismiss()
 	})
-	return leader.Process.Pid
+	return group
 }
 
 // Running reports whether the command itself is alive.
@@ -120,7 +118,7 @@ func (p *Process) Reaches(t testing.TB, m Mark) {
 }
 
 // Interrupt is a terminal's Ctrl-C, which goes to the whole group.
-func (p *Process) Interrupt() { _ = syscall.Kill(-p.group, syscall.SIGINT) }
+func (p *Process) Interrupt() { _ = p.group.Signal(syscall.SIGINT) }
 
 // Terminate sends SIGTERM to the command alone.
 func (p *Process) Terminate() { _ = p.cmd.Process.Signal(syscall.SIGTERM) }
@@ -133,7 +131,7 @@ func (p *Process) Kill() {
 
 // KillGroup is kill -9 of the command and its runners.
 func (p *Process) KillGroup() {
-	_ = syscall.Kill(-p.group, syscall.SIGKILL)
+	_ = p.group.Kill()
 	<-p.ended
 }
 
@@ -141,4 +139,4 @@ func (p *Process) KillGroup() {
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Group is the id of its process group, which its runners keep after it has died.
-func (p *Process) Group() int { return p.group }
+func (p *Process) Group() int { return p.group.ID() }

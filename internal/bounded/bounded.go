@@ -1,5 +1,5 @@
-// Package bounded reads input up to a limit, and refuses what is longer
-// instead of cutting it short.
+// Package bounded puts limits on the size of input, on the time of a transfer
+// and on the number of calls at once. Input over its limit is refused, never cut short.
 package bounded
 
 import (
@@ -85,10 +85,12 @@ func (b *Buffer) Write(p []byte) (int, error) {
 
 func (b *Buffer) String() string { return b.text.String() }
 
-// Transport holds answers to MaxAnswer, counted after decompression.
+// Transport holds answers to a size, counted after decompression.
 type Transport struct {
 	// Base is http.DefaultTransport when nil.
 	Base http.RoundTripper
+	// Limit is MaxAnswer when zero.
+	Limit int64
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -98,7 +100,7 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		response.Body = struct {
 			io.Reader
 			io.Closer
-		}{Reader(response.Body, MaxAnswer), response.Body}
+		}{Reader(response.Body, cmp.Or(t.Limit, MaxAnswer)), response.Body}
 	}
 	return response, err
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/stepform/stepform/internal/aws/roles"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -22,7 +22,7 @@ type fault struct{ error }
 // faultf leaves a passing outage as a plain error, for which the runner asks again.
 func faultf(format string, args ...any) error {
 	err := fmt.Errorf(format, args...)
-	if _, passing := errors.AsType[*outbox.Later](err); passing {
+	if _, passing := errors.AsType[*forge.Throttled](err); passing {
 		return err
 	}
 	return &fault{err}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/git"
 )
@@ -26,9 +27,7 @@ func remoteClient(address string) (*api.Client, error) {
 		return nil, fmt.Errorf("refusing to send a token to %s over plain http: use https", u.Host)
 	}
 	u.Path = strings.TrimSuffix(strings.TrimRight(u.Path, "/"), api.Prefix)
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout = time.Minute
-	return &api.Client{URL: u.String(), Transport: transport, Token: tokenSource(u)}, nil
+	return &api.Client{URL: u.String(), Transport: bounded.Transfer.Transport(nil), Token: tokenSource(u)}, nil
 }
 
 // refusal returns the status with which the server answered, or 0 if it did not.

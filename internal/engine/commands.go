@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/hashicorp/go-version"
 	"github.com/hashicorp/terraform-exec/tfexec"
+
+	"github.com/stepform/stepform/internal/bounded"
 )
 
 // InitOptions are those of init, which always reconfigures the backend.
@@ -27,6 +30,9 @@ type InitOptions struct {
 	Env map[string]string
 }
 
+// initTimeout bounds the engine's own downloads, which show no progress and have no deadline.
+var initTimeout = 30 * time.Minute
+
 // Init installs modules and providers, and connects to the backend.
 func (c *CLI) Init(ctx context.Context, o InitOptions) error {
 	args := slices.Concat([]string{"-no-color", "-input=false", "-reconfigure"}, flags("backend-config", o.BackendConfig...))
@@ -40,9 +46,16 @@ func (c *CLI) Init(ctx context.Context, o InitOptions) error {
 	if o.PluginDir != "" {
 		args, options = append(args, "-plugin-dir="+o.PluginDir), append(options, tfexec.PluginDir(o.PluginDir))
 	}
-	return c.run(ctx, c.withEarlyVariables(command{name: "init", args: args, env: o.Env, trial: o.Trial, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+	overdue := bounded.Overdue(fmt.Sprintf("%s init did not end within the limit of %s: a download may have stalled", c.Name, initTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, initTimeout, overdue)
+	defer cancel()
+	err := c.run(ctx, c.withEarlyVariables(command{name: "init", args: args, env: o.Env, trial: o.Trial, library: func(ctx context.Context, tf *tfexec.Terraform) error {
 		return tf.Init(ctx, options...)
 	}}))
+	if err != nil && errors.Is(context.Cause(ctx), overdue) {
+		return overdue
+	}
+	return err
 }
 
 // PlanOptions are those of plan, which never locks the state.

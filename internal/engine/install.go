@@ -16,8 +16,8 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// installTimeout keeps a host that stalls from holding the cache's lock for ever.
-const installTimeout = 15 * time.Minute
+// installTimeout keeps a slow host from holding the cache's lock for ever.
+const installTimeout = 30 * time.Minute
 
 func (f Finder) install(ctx context.Context, m maker, w want) (_ Binary, err error) {
 	defer func() {
@@ -28,13 +28,12 @@ func (f Finder) install(ctx context.Context, m maker, w want) (_ Binary, err err
 	if f.cacheDir() == "" {
 		return Binary{}, fmt.Errorf("there is no cache directory: set HOME or %s", EnvCache)
 	}
-	ctx, cancel := context.WithTimeout(ctx, installTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, installTimeout, fmt.Errorf("it did not end within the limit of %s", installTimeout))
 	defer cancel()
 	s, err := f.source(m)
 	if err != nil {
 		return Binary{}, err
 	}
-	defer s.client.HTTPClient.CloseIdleConnections()
 	v, err := s.newest(ctx, w)
 	if err != nil {
 		return Binary{}, err

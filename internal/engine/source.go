@@ -14,6 +14,8 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 	"github.com/hashicorp/go-version"
+
+	"github.com/stepform/stepform/internal/bounded"
 )
 
 // Limits in bytes on what a release host may send.
@@ -36,6 +38,7 @@ type source struct {
 
 func (f Finder) source(m maker) (source, error) {
 	s := source{maker: m, client: retryablehttp.NewClient()}
+	s.client.HTTPClient.Transport = bounded.Transfer.Transport(nil)
 	s.client.Logger = nil
 	s.client.RetryMax = 3
 	s.client.RetryWaitMin = 200 * time.Millisecond

@@ -9,7 +9,6 @@ import (
 
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
 	. "github.com/stepform/stepform/internal/testkit/followtest"
@@ -163,7 +162,7 @@ func TestLandedNamesAuthorsApprovalAndPreview(t *testing.T) {
 		t.Errorf("the direct push is %+v", c)
 	}
 
-	r.Forge.Before = func(string) error { return &outbox.Later{After: time.Minute, Err: errors.New("rate limit")} }
+	r.Forge.Before = func(string) error { return &forge.Throttled{After: time.Minute, Err: errors.New("rate limit")} }
 	_, err = r.Follower.Landed(t.Context(), Repository, from, r.Forge.Tip)
 	_, busy := errors.AsType[*step.Busy](err)
 	equal(t, "a rate limit makes the deploy wait", busy, true)

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
 )
@@ -16,7 +15,7 @@ import (
 // without its authors, who could then approve it.
 func (f *Follower) Landed(ctx context.Context, repository, from, to string) ([]run.Change, error) {
 	changes, err := f.landed(ctx, repository, from, to)
-	if _, limited := errors.AsType[*outbox.Later](err); limited {
+	if _, limited := errors.AsType[*forge.Throttled](err); limited {
 		return nil, &step.Busy{Reason: err.Error()}
 	}
 	return changes, err

@@ -3,8 +3,8 @@
 // calls nothing until it is asked to.
 //
 // An implementation follows every page of a list, keeps no facts between calls
-// and does not wait out a fault: its callers are chores, which are tried again.
-// It reports a rate limit or Retry-After as a *chore.Later.
+// and does not wait out a fault: its callers are outbox tasks, which are tried again.
+// It reports a rate limit or Retry-After as a *Throttled.
 //
 // An account is "github:LOGIN" or an IAM ARN. Branches are named without refs/heads/.
 package forge
@@ -12,6 +12,7 @@ package forge
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
@@ -25,6 +26,18 @@ var (
 	// on a locked pull request. A bad credential is not one: it can be put right.
 	ErrRefused = errors.New("refused")
 )
+
+// Throttled is a rate limit, or another fault that passes, with the pause that it asks for.
+type Throttled struct {
+	After time.Duration
+	Err   error
+}
+
+func (t *Throttled) Error() string { return fmt.Sprintf("put off for %s: %v", t.After, t.Err) }
+func (t *Throttled) Unwrap() error { return t.Err }
+
+// RetryAfter tells a queue that knows no forge when to try again.
+func (t *Throttled) RetryAfter() time.Duration { return t.After }
 
 // Remote is what every provider offers.
 type Remote interface {

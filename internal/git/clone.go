@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -143,12 +144,10 @@ func (r *Repo) Branch(ctx context.Context) (string, error) {
 	case o.branch != "HEAD":
 		ref = o.branch
 	default:
-		var out string
-		out, err = r.gitWith(ctx, o.settings(), "ls-remote", "--symref", "--", o.url, "HEAD")
-		for line := range strings.Lines(out) {
-			if target, name, _ := strings.Cut(strings.TrimSpace(line), "\t"); name == "HEAD" && strings.HasPrefix(target, "ref: ") {
-				ref = strings.TrimPrefix(target, "ref: ")
-			}
+		var refs []Ref
+		refs, err = r.listRefs(ctx, o.url, "HEAD")
+		if i := slices.IndexFunc(refs, func(ref Ref) bool { return ref.Name == "HEAD" }); i >= 0 {
+			ref = refs[i].Target
 		}
 	}
 	if err != nil {

@@ -158,10 +158,8 @@ func newOrigin(remote Remote) (*origin, error) {
 }
 
 func (o *origin) settings() []setting {
-	// Give up on a transfer that has stalled.
-	settings := []setting{{"http.lowSpeedLimit", "1"}, {"http.lowSpeedTime", "300"}, {"fetch.unpackLimit", "1"}}
 	// The repository ends with its job, so nothing in it has to outlast a crash.
-	settings = append(settings, setting{"core.fsync", "none"})
+	settings := []setting{{"core.fsync", "none"}, {"fetch.unpackLimit", "1"}}
 	if o.basic == "" {
 		return settings
 	}
@@ -258,8 +256,9 @@ func (r *Repo) deepen(ctx context.Context) error {
 
 func (r *Repo) fetch(ctx context.Context, depth int, refspecs ...string) error {
 	o := r.remote
-	args := []string{"fetch", "--quiet", "--no-tags", "--no-recurse-submodules", fmt.Sprintf("--depth=%d", depth), "--", o.url}
-	_, err := r.gitWith(ctx, o.settings(), append(args, refspecs...)...)
+	// --quiet would hide the progress of receiving, even with --progress.
+	args := []string{"fetch", "--progress", "--no-tags", "--no-recurse-submodules", fmt.Sprintf("--depth=%d", depth), "--", o.url}
+	_, err := r.callRemote(ctx, fetchDeadlines, append(args, refspecs...)...)
 	switch {
 	case err == nil:
 		return nil

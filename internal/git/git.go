@@ -95,7 +95,7 @@ func (r *Repo) explain(ctx context.Context, err error, stderr string) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case errors.Is(err, exec.ErrNotFound):
-		return errors.New("git is not installed, or is not on PATH")
+		return ErrNotInstalled
 	case !exited:
 		return fmt.Errorf("running git: %w", err)
 	}

@@ -14,6 +14,7 @@ import (
 
 // The failures on which callers branch.
 var (
+	ErrNotInstalled    = errors.New("git is not installed, or is not on PATH")
 	ErrNotRepository   = errors.New("not a Git repository")
 	ErrNoCommits       = errors.New("the repository has no commits")
 	ErrUnknownRevision = errors.New("unknown revision")

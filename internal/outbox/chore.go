@@ -70,6 +70,15 @@ type Later struct {
 func (l *Later) Error() string { return fmt.Sprintf("put off for %s: %v", l.After, l.Err) }
 func (l *Later) Unwrap() error { return l.Err }
 
+// RetryAfter is the pause.
+func (l *Later) RetryAfter() time.Duration { return l.After }
+
+// throttled is any error that names the least pause before the next try, such as an adapter's rate limit.
+type throttled interface {
+	error
+	RetryAfter() time.Duration
+}
+
 type item struct {
 	ID      string          `json:"id"`
 	Kind    string          `json:"kind"`
@@ -235,8 +244,9 @@ func (q *Queue) work(ctx context.Context, first item, handle Handler) (time.Time
 	case named && later.Err == nil:
 		pause = later.After
 	default:
-		if t.Failures++; named {
-			pause = max(pause, later.After)
+		t.Failures++
+		if limit, ok := errors.AsType[throttled](failure); ok {
+			pause = max(pause, limit.RetryAfter())
 		}
 		q.logger().Warn("a chore failed and will be tried again", "kind", first.Kind, "key", first.Key, "failures", t.Failures, "pause", pause, "error", failure)
 	}

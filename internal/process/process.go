@@ -6,7 +6,6 @@ package process
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -51,19 +50,23 @@ func (c Command) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	guard, err := c.startGuard(stdout.reader, stderr.reader)
-	if err != nil {
-		return fmt.Errorf("starting a guard: %w", err)
+	seconds := 0
+	if c.Hold != nil {
+		seconds = int(c.Grace.Seconds()) + 1
 	}
-	defer guard.dismiss()
+	group, err := newGroup(seconds, stdout.reader, stderr.reader, c.Hold)
+	if err != nil {
+		return err
+	}
+	defer group.Dismiss()
 
 	cmd := exec.Command(c.Path, c.Args...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = c.Dir, append([]string{}, c.Env...), stdout.writer, stderr.writer
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: guard.group()}
+	group.Add(cmd)
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	guard.watch(cmd.Process)
+	group.watch(cmd.Process)
 	out.start()
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
@@ -74,11 +77,11 @@ func (c Command) Run(ctx context.Context) error {
 		overdue = time.After(c.Grace)
 	case <-ctx.Done():
 		overdue = time.After(c.Grace)
-		c.stop(guard, cmd.Process)
+		c.stop(group, cmd.Process)
 		select {
 		case err = <-exited:
 		case <-overdue:
-			guard.signal(syscall.SIGKILL)
+			_ = group.Kill()
 			// It may have left its group.
 			_ = cmd.Process.Kill()
 			err, overdue = <-exited, time.After(time.Second)
@@ -88,7 +91,7 @@ func (c Command) Run(ctx context.Context) error {
 		}
 	}
 	if c.Script {
-		guard.signal(syscall.SIGKILL)
+		_ = group.Kill()
 	}
 	select {
 	case <-out.done:
@@ -98,9 +101,9 @@ func (c Command) Run(ctx context.Context) error {
 	return err
 }
 
-func (c Command) stop(g *guard, program *os.Process) {
+func (c Command) stop(g *Group, program *os.Process) {
 	if c.Script {
-		g.signal(syscall.SIGTERM)
+		_ = g.Signal(syscall.SIGTERM)
 		return
 	}
 	// The group gets no interrupt, since a shim may pass its own on.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/report/comment"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -50,7 +49,7 @@ func (r *Reporter) Show(ctx context.Context, key string, _ []json.RawMessage) (e
 	var failure error
 	for _, step := range steps {
 		failure = errors.Join(failure, step(ctx))
-		if _, limited := errors.AsType[*outbox.Later](failure); limited {
+		if _, limited := errors.AsType[*forge.Throttled](failure); limited {
 			break
 		}
 	}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
@@ -104,7 +103,7 @@ func TestAnOutageDelaysReportsAndFailsNoApply(t *testing.T) {
 
 func TestRetryAfterIsObeyed(t *testing.T) {
 	r := New(t)
-	r.Forge.Before = failing(&outbox.Later{After: 10 * time.Minute, Err: errDown}, "Post", "Check")
+	r.Forge.Before = failing(&forge.Throttled{After: 10 * time.Minute, Err: errDown}, "Post", "Check")
 	number := r.Open(Tree{"a": "v2"})
 	r.Settle()
 	r.Forge.Before = nil

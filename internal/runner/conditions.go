@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 
+	"github.com/stepform/stepform/internal/aws/awsconfig"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/ecsservice"
@@ -89,5 +89,5 @@ func (f *flowJob) awsCaller(ctx context.Context) (aws.Config, error) {
 	case f.env["AWS_ACCESS_KEY_ID"] != "" && f.env["AWS_PROFILE"] == "" && f.env["AWS_REGION"] != "":
 		return static(f.env["AWS_ACCESS_KEY_ID"], f.env["AWS_SECRET_ACCESS_KEY"], f.env["AWS_SESSION_TOKEN"]), nil
 	}
-	return config.LoadDefaultConfig(ctx)
+	return awsconfig.Load(ctx)
 }

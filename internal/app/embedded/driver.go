@@ -27,6 +27,9 @@ type driver struct {
 	refused  map[string]string
 	children int
 	runners  runners
+	// checkouts is the context of every checkout, which stopCheckouts ends.
+	checkouts     context.Context
+	stopCheckouts context.CancelFunc
 }
 
 func (d *driver) with(change func()) {
@@ -92,10 +95,15 @@ func (h *Host) wants(ctx context.Context, call asl.Call) bool {
 	return j.Claimed() || err == nil && !wanted
 }
 
+// checkoutGrace is how long Close waits for a checkout. One changes nothing, so
+// the next process can do it again, and its remote may never answer.
+const checkoutGrace = 5 * time.Second
+
 // drain waits for this process's jobs, and then a moment for the steps that
 // follow from what it did, such as ending a run that it superseded.
 func (h *Host) drain() {
 	defer h.driver.runners.close()
+	defer time.AfterFunc(checkoutGrace, h.driver.stopCheckouts).Stop()
 	started := false
 	h.driver.with(func() { started, h.driver.leaving = h.driver.started, true })
 	for deadline := time.Now().Add(lingering); started; {

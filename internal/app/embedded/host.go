@@ -101,6 +101,7 @@ type Host struct {
 // Open opens a data directory, and creates it if need be. Nothing runs until Attend or Serve.
 func Open(opts Options) (_ *Host, err error) {
 	h := &Host{executable: opts.Executable, driver: driver{attended: map[string]bool{}, refused: map[string]string{}}}
+	h.driver.checkouts, h.driver.stopCheckouts = context.WithCancel(context.Background())
 	if h.executable == "" {
 		if h.executable, err = os.Executable(); err != nil {
 			return nil, err

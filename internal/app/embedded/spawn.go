@@ -56,7 +56,12 @@ func (h *Host) startJob(ctx context.Context, call asl.Call) (json.RawMessage, er
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return nil, err
 	}
-	err = h.driver.runners.run(ctx, h, j.ID, lock)
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	if j.Kind == job.Checkout {
+		defer context.AfterFunc(h.driver.checkouts, stop)()
+	}
+	err = h.driver.runners.run(running, h, j.ID, lock)
 	return noResult, errors.Join(err, h.salvage(ctx, j.ID))
 }
 

@@ -6,10 +6,27 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
+
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 )
+
+// Load reads the default configuration, and gives its calls deadlines.
+func Load(ctx context.Context) (aws.Config, error) {
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(HTTPClient()))
+	if err != nil {
+		return aws.Config{}, fmt.Errorf("loading the AWS configuration: %w", err)
+	}
+	return cfg, nil
+}
+
+// HTTPClient bounds each attempt at a call, those for credentials included.
+func HTTPClient() *awshttp.BuildableClient {
+	return awshttp.NewBuildableClient().WithReadTimeout(2 * time.Minute).WithTimeout(15 * time.Minute)
+}
 
 // Lazy is the process's default configuration. Its zero value is ready to use.
 type Lazy struct {
@@ -22,9 +39,9 @@ func (l *Lazy) Get(ctx context.Context) (aws.Config, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.loaded == nil {
-		cfg, err := config.LoadDefaultConfig(ctx)
+		cfg, err := Load(ctx)
 		if err != nil {
-			return aws.Config{}, fmt.Errorf("loading the AWS configuration: %w", err)
+			return aws.Config{}, err
 		}
 		l.loaded = &cfg
 	}

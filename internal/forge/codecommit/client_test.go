@@ -14,7 +14,6 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/testkit"
 	fake "github.com/stepform/stepform/internal/testkit/codecommittest"
 )
@@ -160,7 +159,7 @@ func TestAPushDuringTheApprovalIsNotApproved(t *testing.T) {
 	p := r.open("alice", "a")
 	checked := p.Head()
 	r.service.Fail(fake.Fault{Action: "UpdatePullRequestApprovalState", Before: func() { p.Push("alice", fake.Files{"b": "b"}) }})
-	if _, later := errors.AsType[*outbox.Later](r.check(t, p, checked, forge.Passed)); !later {
+	if _, later := errors.AsType[*forge.Throttled](r.check(t, p, checked, forge.Passed)); !later {
 		t.Error("a revision that has moved should be looked at again")
 	}
 	equal(t, r.check(t, p, checked, forge.Passed), nil)
@@ -190,7 +189,7 @@ func TestFaultsAreTriedAgainAndLimitsAreWaitedFor(t *testing.T) {
 	} {
 		r.service.Fail(c.fault)
 		_, err := r.Head(t.Context())
-		later, _ := errors.AsType[*outbox.Later](err)
+		later, _ := errors.AsType[*forge.Throttled](err)
 		if err == nil || errors.Is(err, forge.ErrRefused) || errors.Is(err, forge.ErrNotFound) || orZero(later).After != c.pause {
 			t.Errorf("%s: %v", c.fault.Error, err)
 		}

@@ -13,7 +13,6 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/outbox"
 )
 
 // pause follows throttling, for which CodeCommit names no time.
@@ -24,7 +23,7 @@ func newRetryer() aws.Retryer {
 	return retry.NewStandard(func(o *retry.StandardOptions) {
 		o.MaxAttempts, o.MaxBackoff = 2, 100*time.Millisecond
 		o.Retryables = append([]retry.IsErrorRetryable{retry.IsErrorRetryableFunc(func(err error) aws.Ternary {
-			if _, wait := errors.AsType[*outbox.Later](classify(err)); wait {
+			if _, wait := errors.AsType[*forge.Throttled](classify(err)); wait {
 				return aws.FalseTernary
 			}
 			return aws.UnknownTernary
@@ -48,17 +47,17 @@ func classify(err error) error {
 		return fmt.Errorf("%w (%w)", err, forge.ErrRefused)
 	case "RevisionNotCurrentException":
 		// The next try sees whether the commit is still the head.
-		return &outbox.Later{After: time.Second, Err: err}
+		return &forge.Throttled{After: time.Second, Err: err}
 	}
 	limited := retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err) == aws.TrueTernary
 	if answer, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && answer.Response != nil && answer.Response.Response != nil {
 		if seconds, bad := strconv.Atoi(answer.Response.Header.Get("Retry-After")); bad == nil && seconds > 0 {
-			return &outbox.Later{After: time.Duration(min(seconds, 3600)) * time.Second, Err: err}
+			return &forge.Throttled{After: time.Duration(min(seconds, 3600)) * time.Second, Err: err}
 		}
 		limited = limited || answer.HTTPStatusCode() == http.StatusTooManyRequests
 	}
 	if limited {
-		return &outbox.Later{After: pause, Err: err}
+		return &forge.Throttled{After: pause, Err: err}
 	}
 	return err
 }

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/outbox"
 	fake "github.com/stepform/stepform/internal/testkit/codecommittest"
 )
 
@@ -121,7 +120,7 @@ func TestALongLivedPullRequestIsFoundDespiteThrottling(t *testing.T) {
 	merge := old.Merge("bob", fake.Squash)
 	r.service.Fail(fake.Fault{Action: "GetPullRequest", After: 2 * batch, Error: "ThrottlingException"})
 	_, err := r.Landed(t.Context(), "main", r.first, merge)
-	if _, later := errors.AsType[*outbox.Later](err); !later {
+	if _, later := errors.AsType[*forge.Throttled](err); !later {
 		t.Fatalf("throttled: %v", err)
 	}
 	before := len(r.service.Calls("GetPullRequest"))

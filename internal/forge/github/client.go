@@ -20,7 +20,6 @@ import (
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/outbox"
 )
 
 const (
@@ -60,7 +59,7 @@ func call[T any](ctx context.Context, c *Client, action string, operation func(*
 	var result, zero T
 	if limit := c.limit.Load(); limit != nil {
 		if left := time.Until(limit.until); left > 0 {
-			return zero, fmt.Errorf("%s in %s: %w", action, c.repository.Name, &outbox.Later{After: left, Err: limit.cause})
+			return zero, fmt.Errorf("%s in %s: %w", action, c.repository.Name, &forge.Throttled{After: left, Err: limit.cause})
 		}
 	}
 	s, err := c.connect(ctx)
@@ -71,7 +70,7 @@ func call[T any](ctx context.Context, c *Client, action string, operation func(*
 		err = c.classify(ctx, s, err)
 	}
 	err = later(err)
-	if pause, limited := errors.AsType[*outbox.Later](err); limited {
+	if pause, limited := errors.AsType[*forge.Throttled](err); limited {
 		// Round drops the monotonic reading, which stands still while a machine sleeps.
 		c.limit.Store(&rateLimit{until: time.Now().Round(0).Add(pause.After), cause: pause.Err})
 	}

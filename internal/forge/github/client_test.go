@@ -14,7 +14,6 @@ import (
 
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/forge/github"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
@@ -203,7 +202,7 @@ func TestRateLimitsPutAChoreOff(t *testing.T) {
 		r.hub.Fail(c.fault)
 		_, err := github.New(r.config, r.secrets.read).Post(t.Context(), forge.Pull{Number: "1"}, "", "hello")
 		var got time.Duration
-		if later, ok := errors.AsType[*outbox.Later](err); ok {
+		if later, ok := errors.AsType[*forge.Throttled](err); ok {
 			got = later.After
 		}
 		if err == nil || got != c.want || errors.Is(err, forge.ErrRefused) || errors.Is(err, forge.ErrNotFound) {
@@ -221,7 +220,7 @@ func TestARateLimitHoldsForEveryCallerUntilItEnds(t *testing.T) {
 	wantError(t, err, "429")
 	calls := len(r.hub.Calls())
 	_, err = r.Head(t.Context())
-	if later, ok := errors.AsType[*outbox.Later](err); !ok || later.After < time.Minute || later.After > 10*time.Minute {
+	if later, ok := errors.AsType[*forge.Throttled](err); !ok || later.After < time.Minute || later.After > 10*time.Minute {
 		t.Errorf("another caller got %v", err)
 	}
 	equal(t, len(r.hub.Calls()), calls)

@@ -12,7 +12,6 @@ import (
 
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/forge/github"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
 
@@ -68,7 +67,7 @@ func TestAnOutageIsToldFromATokenThatCannotBeHad(t *testing.T) {
 		_, checkout := r.Login(t.Context())
 		_, modules := r.ModuleLogins(t.Context())
 		for _, err := range []error{checkout, modules} {
-			if _, later := errors.AsType[*outbox.Later](err); err == nil || later != want {
+			if _, later := errors.AsType[*forge.Throttled](err); err == nil || later != want {
 				t.Errorf("%d gave %v", status, err)
 			}
 		}

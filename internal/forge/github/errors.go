@@ -13,7 +13,6 @@ import (
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/outbox"
 )
 
 // answer is the response behind an error. It is zero if there was none.
@@ -55,7 +54,7 @@ func missing(err error) bool {
 // later turns a rate limit, or any answer with Retry-After, into a *chore.Later.
 func later(err error) error {
 	if pause, ok := pauseFor(err); ok {
-		return &outbox.Later{After: min(max(pause, time.Second), time.Hour), Err: err}
+		return &forge.Throttled{After: min(max(pause, time.Second), time.Hour), Err: err}
 	}
 	return err
 }
@@ -64,7 +63,7 @@ func later(err error) error {
 func passing(err error) error {
 	_, unreachable := errors.AsType[*url.Error](err)
 	if _, limited := pauseFor(err); !limited && (unreachable || status(err) >= http.StatusInternalServerError) {
-		return &outbox.Later{After: time.Second, Err: err}
+		return &forge.Throttled{After: time.Second, Err: err}
 	}
 	return later(err)
 }

@@ -4,23 +4,22 @@ package plaingit
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/outbox"
 )
 
 // Remote is a forge.Remote.
@@ -102,25 +101,23 @@ var commitID = regexp.MustCompile(`^[0-9a-f]{40}([0-9a-f]{24})?$`)
 
 // list asks git, for a path or ssh.
 func list(ctx context.Context, address, pattern string, visit visitor) (head string, err error) {
-	cmd := exec.CommandContext(ctx, "git", "ls-remote", "--symref", "--", address, pattern)
-	var stderr bytes.Buffer
-	cmd.Dir, cmd.Stderr, cmd.WaitDelay = "/", &stderr, 5*time.Second
-	cmd.Env = append(os.Environ(), "LC_ALL=C", "GIT_TERMINAL_PROMPT=0", "GIT_ALLOW_PROTOCOL=file:git:ssh")
-	out, err := cmd.Output()
-	if err != nil {
-		why, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
-		return "", fmt.Errorf("%w: %s", err, cmp.Or(why, "an address that is not https needs the git program"))
+	refs, err := git.ListRefs(ctx, address, pattern)
+	if errors.Is(err, git.ErrNotInstalled) {
+		return "", fmt.Errorf("%w, and an address that is not https needs it", err)
 	}
-	for line := range strings.Lines(string(out)) {
-		value, name, _ := strings.Cut(strings.TrimSpace(line), "\t")
-		if target, symbolic := strings.CutPrefix(value, "ref: "); symbolic && name == "HEAD" {
-			head = target
-		} else if !symbolic && !visit(name, value) {
+	for _, ref := range refs {
+		if ref.Name == "HEAD" {
+			head = ref.Target
+		}
+		if !visit(ref.Name, ref.Commit) {
 			break
 		}
 	}
-	return head, nil
+	return head, err
 }
+
+// askDeadlines bound the reading of a list of refs over HTTP.
+var askDeadlines = bounded.Deadlines{Stall: 30 * time.Second, Total: 5 * time.Minute}
 
 // ask reads the advertisement with which smart HTTP begins.
 func ask(ctx context.Context, login job.GitLogin, visit visitor) (string, error) {
@@ -130,7 +127,7 @@ func ask(ctx context.Context, login job.GitLogin, visit visitor) (string, error)
 	}
 	// Some hosts serve Git only to a client that says it is git.
 	request.Header.Set("User-Agent", "git/2.0 (stepform)")
-	var client http.Client
+	client := http.Client{Transport: askDeadlines.Transport(nil)}
 	if token := strings.TrimSpace(login.Token); token != "" {
 		request.SetBasicAuth(cmp.Or(login.Username, "x-access-token"), token)
 		// The checkout follows no redirect with a token either.
@@ -151,7 +148,7 @@ func refusal(response *http.Response) error {
 	code := response.StatusCode
 	err := fmt.Errorf("the server answered %d %s", code, http.StatusText(code))
 	if seconds, bad := strconv.Atoi(response.Header.Get("Retry-After")); bad == nil && code >= 400 {
-		return &outbox.Later{After: time.Duration(min(seconds, 3600)) * time.Second, Err: err}
+		return &forge.Throttled{After: time.Duration(min(seconds, 3600)) * time.Second, Err: err}
 	}
 	switch {
 	case code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusNotFound:

@@ -13,7 +13,6 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/forge/plaingit"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -83,7 +82,7 @@ func TestFaultsAreNamedAndNeverTakenForAMissingBranch(t *testing.T) {
 		server := httptest.NewServer(handler)
 		_, err := head(t, server.URL, "main")
 		server.Close()
-		later, limited := errors.AsType[*outbox.Later](err)
+		later, limited := errors.AsType[*forge.Throttled](err)
 		if err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, forge.ErrNotFound) || limited != (want == "429") || limited && later.After != 90*time.Second {
 			t.Errorf("got %v, want %q", err, want)
 		}

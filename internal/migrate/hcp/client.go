@@ -6,7 +6,6 @@ package hcp
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,6 +15,8 @@ import (
 
 	"github.com/hashicorp/go-retryablehttp"
 	tfe "github.com/hashicorp/go-tfe"
+
+	"github.com/stepform/stepform/internal/bounded"
 )
 
 // DefaultHost is HCP Terraform's.
@@ -50,8 +51,8 @@ func Connect(address *url.URL, token, organization string) (*Client, error) {
 	// The library's own retries of a server's errors would last for minutes.
 	retrying := retryablehttp.NewClient()
 	retrying.Logger, retrying.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
-	retrying.RetryMax, retrying.RetryWaitMin, retrying.HTTPClient.Timeout = 3, 200*time.Millisecond, 5*time.Minute
-	retrying.HTTPClient.Transport = guard{address, retrying.HTTPClient.Transport}
+	retrying.RetryMax, retrying.RetryWaitMin = 3, 200*time.Millisecond
+	retrying.HTTPClient.Transport = guard{address, bounded.Transport{Base: bounded.Transfer.Transport(nil), Limit: MaxAnswer}}
 	api, err := tfe.NewClient(&tfe.Config{Address: address.String(), Token: token, HTTPClient: retrying.StandardClient()})
 	if err != nil {
 		return nil, fmt.Errorf("reaching %s: %w", address.Host, withoutURL(err))
@@ -82,21 +83,7 @@ func (g guard) RoundTrip(request *http.Request) (*http.Response, error) {
 	if limit, err := strconv.ParseFloat(response.Header.Get("X-RateLimit-Limit"), 64); err != nil || limit < 4 {
 		response.Header.Del("X-RateLimit-Limit")
 	}
-	response.Body = &bounded{ReadCloser: response.Body}
 	return response, nil
-}
-
-type bounded struct {
-	io.ReadCloser
-	read int
-}
-
-func (b *bounded) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if b.read += n; b.read > MaxAnswer {
-		return n, fmt.Errorf("the answer is larger than the limit of %d MiB", MaxAnswer>>20)
-	}
-	return n, err
 }
 
 // withoutURL keeps a state's link, which is a secret, out of messages.

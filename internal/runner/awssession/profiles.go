@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stepform/stepform/internal/text"
 )
@@ -55,6 +56,9 @@ func (s *Source) configure(dir string) (map[string]string, error) {
 	return env, errors.Join(os.WriteFile(configFile, []byte(config.String()), 0o600), os.WriteFile(keysFile, nil, 0o600))
 }
 
+// helperTimeout outlasts the runner's own tries at a broker that is away.
+const helperTimeout = 10 * time.Minute
+
 // Helper is a profile's credential_process. It copies to out the session at
 // the address that is its only argument.
 func Helper(args []string, out io.Writer) error {
@@ -66,7 +70,7 @@ func Helper(args []string, out io.Writer) error {
 		return err
 	}
 	req.Header.Set("Authorization", os.Getenv(envToken))
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := (&http.Client{Timeout: helperTimeout}).Do(req)
 	if err != nil {
 		return fmt.Errorf("asking the runner for credentials: %w", err)
 	}

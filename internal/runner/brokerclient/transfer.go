@@ -12,12 +12,13 @@ import (
 	"os"
 	"time"
 
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
-// stallTimeout ends a transfer that moves nothing. A large one may take any time.
-const stallTimeout = time.Minute
+// links follows presigned links.
+var links = &http.Client{Transport: bounded.Transfer.Transport(nil)}
 
 // Download saves one of the job's objects in a file.
 func (c *Client) Download(ctx context.Context, object job.Object, file string) error {
@@ -153,11 +154,6 @@ func (c *Client) writeState(ctx context.Context, state []byte) error {
 
 // transfer PUTs content to a link or, without content, GETs the link into out.
 func transfer(ctx context.Context, link job.Link, content *io.SectionReader, out io.Writer) error {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stall := time.AfterFunc(stallTimeout, func() { cancel(errors.New("the transfer stalled")) })
-	defer stall.Stop()
-
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, link.URL, nil)
 	if err != nil {
 		return &Refused{Reason: "the broker's link is not a URL"}
@@ -167,10 +163,10 @@ func transfer(ctx context.Context, link job.Link, content *io.SectionReader, out
 	if content != nil {
 		req.Method, req.ContentLength = http.MethodPut, content.Size()
 		if content.Size() > 0 {
-			req.Body = io.NopCloser(moving{content, stall})
+			req.Body = io.NopCloser(content)
 		}
 	}
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := links.Do(req)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		// The link is a credential, so it stays out of the error.
 		return failed.Err
@@ -179,7 +175,7 @@ func transfer(ctx context.Context, link job.Link, content *io.SectionReader, out
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 == 2 {
-		_, err := io.Copy(out, moving{resp.Body, stall})
+		_, err := io.Copy(out, resp.Body)
 		return err
 	}
 	if resp.StatusCode == http.StatusInsufficientStorage {
@@ -191,15 +187,4 @@ func transfer(ctx context.Context, link job.Link, content *io.SectionReader, out
 		return errors.New(reason)
 	}
 	return &Refused{Status: resp.StatusCode, Reason: reason}
-}
-
-// moving puts off a stall for as long as bytes move.
-type moving struct {
-	io.Reader
-	stall *time.Timer
-}
-
-func (m moving) Read(p []byte) (int, error) {
-	m.stall.Reset(stallTimeout)
-	return m.Reader.Read(p)
 }

@@ -14,13 +14,13 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 
+	"github.com/stepform/stepform/internal/process"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
@@ -86,9 +86,6 @@ func Mirror(t testing.TB) string {
 	return mirror
 }
 
-// watchdog ends the process group once descriptor 3 closes, as it does even if the test's process dies.
-const watchdog = `(read -r _ <&3; kill -KILL 0) & exec "$@" 3<&-`
-
 var listening = regexp.MustCompile(`Running on http://(127\.0\.0\.1:\d+)\D`)
 
 // launch starts the program on a port of its own choice, and returns the address.
@@ -99,23 +96,22 @@ func launch(t testing.TB) string {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	lifeline, held, err := os.Pipe()
+	group, err := process.NewGroup()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer lifeline.Close()
-	cmd := exec.Command("sh", "-c", watchdog, "sh", testkit.Program(t, "moto_server"), "-H", "127.0.0.1", "-p", "0")
+	t.Cleanup(group.Dismiss)
+	cmd := exec.Command(testkit.Program(t, "moto_server"), "-H", "127.0.0.1", "-p", "0")
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "PYTHONDONTWRITEBYTECODE=1", "AWS_EC2_METADATA_DISABLED=true"}
-	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = log, log, []*os.File{lifeline}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Stdout, cmd.Stderr = log, log
+	group.Add(cmd)
 	if err := cmd.Start(); err != nil {
-		held.Close()
 		t.Fatal(err)
 	}
 	ended := make(chan struct{})
 	go func() { _ = cmd.Wait(); close(ended) }()
 	t.Cleanup(func() {
-		held.Close()
+		_ = group.Kill()
 		<-ended
 		if t.Failed() {
 			t.Logf("the end of moto's log, without its successes:\n%s", failures(log.Name()))

@@ -1,0 +1,80 @@
+package git
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/process"
+)
+
+var (
+	// fetchDeadlines leave a server time to prepare a large pack in silence.
+	fetchDeadlines = bounded.Deadlines{Stall: 5 * time.Minute, Total: 2 * time.Hour}
+	listDeadlines  = bounded.Deadlines{Stall: time.Minute, Total: 5 * time.Minute}
+)
+
+// progress matches what git fetch --progress adds to its errors.
+var progress = regexp.MustCompile(`(?m)^(?:.*\r(?:.*, done\. *\n)?|(?:remote: )?(?:[A-Z][a-z ]+: .*, done\.|Total \d+ .*) *\n)`)
+
+// callRemote runs a command that reaches the remote, and takes any output as progress.
+// Git does not stop its ssh or its HTTP helper when it is killed, so they get a process group.
+func (r *Repo) callRemote(ctx context.Context, deadlines bounded.Deadlines, args ...string) (string, error) {
+	ctx, watchdog := deadlines.Watch(ctx)
+	defer watchdog.Stop()
+	group, err := process.NewGroup()
+	if err != nil {
+		return "", err
+	}
+	defer group.Dismiss()
+
+	var settings []setting
+	if r.remote != nil {
+		settings = r.remote.settings()
+	}
+	cmd := r.command(ctx, settings, args...)
+	group.Add(cmd)
+	cmd.Cancel = group.Kill
+	// Outside the terminal's group, an ssh that asked a question there would be suspended.
+	cmd.Env = append(cmd.Env, "SSH_ASKPASS_REQUIRE=force", "SSH_ASKPASS="+cmp.Or(os.Getenv("SSH_ASKPASS"), "false"))
+	var stderr bytes.Buffer
+	stdout := bounded.Buffer{Limit: maxOutput}
+	cmd.Stdout, cmd.Stderr = io.MultiWriter(&stdout, watchdog), io.MultiWriter(&stderr, watchdog)
+	if err := cmd.Run(); stdout.Err != nil {
+		return "", fmt.Errorf("reading Git's output: %w", stdout.Err)
+	} else if err != nil {
+		// ssh ends its own lines with CRLF.
+		said := progress.ReplaceAllString(strings.ReplaceAll(stderr.String(), "\r\n", "\n"), "")
+		return "", watchdog.Explain(r.explain(ctx, err, said))
+	}
+	return stdout.String(), nil
+}
+
+// Ref is a remote's ref. Target is the ref that a symbolic one names.
+type Ref struct{ Name, Commit, Target string }
+
+// ListRefs asks a remote that needs no token for the refs that match a pattern of git ls-remote.
+func ListRefs(ctx context.Context, address, pattern string) ([]Ref, error) {
+	return (&Repo{root: "/"}).listRefs(ctx, address, pattern)
+}
+
+func (r *Repo) listRefs(ctx context.Context, address, pattern string) (refs []Ref, err error) {
+	out, err := r.callRemote(ctx, listDeadlines, "ls-remote", "--symref", "--", address, pattern)
+	targets := map[string]string{}
+	for line := range strings.Lines(out) {
+		value, name, _ := strings.Cut(strings.TrimSpace(line), "\t")
+		if target, symbolic := strings.CutPrefix(value, "ref: "); symbolic {
+			targets[name] = target
+		} else {
+			refs = append(refs, Ref{Name: name, Commit: value, Target: targets[name]})
+		}
+	}
+	return refs, err
+}
