@@ -12,10 +12,10 @@ import (
 
 // schemaVersion also changes when Load learns a feature, since every process
 // on a directory must be able to run every definition in it.
-const schemaVersion = 1
+const schemaVersion = 2
 
-// Times are Unix milliseconds, and 0 means none. Threads, scopes and forks
-// exist only while their execution runs.
+// Times are Unix milliseconds, and 0 means none. Threads and forks exist
+// only while their execution runs.
 const schema = `
 CREATE TABLE engine (
 	token_key TEXT NOT NULL,
@@ -30,23 +30,19 @@ CREATE TABLE executions (
 	status TEXT NOT NULL,
 	started INTEGER NOT NULL,
 	stopped INTEGER NOT NULL DEFAULT 0,
-	due INTEGER NOT NULL,
 	error TEXT NOT NULL DEFAULT '',
 	cause TEXT NOT NULL DEFAULT '',
 	input BLOB NOT NULL,
 	output BLOB
 );
-CREATE INDEX executions_due ON executions (due) WHERE due > 0;
 CREATE TABLE threads (
 	id INTEGER PRIMARY KEY AUTOINCREMENT,
 	execution INTEGER NOT NULL,
 	parent INTEGER REFERENCES threads ON DELETE CASCADE,
 	position INTEGER NOT NULL,
-	scope INTEGER,
 	path TEXT NOT NULL,
 	state TEXT NOT NULL,
 	phase TEXT NOT NULL,
-	entered INTEGER NOT NULL DEFAULT 0,
 	due INTEGER NOT NULL DEFAULT 0,
 	resource TEXT NOT NULL DEFAULT '',
 	attempt TEXT NOT NULL DEFAULT '',
@@ -62,18 +58,9 @@ CREATE INDEX threads_owner ON threads (owner, attempt) WHERE phase = 'running';
 CREATE INDEX threads_unclaimed ON threads (resource) WHERE phase IN ('ready', 'orphaned');
 CREATE TRIGGER threads_void AFTER DELETE ON threads WHEN old.phase = 'running'
 BEGIN UPDATE engine SET voided = voided + 1; END;
-CREATE TABLE scopes (
-	thread INTEGER PRIMARY KEY REFERENCES threads ON DELETE CASCADE,
-	machine TEXT NOT NULL,
-	name TEXT NOT NULL,
-	started INTEGER NOT NULL,
-	events INTEGER NOT NULL DEFAULT 0,
-	input BLOB NOT NULL
-);
 CREATE TABLE forks (
 	thread INTEGER PRIMARY KEY REFERENCES threads ON DELETE CASCADE,
 	total INTEGER NOT NULL,
-	width INTEGER NOT NULL,
 	tolerated INTEGER NOT NULL,
 	ended INTEGER NOT NULL DEFAULT 0,
 	failed INTEGER NOT NULL DEFAULT 0
@@ -91,14 +78,24 @@ CREATE TABLE events (
 CREATE INDEX events_execution ON events (execution);
 `
 
-// prepareDatabase creates the schema if need be, and returns the key that signs tokens.
+// fromSchema1 drops what only the larger language of schema 1 needed.
+const fromSchema1 = `
+DROP TABLE scopes;
+DROP INDEX executions_due;
+ALTER TABLE executions DROP COLUMN due;
+ALTER TABLE threads DROP COLUMN scope;
+ALTER TABLE threads DROP COLUMN entered;
+ALTER TABLE forks DROP COLUMN width;
+`
+
+// prepareDatabase creates or upgrades the schema if need be, and returns the key that signs tokens.
 func prepareDatabase(db *sql.DB) (key string, err error) {
 	var version int
 	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
 		return "", err
 	}
-	if version == 0 {
-		if version, err = createSchema(db); err != nil {
+	if version < schemaVersion {
+		if version, err = upgradeSchema(db); err != nil {
 			return "", err
 		}
 	}
@@ -116,19 +113,20 @@ func checkVersion(version int) error {
 	return nil
 }
 
-func createSchema(db *sql.DB) (version int, err error) {
+func upgradeSchema(db *sql.DB) (version int, err error) {
 	tx, err := db.Begin()
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = tx.Rollback() }()
-	if err := tx.QueryRow("PRAGMA user_version").Scan(&version); err != nil || version != 0 {
+	if err := tx.QueryRow("PRAGMA user_version").Scan(&version); err != nil || version >= schemaVersion {
 		return version, err
 	}
-	if _, err := tx.Exec(fmt.Sprintf("%s PRAGMA user_version = %d", schema, schemaVersion)); err != nil {
-		return 0, err
+	changes := fromSchema1
+	if version == 0 {
+		changes = fmt.Sprintf("%s INSERT INTO engine VALUES ('%s', 0);", schema, rand.Text())
 	}
-	if _, err := tx.Exec("INSERT INTO engine VALUES (?, 0)", rand.Text()); err != nil {
+	if _, err := tx.Exec(fmt.Sprintf("%s PRAGMA user_version = %d", changes, schemaVersion)); err != nil {
 		return 0, err
 	}
 	return schemaVersion, tx.Commit()
@@ -144,10 +142,8 @@ type txn struct {
 	err    error
 	wrote  bool
 
-	// agenda lists the children that may start.
-	agenda []int64
-	// events holds the history length of each scope that has been touched.
-	events map[int64]int
+	// starting lists the threads that were added, and are yet to be driven.
+	starting []int64
 	// statements and executions save looking the same thing up again.
 	statements map[string]*sql.Stmt
 	executions map[int64]*execution
@@ -175,10 +171,7 @@ func (e *Engine) write(ctx context.Context, body func(*txn) error) error {
 		if err := body(t); err != nil {
 			return err
 		}
-		t.startChildren()
-		for scope, events := range t.events {
-			t.exec("UPDATE scopes SET events = ? WHERE thread = ?", events, scope)
-		}
+		t.startThreads()
 		return nil
 	})
 	if wrote && err == nil {
@@ -202,7 +195,6 @@ func (e *Engine) transact(ctx context.Context, options *sql.TxOptions, body func
 		engine:     e,
 		sql:        tx,
 		now:        time.Now().UnixMilli(),
-		events:     map[int64]int{},
 		statements: map[string]*sql.Stmt{},
 		executions: map[int64]*execution{},
 	}
@@ -277,13 +269,6 @@ func list[T any](t *txn, query string, args ...any) (all []T) {
 	return all
 }
 
-// decode reads JSON that the engine stored.
-func (t *txn) decode(text []byte) value {
-	v, err := decode(text)
-	t.ok(err)
-	return v
-}
-
 // after returns the time that is some seconds away, or none for 0 seconds.
 func (t *txn) after(seconds float64) int64 {
 	if seconds == 0 {
@@ -293,10 +278,3 @@ func (t *txn) after(seconds float64) int64 {
 }
 
 func (t *txn) passed(due int64) bool { return due != 0 && due <= t.now }
-
-func earlier(a, b int64) int64 {
-	if a == 0 || b == 0 {
-		return max(a, b)
-	}
-	return min(a, b)
-}

@@ -2,13 +2,17 @@ package asl
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
+
+	strict "github.com/go-json-experiment/json"
 )
 
 // Definition is a state machine that the engine can run.
@@ -16,307 +20,203 @@ type Definition struct {
 	text    []byte
 	hash    string
 	startAt string
-	// timeout is in seconds, and 0 for none.
-	timeout float64
-	// states includes those of every branch, since names are unique throughout.
+	// states includes those within a Map, since names are unique throughout.
 	states map[string]*state
 }
 
+// branch is the top level of a definition, or what a Map does for each item.
+type branch struct {
+	Comment, StartAt string
+	States           map[string]json.RawMessage
+}
+
+// supported lists the fields of each type of state, beside Type and Comment.
+var supported = map[string][]string{
+	"Task":   {"Resource", "Parameters", "TimeoutSecondsPath", "ResultPath", "OutputPath", "Retry", "Catch", "Next", "End"},
+	"Choice": {"Choices", "Default"},
+	"Pass":   {"Result", "Next", "End"},
+	"Wait":   {"Seconds", "Next", "End"},
+	"Map":    {"ItemsPath", "ItemSelector", "ItemProcessor", "ToleratedFailureCount", "Label", "ResultPath", "Catch", "Next", "End"},
+}
+
 type state struct {
-	name, kind string
-	// next is empty at the end of a branch. For a Choice it is the Default.
-	next string
+	name          string
+	Type, Comment string
+	// Next is empty at the end of a branch.
+	Next string
+	End  bool
 
-	inputPath, resultPath, outputPath *path
-	parameters, resultSelector        expression
-	retriers                          []retrier
-	catchers                          []catcher
+	ResultPath resultPath
+	OutputPath path
+	Retry      []retrier
+	Catch      []catcher
 
-	// Task
-	resource           string
-	timeout, heartbeat quantity
+	Resource           string
+	Parameters         template
+	TimeoutSecondsPath *path
 
-	// Choice
-	choices []choice
+	Choices []choice
+	Default string
 
-	// Wait
-	seconds   quantity
-	timestamp expression
+	Result  json.RawMessage
+	Seconds *uint32
 
-	// Fail
-	errorName, cause expression
+	ItemsPath     path
+	ItemSelector  template
+	ItemProcessor struct {
+		branch
+		ProcessorConfig struct{ Mode, ExecutionType string }
+	}
+	ToleratedFailureCount uint32
+	Label                 string
+}
 
-	// Parallel and Map. branches holds the first state of each.
-	branches []string
-
-	// Map
-	itemsPath                                     *path
-	itemSelector                                  expression
-	distributed                                   bool
-	label                                         string
-	concurrency, toleratedCount, toleratedPercent quantity
+type choice struct {
+	Variable     *path
+	StringEquals *string
+	Next         string
 }
 
 const tokenSuffix = ".waitForTaskToken"
 
-func (s *state) waitsForToken() bool { return strings.HasSuffix(s.resource, tokenSuffix) }
+func (s *state) waitsForToken() bool { return strings.HasSuffix(s.Resource, tokenSuffix) }
 
 // Load reads a definition. It refuses one that is invalid or uses anything
 // that the engine does not support, naming the state and the field.
-func Load(definition []byte) (*Definition, error) {
-	text := bytes.Clone(bytes.TrimPrefix(definition, []byte("\uFEFF")))
-	v, err := decode(text)
-	if err != nil {
-		return nil, fmt.Errorf("loading the state machine: %w", err)
-	}
-	top, ok := v.(*object)
-	if !ok {
-		return nil, errors.New("loading the state machine: it is not a JSON object")
-	}
+func Load(text []byte) (*Definition, error) {
+	var top branch
 	sum := sha256.Sum256(text)
-	d := &Definition{text: text, hash: hex.EncodeToString(sum[:]), states: map[string]*state{}}
-	f := &fields{object: top, err: &err}
-	f.word("QueryLanguage", "JSONPath")
-	f.word("Version", "1.0")
-	d.timeout = f.number("TimeoutSeconds", someDelay, 0)
-	d.startAt = d.loadBranch(f)
-	if err != nil {
-		return nil, fmt.Errorf("loading the state machine: %w", err)
+	d := &Definition{text: bytes.Clone(text), hash: hex.EncodeToString(sum[:]), states: map[string]*state{}}
+	if err := decodeStrictly(text, &top); err != nil {
+		return nil, during("loading the state machine", err)
+	} else if err := d.loadBranch(top); err != nil {
+		return nil, during("loading the state machine", err)
 	}
+	d.startAt = top.StartAt
 	return d, nil
 }
 
-// loadBranch reads StartAt and States, and returns the first.
-func (d *Definition) loadBranch(f *fields) string {
-	f.need("StartAt")
-	startAt := f.text("StartAt")
-	states := f.child("States")
-	if _, ok := states.object.values[startAt]; !ok {
-		f.refuse("StartAt", "names %q, which is not among its States", startAt)
+// decodeStrictly refuses a field that is unknown, repeated or in another case.
+func decodeStrictly(text []byte, into any) error {
+	err := strict.Unmarshal(text, into, strict.RejectUnknownMembers(true))
+	fault, ok := errors.AsType[*strict.SemanticError](err)
+	if !ok {
+		return err
 	}
-	for _, name := range states.object.keys {
-		if d.states[name] != nil || slices.Contains(states.object.repeated, name) {
-			states.refuse(name, "is the name of two states")
-		}
-		if n := utf8.RuneCountInString(name); n == 0 || n > 80 {
-			states.refuse(name, "must have a name of 1 to 80 characters")
-		}
-		s := &state{name: name}
-		d.states[name] = s
-		reader := states.nested(name, states.object.values[name], fmt.Sprintf("state %q: ", name))
-		stateReader{fields: reader, state: s, definition: d, siblings: states}.read()
+	field := cmp.Or(strings.TrimPrefix(string(fault.JSONPointer), "/"), "it")
+	switch {
+	case errors.Is(err, strict.ErrUnknownName):
+		return fmt.Errorf("%s is not supported", field)
+	case fault.Err != nil:
+		return fmt.Errorf("%s: %w", field, fault.Err)
 	}
-	f.finish()
-	if *f.err == nil {
-		d.checkFlow(startAt, states)
-	}
-	return startAt
+	return fmt.Errorf("%s has a value of the wrong type", field)
 }
 
-func (d *Definition) checkFlow(startAt string, states *fields) {
-	reached := map[string]bool{}
-	ends := false
-	for queue := []string{startAt}; len(queue) > 0; queue = queue[1:] {
-		s := d.states[queue[0]]
-		if s == nil || reached[s.name] {
-			continue
-		}
-		reached[s.name] = true
-		ends = ends || s.next == "" && s.kind != "Choice"
-		queue = append(queue, s.next)
-		for _, c := range s.choices {
-			queue = append(queue, c.next)
-		}
-		for _, c := range s.catchers {
-			queue = append(queue, c.next)
+func (d *Definition) loadBranch(b branch) error {
+	if b.States[b.StartAt] == nil {
+		return fmt.Errorf("StartAt names %q, which is not among its States", b.StartAt)
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.States)) {
+		if err := d.loadState(name, b); err != nil {
+			return fmt.Errorf("state %q: %w", name, err)
 		}
 	}
-	for _, name := range states.object.keys {
-		if !reached[name] {
-			states.refuse(name, "cannot be reached")
+	unreached, ends := maps.Clone(b.States), false
+	for queue := []string{b.StartAt}; len(queue) > 0; queue = queue[1:] {
+		if s := d.states[queue[0]]; unreached[s.name] != nil {
+			delete(unreached, s.name)
+			queue, ends = append(queue, s.successors()...), ends || s.End
 		}
 	}
-	if !ends {
-		states.refuse(startAt, "leads to no final state")
+	if len(unreached) > 0 {
+		return fmt.Errorf("the states %q cannot be reached", slices.Sorted(maps.Keys(unreached)))
+	} else if !ends {
+		return fmt.Errorf("state %q leads to no final state", b.StartAt)
 	}
+	return nil
 }
 
-type stateReader struct {
-	*fields
-	state      *state
-	definition *Definition
-	siblings   *fields
-}
-
-func (r stateReader) read() {
-	defer r.finish()
-	s := r.state
-	r.word("QueryLanguage", "JSONPath")
-	r.need("Type")
-	s.kind = r.word("Type", "Task", "Choice", "Pass", "Wait", "Succeed", "Fail", "Parallel", "Map")
-	s.inputPath, s.resultPath, s.outputPath = rootPath, rootPath, rootPath
-	s.parameters, s.resultSelector = rootPath, rootPath
-	if s.kind != "Fail" {
-		s.inputPath, s.outputPath = r.nullablePath("InputPath"), r.nullablePath("OutputPath")
+func (d *Definition) loadState(name string, within branch) error {
+	if d.states[name] != nil || name == "" {
+		return errors.New("a state needs a name that no other has")
 	}
-	switch s.kind {
-	case "Task":
-		r.readTask()
-	case "Choice":
-		r.readChoice()
-	case "Pass":
-		r.readPass()
-	case "Wait":
-		r.readWait()
-	case "Fail":
-		s.errorName, s.cause = r.textOrDynamic("Error"), r.textOrDynamic("Cause")
-	case "Parallel":
-		r.readParallel()
-	case "Map":
-		r.readMap()
+	s, err := decodeState(within.States[name])
+	if err != nil {
+		return err
 	}
-}
-
-// target reads the name of a state in the same branch.
-func (r stateReader) target(f *fields, field string) string {
-	f.need(field)
-	name := f.text(field)
-	if !r.siblings.has(name) {
-		f.refuse(field, "names %q, which is not a state of this branch", name)
+	s.name, d.states[name] = name, s
+	if err := s.check(); err != nil {
+		return err
 	}
-	return name
-}
-
-func (r stateReader) readNext() {
-	if !fieldAs[bool](r.fields, "End", "true or false") {
-		r.state.next = r.target(r.fields, "Next")
-	} else if r.has("Next") {
-		r.refuse("Next", "cannot be used with End")
-	}
-}
-
-// readWork reads what Task, Parallel and Map have in common.
-func (r stateReader) readWork() {
-	s := r.state
-	r.readNext()
-	s.resultSelector, s.resultPath = r.template("ResultSelector"), r.resultPath()
-	retriers := r.children("Retry")
-	for i, f := range retriers {
-		s.retriers = append(s.retriers, f.retrier(i == len(retriers)-1))
-	}
-	catchers := r.children("Catch")
-	for i, f := range catchers {
-		s.catchers = append(s.catchers, catcher{
-			errors:     f.errorNames(i == len(catchers)-1),
-			next:       r.target(f, "Next"),
-			resultPath: f.resultPath(),
-		})
-		f.finish()
-	}
-}
-
-func (r stateReader) readTask() {
-	s := r.state
-	r.readWork()
-	if s.resource = r.text("Resource"); s.resource == "" {
-		r.refuse("Resource", "is missing")
-	}
-	s.parameters = r.template("Parameters")
-	s.timeout = r.quantity("TimeoutSeconds", someDelay, 0)
-	s.heartbeat = r.quantity("HeartbeatSeconds", someDelay, 0)
-	if name := r.either("HeartbeatSeconds", "HeartbeatSecondsPath"); r.has(name) && !s.waitsForToken() {
-		r.refuse(name, "needs a Resource that ends in .waitForTaskToken")
-	}
-}
-
-func (r stateReader) readChoice() {
-	s := r.state
-	for _, f := range r.children("Choices") {
-		next := r.target(f, "Next")
-		s.choices = append(s.choices, choice{next: next, test: f.condition()})
-	}
-	if len(s.choices) == 0 {
-		r.refuse("Choices", "needs at least one rule")
-	}
-	if r.has("Default") {
-		s.next = r.target(r.fields, "Default")
-	}
-}
-
-func (r stateReader) readPass() {
-	s := r.state
-	r.readNext()
-	s.parameters, s.resultPath = r.template("Parameters"), r.resultPath()
-	if result, ok := r.take("Result"); ok {
-		s.resultSelector = constant{result}
-	}
-}
-
-func (r stateReader) readWait() {
-	s := r.state
-	r.readNext()
-	name := r.either("Seconds", "SecondsPath", "Timestamp", "TimestampPath")
-	r.need(name)
-	switch name {
-	case "TimestampPath":
-		s.timestamp = r.path(name)
-	case "Timestamp":
-		text := r.text(name)
-		if _, ok := asTime(text); !ok {
-			r.refuse(name, "must be like 2016-03-14T01:59:00Z")
+	for _, next := range s.successors() {
+		if within.States[next] == nil {
+			return fmt.Errorf("a Next or Default names %q, which is not a state of this branch", next)
 		}
-		s.timestamp = constant{text}
-	default:
-		s.seconds = r.quantity("Seconds", anyDelay, 0)
 	}
+	if s.Type == "Map" {
+		return d.loadBranch(s.ItemProcessor.branch)
+	}
+	return nil
 }
 
-func (r stateReader) textOrDynamic(name string) expression {
-	if r.either(name, name+"Path") == name {
-		return constant{r.text(name)}
+func decodeState(text []byte) (*state, error) {
+	var fields map[string]json.RawMessage
+	if err := decodeStrictly(text, &fields); err != nil {
+		return nil, err
 	}
-	e, err := parseDynamic(r.text(name + "Path"))
-	r.check(name+"Path", err)
-	return e
-}
-
-func (r stateReader) readParallel() {
-	s := r.state
-	r.readWork()
-	s.parameters = r.template("Parameters")
-	for _, f := range r.children("Branches") {
-		s.branches = append(s.branches, r.definition.loadBranch(f))
+	kind := strings.Trim(string(fields["Type"]), `"`)
+	if supported[kind] == nil {
+		return nil, fmt.Errorf("the Type %q is not supported", kind)
 	}
-	if len(s.branches) == 0 {
-		r.refuse("Branches", "needs at least one branch")
-	}
-}
-
-var validLabel = lazyPattern("^[^\\s\\pC?*<>{}\\[\\]:;,\\\\|^~$#%&`\"]{1,40}$")
-
-func (r stateReader) readMap() {
-	s := r.state
-	r.readWork()
-	s.itemsPath = r.path("ItemsPath")
-	if name := r.either("ItemSelector", "Parameters"); r.has(name) {
-		s.itemSelector = r.template(name)
-	}
-	s.concurrency = r.quantity("MaxConcurrency", anyCount, 0)
-	processor := r.child(r.either("ItemProcessor", "Iterator"))
-	if processor.has("ProcessorConfig") {
-		config := processor.child("ProcessorConfig")
-		if s.distributed = config.word("Mode", "INLINE", "DISTRIBUTED") == "DISTRIBUTED"; s.distributed {
-			config.word("ExecutionType", "STANDARD")
+	for _, field := range slices.Sorted(maps.Keys(fields)) {
+		if field != "Type" && field != "Comment" && !slices.Contains(supported[kind], field) {
+			return nil, fmt.Errorf("%s is not supported in a %s", field, kind)
+		} else if field != "ResultPath" && string(fields[field]) == "null" {
+			return nil, fmt.Errorf("a null %s is not supported", field)
 		}
-		config.finish()
 	}
-	s.branches = []string{r.definition.loadBranch(processor)}
-	if !s.distributed {
-		return
+	s := &state{}
+	return s, decodeStrictly(text, s)
+}
+
+// check refuses what the fields' types allow and the language does not.
+func (s *state) check() error {
+	config := s.ItemProcessor.ProcessorConfig
+	switch {
+	case s.End && s.Next != "":
+		return errors.New("it has both Next and End")
+	case s.Type == "Task" && s.Resource == "":
+		return errors.New("it has no Resource")
+	case s.Type == "Wait" && s.Seconds == nil:
+		return errors.New("it has no Seconds")
+	case s.Type == "Choice" && (len(s.Choices) == 0 || slices.ContainsFunc(s.Choices, func(c choice) bool { return c.Variable == nil || c.StringEquals == nil })):
+		return errors.New("it needs Choices, each with a Variable and StringEquals")
+	case s.Type == "Map" && (config.Mode != "DISTRIBUTED" || config.ExecutionType != "STANDARD"):
+		return errors.New("its ProcessorConfig must have the Mode DISTRIBUTED and the ExecutionType STANDARD")
+	case s.Parameters.reads(itemValue) || s.ItemSelector.reads(taskToken) || s.Parameters.reads(taskToken) && !s.waitsForToken():
+		return fmt.Errorf("only an ItemSelector has %s, and only a Resource that ends in %s has %s", itemValue, tokenSuffix, taskToken)
 	}
-	s.toleratedCount = r.quantity("ToleratedFailureCount", anyCount, -1)
-	s.toleratedPercent = r.quantity("ToleratedFailurePercentage", anyPercent, -1)
-	if s.label = r.text("Label"); r.has("Label") && !validLabel().MatchString(s.label) {
-		r.refuse("Label", "must have 1 to 40 characters, with no spaces or special characters")
+	var err error
+	for i, r := range s.Retry {
+		err = errors.Join(err, r.ErrorEquals.check(i == len(s.Retry)-1))
 	}
+	for i, c := range s.Catch {
+		err = errors.Join(err, c.ErrorEquals.check(i == len(s.Catch)-1))
+	}
+	return err
+}
+
+// successors lists the states to which this one can lead.
+func (s *state) successors() (names []string) {
+	if !s.End {
+		names = append(names, cmp.Or(s.Next, s.Default))
+	}
+	for _, c := range s.Choices {
+		names = append(names, c.Next)
+	}
+	for _, c := range s.Catch {
+		names = append(names, c.Next)
+	}
+	return names
 }

@@ -1,7 +1,7 @@
 // Package asl is a durable interpreter of Amazon States Language on SQLite.
 //
-// It runs a subset of the language, and Load refuses the rest. Several
-// processes may share a directory, and any of them may die at any moment.
+// It runs the part of the language that Stepform's workflow uses, and Load refuses
+// the rest. Several processes may share a directory, and any may die at any moment.
 //
 // Nothing about an execution lives in memory. Each event (a start, a task's
 // result, a token's answer, a timer) is one transaction, which carries its

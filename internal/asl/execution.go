@@ -24,7 +24,6 @@ const (
 	Running   = "RUNNING"
 	Succeeded = "SUCCEEDED"
 	Failed    = "FAILED"
-	TimedOut  = "TIMED_OUT"
 	Aborted   = "ABORTED"
 )
 
@@ -39,12 +38,10 @@ type Execution struct {
 	Started, Stopped time.Time
 }
 
-// lazyPattern is for the patterns that would add milliseconds to every start of the program.
-func lazyPattern(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
-
-var validName = lazyPattern("^[^\\s\\pC?*<>{}\\[\\]:;,\\\\/|^~$#%&`\"]{1,80}$")
+// validName is compiled on first use, which spares every start of the program a millisecond.
+var validName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile("^[^\\s\\pC?*<>{}\\[\\]:;,\\\\/|^~$#%&`\"]{1,80}$")
+})
 
 // Start begins an execution, which keeps def for its whole life. An empty
 // input is {}. Repeating the name and input of a running execution does nothing.
@@ -69,15 +66,10 @@ func (e *Engine) Start(ctx context.Context, def *Definition, name string, input 
 			return ErrExecutionExists
 		}
 		t.exec("INSERT OR IGNORE INTO definitions VALUES (?, ?)", def.hash, def.text)
-		id := t.exec("INSERT INTO executions (name, definition, status, started, due, input) VALUES (?, ?, ?, ?, ?, ?)",
-			name, def.hash, Running, t.now, t.after(def.timeout), []byte(input))
+		id := t.exec("INSERT INTO executions (name, definition, status, started, input) VALUES (?, ?, ?, ?, ?)",
+			name, def.hash, Running, t.now, []byte(input))
 		t.record(id, Event{Type: "ExecutionStarted"}, nil)
-		th := t.thread(t.exec("INSERT INTO threads (execution, position, path, state, phase, data) VALUES (?, 0, '', ?, ?, ?)",
-			id, def.startAt, string(entering), []byte(input)))
-		if th != nil {
-			t.openScope(th, machineName, name)
-			t.drive(th)
-		}
+		t.starting = append(t.starting, t.addThread(id, nil, 0, "", def.startAt, input))
 		return nil
 	}))
 }
@@ -97,6 +89,18 @@ func (e *Engine) Stop(ctx context.Context, name, cause string) error {
 			t.close(id, Aborted, nil, &Error{Cause: cause})
 		}
 	})))
+}
+
+// Forget deletes an execution that has ended, and its history. One that is running or unknown is left alone.
+func (e *Engine) Forget(ctx context.Context, name string) error {
+	return during("forgetting execution "+name, e.write(ctx, func(t *txn) error {
+		var id int64
+		if t.one(into(&id), "SELECT id FROM executions WHERE name = ? AND status != ?", name, Running) {
+			t.exec("DELETE FROM events WHERE execution = ?", id)
+			t.exec("DELETE FROM executions WHERE id = ?", id)
+		}
+		return nil
+	}))
 }
 
 // Describe returns an execution's status and result.
@@ -127,7 +131,7 @@ func named(name string, body func(t *txn, id int64)) func(*txn) error {
 }
 
 var closingEvents = map[string]string{
-	Succeeded: "ExecutionSucceeded", Failed: "ExecutionFailed", TimedOut: "ExecutionTimedOut", Aborted: "ExecutionAborted",
+	Succeeded: "ExecutionSucceeded", Failed: "ExecutionFailed", Aborted: "ExecutionAborted",
 }
 
 func (t *txn) close(id int64, status string, output []byte, failure *Error) {
@@ -135,7 +139,7 @@ func (t *txn) close(id int64, status string, output []byte, failure *Error) {
 	if failure == nil {
 		failure = &Error{}
 	}
-	t.exec("UPDATE executions SET status = ?, stopped = ?, due = 0, output = ?, error = ?, cause = ? WHERE id = ?",
+	t.exec("UPDATE executions SET status = ?, stopped = ?, output = ?, error = ?, cause = ? WHERE id = ?",
 		status, t.now, output, failure.Name, failure.Cause, id)
 	t.exec("DELETE FROM threads WHERE execution = ?", id)
 }
@@ -161,12 +165,10 @@ func (e *Engine) Activity(ctx context.Context, name string) (Activity, error) {
 	self := e.owner.Load()
 	err := e.read(ctx, named(name, func(t *txn, id int64) {
 		var (
-			p       phase
-			owner   string
-			expires int64
-			n, due  int
+			p      phase
+			owner  string
+			n, due int
 		)
-		t.one(into(&expires), "SELECT due FROM executions WHERE id = ?", id)
 		t.each(into(&p, &owner, &n, &due), func() {
 			switch {
 			case p == running && owner == self:
@@ -175,14 +177,14 @@ func (e *Engine) Activity(ctx context.Context, name string) (Activity, error) {
 				a.Elsewhere += n
 			case p == running || p == orphaned:
 				a.Recovering += n
-			case p == ready || p == retrying || t.passed(expires):
+			case p == ready || p == retrying:
 				a.Runnable += n
 			default:
 				a.Runnable += due
 				a.Waiting += n - due
 			}
 		}, `SELECT phase, owner, count(*), sum(due BETWEEN 1 AND ?) FROM threads
-			WHERE execution = ? AND phase NOT IN ('queued', 'joining', 'ended') GROUP BY phase, owner`, t.now, id)
+			WHERE execution = ? AND phase NOT IN ('joining', 'ended') GROUP BY phase, owner`, t.now, id)
 	}))
 	return a, during("reading the activity of execution "+name, err)
 }

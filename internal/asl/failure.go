@@ -1,11 +1,16 @@
 package asl
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
+
+	strict "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/stepform/stepform/internal/text"
 )
@@ -21,19 +26,15 @@ func (e *Error) Error() string {
 }
 
 const (
-	statesAll              = "States.ALL"
-	statesDataLimit        = "States.DataLimitExceeded"
-	statesHeartbeatTimeout = "States.HeartbeatTimeout"
-	statesRuntime          = "States.Runtime"
-	statesTaskFailed       = "States.TaskFailed"
-	statesTimeout          = "States.Timeout"
+	statesAll        = "States.ALL"
+	statesDataLimit  = "States.DataLimitExceeded"
+	statesRuntime    = "States.Runtime"
+	statesTaskFailed = "States.TaskFailed"
+	statesTimeout    = "States.Timeout"
 
 	maxPayload = 256 << 10
 	maxCause   = 32 << 10
 )
-
-// errHeartbeat is reported as States.Timeout, and answers to both names.
-var errHeartbeat = &Error{Name: statesTimeout, Cause: "the task missed its heartbeat"}
 
 // asError gives err the name otherwise, unless it has one.
 func asError(err error, otherwise string) *Error {
@@ -56,76 +57,72 @@ func checkSize(what string, payload []byte) error {
 }
 
 // output is what a Catch passes on.
-func (e *Error) output() *object {
-	orNull := func(text string) value {
+func (e *Error) output() json.RawMessage {
+	orNull := func(text string) *string {
 		if text == "" {
 			return nil
 		}
-		return text
+		return &text
 	}
-	return newObject(member{"Error", orNull(e.Name)}, member{"Cause", orNull(e.Cause)})
+	return encode(struct{ Error, Cause *string }{orNull(e.Name), orNull(e.Cause)})
 }
 
 type errorNames []string
 
 func (names errorNames) match(e *Error) bool {
-	return e.Name != statesRuntime && slices.ContainsFunc(names, func(name string) bool {
-		switch name {
-		case e.Name:
-			return true
-		case statesAll:
-			return e.Name != statesDataLimit
-		case statesTaskFailed:
-			return e.Name != statesDataLimit && e.Name != statesTimeout
-		}
-		return name == statesHeartbeatTimeout && e == errHeartbeat
-	})
+	return slices.Contains(names, e.Name) || slices.Contains(names, statesAll) && e.Name != statesRuntime && e.Name != statesDataLimit
 }
 
-func (f *fields) errorNames(last bool) errorNames {
-	var names errorNames
-	for _, item := range fieldAs[[]value](f, "ErrorEquals", "an array") {
-		name, _ := item.(string)
-		names = append(names, name)
-	}
+// check is told whether the names are those of the last rule.
+func (names errorNames) check(last bool) error {
 	if len(names) == 0 || slices.Contains(names, "") {
-		f.refuse("ErrorEquals", "must list the names of errors")
+		return errors.New("ErrorEquals must list the names of errors")
 	}
-	if slices.Contains(names, statesAll) && (len(names) > 1 || !last) {
-		f.refuse("ErrorEquals", "may hold %s only alone, in the last rule", statesAll)
+	for _, name := range names {
+		if name == statesAll && (len(names) > 1 || !last) {
+			return fmt.Errorf("ErrorEquals may hold %s only alone, in the last rule", statesAll)
+		} else if strings.HasPrefix(name, "States.") && name != statesAll && name != statesTimeout {
+			return fmt.Errorf("%s is not supported in ErrorEquals", name)
+		}
 	}
-	return names
+	return nil
 }
 
 type catcher struct {
-	errors     errorNames
-	next       string
-	resultPath *path
+	ErrorEquals errorNames
+	ResultPath  resultPath
+	Next        string
 }
 
 type retrier struct {
-	errors                   errorNames
-	attempts                 int
-	interval, rate, maxDelay float64
-	jitter                   bool
+	ErrorEquals                                   errorNames
+	MaxAttempts, IntervalSeconds, MaxDelaySeconds int
+	BackoffRate                                   float64
+	JitterStrategy                                string
 }
 
-func (f *fields) retrier(last bool) retrier {
-	defer f.finish()
-	return retrier{
-		errors:   f.errorNames(last),
-		attempts: int(f.number("MaxAttempts", anyCount, 3)),
-		interval: f.number("IntervalSeconds", someDelay, 1),
-		rate:     f.number("BackoffRate", anyRate, 2),
-		maxDelay: f.number("MaxDelaySeconds", someDelay, someDelay.most),
-		jitter:   f.word("JitterStrategy", "NONE", "FULL") == "FULL",
+// maxSeconds is the longest delay or timeout.
+const maxSeconds = 99999999
+
+// UnmarshalJSONFrom supplies the defaults.
+func (r *retrier) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	type plain retrier
+	*r = retrier{MaxAttempts: 3, IntervalSeconds: 1, MaxDelaySeconds: maxSeconds, BackoffRate: 2, JitterStrategy: "NONE"}
+	switch err := strict.UnmarshalDecode(decoder, (*plain)(r)); {
+	case err != nil:
+		return err
+	case r.MaxAttempts < 0 || min(r.IntervalSeconds, r.MaxDelaySeconds) < 1 || r.MaxDelaySeconds > maxSeconds || r.BackoffRate < 1:
+		return errors.New("a number is out of its range")
+	case r.JitterStrategy != "NONE" && r.JitterStrategy != "FULL":
+		return errors.New("JitterStrategy must be NONE or FULL")
 	}
+	return nil
 }
 
 // delay returns the seconds to wait, given how often the retrier has been used.
 func (r retrier) delay(used int) float64 {
-	delay := min(r.interval*math.Pow(r.rate, float64(used)), r.maxDelay)
-	if r.jitter {
+	delay := min(float64(r.IntervalSeconds)*math.Pow(r.BackoffRate, float64(used)), float64(r.MaxDelaySeconds))
+	if r.JitterStrategy == "FULL" {
 		return delay * rand.Float64()
 	}
 	return delay

@@ -5,7 +5,7 @@ import "testing"
 func TestOnlyAnEndedExecutionIsForgotten(t *testing.T) {
 	t.Parallel()
 	e := serve(t, t.TempDir(), integrations{})
-	start(t, e, "ended", machine(`"A": {"Type": "Succeed"}`), "1")
+	start(t, e, "ended", machine(`"A": {"Type": "Pass", "End": true}`), "1")
 	start(t, e, "running", machine(`"A": {"Type": "Wait", "Seconds": 1000, "End": true}`), "1")
 	succeeds(t, e, "ended", "1")
 	for _, name := range []string{"ended", "running", "unknown"} {

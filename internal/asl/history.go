@@ -11,7 +11,7 @@ type Event struct {
 	// Type is such as StateEntered, TaskStarted or ExecutionSucceeded.
 	Type  string
 	State string
-	// Path names the Map child or Parallel branch, as in "Outer[2]/Inner[0]".
+	// Path names the Map's child, as in "Outer[2]/Inner[0]".
 	// It is empty at the top level.
 	Path         string
 	Error, Cause string
@@ -41,14 +41,6 @@ func (t *txn) record(execution int64, event Event, failure *Error) {
 
 // log records an event of the thread's state.
 func (t *txn) log(th *thread, eventType string, failure *Error) {
-	t.events[th.scope] = t.historyLength(th.scope) + 1
+	th.Events++
 	t.record(th.execution.id, Event{Type: eventType, State: th.state.name, Path: th.path}, failure)
-}
-
-func (t *txn) historyLength(scope int64) int {
-	n, ok := t.events[scope]
-	if !ok {
-		t.one(into(&n), "SELECT events FROM scopes WHERE thread = ?", scope)
-	}
-	return n
 }

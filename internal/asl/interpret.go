@@ -1,9 +1,8 @@
 package asl
 
 import (
-	"errors"
+	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 )
 
@@ -13,7 +12,7 @@ const maxEvents = 25000
 // drive takes a thread through its states until it has to wait or has ended.
 func (t *txn) drive(th *thread) {
 	for th.phase == entering && t.err == nil {
-		th.entered, th.Retries = t.now, nil
+		th.Retries = nil
 		t.log(th, "StateEntered", nil)
 		t.try(th)
 	}
@@ -31,134 +30,65 @@ func (t *txn) drive(th *thread) {
 
 // try makes an attempt at the thread's state.
 func (t *txn) try(th *thread) {
-	if t.historyLength(th.scope) >= maxEvents {
+	if th.Events >= maxEvents {
 		t.fail(th, fmt.Errorf("the execution reached the limit of %d history events", maxEvents))
-	} else if err := t.begin(th); err != nil {
-		t.fail(th, err)
+	} else {
+		t.fail(th, t.begin(th))
 	}
 }
 
 func (t *txn) begin(th *thread) error {
-	s := th.state
-	if s.kind == "Task" {
+	switch s := th.state; {
+	case s.Type == "Task":
 		return t.schedule(th)
-	}
-	raw := t.environment(th)
-	env, err := s.effectiveInput(raw)
-	if err != nil {
-		return err
-	}
-	switch s.kind {
-	case "Choice":
-		next, err := s.choose(env)
+	case s.Type == "Map":
+		return t.fork(th)
+	case s.Type == "Choice":
+		next, err := s.choose(th.data)
 		if err != nil {
 			return err
 		}
-		return t.leave(th, env, next)
-	case "Wait":
-		return t.sleep(th, env)
-	case "Succeed":
-		return t.leave(th, env, "")
-	case "Fail":
-		return s.raise(env)
-	case "Map":
-		return t.forkMap(th, env)
+		return t.move(th, th.data, next)
+	case s.Type == "Wait" && *s.Seconds > 0:
+		th.await(sleeping, t.after(float64(*s.Seconds)))
+		return nil
+	case s.Result != nil:
+		return t.move(th, encode(s.Result), s.Next)
+	default:
+		return t.move(th, th.data, s.Next)
 	}
-	input, err := s.parameters.eval(env)
-	if err != nil {
-		return err
-	}
-	if s.kind == "Parallel" {
-		return t.forkParallel(th, input)
-	}
-	return t.deliver(th, raw, input)
 }
 
-func (s *state) effectiveInput(raw environment) (environment, error) {
-	input, err := s.inputPath.filter(raw)
-	return raw.with(input), err
-}
-
-// raise returns the error of a Fail state.
-func (s *state) raise(env environment) error {
-	texts, err := arrayTemplate{s.errorName, s.cause}.evalEach(env)
-	if err != nil {
-		return err
-	}
-	name, okName := texts[0].(string)
-	cause, okCause := texts[1].(string)
-	if !okName || !okCause {
-		return errors.New("ErrorPath and CausePath must give strings")
-	}
-	return &Error{Name: name, Cause: cause}
-}
-
-func (t *txn) sleep(th *thread, env environment) error {
-	s := th.state
-	var due int64
-	if s.timestamp == nil {
-		seconds, err := s.seconds(env)
+func (s *state) choose(input json.RawMessage) (next string, err error) {
+	for _, c := range s.Choices {
+		value, err := c.Variable.find(input)
 		if err != nil {
-			return err
+			return "", err
 		}
-		due = t.after(seconds)
-	} else {
-		v, err := s.timestamp.eval(env)
-		if err != nil {
-			return err
+		var text any
+		if json.Unmarshal(value, &text) == nil && text == *c.StringEquals {
+			return c.Next, nil
 		}
-		when, ok := asTime(v)
-		if !ok {
-			return errors.New("TimestampPath must give a time like 2016-03-14T01:59:00Z")
-		}
-		due = when.UnixMilli()
 	}
-	if due <= t.now {
-		return t.leave(th, env, s.next)
-	}
-	if due > t.after(math.MaxInt32) {
-		return errors.New("the wait is too long")
-	}
-	th.await(sleeping, due)
-	return nil
+	return s.Default, nil
 }
 
-// complete ends a Task, Parallel or Map with its result.
-func (t *txn) complete(th *thread, result []byte) {
-	err := checkSize("the result", result)
-	if err == nil {
-		err = t.deliver(th, t.environment(th), t.decode(result))
+// complete ends a Task or a Map with its result, by way of ResultPath and OutputPath.
+func (t *txn) complete(th *thread, result []byte) error {
+	if err := checkSize("the result", result); err != nil {
+		return err
 	}
-	if err != nil {
-		t.fail(th, err)
-	}
-}
-
-// deliver applies ResultSelector and ResultPath, and leaves the state.
-func (t *txn) deliver(th *thread, raw environment, result value) error {
-	s := th.state
-	result, err := s.resultSelector.eval(raw.with(result))
+	output, err := th.state.ResultPath.place(th.data, result)
 	if err != nil {
 		return err
 	}
-	output, err := s.resultPath.place(raw.input, result)
-	if err != nil {
+	if output, err = th.state.OutputPath.find(output); err != nil {
 		return err
 	}
-	return t.leave(th, raw.with(output), s.next)
+	return t.move(th, output, th.state.Next)
 }
 
-// leave applies OutputPath, and moves on.
-func (t *txn) leave(th *thread, env environment, next string) error {
-	output, err := th.state.outputPath.filter(env)
-	if err != nil {
-		return err
-	}
-	return t.move(th, output, next)
-}
-
-func (t *txn) move(th *thread, output value, next string) error {
-	data := encode(output)
+func (t *txn) move(th *thread, data []byte, next string) error {
 	if err := checkSize("the output", data); err != nil {
 		return err
 	}
@@ -173,26 +103,29 @@ func (t *txn) move(th *thread, output value, next string) error {
 	return nil
 }
 
-// fail applies Retry and Catch, or else ends the thread. An error with no name
-// is a fault in the definition or the data, which neither of them handles.
+// fail applies Retry and Catch to an error, if there is one, or else ends the thread.
+// An error with no name is a fault in the definition or the data, which neither handles.
 func (t *txn) fail(th *thread, err error) {
+	if err == nil {
+		return
+	}
 	s := th.state
 	named := func(err error) *Error { return asError(fmt.Errorf("state %q: %w", s.name, err), statesRuntime) }
 	failure := named(err)
-	if i := slices.IndexFunc(s.retriers, func(r retrier) bool { return r.errors.match(failure) }); i >= 0 && th.Retries[i] < s.retriers[i].attempts {
+	if i := slices.IndexFunc(s.Retry, func(r retrier) bool { return r.ErrorEquals.match(failure) }); i >= 0 && th.Retries[i] < s.Retry[i].MaxAttempts {
 		t.log(th, "RetryScheduled", failure)
-		th.await(retrying, max(t.now, t.after(s.retriers[i].delay(th.Retries[i]))))
+		th.await(retrying, max(t.now, t.after(s.Retry[i].delay(th.Retries[i]))))
 		if th.Retries == nil {
 			th.Retries = map[int]int{}
 		}
 		th.Retries[i]++
 		return
 	}
-	if i := slices.IndexFunc(s.catchers, func(c catcher) bool { return c.errors.match(failure) }); i >= 0 {
-		output, err := s.catchers[i].resultPath.place(t.decode(th.data), failure.output())
+	if i := slices.IndexFunc(s.Catch, func(c catcher) bool { return c.ErrorEquals.match(failure) }); i >= 0 {
+		output, err := s.Catch[i].ResultPath.place(th.data, failure.output())
 		if err == nil {
 			t.log(th, "ErrorCaught", failure)
-			err = t.move(th, output, s.catchers[i].next)
+			err = t.move(th, output, s.Catch[i].Next)
 		}
 		if err == nil {
 			return
@@ -206,9 +139,6 @@ func (t *txn) fail(th *thread, err error) {
 
 // fireTimers handles every timer that is due.
 func (t *txn) fireTimers() {
-	for _, id := range list[int64](t, "SELECT id FROM executions WHERE due > 0 AND due <= ?", t.now) {
-		t.close(id, TimedOut, nil, &Error{Name: statesTimeout, Cause: "the execution reached its TimeoutSeconds"})
-	}
 	for _, id := range list[int64](t, "SELECT id FROM threads WHERE due > 0 AND due <= ? ORDER BY due", t.now) {
 		th := t.thread(id)
 		if th == nil {
@@ -216,13 +146,7 @@ func (t *txn) fireTimers() {
 		}
 		switch th.phase {
 		case sleeping:
-			env, err := th.state.effectiveInput(t.environment(th))
-			if err == nil {
-				err = t.leave(th, env, th.state.next)
-			}
-			if err != nil {
-				t.fail(th, err)
-			}
+			t.fail(th, t.move(th, th.data, th.state.Next))
 		case retrying:
 			t.try(th)
 		default:

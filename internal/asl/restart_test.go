@@ -14,19 +14,18 @@ func TestTimersSurviveARestart(t *testing.T) {
 	t.Parallel()
 	const token = `"A": {` + tokenTask + `, "End": true`
 	for name, c := range map[string]struct{ definition, event, status, error string }{
-		"wait":      {machine(`"A": {"Type": "Wait", "Seconds": 2, "End": true}`), "StateEntered", Succeeded, ""},
-		"timeout":   {machine(token + `, "TimeoutSeconds": 2}`), "TaskStarted", Failed, statesTimeout},
-		"heartbeat": {machine(token + `, "HeartbeatSeconds": 2}`), "TaskStarted", Failed, statesTimeout},
-		"execution": {`{"TimeoutSeconds": 2, ` + machine(token + `}`)[1:], "StateEntered", TimedOut, statesTimeout},
-		"retry": {machine(`"A": {"Type": "Parallel", "End": true, "Branches": [{"StartAt": "B", "States": {"B": {"Type": "Fail", "Error": "E"}}}],
+		"wait":    {machine(`"A": {"Type": "Wait", "Seconds": 2, "End": true}`), "StateEntered", Succeeded, ""},
+		"timeout": {machine(token + `, "TimeoutSecondsPath": "$"}`), "TaskStarted", Failed, statesTimeout},
+		"retry": {machine(`"A": {"Type": "Task", "Resource": "fail", "End": true,
 			"Retry": [{"ErrorEquals": ["E"], "IntervalSeconds": 2, "MaxAttempts": 1}]}`), "RetryScheduled", Failed, "E"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
 			with, tokens := asking()
+			with["fail"] = Integration{Start: func(context.Context, Call) (json.RawMessage, error) { return nil, &Error{Name: "E"} }}
 			first := serve(t, dir, with)
-			start(t, first, "x", c.definition, "")
+			start(t, first, "x", c.definition, "2")
 			eventually(t, c.event, func() bool { return count(t, first, c.event) > 0 })
 			must(t, first.Close())
 
@@ -53,17 +52,17 @@ func TestTokensWhileNothingRuns(t *testing.T) {
 	dir := t.TempDir()
 	with, tokens := asking()
 	first := serve(t, dir, with)
-	start(t, first, "x", mapOf(tokenTask, `"ResultSelector": {"n.$": "States.ArrayLength($)"},`), sequence(2))
+	start(t, first, "x", mapOf(tokenTask, ""), sequence(2))
 	before, after := receive(t, tokens), receive(t, tokens)
 	must(t, first.SendTaskSuccess(t.Context(), before, []byte("1")))
-	start(t, first, "expires", machine(`"A": {`+tokenTask+`, "TimeoutSeconds": 1, "End": true}`), "")
+	start(t, first, "expires", machine(`"A": {`+tokenTask+`, "TimeoutSecondsPath": "$", "End": true}`), "1")
 	expired := receive(t, tokens)
 	must(t, first.Close())
 
 	idle := open(t, dir, nil)
 	reaches(t, idle, "x", Activity{Waiting: 1})
 	must(t, idle.SendTaskSuccess(t.Context(), after, []byte("1")))
-	succeeds(t, idle, "x", `{"n": 2}`)
+	succeeds(t, idle, "x", `[1, 1]`)
 	eventually(t, "the token to expire", func() bool {
 		a, err := idle.Activity(t.Context(), "expires")
 		must(t, err)

@@ -122,11 +122,7 @@ func (d *driver) step(ctx context.Context) (next int64, err error) {
 	err = d.read(steady, func(t *txn) error {
 		d.cancelVoided(t)
 		gone = d.watchOwners(ctx, t)
-		var threads, executions int64
-		t.one(into(&threads, &executions), `SELECT
-			coalesce((SELECT min(due) FROM threads WHERE due > 0), 0),
-			coalesce((SELECT min(due) FROM executions WHERE due > 0), 0)`)
-		next = earlier(threads, executions)
+		t.one(into(&next), "SELECT coalesce(min(due), 0) FROM threads WHERE due > 0")
 		return nil
 	})
 	if err != nil {
@@ -144,7 +140,7 @@ func (d *driver) step(ctx context.Context) (next int64, err error) {
 			t.release(owner)
 		}
 		t.fireTimers()
-		t.startChildren()
+		t.startThreads()
 		if ctx.Err() == nil {
 			claimed = d.claim(t, accepted)
 		}

@@ -3,31 +3,29 @@ package asl
 import (
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 )
 
 // schedule records a new attempt at a Task, for some process to claim.
-func (t *txn) schedule(th *thread) error {
+func (t *txn) schedule(th *thread) (err error) {
 	s := th.state
 	th.await(ready, 0)
 	th.attempt = rand.Text()
 	if s.waitsForToken() {
 		th.Token = t.engine.signToken(th.id, rand.Text())
 	}
-	env, err := s.effectiveInput(t.environment(th))
-	if err != nil {
+	if s.TimeoutSecondsPath != nil {
+		seconds, err := s.TimeoutSecondsPath.find(th.data)
+		if err != nil {
+			return err
+		}
+		if json.Unmarshal(seconds, &th.Timeout) != nil || th.Timeout < 1 || th.Timeout > maxSeconds {
+			return fmt.Errorf("TimeoutSecondsPath must give a whole number from 1 to %d", maxSeconds)
+		}
+	}
+	if th.parameters, err = s.Parameters.fill(th.data, th.Token); err != nil {
 		return err
 	}
-	if th.Timeout, err = s.timeout(env); err != nil {
-		return err
-	}
-	if th.Heartbeat, err = s.heartbeat(env); err != nil {
-		return err
-	}
-	parameters, err := s.parameters.eval(env)
-	if err != nil {
-		return err
-	}
-	th.parameters = encode(parameters)
 	if err := checkSize("the task's input", th.parameters); err != nil {
 		return err
 	}
@@ -65,15 +63,12 @@ func (t *txn) claim(o *offer, owner string) bool {
 		t.log(th, "TaskRecovering", nil)
 	} else {
 		t.log(th, "TaskStarted", nil)
-		th.Deadline = t.after(th.Timeout)
-		t.beat(th)
+		th.due = t.after(float64(th.Timeout))
 	}
 	th.phase, th.owner = running, owner
 	t.save(th)
 	return true
 }
-
-func (t *txn) beat(th *thread) { th.due = earlier(th.Deadline, t.after(th.Heartbeat)) }
 
 // returned records the end of a call, if the task is still waiting for it.
 func (t *txn) returned(o offer, owner string, result outcome) {
@@ -100,7 +95,7 @@ func (t *txn) settle(th *thread, result outcome) {
 		return
 	}
 	t.log(th, "TaskSucceeded", nil)
-	t.complete(th, result.Output)
+	t.fail(th, t.complete(th, result.Output))
 }
 
 func (t *txn) timeOut(th *thread) {
@@ -111,10 +106,7 @@ func (t *txn) timeOut(th *thread) {
 		t.settle(th, *th.Answer)
 		return
 	}
-	failure := errHeartbeat
-	if th.due == th.Deadline {
-		failure = &Error{Name: statesTimeout, Cause: "the task reached its TimeoutSeconds"}
-	}
+	failure := &Error{Name: statesTimeout, Cause: "the task reached its TimeoutSeconds"}
 	t.log(th, "TaskTimedOut", failure)
 	t.fail(th, failure)
 }

@@ -20,9 +20,9 @@ func mapOf(state, fields string) string {
 }
 
 func sequence(n int) string {
-	items := make([]value, n)
+	items := make([]int, n)
 	for i := range items {
-		items[i] = number(int64(i))
+		items[i] = i
 	}
 	return string(encode(items))
 }
@@ -45,12 +45,14 @@ func TestRetryThenCatch(t *testing.T) {
 		calls <- call
 		return nil, fmt.Errorf("wrapped: %w", &Error{Name: "Busy", Cause: "later"})
 	}}})
-	start(t, e, "x", machine(`"A": {`+workTask+`, "Parameters": {"try.$": "$$.State.RetryCount"}, "End": true,
+	start(t, e, "x", machine(`"A": {`+workTask+`, "Parameters": {"list": [{"a.$": "$.a"}, 12345678901234567890]}, "End": true,
 		"Retry": [{"ErrorEquals": ["Busy"], "MaxAttempts": 1}, {"ErrorEquals": ["States.ALL"]}],
-		"Catch": [{"ErrorEquals": ["States.TaskFailed"], "ResultPath": "$.failure", "Next": "Z"}]}, "Z": {"Type": "Succeed"}`), `{"a": 1}`)
+		"Catch": [{"ErrorEquals": ["States.ALL"], "ResultPath": "$.failure", "Next": "Z"}]}, "Z": {"Type": "Pass", "End": true}`), `{"a": 1}`)
 	succeeds(t, e, "x", `{"a": 1, "failure": {"Error": "Busy", "Cause": "later"}}`)
 	first, second := <-calls, <-calls
-	sameJSON(t, second.Parameters, `{"try": 1}`)
+	if string(second.Parameters) != `{"list":[{"a":1},12345678901234567890]}` {
+		t.Errorf("the parameters were %s", second.Parameters)
+	}
 	if first.ID == second.ID || first.Execution != "x" || first.State != "A" || first.Resource != "work" {
 		t.Errorf("the calls were %+v and %+v", first, second)
 	}
@@ -99,8 +101,7 @@ func TestWhatAnIntegrationMayReturn(t *testing.T) {
 func TestACallIsCancelledWithItsTask(t *testing.T) {
 	t.Parallel()
 	work, started, cancelled := blocking()
-	with, tokens := asking()
-	with["work"] = work
+	with := integrations{"work": work}
 	dir := t.TempDir()
 	e, other := serve(t, dir, with), open(t, dir, nil)
 	start(t, e, "bystander", machine(`"A": {`+workTask+`, "End": true}`), "")
@@ -111,9 +112,10 @@ func TestACallIsCancelledWithItsTask(t *testing.T) {
 	}{
 		{"timeout", machine(`"A": {` + workTask + `, "TimeoutSecondsPath": "$", "End": true}`), Failed, statesTimeout, nil},
 		{"stop", machine(`"A": {` + workTask + `, "End": true}`), Aborted, "", func() error { return other.Stop(t.Context(), "stop", "enough") }},
-		{"sibling", machine(`"A": {"Type": "Parallel", "End": true, "Branches": [{"StartAt": "C", "States": {"C": {` + tokenTask + `, "End": true}}},
-			{"StartAt": "B", "States": {"B": {` + workTask + `, "End": true}}}]}`),
-			Failed, "No", func() error { return other.SendTaskFailure(t.Context(), receive(t, tokens), "No", "") }},
+		{"sibling", machine(`"A": {"Type": "Pass", "Result": [{"limit": 1}, {"limit": 9999}], "Next": "M"}, "M": {"Type": "Map", "End": true,
+			"ItemProcessor": {"StartAt": "B", "States": {"B": {` + workTask + `, "TimeoutSecondsPath": "$.limit", "End": true}},
+			"ProcessorConfig": {"Mode": "DISTRIBUTED", "ExecutionType": "STANDARD"}}}`),
+			Failed, "States.ExceedToleratedFailureThreshold", func() error { receive(t, started); receive(t, cancelled); return nil }},
 	} {
 		start(t, e, c.name, c.definition, "1")
 		receive(t, started)
@@ -137,10 +139,8 @@ func TestConcurrencyLimits(t *testing.T) {
 		limit      int
 		want       Activity
 	}{
-		"Limit":          {mapOf(workTask, ""), 3, Activity{Local: 3, Runnable: 42}},
-		"MaxConcurrency": {mapOf(workTask, `"MaxConcurrency": 2,`), 0, Activity{Local: 2}},
-		"inline":         {strings.Replace(mapOf(workTask, ""), `"DISTRIBUTED", "ExecutionType": "STANDARD"`, `"INLINE"`, 1), 0, Activity{Local: 40}},
-		"distributed":    {mapOf(workTask, ""), 0, Activity{Local: 45}},
+		"Limit":       {mapOf(workTask, ""), 3, Activity{Local: 3, Runnable: 42}},
+		"distributed": {mapOf(workTask, ""), 0, Activity{Local: 45}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -188,7 +188,7 @@ func TestARefusedTaskWaitsAndBlocksNoOther(t *testing.T) {
 func TestNamesAndInputs(t *testing.T) {
 	t.Parallel()
 	ctx, e := t.Context(), open(t, t.TempDir(), nil)
-	def, err := Load([]byte("\uFEFF" + machine(`"A": {`+workTask+`, "End": true}`) + "\r\n"))
+	def, err := Load([]byte(machine(`"A": {`+workTask+`, "End": true}`) + "\r\n"))
 	must(t, err)
 	must(t, e.Start(ctx, def, "x", []byte("1")))
 	must(t, e.Start(ctx, def, "x", []byte("1")))

@@ -3,15 +3,12 @@ package asl
 import (
 	"encoding/json"
 	"fmt"
-	"sync"
-	"time"
 )
 
 // phase says what a thread is waiting for.
 type phase string
 
 const (
-	queued   phase = "queued"   // its turn within MaxConcurrency
 	entering phase = "entering" // nothing: no transaction leaves it so
 	ready    phase = "ready"    // a process to start its task
 	running  phase = "running"  // its owner's call to return
@@ -23,22 +20,17 @@ const (
 	ended    phase = "ended"    // its siblings
 )
 
-// A thread is one line of control: an execution's top level, a branch of a
-// Parallel or an item of a Map. An event reads and writes only its own thread.
+// A thread is one line of control: an execution's top level, or an item of
+// a Map. An event reads and writes only its own thread.
 type thread struct {
 	id        int64
 	execution *execution
 	// parent is 0 at the top level.
-	parent   int64
-	position int
-	// scope is the first thread of the execution as the context object sees
-	// it: the top level, or the nearest child of a Distributed Map.
-	scope int64
-	path  string
+	parent int64
+	path   string
 
-	state   *state
-	phase   phase
-	entered int64
+	state *state
+	phase phase
 	// due is when the thread's timer fires.
 	due int64
 	// data is the state's input, or the thread's output once it has ended.
@@ -56,11 +48,11 @@ type thread struct {
 type progress struct {
 	// Retries counts the uses of each retrier since the state was entered.
 	Retries map[int]int `json:"retries,omitempty"`
-	// Timeout and Heartbeat are in seconds, and run from the task's start.
-	Timeout   float64 `json:"timeout,omitempty"`
-	Heartbeat float64 `json:"heartbeat,omitempty"`
-	Deadline  int64   `json:"deadline,omitempty"`
-	Token     string  `json:"token,omitempty"`
+	// Events is the length of the thread's own history.
+	Events int `json:"events,omitempty"`
+	// Timeout is in seconds, and runs from the task's start.
+	Timeout int    `json:"timeout,omitempty"`
+	Token   string `json:"token,omitempty"`
 	// Answer is the answer to a token that came before the call returned.
 	Answer *outcome `json:"answer,omitempty"`
 }
@@ -76,7 +68,6 @@ type execution struct {
 	id         int64
 	name       string
 	definition *Definition
-	due        int64
 }
 
 func (t *txn) execution(id int64) *execution {
@@ -85,7 +76,7 @@ func (t *txn) execution(id int64) *execution {
 	}
 	x := &execution{id: id}
 	var hash string
-	t.one(into(&x.name, &hash, &x.due), "SELECT name, definition, due FROM executions WHERE id = ?", id)
+	t.one(into(&x.name, &hash), "SELECT name, definition FROM executions WHERE id = ?", id)
 	var err error
 	x.definition, err = t.engine.definitions.get(hash, func(hash string) (*Definition, error) {
 		var text []byte
@@ -99,6 +90,12 @@ func (t *txn) execution(id int64) *execution {
 	return x
 }
 
+// addThread stores a thread that is about to enter its first state, and returns its id.
+func (t *txn) addThread(execution int64, parent *int64, position int, path, state string, input []byte) int64 {
+	return t.exec("INSERT INTO threads (execution, parent, position, path, state, phase, data) VALUES (?, ?, ?, ?, ?, ?, ?)",
+		execution, parent, position, path, state, string(entering), input)
+}
+
 // thread returns nil for one that has gone, with its execution or a failed sibling.
 func (t *txn) thread(id int64) *thread {
 	var (
@@ -108,10 +105,10 @@ func (t *txn) thread(id int64) *thread {
 		progress  []byte
 	)
 	found := t.one(
-		into(&th.id, &execution, &th.parent, &th.position, &th.scope, &th.path, &state, &th.phase,
-			&th.entered, &th.due, &th.attempt, &th.owner, &progress, &th.parameters, &th.data),
-		`SELECT id, execution, coalesce(parent, 0), position, coalesce(scope, id), path, state, phase,
-			entered, due, attempt, owner, progress, parameters, data FROM threads WHERE id = ?`, id)
+		into(&th.id, &execution, &th.parent, &th.path, &state, &th.phase,
+			&th.due, &th.attempt, &th.owner, &progress, &th.parameters, &th.data),
+		`SELECT id, execution, coalesce(parent, 0), path, state, phase,
+			due, attempt, owner, progress, parameters, data FROM threads WHERE id = ?`, id)
 	if !found {
 		return nil
 	}
@@ -126,9 +123,9 @@ func (t *txn) thread(id int64) *thread {
 func (t *txn) save(th *thread) {
 	progress, err := json.Marshal(th.progress)
 	t.ok(err)
-	t.exec(`UPDATE threads SET state = ?, phase = ?, entered = ?, due = ?, resource = ?, attempt = ?, owner = ?,
+	t.exec(`UPDATE threads SET state = ?, phase = ?, due = ?, resource = ?, attempt = ?, owner = ?,
 			progress = ?, parameters = ?, data = ? WHERE id = ?`,
-		th.state.name, string(th.phase), th.entered, th.due, th.state.resource, th.attempt, th.owner,
+		th.state.name, string(th.phase), th.due, th.state.Resource, th.attempt, th.owner,
 		progress, th.parameters, th.data, th.id)
 }
 
@@ -136,63 +133,5 @@ func (t *txn) save(th *thread) {
 func (th *thread) await(p phase, due int64) {
 	th.phase, th.due = p, due
 	th.attempt, th.owner, th.parameters = "", "", nil
-	th.progress = progress{Retries: th.Retries}
-}
-
-// A scope is an execution as the context object and the history limit see it.
-type scope struct {
-	machine, name string
-	started       int64
-	input         []byte
-}
-
-const (
-	machineName = "embedded"
-	arnPrefix   = "arn:aws:states:local:000000000000:"
-)
-
-func (s scope) arn() string { return arnPrefix + "execution:" + s.machine + ":" + s.name }
-
-func (t *txn) openScope(th *thread, machine, name string) {
-	t.exec("INSERT INTO scopes (thread, machine, name, started, input) VALUES (?, ?, ?, ?, ?)", th.id, machine, name, t.now, th.data)
-}
-
-func (t *txn) scope(th *thread) (s scope) {
-	t.one(into(&s.machine, &s.name, &s.started, &s.input), "SELECT machine, name, started, input FROM scopes WHERE thread = ?", th.scope)
-	return s
-}
-
-// environment returns the state's raw input and its context object.
-func (t *txn) environment(th *thread) environment {
-	return environment{input: t.decode(th.data), context: sync.OnceValue(func() value {
-		s := t.scope(th)
-		var retries int64
-		for _, n := range th.Retries {
-			retries += int64(n)
-		}
-		context := newObject(
-			member{"Execution", newObject(
-				member{"Id", s.arn()},
-				member{"Input", t.decode(s.input)},
-				member{"Name", s.name},
-				member{"RoleArn", "arn:aws:iam::000000000000:role/" + machineName},
-				member{"StartTime", timestamp(s.started)},
-				member{"RedriveCount", number(0)},
-			)},
-			member{"StateMachine", newObject(member{"Id", arnPrefix + "stateMachine:" + s.machine}, member{"Name", s.machine})},
-			member{"State", newObject(
-				member{"Name", th.state.name},
-				member{"EnteredTime", timestamp(th.entered)},
-				member{"RetryCount", number(retries)},
-			)},
-		)
-		if th.Token != "" {
-			context.set("Task", newObject(member{"Token", th.Token}))
-		}
-		return context
-	})}
-}
-
-func timestamp(milliseconds int64) string {
-	return time.UnixMilli(milliseconds).UTC().Format("2006-01-02T15:04:05.000Z")
+	th.progress = progress{Retries: th.Retries, Events: th.Events}
 }

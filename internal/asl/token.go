@@ -34,28 +34,7 @@ func (e *Engine) SendTaskFailure(ctx context.Context, token, name, cause string)
 	return e.answer(ctx, token, outcomeOf(nil, &Error{Name: name, Cause: cause}))
 }
 
-// SendTaskHeartbeat starts the task's HeartbeatSeconds again. It never extends TimeoutSeconds.
-func (e *Engine) SendTaskHeartbeat(ctx context.Context, token string) error {
-	return e.withToken(ctx, token, func(t *txn, th *thread) {
-		if th.Heartbeat > 0 && th.phase != ready {
-			t.beat(th)
-			t.save(th)
-		}
-	})
-}
-
 func (e *Engine) answer(ctx context.Context, token string, answer outcome) error {
-	return e.withToken(ctx, token, func(t *txn, th *thread) {
-		if th.phase == running {
-			th.Answer = &answer
-		} else {
-			t.settle(th, answer)
-		}
-		t.drive(th)
-	})
-}
-
-func (e *Engine) withToken(ctx context.Context, token string, body func(*txn, *thread)) error {
 	thread, rest, _ := strings.Cut(token, ".")
 	nonce, _, _ := strings.Cut(rest, ".")
 	id, err := strconv.ParseInt(thread, 10, 64)
@@ -65,10 +44,15 @@ func (e *Engine) withToken(ctx context.Context, token string, body func(*txn, *t
 	err = e.write(ctx, func(t *txn) error {
 		// A token expires on time even if no process has been there to fire its timer.
 		th := t.thread(id)
-		if th == nil || th.Token != token || th.Answer != nil || t.passed(earlier(th.due, th.execution.due)) {
+		if th == nil || th.Token != token || th.Answer != nil || t.passed(th.due) {
 			return ErrTaskTimedOut
 		}
-		body(t, th)
+		if th.phase == running {
+			th.Answer = &answer
+		} else {
+			t.settle(th, answer)
+		}
+		t.drive(th)
 		return nil
 	})
 	return during("answering a task", err)

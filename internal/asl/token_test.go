@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"testing"
-	"time"
 )
 
 func TestOneOfManyAnswersWins(t *testing.T) {
@@ -23,7 +22,7 @@ func TestOneOfManyAnswersWins(t *testing.T) {
 	for _, wrong := range []string{"", "1", token + "0", "9" + token, "+" + token} {
 		wantError(t, e.SendTaskSuccess(ctx, wrong, []byte("1")), ErrInvalidToken)
 	}
-	wantError(t, open(t, t.TempDir(), nil).SendTaskHeartbeat(ctx, token), ErrInvalidToken)
+	wantError(t, open(t, t.TempDir(), nil).SendTaskFailure(ctx, token, "Elsewhere", ""), ErrInvalidToken)
 
 	answers := make([]chan error, 6)
 	for i := range answers {
@@ -46,7 +45,7 @@ func TestOneOfManyAnswersWins(t *testing.T) {
 	wantError(t, e.SendTaskFailure(ctx, token, "Late", ""), ErrTaskTimedOut)
 	must(t, e.SendTaskSuccess(ctx, next, []byte("{}")))
 	succeeds(t, e, "x", fmt.Sprint(winners[0]))
-	wantError(t, e.SendTaskHeartbeat(ctx, next), ErrTaskTimedOut)
+	wantError(t, e.SendTaskFailure(ctx, next, "Late", ""), ErrTaskTimedOut)
 }
 
 func TestACallAnswersItsOwnToken(t *testing.T) {
@@ -69,34 +68,12 @@ func TestARetryHasANewToken(t *testing.T) {
 	t.Parallel()
 	with, tokens := asking()
 	e := serve(t, t.TempDir(), with)
-	start(t, e, "x", machine(`"A": {`+tokenTask+`, "TimeoutSeconds": 1, "End": true,
-		"Retry": [{"ErrorEquals": ["States.Timeout"], "MaxAttempts": 1, "JitterStrategy": "FULL"}]}`), "")
+	start(t, e, "x", machine(`"A": {`+tokenTask+`, "TimeoutSecondsPath": "$", "End": true,
+		"Retry": [{"ErrorEquals": ["States.Timeout"], "MaxAttempts": 1, "JitterStrategy": "FULL"}]}`), "1")
 	first, second := receive(t, tokens), receive(t, tokens)
 	if first == second {
 		t.Error("the token was used again")
 	}
 	wantError(t, e.SendTaskSuccess(t.Context(), first, []byte("1")), ErrTaskTimedOut)
 	ends(t, e, "x", Failed, statesTimeout)
-}
-
-func TestHeartbeats(t *testing.T) {
-	t.Parallel()
-	with, tokens := asking()
-	e := serve(t, t.TempDir(), with)
-	due := func(name string) (due int64) {
-		must(t, e.db.QueryRow("SELECT t.due FROM threads t JOIN executions x ON x.id = execution WHERE name = ?", name).Scan(&due))
-		return due
-	}
-	for name, timeout := range map[string]int{"extends": 9000, "never-extends-the-timeout": 1000} {
-		start(t, e, name, machine(`"A": {`+tokenTask+`, "HeartbeatSeconds": 1000, "TimeoutSecondsPath": "$", "End": true}`), fmt.Sprint(timeout))
-		token, before := receive(t, tokens), due(name)
-		time.Sleep(5 * time.Millisecond)
-		must(t, e.SendTaskHeartbeat(t.Context(), token))
-		if after := due(name); after > before != (name == "extends") {
-			t.Errorf("%s: the timer moved by %d ms", name, after-before)
-		}
-	}
-	start(t, e, "silent", machine(`"A": {`+tokenTask+`, "HeartbeatSeconds": 1, "End": true,
-		"Catch": [{"ErrorEquals": ["States.HeartbeatTimeout"], "Next": "Z"}]}, "Z": {"Type": "Succeed", "OutputPath": "$.Error"}`), "")
-	succeeds(t, e, "silent", `"States.Timeout"`)
 }

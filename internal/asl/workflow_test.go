@@ -44,7 +44,7 @@ func BenchmarkTaskChain(b *testing.B) {
 	for i := range length {
 		fmt.Fprintf(&states, `"T%d": {%s, "Next": "T%d"},`, i, workTask, i+1)
 	}
-	chain := machine(fmt.Sprintf(`"A": {"Type": "Pass", "Next": "T0"}, %s "T%d": {"Type": "Succeed"}`, &states, length))
+	chain := machine(fmt.Sprintf(`"A": {"Type": "Pass", "Next": "T0"}, %s "T%d": {"Type": "Pass", "End": true}`, &states, length))
 	for name, accept := range map[string]func(Call) bool{"plain": nil, "Accept": func(Call) bool { return true }} {
 		b.Run(name, func(b *testing.B) {
 			calls := make(chan Call, length)
