@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/migrate/adopt"
-	"github.com/stepform/stepform/internal/migrate/scaffold"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -73,7 +73,7 @@ func (g *generator) adopt(ctx context.Context, o adopt.Options, strict bool) err
 	}
 	// Generated files that lie in the working copy pass for stacks, and are not the repository's.
 	before.Stacks = slices.DeleteFunc(before.Stacks, func(s stack.Stack) bool { return adopt.IsInput(o.Paths, path.Join(g.root, s.Dir)) })
-	backend := scaffold.FindBackend(g.root, before)
+	backend := migrate.FindBackend(g.root, before)
 	o.Backend = func(dir string) (string, error) {
 		if backend.Used && !backend.Shared {
 			return "", errors.New("the repository's stacks have no one backend to copy: give backend and backend_config in the rules file")

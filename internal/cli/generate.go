@@ -9,8 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/migrate/fileset"
-	"github.com/stepform/stepform/internal/migrate/scaffold"
+	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -18,16 +17,16 @@ import (
 // generator is what init, new and adopt share: a working copy to add files to.
 type generator struct {
 	*app
-	options fileset.Options
+	options migrate.WriteOptions
 	root    string
 	// files reads the working copy as it would be with more in it.
-	files *importer
+	files *importRun
 }
 
 // generated is the part of their documents that they share.
 type generated struct {
 	DryRun   bool             `json:"dry_run"`
-	Files    []fileset.Change `json:"files"`
+	Files    []migrate.Change `json:"files"`
 	Warnings []string         `json:"warnings"`
 	Next     []nextStep       `json:"next"`
 }
@@ -45,7 +44,7 @@ func (g *generator) flags(cmd *cobra.Command) {
 }
 
 func (g *generator) open(ctx context.Context) error {
-	g.files = &importer{app: g.app}
+	g.files = &importRun{app: g.app}
 	if err := g.files.open(ctx); err != nil {
 		return err
 	}
@@ -54,23 +53,23 @@ func (g *generator) open(ctx context.Context) error {
 }
 
 // discover finds the working copy's stacks, as if these files were written.
-func (g *generator) discover(ctx context.Context, files []fileset.File) (stack.Catalog, error) {
+func (g *generator) discover(ctx context.Context, files []migrate.File) (stack.Catalog, error) {
 	if g.files.existing != nil {
-		files = append(slices.Clip(files), fileset.File{Path: repoconfig.FileName, Content: g.files.existing})
+		files = append(slices.Clip(files), migrate.File{Path: repoconfig.FileName, Content: g.files.existing})
 	}
 	return g.files.discoverWith(ctx, files)
 }
 
 // addStacks writes files, once discovery has shown that each of dirs will be a stack with a state of its own.
-func (g *generator) addStacks(ctx context.Context, before stack.Catalog, dirs []string, files []fileset.File, d *generated) ([]stack.Stack, error) {
-	if _, err := fileset.Write(g.root, files, fileset.Options{DryRun: true, Force: g.options.Force}); err != nil {
+func (g *generator) addStacks(ctx context.Context, before stack.Catalog, dirs []string, files []migrate.File, d *generated) ([]stack.Stack, error) {
+	if _, err := migrate.Write(g.root, files, migrate.WriteOptions{DryRun: true, Force: g.options.Force}); err != nil {
 		return nil, err
 	}
 	after, err := g.discover(ctx, files)
 	if err != nil {
 		return nil, err
 	}
-	added, warnings, err := scaffold.CheckStacks(before, after, dirs)
+	added, warnings, err := migrate.CheckStacks(before, after, dirs)
 	if err != nil {
 		return nil, fmt.Errorf("nothing was written:\n%s", indented(err.Error()))
 	}
@@ -78,8 +77,8 @@ func (g *generator) addStacks(ctx context.Context, before stack.Catalog, dirs []
 	return added, g.write(files, d)
 }
 
-func (g *generator) write(files []fileset.File, d *generated) error {
-	changes, err := fileset.Write(g.root, files, g.options)
+func (g *generator) write(files []migrate.File, d *generated) error {
+	changes, err := migrate.Write(g.root, files, g.options)
 	if d.DryRun, d.Files, d.Warnings = g.options.DryRun, list(changes), list(d.Warnings); err == nil {
 		g.warnAll(d.Warnings)
 	}
@@ -87,11 +86,11 @@ func (g *generator) write(files []fileset.File, d *generated) error {
 }
 
 func (d generated) write(v *screen) {
-	verbs := map[fileset.Action]string{fileset.Create: "Created", fileset.Replace: "Replaced", fileset.Unchanged: "Unchanged:"}
+	verbs := map[migrate.Action]string{migrate.Create: "Created", migrate.Replace: "Replaced", migrate.Unchanged: "Unchanged:"}
 	if d.DryRun {
-		verbs[fileset.Create], verbs[fileset.Replace] = "Would create", "Would replace"
+		verbs[migrate.Create], verbs[migrate.Replace] = "Would create", "Would replace"
 	}
-	for _, action := range []fileset.Action{fileset.Create, fileset.Replace, fileset.Unchanged} {
+	for _, action := range []migrate.Action{migrate.Create, migrate.Replace, migrate.Unchanged} {
 		var names []string
 		for _, change := range d.Files {
 			if change.Action == action {

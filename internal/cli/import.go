@@ -14,12 +14,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/flow/terrakube"
 	"github.com/stepform/stepform/internal/git"
-	"github.com/stepform/stepform/internal/migrate/atlantis"
-	"github.com/stepform/stepform/internal/migrate/fileset"
-	"github.com/stepform/stepform/internal/migrate/importing"
+	"github.com/stepform/stepform/internal/migrate"
+	"github.com/stepform/stepform/internal/migrate/importer"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -37,7 +36,7 @@ func importCommand(a *app) *cobra.Command {
 
 func importAtlantisCommand(a *app) *cobra.Command {
 	var serverFile, id string
-	im := &importer{app: a, tool: "Atlantis"}
+	im := &importRun{app: a, tool: "Atlantis"}
 	cmd := &cobra.Command{
 		Use:   "atlantis [FILE]",
 		Short: "Convert atlantis.yaml",
@@ -66,8 +65,8 @@ func importAtlantisCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func (im *importer) atlantisInput(ctx context.Context, args []string, serverFile, id string) (in atlantis.Input, err error) {
-	in = atlantis.Input{Tree: os.DirFS(im.root), RepoID: id, Branch: im.deployedBranch(ctx), Configured: im.existing != nil}
+func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFile, id string) (in importer.AtlantisInput, err error) {
+	in = importer.AtlantisInput{Tree: os.DirFS(im.root), RepoID: id, Branch: im.deployedBranch(ctx), Configured: im.existing != nil}
 	if origin := im.origin(ctx); id == "" && origin != "" && !filepath.IsAbs(git.RemoteKey(origin)) {
 		// Atlantis compares ids in the forge's own case.
 		in.RepoID = git.RemoteKey(origin)
@@ -77,9 +76,9 @@ func (im *importer) atlantisInput(ctx context.Context, args []string, serverFile
 		}
 	}
 	if serverFile != "" {
-		data, err := importing.ReadFile(serverFile, atlantis.MaxSize)
+		data, err := bounded.ReadFile(serverFile, importer.MaxAtlantisSize)
 		if err == nil {
-			in.Server, err = atlantis.ReadServer(atlantis.Source{Name: serverFile, Data: data}, in.RepoID)
+			in.Server, err = importer.ReadAtlantisServer(importer.Source{Name: serverFile, Data: data}, in.RepoID)
 		}
 		if err != nil {
 			return in, err
@@ -90,7 +89,7 @@ func (im *importer) atlantisInput(ctx context.Context, args []string, serverFile
 	if len(args) > 0 {
 		in.File.Name, file = args[0], args[0]
 	}
-	in.File.Data, err = importing.ReadFile(file, atlantis.MaxSize)
+	in.File.Data, err = bounded.ReadFile(file, importer.MaxAtlantisSize)
 	switch missing := errors.Is(err, fs.ErrNotExist) && len(args) == 0; {
 	case missing && in.Server != nil:
 		// The server's settings then apply to whatever it discovers.
@@ -111,14 +110,14 @@ func (im *importer) atlantisInput(ctx context.Context, args []string, serverFile
 }
 
 // convertAtlantis converts twice if discovery finds that stacks of the first result need their workspace listed.
-func (im *importer) convertAtlantis(ctx context.Context, in atlantis.Input) (importing.Result, error) {
-	result, err := atlantis.Convert(in)
+func (im *importRun) convertAtlantis(ctx context.Context, in importer.AtlantisInput) (importer.Result, error) {
+	result, err := importer.ConvertAtlantis(in)
 	if err != nil {
 		return result, err
 	}
 	// A fault in the result is for finish to report.
-	config, _ := importing.Merge(nil, result.Config)
-	catalog, _ := im.discoverWith(ctx, append(result.Files, fileset.File{Path: repoconfig.FileName, Content: config}))
+	config, _ := importer.Merge(nil, result.Config)
+	catalog, _ := im.discoverWith(ctx, append(result.Files, migrate.File{Path: repoconfig.FileName, Content: config}))
 	for _, s := range catalog.Stacks {
 		if strings.Contains(s.Held, "reads terraform.workspace") {
 			in.ReadWorkspace = append(in.ReadWorkspace, s.Dir)
@@ -127,12 +126,12 @@ func (im *importer) convertAtlantis(ctx context.Context, in atlantis.Input) (imp
 	if len(in.ReadWorkspace) == 0 {
 		return result, nil
 	}
-	return atlantis.Convert(in)
+	return importer.ConvertAtlantis(in)
 }
 
 func importTerrakubeCommand(a *app) *cobra.Command {
 	var o terrakubeOptions
-	im := &importer{app: a, tool: "Terrakube"}
+	im := &importRun{app: a, tool: "Terrakube"}
 	cmd := &cobra.Command{
 		Use:   "terrakube FILE...",
 		Short: "Convert Terrakube templates to flows",
@@ -163,23 +162,23 @@ type terrakubeOptions struct {
 	skip                  bool
 }
 
-func (o terrakubeOptions) convert(files []string) (result importing.Result, err error) {
-	templates, err := terrakube.ReadFiles(files)
+func (o terrakubeOptions) convert(files []string) (result importer.Result, err error) {
+	templates, err := importer.ReadTerrakube(files)
 	if err != nil {
 		return result, err
 	}
 	if len(templates) > 1 && o.name+o.match != "" {
 		return result, usagef("--name and --stacks are for one template, and there are %d", len(templates))
 	}
-	var refused importing.Notes
+	var refused repoconfig.Notes
 	for _, t := range templates {
-		c, err := terrakube.Convert(t.Source, t.Data, o.commands)
+		c, err := repoconfig.ConvertTerrakube(t.Source, t.Data, o.commands)
 		if err != nil {
 			return result, err
 		}
 		name := cmp.Or(o.name, t.Flow)
 		if refused.Include(c.Refused); c.Flow != nil {
-			importing.Put(&result.Config.Flows, name, c.Flow)
+			importer.Put(&result.Config.Flows, name, c.Flow)
 			result.Notes.Include(c.Notes)
 		} else {
 			result.Notes.Addf(t.Source, "no plan is left of this template, so it gives no flow")

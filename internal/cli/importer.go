@@ -16,21 +16,21 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
-	"github.com/stepform/stepform/internal/migrate/fileset"
-	"github.com/stepform/stepform/internal/migrate/hcp"
-	"github.com/stepform/stepform/internal/migrate/importing"
+	"github.com/stepform/stepform/internal/migrate"
+	"github.com/stepform/stepform/internal/migrate/importer"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
 
-// importer is what the import commands share: the checks, the writing and the report.
-type importer struct {
+// importRun is what the import commands share: the checks, the writing and the report.
+type importRun struct {
 	*app
 	tool    string
-	options fileset.Options
+	options migrate.WriteOptions
 	branch  string
 
 	root string
@@ -40,44 +40,44 @@ type importer struct {
 	// existing is nil when there is no stepform.yaml.
 	existing []byte
 	// files need --force to replace others. edits are changes that a flag of their own has allowed.
-	files, edits []fileset.File
+	files, edits []migrate.File
 	report       importReport
 }
 
 // importReport is an import's document.
 type importReport struct {
 	DryRun bool             `json:"dry_run"`
-	Files  []fileset.Change `json:"files"`
+	Files  []migrate.Change `json:"files"`
 	// Config is the text of stepform.yaml, and Stacks are all that it gives. Flows are the import's own.
-	Config     string          `json:"config"`
-	Stacks     []importedStack `json:"stacks"`
-	Flows      []string        `json:"flows"`
-	NotCarried importing.Notes `json:"not_carried"`
+	Config     string           `json:"config"`
+	Stacks     []importedStack  `json:"stacks"`
+	Flows      []string         `json:"flows"`
+	NotCarried repoconfig.Notes `json:"not_carried"`
 	// Warnings has what stepform validate will say.
 	Warnings []string `json:"warnings"`
 
-	Workspaces []hcp.Workspace `json:"workspaces,omitempty"`
-	Store      string          `json:"store,omitempty"`
-	Secrets    []hcp.Secret    `json:"secrets,omitempty"`
-	Readers    []hcp.Reader    `json:"readers,omitempty"`
-	Error      string          `json:"error,omitempty"`
+	Workspaces []importer.Workspace `json:"workspaces,omitempty"`
+	Store      string               `json:"store,omitempty"`
+	Secrets    []importer.Secret    `json:"secrets,omitempty"`
+	Readers    []importer.Reader    `json:"readers,omitempty"`
+	Error      string               `json:"error,omitempty"`
 }
 
 type importedStack struct {
 	Path string `json:"path"`
 }
 
-func (im *importer) flags(cmd *cobra.Command) {
+func (im *importRun) flags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&im.options.DryRun, "dry-run", false, "show what would be done, and change nothing")
 	cmd.Flags().BoolVar(&im.options.Force, "force", false, "merge into an existing stepform.yaml, and replace the import's other files")
 }
 
-func (im *importer) branchFlag(cmd *cobra.Command) {
+func (im *importRun) branchFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&im.branch, "branch", "", "the `BRANCH` that Stepform will deploy (default: the repository's main one)")
 }
 
 // open finds the repository's root, which outside Git is the directory itself.
-func (im *importer) open(ctx context.Context) (err error) {
+func (im *importRun) open(ctx context.Context) (err error) {
 	im.root = cmp.Or(im.repo, ".")
 	if im.copy, im.noCopy = im.workingCopy(ctx); im.noCopy == nil {
 		if im.root = im.copy.Root(); im.copy.Bare() {
@@ -86,13 +86,13 @@ func (im *importer) open(ctx context.Context) (err error) {
 	} else if _, err := os.Stat(im.root); err != nil {
 		return im.noCopy
 	}
-	if im.existing, err = importing.ReadFile(filepath.Join(im.root, repoconfig.FileName), stack.MaxFileSize); errors.Is(err, fs.ErrNotExist) {
+	if im.existing, err = bounded.ReadFile(filepath.Join(im.root, repoconfig.FileName), stack.MaxFileSize); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return err
 }
 
-func (im *importer) origin(ctx context.Context) string {
+func (im *importRun) origin(ctx context.Context) string {
 	if im.copy == nil {
 		return ""
 	}
@@ -100,7 +100,7 @@ func (im *importer) origin(ctx context.Context) string {
 }
 
 // deployedBranch looks past the branch on which someone is preparing the move.
-func (im *importer) deployedBranch(ctx context.Context) string {
+func (im *importRun) deployedBranch(ctx context.Context) string {
 	if im.branch != "" {
 		return im.branch
 	}
@@ -118,7 +118,7 @@ func (im *importer) deployedBranch(ctx context.Context) string {
 
 // finish checks a result, calls before if nothing stands in the way, and then
 // writes the files. What they describe thus never exists only in part.
-func (im *importer) finish(ctx context.Context, result importing.Result, before func() error) error {
+func (im *importRun) finish(ctx context.Context, result importer.Result, before func() error) error {
 	im.report.DryRun, im.report.NotCarried = im.options.DryRun, list(result.Notes)
 	if err := im.render(result); err != nil {
 		return err
@@ -127,8 +127,8 @@ func (im *importer) finish(ctx context.Context, result importing.Result, before 
 	if err := im.rehearse(ctx, all); err != nil {
 		return err
 	}
-	_, err := fileset.Write(im.root, im.files, fileset.Options{DryRun: true, Force: im.options.Force})
-	if taken, ok := errors.AsType[*fileset.ExistsError](err); ok && slices.Contains(taken.Paths, repoconfig.FileName) {
+	_, err := migrate.Write(im.root, im.files, migrate.WriteOptions{DryRun: true, Force: im.options.Force})
+	if taken, ok := errors.AsType[*migrate.ExistsError](err); ok && slices.Contains(taken.Paths, repoconfig.FileName) {
 		err = fmt.Errorf("%w (%s is then merged, and keeps its other settings)", err, repoconfig.FileName)
 	}
 	if err == nil && before != nil {
@@ -137,7 +137,7 @@ func (im *importer) finish(ctx context.Context, result importing.Result, before 
 		}
 	}
 	if err == nil {
-		im.report.Files, err = fileset.Write(im.root, all, fileset.Options{DryRun: im.options.DryRun, Force: true})
+		im.report.Files, err = migrate.Write(im.root, all, migrate.WriteOptions{DryRun: im.options.DryRun, Force: true})
 	}
 	if im.report.Files = list(im.report.Files); err != nil {
 		im.report.Error = err.Error()
@@ -149,8 +149,8 @@ func (im *importer) finish(ctx context.Context, result importing.Result, before 
 }
 
 // render adds stepform.yaml and the suggested rules to the files, each as its own parser accepts it.
-func (im *importer) render(result importing.Result) error {
-	if why := importing.Refusal(result.Config); why != "" {
+func (im *importRun) render(result importer.Result) error {
+	if why := importer.Refusal(result.Config); why != "" {
 		return fmt.Errorf("nothing was written, because %s could not hold the result: %s", repoconfig.FileName, why)
 	}
 	existing := im.existing
@@ -160,29 +160,29 @@ func (im *importer) render(result importing.Result) error {
 		}
 		existing = nil
 	}
-	config, err := importing.Merge(existing, result.Config)
+	config, err := importer.Merge(existing, result.Config)
 	if err != nil {
-		return fmt.Errorf("nothing was written, because the result does not fit into the existing %s: %s", repoconfig.FileName, importing.WithoutPlace(err))
+		return fmt.Errorf("nothing was written, because the result does not fit into the existing %s: %s", repoconfig.FileName, importer.WithoutPlace(err))
 	}
 	im.report.Config, im.report.Flows = string(config), list(slices.Sorted(maps.Keys(result.Config.Flows)))
-	im.files = append(result.Files, fileset.File{Path: repoconfig.FileName, Content: config})
+	im.files = append(result.Files, migrate.File{Path: repoconfig.FileName, Content: config})
 	if len(result.Rules) == 0 {
 		return nil
 	}
 	name := "deployment." + strings.ToLower(strings.Fields(im.tool)[0]) + ".yaml"
-	rules, err := importing.RulesFile(im.tool, result.Rules)
+	rules, err := importer.RulesFile(im.tool, result.Rules)
 	if err == nil {
 		_, err = deployment.Parse(name, rules)
 	}
 	if err != nil {
-		return fmt.Errorf("nothing was written, because the suggested rules are not valid: %s", importing.WithoutPlace(err))
+		return fmt.Errorf("nothing was written, because the suggested rules are not valid: %s", importer.WithoutPlace(err))
 	}
-	im.files = append(im.files, fileset.File{Path: name, Content: rules})
+	im.files = append(im.files, migrate.File{Path: name, Content: rules})
 	return nil
 }
 
 // rehearse does what stepform validate will, as if the files were written.
-func (im *importer) rehearse(ctx context.Context, files []fileset.File) error {
+func (im *importRun) rehearse(ctx context.Context, files []migrate.File) error {
 	catalog, err := im.discoverWith(ctx, files)
 	if err != nil {
 		return fmt.Errorf("nothing was written, because the result would not be valid: %w", err)
@@ -198,7 +198,7 @@ func (im *importer) rehearse(ctx context.Context, files []fileset.File) error {
 
 // discoverWith finds the stacks of the working copy, with these files and no other stepform.yaml.
 // Outside Git it finds none.
-func (im *importer) discoverWith(ctx context.Context, files []fileset.File) (stack.Catalog, error) {
+func (im *importRun) discoverWith(ctx context.Context, files []migrate.File) (stack.Catalog, error) {
 	if im.copy == nil {
 		return stack.Catalog{}, nil
 	}

@@ -2,24 +2,21 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/migrate/hcp"
+	"github.com/stepform/stepform/internal/migrate/importer"
 	"github.com/stepform/stepform/internal/text"
 )
 
 func importHCPCommand(a *app) *cobra.Command {
-	var o hcp.Options
+	var o importer.HCPOptions
 	var host string
 	var noState bool
-	im := &importer{app: a, tool: "HCP Terraform"}
+	im := &importRun{app: a, tool: "HCP Terraform"}
 	cmd := &cobra.Command{
 		Use:   "hcp ORGANIZATION",
 		Short: "Bring in workspaces of HCP Terraform, with variables and state",
@@ -57,7 +54,7 @@ func importHCPCommand(a *app) *cobra.Command {
 	im.flags(cmd)
 	im.branchFlag(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&host, "hostname", "", "read from `HOST` (or TFE_HOSTNAME; default: "+hcp.DefaultHost+")")
+	flags.StringVar(&host, "hostname", "", "read from `HOST` (or TFE_HOSTNAME; default: "+importer.DefaultHCPHost+")")
 	flags.StringArrayVar(&o.Only, "workspace", nil, "import only the workspaces that match `PATTERN`; may be repeated")
 	flags.StringToStringVar(&o.Map, "map", nil, "say which directory a workspace runs, as `WORKSPACE=DIR`")
 	flags.StringVar(&o.VCSRepo, "vcs-repo", "", "take the workspaces that follow `OWNER/NAME` (default: origin)")
@@ -66,47 +63,16 @@ func importHCPCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func connectHCP(host, organization string) (*hcp.Client, error) {
-	address, err := hcp.ParseAddress(cmp.Or(host, os.Getenv("TFE_ADDRESS"), os.Getenv("TFE_HOSTNAME"), os.Getenv("TF_CLOUD_HOSTNAME"), hcp.DefaultHost))
+func connectHCP(host, organization string) (*importer.HCPClient, error) {
+	address, err := importer.ParseHCPAddress(cmp.Or(host, os.Getenv("TFE_ADDRESS"), os.Getenv("TFE_HOSTNAME"), os.Getenv("TF_CLOUD_HOSTNAME"), importer.DefaultHCPHost))
 	if err != nil {
 		return nil, err
 	}
-	token, err := hcp.Token(address.Host, os.Getenv)
+	token, err := importer.HCPToken(address.Host, os.Getenv)
 	if err != nil {
 		return nil, err
 	}
-	return hcp.Connect(address, token, strings.TrimSpace(organization))
-}
-
-func (im *importer) copyStates(ctx context.Context, client *hcp.Client) error {
-	to := hcp.Destination{DryRun: im.options.DryRun, Update: im.options.Force}
-	s := &session{app: im.app, copy: im.copy}
-	dir, err := s.dataDir()
-	if im.report.Store = s.serverURL(); im.report.Store == "" {
-		if im.report.Store = dir; err != nil {
-			return err
-		}
-		// Opening a store makes one.
-		entries, _ := os.ReadDir(dir)
-		if len(entries) == 0 && to.DryRun {
-			return client.CopyStates(ctx, im.report.Workspaces, to)
-		}
-		// A new store ignores itself. Git says 1 of a path that it would take.
-		if len(entries) > 0 && gitStatus(ctx, dir, "check-ignore", "-q", filepath.Join("objects", "state", "a")) == 1 {
-			return fmt.Errorf("the data directory %s is where Git would commit states, which hold secrets: ignore it, or choose another with --data", dir)
-		}
-	}
-	return s.around(ctx, func(ctx context.Context) error {
-		target, err := s.target(ctx)
-		if err != nil {
-			return err
-		}
-		to.Client, to.Repository = s.client, target.Name
-		if err := client.CopyStates(ctx, im.report.Workspaces, to); err != nil {
-			return errors.New("not every state could be copied\n" + indented(err.Error()))
-		}
-		return nil
-	})
+	return importer.ConnectHCP(address, token, strings.TrimSpace(organization))
 }
 
 func (r importReport) writeHCP(v *screen) {
@@ -116,7 +82,7 @@ func (r importReport) writeHCP(v *screen) {
 	var rows [][]string
 	for _, w := range r.Workspaces {
 		state := cmp.Or(w.State, "not copied")
-		if r.DryRun && (state == hcp.StateCopied || state == hcp.StateUpdated) {
+		if r.DryRun && (state == importer.StateCopied || state == importer.StateUpdated) {
 			state = "would be " + state
 		}
 		rows = append(rows, []string{safe(w.Name), safe(w.Stack), state})

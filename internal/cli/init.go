@@ -15,15 +15,14 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/migrate/fileset"
-	"github.com/stepform/stepform/internal/migrate/scaffold"
+	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
 	"github.com/stepform/stepform/internal/text"
 )
 
 type initDocument struct {
-	Found scaffold.Survey `json:"found"`
+	Found migrate.Survey `json:"found"`
 	generated
 	// Kept are the files that exist with other content.
 	Kept []string `json:"kept"`
@@ -41,7 +40,7 @@ func initCommand(a *app) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return g.initialize(cmd.Context(), starter) },
 	}
 	g.flags(cmd)
-	cmd.Flags().BoolVar(&starter, "starter", false, "also write a template for stepform new, in "+scaffold.DefaultTemplate)
+	cmd.Flags().BoolVar(&starter, "starter", false, "also write a template for stepform new, in "+migrate.DefaultTemplate)
 	return cmd
 }
 
@@ -60,7 +59,7 @@ func (g *generator) initialize(ctx context.Context, starter bool) error {
 	if err != nil {
 		return err
 	}
-	found := scaffold.Look(g.root, strings.Split(listing, "\x00"), catalog, g.files.copy.Origin(ctx))
+	found := migrate.Look(g.root, strings.Split(listing, "\x00"), catalog, g.files.copy.Origin(ctx))
 	found.Email = g.files.copy.UserEmail(ctx)
 	var warnings []string
 	// Rego that does not compile would block every plan.
@@ -70,19 +69,19 @@ func (g *generator) initialize(ctx context.Context, starter bool) error {
 			found.Policies = []string{}
 		}
 	}
-	files := []fileset.File{{Path: repoconfig.FileName, Content: found.RepositoryFile()}, {Path: deploymentFile, Content: found.DeploymentFile()}}
+	files := []migrate.File{{Path: repoconfig.FileName, Content: found.RepositoryFile()}, {Path: deploymentFile, Content: found.DeploymentFile()}}
 	if text, _ := os.ReadFile(filepath.Join(g.root, deploymentFile)); kubernetesManifest.Match(text) {
 		files[1].Path = "stepform-" + deploymentFile
 		warnings = append(warnings, deploymentFile+" belongs to Kubernetes, so the deployment is in "+files[1].Path+": name it with --config")
 	}
-	_, noTemplate := os.Stat(filepath.Join(g.root, scaffold.DefaultTemplate))
+	_, noTemplate := os.Stat(filepath.Join(g.root, migrate.DefaultTemplate))
 	if starter {
-		files = append(files, scaffold.Starter(scaffold.FindBackend(g.root, catalog))...)
+		files = append(files, migrate.Starter(migrate.FindBackend(g.root, catalog))...)
 	}
 	d := initDocument{Found: found, Kept: []string{}}
-	_, err = fileset.Write(g.root, files, fileset.Options{DryRun: true, Force: g.options.Force})
-	if taken, ok := errors.AsType[*fileset.ExistsError](err); ok {
-		d.Kept, files = taken.Paths, slices.DeleteFunc(files, func(f fileset.File) bool { return slices.Contains(taken.Paths, f.Path) })
+	_, err = migrate.Write(g.root, files, migrate.WriteOptions{DryRun: true, Force: g.options.Force})
+	if taken, ok := errors.AsType[*migrate.ExistsError](err); ok {
+		d.Kept, files = taken.Paths, slices.DeleteFunc(files, func(f migrate.File) bool { return slices.Contains(taken.Paths, f.Path) })
 	}
 	var check validation
 	check.stacks(catalog, nil)
@@ -94,7 +93,7 @@ func (g *generator) initialize(ctx context.Context, starter bool) error {
 	return nil
 }
 
-func firstSteps(found scaffold.Survey, hasTemplate bool) (steps []nextStep) {
+func firstSteps(found migrate.Survey, hasTemplate bool) (steps []nextStep) {
 	if found.Atlantis != "" {
 		steps = append(steps, nextStep{"stepform import atlantis --force", "merge the projects of " + found.Atlantis + " into " + repoconfig.FileName})
 	}
@@ -102,7 +101,7 @@ func firstSteps(found scaffold.Survey, hasTemplate bool) (steps []nextStep) {
 		steps = append(steps, nextStep{"stepform import hcp ORGANIZATION --force", "bring over the settings and state of " + text.List(found.Cloud, 2)})
 	}
 	if hasTemplate {
-		steps = append(steps, nextStep{"stepform new SERVICE", "create a service's stacks from " + scaffold.DefaultTemplate})
+		steps = append(steps, nextStep{"stepform new SERVICE", "create a service's stacks from " + migrate.DefaultTemplate})
 	} else {
 		steps = append(steps, nextStep{"stepform init --starter", "write a template for new services"})
 	}

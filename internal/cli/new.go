@@ -14,8 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/git"
-	"github.com/stepform/stepform/internal/migrate/fileset"
-	"github.com/stepform/stepform/internal/migrate/scaffold"
+	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -51,7 +50,7 @@ func newCommand(a *app) *cobra.Command {
 		},
 	}
 	g.flags(cmd)
-	cmd.Flags().StringVar(&o.template, "template", scaffold.DefaultTemplate, "copy `DIR`, given from the repository's root")
+	cmd.Flags().StringVar(&o.template, "template", migrate.DefaultTemplate, "copy `DIR`, given from the repository's root")
 	cmd.Flags().StringSliceVar(&o.environments, "environment", nil, "create only the environment `NAME` (may be repeated)")
 	cmd.Flags().StringArrayVar(&o.sets, "set", nil, "give one of the template's inputs, as `NAME=VALUE` (may be repeated)")
 	return cmd
@@ -73,7 +72,7 @@ func (g *generator) newService(ctx context.Context, o newOptions) error {
 	if inside, err := filepath.Rel(g.root, o.template); err == nil && filepath.IsLocal(inside) {
 		dir = filepath.ToSlash(inside)
 	}
-	template, err := scaffold.LoadTemplate(g.root, dir)
+	template, err := migrate.LoadTemplate(g.root, dir)
 	if err != nil {
 		return err
 	}
@@ -120,12 +119,12 @@ func (g *generator) newService(ctx context.Context, o newOptions) error {
 }
 
 // refuseOccupied keeps a template from being mixed into a stack whose files have other names.
-func (g *generator) refuseOccupied(service scaffold.Service) error {
+func (g *generator) refuseOccupied(service migrate.Service) error {
 	for _, dir := range service.Stacks {
 		entries, _ := os.ReadDir(filepath.Join(g.root, dir))
 		for _, entry := range entries {
 			name := dir + "/" + entry.Name()
-			ours := slices.ContainsFunc(service.Files, func(f fileset.File) bool { return f.Path == name })
+			ours := slices.ContainsFunc(service.Files, func(f migrate.File) bool { return f.Path == name })
 			if !ours && !g.options.Force && slices.Contains([]string{".tf", ".tofu"}, filepath.Ext(name)) {
 				return fmt.Errorf("nothing was written, because %s is already a stack, with %s: pass --force to write into it", dir, entry.Name())
 			}
@@ -135,14 +134,14 @@ func (g *generator) refuseOccupied(service scaffold.Service) error {
 }
 
 // askFor asks on a terminal for what the flags left out.
-func (g *generator) askFor(service *string, template *scaffold.Template, given map[string]string) (err error) {
+func (g *generator) askFor(service *string, template *migrate.Template, given map[string]string) (err error) {
 	if g.json || !g.view().Terminal() || !g.keyboard.Attended() {
 		if *service == "" {
 			return usagef("SERVICE is missing: the usage is stepform new SERVICE")
 		}
 		return nil
 	}
-	checkName := func(name string) error { return scaffold.CheckName("a service", name) }
+	checkName := func(name string) error { return migrate.CheckName("a service", name) }
 	if *service == "" {
 		*service, err = g.askLine("What is the service called?", nil, checkName)
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/flow"
-	"github.com/stepform/stepform/internal/flow/terrakube"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -40,7 +39,7 @@ func (s *snapshot) readTemplate(file string) (repoconfig.Flow, error) {
 	if content.tooLarge {
 		return nil, fmt.Errorf("%s: %s", text.Safe(file), sizeLimit())
 	}
-	return terrakube.Flow(text.Safe(file), []byte(content.text))
+	return repoconfig.TerrakubeFlow(text.Safe(file), []byte(content.text))
 }
 
 // traceFlow gives the stack its flow, and adds the files that this is made of and runs.

@@ -2,7 +2,6 @@ package deployment
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/mail"
 	"regexp"
@@ -11,8 +10,6 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/stepform/stepform/internal/config/yamlfile"
 )
 
 // AWS holds the keys that only cdk deploy reads.
@@ -118,9 +115,6 @@ const minRunDays = 90
 // logDays are the only periods that CloudWatch Logs accepts.
 var logDays = []int{1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653}
 
-// shape is a form of text, with the words that describe it in an error.
-type shape struct{ pattern, want string }
-
 var (
 	accountShape = shape{`\d{12}`, "an account's 12 digits"}
 	regionShape  = shape{`[a-z]{2,4}(-[a-z]+)+-\d+`, "a region such as eu-west-1"}
@@ -135,57 +129,10 @@ var (
 	roleShape    = shape{`arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/*-]*\w[\w+=,.@/*-]*`, "a role's ARN such as arn:aws:iam::111111111111:role/Admin"}
 )
 
-// section collects the faults under one key, so that one attempt reports them all.
-type section struct {
-	file   *yamlfile.File
-	path   []any
-	faults *[]error
-}
-
-func (s section) in(keys ...any) section {
-	s.path = slices.Concat(s.path, keys)
-	return s
-}
-
-func (s section) refuse(format string, args ...any) {
-	*s.faults = append(*s.faults, s.file.Errorf(s.path, format, args...))
-}
-
-func (s section) require(value string, form shape) {
-	if !regexp.MustCompile(`^(?:` + form.pattern + `)$`).MatchString(value) {
-		s.refuse("%q is not %s", value, form.want)
-	}
-}
-
-func (s section) optional(value string, form shape) {
-	if value != "" {
-		s.require(value, form)
-	}
-}
-
-func (s section) each(values []string, form shape) {
-	for i, value := range values {
-		s.in(i).require(value, form)
-		if slices.Contains(values[:i], value) {
-			s.in(i).refuse("%q is listed twice", value)
-		}
-	}
-}
-
-// choose fills in the first of the choices as the default.
-func (s section) choose(value *string, what string, choices ...string) {
-	*value = cmp.Or(*value, choices[0])
-	if !slices.Contains(choices, *value) {
-		s.refuse("unknown %s %q: use one of %s", what, *value, strings.Join(choices, ", "))
-	}
-}
-
 // check fills in defaults and refuses what CloudFormation would refuse much later.
-func (a *AWS) check(f *yamlfile.File) error {
-	top := section{file: f, faults: new([]error)}
+func (a *AWS) check(top section) {
 	a.Runner.check(top.in("runner"))
 	a.Cloud.check(top.in("aws"), a.Runner)
-	return errors.Join(*top.faults...)
 }
 
 func (r *Runners) check(s section) {

@@ -37,9 +37,10 @@ func Parse(name string, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("locating %s: %w", name, err)
 	}
-	top := section{file: f, faults: new([]error)}
+	top := section{at: f, faults: new([]error)}
 	checker{Config: c, dir: dir}.checkAll(top)
-	if err := errors.Join(append(*top.faults, c.check(f))...); err != nil {
+	c.check(top)
+	if err := errors.Join(*top.faults...); err != nil {
 		return nil, err
 	}
 	return c, nil

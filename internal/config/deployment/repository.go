@@ -3,7 +3,6 @@ package deployment
 import (
 	"cmp"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -284,8 +283,4 @@ func (c checker) checkRemote(s section, remote *string) {
 	case !scpLike.MatchString(*remote):
 		s.refuse("url is not a Git remote: " + forms)
 	}
-}
-
-func (s shape) matches(value string) bool {
-	return regexp.MustCompile(`^(?:` + s.pattern + `)$`).MatchString(value)
 }

@@ -10,9 +10,8 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/stepform/stepform/internal/stack"
-
 	"github.com/stepform/stepform/internal/flow"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 var (

@@ -36,7 +36,7 @@ type Config struct {
 	// Stacks adds stacks and gives them settings. Every entry that fits a stack applies, in order.
 	Stacks []Entry `yaml:"stacks,omitempty"`
 
-	file *yamlfile.File
+	top yamlfile.Place
 }
 
 // Tooling chooses the program that runs a stack.
@@ -84,7 +84,7 @@ type Entry struct {
 func Parse(name string, data []byte) (*Config, error) {
 	c := new(Config)
 	var err error
-	if c.file, err = yamlfile.Decode(name, data, c); err != nil {
+	if c.top, err = yamlfile.Decode(name, data, c); err != nil {
 		return nil, err
 	}
 	if err := c.check(); err != nil {
@@ -96,5 +96,5 @@ func Parse(name string, data []byte) (*Config, error) {
 // Errorf returns an error at the line of a path such as {"stacks", 2, "match"}.
 // The Config must have come from Parse.
 func (c *Config) Errorf(at []any, format string, args ...any) error {
-	return c.file.Errorf(at, format, args...)
+	return c.top.In(at...).Errorf(format, args...)
 }

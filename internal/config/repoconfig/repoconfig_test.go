@@ -24,7 +24,7 @@ stacks:
 		t.Fatal(err)
 	}
 	want := &Config{
-		Version: 1, Tooling: Tooling{OpenTofu, "1.10"}, Exclude: []string{"sandbox"}, Policies: []string{"policy"}, file: got.file,
+		Version: 1, Tooling: Tooling{OpenTofu, "1.10"}, Exclude: []string{"sandbox"}, Policies: []string{"policy"}, top: got.top,
 		Stacks: []Entry{{
 			Path: "envs/prod", Workspaces: []string{"eu", "default"}, DependsOn: []string{"envs/network", "../dns", "shared@eu"},
 			Watch: []string{"config/**"}, VarFiles: []string{"{workspace}.tfvars", "/common/all.tfvars"},

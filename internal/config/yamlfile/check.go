@@ -19,7 +19,7 @@ import (
 // checker walks a document beside the type that will hold it. The library's
 // own strict mode stops at a custom UnmarshalYAML, and its errors name Go types.
 type checker struct {
-	file *File
+	file *parsed
 	// seen bounds the work on a document that is mostly aliases.
 	seen map[visit]bool
 }

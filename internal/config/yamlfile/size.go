@@ -20,7 +20,7 @@ const (
 
 // measurer walks a document as a decoder would, with its aliases written out.
 type measurer struct {
-	file         *File
+	file         *parsed
 	values, text int
 	// within has the nodes that enclose the current one.
 	within []*yaml.Node

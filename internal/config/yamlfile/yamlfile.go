@@ -10,6 +10,7 @@ import (
 	"io"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -20,52 +21,69 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// File remembers where a decoded file said each thing.
-type File struct {
+// parsed remembers where a decoded file said each thing.
+type parsed struct {
 	name string
 	root *yaml.Node
 }
 
-// Decode reads data into the value that into points to. An empty file leaves
-// it untouched. Top-level keys that start with "x-" are ignored, so that
-// anchors have somewhere to live.
+// Place is a key or an item of a decoded file.
+type Place struct {
+	file *parsed
+	path []any
+}
+
+// In goes down by keys and list indexes. A place that is absent stands for its nearest ancestor.
+func (p Place) In(steps ...any) Place { return Place{p.file, slices.Concat(p.path, steps)} }
+
+// Errorf returns an error that starts with the file and line.
+func (p Place) Errorf(format string, args ...any) error { return p.file.at(p.line(), format, args...) }
+
+// String is "name:line".
+func (p Place) String() string { return fmt.Sprintf("%s:%d", p.file.name, p.line()) }
+
+// Decode reads data into the value that into points to, and returns the top of the file.
+// An empty file leaves the value untouched. Top-level keys that start with "x-" are
+// ignored, so that anchors have somewhere to live.
 //
 // A struct with its own UnmarshalYAML still has a mapping's keys checked
 // against its yaml tags, if it has any.
-func Decode(name string, data []byte, into any) (*File, error) {
-	f := &File{name: name}
+func Decode(name string, data []byte, into any) (Place, error) {
+	f := &parsed{name: name}
+	return Place{file: f}, f.decode(data, into)
+}
+
+func (f *parsed) decode(data []byte, into any) error {
 	if len(data) > MaxSize {
-		return nil, f.at(1, "the file is larger than the limit of %d MiB", MaxSize>>20)
+		return f.at(1, "the file is larger than the limit of %d MiB", MaxSize>>20)
 	}
 	text, err := f.text(data)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := f.parse(text); err != nil {
-		return nil, err
+		return err
 	}
 	if f.root == nil {
-		return f, nil
+		return nil
 	}
 	if err := (&measurer{file: f}).measure(f.root); err != nil {
-		return nil, err
+		return err
 	}
 	c := checker{file: f, seen: map[visit]bool{}}
 	if err := c.check(f.root, reflect.TypeOf(into), "the file"); err != nil {
-		return nil, err
+		return err
 	}
 	if err := f.root.Decode(into); err != nil {
 		line, message := split(err, f.root.Line)
-		return nil, f.at(line, "%s", message)
+		return f.at(line, "%s", message)
 	}
-	return f, nil
+	return nil
 }
 
-// Errorf returns an error at the line of path, whose elements are keys and
-// list indexes. A path that is absent stands for its nearest ancestor.
-func (f *File) Errorf(path []any, format string, args ...any) error {
-	node, line := f.root, 1
-	for _, step := range path {
+func (p Place) line() int {
+	node, line := p.file.root, 1
+	for _, step := range p.path {
 		if node == nil {
 			break
 		}
@@ -74,10 +92,10 @@ func (f *File) Errorf(path []any, format string, args ...any) error {
 			line = label.Line
 		}
 	}
-	return f.at(line, format, args...)
+	return line
 }
 
-func (f *File) at(line int, format string, args ...any) error {
+func (f *parsed) at(line int, format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %w", f.name, line, fmt.Errorf(format, args...))
 }
 
@@ -108,7 +126,7 @@ func child(n *yaml.Node, step any) (label, value *yaml.Node) {
 }
 
 // text returns the file as UTF-8 with plain line ends and no byte order mark.
-func (f *File) text(data []byte) (string, error) {
+func (f *parsed) text(data []byte) (string, error) {
 	var unmarked transform.Transformer = transform.Nop
 	if len(data) >= 2 && data[0] == 0 {
 		unmarked = xunicode.UTF16(xunicode.BigEndian, xunicode.IgnoreBOM).NewDecoder()
@@ -135,7 +153,7 @@ func (f *File) text(data []byte) (string, error) {
 	return strings.Join(lines, "\n"), nil
 }
 
-func (f *File) parse(text string) error {
+func (f *parsed) parse(text string) error {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	for {
 		var document yaml.Node
@@ -156,7 +174,7 @@ func (f *File) parse(text string) error {
 // syntaxError finds the line at fault. The parser names the start of the
 // enclosing construct, or no line at all, so this looks for the shortest
 // beginning of the file that fails in the same way.
-func (f *File) syntaxError(text string, err error) error {
+func (f *parsed) syntaxError(text string, err error) error {
 	line, message := split(err, 1)
 	lines := strings.SplitAfter(text, "\n")
 	line = min(line, len(lines))

@@ -88,7 +88,7 @@ func TestEmptyFileKeepsDefaults(t *testing.T) {
 	for _, text := range []string{"", "\ufeff", "# nothing\n", "---\n"} {
 		got := sample{Version: 7}
 		f, err := Decode("f.yaml", []byte(text), &got)
-		if err != nil || got.Version != 7 || f.Errorf([]any{"a"}, "x").Error() != "f.yaml:1: x" {
+		if err != nil || got.Version != 7 || f.In("a").Errorf("x").Error() != "f.yaml:1: x" {
 			t.Errorf("%q: got %+v, %v", text, got, err)
 		}
 	}
@@ -138,7 +138,7 @@ func TestErrorfFindsTheLine(t *testing.T) {
 		"f.yaml:8: x": {"rules", 1, "match"}, "f.yaml:3: x": {"rules", 1, "plan_role"},
 		"f.yaml:5: x": {"rules", 0, "env", "N"}, "f.yaml:4: x": {"rules", 9}, "f.yaml:1: x": nil,
 	} {
-		if got := f.Errorf(path, "%s", "x").Error(); got != want {
+		if got := f.In(path...).Errorf("%s", "x").Error(); got != want {
 			t.Errorf("%v: got %s, want %s", path, got, want)
 		}
 	}

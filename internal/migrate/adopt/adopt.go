@@ -14,7 +14,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/stepform/stepform/internal/migrate/fileset"
+	"github.com/stepform/stepform/internal/migrate"
 )
 
 // The largest inputs, in bytes.
@@ -48,7 +48,7 @@ type Options struct {
 
 // Result is the files to write, from the repository's root, and what they hold.
 type Result struct {
-	Files  []fileset.File
+	Files  []migrate.File
 	Report Report
 	// imports has each stack's import blocks.
 	imports map[string][]imported
@@ -108,8 +108,8 @@ func Split(options Options) (*Result, error) {
 	s.report.Resources = len(s.resources)
 	result.Report = s.report
 	result.Files = append(files,
-		fileset.File{Path: path.Join(s.ReportDir, ReportFile), Content: s.report.markdown()},
-		fileset.File{Path: path.Join(s.ReportDir, SetAsideFile), Content: aside})
+		migrate.File{Path: path.Join(s.ReportDir, ReportFile), Content: s.report.markdown()},
+		migrate.File{Path: path.Join(s.ReportDir, SetAsideFile), Content: aside})
 	return result, nil
 }
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/migrate/fileset"
+	"github.com/stepform/stepform/internal/migrate"
 )
 
 // BenchmarkSplit reads, splits and writes 2,000 resources of 30 arguments as
@@ -37,7 +37,7 @@ func BenchmarkSplit(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		if _, err := fileset.Write(b.TempDir(), result.Files, fileset.Options{}); err != nil || len(result.Report.Stacks) != 100 || len(result.Report.Crossings) != resources {
+		if _, err := migrate.Write(b.TempDir(), result.Files, migrate.WriteOptions{}); err != nil || len(result.Report.Stacks) != 100 || len(result.Report.Crossings) != resources {
 			b.Fatalf("%d stacks and %d crossings: %v", len(result.Report.Stacks), len(result.Report.Crossings), err)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stepform/stepform/internal/migrate/fileset"
+	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -20,8 +20,8 @@ type draft struct {
 }
 
 // finish formats the stacks' files, on every core.
-func finish(drafts []draft) ([]fileset.File, error) {
-	files := make([]fileset.File, len(drafts))
+func finish(drafts []draft) ([]migrate.File, error) {
+	files := make([]migrate.File, len(drafts))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, d := range drafts {

@@ -65,20 +65,20 @@ func ParseRules(name string, text []byte) (*Rules, error) {
 	case err != nil:
 		return nil, err
 	case r.Version > 1 || r.Version < 0:
-		return nil, f.Errorf([]any{"version"}, "version must be 1")
+		return nil, f.In("version").Errorf("version must be 1")
 	case len(r.Rules) == 0:
-		return nil, f.Errorf([]any{"rules"}, `there are no rules: add one, such as tags: {Service: "{service}", Environment: "{environment}"}`)
+		return nil, f.In("rules").Errorf(`there are no rules: add one, such as tags: {Service: "{service}", Environment: "{environment}"}`)
 	case r.Backend == "" && len(r.BackendConfig) > 0:
-		return nil, f.Errorf([]any{"backend_config"}, "backend_config needs backend, such as backend: s3")
+		return nil, f.In("backend_config").Errorf("backend_config needs backend, such as backend: s3")
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.BackendConfig)) {
 		if !hclsyntax.ValidIdentifier(key) {
-			return nil, f.Errorf([]any{"backend_config", key}, "%q is not the name of a backend's setting", key)
+			return nil, f.In("backend_config", key).Errorf("%q is not the name of a backend's setting", key)
 		}
 	}
 	for i := range r.Rules {
 		if err := r.compile(&r.Rules[i]); err != nil {
-			return nil, f.Errorf([]any{"rules", i}, "%v", err)
+			return nil, f.In("rules", i).Errorf("%v", err)
 		}
 	}
 	return r, nil

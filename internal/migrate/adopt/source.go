@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -110,19 +110,8 @@ func (b *block) comments() string {
 
 // readText reads a file as a clean one: UTF-8, with plain line ends.
 func readText(name string, limit int64) ([]byte, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, limit+1))
-	if err != nil {
-		return nil, err
-	}
-	if int64(len(text)) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, limit>>20)
-	}
-	return bytes.ReplaceAll(tfstate.Clean(text), []byte("\r\n"), []byte("\n")), nil
+	text, err := bounded.ReadFile(name, limit)
+	return bytes.ReplaceAll(tfstate.Clean(text), []byte("\r\n"), []byte("\n")), err
 }
 
 func (s *splitter) readSources() error {

@@ -1,0 +1,101 @@
+package importer
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/stepform/stepform/internal/config/repoconfig"
+)
+
+// Literal returns the pattern that matches only name.
+func Literal(name string) string {
+	return strings.NewReplacer("[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`, "?", `\?`, "*", "[*]").Replace(name)
+}
+
+// Slug makes a name of lower-case letters, digits, - and _ from any text.
+func Slug(text string) string {
+	return strings.Trim(regexp.MustCompile(`[^a-z0-9_]+`).ReplaceAllString(strings.ToLower(text), "-"), "-_")
+}
+
+// FlowName returns a name that a flow may have.
+func FlowName(text string) string {
+	name := Slug(text)
+	if name == "" || name == repoconfig.PlainFlow || name[0] <= '9' {
+		name = "flow-" + name
+	}
+	return strings.TrimRight(name[:min(len(name), 56)], "-")
+}
+
+// LooksSecret reports whether a setting's name suggests that its value must stay out of Git.
+func LooksSecret(name string) bool {
+	return regexp.MustCompile(`(?i)(^|[_-])(token|secret|password|passwd|passphrase|credentials|conn_str|(api|access|secret|private|app)_?key)$`).MatchString(name)
+}
+
+// Refusal returns why stepform.yaml cannot have these settings, or nothing.
+// Asking the parser keeps the importers from repeating its rules.
+func Refusal(config repoconfig.Config) string {
+	text, err := encode(config)
+	if err == nil {
+		_, err = repoconfig.Parse("", text)
+	}
+	if err == nil {
+		return ""
+	}
+	return WithoutPlace(err)
+}
+
+// EntryRefusal is Refusal for the settings of one entry.
+func EntryRefusal(entry repoconfig.Entry) string {
+	entry.Path, entry.Match, entry.Flow = "", "**", ""
+	return Refusal(repoconfig.Config{Stacks: []repoconfig.Entry{entry}})
+}
+
+// WithoutPlace returns the message of an error in a file that the user never sees.
+func WithoutPlace(err error) string {
+	return regexp.MustCompile(`(?m)^[^:\s]*:\d+: `).ReplaceAllString(err.Error(), "")
+}
+
+// Put sets a key of a map that may still be nil.
+func Put[V any](m *map[string]V, key string, value V) {
+	if *m == nil {
+		*m = map[string]V{}
+	}
+	(*m)[key] = value
+}
+
+// Order collects which stacks apply after which, and never has a cycle.
+type Order map[string][]string
+
+// Add makes a stack apply after an upstream, and reports false if that would close a cycle.
+func (o Order) Add(stack, upstream string) bool {
+	if slices.Contains(o[stack], upstream) {
+		return true
+	}
+	seen := map[string]bool{}
+	var reaches func(string) bool
+	reaches = func(from string) bool {
+		visited := seen[from]
+		seen[from] = true
+		return from == stack || !visited && slices.ContainsFunc(o[from], reaches)
+	}
+	if reaches(upstream) {
+		return false
+	}
+	o[stack] = append(o[stack], upstream)
+	return true
+}
+
+func encode(value any) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(value); err != nil {
+		return nil, fmt.Errorf("writing YAML: %w", err)
+	}
+	return text.Bytes(), nil
+}

@@ -1,0 +1,125 @@
+package importer
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-retryablehttp"
+	tfe "github.com/hashicorp/go-tfe"
+
+	"github.com/stepform/stepform/internal/bounded"
+)
+
+// DefaultHCPHost is HCP Terraform's.
+const DefaultHCPHost = "app.terraform.io"
+
+// maxHCPAnswer bounds, in bytes, each answer of the service, and so a state.
+const maxHCPAnswer = 256 << 20
+
+// HCPClient reads one organization of HCP Terraform or Terraform Enterprise, and changes nothing in it.
+type HCPClient struct {
+	api                *tfe.Client
+	host, organization string
+}
+
+// ParseHCPAddress reads a host's name or URL. A token goes in clear only to this machine.
+func ParseHCPAddress(text string) (*url.URL, error) {
+	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = "https://" + text
+	}
+	u, err := url.Parse(text)
+	if err != nil || u.Hostname() == "" || u.User != nil {
+		return nil, errors.New("the address must be a host's name, such as " + DefaultHCPHost)
+	}
+	if local := u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback(); u.Scheme != "https" && (u.Scheme != "http" || !local) {
+		return nil, fmt.Errorf("the token would reach %s unencrypted: use https", u.Host)
+	}
+	return &url.URL{Scheme: u.Scheme, Host: strings.ToLower(u.Host)}, nil
+}
+
+// ConnectHCP reaches the service.
+func ConnectHCP(address *url.URL, token, organization string) (*HCPClient, error) {
+	// The library's own retries of a server's errors would last for minutes.
+	retrying := retryablehttp.NewClient()
+	retrying.Logger, retrying.ErrorHandler = nil, retryablehttp.PassthroughErrorHandler
+	retrying.RetryMax, retrying.RetryWaitMin = 3, 200*time.Millisecond
+	retrying.HTTPClient.Transport = guard{address, bounded.Transport{Base: bounded.Transfer.Transport(nil), Limit: maxHCPAnswer}}
+	api, err := tfe.NewClient(&tfe.Config{Address: address.String(), Token: token, HTTPClient: retrying.StandardClient()})
+	if err != nil {
+		return nil, fmt.Errorf("reaching %s: %w", address.Host, withoutURL(err))
+	}
+	return &HCPClient{api, address.Host, organization}, nil
+}
+
+// guard stands between the library and the network.
+type guard struct {
+	address *url.URL
+	next    http.RoundTripper
+}
+
+func (g guard) RoundTrip(request *http.Request) (*http.Response, error) {
+	// A state's link is its own credential, and may lead to any store.
+	if request.URL.Scheme != g.address.Scheme || !strings.EqualFold(request.URL.Host, g.address.Host) {
+		request = request.Clone(request.Context())
+		request.Header.Del("Authorization")
+	}
+	response, err := g.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	// The library ends the process on a value that is no number, and stalls on a tiny limit.
+	if wait, err := strconv.ParseFloat(response.Header.Get("X-RateLimit-Reset"), 64); err != nil || wait > 60 {
+		response.Header.Del("X-RateLimit-Reset")
+	}
+	if limit, err := strconv.ParseFloat(response.Header.Get("X-RateLimit-Limit"), 64); err != nil || limit < 4 {
+		response.Header.Del("X-RateLimit-Limit")
+	}
+	return response, nil
+}
+
+// withoutURL keeps a state's link, which is a secret, out of messages.
+func withoutURL(err error) error {
+	for {
+		inner, ok := errors.AsType[*url.Error](err)
+		if !ok {
+			return err
+		}
+		err = inner.Err
+	}
+}
+
+// explain says what was being read. The service answers 404 to what a token may not see.
+func (c *HCPClient) explain(what string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, tfe.ErrUnauthorized):
+		return fmt.Errorf("%s refused the token: it may have expired, so run `terraform login %[1]s`", c.host)
+	case errors.Is(err, tfe.ErrResourceNotFound):
+		return fmt.Errorf("reading %s: %s has no such thing, or the token may not read it", what, c.host)
+	}
+	return fmt.Errorf("reading %s: %w", what, withoutURL(err))
+}
+
+// pages reads a list to its end. Some lists come whole, without pagination.
+func pages[T any](list func(tfe.ListOptions) ([]T, *tfe.Pagination, error)) (all []T, err error) {
+	for page := 1; ; {
+		items, position, err := list(tfe.ListOptions{PageNumber: page, PageSize: 100})
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, items...); position == nil || position.NextPage == 0 {
+			return all, nil
+		}
+		if position.NextPage <= page {
+			return nil, fmt.Errorf("page %d leads back to page %d", page, position.NextPage)
+		}
+		page = position.NextPage
+	}
+}

@@ -1,0 +1,221 @@
+package importer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/git"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
+)
+
+// stack is the workspace's name in Stepform.
+func (w *workspace) stack() string {
+	if w.shared {
+		return stack.NameOf(w.dir, w.Name)
+	}
+	return w.dir
+}
+
+// pattern matches this stack and none of its neighbours.
+func (w *workspace) pattern() string {
+	if w.shared {
+		return Literal(w.dir) + "@" + w.Name
+	}
+	return Literal(w.dir)
+}
+
+func (c *hcpImport) named(name string) *workspace {
+	if i := slices.IndexFunc(c.all, func(w *workspace) bool { return strings.EqualFold(w.Name, name) }); i >= 0 {
+		return c.all[i]
+	}
+	return nil
+}
+
+func (c *hcpImport) unknown(name string) error {
+	var names []string
+	for _, w := range c.all {
+		names = append(names, w.Name)
+	}
+	if near := text.Suggest(name, names); near != "" {
+		return fmt.Errorf("%s has no workspace %q: did you mean %q?", c.client.organization, name, near)
+	}
+	return fmt.Errorf("%s has no workspace %q", c.client.organization, name)
+}
+
+// place finds the directory of every workspace, chosen or not, so that a
+// stack's name does not depend on which are imported together.
+func (c *hcpImport) place(ctx context.Context) error {
+	for _, name := range slices.Sorted(maps.Keys(c.Map)) {
+		w, dir := c.named(name), stack.CleanName(c.Map[name])
+		if w == nil {
+			return c.unknown(name)
+		}
+		if !c.hasConfig(dir) {
+			return fmt.Errorf("%q, the directory given for %s, has no configuration in this repository", c.Map[name], name)
+		}
+		w.dir = dir
+	}
+	repository, err := c.repository()
+	if err != nil {
+		return err
+	}
+	inDir := map[string]int{}
+	for _, w := range c.all {
+		if w.dir == "" {
+			if w.dir, w.elsewhere, err = c.locate(ctx, w, repository); err != nil {
+				return err
+			}
+		}
+		inDir[w.dir]++
+	}
+	for _, w := range c.all {
+		w.shared = inDir[w.dir] > 1
+	}
+	return nil
+}
+
+func (c *hcpImport) hasConfig(dir string) bool {
+	return c.dirs[dir] != nil && len(c.dirs[dir].texts) > 0
+}
+
+// repository returns the service's name for this one, or nothing if no workspace follows it.
+func (c *hcpImport) repository() (string, error) {
+	var names []string
+	for _, w := range c.all {
+		if w.VCSRepo == nil {
+			continue
+		}
+		id, origin := strings.ToLower(w.VCSRepo.Identifier), git.RemoteKey(c.Origin)
+		if names = append(names, id); strings.EqualFold(id, c.VCSRepo) ||
+			c.VCSRepo == "" && origin != "" && (origin == git.RemoteKey(w.VCSRepo.RepositoryHTTPURL) || strings.HasSuffix(origin, "/"+id)) {
+			return id, nil
+		}
+	}
+	slices.Sort(names)
+	switch names = slices.Compact(names); {
+	case c.VCSRepo != "":
+		return "", fmt.Errorf("no workspace follows the repository %q: they follow %s", c.VCSRepo, strings.Join(names, ", "))
+	case c.Origin == "" && len(names) == 1:
+		return names[0], nil
+	}
+	return "", nil
+}
+
+func (c *hcpImport) locate(ctx context.Context, w *workspace, repository string) (dir, elsewhere string, err error) {
+	const tell = ": if it belongs here, pass --map WORKSPACE=DIR"
+	own := path.Clean("./" + stack.CleanName(w.WorkingDirectory))
+	if w.VCSRepo != nil && !strings.EqualFold(w.VCSRepo.Identifier, repository) {
+		return "", "it follows the repository " + w.VCSRepo.Identifier + ": import it there, or pass --vcs-repo if this is that one", nil
+	}
+	var earlier, tied []string
+	for _, dir := range slices.Sorted(maps.Keys(c.dirs)) {
+		if slices.Contains(c.dirs[dir].imported, w.Name) && c.hasConfig(dir) {
+			earlier = append(earlier, dir)
+		}
+		for _, t := range c.dirs[dir].ties {
+			if ok, err := c.names(ctx, t, w); err != nil {
+				return "", "", err
+			} else if ok {
+				tied = append(tied, dir)
+			}
+		}
+	}
+	tied = slices.Compact(tied)
+	switch {
+	case w.VCSRepo != nil && c.hasConfig(own):
+		return own, "", nil
+	case len(earlier) == 1:
+		return earlier[0], "", nil
+	case w.VCSRepo != nil:
+		return "", "its working directory has no configuration here" + tell, nil
+	case slices.Contains(tied, own) || len(tied) == 0 && own != "." && c.hasConfig(own) && !c.tiedByName(own):
+		return own, "", nil
+	case len(tied) == 1:
+		return tied[0], "", nil
+	case len(tied) > 1:
+		return "", "the blocks of " + strings.Join(tied, " and ") + " all name it" + tell, nil
+	}
+	return "", "it follows no repository, and no cloud block or remote backend here names it" + tell, nil
+}
+
+func (c *hcpImport) tiedByName(dir string) bool {
+	return slices.ContainsFunc(c.dirs[dir].ties, func(t tie) bool { return t.name != "" })
+}
+
+// names reports whether a block selects a workspace that is run from the command line.
+func (c *hcpImport) names(ctx context.Context, t tie, w *workspace) (bool, error) {
+	switch {
+	case w.VCSRepo != nil, t.organization != "" && !strings.EqualFold(t.organization, c.client.organization):
+		return false, nil
+	case t.prefix != "":
+		return strings.HasPrefix(w.Name, t.prefix), nil
+	case len(t.tags) == 0:
+		return strings.EqualFold(t.name, w.Name), nil
+	}
+	lacks := func(tag string) bool { return !slices.Contains(w.TagNames, tag) }
+	if slices.ContainsFunc(t.tags, lacks) && !w.allTags {
+		bindings, err := c.client.api.Workspaces.ListEffectiveTagBindings(ctx, w.ID)
+		if w.allTags = true; optional(err) != nil {
+			return false, c.client.explain("the tags of "+w.Name, err)
+		}
+		for _, binding := range bindings {
+			w.TagNames = append(w.TagNames, binding.Key, binding.Key+":"+binding.Value)
+		}
+	}
+	return !slices.ContainsFunc(t.tags, lacks), nil
+}
+
+// choose returns the workspaces to import, and notes the others.
+func (c *hcpImport) choose() (chosen []*workspace, err error) {
+	wanted := map[*workspace]bool{}
+	for _, pattern := range c.Only {
+		matched := false
+		for _, w := range c.all {
+			if ok, _ := path.Match(pattern, w.Name); ok {
+				wanted[w], matched = true, true
+			}
+		}
+		if !matched {
+			return nil, c.unknown(pattern)
+		}
+	}
+	for _, w := range c.all {
+		switch {
+		case len(c.Only) > 0 && !wanted[w]:
+		case w.dir == "":
+			c.Notes.Addf(w.Name, "not imported: %s", w.elsewhere)
+		default:
+			chosen = append(chosen, w)
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, errors.New(strings.TrimSpace(fmt.Sprintf("%s has no workspace to import here\n%s", c.client.organization, c.Notes)))
+	}
+	return chosen, c.checkRenames(chosen)
+}
+
+// checkRenames refuses to give a second name to a stack that has been imported.
+// Under its first, it would look removed.
+func (c *hcpImport) checkRenames(chosen []*workspace) error {
+	text, _ := fs.ReadFile(c.Tree, repoconfig.FileName)
+	existing, err := repoconfig.Parse(repoconfig.FileName, text)
+	if err != nil {
+		return nil
+	}
+	for _, w := range chosen {
+		for i, e := range existing.Stacks {
+			if w.shared && e.Path == w.dir && slices.ContainsFunc(e.VarFiles, func(file string) bool { return strings.HasPrefix(file, "hcp.") }) {
+				return existing.Errorf([]any{"stacks", i}, "%s was imported as one workspace's stack, and now has several: give %s a directory of its own with --map", w.dir, w.Name)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,207 @@
+package importer
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	hcljson "github.com/hashicorp/hcl/v2/json"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
+
+	"github.com/stepform/stepform/internal/discover/tfconfig"
+	"github.com/stepform/stepform/internal/stack"
+)
+
+// directory is what one says about the service.
+type directory struct {
+	// texts has its configuration files by path.
+	texts map[string][]byte
+	// imported has the workspaces whose var files an earlier import put here.
+	imported []string
+	ties     []tie
+	// backend is the type of any other backend.
+	backend string
+	readers []reader
+}
+
+// tie is a cloud block, or a remote backend.
+type tie struct {
+	kind                       string
+	block                      *hcl.Block
+	organization, name, prefix string
+	// tags has names, and key:value for tags with values.
+	tags []string
+}
+
+// reader is a data source that reads a workspace's outputs.
+type reader struct {
+	kind, name              string
+	at                      hcl.Range
+	organization, workspace hcl.Expression
+}
+
+func place(at hcl.Range) string { return fmt.Sprintf("%s:%d", at.Filename, at.Start.Line) }
+
+// scan reads the working copy. A file that does not parse is left to validation.
+func scan(tree fs.FS) (map[string]*directory, error) {
+	dirs := map[string]*directory{}
+	in := func(name string) *directory {
+		dir := path.Dir(name)
+		if dirs[dir] == nil {
+			dirs[dir] = &directory{texts: map[string][]byte{}}
+		}
+		return dirs[dir]
+	}
+	varFile := regexp.MustCompile(`^hcp\.(.+)\.tfvars(\.hcl)?$`)
+	err := fs.WalkDir(tree, ".", func(name string, e fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if e.IsDir() && (e.Name() == ".git" || e.Name() == "node_modules" || strings.HasPrefix(e.Name(), ".terra")) {
+			return fs.SkipDir
+		}
+		if m := varFile.FindStringSubmatch(e.Name()); m != nil {
+			in(name).imported = append(in(name).imported, m[1])
+		}
+		if stem, _ := tfconfig.Stem(e.Name()); stem == "" {
+			return nil
+		}
+		if info, err := fs.Stat(tree, name); err != nil || !info.Mode().IsRegular() || info.Size() > stack.MaxFileSize {
+			return nil
+		}
+		text, err := fs.ReadFile(tree, name)
+		in(name).read(name, text)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the working copy: %w", err)
+	}
+	return dirs, nil
+}
+
+func (d *directory) read(name string, text []byte) {
+	d.texts[name] = text
+	if !bytes.Contains(text, []byte("terraform")) && !bytes.Contains(text, []byte("tfe_outputs")) {
+		return
+	}
+	body, _ := parseHCL(name, text)
+	for _, block := range blocks(body, hcl.BlockHeaderSchema{Type: "terraform"}) {
+		for _, inner := range blocks(block.Body, hcl.BlockHeaderSchema{Type: "cloud"}, hcl.BlockHeaderSchema{Type: "backend", LabelNames: []string{"type"}}) {
+			switch {
+			case inner.Type == "cloud":
+				d.ties = append(d.ties, readTie("cloud block", inner))
+			case inner.Labels[0] == "remote":
+				d.ties = append(d.ties, readTie("remote backend", inner))
+			case inner.Labels[0] != "local":
+				d.backend = inner.Labels[0]
+			}
+		}
+	}
+	for _, block := range blocks(body, hcl.BlockHeaderSchema{Type: "data", LabelNames: []string{"type", "name"}}) {
+		r := reader{kind: block.Labels[0], name: block.Labels[1], at: block.DefRange}
+		switch config := argument(block.Body, "config"); {
+		case r.kind == "tfe_outputs":
+			r.organization, r.workspace = argument(block.Body, "organization"), argument(block.Body, "workspace")
+		case r.kind == "terraform_remote_state" && textOf(argument(block.Body, "backend"), nil) == "remote":
+			r.organization, r.workspace = member(config, "organization"), member(member(config, "workspaces"), "name")
+		default:
+			continue
+		}
+		d.readers = append(d.readers, r)
+	}
+}
+
+func readTie(kind string, block *hcl.Block) tie {
+	t := tie{kind: kind, block: block, organization: textOf(argument(block.Body, "organization"), nil)}
+	for _, inner := range blocks(block.Body, hcl.BlockHeaderSchema{Type: "workspaces"}) {
+		t.name, t.prefix = textOf(argument(inner.Body, "name"), nil), textOf(argument(inner.Body, "prefix"), nil)
+		if tags := argument(inner.Body, "tags"); tags != nil {
+			items, _ := hcl.ExprList(tags)
+			for _, item := range items {
+				t.tags = append(t.tags, textOf(item, nil))
+			}
+			pairs, _ := hcl.ExprMap(tags)
+			for _, pair := range pairs {
+				t.tags = append(t.tags, textOf(pair.Key, nil)+":"+textOf(pair.Value, nil))
+			}
+		}
+	}
+	return t
+}
+
+// parseHCL returns nil and the line at fault for a file that does not parse.
+func parseHCL(name string, text []byte) (hcl.Body, int) {
+	file, faults := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
+	if strings.HasSuffix(name, ".json") {
+		file, faults = hcljson.Parse(bytes.TrimPrefix(text, []byte("\ufeff")), name)
+	}
+	if !faults.HasErrors() {
+		return file.Body, 0
+	}
+	if at := faults[0].Subject; at != nil {
+		return nil, at.Start.Line
+	}
+	return nil, 1
+}
+
+func blocks(body hcl.Body, kinds ...hcl.BlockHeaderSchema) hcl.Blocks {
+	if body == nil {
+		return nil
+	}
+	content, _, _ := body.PartialContent(&hcl.BodySchema{Blocks: kinds})
+	return content.Blocks
+}
+
+func argument(body hcl.Body, name string) hcl.Expression {
+	content, _, _ := body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: name}}})
+	if found := content.Attributes[name]; found != nil {
+		return found.Expr
+	}
+	return nil
+}
+
+func member(object hcl.Expression, key string) hcl.Expression {
+	if object == nil {
+		return nil
+	}
+	pairs, _ := hcl.ExprMap(object)
+	for _, pair := range pairs {
+		if textOf(pair.Key, nil) == key {
+			return pair.Value
+		}
+	}
+	return nil
+}
+
+// textOf is empty for an expression that needs more than these variables.
+func textOf(expression hcl.Expression, variables map[string]cty.Value) string {
+	if expression == nil {
+		return ""
+	}
+	value, faults := expression.Value(&hcl.EvalContext{Variables: map[string]cty.Value{"var": cty.ObjectVal(variables)}})
+	if value, err := convert.Convert(value, cty.String); err == nil && !faults.HasErrors() && value.IsKnown() && !value.IsNull() {
+		return value.AsString()
+	}
+	return ""
+}
+
+// without returns a file's text less a block, with the lines that it leaves empty.
+func without(text []byte, block *hcl.Block) ([]byte, bool) {
+	body, ok := block.Body.(*hclsyntax.Body)
+	if !ok {
+		return nil, false
+	}
+	before, after := bytes.TrimRight(text[:block.TypeRange.Start.Byte], " \t"), text[body.SrcRange.End.Byte:]
+	if bytes.HasSuffix(before, []byte("\n")) {
+		after = regexp.MustCompile(`^([ \t]*\r?\n){0,2}`).ReplaceAll(after, nil)
+	}
+	rest := append(bytes.Clone(before), after...)
+	parsed, _ := parseHCL(block.TypeRange.Filename, rest)
+	return rest, parsed != nil
+}

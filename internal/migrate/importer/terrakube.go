@@ -1,0 +1,80 @@
+package importer
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/tfstate"
+)
+
+// TerrakubeTemplate is one template's text.
+type TerrakubeTemplate struct {
+	// Source is how messages call it, and Flow is a name that no other of the templates has.
+	Source, Flow string
+	Data         []byte
+}
+
+// ReadTerrakube reads files that each hold a template, or an answer of Terrakube's API with any number.
+func ReadTerrakube(names []string) (all []TerrakubeTemplate, err error) {
+	add := func(source, title string, data []byte) {
+		name := FlowName(title)
+		for n := 2; slices.ContainsFunc(all, func(t TerrakubeTemplate) bool { return t.Flow == name }); n++ {
+			name = fmt.Sprint(FlowName(title), "-", n)
+		}
+		all = append(all, TerrakubeTemplate{source, name, data})
+	}
+	for _, name := range names {
+		data, err := bounded.ReadFile(name, repoconfig.MaxTemplateSize)
+		if err != nil {
+			return nil, err
+		}
+		templates, err := listTemplates(name, data)
+		if err != nil {
+			return nil, err
+		}
+		for _, t := range templates {
+			add(fmt.Sprintf("%s (%s)", name, t.Name), t.Name, []byte(t.TCL))
+		}
+		if templates == nil {
+			add(name, strings.TrimSuffix(filepath.Base(name), filepath.Ext(name)), data)
+		}
+	}
+	return all, nil
+}
+
+// listedTemplate is a template as Terrakube's API gives it.
+type listedTemplate struct {
+	Name string `json:"name"`
+	TCL  string `json:"tcl"`
+}
+
+// listTemplates reads an answer of the API with one template or several. It returns nil for any other file.
+func listTemplates(name string, data []byte) ([]listedTemplate, error) {
+	var answer struct{ Data json.RawMessage }
+	text := tfstate.Clean(data)
+	if err := json.Unmarshal(text, &answer); err != nil || answer.Data == nil {
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && bytes.Contains(text, []byte(`"tcl"`)) {
+			return nil, fmt.Errorf("%s:%d: %w", name, 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+		}
+		return nil, nil
+	}
+	if answer.Data[0] == '{' {
+		answer.Data = fmt.Appendf(nil, "[%s]", answer.Data)
+	}
+	var items []struct{ Attributes listedTemplate }
+	if err := json.Unmarshal(answer.Data, &items); err != nil || len(items) == 0 {
+		return nil, fmt.Errorf(`%s:1: "data" lists no templates`, name)
+	}
+	all := make([]listedTemplate, len(items))
+	for i, item := range items {
+		all[i] = item.Attributes
+	}
+	return all, nil
+}

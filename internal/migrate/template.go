@@ -1,0 +1,271 @@
+package migrate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/discover/tfconfig"
+)
+
+const (
+	// DefaultTemplate is in a directory that discovery leaves out by its name.
+	DefaultTemplate = "templates/service"
+	// SettingsFile is optional, and is not copied.
+	SettingsFile = "template.yaml"
+	// MaxTemplateSize bounds a template's files together, in bytes.
+	MaxTemplateSize = 32 << 20
+
+	defaultPath = "services/{{service}}/{{environment}}"
+)
+
+// Template is a directory that is copied once for each environment. A directory
+// in it that is named for an environment has files for that one alone.
+type Template struct {
+	// Path is each stack's directory, with placeholders.
+	Path         string   `yaml:"path"`
+	Environments []string `yaml:"environments"`
+	Inputs       []Input  `yaml:"inputs"`
+
+	dir   string
+	files []File
+}
+
+// Input is a value that the template asks for.
+type Input struct {
+	Name   string `yaml:"name"`
+	Prompt string `yaml:"prompt"`
+	// Default is nil for an input that must be given.
+	Default *string `yaml:"default"`
+	// Pattern is a regular expression for the whole value.
+	Pattern string `yaml:"pattern"`
+}
+
+var (
+	builtIn   = []string{"service", "environment", "stack", "root"}
+	nameShape = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{0,62}$`)
+	inputName = regexp.MustCompile(`^[A-Za-z]\w*$`)
+)
+
+// CheckName refuses a name that could not be both a directory and part of an HCL name.
+func CheckName(what, name string) error {
+	if !nameShape.MatchString(name) {
+		return fmt.Errorf("%q cannot name %s: use up to 63 letters, digits, hyphens and underscores, starting with a letter", name, what)
+	}
+	return nil
+}
+
+// Check says what is wrong with a value.
+func (in Input) Check(value string) error {
+	if !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl) {
+		return fmt.Errorf("%s must be one line of text", in.Name)
+	}
+	pattern, err := regexp.Compile("^(?:" + cmp.Or(in.Pattern, ".*") + ")$")
+	if err != nil {
+		return fmt.Errorf("the pattern of %s: %w", in.Name, err)
+	}
+	if !pattern.MatchString(value) {
+		return fmt.Errorf("%s must match %s, and %q does not", in.Name, in.Pattern, value)
+	}
+	return nil
+}
+
+// LoadTemplate reads the template at dir, a clean path from the repository's root.
+func LoadTemplate(root, dir string) (*Template, error) {
+	repository, err := os.OpenRoot(root)
+	if err != nil {
+		return nil, err
+	}
+	defer repository.Close()
+	if info, err := repository.Stat(dir); errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
+		return nil, fmt.Errorf("there is no template directory at %s: `stepform init --starter` writes one, and --template names another", dir)
+	} else if err != nil {
+		return nil, fmt.Errorf("the template must be inside the repository: %w", err)
+	}
+	t := &Template{dir: dir}
+	var settings []byte
+	var size int64
+	err = fs.WalkDir(repository.FS(), dir, func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && (entry.Name() == ".terraform" || entry.Name() == ".git"):
+			return fs.SkipDir
+		case entry.IsDir() || strings.Contains(entry.Name(), ".tfstate"):
+			return nil
+		}
+		info, err := repository.Stat(name)
+		if err != nil || !info.Mode().IsRegular() {
+			return fmt.Errorf("%s is neither a file nor a link to one in the repository", name)
+		}
+		if size += info.Size(); size > MaxTemplateSize {
+			return fmt.Errorf("it is larger than the limit of %d MiB", MaxTemplateSize>>20)
+		}
+		content, err := repository.ReadFile(name)
+		if name = strings.TrimPrefix(name, dir+"/"); name == SettingsFile {
+			settings = content
+		} else {
+			t.files = append(t.files, File{Path: name, Content: content, Mode: 0o644 | info.Mode().Perm()&0o111})
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the template %s: %w", dir, err)
+	}
+	if !slices.ContainsFunc(t.files, func(f File) bool { return isConfig(f.Path) }) {
+		return nil, fmt.Errorf("the template %s has no .tf or .tofu file", dir)
+	}
+	return t, t.configure(settings)
+}
+
+func isConfig(name string) bool {
+	stem, _ := tfconfig.Stem(path.Base(name))
+	return stem != ""
+}
+
+func (t *Template) configure(settings []byte) error {
+	f, err := yamlfile.Decode(path.Join(t.dir, SettingsFile), settings, t)
+	if err != nil {
+		return err
+	}
+	if t.Path = cmp.Or(strings.TrimSpace(t.Path), defaultPath); len(t.Environments) == 0 {
+		t.Environments = []string{"staging", "production"}
+	}
+	for i, name := range t.Environments {
+		if err := CheckName("an environment", name); err != nil {
+			return f.In("environments", i).Errorf("%v", err)
+		}
+	}
+	names := slices.Clone(builtIn)
+	for i, in := range t.Inputs {
+		if !inputName.MatchString(in.Name) || slices.Contains(names, in.Name) {
+			return f.In("inputs", i).Errorf("an input needs a name of its own in letters, digits and underscores, other than %s", strings.Join(names, ", "))
+		}
+		names = append(names, in.Name)
+		if _, err = regexp.Compile(in.Pattern); err == nil && in.Default != nil {
+			err = in.Check(*in.Default)
+		}
+		if err != nil {
+			return f.In("inputs", i).Errorf("%v", err)
+		}
+	}
+	return nil
+}
+
+// Service is a template, filled in.
+type Service struct {
+	// Stacks has a directory for each environment.
+	Stacks   []string
+	Files    []File
+	Warnings []string
+}
+
+// Render fills the template in. With no environments it takes the template's.
+func (t *Template) Render(service string, environments []string, given map[string]string) (Service, error) {
+	values, err := t.values(service, given)
+	if err != nil {
+		return Service{}, err
+	}
+	if len(environments) == 0 {
+		environments = t.Environments
+	}
+	var s Service
+	for _, environment := range environments {
+		if err := CheckName("an environment", environment); err != nil {
+			return s, err
+		}
+		values["environment"] = environment
+		dir := path.Clean(plain(strings.ReplaceAll(t.Path, `\`, "/"), values))
+		if !fs.ValidPath(dir) || dir == "." || strings.Contains(dir, "{") || strings.HasPrefix(dir+"/", t.dir+"/") {
+			return s, fmt.Errorf("the template's path gives %q, which cannot be a stack: write one such as %s", dir, defaultPath)
+		}
+		if slices.Contains(s.Stacks, dir) {
+			return s, fmt.Errorf("two environments would both be in %s: name each once, and put {{environment}} in the template's path", dir)
+		}
+		s.Stacks = append(s.Stacks, dir)
+		filled := maps.Clone(values)
+		filled["stack"], filled["root"] = dir, strings.TrimSuffix(strings.Repeat("../", strings.Count(dir, "/")+1), "/")
+		chosen := t.filesFor(environment, environments)
+		for _, name := range slices.Sorted(maps.Keys(chosen)) {
+			file, origin := chosen[name], path.Join(t.dir, chosen[name].Path)
+			for _, warning := range misspelled(file.Content, filled) {
+				if warning = origin + ": " + warning; !slices.Contains(s.Warnings, warning) {
+					s.Warnings = append(s.Warnings, warning)
+				}
+			}
+			if file.Content, err = expand(name, file.Content, filled); err != nil {
+				return s, fmt.Errorf("filling in %s: %w", origin, err)
+			}
+			file.Path = path.Join(dir, plain(name, map[string]string{"service": service, "environment": environment}))
+			s.Files = append(s.Files, file)
+		}
+	}
+	return s, nil
+}
+
+func (t *Template) values(service string, given map[string]string) (map[string]string, error) {
+	if err := CheckName("a service", service); err != nil {
+		return nil, err
+	}
+	if err := t.CheckGiven(given); err != nil {
+		return nil, err
+	}
+	values := map[string]string{"service": service}
+	var missing []string
+	for _, in := range t.Inputs {
+		if value, ok := given[in.Name]; ok {
+			values[in.Name] = value
+		} else if in.Default != nil {
+			values[in.Name] = *in.Default
+		} else {
+			missing = append(missing, "--set "+in.Name+"=VALUE")
+		}
+	}
+	if len(missing) > 0 {
+		return nil, fmt.Errorf("the template needs %s", strings.Join(missing, " and "))
+	}
+	return values, nil
+}
+
+// CheckGiven refuses a value that does not fit its input, or that has none.
+func (t *Template) CheckGiven(given map[string]string) error {
+	var names []string
+	for _, in := range t.Inputs {
+		names = append(names, in.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		i := slices.Index(names, name)
+		if i < 0 {
+			return fmt.Errorf("the template has no input %q: %s lists %s", name, path.Join(t.dir, SettingsFile), cmp.Or(strings.Join(names, ", "), "none"))
+		}
+		if err := t.Inputs[i].Check(given[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// filesFor lays an environment's own files over the common ones, by their paths in the stack.
+func (t *Template) filesFor(environment string, asked []string) map[string]File {
+	common, own := map[string]File{}, map[string]File{}
+	for _, file := range t.files {
+		switch first, rest, nested := strings.Cut(file.Path, "/"); {
+		case nested && first == environment:
+			own[rest] = file
+		case !nested || !slices.Contains(t.Environments, first) && !slices.Contains(asked, first):
+			common[file.Path] = file
+		}
+	}
+	maps.Copy(common, own)
+	return common
+}
