@@ -12,8 +12,8 @@ import (
 	"github.com/aws/constructs-go/constructs/v10"
 	"github.com/aws/jsii-runtime-go"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/metrics"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -71,7 +71,7 @@ func (b *builder) driftAlarms() []interfacesawscloudwatch.IAlarmRef {
 		return b.alarm(name, &cloudwatch.AlarmProps{
 			AlarmDescription: &description,
 			Metric: cloudwatch.NewMetric(&cloudwatch.MetricProps{
-				Namespace: jsii.String(metrics.Namespace), MetricName: &metric, DimensionsMap: &map[string]*string{metrics.Dimension: &b.prefix},
+				Namespace: jsii.String(api.MetricNamespace), MetricName: &metric, DimensionsMap: &map[string]*string{api.MetricDimension: &b.prefix},
 				Statistic: cloudwatch.Stats_MAXIMUM(), Period: duration(2 * sweepEvery),
 			}),
 			EvaluationPeriods: jsii.Number(1),
@@ -80,7 +80,7 @@ func (b *builder) driftAlarms() []interfacesawscloudwatch.IAlarmRef {
 		})
 	}
 	return []interfacesawscloudwatch.IAlarmRef{
-		alarm("drift", metrics.DriftedStacks, "A stack has changed outside Git. See the console's Drift page, or stepform drift --status."),
-		alarm("drift-checks-failing", metrics.FailedChecks, "A stack's last drift check failed, so it may have drifted unseen. See the console's Drift page."),
+		alarm("drift", api.MetricDriftedStacks, "A stack has changed outside Git. See the console's Drift page, or stepform drift --status."),
+		alarm("drift-checks-failing", api.MetricFailedChecks, "A stack's last drift check failed, so it may have drifted unseen. See the console's Drift page."),
 	}
 }

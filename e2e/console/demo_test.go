@@ -68,7 +68,7 @@ func TestTheDemoFromSigningInToSigningOut(t *testing.T) {
 	inspect(t, b, "demo-plan", browser.Eval[string](b, "location.href"))
 	b.Follow("button[name=approve]")
 	b.Await("applied")
-	b.Until(`document.querySelector("#ballots form") && document.querySelectorAll("#stacks .badge.warn").length === 2`)
+	b.Until(`document.querySelector("#approvals form") && document.querySelectorAll("#stacks .badge.warn").length === 2`)
 	inspect(t, b, "demo-run", browser.Eval[string](b, "location.href"))
 	b.Follow("footer button[name=approve]")
 	b.Until(`document.querySelector("#head .badge.good")`)

@@ -100,7 +100,7 @@ func TestFromAPullRequestToAWaivedApply(t *testing.T) {
 	id := deploy(run.Waiting)
 	harness.Contains(t, says("waits for a waiver from `security`"), "1 denial, 1 warning", "the merged policy")
 	shown := server.As(t, ops).Text(t, harness.Done, "show", id).Stdout
-	harness.Contains(t, shown, token, "needs a waiver from the team security", "Waive:")
+	harness.Contains(t, shown, token, "Needs a waiver from security", "Waive:")
 	harness.Lacks(t, shown, "Approve:", "hunter2")
 	server.As(t, security).Refused(t, "cannot be approved", "approve", id)
 	server.As(t, security).Refused(t, "needs a reason", "waive", id)

@@ -7,6 +7,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // stacksInPage ends a page of runs early, so that it fits in a response.
@@ -17,7 +18,7 @@ func (c *call) start(ctx context.Context, in RunRequest) (Run, error) {
 	if err != nil {
 		return Run{}, err
 	}
-	return c.view(ctx, r, nil, textBudget)
+	return c.viewRun(ctx, r, nil, textBudget)
 }
 
 func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
@@ -46,11 +47,11 @@ func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
 		if err != nil {
 			return out, err
 		}
-		view, err := c.view(ctx, r, stacks, textBudget/len(runs))
+		shown, err := c.viewRun(ctx, r, stacks, textBudget/len(runs))
 		if err != nil {
 			return out, err
 		}
-		out.Runs = append(out.Runs, view)
+		out.Runs = append(out.Runs, shown)
 	}
 	return out, nil
 }
@@ -60,7 +61,7 @@ func (c *call) show(ctx context.Context, _ none) (Run, error) {
 	if err != nil {
 		return Run{}, err
 	}
-	return c.view(ctx, r, stacks, textBudget)
+	return c.viewRun(ctx, r, stacks, textBudget)
 }
 
 // after shows the run once an operation on it has succeeded.
@@ -107,7 +108,7 @@ func (c *call) retry(ctx context.Context, in Retry) (Run, error) {
 	if err != nil {
 		return Run{}, err
 	}
-	return c.view(ctx, r, nil, textBudget)
+	return c.viewRun(ctx, r, nil, textBudget)
 }
 
 // stack returns the run's stack that the query names.
@@ -153,16 +154,13 @@ func (c *call) log(ctx context.Context, _ none) (Log, error) {
 		if err != nil {
 			return Log{}, err
 		}
-		jobs, done = r.Checkouts, r.Selected || r.Status.Ended()
+		jobs, done = view.LogJobs(r, nil)
 	} else {
 		s, err := c.stack(ctx)
 		if err != nil {
 			return Log{}, err
 		}
-		for _, j := range s.Jobs {
-			jobs = append(jobs, j.ID)
-		}
-		done = s.Status.Ended()
+		jobs, done = view.LogJobs(run.Run{}, &s)
 	}
 	if err := c.stored(ctx); err != nil {
 		return Log{}, err

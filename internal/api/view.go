@@ -3,30 +3,27 @@ package api
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // textBudget is how many bytes of errors a response may carry. The logs have the rest.
 const textBudget = 1 << 20
 
-// view leaves out tokens and job ids, which are as good as keys.
-func (c *call) view(ctx context.Context, r run.Run, stacks []run.Stack, budget int) (Run, error) {
+// viewRun leaves out tokens and job ids, which are as good as keys.
+func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budget int) (Run, error) {
 	progress, err := c.Pipeline.Progress(ctx, r, stacks)
 	out := Run{
 		ID: r.ID, Kind: r.Request.Kind, Status: progress.Status, Commit: r.Commit, Subject: r.Subject,
-		Repository: r.Request.Repository, Actor: r.Actor, Local: r.Local(), Uploaded: r.Request.Upload != "", Error: r.Error, Warnings: r.Warnings,
+		Repository: r.Request.Repository, Actor: r.Actor, Local: r.Local(), Uploaded: r.Request.Upload != "", Error: r.Error,
 		Created: r.Created, Ended: r.Ended, Pull: (*RunPull)(r.Origin.Pull), Stacks: []Stack{},
-		Changes: each(r.Changes, func(c run.Change) RunChange { return RunChange(c) }),
-	}
-	for _, channel := range slices.Sorted(maps.Keys(r.Undelivered)) {
-		out.Warnings = append(out.Warnings, fmt.Sprintf("a message by %s has not gone out: %s", channel, r.Undelivered[channel]))
+		Warnings: slices.Concat(r.Warnings, view.Undelivered(r)),
+		Changes:  each(r.Changes, func(c run.Change) RunChange { return RunChange(c) }),
 	}
 	for _, s := range stacks {
 		if !c.Pipeline.Sees(c.actor, s.Repository, s.Name()) {
@@ -81,11 +78,12 @@ func viewStack(s run.Stack, behind string) Stack {
 		out.Planned, out.Counts, out.Digest = true, plan.Facts.Counts, plan.Digest
 		out.Engine = strings.TrimSpace(plan.Engine.Name + " " + plan.Engine.Version)
 	}
-	if gate := s.Gate; gate != nil {
+	if s.Gate != nil {
+		gate := view.GateOf(s.Gate)
 		out.Approval = &Approval{
-			Team: strings.Join(gate.Teams, " or "), Gate: gate.Passed + 1, Gates: gate.Passed + 1 + len(gate.Later), Needed: gate.Needed,
-			Name: gate.Name, Waiver: gate.Waiver, Expires: gate.Expires, Cautions: slices.Concat(gate.Cautions, gate.Unreviewed),
-			Decisions: each(gate.Decisions, func(d run.Decision) RunDecision { return RunDecision(d) }),
+			Team: gate.Team(), Gate: gate.Number, Gates: gate.Of, Needed: gate.Needed, Name: gate.Name, Waiver: gate.Waiver,
+			Expires: s.Gate.Expires, Cautions: view.Reasons(s, len(s.Gate.Unreviewed)),
+			Decisions: each(s.Gate.Decisions, func(d run.Decision) RunDecision { return RunDecision(d) }),
 		}
 	}
 	return out

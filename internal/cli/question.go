@@ -11,6 +11,7 @@ import (
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // answer is how a question ended.
@@ -109,6 +110,9 @@ func recap(v *screen, r api.Run, stacks []api.Stack) {
 		rows = append(rows, []string{"  " + safe(s.Path), paintedDetail(v, api.Stack{Counts: s.Counts}), cautions})
 	}
 	v.Linef("\n%s\n%s", v.Paint(toneStrong, "Waiting for you:"), strings.Join(columns(rows), "\n"))
+	for _, c := range view.GroupCautions(stacks, func(s api.Stack) (string, []string) { return s.Path, s.Approval.Cautions }) {
+		v.Linef("%s %s", v.Paint(toneCaution, "Caution for "+safe(c.Where())+":"), safe(c.Text))
+	}
 }
 
 func (f *follower) decide(ctx context.Context, each map[answer][]api.Stack) (bool, error) {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 func headline(v *screen, r api.Run) string {
@@ -129,7 +129,7 @@ func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 		title += " " + v.Paint(toneBad, "DESTROY")
 	}
 	v.Linef("\n%s\n", strings.TrimSpace(title+"  "+v.Paint(toneFaint, strings.Join(about, ", "))))
-	_ = plantext.Write(v, summary, plantext.Options{Color: v.Color()}) // A reader that has gone stops nothing.
+	_ = view.WritePlan(v, summary, v.Color()) // A reader that has gone stops nothing.
 	writeRemarks(v, s)
 	if s.Approval == nil {
 		return
@@ -140,21 +140,13 @@ func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 	for _, d := range s.Approval.Decisions {
 		v.Linef("%s", withDetail(fmt.Sprintf("%s by %s at %s", run.Decision(d).Verb(), safe(d.Actor), clock(d.Time)), safe(d.Comment)))
 	}
-	if gate := s.Approval; s.Status == run.AwaitingApproval && (gate.Needed > 1 || gate.Team != "" || gate.Gates > 1 || gate.Name != "") {
-		name := ""
-		if gate.Name != "" {
-			name = " (" + safe(gate.Name) + ")"
-		}
-		need := "Needs " + text.Plural(gate.Needed, "approval") + name
-		if gate.Waiver {
-			need = "Before it can be approved, the denial needs a waiver"
-		} else if gate.Gates > 1 {
-			need = fmt.Sprintf("Gate %d of %d%s needs %s", gate.Gate, gate.Gates, name, text.Plural(gate.Needed, "approval"))
-		}
-		if gate.Team != "" {
-			need += " from the team " + safe(gate.Team)
-		}
-		v.Linef("%s by %s.", need, clock(gate.Expires))
+	a := s.Approval
+	gate := view.Gate{Number: a.Gate, Of: a.Gates, Needed: a.Needed, Name: a.Name, Waiver: a.Waiver}
+	if a.Team != "" {
+		gate.Teams = []string{a.Team}
+	}
+	if s.Status == run.AwaitingApproval && !gate.Plain() {
+		v.Linef("Needs %s, by %s.", safe(gate.Needs()), clock(a.Expires))
 	}
 }
 

@@ -9,9 +9,12 @@ import (
 	"github.com/stepform/stepform/internal/run"
 )
 
-// decide takes the tickets on the button that was pressed. Unlike the API, it
+// runActions serves the forms that start, decide and stop runs.
+type runActions struct{ *visit }
+
+// decide takes the plans named on the button that was pressed. Unlike the API, it
 // has no way to say "whatever waits now".
-func (v *visit) decide() error {
+func (v runActions) decide() error {
 	approved, rejected := strings.Fields(v.r.PostForm.Get("approve")), strings.Fields(v.r.PostForm.Get("reject"))
 	waived := strings.Fields(v.r.PostForm.Get("waive"))
 	if min(len(approved), 1)+min(len(waived), 1)+min(len(rejected), 1) != 1 {
@@ -23,8 +26,8 @@ func (v *visit) decide() error {
 	}
 	stacks = v.seen(stacks)
 	var plans []run.PlanRef
-	for _, ticket := range slices.Concat(approved, waived, rejected) {
-		parts := strings.SplitN(ticket, ":", 3)
+	for _, id := range slices.Concat(approved, waived, rejected) {
+		parts := strings.SplitN(id, ":", 3)
 		// A preview has one plan, which is not saved and so has no digest.
 		if len(parts) < 3 || parts[2] == "" && r.Request.Kind != run.Preview {
 			return pipeline.Refuse(pipeline.Invalid, "the form names a plan without its digest")
@@ -58,7 +61,7 @@ func byIndex(stacks []run.Stack, index string) (run.Stack, error) {
 }
 
 // chosen returns the run's id, and the name of the form's stack if it has one.
-func (v *visit) chosen() (id string, names []string, err error) {
+func (v runActions) chosen() (id string, names []string, err error) {
 	r, stacks, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
 	if err != nil || !v.r.Form.Has("index") {
 		return r.ID, nil, err
@@ -67,7 +70,7 @@ func (v *visit) chosen() (id string, names []string, err error) {
 	return r.ID, []string{s.Name()}, err
 }
 
-func (v *visit) cancel() error {
+func (v runActions) cancel() error {
 	id, names, err := v.chosen()
 	if err != nil {
 		return err
@@ -75,7 +78,7 @@ func (v *visit) cancel() error {
 	return v.then(runURL(id, ""), v.Pipeline.Cancel(v.ctx, v.actor, id, names))
 }
 
-func (v *visit) retry() error {
+func (v runActions) retry() error {
 	id, names, err := v.chosen()
 	if err != nil {
 		return err
@@ -84,7 +87,7 @@ func (v *visit) retry() error {
 	return v.then(runURL(r.ID, ""), err)
 }
 
-func (v *visit) submit() error {
+func (v runActions) submit() error {
 	request := run.Request{
 		Repository: v.param("repository"), Kind: run.Kind(v.param("kind")), Stacks: v.list("stacks"),
 		Dependants: v.param("dependants") != "", Targets: v.list("targets"), Replace: v.list("replace"),
@@ -101,27 +104,11 @@ func (v *visit) start(request run.Request) error {
 }
 
 // list reads a field that has one item on each line.
-func (v *visit) list(name string) (items []string) {
+func (v runActions) list(name string) (items []string) {
 	for line := range strings.Lines(v.param(name)) {
 		if line = strings.TrimSpace(line); line != "" {
 			items = append(items, line)
 		}
 	}
 	return items
-}
-
-// unlock takes the lock's id, so that an old page cannot remove a newer lock.
-func (v *visit) unlock() error {
-	repository, name, lock := v.param("repository"), v.param("stack"), strings.TrimSpace(v.param("lock"))
-	state, err := v.Pipeline.State(v.ctx, v.actor, repository, name)
-	switch {
-	case err != nil:
-		return err
-	case lock == "":
-		return pipeline.Refuse(pipeline.Invalid, "an unlock needs the id of the lock")
-	case v.param("backend") != "":
-		return v.start(run.Request{Repository: repository, Kind: run.Unlock, Stacks: []string{name}, Lock: lock})
-	}
-	_, err = state.Unlock(v.ctx, lock)
-	return v.then(stackURL(repository, name), err)
 }

@@ -73,7 +73,7 @@ func TestSuccessiveGates(t *testing.T) {
 	t.Parallel()
 	site := ct.New(t, ct.Base+"rules:\n  - match: '**'\n    approval: [{team: sre}, {team: sre}]\n")
 	id, ann, bob := waiting(site, "github:pat"), as(t, site, ct.Approver), as(t, site, ct.Second)
-	first := bob.get("/").shows("gate 1 of 2", "needs 1 approval from sre")
+	first := bob.get("/").shows("needs 1 approval from sre, at gate 1 of 2")
 	ann.get("/").press("Approve").onward().shows("gate 2 of 2", "approved by ann@example.com", "has already approved")
 	ann.get("/").shows("Nothing waits for you")
 	first.press("Approve").is(http.StatusConflict).shows("passed that gate")

@@ -12,6 +12,9 @@ import (
 	"github.com/stepform/stepform/internal/run"
 )
 
+// auditPages serves the audit trail and its export.
+type auditPages struct{ *visit }
+
 const (
 	eventsInPage = 50
 	// eventsSearched bounds the time of one page of a search.
@@ -22,7 +25,7 @@ const (
 
 // walkAudit passes the events before the address's to take, newest first, until
 // it returns false. If any are left, it returns the id of the last one taken.
-func (v *visit) walkAudit(batch int, take func(run.Event) bool) (string, error) {
+func (v auditPages) walkAudit(batch int, take func(run.Event) bool) (string, error) {
 	last, more := v.param("before"), true
 	for {
 		events, err := v.Pipeline.Audit(v.ctx, v.actor, last, batch)
@@ -39,7 +42,7 @@ func (v *visit) walkAudit(batch int, take func(run.Event) bool) (string, error) 
 }
 
 // older pages through the trail from the id that walkAudit returned.
-func (v *visit) older(last string) (pager page.Pager) {
+func (v auditPages) older(last string) (pager page.Pager) {
 	if last != "" {
 		pager.Next = page.With(v.r.URL, "before", last)
 	}
@@ -55,7 +58,7 @@ type auditPage struct {
 	Pager  page.Pager
 }
 
-func (v *visit) audit() error {
+func (v auditPages) audit() error {
 	data, read, batch := auditPage{Query: v.param("q")}, 0, eventsInPage+1
 	if data.Query != "" {
 		batch = eventsSearched / 5
@@ -93,7 +96,7 @@ func (f *auditFile) URL() string {
 	return "/audit/export.jsonl?before=" + url.QueryEscape(f.Newest.ID+"0")
 }
 
-func (v *visit) auditFile() (*auditFile, error) {
+func (v auditPages) auditFile() (*auditFile, error) {
 	file := &auditFile{}
 	encoder := json.NewEncoder(&file.lines)
 	last, err := v.walkAudit(1000, func(e run.Event) bool {
@@ -109,7 +112,7 @@ func (v *visit) auditFile() (*auditFile, error) {
 }
 
 // export is a page, because a download could not say that there is more.
-func (v *visit) export() error {
+func (v auditPages) export() error {
 	file, err := v.auditFile()
 	if err != nil {
 		return err
@@ -117,7 +120,7 @@ func (v *visit) export() error {
 	return v.show("export", page.Frame{Title: "Export the audit trail", Narrow: true}, file)
 }
 
-func (v *visit) download() error {
+func (v auditPages) download() error {
 	file, err := v.auditFile()
 	if err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"html/template"
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 
@@ -40,9 +39,9 @@ type Console struct {
 	// a proxy changes the Host header. When nil, it is that of deployment.yaml.
 	URL func(context.Context) (string, error)
 
-	once    sync.Once
-	mux     *http.ServeMux
-	glances glances
+	once     sync.Once
+	mux      *http.ServeMux
+	excerpts excerpts
 }
 
 // visit is a request from someone who is signed in and has a role.
@@ -55,26 +54,37 @@ type visit struct {
 }
 
 var routes = map[string]func(*visit) error{
-	"GET /{$}":                (*visit).waiting,
-	"GET /runs":               (*visit).runs,
-	"GET /runs/new":           (*visit).newRun,
-	"POST /runs":              (*visit).submit,
-	"GET /runs/{run}":         (*visit).run,
-	"GET /runs/{run}/plan":    (*visit).plan,
-	"GET /runs/{run}/log":     (*visit).logPart,
-	"POST /runs/{run}/decide": (*visit).decide,
-	"POST /runs/{run}/cancel": (*visit).cancel,
-	"POST /runs/{run}/retry":  (*visit).retry,
-	"GET /stacks":             (*visit).stacks,
-	"GET /stacks/graph":       (*visit).graph,
-	"GET /stacks/show":        (*visit).stack,
-	"POST /stacks/unlock":     (*visit).unlock,
-	"GET /freezes":            (*visit).freezes,
-	"POST /freezes":           (*visit).freeze,
-	"POST /freezes/lift":      (*visit).unfreeze,
-	"GET /audit":              (*visit).audit,
-	"GET /audit/export":       (*visit).export,
-	"GET /audit/export.jsonl": (*visit).download,
+	"GET /{$}":                on(runPages.waiting),
+	"GET /runs":               on(runPages.runs),
+	"GET /runs/new":           on(runPages.newRun),
+	"POST /runs":              on(runActions.submit),
+	"GET /runs/{run}":         on(runPages.run),
+	"GET /runs/{run}/plan":    on(runPages.plan),
+	"GET /runs/{run}/log":     on(runPages.logPart),
+	"POST /runs/{run}/decide": on(runActions.decide),
+	"POST /runs/{run}/cancel": on(runActions.cancel),
+	"POST /runs/{run}/retry":  on(runActions.retry),
+	"GET /stacks":             on(stackPages.stacks),
+	"GET /stacks/graph":       on(stackPages.graph),
+	"GET /stacks/show":        on(stackPages.stack),
+	"POST /stacks/unlock":     on(stackPages.unlock),
+	"GET /freezes":            on(freezePages.freezes),
+	"POST /freezes":           on(freezePages.freeze),
+	"POST /freezes/lift":      on(freezePages.unfreeze),
+	"GET /audit":              on(auditPages.audit),
+	"GET /audit/export":       on(auditPages.export),
+	"GET /audit/export.jsonl": on(auditPages.download),
+	"GET /drift":              on(driftPages.drift),
+	"POST /drift/check":       on(driftPages.checkDrift),
+	"POST /drift/remediate":   on(driftPages.remediate),
+	"GET /modules":            on(modulePages.modules),
+
+	"GET /modules/{namespace}/{name}/{system}": on(modulePages.module),
+}
+
+// on makes a route of a method of one part of the console.
+func on[Part ~struct{ *visit }](serve func(Part) error) func(*visit) error {
+	return func(v *visit) error { return serve(Part{v}) }
 }
 
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -82,10 +92,8 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		c.mux = http.NewServeMux()
 		c.mux.Handle("GET "+page.AssetPrefix, page.Assets())
 		c.mux.Handle("/", c.handler(func(*visit) error { return pipeline.Refuse(pipeline.NotFound, "there is no such page") }))
-		for _, part := range []map[string]func(*visit) error{routes, driftRoutes(), moduleRoutes()} {
-			for pattern, serve := range part {
-				c.mux.Handle(pattern, c.handler(serve))
-			}
+		for pattern, serve := range routes {
+			c.mux.Handle(pattern, c.handler(serve))
 		}
 	})
 	page.Secure(w.Header())
@@ -119,10 +127,9 @@ func (c *Console) handler(serve func(*visit) error) http.HandlerFunc {
 	}
 }
 
-// foreign reports whether another site has made a browser post the request.
+// foreign looks the deployment's address up only for a request that needs it.
 func (c *Console) foreign(r *http.Request) bool {
-	protection := http.NewCrossOriginProtection()
-	if protection.Check(r) == nil {
+	if !page.Foreign(r, "") {
 		return false
 	}
 	address := ""
@@ -131,8 +138,7 @@ func (c *Console) foreign(r *http.Request) bool {
 	} else if c.Pipeline.Config != nil {
 		address = c.Pipeline.Config.URL
 	}
-	own, err := url.Parse(address)
-	return err != nil || protection.AddTrustedOrigin(own.Scheme+"://"+own.Host) != nil || protection.Check(r) != nil
+	return page.Foreign(r, address)
 }
 
 func (v *visit) has(role deployment.Role, repository, stackName string) bool {
@@ -158,10 +164,14 @@ func (v *visit) param(name string) string { return v.r.Form.Get(name) }
 func (v *visit) show(name string, frame page.Frame, data any) error {
 	frame.User = v.actor.Name
 	if v.has(deployment.Viewer, "", "") {
-		frame.Nav = []page.Link{{Text: "Waiting", URL: "/"}, {Text: "Runs", URL: "/runs"}, {Text: "Stacks", URL: "/stacks"}, {Text: "Freezes", URL: "/freezes"}}
-		frame.Nav = append(frame.Nav, v.driftNav()...)
+		frame.Nav = []page.Link{
+			{Text: "Waiting", URL: "/"}, {Text: "Runs", URL: "/runs"}, {Text: "Stacks", URL: "/stacks"},
+			{Text: "Freezes", URL: "/freezes"}, {Text: "Drift", URL: "/drift"},
+		}
 	}
-	frame.Nav = append(frame.Nav, v.moduleNav()...)
+	if v.registry().ReadsAny(v.actor) {
+		frame.Nav = append(frame.Nav, page.Link{Text: "Modules", URL: "/modules"})
+	}
 	if v.actor.Admin {
 		frame.Nav = append(frame.Nav, page.Link{Text: "Audit", URL: "/audit"})
 	}

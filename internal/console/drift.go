@@ -10,15 +10,8 @@ import (
 	"github.com/stepform/stepform/internal/run"
 )
 
-func driftRoutes() map[string]func(*visit) error {
-	return map[string]func(*visit) error{
-		"GET /drift":            (*visit).drift,
-		"POST /drift/check":     (*visit).checkDrift,
-		"POST /drift/remediate": (*visit).remediate,
-	}
-}
-
-func (v *visit) driftNav() []page.Link { return []page.Link{{Text: "Drift", URL: "/drift"}} }
+// driftPages serves the drift page, and its forms.
+type driftPages struct{ *visit }
 
 type driftPage struct {
 	Repository, Status choice
@@ -48,7 +41,7 @@ type driftRow struct {
 	LeftAlone bool
 }
 
-func (v *visit) driftRows(repository string, records []drift.Record) (rows []driftRow, err error) {
+func (v driftPages) driftRows(repository string, records []drift.Record) (rows []driftRow, err error) {
 	var deploying map[string]string
 	if slices.ContainsFunc(records, func(d drift.Record) bool { return d.Drift != nil }) {
 		deploying, err = v.Pipeline.Deploying(v.ctx, repository)
@@ -61,7 +54,7 @@ func (v *visit) driftRows(repository string, records []drift.Record) (rows []dri
 	return rows, err
 }
 
-func (v *visit) drift() error {
+func (v driftPages) drift() error {
 	repositories, repository, err := v.repository()
 	if err != nil {
 		return err
@@ -71,7 +64,7 @@ func (v *visit) drift() error {
 		return err
 	}
 	data := driftPage{
-		Repository: repositories, Status: choose(v, "status", "All statuses", drift.Statuses...),
+		Repository: repositories, Status: choose(v.visit, "status", "All statuses", drift.Statuses...),
 		Query: v.param("q"), MayRun: v.has(deployment.Planner, repository, ""),
 	}
 	if data.Schedules, err = v.Pipeline.TimetablesOf(v.ctx, repository, records); err != nil {
@@ -99,11 +92,11 @@ func (v *visit) drift() error {
 	return v.show("drift", page.Frame{Title: "Drift"}, data)
 }
 
-func (v *visit) checkDrift() error {
+func (v driftPages) checkDrift() error {
 	return v.start(run.Request{Repository: v.param("repository"), Kind: run.Drift})
 }
 
-func (v *visit) remediate() error {
+func (v driftPages) remediate() error {
 	id, err := v.Pipeline.Remediate(v.ctx, v.actor, v.param("repository"), v.r.PostForm["stack"])
 	return v.then(runURL(id, ""), err)
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 )
 
+// freezePages serves the list of freezes, and its forms.
+type freezePages struct{ *visit }
+
 type freezesPage struct {
 	Rows []freezeRow
 	// Repository has those that the actor may freeze.
@@ -22,12 +25,12 @@ type freezeRow struct {
 	Idle bool
 }
 
-func (v *visit) freezes() error {
+func (v freezePages) freezes() error {
 	freezes, err := v.Pipeline.Freezes(v.ctx, v.actor)
 	if err != nil {
 		return err
 	}
-	data := freezesPage{Repository: choose(v, "repository", "", v.repositories(deployment.Approver)...)}
+	data := freezesPage{Repository: choose(v.visit, "repository", "", v.repositories(deployment.Approver)...)}
 	ledgers := map[string][]run.Ledger{}
 	for _, f := range freezes {
 		if _, read := ledgers[f.Repository]; !read {
@@ -46,11 +49,11 @@ func (v *visit) freezes() error {
 	return v.show("freezes", page.Frame{Title: "Freezes"}, data)
 }
 
-func (v *visit) freeze() error {
+func (v freezePages) freeze() error {
 	return v.then("/freezes", v.Pipeline.Freeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("reason")))
 }
 
-func (v *visit) unfreeze() error {
+func (v freezePages) unfreeze() error {
 	return v.then("/freezes", v.Pipeline.Unfreeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("reason")))
 }
 

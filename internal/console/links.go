@@ -5,19 +5,18 @@ import (
 	"net/url"
 
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // runURL leads to a run and, given a stack, to that stack's steps and log.
 func runURL(id, stackName string) string {
 	if stackName == "" {
-		return "/runs/" + url.PathEscape(id)
+		return view.RunURL("", id)
 	}
-	return "/runs/" + id + "?stack=" + url.QueryEscape(stackName) + "#log"
+	return view.RunURL("", id) + "?stack=" + url.QueryEscape(stackName) + "#log"
 }
 
-func planURL(s run.Stack) string {
-	return "/runs/" + s.Run + "/plan?stack=" + url.QueryEscape(s.Name())
-}
+func planURL(s run.Stack) string { return view.PlanURL("", s.Run, s.Name()) }
 
 func stackURL(repository, name string) string {
 	return "/stacks/show?" + url.Values{"repository": {repository}, "stack": {name}}.Encode()

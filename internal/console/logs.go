@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // refreshHeader marks the script's fetch of a page whose log it already has.
@@ -33,18 +34,16 @@ type logView struct {
 }
 
 // logView reads a stack's log or, without one, the checkout's.
-func (v *visit) logView(r run.Run, s *run.Stack) (logView, error) {
-	jobs, done, query := r.Checkouts, r.Selected || r.Status.Ended(), url.Values{"checkout": {"1"}}
+func (v runPages) logView(r run.Run, s *run.Stack) (logView, error) {
+	jobs, done := view.LogJobs(r, s)
+	query := url.Values{"checkout": {"1"}}
 	if s != nil {
-		jobs, done, query = nil, s.Status.Ended(), url.Values{"stack": {s.Name()}}
-		for _, j := range s.Jobs {
-			jobs = append(jobs, j.ID)
-		}
+		query = url.Values{"stack": {s.Name()}}
 	}
 	address := runURL(r.ID, "")
-	view := logView{Key: query.Encode(), More: address + "/log?" + query.Encode()}
+	piece := logView{Key: query.Encode(), More: address + "/log?" + query.Encode()}
 	if v.r.Header.Get(refreshHeader) != "" {
-		return view, nil
+		return piece, nil
 	}
 	part, err := v.Pipeline.ReadLog(v.ctx, jobs, v.param("cursor"))
 	skip, _ := strconv.Atoi(v.param("skip"))
@@ -56,16 +55,16 @@ func (v *visit) logView(r run.Run, s *run.Stack) (logView, error) {
 		query.Set("skip", strconv.Itoa(skip+cut))
 	}
 	query.Set("cursor", part.Cursor)
-	view.Text, view.More = text.SafeLines(colours.ReplaceAllString(part.Text, "")), address+"/log?"+query.Encode()
+	piece.Text, piece.More = text.SafeLines(colours.ReplaceAllString(part.Text, "")), address+"/log?"+query.Encode()
 	if part.More {
-		view.Next = address + "?" + query.Encode() + "#log"
+		piece.Next = address + "?" + query.Encode() + "#log"
 	} else if done {
-		view.More = ""
+		piece.More = ""
 	}
-	return view, err
+	return piece, err
 }
 
-func (v *visit) logPart() error {
+func (v runPages) logPart() error {
 	r, _, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
 	if err != nil {
 		return err
@@ -74,10 +73,10 @@ func (v *visit) logPart() error {
 	if err != nil {
 		return err
 	}
-	view, err := v.logView(r, s)
+	piece, err := v.logView(r, s)
 	if err == nil {
 		v.w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(v.w).Encode(view)
+		_ = json.NewEncoder(v.w).Encode(piece)
 	}
 	return err
 }

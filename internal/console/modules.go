@@ -5,20 +5,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/console/readme"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/registry"
 )
 
+// modulePages serves the registry's pages.
+type modulePages struct{ *visit }
+
 // shownVersions bounds a page. The rest are a click away.
 const shownVersions = 20
-
-func moduleRoutes() map[string]func(*visit) error {
-	return map[string]func(*visit) error{
-		"GET /modules": (*visit).modules,
-		"GET /modules/{namespace}/{name}/{system}": (*visit).module,
-	}
-}
 
 func (v *visit) registry() registry.Registry { return registry.Registry{Pipeline: v.Pipeline} }
 
@@ -27,19 +22,12 @@ func (v *visit) readsModules() bool {
 	return strings.HasPrefix(v.r.Pattern, "GET /modules") && v.registry().ReadsAny(v.actor)
 }
 
-func (v *visit) moduleNav() []page.Link {
-	if !v.registry().ReadsAny(v.actor) {
-		return nil
-	}
-	return []page.Link{{Text: "Modules", URL: "/modules"}}
-}
-
 type modulesPage struct {
 	Query string
 	Rows  []registry.Summary
 }
 
-func (v *visit) modules() error {
+func (v modulePages) modules() error {
 	all, err := v.registry().List(v.ctx, v.actor)
 	if err != nil {
 		return err
@@ -57,14 +45,14 @@ type modulePage struct {
 	Rendered      template.HTML
 }
 
-func (v *visit) module() error {
+func (v modulePages) module() error {
 	name := v.r.PathValue("namespace") + "/" + v.r.PathValue("name") + "/" + v.r.PathValue("system")
 	d, err := v.registry().Show(v.ctx, v.actor, v.r.Host, name, v.param("version"))
 	if err != nil {
 		return err
 	}
 	recent := min(len(d.Versions), shownVersions)
-	data := modulePage{Detail: d, Recent: d.Versions[:recent], Older: d.Versions[recent:], Rendered: readme.Render(d.Readme)}
+	data := modulePage{Detail: d, Recent: d.Versions[:recent], Older: d.Versions[recent:], Rendered: renderReadme(d.Readme)}
 	data.Host, _, _ = strings.Cut(d.Source, "/")
 	return v.show("module", page.Frame{Title: d.Name}, data)
 }

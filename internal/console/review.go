@@ -16,17 +16,19 @@ import (
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // stacksInPage bounds a page's size, and the plans that it must read.
 const stacksInPage = 50
 
+const mostUnreviewed = 10
+
 // review is a plan that waits, as it is put to the actor.
 type review struct {
 	Stack    run.Stack
 	Cautions []string
-	Glance   glance
+	Excerpt  excerpt
 	// Approve, Waive and Reject name the plan in a form, and are empty when the actor may not.
 	Approve, Waive, Reject string
 	// Refusal says why the actor may not approve.
@@ -35,19 +37,9 @@ type review struct {
 
 // Gates words the progress of a gate that needs more than one approval.
 func (r review) Gates() string {
-	gate := r.Stack.Gate
-	if gate.Waiver {
-		return "needs a waiver from " + strings.Join(gate.Teams, " or ") + ", and then its approval"
-	}
 	var parts []string
-	if gate.Name != "" {
-		parts = append(parts, gate.Name)
-	}
-	if gates := gate.Passed + 1 + len(gate.Later); gates > 1 {
-		parts = append(parts, fmt.Sprintf("gate %d of %d", gate.Passed+1, gates))
-	}
-	if gate.Needed > 1 || len(gate.Teams) > 0 {
-		parts = append(parts, strings.TrimSuffix("needs "+text.Plural(gate.Needed, "approval")+" from "+strings.Join(gate.Teams, " or "), " from "))
+	if gate := view.GateOf(r.Stack.Gate); !gate.Plain() {
+		parts = append(parts, "needs "+gate.Needs())
 	}
 	if approvers := r.Stack.Approvers(); len(approvers) > 0 {
 		parts = append(parts, "approved by "+strings.Join(approvers, ", "))
@@ -55,8 +47,8 @@ func (r review) Gates() string {
 	return strings.Join(parts, " · ")
 }
 
-// ballot is the form for the plans of one run that a page shows.
-type ballot struct {
+// approvalForm is the form for the plans of one run that a page shows.
+type approvalForm struct {
 	Run     run.Run
 	Reviews []review
 	// Approve and Reject name all the plans that the actor may so decide, and Counts totals the former.
@@ -68,41 +60,41 @@ type ballot struct {
 	Headed bool
 }
 
-// ticket names one plan at one gate. It uses the stack's index, since a browser may alter a name's bytes.
-func ticket(s run.Stack) string {
+// planID names one plan at one gate. It uses the stack's index, since a browser may alter a name's bytes.
+func planID(s run.Stack) string {
 	return fmt.Sprintf("%d:%d:%s", s.Index, s.Gate.Passed, s.Plan.Digest)
 }
 
 // Key changes whenever the form would decide something else.
-func (b ballot) Key() (key string) {
+func (b approvalForm) Key() (key string) {
 	for _, r := range b.Reviews {
-		key += fmt.Sprintf("%s/%s ", b.Run.ID, ticket(r.Stack))
+		key += fmt.Sprintf("%s/%s ", b.Run.ID, planID(r.Stack))
 	}
 	return key
 }
 
 // Earlier lists the changes that did not come with the run itself.
-func (b ballot) Earlier() []run.Change {
+func (b approvalForm) Earlier() []run.Change {
 	return slices.DeleteFunc(slices.Clone(b.Changes), func(c run.Change) bool {
 		return slices.ContainsFunc(b.Run.Changes, func(o run.Change) bool { return o.Number == c.Number && slices.Equal(o.Authors, c.Authors) })
 	})
 }
 
-// ballot puts those of the stacks that await approval to the actor.
-func (v *visit) ballot(r run.Run, stacks []run.Stack, withGlances bool) (ballot, error) {
-	b := ballot{Run: r}
+// approvalForm puts those of the stacks that await approval to the actor.
+func (v runPages) approvalForm(r run.Run, stacks []run.Stack, withExcerpts bool) (approvalForm, error) {
+	b := approvalForm{Run: r}
 	freezes, err := v.Pipeline.Freezes(v.ctx, v.actor)
 	if err != nil {
 		return b, err
 	}
 	for _, s := range stacks {
 		if s.Status == run.AwaitingApproval {
-			b.Reviews = append(b.Reviews, review{Stack: s, Cautions: cautions(s, freezes)})
+			b.Reviews = append(b.Reviews, review{Stack: s, Cautions: append(view.Holds(freezes, s), view.Reasons(s, mostUnreviewed)...)})
 		}
 	}
 	err = each(b.Reviews, func(review *review) (err error) {
-		if withGlances {
-			review.Glance, err = v.glances.of(v.ctx, v.Pipeline, review.Stack)
+		if withExcerpts {
+			review.Excerpt, err = v.excerpts.of(v.ctx, v.Pipeline, review.Stack)
 		}
 		return errors.Join(err, v.entitle(r, review))
 	})
@@ -118,7 +110,7 @@ func (v *visit) ballot(r run.Run, stacks []run.Stack, withGlances bool) (ballot,
 	return b, err
 }
 
-func (v *visit) entitle(r run.Run, review *review) error {
+func (v runPages) entitle(r run.Run, review *review) error {
 	var err error
 	button := &review.Approve
 	if review.Stack.Gate.Waiver {
@@ -127,30 +119,18 @@ func (v *visit) entitle(r run.Run, review *review) error {
 		err = v.Pipeline.MayDecide(v.ctx, v.actor, r, review.Stack, true)
 	}
 	if err == nil {
-		*button = ticket(review.Stack)
+		*button = planID(review.Stack)
 	} else if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
 		review.Refusal = strings.TrimPrefix(refusal.Message, review.Stack.Name()+": ")
 		err = v.Pipeline.MayDecide(v.ctx, v.actor, r, review.Stack, false)
 	}
 	if err == nil {
-		review.Reject = ticket(review.Stack)
+		review.Reject = planID(review.Stack)
 	}
 	if _, refused := errors.AsType[*pipeline.Refusal](err); refused {
 		return nil
 	}
 	return err
-}
-
-func cautions(s run.Stack, freezes []run.Freeze) []string {
-	const most = 10
-	var all []string
-	if freeze := s.Frozen(freezes); freeze != nil {
-		all = append(all, "the apply will wait, since the stack is "+freeze.String())
-	}
-	if all = slices.Concat(all, s.Gate.Cautions, s.Gate.Unreviewed); len(all) > most {
-		all = append(all[:most], fmt.Sprintf("and %d more, which `stepform show %s` lists", len(all)-most, s.Run))
-	}
-	return all
 }
 
 // each works on a few items at once, since every record and object is a call to AWS.
@@ -163,21 +143,21 @@ func each[T any](items []T, do func(*T) error) error {
 	return group.Wait()
 }
 
-// glance is the start of a plan, without its values.
-type glance struct {
+// excerpt is the start of a plan, without its values.
+type excerpt struct {
 	Entries []page.Entry
 	// More counts the entries left out, and MoreDestroys those of them that destroy.
 	More, MoreDestroys int
 }
 
-func newGlance(s plan.Summary) (g glance) {
+func newExcerpt(s plan.Summary) (g excerpt) {
 	const destroys, others = 10, 6
 	s.Drift = nil
 	for i, e := range page.Entries(s) {
 		switch {
-		case i < others || i < destroys && e.Kind.Destroys():
-			g.Entries = append(g.Entries, page.Entry{Kind: e.Kind, Address: e.Address})
-		case e.Kind.Destroys():
+		case i < others || i < destroys && e.Action.Destroys():
+			g.Entries = append(g.Entries, page.Entry{Action: e.Action, Address: e.Address})
+		case e.Action.Destroys():
 			g.MoreDestroys++
 			fallthrough
 		default:
@@ -187,19 +167,19 @@ func newGlance(s plan.Summary) (g glance) {
 	return g
 }
 
-// glances saves a page that refreshes from reading large plans again. A stored plan never changes.
-type glances struct {
+// excerpts saves a page that refreshes from reading large plans again. A stored plan never changes.
+type excerpts struct {
 	mu    sync.Mutex
-	byKey map[string]glance
+	byKey map[string]excerpt
 }
 
-func (c *glances) of(ctx context.Context, p *pipeline.Pipeline, s run.Stack) (glance, error) {
+func (c *excerpts) of(ctx context.Context, p *pipeline.Pipeline, s run.Stack) (excerpt, error) {
 	const most = 1000
 	key := s.PlanKey(job.ObjectSummary)
 	c.mu.Lock()
-	g, known := c.byKey[key]
+	g, cached := c.byKey[key]
 	c.mu.Unlock()
-	if known {
+	if cached {
 		return g, nil
 	}
 	summary, err := p.Summary(ctx, s)
@@ -208,11 +188,11 @@ func (c *glances) of(ctx context.Context, p *pipeline.Pipeline, s run.Stack) (gl
 	} else if err != nil {
 		return g, err
 	}
-	g = newGlance(summary)
+	g = newExcerpt(summary)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.byKey == nil || len(c.byKey) >= most {
-		c.byKey = map[string]glance{}
+		c.byKey = map[string]excerpt{}
 	}
 	c.byKey[key] = g
 	return g, nil

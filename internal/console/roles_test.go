@@ -44,6 +44,10 @@ var table = map[string]access{
 	"GET /audit":              {"", adminsAlone},
 	"GET /audit/export":       {"", adminsAlone},
 	"GET /audit/export.jsonl": {"", adminsAlone},
+	"GET /drift":              {"", anyRole},
+	"GET /modules":            {"", anyRole},
+	"POST /drift/check":       {"", [...]int{401, 403, 303, 403, 303, 303, 303}},
+	"POST /drift/remediate":   {"stack=platform/dns", [...]int{401, 403, 403, 403, 409, 409, 409}},
 	"POST /runs":              {"stacks=platform/dns", [...]int{401, 403, 403, 403, 303, 303, 303}},
 	"POST /runs/{run}/decide": {"approve=TICKET", [...]int{401, 403, 403, 403, 403, 303, 303}},
 	"POST /runs/{run}/cancel": {"", [...]int{401, 403, 403, 403, 303, 303, 303}},
@@ -51,6 +55,8 @@ var table = map[string]access{
 	"POST /stacks/unlock":     {"stack=sandbox/lab&backend=own&lock=1", [...]int{401, 403, 303, 403, 403, 403, 303}},
 	"POST /freezes":           {"pattern=data/**&reason=why", [...]int{401, 403, 303, 403, 403, 303, 303}},
 	"POST /freezes/lift":      {"pattern=sandbox/**", [...]int{401, 403, 403, 403, 403, 403, 303}},
+
+	"GET /modules/{namespace}/{name}/{system}": {"", [...]int{401, 403, 404, 404, 404, 404, 404}},
 }
 
 func request(c client, scene *ct.Scene, route string, headers ...string) answer {
@@ -60,7 +66,7 @@ func request(c client, scene *ct.Scene, route string, headers ...string) answer 
 	if strings.HasSuffix(path, "retry") {
 		id = scene.Failed
 	}
-	path = strings.NewReplacer("{$}", "", "{run}", id).Replace(path)
+	path = strings.NewReplacer("{$}", "", "{run}", id, "{namespace}/{name}/{system}", "acme/absent/aws").Replace(path)
 	if method == http.MethodGet {
 		return c.send(method, path+"?"+table[route].query, nil, headers...)
 	}

@@ -3,8 +3,6 @@ package console
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -12,14 +10,18 @@ import (
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
+
+const mostWarnings = 20
 
 type runPage struct {
 	Run      run.Run
 	Status   run.Status
 	Took     string
 	Warnings []string
-	Ballot   ballot
+	Form     approvalForm
 	Rows     []stackRow
 	Pager    page.Pager
 	// Hidden counts the stacks on which the actor has no role.
@@ -43,23 +45,7 @@ type stackRow struct {
 // HasPlan reports whether there is a plan to read.
 func (r stackRow) HasPlan() bool { return r.Stack.Plan != nil && r.Stack.Kind != run.Unlock }
 
-// urgency orders a run's stacks by how much they need attention.
-var urgency = []run.StackStatus{
-	run.AwaitingApproval, run.Failed, run.Blocked, run.Applying, run.Planning, run.Drifted, run.Rejected, run.Expired,
-	run.Queued, run.Applied, run.Planned, run.Canceled, run.Superseded, run.Skipped, run.Unchanged,
-}
-
-func byUrgency(a, b run.Stack) int {
-	destroys := func(s run.Stack) int {
-		if s.Plan == nil {
-			return 0
-		}
-		return min(s.Plan.Facts.Counts.Destroy, 1)
-	}
-	return cmp.Or(slices.Index(urgency, a.Status)-slices.Index(urgency, b.Status), destroys(b)-destroys(a))
-}
-
-func (v *visit) run() error {
+func (v runPages) run() error {
 	r, all, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
 	if err != nil {
 		return err
@@ -69,8 +55,9 @@ func (v *visit) run() error {
 		return err
 	}
 	stacks := v.seen(all)
-	slices.SortStableFunc(stacks, byUrgency)
-	data := runPage{Run: r, Status: progress.Status, Took: took(r.Created, r.Ended), Warnings: warnings(r), Hidden: len(all) - len(stacks)}
+	slices.SortStableFunc(stacks, view.ByUrgency)
+	data := runPage{Run: r, Status: progress.Status, Took: took(r.Created, r.Ended), Hidden: len(all) - len(stacks)}
+	data.Warnings = text.Some(append(view.Undelivered(r), r.Warnings...), mostWarnings)
 	data.MayCancel, data.MayRetry = v.mayRepeat(r, all)
 	row := func(s run.Stack) stackRow {
 		planner := v.has(deployment.Planner, s.Repository, s.Name())
@@ -96,14 +83,14 @@ func (v *visit) run() error {
 	if data.Log, err = v.logView(r, focus); err != nil {
 		return err
 	}
-	if data.Ballot, err = v.ballot(r, stacks, true); err != nil {
+	if data.Form, err = v.approvalForm(r, stacks, true); err != nil {
 		return err
 	}
 	return v.show("run", page.Frame{Title: title(r), Live: !r.Status.Ended()}, data)
 }
 
 // focus returns the stack that the address names, or else the most urgent one that has a log.
-func (v *visit) focus(r run.Run, stacks []run.Stack) (*run.Stack, error) {
+func (v runPages) focus(r run.Run, stacks []run.Stack) (*run.Stack, error) {
 	if v.param("stack") != "" {
 		_, s, err := v.namedStack()
 		if i := slices.IndexFunc(stacks, func(other run.Stack) bool { return other.Ref == s.Ref }); i >= 0 {
@@ -117,7 +104,7 @@ func (v *visit) focus(r run.Run, stacks []run.Stack) (*run.Stack, error) {
 	return nil, nil
 }
 
-func (v *visit) namedStack() (run.Run, run.Stack, error) {
+func (v runPages) namedStack() (run.Run, run.Stack, error) {
 	if v.param("stack") == "" {
 		return run.Run{}, run.Stack{}, pipeline.Refuse(pipeline.Invalid, "the address names no stack")
 	}
@@ -133,7 +120,7 @@ func unsettled(s run.Stack) bool {
 }
 
 // mayRepeat says whether to offer a cancel and a retry of the whole run.
-func (v *visit) mayRepeat(r run.Run, all []run.Stack) (cancel, retry bool) {
+func (v runPages) mayRepeat(r run.Run, all []run.Stack) (cancel, retry bool) {
 	if !v.has(deployment.Planner, r.Request.Repository, "") {
 		return false, false
 	}
@@ -147,27 +134,16 @@ func (v *visit) mayRepeat(r run.Run, all []run.Stack) (cancel, retry bool) {
 	return cancel, retry
 }
 
-func warnings(r run.Run) (all []string) {
-	const most = 20
-	for _, channel := range slices.Sorted(maps.Keys(r.Undelivered)) {
-		all = append(all, fmt.Sprintf("a message by %s has not gone out: %s", channel, r.Undelivered[channel]))
-	}
-	if all = append(all, r.Warnings...); len(all) > most {
-		all = append(all[:most], fmt.Sprintf("and %d more", len(all)-most))
-	}
-	return all
-}
-
 type planPage struct {
-	Run    run.Run
-	Stack  run.Stack
-	Ballot ballot
-	Diff   page.Diff
+	Run   run.Run
+	Stack run.Stack
+	Form  approvalForm
+	Diff  page.Diff
 	// Waive names a preview's denied plan in a form, if the actor may waive that.
 	Waive string
 }
 
-func (v *visit) plan() error {
+func (v runPages) plan() error {
 	r, s, err := v.namedStack()
 	if err != nil {
 		return err
@@ -186,11 +162,11 @@ func (v *visit) plan() error {
 		s.End(run.Expired, "nobody decided in time")
 	}
 	data := planPage{Run: r, Stack: s, Diff: page.NewDiff(summary, v.r.URL)}
-	if data.Ballot, err = v.ballot(r, []run.Stack{s}, false); err != nil {
+	if data.Form, err = v.approvalForm(r, []run.Stack{s}, false); err != nil {
 		return err
 	}
 	if s.Gate, err = v.Pipeline.PreviewGate(v.actor, r, s); err == nil {
-		data.Waive = ticket(s)
+		data.Waive = planID(s)
 	}
 	return v.show("plan", page.Frame{Title: "Plan of " + s.Name()}, data)
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/stepform/stepform/internal/run"
 )
 
+// runPages serves the pages of runs and of their plans and logs.
+type runPages struct{ *visit }
+
 const runsInPage = 25
 
 // runRow is a run in a list.
@@ -19,7 +22,7 @@ type runRow struct {
 	stacks []run.Stack
 }
 
-func (v *visit) rows(runs []run.Run) ([]runRow, error) {
+func (v runPages) rows(runs []run.Run) ([]runRow, error) {
 	rows := make([]runRow, len(runs))
 	for i, r := range runs {
 		rows[i] = runRow{Run: r, Status: r.Status}
@@ -63,7 +66,7 @@ type runsPage struct {
 	MayRun  bool
 }
 
-func (v *visit) runs() error {
+func (v runPages) runs() error {
 	filter := pipeline.Filter{
 		For: &v.actor, Repository: v.param("repository"), Kind: run.Kind(v.param("kind")),
 		Status: run.Status(v.param("status")), Before: v.param("before"), Limit: runsInPage + 1,
@@ -79,9 +82,9 @@ func (v *visit) runs() error {
 		return err
 	}
 	data := runsPage{MayRun: v.has(deployment.Planner, "", ""), Filters: []choice{
-		choose(v, "repository", "All repositories", v.repositories(deployment.Viewer)...),
-		choose(v, "kind", "All kinds", run.Kinds...),
-		choose(v, "status", "All statuses", run.Running, run.Waiting, run.Succeeded, run.RunFailed, run.RunRejected, run.RunExpired, run.RunCanceled, run.RunSuperseded),
+		choose(v.visit, "repository", "All repositories", v.repositories(deployment.Viewer)...),
+		choose(v.visit, "kind", "All kinds", run.Kinds...),
+		choose(v.visit, "status", "All statuses", run.Running, run.Waiting, run.Succeeded, run.RunFailed, run.RunRejected, run.RunExpired, run.RunCanceled, run.RunSuperseded),
 	}}
 	if data.Rows, err = v.rows(runs); err != nil {
 		return err
@@ -104,8 +107,8 @@ type newRunPage struct {
 	Stacks     string
 }
 
-func (v *visit) newRun() error {
-	data := newRunPage{Repository: choose(v, "repository", "", v.repositories(deployment.Planner)...), Stacks: v.param("stack")}
+func (v runPages) newRun() error {
+	data := newRunPage{Repository: choose(v.visit, "repository", "", v.repositories(deployment.Planner)...), Stacks: v.param("stack")}
 	if len(data.Repository.Options) == 0 {
 		return pipeline.Refuse(pipeline.Forbidden, "%s does not have the planner role in any repository", v.actor.Name)
 	}

@@ -157,3 +157,17 @@ func TestUsersTextStaysText(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryCautionIsShown(t *testing.T) {
+	t.Parallel()
+	summary := plan.Summary{Facts: plan.Facts{Changes: true}}
+	for i := range 15 {
+		summary.Unusual = append(summary.Unusual, fmt.Sprintf("oddity %d.", i))
+	}
+	site := ct.New(t, ct.Deployment)
+	site.On(job.Plan, "app", pipelinetest.Plan(summary))
+	id := waiting(site, "github:pat")
+	for _, address := range []string{"/", "/runs/" + id, "/runs/" + id + "/plan?stack=app"} {
+		as(t, site, ct.Approver).get(address).shows(summary.Unusual...)
+	}
+}

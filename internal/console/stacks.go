@@ -3,10 +3,10 @@ package console
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/console/graph"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/page"
@@ -17,8 +17,11 @@ import (
 	"github.com/stepform/stepform/internal/store/kept"
 )
 
-// known is a stack as the pipeline remembers it.
-type known struct {
+// stackPages serves the pages of a repository's stacks.
+type stackPages struct{ *visit }
+
+// knownStack is a stack as the pipeline remembers it.
+type knownStack struct {
 	Repository string
 	Ledger     run.Ledger
 	Standing   run.Standing
@@ -30,7 +33,7 @@ type known struct {
 }
 
 // Applied is when the last apply began.
-func (k known) Applied() time.Time {
+func (k knownStack) Applied() time.Time {
 	if i := k.Ledger.Apply.Attempt - 1; i >= 0 && i < len(k.Apply.Jobs) {
 		return k.Apply.Jobs[i].Queued
 	}
@@ -47,8 +50,8 @@ func (v *visit) repository() (choice, string, error) {
 	return repositories, name, err
 }
 
-// known lists the stacks that the actor sees in that repository.
-func (v *visit) known() (choice, []known, error) {
+// knownStacks lists the stacks that the actor sees in that repository.
+func (v stackPages) knownStacks() (choice, []knownStack, error) {
 	repositories, repository, err := v.repository()
 	if err != nil {
 		return repositories, nil, err
@@ -66,9 +69,9 @@ func (v *visit) known() (choice, []known, error) {
 	for _, d := range records {
 		drifts[d.Stack] = d
 	}
-	var all []known
+	var all []knownStack
 	for _, l := range ledgers {
-		k := known{Repository: repository, Ledger: l, Standing: standings[l.Name], Lock: locks[l.StateID(l.Name)]}
+		k := knownStack{Repository: repository, Ledger: l, Standing: standings[l.Name], Lock: locks[l.StateID(l.Name)]}
 		if k.Standing == "" || !v.Pipeline.Sees(v.actor, repository, l.Name) {
 			continue
 		}
@@ -79,7 +82,7 @@ func (v *visit) known() (choice, []known, error) {
 }
 
 // addRuns reads the records that a stack's ledger points to.
-func (v *visit) addRuns(k *known) error {
+func (v stackPages) addRuns(k *knownStack) error {
 	read := func(ref run.Ref, into **run.Stack) error {
 		s, err := v.Pipeline.Stack(v.ctx, ref)
 		if err == nil {
@@ -105,26 +108,26 @@ type stacksPage struct {
 	MayRun             bool
 	// Total counts the stacks before the search.
 	Total int
-	Rows  []known
+	Rows  []knownStack
 	Pager page.Pager
 	// Graph is nil in the list.
-	Graph *graph.Drawing
+	Graph *drawing
 }
 
 // search returns a page with the stacks that match, and all the stacks.
-func (v *visit) search() (stacksPage, []known, error) {
-	repositories, all, err := v.known()
+func (v stackPages) search() (stacksPage, []knownStack, error) {
+	repositories, all, err := v.knownStacks()
 	data := stacksPage{
 		Repository: repositories, Query: v.param("q"), Total: len(all), MayRun: v.has(deployment.Planner, repositories.Chosen, ""),
-		Status: choose(v, "status", "All statuses", run.StandsUnapplied, run.StandsApplied, run.StandsUnverified, run.StandsRemoved),
+		Status: choose(v.visit, "status", "All statuses", run.StandsUnapplied, run.StandsApplied, run.StandsUnverified, run.StandsRemoved),
 	}
-	data.Rows = slices.DeleteFunc(slices.Clone(all), func(k known) bool {
+	data.Rows = slices.DeleteFunc(slices.Clone(all), func(k knownStack) bool {
 		return !matches(data.Query, k.Ledger.Name) || data.Status.Chosen != "" && data.Status.Chosen != string(k.Standing)
 	})
 	return data, all, err
 }
 
-func (v *visit) stacks() error {
+func (v stackPages) stacks() error {
 	data, _, err := v.search()
 	if err != nil {
 		return err
@@ -136,7 +139,7 @@ func (v *visit) stacks() error {
 	return v.show("stacks", page.Frame{Title: "Stacks"}, data)
 }
 
-func (v *visit) graph() error {
+func (v stackPages) graph() error {
 	data, all, err := v.search()
 	if err != nil {
 		return err
@@ -146,7 +149,7 @@ func (v *visit) graph() error {
 }
 
 // draw shows the chosen stacks, with those directly before and after them.
-func draw(all, chosen []known) graph.Drawing {
+func draw(all, chosen []knownStack) drawing {
 	isChosen, isBefore := map[string]bool{}, map[string]bool{}
 	for _, k := range chosen {
 		isChosen[k.Ledger.Name] = true
@@ -154,22 +157,22 @@ func draw(all, chosen []known) graph.Drawing {
 			isBefore[name] = true
 		}
 	}
-	var nodes []graph.Node
+	var nodes []graphNode
 	for _, k := range all {
 		name := k.Ledger.Name
 		if isChosen[name] || isBefore[name] || slices.ContainsFunc(k.Ledger.After, func(upstream string) bool { return isChosen[upstream] }) {
-			nodes = append(nodes, graph.Node{
+			nodes = append(nodes, graphNode{
 				Name: name, After: k.Ledger.After, URL: stackURL(k.Repository, name), Status: string(k.Standing),
 				Marked: isChosen[name] && len(chosen) < len(all),
 			})
 		}
 	}
-	return graph.Draw(nodes)
+	return drawGraph(nodes)
 }
 
 type stackPage struct {
-	known
-	Graph           graph.Drawing
+	knownStack
+	Graph           drawing
 	MayRun, IsAdmin bool
 	// Backend is the stack's own, if it last ran with one.
 	Backend string
@@ -179,13 +182,13 @@ type stackPage struct {
 	Pager    page.Pager
 }
 
-func (v *visit) stack() error {
-	_, all, err := v.known()
+func (v stackPages) stack() error {
+	_, all, err := v.knownStacks()
 	if err != nil {
 		return err
 	}
 	name := stack.CleanName(v.param("stack"))
-	i := slices.IndexFunc(all, func(k known) bool { return k.Ledger.Name == name })
+	i := slices.IndexFunc(all, func(k knownStack) bool { return k.Ledger.Name == name })
 	if i < 0 {
 		return pipeline.Refuse(pipeline.NotFound, "you have no role on a stack %q, or no deploy has seen it yet", name)
 	}
@@ -193,10 +196,10 @@ func (v *visit) stack() error {
 	if err := v.addRuns(&k); err != nil {
 		return err
 	}
-	data := stackPage{known: k, Graph: draw(all, all[i:i+1])}
+	data := stackPage{knownStack: k, Graph: draw(all, all[i:i+1])}
 	data.MayRun, data.IsAdmin = v.has(deployment.Planner, k.Repository, name), v.has(deployment.Admin, k.Repository, name)
 	if k.Drift.Status() != drift.Unchecked {
-		rows, err := v.driftRows(k.Repository, []drift.Record{k.Drift})
+		rows, err := driftPages(v).driftRows(k.Repository, []drift.Record{k.Drift})
 		if err != nil {
 			return err
 		}
@@ -216,4 +219,20 @@ func (v *visit) stack() error {
 		data.Versions, data.Pager = page.Slice(v.r.URL, data.Versions, runsInPage)
 	}
 	return v.show("stack", page.Frame{Title: name}, data)
+}
+
+// unlock takes the lock's id, so that an old page cannot remove a newer lock.
+func (v stackPages) unlock() error {
+	repository, name, lock := v.param("repository"), v.param("stack"), strings.TrimSpace(v.param("lock"))
+	state, err := v.Pipeline.State(v.ctx, v.actor, repository, name)
+	switch {
+	case err != nil:
+		return err
+	case lock == "":
+		return pipeline.Refuse(pipeline.Invalid, "an unlock needs the id of the lock")
+	case v.param("backend") != "":
+		return v.start(run.Request{Repository: repository, Kind: run.Unlock, Stacks: []string{name}, Lock: lock})
+	}
+	_, err = state.Unlock(v.ctx, lock)
+	return v.then(stackURL(repository, name), err)
 }

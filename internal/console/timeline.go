@@ -122,7 +122,7 @@ func events(r run.Run, s *run.Stack) []event {
 }
 
 func ending(status string, at time.Time) event {
-	return event{Time: at, What: strings.ToUpper(status[:1]) + status[1:], Tone: page.Tone(status)}
+	return event{Time: at, What: text.Capitalize(status), Tone: page.Tone(status)}
 }
 
 // took words the time between two moments, and is empty until the second has come.

@@ -8,11 +8,12 @@ import (
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/view"
 )
 
 type waitingPage struct {
-	Ballots []ballot
-	// Key is that of all the ballots, and Total counts the plans on all pages.
+	Forms []approvalForm
+	// Key is that of all the forms, and Total counts the plans on all pages.
 	Key     string
 	Total   int
 	Pager   page.Pager
@@ -21,7 +22,7 @@ type waitingPage struct {
 	Others []runRow
 }
 
-func (v *visit) waiting() error {
+func (v runPages) waiting() error {
 	runs, err := v.Pipeline.Runs(v.ctx, pipeline.Filter{Open: true, For: &v.actor})
 	if err != nil {
 		return err
@@ -45,13 +46,13 @@ func (v *visit) waiting() error {
 		if len(own) == 0 {
 			continue
 		}
-		slices.SortStableFunc(own, byUrgency)
-		b, err := v.ballot(r, own, true)
+		slices.SortStableFunc(own, view.ByUrgency)
+		b, err := v.approvalForm(r, own, true)
 		if err != nil {
 			return err
 		}
 		b.Headed = true
-		data.Ballots, data.Key = append(data.Ballots, b), data.Key+b.Key()
+		data.Forms, data.Key = append(data.Forms, b), data.Key+b.Key()
 	}
 	if data.Freezes, err = v.Pipeline.Freezes(v.ctx, v.actor); err != nil {
 		return err
@@ -64,7 +65,7 @@ func (v *visit) waiting() error {
 }
 
 // isAsked picks the plans to list without a read for each. MayDecide has the last word on those shown.
-func (v *visit) isAsked(s run.Stack) bool {
+func (v runPages) isAsked(s run.Stack) bool {
 	return s.Status == run.AwaitingApproval && v.has(deployment.Approver, s.Repository, s.Name()) &&
 		s.Gate.Admits(v.actor.Name, v.actor.Teams, true) == nil && !s.HasApproved(v.actor.Name)
 }

@@ -9,31 +9,30 @@ import (
 	"slices"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/notify/brief"
-	"github.com/stepform/stepform/internal/notify/offer"
+	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/notify/slack"
-	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // post is a chat message that asks for a decision. Its plans never change: a
 // newer one gets a new message, so no button changes its meaning under a finger.
 type post struct {
 	slack.Place
-	Offer string `json:"offer"`
+	Request string `json:"offer"`
 	// Shown is a hash of what it says now.
 	Shown string `json:"shown"`
 }
 
 // chat goes on after a failure, so one message that Slack refuses holds up no other.
-func (d *delivery) chat(ctx context.Context, a agenda) (err error) {
+func (d *delivery) chat(ctx context.Context, work due) (err error) {
 	if d.who.medium() == byChannel && (d.Slack.Config == nil || d.Slack.Config.Token == "") {
 		// The app has been removed since it posted.
 		return nil
 	}
-	for _, step := range []func(context.Context, agenda) error{d.keepUp, d.chatAsk, d.chatRemind, d.chatTrouble} {
-		err = errors.Join(err, step(ctx, a))
-		if _, limited := errors.AsType[*outbox.Later](err); limited {
+	for _, step := range []func(context.Context, due) error{d.updatePosts, d.chatAsk, d.chatRemind, d.chatTrouble} {
+		err = errors.Join(err, step(ctx, work))
+		if _, limited := errors.AsType[slack.Throttled](err); limited {
 			break
 		}
 	}
@@ -58,26 +57,26 @@ func (d *delivery) members() slack.Members {
 	return members
 }
 
-// word says where an offer's plans stand, and returns a hash of the message too.
-func (d *delivery) word(ctx context.Context, id string, items []offer.Item) (slack.Message, string, error) {
-	request := slack.Request{Console: d.Console, Members: d.members(), Fates: map[int]slack.Fate{}}
+// requestMessage says where an approval request's plans stand, and returns a hash of the message too.
+func (d *delivery) requestMessage(ctx context.Context, id string, items []link.Item) (slack.Message, string, error) {
+	request := slack.Request{Console: d.Console, Members: d.members(), Statuses: map[int]slack.PlanStatus{}}
 	if d.who.medium() == byChannel {
-		request.Offer = id
+		request.ID = id
 	}
-	stacks := offer.Stacks(items)
+	stacks := link.Stacks(items)
 	var open []run.Stack
 	for i, it := range items {
-		fate := slack.Fate{Words: it.Fate(d.now), Open: it.Standing(d.now) == offer.Open, Replaced: !it.Current()}
-		request.Fates[it.Index], request.Decisions = fate, append(request.Decisions, it.Decisions()...)
-		if fate.Open {
+		status := slack.PlanStatus{Words: it.Status(d.now), Open: it.Standing(d.now) == link.Open, Replaced: !it.Current()}
+		request.Statuses[it.Index], request.Decisions = status, append(request.Decisions, it.Decisions()...)
+		if status.Open {
 			open = append(open, it.Stack)
-		} else if fate.Replaced {
+		} else if status.Replaced {
 			stacks[i].Plan, stacks[i].Gate, stacks[i].Policy = nil, nil, nil
 		}
 	}
 	request.Approvers = approvers(d.Pipeline.Config, open...)
 	var err error
-	if request.Brief, err = brief.Read(ctx, d.Pipeline, d.base, d.run, stacks, slack.Detailed); err != nil {
+	if request.Summary, err = link.Describe(ctx, d.Pipeline, d.base, d.run, stacks, slack.Detailed); err != nil {
 		return slack.Message{}, "", err
 	}
 	m := request.Message()
@@ -85,38 +84,38 @@ func (d *delivery) word(ctx context.Context, id string, items []offer.Item) (sla
 	return m, fmt.Sprintf("%.8x", sha256.Sum256(raw)), err
 }
 
-func (d *delivery) chatAsk(ctx context.Context, a agenda) (err error) {
-	if len(a.fresh) == 0 {
+func (d *delivery) chatAsk(ctx context.Context, work due) (err error) {
+	if len(work.fresh) == 0 {
 		return nil
 	}
 	var p post
-	if p.Offer, err = offer.Save(ctx, d.Pipeline.Records, d.run.ID, a.fresh); err != nil {
+	if p.Request, err = link.SaveRequest(ctx, d.Pipeline.Records, d.run.ID, work.fresh); err != nil {
 		return err
 	}
 	var m slack.Message
-	if m, p.Shown, err = d.word(ctx, p.Offer, offer.Of(a.fresh)); err != nil {
+	if m, p.Shown, err = d.requestMessage(ctx, p.Request, link.NewRequest(work.fresh)); err != nil {
 		return err
 	}
 	if p.Place, err = d.post(ctx, slack.Place{}, m); err != nil {
 		return err
 	}
-	d.told.asked(d.now, a.fresh)
-	d.told.Posts = append(d.told.Posts, p)
+	d.sent.asked(d.now, work.fresh)
+	d.sent.Posts = append(d.sent.Posts, p)
 	return d.save(ctx)
 }
 
-// keepUp brings the decisions and their results to the messages that asked for them.
-func (d *delivery) keepUp(ctx context.Context, _ agenda) (err error) {
-	for _, p := range slices.Clone(d.told.Posts) {
+// updatePosts brings the decisions and their results to the messages that asked for them.
+func (d *delivery) updatePosts(ctx context.Context, _ due) (err error) {
+	for _, p := range slices.Clone(d.sent.Posts) {
 		shown, done, failure := d.refresh(ctx, p)
-		if _, limited := errors.AsType[*outbox.Later](failure); limited {
+		if _, limited := errors.AsType[slack.Throttled](failure); limited {
 			return errors.Join(err, failure)
 		} else if err = errors.Join(err, failure); failure != nil || shown == p.Shown && !done {
 			continue
 		}
-		at := slices.Index(d.told.Posts, p)
-		if d.told.Posts[at].Shown = shown; done {
-			d.told.Posts = slices.Delete(d.told.Posts, at, at+1)
+		at := slices.Index(d.sent.Posts, p)
+		if d.sent.Posts[at].Shown = shown; done {
+			d.sent.Posts = slices.Delete(d.sent.Posts, at, at+1)
 		}
 		err = errors.Join(err, d.save(ctx))
 	}
@@ -125,20 +124,20 @@ func (d *delivery) keepUp(ctx context.Context, _ agenda) (err error) {
 
 // refresh returns what the message shows now, and whether that is its last word.
 func (d *delivery) refresh(ctx context.Context, p post) (shown string, done bool, err error) {
-	items, err := offer.Load(ctx, d.Pipeline.Records, d.run.ID, p.Offer, d.stacks)
+	items, err := link.LoadRequest(ctx, d.Pipeline.Records, d.run.ID, p.Request, d.stacks)
 	if err != nil {
 		return "", false, err
 	}
-	done = !slices.ContainsFunc(items, func(it offer.Item) bool { return it.Current() && !it.Stack.Status.Ended() })
+	done = !slices.ContainsFunc(items, func(it link.Item) bool { return it.Current() && !it.Stack.Status.Ended() })
 	hook := d.who.medium() == byWebhook
 	// A webhook cannot update, so it posts one result, unless trouble or a later gate's message tells it.
-	news := slices.ContainsFunc(items, func(it offer.Item) bool {
+	news := slices.ContainsFunc(items, func(it link.Item) bool {
 		return it.Current() && it.Stage == it.Stack.Gate.Passed && (it.Stack.Status == run.Applied || it.Stack.Status == run.Rejected)
 	})
 	if hook && (!done || !news) {
 		return p.Shown, done, nil
 	}
-	m, shown, err := d.word(ctx, p.Offer, items)
+	m, shown, err := d.requestMessage(ctx, p.Request, items)
 	switch {
 	case err != nil || shown == p.Shown:
 	case hook:
@@ -151,35 +150,32 @@ func (d *delivery) refresh(ctx context.Context, p post) (shown string, done bool
 	return shown, done, err
 }
 
-func (d *delivery) chatRemind(ctx context.Context, a agenda) error {
-	if len(a.overdue) == 0 {
+func (d *delivery) chatRemind(ctx context.Context, work due) error {
+	if len(work.overdue) == 0 {
 		return nil
 	}
-	b, err := brief.Read(ctx, d.Pipeline, d.base, d.run, a.overdue, 0)
-	if err != nil {
-		return err
-	}
+	b := view.Summarize(d.Pipeline.Config, d.base, d.run, work.overdue)
 	// The reminder is a reply to the message that has the buttons.
 	var thread slack.Place
-	for _, p := range d.told.Posts {
-		items, err := offer.Load(ctx, d.Pipeline.Records, d.run.ID, p.Offer, d.stacks)
+	for _, p := range d.sent.Posts {
+		items, err := link.LoadRequest(ctx, d.Pipeline.Records, d.run.ID, p.Request, d.stacks)
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(items, func(it offer.Item) bool { return it.Index == a.overdue[0].Index && it.Standing(d.now) == offer.Open }) {
+		if slices.ContainsFunc(items, func(it link.Item) bool { return it.Index == work.overdue[0].Index && it.Standing(d.now) == link.Open }) {
 			thread = p.Place
 		}
 	}
-	if _, err := d.post(ctx, thread, slack.Reminder(b, approvers(d.Pipeline.Config, a.overdue...), d.members())); err != nil {
+	if _, err := d.post(ctx, thread, slack.Reminder(b, approvers(d.Pipeline.Config, work.overdue...), d.members())); err != nil {
 		return err
 	}
-	d.told.remindedOf(a.overdue)
+	d.sent.remindedOf(work.overdue)
 	return d.save(ctx)
 }
 
 // chatTrouble posts a message of its own, since an update would alert nobody.
-func (d *delivery) chatTrouble(ctx context.Context, a agenda) error {
-	return d.warn(ctx, a, func(b brief.Brief) error {
+func (d *delivery) chatTrouble(ctx context.Context, work due) error {
+	return d.warn(ctx, work, func(b view.Summary) error {
 		_, err := d.post(ctx, slack.Place{}, slack.Trouble(b, d.members()))
 		return err
 	})

@@ -8,13 +8,12 @@ import (
 	"slices"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/link"
-	"github.com/stepform/stepform/internal/notify/offer"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // mostReasons is how many refusals a clicker reads one by one.
@@ -40,7 +39,7 @@ func (n *Notifier) answer(ctx context.Context, _ string, payloads []json.RawMess
 		return err
 	}
 	// A refused click is not tried again, or it might count long after it was made.
-	if err := slack.Whisper(ctx, click, reply); err != nil {
+	if err := slack.ReplyPrivately(ctx, click, reply); err != nil {
 		n.Pipeline.Logger().Warn("a clicker was not answered", "run", click.Run, "user", click.User, "error", err)
 	}
 	return nil
@@ -57,28 +56,28 @@ func (n *Notifier) act(ctx context.Context, click slack.Click) (slack.Message, e
 	}
 	actor, _ := pipeline.ActorFor(p.Config, p.Config.People[at].Email)
 	actor.Channel = "slack"
-	r, items, err := offer.Read(ctx, p, click.Run, click.Offer)
+	r, items, err := link.ReadRequest(ctx, p, click.Run, click.Request)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return slack.Message{}, err
 	}
-	if items = slices.DeleteFunc(items, func(it offer.Item) bool { return click.Index != slack.Every && it.Index != click.Index }); len(items) == 0 {
+	if items = slices.DeleteFunc(items, func(it link.Item) bool { return click.Index != slack.Every && it.Index != click.Index }); len(items) == 0 {
 		return note("This button belongs to a run that this deployment does not have, so nothing was done."), nil
 	}
 	if click.Action == slack.View {
-		return n.view(ctx, actor, click, items)
+		return n.personalLink(ctx, actor, click, items)
 	}
 	approve := click.Action == slack.Approve
-	var chosen []offer.Item
+	var chosen []link.Item
 	var refusals, moot []string
 	for _, it := range items {
-		fate := it.Stack.Name() + ": " + it.Fate(p.Now())
+		status := it.Stack.Name() + ": " + it.Status(p.Now())
 		switch standing := it.Standing(p.Now()); {
 		case it.DecidedBy(actor.Name):
 			moot = append(moot, it.Stack.Name()+": you have already decided")
-		case standing == offer.Closed:
-			moot = append(moot, fate)
-		case standing != offer.Open:
-			refusals = append(refusals, fate)
+		case standing == link.Closed:
+			moot = append(moot, status)
+		case standing != link.Open:
+			refusals = append(refusals, status)
 		default:
 			err := p.MayDecide(ctx, actor, r, it.Stack, approve)
 			if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
@@ -93,7 +92,7 @@ func (n *Notifier) act(ctx context.Context, click slack.Click) (slack.Message, e
 	if len(chosen) == 0 {
 		return refused("Nothing was decided.", append(refusals, moot...)), nil
 	}
-	err = p.Decide(ctx, actor, r.ID, approve, offer.Refs(chosen), click.Comment)
+	err = p.Decide(ctx, actor, r.ID, approve, link.Refs(chosen), click.Comment)
 	if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
 		return refused("Not all of that went through: the message shows where each plan stands.", []string{refusal.Message}), nil
 	} else if err != nil || len(refusals) == 0 {
@@ -103,29 +102,25 @@ func (n *Notifier) act(ctx context.Context, click slack.Click) (slack.Message, e
 }
 
 func refused(headline string, reasons []string) slack.Message {
-	lines := []string{headline}
-	for _, reason := range reasons[:min(len(reasons), mostReasons)] {
-		lines = append(lines, "• "+brief.Line(reason))
+	for i, reason := range reasons {
+		reasons[i] = "• " + view.Line(reason)
 	}
-	if extra := len(reasons) - mostReasons; extra > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more", extra))
-	}
-	return note(lines...)
+	return note(append([]string{headline}, text.Some(reasons, mostReasons)...)...)
 }
 
-// view hands an approver a personal link, where there is no signing in to the console.
-func (n *Notifier) view(ctx context.Context, actor pipeline.Actor, click slack.Click, items []offer.Item) (slack.Message, error) {
+// personalLink hands an approver a personal link, where there is no signing in to the console.
+func (n *Notifier) personalLink(ctx context.Context, actor pipeline.Actor, click slack.Click, items []link.Item) (slack.Message, error) {
 	p := n.Pipeline
 	base, err := n.URL(ctx)
 	if err != nil {
 		return slack.Message{}, err
 	}
-	items = slices.DeleteFunc(items, func(it offer.Item) bool {
-		return it.Standing(p.Now()) != offer.Open || it.DecidedBy(actor.Name) || !it.Admits(p, actor)
+	items = slices.DeleteFunc(items, func(it link.Item) bool {
+		return it.Standing(p.Now()) != link.Open || it.DecidedBy(actor.Name) || !it.Admits(p, actor)
 	})
 	if len(items) == 0 {
-		return slack.Note([]string{"None of these plans waits for you."}, base+"/runs/"+click.Run, "Open the run in the console"), nil
+		return slack.Note([]string{"None of these plans waits for you."}, view.RunURL(base, click.Run), "Open the run in the console"), nil
 	}
-	address, err := link.Make(ctx, p, base, actor.Name, actor.Channel, offer.Stacks(items))
+	address, err := link.Make(ctx, p, base, actor.Name, actor.Channel, link.Stacks(items))
 	return slack.Note([]string{"This link is yours alone, so do not share it."}, address, "Review and decide"), err
 }

@@ -9,12 +9,12 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // withDrift lets a run's kinds of chore carry a repository's drift too, under keys of their own.
@@ -33,19 +33,19 @@ func (n *Notifier) withDrift(handlers map[string]outbox.Handler) map[string]outb
 			} else if who == "" {
 				return n.dispatchDrift(ctx, repository, watched)
 			}
-			return n.deliverDrift(ctx, repository, audience(who), watched[audience(who)])
+			return n.deliverDrift(ctx, repository, recipient(who), watched[recipient(who)])
 		}
 	}
 	return handlers
 }
 
-// watched gives each audience the stacks whose drift it hears of.
-func (n *Notifier) watched(ctx context.Context, repository string) (map[audience][]drift.Record, error) {
+// watched gives each recipient the stacks whose drift it hears of.
+func (n *Notifier) watched(ctx context.Context, repository string) (map[recipient][]drift.Record, error) {
 	records, err := n.Pipeline.DriftRecords(ctx, repository)
-	config, all := n.Pipeline.Config, map[audience][]drift.Record{}
+	config, all := n.Pipeline.Config, map[recipient][]drift.Record{}
 	for _, d := range records {
 		rule, _ := config.RuleFor(repository, d.Stack)
-		for _, who := range audiences(config, rule, watchers(config, rule, repository, d.Stack)) {
+		for _, who := range recipients(config, rule, watchers(config, rule, repository, d.Stack)) {
 			all[who] = append(all[who], d)
 		}
 	}
@@ -79,22 +79,22 @@ func watchers(config *deployment.Config, rule deployment.Rule, repository, name 
 	return nil
 }
 
-// heard is what one audience has been told, by stack. It leaves out those that are well.
-type heard map[string]drift.Heard
+// sentDrift is what one recipient has been told, by stack. It leaves out those that are well.
+type sentDrift map[string]drift.Heard
 
-func heardKey(repository string, who audience) store.Key {
+func sentDriftKey(repository string, who recipient) store.Key {
 	return store.Key{Partition: "drift-notices/" + repository, Sort: string(who)}
 }
 
-// owed is an audience's news, and what it has heard once that is sent.
-type owed struct {
+// dueDrift is a recipient's news, and what it has heard once that is sent.
+type dueDrift struct {
 	events        map[string][]drift.Event
-	before, after heard
+	before, after sentDrift
 }
 
-func (n *Notifier) owed(ctx context.Context, repository string, who audience, records []drift.Record) (o owed, err error) {
-	o.before, err = store.GetOrZero[heard](ctx, n.Pipeline.Records, heardKey(repository, who))
-	o.events, o.after = map[string][]drift.Event{}, heard{}
+func (n *Notifier) dueDrift(ctx context.Context, repository string, who recipient, records []drift.Record) (o dueDrift, err error) {
+	o.before, err = store.GetOrZero[sentDrift](ctx, n.Pipeline.Records, sentDriftKey(repository, who))
+	o.events, o.after = map[string][]drift.Event{}, sentDrift{}
 	for _, d := range records {
 		events, after := d.News(o.before[d.Stack], n.Pipeline.Now())
 		if len(events) > 0 {
@@ -107,46 +107,42 @@ func (n *Notifier) owed(ctx context.Context, repository string, who audience, re
 	return o, err
 }
 
-func (n *Notifier) dispatchDrift(ctx context.Context, repository string, watched map[audience][]drift.Record) error {
+func (n *Notifier) dispatchDrift(ctx context.Context, repository string, watched map[recipient][]drift.Record) error {
 	for _, who := range slices.Sorted(maps.Keys(watched)) {
-		o, err := n.owed(ctx, repository, who, watched[who])
+		o, err := n.dueDrift(ctx, repository, who, watched[who])
 		if err != nil {
 			return err
 		} else if maps.Equal(o.before, o.after) {
 			continue
 		}
-		kind := ChoreChat
-		if who.medium() == byEmail {
-			kind = ChoreEmail
-		}
-		if err := n.Pipeline.Chores.Add(ctx, kind, pipeline.DriftNews+repository+" "+string(who), nil); err != nil {
+		if err := n.Pipeline.Chores.Add(ctx, who.kind(), pipeline.DriftNews+repository+" "+string(who), nil); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (n *Notifier) deliverDrift(ctx context.Context, repository string, who audience, records []drift.Record) error {
-	o, err := n.owed(ctx, repository, who, records)
+func (n *Notifier) deliverDrift(ctx context.Context, repository string, who recipient, records []drift.Record) error {
+	o, err := n.dueDrift(ctx, repository, who, records)
 	if err == nil && len(o.events) > 0 {
 		err = n.sendDrift(ctx, repository, who, records, o.events)
 	}
 	if err != nil {
 		return err
 	}
-	_, err = store.Upsert(context.WithoutCancel(ctx), n.Pipeline.Records, heardKey(repository, who), func(h *heard) error {
+	_, err = store.Upsert(context.WithoutCancel(ctx), n.Pipeline.Records, sentDriftKey(repository, who), func(h *sentDrift) error {
 		*h = o.after
 		return nil
 	})
 	return err
 }
 
-func (n *Notifier) sendDrift(ctx context.Context, repository string, who audience, records []drift.Record, events map[string][]drift.Event) error {
+func (n *Notifier) sendDrift(ctx context.Context, repository string, who recipient, records []drift.Record, events map[string][]drift.Event) error {
 	base, err := n.URL(ctx)
 	if err != nil {
 		return err
 	}
-	b := brief.NewDrift(base, repository, records, events)
+	b := view.NewDrift(base, repository, records, events)
 	if who.medium() != byEmail {
 		_, err := (&delivery{Notifier: n, who: who}).post(ctx, slack.Place{}, slack.Drift(b))
 		return err

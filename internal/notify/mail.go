@@ -4,43 +4,43 @@ import (
 	"context"
 	"errors"
 
-	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/link"
+	"github.com/stepform/stepform/internal/view"
 )
 
-func (d *delivery) mail(ctx context.Context, a agenda) error {
-	return errors.Join(d.mailAsk(ctx, a), d.mailTrouble(ctx, a))
+func (d *delivery) mail(ctx context.Context, work due) error {
+	return errors.Join(d.mailAsk(ctx, work), d.mailTrouble(ctx, work))
 }
 
 // mailAsk covers all that waits for the person, so their newest mail is the only one that they need.
-func (d *delivery) mailAsk(ctx context.Context, a agenda) error {
-	if len(a.fresh)+len(a.overdue) == 0 {
+func (d *delivery) mailAsk(ctx context.Context, work due) error {
+	if len(work.fresh)+len(work.overdue) == 0 {
 		return nil
 	}
-	b, err := brief.Read(ctx, d.Pipeline, d.base, d.run, a.waiting, email.Detailed)
+	b, err := link.Describe(ctx, d.Pipeline, d.base, d.run, work.waiting, email.Detailed)
 	if err != nil {
 		return err
 	}
 	to := d.who.address()
-	address, err := link.Make(ctx, d.Pipeline, d.base, to, "email", a.waiting)
+	address, err := link.Make(ctx, d.Pipeline, d.base, to, "email", work.waiting)
 	if err != nil {
 		return err
 	}
-	m, err := email.Ask(b, to, address, len(a.fresh) == 0)
+	m, err := email.Ask(b, to, address, len(work.fresh) == 0)
 	if err != nil {
 		return err
 	}
 	if err := d.Mail(ctx, to, m); err != nil {
 		return err
 	}
-	d.told.asked(d.now, d.told.unasked(a.waiting))
-	d.told.remindedOf(a.overdue)
+	d.sent.asked(d.now, d.sent.unasked(work.waiting))
+	d.sent.remindedOf(work.overdue)
 	return d.save(ctx)
 }
 
-func (d *delivery) mailTrouble(ctx context.Context, a agenda) error {
-	return d.warn(ctx, a, func(b brief.Brief) error {
+func (d *delivery) mailTrouble(ctx context.Context, work due) error {
+	return d.warn(ctx, work, func(b view.Summary) error {
 		m, err := email.Trouble(b)
 		if err != nil {
 			return err

@@ -16,16 +16,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/view"
 )
 
-// The chores of this package. The first two are keyed by a run and an audience.
+// The chores of this package. The first two are keyed by a run and a recipient.
 const (
 	ChoreEmail = "email"
 	ChoreChat  = "chat"
@@ -51,8 +51,8 @@ func (n *Notifier) Chores() map[string]outbox.Handler {
 	return n.withDrift(map[string]outbox.Handler{pipeline.ChoreNotify: n.dispatch, ChoreEmail: n.deliver, ChoreChat: n.deliver, ChoreClick: n.answer})
 }
 
-// scene is a run at one moment.
-type scene struct {
+// snapshot is a run at one moment.
+type snapshot struct {
 	now    time.Time
 	run    run.Run
 	stacks []run.Stack
@@ -60,8 +60,8 @@ type scene struct {
 	parked bool
 }
 
-// look returns nil for a run that nobody is told of.
-func (n *Notifier) look(ctx context.Context, id string) (*scene, error) {
+// load returns nil for a run that nobody is told of.
+func (n *Notifier) load(ctx context.Context, id string) (*snapshot, error) {
 	p := n.Pipeline
 	r, err := p.Run(ctx, id)
 	if _, gone := errors.AsType[*pipeline.Refusal](err); gone {
@@ -74,44 +74,40 @@ func (n *Notifier) look(ctx context.Context, id string) (*scene, error) {
 		return nil, err
 	}
 	progress, err := p.Progress(ctx, r, stacks)
-	return &scene{now: p.Now(), run: r, stacks: stacks, parked: progress.Status == run.Waiting}, err
+	return &snapshot{now: p.Now(), run: r, stacks: stacks, parked: progress.Status == run.Waiting}, err
 }
 
 func partition(runID string) string { return "notices/" + runID }
 
-// dispatch queues a chore for each audience that is owed something.
+// dispatch queues a chore for each recipient that is owed something.
 func (n *Notifier) dispatch(ctx context.Context, id string, _ []json.RawMessage) error {
-	s, err := n.look(ctx, id)
+	s, err := n.load(ctx, id)
 	if s == nil || err != nil {
 		return err
 	}
-	if failure := s.unheard(n.Pipeline.Config); failure != nil || s.run.Undelivered[byEmail] != "" {
+	if failure := s.unreachable(n.Pipeline.Config); failure != nil || s.run.Undelivered[byEmail] != "" {
 		if err := n.Pipeline.NoteDelivery(ctx, id, byEmail, failure); err != nil {
 			return err
 		}
 	}
-	records, err := store.List[told](ctx, n.Pipeline.Records, store.Query{Partition: partition(id)})
+	records, err := store.List[sent](ctx, n.Pipeline.Records, store.Query{Partition: partition(id)})
 	if err != nil {
 		return err
 	}
-	concerns, known := s.concerns(n.Pipeline.Config), map[audience]told{}
+	interests, known := s.interests(n.Pipeline.Config), map[recipient]sent{}
 	for _, t := range records {
-		known[t.Audience] = t
-		// An audience with a message to keep up to date may have no other concern left.
-		concerns.of(t.Audience)
+		known[t.Recipient] = t
+		// A recipient with a message to keep up to date may have no other interest left.
+		interests.of(t.Recipient)
 	}
 	var next time.Time
-	for _, who := range slices.Sorted(maps.Keys(concerns)) {
-		c := concerns[who]
-		a := c.agenda(s, known[who])
-		if next = earliest(next, a.next); !a.due() && len(known[who].Posts) == 0 {
+	for _, who := range slices.Sorted(maps.Keys(interests)) {
+		c := interests[who]
+		work := c.dueWork(s, known[who])
+		if next = earliest(next, work.next); !work.any() && len(known[who].Posts) == 0 {
 			continue
 		}
-		kind := ChoreChat
-		if who.medium() == byEmail {
-			kind = ChoreEmail
-		}
-		if err := n.Pipeline.Chores.Add(ctx, kind, id+" "+string(who), nil); err != nil {
+		if err := n.Pipeline.Chores.Add(ctx, who.kind(), id+" "+string(who), nil); err != nil {
 			return err
 		}
 	}
@@ -126,61 +122,57 @@ func (n *Notifier) lookAgain(ctx context.Context, id string, at time.Time) error
 	return n.Pipeline.Chores.AddAt(ctx, pipeline.ChoreNotify, id, at.Truncate(time.Second).Add(time.Second))
 }
 
-// delivery is the work for one audience.
+// delivery is the work for one recipient.
 type delivery struct {
 	*Notifier
-	*scene
-	who  audience
-	told told
+	*snapshot
+	who  recipient
+	sent sent
 	base string
 }
 
-// deliver sends one audience what it is owed, and shows a failure on the run.
+// deliver sends one recipient what it is owed, and shows a failure on the run.
 func (n *Notifier) deliver(ctx context.Context, key string, _ []json.RawMessage) error {
 	id, who, _ := strings.Cut(key, " ")
-	s, err := n.look(ctx, id)
+	s, err := n.load(ctx, id)
 	if s == nil || err != nil {
 		return err
 	}
-	d := &delivery{Notifier: n, scene: s, who: audience(who)}
-	if d.told, err = store.GetOrZero[told](ctx, n.Pipeline.Records, d.key()); err != nil {
+	d := &delivery{Notifier: n, snapshot: s, who: recipient(who)}
+	if d.sent, err = store.GetOrZero[sent](ctx, n.Pipeline.Records, d.key()); err != nil {
 		return err
 	}
-	c := s.concerns(n.Pipeline.Config).of(d.who)
-	a := c.agenda(s, d.told)
-	if a.due() || len(d.told.Posts) > 0 {
-		failure := d.send(ctx, a)
+	c := s.interests(n.Pipeline.Config).of(d.who)
+	work := c.dueWork(s, d.sent)
+	if work.any() || len(d.sent.Posts) > 0 {
+		failure := d.send(ctx, work)
 		// The handler's own time may be what ran out.
 		if err := n.Pipeline.NoteDelivery(context.WithoutCancel(ctx), id, d.who.label(), failure); err != nil || failure != nil {
 			return errors.Join(failure, err)
 		}
 	}
-	return n.lookAgain(ctx, id, c.agenda(s, d.told).next)
+	return n.lookAgain(ctx, id, c.dueWork(s, d.sent).next)
 }
 
-func (d *delivery) send(ctx context.Context, a agenda) (err error) {
+func (d *delivery) send(ctx context.Context, work due) (err error) {
 	if d.base, err = d.URL(ctx); err != nil {
 		return err
 	}
 	if d.who.medium() == byEmail {
-		return d.mail(ctx, a)
+		return d.mail(ctx, work)
 	}
-	return d.chat(ctx, a)
+	return d.chat(ctx, work)
 }
 
-// warn has the agenda's trouble, if there is any, sent once.
-func (d *delivery) warn(ctx context.Context, a agenda, send func(brief.Brief) error) error {
-	if !a.warns() {
+// warn has the trouble that is due, if any, sent once.
+func (d *delivery) warn(ctx context.Context, work due, send func(view.Summary) error) error {
+	if !work.warns() {
 		return nil
 	}
-	b, err := brief.Read(ctx, d.Pipeline, d.base, d.run, a.troubled, 0)
-	if err != nil {
+	if err := send(view.Summarize(d.Pipeline.Config, d.base, d.run, work.troubled)); err != nil {
 		return err
 	}
-	if err := send(b); err != nil {
-		return err
-	}
-	d.told.warned(d.now, a)
+	d.sent.warned(d.now, work)
 	return d.save(ctx)
 }
 
@@ -188,11 +180,11 @@ func (d *delivery) key() store.Key {
 	return store.Key{Partition: partition(d.run.ID), Sort: string(d.who)}
 }
 
-// save needs no merging, since the queue gives an audience one handler at a time.
+// save needs no merging, since the queue gives a recipient one handler at a time.
 func (d *delivery) save(ctx context.Context) error {
-	d.told.Audience = d.who
-	_, err := store.Upsert(context.WithoutCancel(ctx), d.Pipeline.Records, d.key(), func(t *told) error {
-		*t = d.told
+	d.sent.Recipient = d.who
+	_, err := store.Upsert(context.WithoutCancel(ctx), d.Pipeline.Records, d.key(), func(t *sent) error {
+		*t = d.sent
 		return nil
 	})
 	return err

@@ -1,13 +1,13 @@
 package page
 
 import (
-	"cmp"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // A page of a diff ends at whichever limit comes first. Escaping can make text
@@ -35,62 +35,29 @@ type Diff struct {
 	Pager          Pager
 }
 
-// Kind is a way in which something changes.
+// Kind is an option of the filter.
 type Kind struct {
-	Action, Sign, Verb, Tone string
-	Count                    int
-	Chosen                   bool
-}
-
-// Destroys reports whether the kind of change loses a resource.
-func (k Kind) Destroys() bool { return k.Action == "delete" || k.Action == "replace" }
-
-// kinds is in the order of a diff. The entry without an action stands for any unknown one.
-var kinds = []Kind{
-	{Action: "delete", Sign: "−", Verb: "destroy", Tone: "bad"},
-	{Action: "replace", Sign: "±", Verb: "replace", Tone: "bad"},
-	{Sign: "?", Tone: "warn"},
-	{Action: "invoke", Sign: "!", Verb: "invoke", Tone: "warn"},
-	{Action: "forget", Sign: "·", Verb: "forget", Tone: "info"},
-	{Action: "update", Sign: "~", Verb: "update", Tone: "warn"},
-	{Action: "create", Sign: "+", Verb: "create", Tone: "good"},
-	{Action: "import", Sign: "←", Verb: "import", Tone: "info"},
-	{Action: "move", Sign: "→", Verb: "move", Tone: "info"},
-	{Action: plan.ActionRecord, Sign: "≡", Verb: "record", Tone: "info"},
-	{Action: "read", Sign: "=", Verb: "read", Tone: "quiet"},
-	{Action: "output", Sign: "»", Verb: "output", Tone: "info"},
-	{Action: "drift", Sign: "≠", Verb: "drift", Tone: "quiet"},
+	view.Action
+	Count  int
+	Chosen bool
 }
 
 // Entry is a resource or an output, or as much of one as fits on a page.
 type Entry struct {
-	Kind       Kind
+	Action     view.Action
 	Address    string
 	Notes      []string
 	Open       bool
 	attributes []plan.Attribute
-	rank       int
 }
 
 func newEntry(action string, r plan.Resource) Entry {
-	e := Entry{Address: r.Address, attributes: r.Attributes}
-	if e.rank = slices.IndexFunc(kinds, func(k Kind) bool { return k.Action == action }); e.rank < 0 {
-		e.rank = slices.IndexFunc(kinds, func(k Kind) bool { return k.Action == "" })
+	e := Entry{Action: view.ActionOf(action), Address: r.Address, Notes: view.Notes(r), attributes: r.Attributes}
+	if action == "drift" && r.Action == "delete" {
+		e.Notes = append(e.Notes, "deleted outside the engine")
+	} else if action == "drift" {
+		e.Notes = append(e.Notes, "changed outside the engine")
 	}
-	e.Kind = kinds[e.rank]
-	e.Kind.Action, e.Kind.Verb = action, cmp.Or(e.Kind.Verb, action)
-	note := func(when bool, text string) {
-		if when {
-			e.Notes = append(e.Notes, text)
-		}
-	}
-	note(r.MovedFrom != "", "moved from "+r.MovedFrom)
-	note(r.Imported && action != "import", "imported first")
-	note(action == "forget", "leaves the state, and is not destroyed")
-	note(action == plan.ActionRecord, "only in the state")
-	note(action != "forget" && r.Reason != "", r.Reason)
-	note(action == "drift" && r.Action == "delete", "deleted outside the engine")
-	note(action == "drift" && r.Action != "delete", "changed outside the engine")
 	return e
 }
 
@@ -106,7 +73,7 @@ func Entries(s plan.Summary) []Entry {
 	for _, r := range s.Drift {
 		all = append(all, newEntry("drift", r))
 	}
-	slices.SortStableFunc(all, func(a, b Entry) int { return a.rank - b.rank })
+	slices.SortStableFunc(all, func(a, b Entry) int { return a.Action.Rank - b.Action.Rank })
 	return all
 }
 
@@ -120,20 +87,19 @@ func NewDiff(s plan.Summary, address *url.URL) Diff {
 		query.Del(own)
 	}
 	for _, e := range all {
-		at := slices.IndexFunc(d.Kinds, func(k Kind) bool { return k.Action == e.Kind.Action })
+		at := slices.IndexFunc(d.Kinds, func(k Kind) bool { return k.Action == e.Action })
 		if at < 0 {
-			at, d.Kinds = len(d.Kinds), append(d.Kinds, e.Kind)
-			d.Kinds[at].Chosen = e.Kind.Action == action
+			at, d.Kinds = len(d.Kinds), append(d.Kinds, Kind{Action: e.Action, Chosen: e.Action.Name == action})
 		}
 		d.Kinds[at].Count++
 	}
-	all = slices.DeleteFunc(all, func(e Entry) bool { return action != "" && e.Kind.Action != action || !e.has(words) })
+	all = slices.DeleteFunc(all, func(e Entry) bool { return action != "" && e.Action.Name != action || !e.has(words) })
 	pages := paginate(all)
 	d.Matched, d.Pager = len(all), NewPager(address, len(pages))
 	d.Entries = pages[d.Pager.Page-1]
 	const few = 12
 	for i, e := range d.Entries {
-		d.Entries[i].Open = len(d.Entries) <= few || i < few && e.Kind.Destroys()
+		d.Entries[i].Open = len(d.Entries) <= few || i < few && e.Action.Destroys()
 	}
 	return d
 }
@@ -186,3 +152,23 @@ func weigh(texts ...string) (weight int) {
 
 // Name is the entry's whole address, made safe to read.
 func (e Entry) Name() string { return text.Clip(text.Safe(e.Address), maxLines) }
+
+// Value is a changed attribute: its two sides or, for a text of several lines, the lines that differ.
+type Value struct {
+	plan.Attribute
+	Lines []view.DiffLine
+}
+
+// Values returns the entry's attributes, made safe to read.
+func (e Entry) Values() []Value {
+	values := make([]Value, len(e.attributes))
+	for i, a := range e.attributes {
+		lines, _ := view.DiffLines(a)
+		for j, line := range lines {
+			lines[j].Text = text.SafeLines(line.Text)
+		}
+		a.Path, a.Before, a.After = text.Safe(a.Path), text.Safe(a.Before), text.Safe(a.After)
+		values[i] = Value{a, lines}
+	}
+	return values
+}

@@ -25,8 +25,7 @@ var functions = template.FuncMap{
 }
 
 func short(hash string) string {
-	hash = strings.TrimPrefix(hash, "sha256:")
-	return hash[:min(len(hash), 8)]
+	return text.Prefix(strings.TrimPrefix(hash, "sha256:"), 8)
 }
 
 // Tone is the class that colours a status.

@@ -26,6 +26,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"sync"
 )
 
@@ -137,4 +138,15 @@ var kit = NewSet(templates, "templates/message.html", nil)
 // Write answers with the message. A Set's pages can show one as the template "message".
 func (m Message) Write(w http.ResponseWriter) {
 	kit.Write(w, "message", Frame{Title: m.Title, Status: m.Status, Narrow: true}, m)
+}
+
+// Foreign reports whether another site has made a browser post the request.
+// Forms from base are trusted, since behind a proxy the Host header may not be
+// the address that people use.
+func Foreign(r *http.Request, base string) bool {
+	protection := http.NewCrossOriginProtection()
+	if own, err := url.Parse(base); err == nil {
+		_ = protection.AddTrustedOrigin(own.Scheme + "://" + own.Host) // A malformed origin is merely not trusted.
+	}
+	return protection.Check(r) != nil
 }

@@ -1,129 +1,163 @@
 package report
 
 import (
-	"context"
-	"crypto/sha256"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/report/comment"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
-// GitHub takes 80 writes a minute and 500 an hour, for all pull requests
-// together. So a result is written at once, until there have been burst edits
-// within the window, and mere progress waits longer the more there have been.
-const (
-	burst  = 12
-	window = 10 * time.Minute
-	pause  = 30 * time.Second
-)
-
-func hash(parts ...any) string {
-	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendln(nil, parts...)))
+// Comment is all that a comment is made from.
+type Comment struct {
+	// Name is the deployment's, and URL its address, if it has one.
+	Name, URL string
+	Style     forge.Style
+	// FullDiff shows values, and the whole of each error.
+	FullDiff bool
+	Record   follow.Record
+	// Either may be nil.
+	Preview, Deploy *Section
+	// Summary returns a stack's plan, if it can be read. It is only asked for
+	// those that there is room for.
+	Summary func(run.Stack) (plan.Summary, bool)
 }
 
-// stage hashes what is worth an edit at once, and reports whether a run is moving.
-func stage(v comment.View) (sum string, moving bool) {
-	r := v.Record
-	parts := []any{v.URL, v.FullDiff, r.Pull.Head, r.Hold, r.Reply, r.Pull.State == forge.Open || v.Preview != nil}
-	for _, section := range []*comment.Section{v.Preview, v.Deploy} {
-		if section == nil {
-			continue
-		}
-		parts = append(parts, section.Run.ID, section.Status)
-		if section.Status == run.Running {
-			moving = true
-			continue
-		}
-		var stacks []string
-		for _, s := range section.Stacks {
-			stacks = append(stacks, fmt.Sprintln(s.Ref, s.Status, len(s.Jobs), s.Approvers(), s.Waiver() != nil, s.Wait != nil))
-		}
-		parts = append(parts, slices.Sorted(slices.Values(stacks)))
-	}
-	return hash(parts...), moving
+// Section is a run and its stacks. A deploy's stacks may be from several runs, of which Run is the last.
+type Section struct {
+	Run    run.Run
+	Status run.Status
+	Stacks []run.Stack
 }
 
-// due says when the comment may next be written.
-func (w *writer) due(newStage, moving bool) time.Time {
-	edits := w.shown.Edits
-	switch {
-	case w.shown.Comment == "" && moving && w.view.Deploy == nil && w.view.Record.Reply.Refusal == "":
-		// People are notified of a comment's first text alone, so that should be the result.
-		return w.view.Preview.Run.Created.Add(2 * pause)
-	case len(edits) == 0 || newStage && len(edits) < burst:
-		return time.Time{}
-	case newStage:
-		return edits[len(edits)-1].Add(pause)
+// Totals sums the stacks' plans.
+func (s *Section) Totals() (totals plan.Counts) {
+	for _, stack := range s.Stacks {
+		totals = totals.Plus(view.Facts(stack).Counts)
 	}
-	return edits[len(edits)-1].Add(pause * time.Duration(len(edits)))
+	return totals
 }
 
-func (w *writer) comment(ctx context.Context) error {
-	v, now := w.view, w.Pipeline.Now()
-	news := verdict(v) != "" || v.Deploy != nil || v.Record.Reply.Refusal != "" || v.Record.Asked
-	sum, moving := stage(v)
-	if !news && !w.shown.Posted || sum == w.shown.Stage && !moving {
-		return nil
-	}
-	w.shown.Edits = slices.DeleteFunc(w.shown.Edits, func(at time.Time) bool { return now.Sub(at) > window })
-	if due := w.due(sum != w.shown.Stage, moving); due.After(now) {
-		return w.Pipeline.Chores.AddAt(ctx, follow.ChoreShow, w.subject.String(), due)
-	}
-	body, err := w.render(ctx)
-	if err != nil || hash(body) == w.shown.Body {
-		return err
-	}
-	w.shown.Posted, w.shown.Stage, w.shown.Body = true, "", ""
-	return w.write(ctx, func() error { return w.post(ctx, body) }, func() {
-		w.shown.Stage, w.shown.Body, w.shown.Edits = sum, hash(body), append(w.shown.Edits, now)
-	})
+// NoChanges reports whether every stack has been planned and found as its code has it.
+func (s *Section) NoChanges() bool {
+	return s.Status == run.Succeeded && s.count(run.Unchanged) == len(s.Stacks)
 }
 
-func (w *writer) render(ctx context.Context) (body string, failure error) {
-	v := w.view
-	v.Summary = func(s run.Stack) (plan.Summary, bool) {
-		raw, err := store.Read(ctx, w.Pipeline.Objects, s.PlanKey(job.ObjectSummary))
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
-			failure = err
+func (s *Section) count(statuses ...run.StackStatus) (n int) {
+	for _, stack := range s.Stacks {
+		for _, status := range statuses {
+			if stack.Status == status {
+				n++
+			}
 		}
-		// Unmerged code wrote it, and its being malformed must not hold up the report.
-		var summary plan.Summary
-		ok := err == nil && json.Unmarshal(raw, &summary) == nil
-		return summary, ok
 	}
-	body = v.Body()
-	return body, failure
+	return n
 }
 
-// post looks for its comment before it adds one, in case a crash lost the id.
-func (w *writer) post(ctx context.Context, body string) error {
-	pull := w.view.Record.Pull
-	if w.shown.Comment != "" {
-		if _, err := w.host.Post(ctx, pull, w.shown.Comment, body); !errors.Is(err, forge.ErrNotFound) {
-			return err
+// Marker is the first line of a deployment's comments. It does not show.
+func Marker(name string) string { return "[//]: # (" + name + ")" }
+
+// RunURL is where the console shows a run.
+func (v Comment) RunURL(id string) string {
+	if v.URL == "" || id == "" {
+		return ""
+	}
+	return view.RunURL(v.URL, id)
+}
+
+// Body returns the comment, which is within the forge's limit.
+func (v Comment) Body() string {
+	p := &page{limit: v.Style.Limit}
+	p.add(Marker(v.Name) + "\n\n")
+	if reply := v.reply(); reply != "" {
+		p.add("> " + reply + "\n\n")
+	}
+	if v.Deploy != nil {
+		if v.Preview != nil {
+			p.limit /= 2
 		}
+		v.deploy(p)
+		p.limit = v.Style.Limit
 	}
-	comments, err := w.host.Comments(ctx, pull.Number)
-	if err != nil {
-		return err
+	if v.Preview != nil {
+		v.preview(p)
+	} else if v.Deploy == nil {
+		p.add("### Not planned\n\n" + v.hold() + "\n")
 	}
-	var id string
-	for _, c := range comments {
-		if id == "" && c.Mine && strings.HasPrefix(c.Body, comment.Marker(w.view.Name)) {
-			id = c.ID
+	return strings.TrimRight(p.String(), "\n") + "\n"
+}
+
+// Title sums the preview up in one line, which holds no text of anyone else's.
+func (v Comment) Title() string {
+	s := v.Preview
+	if s == nil {
+		if v.Record.Hold == follow.PreviewsOff {
+			return "Not planned: previews are turned off"
 		}
+		return "Not planned: someone with write access must comment " + forge.Prefix + " plan"
 	}
-	w.shown.Comment, err = w.host.Post(ctx, pull, id, body)
-	return err
+	switch failed, all := s.count(run.Failed, run.Blocked), text.Plural(len(s.Stacks), "stack"); {
+	case !s.Status.Ended():
+		return "Planning"
+	case s.Waived():
+		return "Plan for " + all + ", with a policy's denial waived: " + s.Totals().String()
+	case failed > 0:
+		return s.failure("Plan")
+	case s.Status == run.RunFailed:
+		return "Plan failed"
+	case s.Status != run.Succeeded:
+		return "Plan canceled"
+	case len(s.Stacks) == 0:
+		return "No stack is affected"
+	case s.NoChanges():
+		return "No changes in " + all
+	case s.Totals() == plan.Counts{}:
+		return "Plan for " + all
+	default:
+		return "Plan for " + all + ": " + s.Totals().String()
+	}
+}
+
+func (v Comment) askForHead() string {
+	return fmt.Sprintf("`%s plan --commit %s`", forge.Prefix, v.Record.Pull.Head)
+}
+
+func (v Comment) hold() string {
+	switch pull := v.Record.Pull; {
+	case pull.State != forge.Open:
+		return "This pull request was " + string(pull.State) + " before its last commit was planned."
+	case v.Record.Hold == follow.Elsewhere:
+		return "This pull request is for " + code(pull.Branch) + ", which does not deploy."
+	case v.Record.Hold == follow.Draft:
+		return "A draft is planned once it is marked ready, or when someone with write access comments `" + forge.Prefix + " plan`."
+	case v.Record.Hold == follow.PreviewsOff:
+		return "This deployment does not plan unmerged code. Its operator can set `previews: true` for the repository in `deployment.yaml`. A merge is still planned and deployed."
+	case pull.Fork:
+		return "This pull request comes from a fork. " + v.askToRead()
+	}
+	return "This pull request's author has no write access. " + v.askToRead()
+}
+
+func (v Comment) askToRead() string {
+	return "A plan runs its code with read access to your cloud, so someone with write access must read it first, and then comment " + v.askForHead() + "."
+}
+
+func (v Comment) reply() string {
+	reply := v.Record.Reply
+	to := "The command from " + code(strings.TrimPrefix(reply.To, "github:"))
+	switch reply.Refusal {
+	case follow.NotAllowed:
+		return to + " was ignored: it takes write access to this repository."
+	case follow.NotUnderstood:
+		return to + " is not one that Stepform knows. Write `" + forge.Prefix + " plan`, or `" + forge.Prefix + " plan STACK`. Changes are applied after the merge."
+	case follow.NoSuchStack:
+		return to + " names " + code(reply.Stack) + ", which is not a stack that this pull request affects."
+	case follow.HeadHasChanged:
+		return to + " may have been meant for another commit. To plan the present one, comment " + v.askForHead() + "."
+	}
+	return ""
 }

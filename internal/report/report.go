@@ -12,7 +12,6 @@ import (
 
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/report/comment"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -37,7 +36,7 @@ func (r *Reporter) Show(ctx context.Context, key string, _ []json.RawMessage) (e
 	if err := w.read(ctx); err != nil {
 		return err
 	}
-	if w.view.Record.Starting != nil && w.view.Preview == nil {
+	if w.content.Record.Starting != nil && w.content.Preview == nil {
 		// Whoever starts the run asks again.
 		return nil
 	}
@@ -57,7 +56,7 @@ func (r *Reporter) Show(ctx context.Context, key string, _ []json.RawMessage) (e
 }
 
 func (w *writer) noteDelivery(ctx context.Context, failure error) (err error) {
-	for _, section := range []*comment.Section{w.view.Preview, w.view.Deploy} {
+	for _, section := range []*Section{w.content.Preview, w.content.Deploy} {
 		if section != nil && (failure != nil || section.Run.Undelivered[channel] != "") {
 			err = errors.Join(err, w.Pipeline.NoteDelivery(ctx, section.Run.ID, channel, failure))
 		}
@@ -66,7 +65,7 @@ func (w *writer) noteDelivery(ctx context.Context, failure error) (err error) {
 }
 
 func (w *writer) read(ctx context.Context) (err error) {
-	v := &w.view
+	v := &w.content
 	v.Name, v.Style, v.FullDiff = w.Pipeline.Config.Name, w.host.Style(), w.repository.FullDiff
 	if w.shown, err = store.GetOrZero[shown](ctx, w.Pipeline.Records, w.key()); err != nil {
 		return err
@@ -92,7 +91,7 @@ func (w *writer) read(ctx context.Context) (err error) {
 // inheritWaivers lets a merge queue's commit pass with the very denials that were
 // waived in its pull request, since the queue drops it before anyone could waive them again.
 func (w *writer) inheritWaivers(ctx context.Context) error {
-	queued := w.view.Preview
+	queued := w.content.Preview
 	if !w.subject.Queued() || queued == nil || !slices.ContainsFunc(queued.Stacks, run.Stack.Denied) {
 		return nil
 	}
@@ -110,7 +109,7 @@ func (w *writer) inheritWaivers(ctx context.Context) error {
 	return nil
 }
 
-func (w *writer) section(ctx context.Context, id string) (*comment.Section, error) {
+func (w *writer) section(ctx context.Context, id string) (*Section, error) {
 	r, err := w.Run(ctx, id)
 	if err != nil || r.ID == "" {
 		return nil, err
@@ -120,12 +119,12 @@ func (w *writer) section(ctx context.Context, id string) (*comment.Section, erro
 		return nil, err
 	}
 	progress, err := w.Pipeline.Progress(ctx, r, stacks)
-	return &comment.Section{Run: r, Status: progress.Status, Stacks: stacks}, err
+	return &Section{Run: r, Status: progress.Status, Stacks: stacks}, err
 }
 
 // deploys gives each stack that the pull request reached as the last run to take it has it.
-func (w *writer) deploys(ctx context.Context, record follow.Record) (*comment.Section, error) {
-	var all *comment.Section
+func (w *writer) deploys(ctx context.Context, record follow.Record) (*Section, error) {
+	var all *Section
 	latest, statuses := map[string]run.Stack{}, map[string]run.Status{}
 	for _, id := range record.Deploys {
 		section, err := w.section(ctx, id)
@@ -157,7 +156,7 @@ func (w *writer) deploys(ctx context.Context, record follow.Record) (*comment.Se
 	return all, nil
 }
 
-func verdict(v comment.View) forge.Verdict {
+func verdict(v Comment) forge.Verdict {
 	switch {
 	case v.Preview == nil && v.Record.Pull.State == forge.Open && (v.Record.Hold == follow.Untrusted || v.Record.Hold == follow.PreviewsOff):
 		return forge.Held

@@ -83,7 +83,7 @@ func TestAnOutageDelaysReportsAndFailsNoApply(t *testing.T) {
 	number := r.Open(Tree{"b": "v2"})
 	r.Settle()
 	r.Merge(number)
-	r.Comment(number, "Deploy is waiting for approval", "waits for an approver", "Plan for 1 stack")
+	r.Comment(number, "Deploy is waiting for approval", "waits for 1 approval", "Plan for 1 stack")
 
 	r.Forge.Before = func(string) error { return errDown }
 	id := r.Last(run.Deploy, 2).ID

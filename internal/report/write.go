@@ -9,8 +9,8 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/report/comment"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // shown is what the forge has been told. A part is marked unknown before it is
@@ -38,7 +38,7 @@ type writer struct {
 	subject    follow.Subject
 	repository deployment.Repository
 	host       forge.Forge
-	view       comment.View
+	content    Comment
 	shown      shown
 }
 
@@ -69,9 +69,9 @@ func (w *writer) write(ctx context.Context, do func() error, done func()) error 
 }
 
 func (w *writer) check(ctx context.Context) error {
-	record := w.view.Record
-	want := forge.Check{Name: w.view.Name, Commit: record.Pull.Head, Verdict: verdict(w.view), Title: w.view.Title(), URL: w.view.RunURL(record.Run)}
-	want.Title = want.Title[:min(len(want.Title), 140)]
+	record := w.content.Record
+	want := forge.Check{Name: w.content.Name, Commit: record.Pull.Head, Verdict: verdict(w.content), Title: w.content.Title(), URL: w.content.RunURL(record.Run)}
+	want.Title = text.Prefix(want.Title, 140)
 	if !w.subject.Queued() {
 		want.Number = record.Pull.Number
 	}
@@ -105,7 +105,7 @@ func (w *writer) setCheck(ctx context.Context, check forge.Check, runID string) 
 // label leaves the labels alone while a preview runs, so that they do not flicker.
 func (w *writer) label(ctx context.Context) error {
 	var want []string
-	switch preview, names := w.view.Preview, w.repository.Labels; {
+	switch preview, names := w.content.Preview, w.repository.Labels; {
 	case preview == nil:
 	case !preview.Status.Ended():
 		return nil

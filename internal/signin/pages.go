@@ -72,7 +72,7 @@ func (a *Authority) handler(serve func(visit) error) http.Handler {
 		v := visit{a, site, w, r}
 		switch {
 		case err != nil:
-		case site.foreign(r):
+		case page.Foreign(r, site.url):
 			err = pipeline.Refuse(pipeline.Forbidden, "the form was sent from another site")
 		case r.ParseForm() != nil:
 			err = pipeline.Refuse(pipeline.Invalid, "the request cannot be read")

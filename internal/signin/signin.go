@@ -18,6 +18,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/aws/iamauth"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 )
 
@@ -209,7 +210,7 @@ func (a *Authority) bySession(r *http.Request) (Caller, error) {
 	if secret == "" {
 		return Caller{}, needsToken
 	}
-	if site.foreign(r) {
+	if page.Foreign(r, site.url) {
 		return Caller{}, Denied("a session does not count for a request from another site")
 	}
 	found, err := a.find(r.Context(), sessions, secret)

@@ -19,8 +19,8 @@ const (
 // site is the deployment as browsers see it. It comes from the configuration,
 // and never from a request's headers.
 type site struct {
-	url, origin string
-	secure      bool
+	url    string
+	secure bool
 }
 
 func (a *Authority) site(ctx context.Context) (site, error) {
@@ -32,7 +32,7 @@ func (a *Authority) site(ctx context.Context) (site, error) {
 	if err != nil {
 		return site{}, fmt.Errorf("reading the deployment's address: %w", err)
 	}
-	return site{url: address, origin: u.Scheme + "://" + u.Host, secure: u.Scheme == "https"}, nil
+	return site{url: address, secure: u.Scheme == "https"}, nil
 }
 
 // cookieName uses the prefix that stops a neighbouring subdomain from setting the cookie.
@@ -62,13 +62,6 @@ func (s site) setCookie(w http.ResponseWriter, name, value string, life time.Dur
 		Name: s.cookieName(name), Value: value, Path: "/", MaxAge: seconds,
 		HttpOnly: true, Secure: s.secure, SameSite: http.SameSiteLaxMode,
 	})
-}
-
-// foreign reports whether another origin has made a browser post the request.
-func (s site) foreign(r *http.Request) bool {
-	protection := http.NewCrossOriginProtection()
-	_ = protection.AddTrustedOrigin(s.origin) // A malformed origin is merely not trusted.
-	return protection.Check(r) != nil
 }
 
 // localPath returns next if it stays on this site, and otherwise the front page.

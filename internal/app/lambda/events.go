@@ -16,7 +16,6 @@ import (
 	"github.com/stepform/stepform/internal/app/service/checkup"
 	"github.com/stepform/stepform/internal/aws/secret"
 	"github.com/stepform/stepform/internal/forge/codecommit"
-	"github.com/stepform/stepform/internal/metrics"
 	"github.com/stepform/stepform/internal/outbox"
 )
 
@@ -62,7 +61,7 @@ func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
 			defer cancel()
 		}
 		if event.Sweep {
-			err = errors.Join(d.pipeline.Sweep(ctx), metrics.CloudWatch(ctx, d.pipeline, os.Stdout))
+			err = errors.Join(d.pipeline.Sweep(ctx), api.WriteCloudWatch(ctx, d.pipeline, os.Stdout))
 		}
 		if event.Drift != nil {
 			err = errors.Join(err, d.checkDrift(ctx, *event.Drift))

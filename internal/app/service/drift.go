@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/stepform/stepform/internal/metrics"
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
 )
@@ -17,7 +17,7 @@ type Drift struct {
 
 func (s *Service) driftPart() part {
 	p := part{
-		routes: map[string]http.Handler{metrics.Route: metrics.Handler{Pipeline: s.Pipeline, Authenticate: s.SignIn().Authenticate}},
+		routes: map[string]http.Handler{api.MetricsRoute: api.Metrics{Pipeline: s.Pipeline, Authenticate: s.SignIn().Authenticate}},
 		tick:   func(ctx context.Context) error { return s.Pipeline.TickDrift(ctx, !s.Drift.Scheduler) },
 	}
 	// Each kind of chore costs a query at every tick.

@@ -24,10 +24,10 @@ import (
 	"github.com/emersion/go-smtp"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
+	"github.com/stepform/stepform/internal/view"
 )
 
 const (
@@ -39,12 +39,12 @@ const (
 
 func sample(t *testing.T, text string, stacks int) Message {
 	t.Helper()
-	text = brief.Line(text)
-	s := brief.Stack{Name: text, Status: run.AwaitingApproval, Expires: time.Now(), Needs: "1 approval", Counts: plan.Counts{Add: 1, Change: 1, Destroy: 8}}
-	b := brief.Brief{Repository: "infra", Commit: "abcd1234", Subject: text, Authors: []string{text}, Pulls: []brief.Pull{{Number: "1", Title: text}}}
+	text = view.Line(text)
+	s := view.Stack{Name: text, Status: run.AwaitingApproval, Expires: time.Now(), Needs: "1 approval", Counts: plan.Counts{Add: 1, Change: 1, Destroy: 8}}
+	b := view.Summary{Repository: "infra", Commit: "abcd1234", Subject: text, Authors: []string{text}, Pulls: []view.Pull{{Number: "1", Title: text}}}
 	for i := range stacks {
 		if b.Stacks = append(b.Stacks, s); i < Detailed {
-			b.Stacks[i].Changes = slices.Repeat([]brief.Change{{Verb: "destroy", Address: text, Attributes: text, Destroys: true}}, 8)
+			b.Stacks[i].Changes = slices.Repeat([]view.Change{{Verb: "destroy", Address: text, Attributes: text, Destroys: true}}, 8)
 		}
 	}
 	m, err := Ask(b, ann, link, false)

@@ -22,8 +22,8 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 )
 
-// patience bounds the sending of one message.
-const patience = 30 * time.Second
+// timeout bounds the sending of one message.
+const timeout = 30 * time.Second
 
 // Message is a mail in both of its forms.
 type Message struct{ Subject, Text, HTML string }
@@ -41,7 +41,7 @@ type Sender struct {
 
 // Send delivers a message to one recipient.
 func (s *Sender) Send(ctx context.Context, to string, m Message) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	msg := mail.NewMsg(mail.WithNoDefaultUserAgent())
 	if err := msg.From(s.Config.From); err != nil {
@@ -99,7 +99,7 @@ func (s *Sender) throughSMTP(ctx context.Context, msg *mail.Msg) error {
 	host, implicit := server.Hostname(), server.Scheme == "smtps"
 	loopback := host == "localhost" || net.ParseIP(host).IsLoopback()
 	secure := &tls.Config{ServerName: host, RootCAs: s.roots, MinVersion: tls.VersionTLS12}
-	options := []mail.Option{mail.WithTLSConfig(secure), mail.WithTimeout(patience), mail.WithoutNoop(), mail.WithoutRset()}
+	options := []mail.Option{mail.WithTLSConfig(secure), mail.WithTimeout(timeout), mail.WithoutNoop(), mail.WithoutRset()}
 	port := "587"
 	switch {
 	case implicit:

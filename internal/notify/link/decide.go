@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/stepform/stepform/internal/notify/offer"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 )
@@ -22,7 +21,7 @@ const (
 )
 
 // chosen reads the form. It names stacks by index, and the link supplies their digests.
-func (v *visit) chosen() (items []offer.Item, answer string, err error) {
+func (v *visit) chosen() (items []Item, answer string, err error) {
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, mostForm)
 	bad := refuse(http.StatusBadRequest, "The form is incomplete", "Nothing was decided. Open the link again, and use its buttons.")
 	if v.r.ParseForm() != nil {
@@ -47,19 +46,19 @@ func (v *visit) decide() error {
 		return err
 	}
 	if _, others := v.split(items); len(others) > 0 {
-		m := v.spent(others)
+		m := v.whyNotWaiting(others)
 		m.Text = "Nothing was changed. " + m.Text
 		return v.outcome(m, others)
 	}
 	comment := strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(v.r.PostForm.Get("comment"), "\r\n", "\n"), "?"))
 	// The button that approves several plans does not count those that need a waiver.
-	if others := slices.DeleteFunc(slices.Clone(items), func(it offer.Item) bool { return it.Stack.AwaitsWaiver() }); answer == approve && len(others) > 0 {
+	if others := slices.DeleteFunc(slices.Clone(items), func(it Item) bool { return it.Stack.AwaitsWaiver() }); answer == approve && len(others) > 0 {
 		items = others
 	}
 	if answer == waive {
-		err = v.Waive(v.r.Context(), v.actor, v.run.ID, offer.Refs(items), comment)
+		err = v.Waive(v.r.Context(), v.actor, v.run.ID, Refs(items), comment)
 	} else {
-		err = v.Decide(v.r.Context(), v.actor, v.run.ID, answer == approve, offer.Refs(items), comment)
+		err = v.Decide(v.r.Context(), v.actor, v.run.ID, answer == approve, Refs(items), comment)
 	}
 	refused, wasRefused := errors.AsType[*pipeline.Refusal](err)
 	if err != nil && !wasRefused {
@@ -75,7 +74,7 @@ func (v *visit) decide() error {
 	_, others := v.split(items)
 	switch {
 	case wasRefused && refused.Reason == pipeline.Conflict && len(others) > 0:
-		return v.outcome(v.spent(others), items)
+		return v.outcome(v.whyNotWaiting(others), items)
 	case wasRefused && refused.Reason == pipeline.Forbidden:
 		return v.outcome(page.Message{Status: http.StatusForbidden, Title: "You cannot decide this", Text: refused.Message}, items)
 	case wasRefused:

@@ -8,7 +8,7 @@ import (
 func FuzzOnlyTheSealedTokenOpens(f *testing.F) {
 	key := []byte("key")
 	sealed := func(person string) (claim, string) {
-		c := claim{run: "run", offer: "offer", channel: "email", expires: time.Unix(1800000000, 0), person: person}
+		c := claim{run: "run", request: "offer", channel: "email", expires: time.Unix(1800000000, 0), person: person}
 		return c, c.seal(key)
 	}
 	_, token := sealed("ana@example.com")

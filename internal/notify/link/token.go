@@ -1,4 +1,5 @@
-// Package link makes personal links to plans that wait, and serves their pages.
+// Package link keeps approval requests, makes personal links to them, and serves their pages.
+//
 // Whoever holds a link may read its plans and decide as its owner, unless an
 // identity provider is configured: then the owner must be signed in as well.
 package link
@@ -17,7 +18,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/notify/offer"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -41,7 +41,7 @@ var (
 
 // claim is what a link says.
 type claim struct {
-	run, offer string
+	run, request string
 	// channel is how the link was handed out.
 	channel string
 	expires time.Time
@@ -61,7 +61,7 @@ func Make(ctx context.Context, p *pipeline.Pipeline, base, person, channel strin
 	if err != nil {
 		return "", fmt.Errorf("reading the key for links: %w", err)
 	}
-	if c.offer, err = offer.Save(ctx, p.Records, c.run, stacks); err != nil {
+	if c.request, err = SaveRequest(ctx, p.Records, c.run, stacks); err != nil {
 		return "", err
 	}
 	return base + Route + c.seal(key), nil
@@ -76,7 +76,7 @@ func sign(key, text []byte) []byte {
 func mark(key []byte) []byte { return sign(key, nil)[:markSize] }
 
 func (c claim) seal(key []byte) string {
-	token := append(mark(key), strings.Join([]string{c.run, c.offer, c.channel, strconv.FormatInt(c.expires.Unix(), 10), c.person}, " ")...)
+	token := append(mark(key), strings.Join([]string{c.run, c.request, c.channel, strconv.FormatInt(c.expires.Unix(), 10), c.person}, " ")...)
 	token = append(token, sign(key, token)...)
 	return base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(token, crc32.ChecksumIEEE(token)))
 }
@@ -104,5 +104,5 @@ func unseal(key []byte, text string) (claim, error) {
 	if err != nil {
 		return claim{}, errAltered
 	}
-	return claim{run: fields[0], offer: fields[1], channel: fields[2], expires: time.Unix(expires, 0), person: fields[4]}, nil
+	return claim{run: fields[0], request: fields[1], channel: fields[2], expires: time.Unix(expires, 0), person: fields[4]}, nil
 }

@@ -12,7 +12,7 @@ import (
 
 func TestAnyChangeToALinkIsSeen(t *testing.T) {
 	key := []byte("one deployment's key")
-	c := claim{run: "20260102-030405-0001abc", offer: strings.Repeat("a", 32), channel: "email", expires: time.Unix(1800000000, 0), person: "ann@example.com"}
+	c := claim{run: "20260102-030405-0001abc", request: strings.Repeat("a", 32), channel: "email", expires: time.Unix(1800000000, 0), person: "ann@example.com"}
 	token := c.seal(key)
 	if got, err := unseal(key, token); got != c || err != nil {
 		t.Fatalf("got %+v, %v", got, err)

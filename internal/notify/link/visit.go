@@ -9,11 +9,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/notify/offer"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // Handler serves Route. GET and HEAD change nothing.
@@ -34,7 +34,7 @@ type visit struct {
 	actor pipeline.Actor
 	run   run.Run
 	// items are the link's plans that the actor may still read.
-	items []offer.Item
+	items []Item
 }
 
 // refusal is an error that is a page.
@@ -46,17 +46,17 @@ func refuse(status int, title, text string) refusal {
 	return refusal{page.Message{Status: status, Title: title, Text: text}}
 }
 
-// discreet keeps the link out of Referer headers, even those to this site,
+// originOnly keeps the link out of Referer headers, even those to this site,
 // which a proxy might log. Unlike no-referrer, it lets a form send its Origin.
-type discreet struct{ http.ResponseWriter }
+type originOnly struct{ http.ResponseWriter }
 
-func (d discreet) WriteHeader(status int) {
+func (d originOnly) WriteHeader(status int) {
 	d.Header().Set("Referrer-Policy", "strict-origin")
 	d.ResponseWriter.WriteHeader(status)
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := &visit{Pipeline: h.Pipeline, w: discreet{w}, r: r}
+	v := &visit{Pipeline: h.Pipeline, w: originOnly{w}, r: r}
 	page.Secure(w.Header())
 	err := h.serve(v)
 	if shown, ok := errors.AsType[refusal](err); ok {
@@ -89,7 +89,7 @@ func (h *Handler) serve(v *visit) error {
 			return shown
 		case !strings.EqualFold(email, v.claim.person):
 			shown := refuse(http.StatusForbidden, "This link is someone else's", "You are signed in as "+email+", and it was sent to another person.")
-			shown.Link = page.Link{Text: "Open the run as yourself", URL: "/runs/" + v.claim.run}
+			shown.Link = page.Link{Text: "Open the run as yourself", URL: view.RunURL("", v.claim.run)}
 			return shown
 		}
 	}
@@ -99,28 +99,12 @@ func (h *Handler) serve(v *visit) error {
 	if !posting {
 		return v.show()
 	}
-	if err := h.checkOrigin(v.r); err != nil {
+	if base, err := h.URL(v.r.Context()); err != nil {
 		return err
-	}
-	return v.decide()
-}
-
-func (h *Handler) checkOrigin(r *http.Request) error {
-	base, err := h.URL(r.Context())
-	if err != nil {
-		return err
-	}
-	// Behind a proxy the Host header may not be the address that people use.
-	guard := http.NewCrossOriginProtection()
-	if own, err := url.Parse(base); err == nil && own.Host != "" {
-		if err := guard.AddTrustedOrigin(own.Scheme + "://" + own.Host); err != nil {
-			return err
-		}
-	}
-	if guard.Check(r) != nil {
+	} else if page.Foreign(v.r, base) {
 		return refuse(http.StatusForbidden, "This came from another site", "Nothing was decided. Open the link itself, and decide there.")
 	}
-	return nil
+	return v.decide()
 }
 
 func (v *visit) readLink() error {
@@ -147,14 +131,14 @@ func (v *visit) readPlans() (err error) {
 		return removed
 	}
 	v.actor.Channel = v.claim.channel
-	v.run, v.items, err = offer.Read(ctx, v.Pipeline, v.claim.run, v.claim.offer)
+	v.run, v.items, err = ReadRequest(ctx, v.Pipeline, v.claim.run, v.claim.request)
 	if errors.Is(err, store.ErrNotFound) {
 		return refuse(http.StatusNotFound, "This link's run is gone", "The deployment no longer has its records.")
 	} else if err != nil {
 		return err
 	}
-	v.items = slices.DeleteFunc(v.items, func(it offer.Item) bool {
-		return !v.Sees(v.actor, it.Stack.Repository, it.Stack.Name()) || it.Standing(v.Now()) == offer.Open && !it.Admits(v.Pipeline, v.actor)
+	v.items = slices.DeleteFunc(v.items, func(it Item) bool {
+		return !v.Sees(v.actor, it.Stack.Repository, it.Stack.Name()) || it.Standing(v.Now()) == Open && !it.Admits(v.Pipeline, v.actor)
 	})
 	if len(v.items) == 0 {
 		return removed
@@ -163,12 +147,12 @@ func (v *visit) readPlans() (err error) {
 }
 
 // waits reports whether a plan is still the visitor's to decide on.
-func (v *visit) waits(it offer.Item) bool {
-	return it.Standing(v.Now()) == offer.Open && !it.DecidedBy(v.actor.Name)
+func (v *visit) waits(it Item) bool {
+	return it.Standing(v.Now()) == Open && !it.DecidedBy(v.actor.Name)
 }
 
 // split parts plans into those that wait for the visitor and the others.
-func (v *visit) split(items []offer.Item) (waiting, others []offer.Item) {
+func (v *visit) split(items []Item) (waiting, others []Item) {
 	for _, it := range items {
 		if v.waits(it) {
 			waiting = append(waiting, it)
@@ -179,20 +163,20 @@ func (v *visit) split(items []offer.Item) (waiting, others []offer.Item) {
 	return waiting, others
 }
 
-// spent says why some plans do not wait for the visitor.
-func (v *visit) spent(items []offer.Item) page.Message {
-	some := func(standing offer.Standing) bool {
-		return slices.ContainsFunc(items, func(it offer.Item) bool { return it.Standing(v.Now()) == standing })
+// whyNotWaiting says why some plans do not wait for the visitor.
+func (v *visit) whyNotWaiting(items []Item) page.Message {
+	some := func(standing Standing) bool {
+		return slices.ContainsFunc(items, func(it Item) bool { return it.Standing(v.Now()) == standing })
 	}
 	m := page.Message{Status: http.StatusGone}
 	switch {
-	case !slices.ContainsFunc(items, func(it offer.Item) bool { return !it.DecidedBy(v.actor.Name) }):
+	case !slices.ContainsFunc(items, func(it Item) bool { return !it.DecidedBy(v.actor.Name) }):
 		m.Title, m.Text = "This link has been used", "You have already decided, and a decision cannot be changed."
-	case some(offer.Replaced):
+	case some(Replaced):
 		m.Title, m.Text = "This plan has been replaced", "A link never decides on a newer plan. If that one needs you, it comes with a link of its own."
-	case some(offer.Expired):
+	case some(Expired):
 		m.Title, m.Text = "This plan has expired", "If it is still wanted, “stepform retry "+v.run.ID+"” plans it again."
-	case slices.ContainsFunc(items, func(it offer.Item) bool { return len(it.Decisions()) > 0 || it.Stack.Round > it.Round }):
+	case slices.ContainsFunc(items, func(it Item) bool { return len(it.Decisions()) > 0 || it.Stack.Round > it.Round }):
 		m.Title, m.Text = "This has been decided", "Nothing here waits for you any more."
 	default:
 		m.Title, m.Text = "This plan no longer waits", "Its deploy was stopped before anyone decided."

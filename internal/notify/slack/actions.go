@@ -36,17 +36,17 @@ const (
 	View    Action = "view"
 )
 
-// Every is the Index of a button that stands for all the plans of its offer.
+// Every is the Index of a button that stands for all the plans of its approval request.
 const Every = -1
 
-// Target is what a button is for. It names an offer, and through that, digests.
+// Target is what a button is for. It names an approval request, and through that, digests.
 type Target struct {
-	Run   string `json:"run"`
-	Offer string `json:"offer"`
-	Index int    `json:"index"`
+	Run     string `json:"run"`
+	Request string `json:"offer"`
+	Index   int    `json:"index"`
 }
 
-func (t Target) value() string { return t.Run + " " + t.Offer + " " + strconv.Itoa(t.Index) }
+func (t Target) value() string { return t.Run + " " + t.Request + " " + strconv.Itoa(t.Index) }
 
 func parseTarget(value string) (t Target, ok bool) {
 	parts := strings.Fields(value)
@@ -54,7 +54,7 @@ func parseTarget(value string) (t Target, ok bool) {
 		return t, false
 	}
 	index, err := strconv.Atoi(parts[2])
-	return Target{Run: parts[0], Offer: parts[1], Index: index}, err == nil
+	return Target{Run: parts[0], Request: parts[1], Index: index}, err == nil
 }
 
 // Click is a press of a button, which Slack has vouched for.

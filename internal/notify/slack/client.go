@@ -15,13 +15,21 @@ import (
 
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/outbox"
 )
 
-const patience = 15 * time.Second
+const timeout = 15 * time.Second
 
 // ErrGone means that a message can never be updated again.
 var ErrGone = errors.New("the message is gone")
+
+// Throttled is Slack's rate limit.
+type Throttled struct {
+	error
+	after time.Duration
+}
+
+// RetryAfter is the pause that Slack asks for.
+func (t Throttled) RetryAfter() time.Duration { return t.after }
 
 // Message is what Slack shows. Text stands for it in a notification.
 type Message struct {
@@ -35,14 +43,14 @@ type Place struct {
 	TS      string `json:"ts"`
 }
 
-// Client calls Slack. A rate limit gives a *chore.Later, and no error holds a secret.
+// Client calls Slack. A rate limit gives a Throttled, and no error holds a secret.
 type Client struct {
 	// Config is nil where there are only the rules' own webhooks.
 	Config  *deployment.Slack
 	Secrets func(context.Context, deployment.Secret) (string, error)
 }
 
-func web() *http.Client { return &http.Client{Timeout: patience, Transport: bounded.Transport{}} }
+func web() *http.Client { return &http.Client{Timeout: timeout, Transport: bounded.Transport{}} }
 
 func (c Client) app(ctx context.Context) (*api.Client, error) {
 	token, err := c.Secrets(ctx, c.Config.Token)
@@ -95,8 +103,8 @@ func (c Client) Hook(ctx context.Context, webhook deployment.Secret, m Message) 
 	return explain("posting to Slack's webhook", send(ctx, address, "", m))
 }
 
-// Whisper answers the person who clicked, and nobody else.
-func Whisper(ctx context.Context, click Click, m Message) error {
+// ReplyPrivately answers the person who clicked, and nobody else.
+func ReplyPrivately(ctx context.Context, click Click, m Message) error {
 	return explain("answering a click in Slack", send(ctx, click.ResponseURL, api.ResponseTypeEphemeral, m))
 }
 
@@ -119,7 +127,7 @@ func explain(action string, err error) error {
 	}
 	err = fmt.Errorf("%s: %w", action, err)
 	if limit, ok := errors.AsType[*api.RateLimitedError](err); ok {
-		return &outbox.Later{After: limit.RetryAfter, Err: err}
+		return Throttled{err, limit.RetryAfter}
 	}
 	return err
 }

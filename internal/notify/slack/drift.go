@@ -5,11 +5,11 @@ import (
 
 	api "github.com/slack-go/slack"
 
-	"github.com/stepform/stepform/internal/notify/brief"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // Drift words the news of a repository's drift.
-func Drift(b brief.Drift) Message {
+func Drift(b view.Drift) Message {
 	m := Message{
 		Text:   "[" + b.Repository + "] " + escape(b.Headline(), proseRoom),
 		Blocks: []api.Block{api.NewHeaderBlock(plain(b.Headline(), mostHeader))},
@@ -29,7 +29,7 @@ func Drift(b brief.Drift) Message {
 	return m
 }
 
-func driftDetail(it brief.DriftItem) string {
+func driftDetail(it view.DriftItem) string {
 	lines := []string{code(it.Name, 100) + " " + link(it.URL, it.Words)}
 	if it.Problem != "" {
 		lines = append(lines, ":x: "+code(it.Problem, 300))
@@ -37,16 +37,6 @@ func driftDetail(it brief.DriftItem) string {
 	if it.Note != "" {
 		lines = append(lines, link(it.NoteURL, it.Note))
 	}
-	for _, change := range it.Changes {
-		mark := "• "
-		if change.Destroys {
-			mark = ":red_circle: "
-		}
-		lines = append(lines, mark+escape(change.Verb, 30)+" "+code(change.Address, nameRoom))
-	}
-	text, shown := fit(lines, stackRoom)
-	if shown < len(lines) {
-		return text + "\n… and more: read the plan"
-	}
-	return strings.TrimSpace(text + "\n" + it.More)
+	changes, _ := changeLines(it.Changes)
+	return fitStack(append(lines, changes...), it.More)
 }

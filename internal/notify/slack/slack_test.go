@@ -12,27 +12,28 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/notify/brief"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/slacktest"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // request has the text wherever someone's own can stand.
 func request(text string, stacks, repeats int) slack.Request {
-	text = brief.Line(text)
-	r := slack.Request{Offer: "offer", Fates: map[int]slack.Fate{}}
-	r.Brief = brief.Brief{Repository: "infra", Run: "run", URL: "https://stepform.example.com/runs/run", Commit: "abcd1234", Subject: text, Error: text}
-	s := brief.Stack{Name: text, Status: run.AwaitingApproval, Problem: text, Needs: text, Counts: plan.Counts{Destroy: 9}}
+	text = view.Line(text)
+	r := slack.Request{ID: "offer", Statuses: map[int]slack.PlanStatus{}}
+	r.Summary = view.Summary{Repository: "infra", Run: "run", URL: "https://stepform.example.com/runs/run", Commit: "abcd1234", Subject: text, Error: text}
+	s := view.Stack{Name: text, Status: run.AwaitingApproval, Problem: text, Needs: text, Counts: plan.Counts{Destroy: 9}}
 	for i := range repeats {
 		r.Authors, r.Approvers, s.Cautions = append(r.Authors, text), append(r.Approvers, text), append(s.Cautions, text)
-		r.Pulls = append(r.Pulls, brief.Pull{Number: text, Title: "x" + text, URL: "https://example.com/?" + text})
+		s.Reasons = s.Cautions
+		r.Pulls = append(r.Pulls, view.Pull{Number: text, Title: "x" + text, URL: "https://example.com/?" + text})
 		r.Decisions = append(r.Decisions, run.Decision{Actor: fmt.Sprint(i), Approve: true, Comment: text})
-		s.Changes = append(s.Changes, brief.Change{Verb: "destroy", Address: text, Attributes: text, Destroys: true})
+		s.Changes = append(s.Changes, view.Change{Verb: "destroy", Address: text, Attributes: text, Destroys: true})
 	}
 	for s.Index = range stacks {
-		r.Stacks, r.Fates[s.Index] = append(r.Stacks, s), slack.Fate{Words: "awaiting approval", Open: true}
+		r.Stacks, r.Statuses[s.Index] = append(r.Stacks, s), slack.PlanStatus{Words: "awaiting approval", Open: true}
 	}
 	return r
 }
@@ -54,7 +55,7 @@ func TestMessagesKeepToTheLimitsAndTextStaysText(t *testing.T) {
 		for _, size := range [][2]int{{1, 1}, {2, 12}, {6, 5}, {200, 12}, {10_000, 1}} {
 			r := request(text, size[0], size[1])
 			for _, m := range []slack.Message{
-				r.Message(), slack.Trouble(r.Brief, nil), slack.Reminder(r.Brief, r.Approvers, nil), slack.Note(r.Authors, r.URL, "Open"),
+				r.Message(), slack.Trouble(r.Summary, nil), slack.Reminder(r.Summary, r.Approvers, nil), slack.Note(r.Authors, r.URL, "Open"),
 			} {
 				if posted := post(t, server, m); len(posted.Calls()) > 0 || strings.Contains(posted.String(), "<https://example.com/x") {
 					t.Errorf("someone's text became markup:\n%s", posted)
@@ -113,7 +114,7 @@ func TestOnlyFreshSignedClicksAreTaken(t *testing.T) {
 		}
 		answer := httptest.NewRecorder()
 		actions.ServeHTTP(answer, c.r)
-		right := taken.Target == slack.Target{Run: "run", Offer: "offer", Index: slack.Every} &&
+		right := taken.Target == slack.Target{Run: "run", Request: "offer", Index: slack.Every} &&
 			taken.Action == slack.Approve && taken.User == "UANN" && taken.Comment == "fine & dandy"
 		if answer.Code != c.status || c.taken && !right || !c.taken && taken != (slack.Click{}) {
 			t.Errorf("%s: status %d, and took %+v", name, answer.Code, taken)

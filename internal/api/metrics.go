@@ -1,0 +1,217 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stepform/stepform/internal/drift"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+)
+
+// MetricsRoute is where Metrics is served.
+const MetricsRoute = "GET /metrics"
+
+// Metrics serves the gauges of the stacks that its caller sees, as Prometheus's
+// text. Names of stacks are not public, so it takes the API's credentials. It
+// reads only stacks and open runs, so its cost does not grow with the runs stored.
+// A client library would add its start-up work to every function.
+type Metrics struct {
+	Pipeline     *pipeline.Pipeline
+	Authenticate func(*http.Request) (pipeline.Actor, error)
+}
+
+func (h Metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	actor, err := h.Authenticate(r)
+	if err != nil && !errors.Is(err, ErrUnavailable) {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		http.Error(w, err.Error(), http.StatusUnauthorized)
+		return
+	} else if err == nil && !h.Pipeline.Sees(actor, "", "") {
+		http.Error(w, actor.Name+" has no role in this deployment", http.StatusForbidden)
+		return
+	}
+	s := scrape{p: h.Pipeline, actor: actor, series: map[gauge]map[string]int64{}}
+	if err == nil {
+		err = s.gather(r.Context())
+	}
+	if err != nil {
+		// Half of the gauges would read as drift that has cleared.
+		h.Pipeline.Logger().Error("gathering metrics", "error", err)
+		http.Error(w, "the server failed: its log says why", http.StatusServiceUnavailable)
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	_, _ = io.WriteString(w, s.text())
+}
+
+type gauge struct{ name, help string }
+
+var (
+	driftStacks   = gauge{"drift_stacks", "Stacks by their drift status."}
+	drifted       = gauge{"stack_drifted", "1 while drift is known, even if later checks could not tell."}
+	driftChanges  = gauge{"stack_drift_changes", "Resources that a deploy would add, change or destroy to correct the drift."}
+	checkFailed   = gauge{"stack_drift_check_failed", "1 if the last drift check failed."}
+	checked       = gauge{"stack_drift_checked_timestamp_seconds", "When the last drift check ended."}
+	standings     = gauge{"stacks", "Stacks by whether their code is applied."}
+	openRuns      = gauge{"runs_open", "Runs that have not ended."}
+	awaiting      = gauge{"plans_awaiting_approval", "Plans that wait for a person."}
+	oldestWaiting = gauge{"oldest_approval_wait_seconds", "How long the oldest of those plans has waited."}
+	jobsRunning   = gauge{"jobs_running", "Jobs that hold a slot."}
+	jobsQueued    = gauge{"jobs_queued", "Jobs that wait for a slot."}
+	jobSlots      = gauge{"job_slots", "The deployment's max_jobs."}
+)
+
+type scrape struct {
+	p     *pipeline.Pipeline
+	actor pipeline.Actor
+	// series has each gauge's values by their labels.
+	series map[gauge]map[string]int64
+}
+
+// add takes the labels' names and values in turn.
+func (s *scrape) add(g gauge, value int64, labels ...string) {
+	var pairs []string
+	for pair := range slices.Chunk(labels, 2) {
+		pairs = append(pairs, pair[0]+`="`+escape(pair[1])+`"`)
+	}
+	key := ""
+	if len(pairs) > 0 {
+		key = "{" + strings.Join(pairs, ",") + "}"
+	}
+	if s.series[g] == nil {
+		s.series[g] = map[string]int64{}
+	}
+	s.series[g][key] += value
+}
+
+func escape(value string) string {
+	for _, swap := range [][2]string{{`\`, `\\`}, {`"`, `\"`}, {"\n", `\n`}} {
+		value = strings.ReplaceAll(value, swap[0], swap[1])
+	}
+	return strings.ToValidUTF8(value, "\uFFFD")
+}
+
+func one(holds bool) int64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func (s *scrape) text() string {
+	var out strings.Builder
+	for _, g := range slices.SortedFunc(maps.Keys(s.series), func(a, b gauge) int { return strings.Compare(a.name, b.name) }) {
+		fmt.Fprintf(&out, "# HELP stepform_%[1]s %[2]s\n# TYPE stepform_%[1]s gauge\n", g.name, g.help)
+		for _, labels := range slices.Sorted(maps.Keys(s.series[g])) {
+			fmt.Fprintf(&out, "stepform_%s%s %d\n", g.name, labels, s.series[g][labels])
+		}
+	}
+	return out.String()
+}
+
+func (s *scrape) gather(ctx context.Context) error {
+	open, err := s.p.Runs(ctx, pipeline.Filter{Open: true})
+	if err != nil {
+		return err
+	}
+	for _, r := range s.p.Config.Repositories {
+		if !s.p.Sees(s.actor, r.Name, "") {
+			continue
+		}
+		if err := errors.Join(s.stacks(ctx, r.Name), s.runs(ctx, r.Name, open)); err != nil {
+			return err
+		}
+	}
+	load, err := s.p.Load(ctx)
+	s.add(jobsRunning, int64(load.Running))
+	s.add(jobsQueued, int64(load.Queued))
+	s.add(jobSlots, int64(load.Slots))
+	return err
+}
+
+func (s *scrape) stacks(ctx context.Context, repository string) error {
+	ledgers, err := s.p.Ledgers(ctx, repository)
+	if err != nil {
+		return err
+	}
+	byName, err := s.p.Standings(ctx, repository, ledgers)
+	if err != nil {
+		return err
+	}
+	byStanding, byStatus := map[run.Standing]int64{}, map[drift.Status]int64{}
+	for name, standing := range byName {
+		byStanding[standing] += one(s.p.Sees(s.actor, repository, name))
+	}
+	records, err := s.p.DriftOf(ctx, repository, ledgers)
+	for _, d := range records {
+		if s.p.Sees(s.actor, repository, d.Stack) {
+			byStatus[d.Status()]++
+			s.stack(repository, d)
+		}
+	}
+	for _, standing := range []run.Standing{run.StandsApplied, run.StandsUnapplied, run.StandsUnverified, run.StandsRemoved} {
+		s.add(standings, byStanding[standing], "repository", repository, "status", string(standing))
+	}
+	for _, status := range drift.Statuses {
+		s.add(driftStacks, byStatus[status], "repository", repository, "status", string(status))
+	}
+	return err
+}
+
+// stack gives no series to one that was never checked, since a zero would say that it is clean.
+func (s *scrape) stack(repository string, d drift.Record) {
+	if d.Status() == drift.Unchecked {
+		return
+	}
+	labels := []string{"repository", repository, "stack", d.Stack}
+	s.add(drifted, one(d.Drift != nil), labels...)
+	s.add(checkFailed, one(d.Status() == drift.Failed), labels...)
+	s.add(checked, d.Check.Ended.Unix(), labels...)
+	var counts plan.Counts
+	if d.Drift != nil {
+		counts = d.Drift.Counts
+	}
+	for action, n := range map[string]int{"add": counts.Add, "change": counts.Change, "destroy": counts.Destroy} {
+		s.add(driftChanges, int64(n), append(labels, "action", action)...)
+	}
+}
+
+func (s *scrape) runs(ctx context.Context, repository string, open []run.Run) error {
+	byKind := map[run.Kind]int64{}
+	var waiting int64
+	var longest time.Duration
+	for _, r := range open {
+		if r.Request.Repository != repository {
+			continue
+		}
+		if byKind[r.Request.Kind]++; r.Request.Kind != run.Deploy {
+			continue
+		}
+		stacks, err := s.p.Stacks(ctx, r)
+		if err != nil {
+			return err
+		}
+		for _, stack := range stacks {
+			if stack.Status == run.AwaitingApproval && s.p.Sees(s.actor, repository, stack.Name()) {
+				waiting, longest = waiting+1, max(longest, s.p.Now().Sub(stack.Gate.Opened))
+			}
+		}
+	}
+	for _, kind := range run.Kinds {
+		s.add(openRuns, byKind[kind], "repository", repository, "kind", string(kind))
+	}
+	s.add(awaiting, waiting, "repository", repository)
+	s.add(oldestWaiting, int64(longest.Seconds()), "repository", repository)
+	return nil
+}

@@ -1,0 +1,212 @@
+package link
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/store"
+)
+
+// perRecord keeps a record under store.MaxRecord.
+const perRecord = 1000
+
+// An approval request is the plans that a link or a button was made for. It
+// never changes and is named by its hash, so a few bytes pin any number of digests.
+
+// RequestedPlan is one stack's plan at one of its gates.
+type RequestedPlan struct {
+	Index  int    `json:"index"`
+	Digest string `json:"digest"`
+	Stage  int    `json:"stage,omitempty"`
+	// Round is the flow's. A stack reaches a later one only by applying this plan, or one that replaced it.
+	Round int `json:"round,omitempty"`
+}
+
+func name(plans []RequestedPlan) string {
+	hash := sha256.New()
+	for _, plan := range plans {
+		fmt.Fprintln(hash, plan.Index, plan.Digest, plan.Stage)
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+func partition(runID, id string) string { return "offer/" + runID + "/" + id }
+
+// SaveRequest stores the current plans of some stacks of a run, and returns the request's id.
+func SaveRequest(ctx context.Context, records store.Records, runID string, stacks []run.Stack) (string, error) {
+	stacks = slices.SortedFunc(slices.Values(stacks), func(a, b run.Stack) int { return a.Index - b.Index })
+	plans := make([]RequestedPlan, len(stacks))
+	for i, it := range NewRequest(stacks) {
+		plans[i] = it.RequestedPlan
+	}
+	id := name(plans)
+	for some := range slices.Chunk(plans, perRecord) {
+		key := store.Key{Partition: partition(runID, id), Sort: fmt.Sprintf("%05d", some[0].Index)}
+		if err := store.Ensure(ctx, records, key, some); err != nil {
+			return "", fmt.Errorf("saving an approval request: %w", err)
+		}
+	}
+	return id, nil
+}
+
+// Item is a requested plan, beside its stack as that is now.
+type Item struct {
+	RequestedPlan
+	Stack run.Stack
+}
+
+// NewRequest returns the current plans of stacks that wait.
+func NewRequest(stacks []run.Stack) []Item {
+	items := make([]Item, len(stacks))
+	for i, s := range stacks {
+		items[i] = Item{RequestedPlan{Index: s.Index, Digest: s.Plan.Digest, Stage: s.Gate.Passed, Round: s.Round}, s}
+	}
+	return items
+}
+
+// LoadRequest pairs a request with all the stacks of its run. It returns
+// store.ErrNotFound for one that this deployment never made.
+func LoadRequest(ctx context.Context, records store.Records, runID, id string, stacks []run.Stack) ([]Item, error) {
+	parts, err := store.List[[]RequestedPlan](ctx, records, store.Query{Partition: partition(runID, id)})
+	if err != nil {
+		return nil, fmt.Errorf("reading an approval request: %w", err)
+	}
+	plans := slices.Concat(parts...)
+	if name(plans) != id || slices.ContainsFunc(plans, func(plan RequestedPlan) bool { return plan.Index >= len(stacks) }) {
+		return nil, store.ErrNotFound
+	}
+	items := make([]Item, len(plans))
+	for i, plan := range plans {
+		items[i] = Item{plan, stacks[plan.Index]}
+	}
+	return items, nil
+}
+
+// ReadRequest is Load for a caller that has not read the run yet.
+func ReadRequest(ctx context.Context, p *pipeline.Pipeline, runID, id string) (run.Run, []Item, error) {
+	r, err := p.Run(ctx, runID)
+	if _, refused := errors.AsType[*pipeline.Refusal](err); refused {
+		return r, nil, store.ErrNotFound
+	} else if err != nil {
+		return r, nil, err
+	}
+	stacks, err := p.Stacks(ctx, r)
+	if err != nil {
+		return r, nil, err
+	}
+	items, err := LoadRequest(ctx, p.Records, runID, id, stacks)
+	return r, items, err
+}
+
+// Standing says what has become of a requested plan.
+type Standing int
+
+// The standings.
+const (
+	// Open is a plan that still waits at the gate for which it was requested.
+	Open Standing = iota
+	Replaced
+	Expired
+	// Closed is a plan that was decided or canceled.
+	Closed
+)
+
+// Current reports whether the stack still has the plan that was requested.
+func (it Item) Current() bool {
+	return it.Stack.Gate != nil && it.Stack.Plan != nil && it.Stack.Plan.Digest == it.Digest
+}
+
+// Standing goes by the stack's record alone. Deciding checks the rest.
+func (it Item) Standing(now time.Time) Standing {
+	switch s := it.Stack; {
+	case s.Round > it.Round:
+		return Closed
+	case !it.Current() || s.Status == run.Superseded:
+		return Replaced
+	case s.Gate.Passed != it.Stage:
+		return Closed
+	case s.Status == run.Expired || s.Overdue(now):
+		return Expired
+	case s.Status != run.AwaitingApproval || s.CanceledBy != "":
+		return Closed
+	}
+	return Open
+}
+
+// Decisions lists the answers to this plan at this gate.
+func (it Item) Decisions() []run.Decision {
+	if !it.Current() {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(it.Stack.Gate.Decisions), func(d run.Decision) bool { return d.Stage != it.Stage })
+}
+
+// DecidedBy reports whether that person has answered already.
+func (it Item) DecidedBy(person string) bool {
+	return slices.ContainsFunc(it.Decisions(), func(d run.Decision) bool { return d.Actor == person })
+}
+
+// Admits reports whether an open plan is the actor's to read, and at least to reject.
+func (it Item) Admits(p *pipeline.Pipeline, actor pipeline.Actor) bool {
+	s := it.Stack
+	return s.Gate.Admits(actor.Name, actor.Teams, false) == nil && p.Role(actor, s.Repository, s.Name()).Includes(deployment.Approver)
+}
+
+// Refs names the plans for pipeline.Decide.
+func Refs(items []Item) []run.PlanRef {
+	refs := make([]run.PlanRef, len(items))
+	for i, it := range items {
+		refs[i] = run.PlanRef{Stack: it.Stack.Name(), Digest: it.Digest}
+		if gate := it.Stack.Gate; gate != nil {
+			refs[i].Gate = gate.Passed + 1
+		}
+	}
+	return refs
+}
+
+// Stacks returns the items' stacks.
+func Stacks(items []Item) []run.Stack {
+	stacks := make([]run.Stack, len(items))
+	for i, it := range items {
+		stacks[i] = it.Stack
+	}
+	return stacks
+}
+
+// Status says in a few words where a requested plan stands.
+func (it Item) Status(now time.Time) string {
+	s := it.Stack
+	switch standing := it.Standing(now); {
+	case s.Round > it.Round:
+		return "followed by the flow's next plan"
+	case s.Status == run.Superseded:
+		return "replaced by a newer run"
+	case standing == Replaced:
+		return "replaced by a newer plan"
+	case standing == Expired:
+		return "expired"
+	case standing == Open && len(it.Decisions()) > 0:
+		return fmt.Sprintf("has %d of %d approvals", len(it.Decisions()), s.Gate.Needed)
+	case standing == Open && s.Gate.Waiver:
+		return "awaiting a waiver"
+	case standing == Open:
+		return "awaiting approval"
+	case s.CanceledBy != "" && !s.Status.Ended():
+		return "canceled"
+	case !s.Status.Ended() && slices.ContainsFunc(it.Decisions(), func(d run.Decision) bool { return d.Waiver }):
+		return "waived"
+	case s.Status == run.AwaitingApproval || s.Checking() && !s.Status.Ended():
+		return "passed on to the next gate"
+	case s.Status == run.Queued:
+		return "approved"
+	}
+	return string(s.Status)
+}

@@ -1,0 +1,181 @@
+package notify
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
+)
+
+// recipient is a medium, a space, and an address in that medium.
+type recipient string
+
+// The media. A webhook's address is the name of its secret.
+const (
+	byEmail   = "email"
+	byChannel = "channel"
+	byWebhook = "webhook"
+)
+
+func (who recipient) medium() string {
+	medium, _, _ := strings.Cut(string(who), " ")
+	return medium
+}
+
+func (who recipient) address() string { return strings.TrimPrefix(string(who), who.medium()+" ") }
+
+// kind is that of the outbox's task that sends to the recipient.
+func (who recipient) kind() string {
+	if who.medium() == byEmail {
+		return ChoreEmail
+	}
+	return ChoreChat
+}
+
+// label names the recipient on a run whose message to it fails.
+func (who recipient) label() string {
+	if who.medium() == byEmail {
+		return "email to " + who.address()
+	}
+	return "Slack " + string(who)
+}
+
+// interest is all of a run that matters to one recipient, told or not.
+type interest struct {
+	waiting, troubled []run.Stack
+	// runFailed is a failure of the run itself, such as of its checkout.
+	runFailed bool
+}
+
+type interests map[recipient]*interest
+
+func (c interests) of(who recipient) *interest {
+	if c[who] == nil {
+		c[who] = &interest{}
+	}
+	return c[who]
+}
+
+// interests goes by deployment.yaml as it is now.
+func (s *snapshot) interests(config *deployment.Config) interests {
+	all := interests{}
+	for _, stack := range s.stacks {
+		rule, _ := config.RuleFor(stack.Repository, stack.Name())
+		switch {
+		case stack.Status == run.AwaitingApproval && stack.CanceledBy == "" && s.run.CanceledBy == "":
+			for _, who := range recipients(config, rule, approvers(config, stack)) {
+				all.of(who).waiting = append(all.of(who).waiting, stack)
+			}
+		case view.Troubled(stack):
+			// Only an admin can mend a rule whose plans nobody may approve.
+			hopeless := stack.Status == run.Blocked && stack.Gate != nil
+			for _, who := range recipients(config, rule, s.answerable(config, stack, hopeless)) {
+				all.of(who).troubled = append(all.of(who).troubled, stack)
+			}
+		}
+	}
+	if s.run.Status == run.RunFailed && s.run.Error != "" {
+		people := s.answerable(config, run.Stack{Changes: s.run.Changes}, false)
+		for _, who := range s.everyChat(config, recipients(config, deployment.Rule{}, people)) {
+			all.of(who).runFailed = true
+		}
+	}
+	return all
+}
+
+// unreachable says which waiting plans no message can be sent of. Their approvers
+// are known only to the identity provider.
+func (s *snapshot) unreachable(config *deployment.Config) error {
+	var names []string
+	for _, stack := range s.stacks {
+		if config.Email == nil || stack.Status != run.AwaitingApproval {
+			continue
+		}
+		if rule, _ := config.RuleFor(stack.Repository, stack.Name()); len(recipients(config, rule, approvers(config, stack))) == 0 {
+			names = append(names, stack.Name())
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return fmt.Errorf("nobody in people may approve %s, so nobody was told: give its approvers their teams in deployment.yaml", text.List(names, 3))
+}
+
+// everyChat adds the channels of the repository's rules where there is no
+// default one, since a run that fails early has no stack to lead to a rule.
+func (s *snapshot) everyChat(config *deployment.Config, all []recipient) []recipient {
+	if config.ChatFor(deployment.Rule{}) != (deployment.RuleNotices{}) {
+		return all
+	}
+	for _, rule := range config.Rules {
+		if rule.Repository == "" || rule.Repository == s.run.Request.Repository {
+			all = append(all, recipients(config, rule, nil)...)
+		}
+	}
+	return all
+}
+
+func approvers(config *deployment.Config, stacks ...run.Stack) (emails []string) {
+	for _, stack := range stacks {
+		for _, person := range stack.Eligible(config) {
+			emails = append(emails, person.Email)
+		}
+	}
+	slices.Sort(emails)
+	return slices.Compact(emails)
+}
+
+// answerable lists who hears that a stack did not go through: its authors and
+// whoever started the run or, when none of those is known, the admins and those
+// who approved it. Failing those too, it is all its approvers, and never nobody.
+func (s *snapshot) answerable(config *deployment.Config, stack run.Stack, admins bool) []string {
+	known := func(names []string) (emails []string) {
+		for _, name := range names {
+			if person, ok := config.Person(name); ok {
+				emails = append(emails, person.Email)
+			}
+		}
+		return emails
+	}
+	people := known(append(stack.AuthorNames(config), s.run.Actor))
+	if len(people) == 0 {
+		people, admins = known(stack.Approvers()), true
+	}
+	if admins {
+		people = append(people, known(config.Admins)...)
+	}
+	if len(people) == 0 {
+		for _, person := range config.People {
+			if config.RoleOf(person.Email, person.Teams, s.run.Request.Repository, stack.Name()).Includes(deployment.Approver) {
+				people = append(people, person.Email)
+			}
+		}
+	}
+	// Anyone can write any address in a commit, so its owner hears besides the others, never in their place.
+	if at := strings.LastIndex(s.run.Committer, "<"); at >= 0 && len(run.Authors(stack.Changes)) == 0 {
+		people = append(people, known([]string{strings.TrimSuffix(s.run.Committer[at+1:], ">")})...)
+	}
+	slices.Sort(people)
+	return slices.Compact(people)
+}
+
+// recipients lists the rule's chat, and the people's mailboxes.
+func recipients(config *deployment.Config, rule deployment.Rule, people []string) (all []recipient) {
+	chat := config.ChatFor(rule)
+	if chat.SlackChannel != "" {
+		all = append(all, recipient(byChannel+" "+chat.SlackChannel))
+	}
+	if chat.SlackWebhook != "" {
+		all = append(all, recipient(byWebhook+" "+chat.SlackWebhook))
+	}
+	if config.Email != nil {
+		for _, person := range people {
+			all = append(all, recipient(byEmail+" "+person))
+		}
+	}
+	return all
+}

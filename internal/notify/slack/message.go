@@ -1,0 +1,372 @@
+package slack
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	api "github.com/slack-go/slack"
+
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
+)
+
+const (
+	// Detailed is how many stacks of a summary a message shows with their changes.
+	Detailed = 5
+	// mostJSON is under the 13,200 or so characters at which Slack refuses a message's blocks.
+	mostJSON  = 12000
+	stackRoom = 1200
+	listRoom  = 2500
+	proseRoom = 600
+	nameRoom  = 150
+	// cautionRoom leaves a line of mostText over.
+	cautionRoom = 2800
+
+	commentID = "comment"
+	// mostComment characters fit the limit on a decision's comment, which is in bytes.
+	mostComment = 500
+)
+
+// Request is a message that asks for a decision and, later, tells what came of it.
+type Request struct {
+	view.Summary
+	// ID is that of the approval request. Without it the message has links and no buttons.
+	ID string
+	// Console is true when approvers can sign in, so that View plan is a plain link.
+	Console bool
+	// Statuses says where each stack stands, by its index.
+	Statuses  map[int]PlanStatus
+	Decisions []run.Decision
+	// Approvers are the people who may approve what still waits.
+	Approvers []string
+	Members   Members
+}
+
+// PlanStatus is where one plan stands.
+type PlanStatus struct {
+	Words string
+	// Open is true while it can be decided, and Replaced once the stack has another plan.
+	Open, Replaced bool
+}
+
+// outcome sums up the statuses, as "Applied: envs/prod" or "2 stacks: 1 applied, 1 failed".
+func (r Request) outcome() string {
+	var statuses []string
+	counts := map[string]int{}
+	for _, s := range r.Stacks {
+		words := r.Statuses[s.Index].Words
+		if counts[words]++; counts[words] == 1 {
+			statuses = append(statuses, words)
+		}
+	}
+	if len(statuses) == 1 {
+		return text.Capitalize(statuses[0]) + ": " + r.What()
+	}
+	for i, words := range statuses {
+		statuses[i] = fmt.Sprint(counts[words], " ", words)
+	}
+	return r.What() + ": " + strings.Join(statuses, ", ")
+}
+
+// Message words the request as it stands.
+func (r Request) Message() Message {
+	for detailed := Detailed; ; detailed-- {
+		m := r.message(detailed)
+		if raw, _ := json.Marshal(m.Blocks); len(raw) <= mostJSON || detailed == 0 {
+			return m
+		}
+	}
+}
+
+func (r Request) message(detailed int) Message {
+	open := r.Only(func(s view.Stack) bool { return r.Statuses[s.Index].Open })
+	headline, totals := open.Question(), view.Tally(open.Counts())
+	if len(open.Stacks) == 0 {
+		headline, totals = r.outcome(), ""
+	}
+	m := begin(r.Summary, headline, totals, r.Members)
+	if len(open.Stacks) > 1 {
+		m.Blocks = append(m.Blocks, section(markup("*In all: "+totals+"*")))
+	}
+	approvable := open.Approvable()
+	if !m.cautions(open) {
+		approvable.Stacks = nil
+	}
+	first := text.First(r.Stacks, detailed)
+	for _, s := range first {
+		block := section(markup(r.detail(s)))
+		if r.ID != "" && len(open.Stacks) > 1 && len(approvable.Stacks) > 0 && r.Statuses[s.Index].Open && !s.Waiver {
+			block.Accessory = api.NewAccessory(r.approve("Approve", s.Index, view.Summary{Stacks: []view.Stack{s}}))
+		}
+		m.Blocks = append(m.Blocks, block)
+	}
+	m.list(r.Stacks[len(first):], r.line)
+	if said := r.said(); said != "" {
+		m.Blocks = append(m.Blocks, aside(plain(said, proseRoom)))
+	}
+	if len(open.Stacks) == 0 {
+		return m
+	}
+	waits := "Expires " + date(open.Expires())
+	if len(r.Approvers) > 0 {
+		waits = "Waiting for " + r.Members.mention(r.Approvers) + " · " + waits
+	}
+	m.Blocks = append(append(m.Blocks, aside(markup(waits))), r.controls(open, approvable)...)
+	return m
+}
+
+// cautions adds those of the open plans, and reports whether all had room.
+// Nobody may approve from a message that lacks one.
+func (m *Message) cautions(open view.Summary) bool {
+	var lines []string
+	for _, c := range open.Cautions() {
+		line := ":warning: " + code(c.Text, cautionRoom)
+		if len(open.Stacks) > 1 {
+			line += " in " + code(c.Where(), nameRoom)
+		}
+		lines = append(lines, line)
+	}
+	if len(lines) == 0 {
+		return true
+	}
+	said, shown := fit(lines, cautionRoom)
+	if shown < len(lines) {
+		said += "\n*There is no room for " + text.Plural(len(lines)-shown, "more caution") + ", so open the plans to approve them.*"
+	}
+	m.Blocks = append(m.Blocks, section(markup(strings.TrimSpace(said))))
+	return shown == len(lines)
+}
+
+// begin says which commit a message is about, who wrote it and why.
+func begin(b view.Summary, headline, totals string, members Members) Message {
+	m := Message{
+		Text:   strings.TrimSpace("[" + b.Repository + "] " + escape(headline, nameRoom) + " " + totals),
+		Blocks: []api.Block{api.NewHeaderBlock(plain(headline, mostHeader))},
+	}
+	reasons, facts := []string{b.Subject}, []string{link(b.URL, strings.TrimSpace(b.Repository+" "+b.Commit))}
+	for _, pull := range b.Pulls {
+		if facts = append(facts, link(pull.URL, "#"+pull.Number)); !strings.Contains(b.Subject, pull.Title) {
+			reasons = append(reasons, "#"+pull.Number+" "+pull.Title)
+		}
+	}
+	if why := strings.TrimSpace(strings.Join(reasons, "\n")); why != "" {
+		m.Blocks = append(m.Blocks, section(plain(why, proseRoom)))
+	}
+	if len(b.Authors) > 0 {
+		facts = slices.Insert(facts, 1, "by "+members.mention(b.Authors))
+	} else if b.Committer != "" {
+		facts = slices.Insert(facts, 1, "by "+code(b.Committer, nameRoom)+" (unverified)")
+	}
+	if b.Starter != "" {
+		facts = append(facts, "started by "+members.mention([]string{b.Starter}))
+	}
+	text, _ := fit(facts, listRoom)
+	m.Blocks = append(m.Blocks, aside(markup(strings.ReplaceAll(text, "\n", " · "))))
+	return m
+}
+
+// list gives each stack a line while there is room, and counts the rest.
+func (m *Message) list(stacks []view.Stack, line func(view.Stack) string) {
+	if len(stacks) == 0 {
+		return
+	}
+	var lines []string
+	for i, used := 0, 0; i < len(stacks) && used < listRoom; i++ {
+		lines = append(lines, line(stacks[i]))
+		used += length(lines[i])
+	}
+	text, shown := fit(lines, listRoom)
+	m.Blocks = append(m.Blocks, section(markup(strings.TrimSpace(text+"\n"+view.Rest(stacks[shown:])))))
+}
+
+func (r Request) line(s view.Stack) string {
+	status, name := r.Statuses[s.Index], code(s.Name, nameRoom)
+	switch {
+	case status.Replaced:
+		return name + " *" + status.Words + "*"
+	case status.Open && len(r.Decisions) == 0 && !s.Waiver:
+		return name + " " + view.Tally(s.Counts)
+	}
+	return name + " " + view.Tally(s.Counts) + " · *" + status.Words + "*"
+}
+
+func (r Request) detail(s view.Stack) string {
+	status, lines := r.Statuses[s.Index], []string{r.line(s)}
+	if status.Replaced {
+		return lines[0]
+	}
+	if s.Problem != "" {
+		lines = append(lines, ":x: "+code(s.Problem, 300))
+	}
+	if status.Open {
+		lines = append(lines, "Needs "+escape(s.Needs, nameRoom))
+	}
+	changes, destroys := changeLines(s.Changes)
+	var unreviewed []string
+	if status.Open {
+		for _, reason := range s.Reasons[len(s.Cautions):] {
+			unreviewed = append(unreviewed, ":warning: "+code(reason, 200))
+		}
+	}
+	// What does not fit is cut from the end, so destroys go first, after the reason for a waiver.
+	first, findings := []string(nil), remarks(s)
+	if s.Waiver {
+		first = text.First(findings, 2)
+	}
+	return fitStack(slices.Concat(lines, first, changes[:destroys], unreviewed, findings[len(first):], changes[destroys:]), s.More)
+}
+
+func changeLines(changes []view.Change) (lines []string, destroys int) {
+	for _, change := range changes {
+		line := "• " + escape(change.Verb, 30)
+		if change.Destroys {
+			line, destroys = ":red_circle: *"+change.Verb+"*", destroys+1
+		}
+		if line += " " + code(change.Address, nameRoom); change.Attributes != "" {
+			line += " (" + code(change.Attributes, 80) + ")"
+		}
+		lines = append(lines, line)
+	}
+	return lines, destroys
+}
+
+// fitStack ends a stack's lines with more, if they all have room.
+func fitStack(lines []string, more string) string {
+	said, shown := fit(lines, stackRoom)
+	if shown < len(lines) {
+		more = "… and more: read the plan"
+	}
+	return strings.TrimSpace(said + "\n" + more)
+}
+
+func remarks(s view.Stack) (lines []string) {
+	for _, finding := range s.Findings {
+		icon := ":warning: "
+		if finding.Stops {
+			icon = ":no_entry: "
+		}
+		lines = append(lines, icon+code(finding.Text, 200))
+	}
+	for _, note := range s.Notes {
+		lines = append(lines, ":memo: "+code(note, 200))
+	}
+	return lines
+}
+
+// said lists the decisions, each once however many stacks it covered.
+func (r Request) said() string {
+	var lines []string
+	for _, d := range r.Decisions {
+		line := d.Verb() + " by " + d.Actor
+		if d.Comment != "" {
+			line += ": " + d.Comment
+		}
+		if line = view.Line(line); !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (r Request) controls(open, approvable view.Summary) []api.Block {
+	address, all := r.URL, ""
+	if len(open.Stacks) > 1 {
+		all = fmt.Sprint(" all ", len(open.Stacks))
+	} else if len(open.Stacks[0].URL) <= mostLink {
+		address = open.Stacks[0].URL
+	}
+	if r.ID == "" {
+		return []api.Block{section(markup("*" + link(address, "Review and decide") + "*"))}
+	}
+	read := r.button(View, "View plan", Every)
+	if r.Console {
+		read.Value, read.URL = "", address
+	}
+	reject := r.button(Reject, "Reject"+all, Every).WithStyle(api.StyleDanger)
+	reject.Confirm = confirm("Reject?", "One rejection ends the plan of "+open.What()+", and nothing is applied.", "Reject")
+	field := api.NewPlainTextInputBlockElement(nil, commentID).WithMaxLength(mostComment)
+	buttons := []api.BlockElement{reject, read}
+	// A waiver needs a reason and all the findings, so it is given on the plan's page.
+	if len(open.Approvable().Stacks) < len(open.Stacks) {
+		read.Text, all = plain("Review and waive", 75), " "+text.Plural(len(approvable.Stacks), "stack")
+	}
+	if len(approvable.Stacks) > 0 {
+		buttons = slices.Insert(buttons, 0, api.BlockElement(r.approve("Approve"+all, Every, approvable).WithStyle(api.StylePrimary)))
+	}
+	return []api.Block{
+		api.NewInputBlock(commentID, plain("Comment", mostHeader), nil, field).WithOptional(true),
+		api.NewActionBlock("decide", buttons...),
+	}
+}
+
+func (r Request) button(action Action, label string, index int) *api.ButtonBlockElement {
+	return api.NewButtonBlockElement(string(action), Target{Run: r.Run, Request: r.ID, Index: index}.value(), plain(label, 75))
+}
+
+// approve asks a second time when the plans destroy anything.
+func (r Request) approve(label string, index int, plans view.Summary) *api.ButtonBlockElement {
+	button := r.button(Approve, label, index)
+	if plans.Counts().Destroy == 0 {
+		return button
+	}
+	var doomed []string
+	for _, s := range plans.Stacks {
+		for _, change := range s.Changes {
+			if change.Destroys {
+				doomed = append(doomed, change.Address)
+			}
+		}
+	}
+	count := text.Plural(plans.Counts().Destroy, "resource")
+	text := fmt.Sprintf("This destroys %s in %s", count, plans.What())
+	if len(doomed) > 0 {
+		text += ", including:\n" + strings.Join(doomed, "\n")
+	}
+	button.Confirm = confirm("Destroy "+count+"?", text, "Approve and destroy")
+	return button
+}
+
+func confirm(title, text, yes string) *api.ConfirmationBlockObject {
+	return api.NewConfirmationBlockObject(plain(title, 100), plain(text, mostConfirm), plain(yes, 30), plain("Go back", 30)).WithStyle(api.StyleDanger)
+}
+
+// Reminder calls on the approvers of plans that still wait.
+func Reminder(b view.Summary, approvers []string, members Members) Message {
+	text := fmt.Sprintf("Reminder: %s in %s still needs a decision (%s), and expires %s. %s",
+		code(b.What(), nameRoom), link(b.URL, b.Repository), view.Tally(b.Counts()), date(b.Expires()), members.mention(approvers))
+	return say(strings.TrimSpace(text))
+}
+
+// Trouble words the news that the summary's stacks, or its run, did not go through.
+func Trouble(b view.Summary, members Members) Message {
+	m := begin(b, b.Trouble(), "", members)
+	if b.Error != "" {
+		m.Blocks = append(m.Blocks, section(markup(":x: "+code(b.Error, 400))))
+	}
+	m.list(b.Stacks, func(s view.Stack) string {
+		line := fmt.Sprintf(":x: %s *%s*\n%s", code(s.Name, nameRoom), s.Status, code(cmp.Or(s.Problem, "no reason was given"), 400))
+		text, _ := fit(append([]string{line}, remarks(s)...), stackRoom)
+		return text
+	})
+	m.Blocks = append(m.Blocks, aside(markup("Once the cause is gone, push a change or run `stepform retry "+b.Run+"`")))
+	return m
+}
+
+// Note is a few lines for one person, and perhaps a way on.
+func Note(lines []string, address, label string) Message {
+	m := Message{Text: escape(label, mostHeader)}
+	if len(lines) > 0 {
+		m.Text = escape(lines[0], stackRoom)
+		m.Blocks = append(m.Blocks, section(plain(strings.Join(lines, "\n"), mostText)))
+	}
+	if address != "" {
+		m.Blocks = append(m.Blocks, section(markup("*"+link(address, label)+"*")))
+	}
+	return m
+}
+
+func say(text string) Message { return Message{Text: text, Blocks: []api.Block{section(markup(text))}} }

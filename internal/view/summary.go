@@ -1,0 +1,238 @@
+package view
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
+)
+
+// How much a summary names before it only counts.
+const (
+	mostChanges    = 8
+	mostAttributes = 5
+	mostNotes      = 5
+)
+
+// Summary is a run, as far as it concerns some of its stacks. It holds
+// addresses, actions, attribute names and counts, and never a value, so it may
+// go to email and chat. Each text in it is one bounded, printable line.
+type Summary struct {
+	Repository, Run string
+	// URL is the run's page in the console.
+	URL             string
+	Commit, Subject string
+	// Authors wrote the changes, and Starter is the person who asked for the run. Either may be unknown.
+	Authors []string
+	Starter string
+	// Committer is the commit's own word for its author, where no forge names one.
+	Committer string
+	// Pulls has the latest of the pull requests behind the stacks.
+	Pulls []Pull
+	// Stacks are in the order of ByRisk.
+	Stacks []Stack
+	// Error is why the run itself failed.
+	Error string
+}
+
+// Pull is a merged pull request.
+type Pull struct{ Number, Title, URL string }
+
+// Stack is one stack of a summary.
+type Stack struct {
+	Index  int
+	Name   string
+	Status run.StackStatus
+	// Problem is why it failed, expired or is blocked.
+	Problem string
+	// URL is its plan in the console, and is empty when it has none.
+	URL     string
+	Counts  plan.Counts
+	Expires time.Time
+	// Needs says whose approval its gate takes.
+	Needs string
+	// Waiver is true when a policy's denial must be waived before anyone can approve.
+	Waiver bool
+	// Reasons say why a person is asked. Cautions are the first of them, which no message may leave out.
+	Reasons, Cautions []string
+	Findings          []Finding
+	// Notes are what the flow's scripts have said.
+	Notes []string
+	// Changes has the first of them, with destroys first, and More counts the rest.
+	// Only Detail fills them in.
+	Changes []Change
+	More    string
+}
+
+// Change is what happens to one address.
+type Change struct {
+	Verb, Address string
+	// Attributes names what an update changes, or what forces a replacement.
+	Attributes string
+	Destroys   bool
+}
+
+// Summarize describes some stacks of a run, and links them to the console at base.
+func Summarize(config *deployment.Config, base string, r run.Run, stacks []run.Stack) Summary {
+	b := Summary{
+		Repository: r.Request.Repository, Run: r.ID, URL: RunURL(base, r.ID),
+		Commit: text.Prefix(r.Commit, 8), Subject: Line(r.Subject), Error: Line(text.Headline(r.Error)),
+	}
+	if person, ok := config.Person(r.Actor); ok {
+		b.Starter = person.Email
+	}
+	for _, s := range slices.SortedStableFunc(slices.Values(stacks), ByRisk) {
+		b.Stacks = append(b.Stacks, describe(base, s))
+		b.credit(s.AuthorNames(config), s.Changes)
+	}
+	if len(b.Authors) == 0 && len(r.Askers()) == 0 {
+		b.Committer = Line(r.Committer)
+	}
+	b.Pulls = b.Pulls[max(0, len(b.Pulls)-mostNotes):]
+	return b
+}
+
+func (b *Summary) credit(authors []string, changes []run.Change) {
+	for _, author := range authors {
+		if author = Line(strings.TrimPrefix(author, "github:")); !slices.Contains(b.Authors, author) {
+			b.Authors = append(b.Authors, author)
+		}
+	}
+	for _, change := range changes {
+		pull := Pull{Number: Line(change.Number), Title: Line(change.Title)}
+		if u, err := url.Parse(change.URL); err == nil && (u.Scheme == "https" || u.Scheme == "http") {
+			pull.URL = u.String()
+		}
+		if pull.Number != "" && !slices.Contains(b.Pulls, pull) {
+			b.Pulls = append(b.Pulls, pull)
+		}
+	}
+}
+
+func describe(base string, s run.Stack) Stack {
+	d := Stack{Index: s.Index, Name: Line(s.Name()), Status: s.Status, Counts: Facts(s).Counts}
+	if Troubled(s) {
+		d.Problem = Line(text.Headline(s.Detail))
+	}
+	if s.Plan != nil {
+		d.URL = PlanURL(base, s.Run, s.Name())
+	}
+	if d.remark(s); s.Gate == nil {
+		return d
+	}
+	d.Expires, d.Needs, d.Waiver = s.Gate.Expires, Line(GateOf(s.Gate).Needs()), s.AwaitsWaiver()
+	for _, reason := range Reasons(s, mostNotes) {
+		d.Reasons = append(d.Reasons, text.Clip(text.Safe(reason), MaxCaution))
+	}
+	d.Cautions = text.First(d.Reasons, len(s.Gate.Cautions))
+	return d
+}
+
+func newChange(name, address string) Change {
+	action := ActionOf(name)
+	return Change{Verb: Line(action.Verb), Address: Line(address), Destroys: action.Destroys()}
+}
+
+// Detail adds the first changes of the stack's plan.
+func (s *Stack) Detail(p plan.Summary) {
+	destroyed := 0
+	for i, r := range p.Resources {
+		if i >= mostChanges {
+			if ActionOf(r.Action).Destroys() {
+				destroyed++
+			}
+			continue
+		}
+		var names []string
+		for _, a := range r.Attributes {
+			if (r.Action == "update" || a.ForcesReplace) && !slices.Contains(names, a.Name()) {
+				names = append(names, a.Name())
+			}
+		}
+		change := newChange(r.Action, r.Address)
+		if change.Attributes = Line(text.List(names, mostAttributes)); r.Action == plan.ActionRecord {
+			change.Attributes = Line("only in the state: " + r.Reason)
+		}
+		s.Changes = append(s.Changes, change)
+	}
+	if s.More = text.More(len(p.Resources) - mostChanges); destroyed > 0 {
+		s.More += fmt.Sprintf(", %d of them destroyed", destroyed)
+	}
+}
+
+// Only returns the summary of the stacks that keep accepts.
+func (b Summary) Only(keep func(Stack) bool) Summary {
+	b.Stacks = slices.DeleteFunc(slices.Clone(b.Stacks), func(s Stack) bool { return !keep(s) })
+	return b
+}
+
+// Counts totals the plans.
+func (b Summary) Counts() (total plan.Counts) {
+	for _, s := range b.Stacks {
+		total = total.Plus(s.Counts)
+	}
+	return total
+}
+
+// Cautions lists each caution of the stacks once.
+func (b Summary) Cautions() []Caution {
+	return GroupCautions(b.Stacks, func(s Stack) (string, []string) { return s.Name, s.Cautions })
+}
+
+// What names the one stack, or counts the several.
+func (b Summary) What() string {
+	if len(b.Stacks) == 1 {
+		return b.Stacks[0].Name
+	}
+	return text.Plural(len(b.Stacks), "stack")
+}
+
+// By names the authors.
+func (b Summary) By() string {
+	if b.Committer != "" {
+		return b.Committer + " (unverified)"
+	}
+	return text.List(b.Authors, mostNotes)
+}
+
+// Expires is when the first of the plans does.
+func (b Summary) Expires() (first time.Time) {
+	for _, s := range b.Stacks {
+		if s.Status == run.AwaitingApproval && (first.IsZero() || s.Expires.Before(first)) {
+			first = s.Expires
+		}
+	}
+	return first
+}
+
+// Trouble is a headline for stacks that are all Troubled, or for a run that failed without any.
+func (b Summary) Trouble() string {
+	all := func(status run.StackStatus) bool {
+		return len(b.Stacks) > 0 && !slices.ContainsFunc(b.Stacks, func(s Stack) bool { return s.Status != status })
+	}
+	switch {
+	case len(b.Stacks) == 0:
+		return "A deploy failed"
+	case all(run.Expired) && slices.ContainsFunc(b.Stacks, func(s Stack) bool { return s.Needs == "" }):
+		return "The deploy of " + b.What() + " waited too long"
+	case all(run.Expired):
+		return "Nobody decided on " + b.What() + " in time"
+	case all(run.Blocked):
+		return "The deploy of " + b.What() + " is blocked"
+	}
+	return "The deploy of " + b.What() + " failed"
+}
+
+// Rest counts stacks that a message has no room for, and what they destroy.
+func Rest(stacks []Stack) string {
+	if len(stacks) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("and %s: %s", text.Plural(len(stacks), "more stack"), Tally(Summary{Stacks: stacks}.Counts()))
+}

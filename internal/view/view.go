@@ -1,0 +1,101 @@
+// Package view words and orders a run for people: its counts, gates, cautions,
+// links and plans. The terminal, the pull request's comment, mail, chat, the
+// console and the API all take them from here. It does no I/O.
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
+)
+
+// RunURL is a run's page in the console at base. With no base it is a path.
+func RunURL(base, id string) string { return base + "/runs/" + url.PathEscape(id) }
+
+// PlanURL is the page of a stack's plan in a run.
+func PlanURL(base, id, stack string) string {
+	return RunURL(base, id) + "/plan?stack=" + url.QueryEscape(stack)
+}
+
+// Facts returns those of a stack's plan, which are empty until it has one.
+func Facts(s run.Stack) plan.Facts {
+	if s.Plan == nil {
+		return plan.Facts{}
+	}
+	return s.Plan.Facts
+}
+
+// Tally words counts with the destroys first.
+func Tally(c plan.Counts) string {
+	destroy := plan.Counts{Destroy: c.Destroy}
+	if c.Destroy = 0; destroy.Destroy == 0 {
+		return c.String()
+	} else if c == (plan.Counts{}) {
+		return destroy.String()
+	}
+	return destroy.String() + ", " + c.String()
+}
+
+// Troubled reports whether a deploy's stack ended in a way that someone must look into.
+func Troubled(s run.Stack) bool {
+	return s.Status == run.Failed || s.Status == run.Expired || s.Status == run.Blocked
+}
+
+// Explained reports whether a stack's detail says why it did not get through.
+func Explained(s run.Stack) bool {
+	// An approval that expired speaks for itself, and a condition that did has no gate.
+	waited := s.Status == run.Queued || s.Status == run.Expired && s.Gate == nil
+	return s.Detail != "" && (s.Status == run.Failed || s.Status == run.Blocked || s.Status == run.Skipped || waited)
+}
+
+// ByRisk is the order of a message, whose end may be cut: the stacks that
+// destroy most, then those with trouble, then those that change.
+func ByRisk(a, b run.Stack) int {
+	rank := func(s run.Stack) int {
+		return slices.Index([]bool{Explained(s), s.Status != run.Unchanged, true}, true)
+	}
+	return cmp.Or(Facts(b).Counts.Destroy-Facts(a).Counts.Destroy, rank(a)-rank(b))
+}
+
+// urgency orders statuses by how much they need a person.
+var urgency = []run.StackStatus{
+	run.AwaitingApproval, run.Failed, run.Blocked, run.Applying, run.Planning, run.Drifted, run.Rejected, run.Expired,
+	run.Queued, run.Applied, run.Planned, run.Canceled, run.Superseded, run.Skipped, run.Unchanged,
+}
+
+// ByUrgency is the order of a page on which people act.
+func ByUrgency(a, b run.Stack) int {
+	return cmp.Or(slices.Index(urgency, a.Status)-slices.Index(urgency, b.Status), ByRisk(a, b))
+}
+
+// Undelivered has a warning for each channel whose message about a run has not gone out.
+func Undelivered(r run.Run) (warnings []string) {
+	for _, channel := range slices.Sorted(maps.Keys(r.Undelivered)) {
+		warnings = append(warnings, fmt.Sprintf("a message by %s has not gone out: %s", channel, r.Undelivered[channel]))
+	}
+	return warnings
+}
+
+// LogJobs lists the jobs that make up a stack's log or, without a stack, the
+// checkout's. It reports whether no more will follow.
+func LogJobs(r run.Run, s *run.Stack) (jobs []string, done bool) {
+	if s == nil {
+		return r.Checkouts, r.Selected || r.Status.Ended()
+	}
+	for _, j := range s.Jobs {
+		jobs = append(jobs, j.ID)
+	}
+	return jobs, s.Status.Ended()
+}
+
+// Line makes someone's text one printable line of at most 300 characters.
+func Line(message string) string {
+	safe := text.Safe(message)
+	return text.Clip(safe, len(string(text.First([]rune(safe), 300))))
+}
