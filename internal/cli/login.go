@@ -20,6 +20,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/signin"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const loginWait = 10 * time.Minute
@@ -98,7 +99,7 @@ func readToken(a *app, server string) (savedLogin, error) {
 
 // pasted sends nothing that is not a token, since it may be some other secret.
 func pasted(line string) (savedLogin, error) {
-	token := strings.Trim(line, "\ufeff \t\r\n\"'")
+	token := strings.Trim(text.Decode(line), " \t\r\n\"'")
 	if !strings.HasPrefix(token, signin.TokenPrefix) || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return savedLogin{}, errors.New("that is not a token: one is a single word that begins with " + signin.TokenPrefix)
 	}

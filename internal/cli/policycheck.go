@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/bounded"
@@ -140,10 +138,7 @@ func (c *policyChecker) readPlanFile(name string) (document []byte, err error) {
 	} else if bytes.HasPrefix(document, []byte("PK")) {
 		return nil, fmt.Errorf("%s is a saved plan: give the output of `terraform show -json %[1]s`", name)
 	}
-	// PowerShell redirects to UTF-16.
-	if document, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), document); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", name, err)
-	}
+	document = text.Decode(document)
 	var parts struct {
 		Changes *[]struct{} `json:"resource_changes"`
 		Planned *struct{}   `json:"planned_values"`

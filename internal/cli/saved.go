@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/stepform/stepform/internal/aws/iamauth"
 )
 
@@ -56,13 +58,13 @@ func (l savedLogin) save(server string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return fmt.Errorf("keeping the token: %w", err)
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".new-")
+	file, err := renameio.TempFile(filepath.Dir(path), path)
 	if err != nil {
 		return fmt.Errorf("keeping the token: %w", err)
 	}
-	defer os.Remove(file.Name())
-	if err = errors.Join(json.NewEncoder(file).Encode(l), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
+	defer func() { _ = file.Cleanup() }()
+	if err = json.NewEncoder(file).Encode(l); err == nil {
+		err = file.CloseAtomicallyReplace()
 	}
 	if err != nil {
 		return fmt.Errorf("keeping the token: %w", err)

@@ -146,7 +146,7 @@ func pushCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			raw = tfstate.Clean(raw)
+			raw = text.Decode(raw)
 			if _, err := tfstate.Parse(raw); err != nil {
 				return fmt.Errorf("reading %s: %w", source, err)
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func versionFile(engine string) string { return "." + engine + "-version" }
@@ -54,15 +55,12 @@ func (t *tracer) chooseEngine(d *directory) {
 	}
 }
 
-// unmarked reads a file with a byte order mark, and UTF-16 too.
-var unmarked = strings.NewReplacer("\ufeff", "", "\xff\xfe", "", "\xfe\xff", "", "\x00", "")
-
 func (t *tracer) readVersionFile(file string) {
 	place := t.tree.Resolve(file)
 	if place.Kind != git.AtFile || t.filtered(place) != "" {
 		return
 	}
-	content := unmarked.Replace(t.blobs.get(t.tree.Entry(place).ID, verbatim).text)
+	content := text.Decode(t.blobs.get(t.tree.Entry(place).ID, verbatim).text)
 	for i, line := range strings.Split(content, "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		line = strings.TrimPrefix(strings.TrimSpace(line), "v")

@@ -15,6 +15,7 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const toolVersions = ".tool-versions"
@@ -93,9 +94,9 @@ func (s *snapshot) wishes(dir string) []wish {
 		case content.tooLarge:
 			wishes = append(wishes, wish{file: file.path, line: 1, problem: sizeLimit()})
 		case path.Base(file.path) == toolVersions:
-			wishes = append(wishes, readToolVersions(file.path, unmarked.Replace(content.text))...)
+			wishes = append(wishes, readToolVersions(file.path, text.Decode(content.text))...)
 		default:
-			wishes = append(wishes, readMise(file.path, unmarked.Replace(content.text))...)
+			wishes = append(wishes, readMise(file.path, text.Decode(content.text))...)
 		}
 	}
 	if s.blobs.misses == misses {

@@ -39,7 +39,7 @@ type Reply struct {
 
 // commandLine keeps the part of a comment that can be a command.
 func commandLine(body string) string {
-	line, _, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(body, "\ufeff")), "\n")
+	line, _, _ := strings.Cut(strings.TrimSpace(text.Decode(body)), "\n")
 	line = strings.TrimSpace(line)
 	return text.Prefix(line, maxCommand)
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 	"time"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Kind says what an event is about.
@@ -58,7 +60,7 @@ const Prefix = "/stepform"
 
 // IsCommand reports whether a comment is addressed to Stepform.
 func IsCommand(body string) bool {
-	for word := range strings.FieldsSeq(strings.TrimPrefix(body, "\ufeff")) {
+	for word := range strings.FieldsSeq(text.Decode(body)) {
 		return strings.EqualFold(word, Prefix)
 	}
 	return false

@@ -14,7 +14,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/tfstate"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // naming says, for each backend that can be copied, which setting names a state, what
@@ -64,11 +64,11 @@ func backendText(dir string) string {
 		if !slices.Contains([]string{".tf", ".tofu"}, path.Ext(entry.Name())) {
 			continue
 		}
-		text, _ := os.ReadFile(filepath.Join(dir, entry.Name()))
-		if text = tfstate.Clean(text); !strings.Contains(string(text), "backend") {
+		content, _ := os.ReadFile(filepath.Join(dir, entry.Name()))
+		if content = text.Decode(content); !strings.Contains(string(content), "backend") {
 			continue
 		}
-		file, _ := hclsyntax.ParseConfig(text, entry.Name(), hcl.InitialPos)
+		file, _ := hclsyntax.ParseConfig(content, entry.Name(), hcl.InitialPos)
 		for _, settings := range file.Body.(*hclsyntax.Body).Blocks {
 			for _, block := range settings.Body.Blocks {
 				if settings.Type == "terraform" && block.Type == "backend" && len(block.Labels) == 1 {

@@ -18,7 +18,6 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 var placeholder = regexp.MustCompile(`\{\{ *(\w+) *\}\}`)
@@ -54,7 +53,7 @@ var literally = strings.NewReplacer("${", "$${", "%{", "%%{")
 // expand fills in one file, in the way that its name calls for.
 func expand(name string, content []byte, values map[string]string) ([]byte, error) {
 	if slices.Contains([]string{".tf", ".tofu", ".tfvars", ".tfbackend", ".hcl"}, path.Ext(name)) {
-		return expandHCL(name, strings.ReplaceAll(string(tfstate.Clean(content)), "\r\n", "\n"), values)
+		return expandHCL(name, strings.ReplaceAll(string(text.Decode(content)), "\r\n", "\n"), values)
 	}
 	if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
 		return content, nil

@@ -15,6 +15,7 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -106,7 +107,7 @@ func (s *State) Push(ctx context.Context, upload string, force bool) (kept.Versi
 	} else if err != nil {
 		return kept.Version{}, err
 	}
-	raw = tfstate.Clean(raw)
+	raw = text.Decode(raw)
 	header, err := tfstate.Parse(raw)
 	if err != nil {
 		return kept.Version{}, Refuse(Invalid, "%s", err)

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // The limits on one set. MaxSize is in bytes.
@@ -80,7 +81,7 @@ func (g *gatherer) add(dir, name string, content io.Reader) error {
 	if g.size += int64(len(raw)); g.size > MaxSize || len(g.files) == MaxFiles {
 		return fmt.Errorf("%s takes the policies past their limit of %d files and %d MB", f.Path(), MaxFiles, MaxSize>>20)
 	}
-	f.Text = string(bytes.TrimPrefix(raw, []byte("\ufeff")))
+	f.Text = string(text.Decode(raw))
 	g.files = append(g.files, f)
 	return nil
 }

@@ -49,8 +49,6 @@ type Output struct {
 	Sensitive   bool   `json:"sensitive,omitempty"`
 }
 
-var bom = []byte("\ufeff")
-
 // reader gathers the settings of the root module's blocks, by type, label and name.
 type reader struct {
 	files   archive.Files
@@ -89,7 +87,7 @@ func describe(files archive.Files) (Manual, error) {
 	}
 	m := Manual{Inputs: []Input{}, Outputs: []Output{}}
 	if i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, "README.md") }); i >= 0 {
-		m.Readme = text.Cut(strings.ToValidUTF8(string(bytes.TrimPrefix(files[names[i]].Content, bom)), "\ufffd"), maxReadme)
+		m.Readme = text.Cut(strings.ToValidUTF8(string(text.Decode(files[names[i]].Content)), "\ufffd"), maxReadme)
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.blocks["variable"])) {
 		s := r.blocks["variable"][name]
@@ -145,7 +143,8 @@ func (r reader) readDirectory(names []string, dir string) error {
 
 // readFile returns the local modules that the file calls.
 func (r reader) readFile(name string) (sources []string, err error) {
-	data := bytes.TrimPrefix(r.files[name].Content, bom)
+	// The engines read no UTF-16, which must therefore not be decoded here.
+	data := bytes.TrimPrefix(r.files[name].Content, []byte("\ufeff"))
 	body, err := parse(name, data)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,10 @@
 package tfstate
 
-import "encoding/json"
+import (
+	"encoding/json"
+
+	"github.com/stepform/stepform/internal/text"
+)
 
 // instance has the parts of a resource's instance that can hold an unmarked copy of a secret.
 type instance struct {
@@ -24,7 +28,7 @@ func Sensitive(raw []byte, upstream []string) []json.RawMessage {
 		} `json:"resources"`
 	}
 	// What does decode is still worth hiding.
-	_ = json.Unmarshal(Clean(raw), &state)
+	_ = json.Unmarshal(text.Decode(raw), &state)
 	var found []json.RawMessage
 	keep := func(value json.RawMessage) {
 		if value != nil {

@@ -10,7 +10,7 @@ import (
 	"io"
 	"slices"
 
-	"golang.org/x/text/encoding/unicode"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Header places a state in its history.
@@ -41,17 +41,6 @@ type resource struct {
 	Instances []struct{} `json:"instances"`
 }
 
-// Clean returns a state as the engines write it, in UTF-8 with no byte order
-// mark. Redirection in Windows PowerShell saves UTF-16.
-func Clean(raw []byte) []byte {
-	if bytes.HasPrefix(raw, []byte{0xff, 0xfe}) || bytes.HasPrefix(raw, []byte{0xfe, 0xff}) {
-		if text, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(raw); err == nil {
-			raw = text
-		}
-	}
-	return bytes.TrimPrefix(raw, []byte("\ufeff"))
-}
-
 // Parse returns a state's header, or says why raw is not a state. A state that
 // OpenTofu encrypted has its header in clear.
 func Parse(raw []byte) (Header, error) {
@@ -78,7 +67,7 @@ func WithLineage(raw []byte, lineage string) []byte {
 // Empty reports whether raw is known to track no resources: it is blank, as the
 // engines leave a local state after moving it, or a state that lists none.
 func Empty(raw []byte) bool {
-	if len(bytes.TrimSpace(Clean(raw))) == 0 {
+	if len(bytes.TrimSpace(text.Decode(raw))) == 0 {
 		return true
 	}
 	f, err := read(raw)
@@ -146,7 +135,7 @@ func readClear(raw []byte) (file, error) {
 
 func read(raw []byte) (file, error) {
 	var f file
-	if why := f.decode(bytes.TrimSpace(Clean(raw))); why != "" {
+	if why := f.decode(bytes.TrimSpace(text.Decode(raw))); why != "" {
 		return file{}, errors.New("not a state file: " + why)
 	}
 	return f, nil

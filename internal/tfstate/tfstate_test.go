@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 const state = `{
@@ -19,8 +21,8 @@ func TestParseReadsStateAsPeopleSaveIt(t *testing.T) {
 	little, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(state)
 	big, _ := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(state)
 	for _, raw := range []string{state, "\ufeff" + state, little, big} {
-		if got := string(Clean([]byte(raw))); got != state {
-			t.Errorf("Clean(%q) = %q", raw, got)
+		if got := string(text.Decode([]byte(raw))); got != state {
+			t.Errorf("text.Decode(%q) = %q", raw, got)
 		}
 	}
 	for _, raw := range []string{state, little, strings.ReplaceAll(state, "\n", " \r\n"), encrypted} {

@@ -14,13 +14,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/stepform/stepform/internal/aws/awsconfig"
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Resolver reads secrets. It is safe for concurrent use.
@@ -67,8 +65,7 @@ func fromFile(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
-	return strings.TrimRight(string(data), "\r\n"), err
+	return strings.TrimRight(string(text.Decode(data)), "\r\n"), nil
 }
 
 // configFor picks the region of id when that is an ARN.

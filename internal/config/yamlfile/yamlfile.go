@@ -4,7 +4,6 @@
 package yamlfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -17,8 +16,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	xunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // parsed remembers where a decoded file said each thing.
@@ -127,17 +126,7 @@ func child(n *yaml.Node, step any) (label, value *yaml.Node) {
 
 // text returns the file as UTF-8 with plain line ends and no byte order mark.
 func (f *parsed) text(data []byte) (string, error) {
-	var unmarked transform.Transformer = transform.Nop
-	if len(data) >= 2 && data[0] == 0 {
-		unmarked = xunicode.UTF16(xunicode.BigEndian, xunicode.IgnoreBOM).NewDecoder()
-	} else if len(data) >= 2 && data[1] == 0 {
-		unmarked = xunicode.UTF16(xunicode.LittleEndian, xunicode.IgnoreBOM).NewDecoder()
-	}
-	data, _, err := transform.Bytes(xunicode.BOMOverride(unmarked), bytes.TrimPrefix(data, []byte("\ufeff")))
-	if err != nil {
-		return "", f.at(1, "the file is neither UTF-8 nor UTF-16: %w", err)
-	}
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n")
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text.Decode(data))), "\n")
 	for i, line := range lines {
 		if !utf8.ValidString(line) {
 			return "", f.at(i+1, "this line is not UTF-8: save the file as UTF-8")

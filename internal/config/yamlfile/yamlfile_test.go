@@ -75,7 +75,7 @@ func TestSavedFormsReadAlike(t *testing.T) {
 		"clean": clean, "BOM": "\ufeff" + clean, "markers": "---\n" + clean + "---\n",
 		"CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "CR": strings.ReplaceAll(clean, "\n", "\r"),
 		"blanks":   strings.ReplaceAll(clean, "\n", " \t\n\t\n"),
-		"UTF-16LE": wide("\ufeff"+clean, false), "UTF-16BE": wide("\ufeff"+clean, true), "unmarked": wide(clean, false),
+		"UTF-16LE": wide("\ufeff"+clean, false), "UTF-16BE": wide("\ufeff"+clean, true),
 	} {
 		var got sample
 		if _, err := Decode("f.yaml", []byte(text), &got); err != nil || !reflect.DeepEqual(got, want) {
@@ -96,6 +96,7 @@ func TestEmptyFileKeepsDefaults(t *testing.T) {
 
 func TestErrors(t *testing.T) {
 	for text, want := range map[string]string{
+		wide("version: 1", false):                 `1: this line has a control character`,
 		"versino: 1":                              `1: unknown key "versino": did you mean "version"?`,
 		"colour: 1":                               `1: unknown key "colour": the file takes rules, version`,
 		"rules:\n- planRole: x":                   `2: unknown key "planRole": did you mean "plan_role"?`,

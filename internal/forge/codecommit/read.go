@@ -11,8 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
 	"github.com/aws/aws-sdk-go-v2/service/codecommit/types"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/forge"
 )
 
@@ -133,17 +133,13 @@ func (s *session) numbers(ctx context.Context, status types.PullRequestStatusEnu
 
 func readAll(ctx context.Context, numbers []string, read func(context.Context, string) (*pullRequest, error)) ([]*pullRequest, error) {
 	pulls := make([]*pullRequest, len(numbers))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelReads)
-	for i, number := range numbers {
-		group.Go(func() (err error) {
-			if pulls[i], err = read(ctx, number); err != nil && errors.Is(classify(err), forge.ErrNotFound) {
-				return nil
-			}
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
+	err := bounded.Each(ctx, parallelReads, numbers, func(ctx context.Context, i int, number string) (err error) {
+		if pulls[i], err = read(ctx, number); err != nil && errors.Is(classify(err), forge.ErrNotFound) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(pulls, func(p *pullRequest) bool { return p == nil }), nil

@@ -12,6 +12,7 @@ import (
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // App is the JSON secret that a repository's app key names.
@@ -23,13 +24,13 @@ type App struct {
 }
 
 func readApp(ctx context.Context, secrets Secrets, name deployment.Secret) (App, error) {
-	text, err := secrets(ctx, name)
+	value, err := secrets(ctx, name)
 	if err != nil {
 		return App{}, err
 	}
 	var app App
 	// The decoder's error could quote the secret.
-	if json.Unmarshal([]byte(strings.TrimPrefix(text, "\ufeff")), &app) != nil {
+	if json.Unmarshal([]byte(text.Decode(value)), &app) != nil {
 		return App{}, fmt.Errorf(`the secret %s is not a GitHub App: write JSON with "id" (a number), "private_key" and "webhook_secret", or run stepform setup github`, name)
 	}
 	return app, nil

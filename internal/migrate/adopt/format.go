@@ -2,13 +2,14 @@ package adopt
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"runtime"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/stack"
 )
@@ -22,16 +23,11 @@ type draft struct {
 // finish formats the stacks' files, on every core.
 func finish(drafts []draft) ([]migrate.File, error) {
 	files := make([]migrate.File, len(drafts))
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, d := range drafts {
-		group.Go(func() (err error) {
-			files[i].Path = d.path
-			files[i].Content, err = d.formatted()
-			return err
-		})
-	}
-	return files, group.Wait()
+	return files, bounded.Each(context.Background(), runtime.GOMAXPROCS(0), drafts, func(_ context.Context, i int, d draft) (err error) {
+		files[i].Path = d.path
+		files[i].Content, err = d.formatted()
+		return err
+	})
 }
 
 func (d draft) formatted() ([]byte, error) {

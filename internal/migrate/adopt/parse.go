@@ -2,6 +2,7 @@ package adopt
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"regexp"
 	"runtime"
@@ -9,7 +10,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"golang.org/x/sync/errgroup"
+
+	"github.com/stepform/stepform/internal/bounded"
 )
 
 // pieceSize is about how much of a large file is parsed at once.
@@ -47,15 +49,11 @@ func parseInPieces(name string, text []byte, size int) (hclsyntax.Blocks, error)
 	}
 	pieces := make([]hclsyntax.Blocks, len(starts))
 	starts = append(starts, hcl.Pos{Byte: len(text)})
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i := range pieces {
-		group.Go(func() (err error) {
-			pieces[i], err = parseBlocks(name, text[starts[i].Byte:starts[i+1].Byte], starts[i])
-			return err
-		})
-	}
-	if group.Wait() != nil {
+	err := bounded.Each(context.Background(), runtime.GOMAXPROCS(0), starts[:len(pieces)], func(_ context.Context, i int, start hcl.Pos) (err error) {
+		pieces[i], err = parseBlocks(name, text[start.Byte:starts[i+1].Byte], start)
+		return err
+	})
+	if err != nil {
 		return parseBlocks(name, text, hcl.InitialPos)
 	}
 	return slices.Concat(pieces...), nil

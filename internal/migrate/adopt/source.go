@@ -16,7 +16,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"github.com/stepform/stepform/internal/bounded"
-	"github.com/stepform/stepform/internal/tfstate"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // The kinds of block that the split tells apart. A local is one entry of a locals block.
@@ -110,8 +110,8 @@ func (b *block) comments() string {
 
 // readText reads a file as a clean one: UTF-8, with plain line ends.
 func readText(name string, limit int64) ([]byte, error) {
-	text, err := bounded.ReadFile(name, limit)
-	return bytes.ReplaceAll(tfstate.Clean(text), []byte("\r\n"), []byte("\n")), err
+	content, err := bounded.ReadFile(name, limit)
+	return bytes.ReplaceAll(text.Decode(content), []byte("\r\n"), []byte("\n")), err
 }
 
 func (s *splitter) readSources() error {

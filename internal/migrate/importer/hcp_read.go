@@ -8,7 +8,8 @@ import (
 	"slices"
 
 	tfe "github.com/hashicorp/go-tfe"
-	"golang.org/x/sync/errgroup"
+
+	"github.com/stepform/stepform/internal/bounded"
 )
 
 // together is how many workspaces or sets are read at once. The library keeps to the rate limit.
@@ -62,15 +63,6 @@ func optional(err error) error {
 	return err
 }
 
-func each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(together)
-	for _, item := range items {
-		group.Go(func() error { return do(ctx, item) })
-	}
-	return group.Wait()
-}
-
 // details reads what belongs to each workspace, and returns the sets that apply to any, by id.
 func (c *HCPClient) details(ctx context.Context, chosen []*workspace) (map[string]*variableSet, error) {
 	listed, unlisted := pages(func(o tfe.ListOptions) ([]*tfe.VariableSet, *tfe.Pagination, error) {
@@ -81,7 +73,7 @@ func (c *HCPClient) details(ctx context.Context, chosen []*workspace) (map[strin
 	if optional(unlisted) != nil {
 		return nil, c.explain("the variable sets", unlisted)
 	}
-	err := each(ctx, chosen, func(ctx context.Context, w *workspace) (err error) {
+	err := bounded.Each(ctx, together, chosen, func(ctx context.Context, _ int, w *workspace) (err error) {
 		// A token sees some sets only through the workspace, and others only through the organization.
 		w.sets, err = pages(func(o tfe.ListOptions) ([]*tfe.VariableSet, *tfe.Pagination, error) {
 			l, err := c.api.VariableSets.ListForWorkspace(ctx, w.ID, &tfe.VariableSetListOptions{ListOptions: o})
@@ -114,10 +106,10 @@ func (c *HCPClient) details(ctx context.Context, chosen []*workspace) (map[strin
 			}
 		}
 	}
-	return sets, each(ctx, unread, c.setVariables)
+	return sets, bounded.Each(ctx, together, unread, c.setVariables)
 }
 
-func (c *HCPClient) setVariables(ctx context.Context, set *variableSet) error {
+func (c *HCPClient) setVariables(ctx context.Context, _ int, set *variableSet) error {
 	variables, err := pages(func(o tfe.ListOptions) ([]*tfe.VariableSetVariable, *tfe.Pagination, error) {
 		l, err := c.api.VariableSetVariables.List(ctx, set.ID, &tfe.VariableSetVariableListOptions{ListOptions: o})
 		l = orEmpty(l)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // directory is what one says about the service.
@@ -136,10 +137,10 @@ func readTie(kind string, block *hcl.Block) tie {
 }
 
 // parseHCL returns nil and the line at fault for a file that does not parse.
-func parseHCL(name string, text []byte) (hcl.Body, int) {
-	file, faults := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
+func parseHCL(name string, content []byte) (hcl.Body, int) {
+	file, faults := hclsyntax.ParseConfig(content, name, hcl.InitialPos)
 	if strings.HasSuffix(name, ".json") {
-		file, faults = hcljson.Parse(bytes.TrimPrefix(text, []byte("\ufeff")), name)
+		file, faults = hcljson.Parse(text.Decode(content), name)
 	}
 	if !faults.HasErrors() {
 		return file.Body, 0

@@ -7,6 +7,7 @@ import (
 
 	tfe "github.com/hashicorp/go-tfe"
 
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -65,5 +66,5 @@ func (c *HCPClient) currentState(ctx context.Context, w *Workspace) ([]byte, err
 	if _, err := tfstate.Parse(state); err != nil {
 		return nil, fmt.Errorf("the download is %w", err)
 	}
-	return tfstate.Clean(state), nil
+	return text.Decode(state), nil
 }

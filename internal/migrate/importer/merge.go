@@ -8,6 +8,7 @@ import (
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // heldBack marks an exclusion that a later import may lift.
@@ -34,9 +35,9 @@ func Merge(existing []byte, imported repoconfig.Config) ([]byte, error) {
 		return nil, err
 	}
 	var document yaml.Node
-	lines := strings.NewReplacer("\r\n", "\n", "\ufeff", "").Replace(string(existing))
+	lines := strings.ReplaceAll(string(text.Decode(existing)), "\r\n", "\n")
 	if err := yaml.Unmarshal([]byte(lines), &document); err != nil || len(document.Content) == 0 || document.Content[0].Kind != yaml.MappingNode {
-		// The parser took what YAML alone does not, such as UTF-16, or found only comments.
+		// The parser took what YAML alone does not, such as a tab on a blank line, or found only comments.
 		document = yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{}}}
 		if err := document.Content[0].Encode(before); err != nil {
 			return nil, err

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/tfstate"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // TerrakubeTemplate is one template's text.
@@ -58,10 +58,10 @@ type listedTemplate struct {
 // listTemplates reads an answer of the API with one template or several. It returns nil for any other file.
 func listTemplates(name string, data []byte) ([]listedTemplate, error) {
 	var answer struct{ Data json.RawMessage }
-	text := tfstate.Clean(data)
-	if err := json.Unmarshal(text, &answer); err != nil || answer.Data == nil {
-		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && bytes.Contains(text, []byte(`"tcl"`)) {
-			return nil, fmt.Errorf("%s:%d: %w", name, 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+	data = text.Decode(data)
+	if err := json.Unmarshal(data, &answer); err != nil || answer.Data == nil {
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && bytes.Contains(data, []byte(`"tcl"`)) {
+			return nil, fmt.Errorf("%s:%d: %w", name, 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
 		}
 		return nil, nil
 	}

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 // EnvFile names the one configuration file that an engine then reads.
@@ -84,17 +86,17 @@ func first(paths []string) string {
 }
 
 func add(merged *bytes.Buffer, file string) error {
-	text, err := os.ReadFile(file)
+	content, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff"))); !bytes.HasPrefix(text, []byte("{")) {
-		merged.Write(append(text, '\n'))
+	if content = bytes.TrimSpace(text.Decode(content)); !bytes.HasPrefix(content, []byte("{")) {
+		merged.Write(append(content, '\n'))
 		return nil
 	}
-	return writeBody(merged, text)
+	return writeBody(merged, content)
 }
 
 // labelled are the blocks whose JSON form has an object for their labels.

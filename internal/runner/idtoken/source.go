@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/mask"
 	"github.com/stepform/stepform/internal/runner/brokerclient"
@@ -91,11 +93,7 @@ func (s *Source) fetch(ctx context.Context, name string, ask func(ctx context.Co
 		return token, fmt.Errorf("getting the token for %s: %w", name, err)
 	}
 	s.Secrets.Add(token.JWT)
-	fresh := s.file(name) + ".new"
-	if err := os.WriteFile(fresh, []byte(token.JWT), 0o600); err != nil {
-		return token, err
-	}
-	return token, os.Rename(fresh, s.file(name))
+	return token, renameio.WriteFile(s.file(name), []byte(token.JWT), 0o600, renameio.WithTempDir(s.dir))
 }
 
 // renew replaces a token when a third of its life has gone, which leaves time for a broker that is away.

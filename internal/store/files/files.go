@@ -21,6 +21,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -85,17 +87,16 @@ func (o *Objects) write(key string, body io.Reader) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".upload-*")
+	file, err := renameio.TempFile(filepath.Dir(path), path)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	_, err = io.Copy(file, body)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return fmt.Errorf("writing %s: %w", key, err)
+	defer func() { _ = file.Cleanup() }()
+	if _, err = io.Copy(file, body); err == nil {
+		err = file.CloseAtomicallyReplace()
 	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return err
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", key, err)
 	}
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {

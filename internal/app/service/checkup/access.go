@@ -10,11 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/aws/roles"
 	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 )
@@ -34,12 +33,11 @@ func Access(ctx context.Context, config *deployment.Config) []api.Check {
 func Secrets(ctx context.Context, secrets []deployment.Secret) []api.Check {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	resolver, checks := secret.New(), make([]api.Check, len(secrets))
-	each(len(secrets), func(i int) {
-		_, err := resolver.Resolve(ctx, secrets[i])
-		checks[i] = outcome("secret "+string(secrets[i]), "it has a value", err)
+	resolver := secret.New()
+	return bounded.Map(parallel, secrets, func(name deployment.Secret) api.Check {
+		_, err := resolver.Resolve(ctx, name)
+		return outcome("secret "+string(name), "it has a value", err)
 	})
-	return checks
 }
 
 // Roles checks that every role can be assumed, and that no plan role can assume an apply role.
@@ -50,14 +48,15 @@ func Roles(ctx context.Context, config *deployment.Config) []api.Check {
 	minter, arns, applyRoles := roles.New(roles.Own{}), config.RoleARNs(), config.ApplyRoles()
 	checks := make([]api.Check, len(arns))
 	sessions := make([]job.Credentials, len(arns))
-	each(len(arns), func(i int) {
-		session := roles.Session{Role: arns[i], Run: "doctor", Repository: "doctor", Stack: "doctor", Kind: job.Plan}
-		if slices.Contains(applyRoles, arns[i]) {
+	_ = bounded.Each(ctx, parallel, arns, func(ctx context.Context, i int, arn string) error {
+		session := roles.Session{Role: arn, Run: "doctor", Repository: "doctor", Stack: "doctor", Kind: job.Plan}
+		if slices.Contains(applyRoles, arn) {
 			session.Kind = job.Apply
 		}
 		var err error
 		sessions[i], err = minter.Mint(ctx, session)
-		checks[i] = outcome("role "+arns[i], "it can be assumed", err)
+		checks[i] = outcome("role "+arn, "it can be assumed", err)
+		return nil
 	})
 	for i, role := range arns {
 		if sessions[i].AccessKeyID != "" && !slices.Contains(applyRoles, role) {
@@ -73,15 +72,16 @@ func reach(ctx context.Context, minter *roles.Minter, planRole string, session j
 		reached []string
 		untried error
 	)
-	each(len(applyRoles), func(i int) {
-		can, err := minter.CanAssume(ctx, session, applyRoles[i])
+	_ = bounded.Each(ctx, parallel, applyRoles, func(ctx context.Context, _ int, role string) error {
+		can, err := minter.CanAssume(ctx, session, role)
 		mu.Lock()
 		defer mu.Unlock()
 		if can {
-			reached = append(reached, applyRoles[i])
+			reached = append(reached, role)
 		} else if err != nil {
-			untried = fmt.Errorf("could not try %s: %w", applyRoles[i], err)
+			untried = fmt.Errorf("could not try %s: %w", role, err)
 		}
+		return nil
 	})
 	check := api.Check{Name: "reach of " + planRole, Status: api.CheckOK, Detail: "it cannot assume an apply role"}
 	if len(reached) > 0 {
@@ -92,15 +92,6 @@ func reach(ctx context.Context, minter *roles.Minter, planRole string, session j
 		check.Status, check.Detail = api.CheckWarning, untried.Error()
 	}
 	return check
-}
-
-func each(n int, do func(i int)) {
-	var group errgroup.Group
-	group.SetLimit(parallel)
-	for i := range n {
-		group.Go(func() error { do(i); return nil })
-	}
-	_ = group.Wait() // Nothing returns an error.
 }
 
 func outcome(name, fine string, err error) api.Check {
