@@ -14,9 +14,9 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 
 	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/issuer"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -151,7 +151,7 @@ func unpackBundle(t *testing.T, data string) string {
 		t.Fatalf("the bundles are %v", found)
 	}
 	dir := t.TempDir()
-	must(t, tarball.Unpack(strings.NewReader(read(t, found[0])), dir))
+	must(t, archive.Tree.Unpack(strings.NewReader(read(t, found[0])), dir))
 	saved := read(t, dir, "saved.tfplan")
 	plan, err := zip.NewReader(strings.NewReader(saved), int64(len(saved)))
 	must(t, err)

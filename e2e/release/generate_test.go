@@ -19,8 +19,8 @@ import (
 	h "github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/embedded"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -65,7 +65,7 @@ func TestMakeAFixture(t *testing.T) {
 	wantNoPaths(t, filepath.Dir(data), t.Name(), testkit.Root())
 
 	var packed bytes.Buffer
-	check(t, tarball.Pack(&packed, filepath.Dir(data), nil))
+	check(t, archive.Tree.Pack(&packed, filepath.Dir(data), nil))
 	text, err := json.MarshalIndent(known, "", "  ")
 	check(t, err)
 	dir := filepath.Join("testdata", *newFixture)

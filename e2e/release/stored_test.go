@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/store/sqlitedb"
-	"github.com/stepform/stepform/internal/tarball"
 )
 
 const (
@@ -117,10 +117,10 @@ func replace(t *testing.T, data string, pairs ...string) *strings.Replacer {
 			return
 		}
 		before, dir := read(t, path), t.TempDir()
-		check(t, tarball.Unpack(bytes.NewReader(before), dir))
+		check(t, archive.Tree.Unpack(bytes.NewReader(before), dir))
 		editFile(t, filepath.Join(dir, "manifest.json"), inManifest)
 		var after bytes.Buffer
-		check(t, tarball.Pack(&after, dir, nil))
+		check(t, archive.Tree.Pack(&after, dir, nil))
 		check(t, os.WriteFile(path, after.Bytes(), 0o600))
 		pairs = append(pairs, sum(before), sum(after.Bytes()))
 	})

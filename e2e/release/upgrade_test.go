@@ -12,9 +12,9 @@ import (
 
 	h "github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -52,7 +52,7 @@ func eachFixture(t *testing.T, test func(*testing.T, *h.Site, facts)) {
 			check(t, json.Unmarshal(read(t, "testdata", release.Name(), "facts.json"), &known))
 			s := h.New(t, h.OpenTofu)
 			base := filepath.Dir(s.Data)
-			check(t, tarball.Unpack(bytes.NewReader(read(t, "testdata", release.Name(), "site.tar.gz")), base))
+			check(t, archive.Tree.Unpack(bytes.NewReader(read(t, "testdata", release.Name(), "site.tar.gz")), base))
 			s.Git("pull", "--quiet", filepath.Join(base, "infra.bundle"), "main")
 			test(t, s, known)
 		})

@@ -13,7 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/registry"
-	"github.com/stepform/stepform/internal/registry/archive"
+	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/run"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
@@ -139,7 +139,7 @@ func TestEveryRouteNeedsItsRoleMatchesItsSchemaAndLeaksNoKey(t *testing.T) {
 	name, link, err := upload.Upload(t.Context())
 	must(t, err)
 	rig.Mux.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPut, link, bytes.NewReader(pt.State("lineage-a", 2))))
-	packed, err := archive.Files{"main.tf": {Content: []byte("locals {}")}}.Pack()
+	packed, err := modulefiles.Files{"main.tf": {Content: []byte("locals {}")}}.Pack()
 	must(t, err)
 	module, link, err := registry.Registry{Pipeline: rig.Pipeline}.Upload(t.Context(), pipeline.Itself, "acme/vpc/aws", "1.0.0")
 	must(t, err)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/registry"
-	"github.com/stepform/stepform/internal/registry/archive"
+	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -118,7 +118,7 @@ func modulePublishCommand(a *app) *cobra.Command {
 		Short: "Publish a directory or a .tar.gz as a version, which never changes",
 		Long: "Publish a directory, by default the current one, or a .tar.gz as a version of a module.\n" +
 			"State, saved plans and .terraform are left out, as is what Git ignores in a directory.\n" +
-			fmt.Sprintf("The limits are %d MiB packed, %d MiB unpacked and %d files.", archive.MaxPacked>>20, archive.MaxUnpacked>>20, archive.MaxFiles),
+			fmt.Sprintf("The limits are %d MiB packed, %d MiB unpacked and %d files.", modulefiles.MaxPacked>>20, modulefiles.MaxUnpacked>>20, modulefiles.MaxFiles),
 		Example: "  stepform module publish acme/vpc/aws 1.2.0 modules/vpc",
 		Args:    takes(1, "MODULE", "VERSION"),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
@@ -156,7 +156,7 @@ func modulePublishCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion, files archive.Files) error {
+func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion, files modulefiles.Files) error {
 	if err := s.client.MayPublishModule(ctx, version); err != nil {
 		return err
 	}
@@ -183,15 +183,15 @@ func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion,
 	return nil
 }
 
-func readModule(ctx context.Context, path string) (archive.Files, error) {
+func readModule(ctx context.Context, path string) (modulefiles.Files, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("reading the module: %w", err)
 	}
 	defer f.Close()
 	if info, err := f.Stat(); err == nil && info.IsDir() {
-		return archive.OfDirectory(ctx, path)
+		return modulefiles.OfDirectory(ctx, path)
 	}
-	files, err := archive.Read(f)
+	files, err := modulefiles.Read(f)
 	return files.Unwrapped(), err
 }

@@ -1,10 +1,8 @@
 package git
 
 import (
-	"archive/tar"
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"context"
 	"fmt"
 	"io"
@@ -14,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/bounded"
 )
 
@@ -191,40 +190,26 @@ func (r *Repo) Archive(ctx context.Context, commit string, w io.Writer) error {
 			entries, ids = append(entries, entry), append(ids, entry.ID)
 		}
 	}
-	zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // The level is valid.
-	archive := tar.NewWriter(zipped)
-	err = r.Blobs(ctx, ids, func(i int, size int64, content io.Reader) error {
-		return addEntry(archive, entries[i], size, content)
+	err = archive.Tree.Write(w, func(add func(archive.Entry) error) error {
+		return r.Blobs(ctx, ids, func(i int, size int64, content io.Reader) error {
+			e := archive.Entry{Name: entries[i].Path, Mode: 0o644, Size: size, Content: content}
+			switch entries[i].Mode {
+			case Executable:
+				e.Mode = 0o755
+			case Symlink:
+				target, err := bounded.ReadAll(content, archive.MaxPath)
+				if err != nil {
+					return fmt.Errorf("reading the link %q: %w", e.Name, err)
+				}
+				e = archive.Entry{Name: e.Name, Mode: fs.ModeSymlink | 0o777, Link: string(target)}
+			}
+			return add(e)
+		})
 	})
-	if err == nil {
-		err = archive.Close()
-	}
-	if err == nil {
-		err = zipped.Close()
-	}
 	if err != nil {
 		return fmt.Errorf("archiving %s: %w", commit, err)
 	}
 	return nil
-}
-
-func addEntry(archive *tar.Writer, entry Entry, size int64, content io.Reader) error {
-	header := &tar.Header{Typeflag: tar.TypeReg, Name: entry.Path, Mode: 0o644, Size: size}
-	switch entry.Mode {
-	case Executable:
-		header.Mode = 0o755
-	case Symlink:
-		target, err := bounded.ReadAll(content, maxPath)
-		if err != nil {
-			return fmt.Errorf("reading the link %q: %w", entry.Path, err)
-		}
-		header.Typeflag, header.Linkname, header.Mode, header.Size = tar.TypeSymlink, string(target), 0o777, 0
-	}
-	if err := archive.WriteHeader(header); err != nil {
-		return fmt.Errorf("adding %q: %w", entry.Path, err)
-	}
-	_, err := io.Copy(archive, content)
-	return err
 }
 
 // maxOutput bounds what is read from Git into memory. A few small trees can list billions of files.

@@ -1,26 +1,21 @@
 package git
 
 import (
-	"archive/tar"
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/stepform/stepform/internal/archive"
 )
 
-const (
-	importRef = "refs/stepform/upload"
-	maxPath   = 4096
-)
+const importRef = "refs/stepform/upload"
 
 // Upload is a tree in a gzipped tar that anyone may have made.
 type Upload struct {
@@ -95,89 +90,22 @@ func (r *Repo) Import(ctx context.Context, upload Upload) (string, error) {
 
 // copyTo writes the archive's entries as fast-import's commands.
 func (u Upload) copyTo(out io.Writer) error {
-	zipped, err := gzip.NewReader(u.Archive)
-	if err != nil {
-		return fmt.Errorf("it is not a gzipped tar: %w", err)
-	}
-	// Headers and padding are bounded too.
-	stream := io.LimitReader(zipped, u.MaxBytes+int64(u.MaxFiles+1)*2*maxPath)
-	archive, taken, room := tar.NewReader(stream), layout{}, u.MaxBytes
-	for count := 1; ; count++ {
-		header, err := archive.Next()
+	return archive.Format{MaxBytes: u.MaxBytes, MaxFiles: u.MaxFiles}.Walk(u.Archive, func(e archive.Entry) error {
+		mode := "100644"
 		switch {
-		case errors.Is(err, io.EOF):
-			// The checksum comes after the last entry.
-			_, err := io.Copy(io.Discard, stream)
-			return damaged(err)
-		case err != nil:
-			return damaged(err)
-		case count > u.MaxFiles:
-			return fmt.Errorf("it has more than the limit of %d files", u.MaxFiles)
-		case header.Size > room:
-			return fmt.Errorf("it unpacks to more than the limit of %d MiB", u.MaxBytes>>20)
-		}
-		room -= max(header.Size, 0)
-		if err := taken.copyEntry(out, header, archive); err != nil {
-			return err
-		}
-	}
-}
-
-func damaged(err error) error {
-	if err != nil {
-		return fmt.Errorf("it is damaged or cut short: %w", err)
-	}
-	return nil
-}
-
-// layout says of each path so far whether it is a directory.
-type layout map[string]bool
-
-func (l layout) copyEntry(out io.Writer, header *tar.Header, content io.Reader) error {
-	name, mode, size := strings.TrimPrefix(header.Name, "./"), "100644", header.Size
-	switch header.Typeflag {
-	case tar.TypeDir, tar.TypeXGlobalHeader:
-		return nil
-	case tar.TypeSymlink:
-		if header.Linkname == "" || len(header.Linkname) > maxPath {
-			return fmt.Errorf("the link %.200q has no usable target", name)
-		}
-		mode, size, content = "120000", int64(len(header.Linkname)), strings.NewReader(header.Linkname)
-	case tar.TypeReg:
-		if header.Mode&0o100 != 0 {
+		case e.Mode.IsDir():
+			return nil
+		case !checksOut(e.Name):
+			return fmt.Errorf("%.200q is not a path within the working tree", e.Name)
+		case e.Link != "":
+			mode, e.Size, e.Content = "120000", int64(len(e.Link)), strings.NewReader(e.Link)
+		case e.Mode&0o100 != 0:
 			mode = "100755"
 		}
-	default:
-		return fmt.Errorf("%.200q is not a file, a directory or a symbolic link", name)
-	}
-	if !checksOut(name) || len(name) > maxPath {
-		return fmt.Errorf("%.200q is not a path within the working tree", name)
-	}
-	if err := l.take(name); err != nil {
+		fmt.Fprintf(out, "M %s inline %s\ndata %d\n", mode, quotePath(e.Name), e.Size)
+		_, err := io.CopyN(out, e.Content, e.Size)
 		return err
-	}
-	fmt.Fprintf(out, "M %s inline %s\ndata %d\n", mode, quotePath(name), size)
-	_, err := io.CopyN(out, content, size)
-	if _, writing := errors.AsType[*fs.PathError](err); writing {
-		return err
-	}
-	return damaged(err)
-}
-
-func (l layout) take(name string) error {
-	if _, taken := l[name]; taken {
-		return fmt.Errorf("it has %.200q twice", name)
-	}
-	l[name] = false
-	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-		if isDir, taken := l[dir]; isDir {
-			break
-		} else if taken {
-			return fmt.Errorf("%.200q lies under %.200q, which is not a directory", name, dir)
-		}
-		l[dir] = true
-	}
-	return nil
+	})
 }
 
 // quotePath writes a path as Git reads it, whatever its bytes.

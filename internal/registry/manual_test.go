@@ -6,13 +6,13 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/stepform/stepform/internal/registry/archive"
+	"github.com/stepform/stepform/internal/registry/modulefiles"
 )
 
-func filesOf(texts map[string]string) archive.Files {
-	files := archive.Files{}
+func filesOf(texts map[string]string) modulefiles.Files {
+	files := modulefiles.Files{}
 	for name, text := range texts {
-		files[name] = archive.File{Content: []byte(text)}
+		files[name] = modulefiles.File{Content: []byte(text)}
 	}
 	return files
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/registry/archive"
+	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -107,7 +107,7 @@ func errTaken(name, version string) error {
 
 // Accepts says why a module would refuse these files as that version, for a dry
 // run. Digests has the digest of each version that it has.
-func Accepts(name string, digests map[string]string, version string, files archive.Files) error {
+func Accepts(name string, digests map[string]string, version string, files modulefiles.Files) error {
 	plain, _ := deployment.ModuleVersion(strings.TrimSpace(version))
 	if digest, taken := digests[plain]; taken && digest != files.Digest() {
 		return errTaken(name, plain)
@@ -117,13 +117,13 @@ func Accepts(name string, digests map[string]string, version string, files archi
 }
 
 func refuseInvalid(err error) error {
-	if invalid, ok := errors.AsType[archive.Invalid](err); ok {
+	if invalid, ok := errors.AsType[modulefiles.Invalid](err); ok {
 		return pipeline.Refuse(pipeline.Invalid, "%s", invalid)
 	}
 	return err
 }
 
-func (r Registry) examine(ctx context.Context, key string) (archive.Files, Manual, error) {
+func (r Registry) examine(ctx context.Context, key string) (modulefiles.Files, Manual, error) {
 	body, err := r.Pipeline.Objects.Open(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, Manual{}, pipeline.Refuse(pipeline.NotFound, "nothing has been uploaded with that id")
@@ -131,7 +131,7 @@ func (r Registry) examine(ctx context.Context, key string) (archive.Files, Manua
 		return nil, Manual{}, err
 	}
 	defer body.Close()
-	files, err := archive.Read(body)
+	files, err := modulefiles.Read(body)
 	if err != nil {
 		return nil, Manual{}, err
 	}
@@ -139,7 +139,7 @@ func (r Registry) examine(ctx context.Context, key string) (archive.Files, Manua
 	return files, manual, err
 }
 
-func (r Registry) keep(ctx context.Context, name string, v Version, files archive.Files, manual Manual) error {
+func (r Registry) keep(ctx context.Context, name string, v Version, files modulefiles.Files, manual Manual) error {
 	packed, err := files.Pack()
 	if err != nil {
 		return err
@@ -148,7 +148,7 @@ func (r Registry) keep(ctx context.Context, name string, v Version, files archiv
 	if err != nil {
 		return err
 	} else if len(described) > maxManual {
-		return archive.Invalidf("the module's README, inputs and outputs take more than %d MiB to describe", maxManual>>20)
+		return modulefiles.Invalidf("the module's README, inputs and outputs take more than %d MiB to describe", maxManual>>20)
 	}
 	return errors.Join(
 		r.Pipeline.Objects.Put(ctx, v.object(name, archiveExtension), packed),

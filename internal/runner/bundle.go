@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"archive/tar"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
@@ -13,8 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/worktree"
 )
 
@@ -98,7 +97,7 @@ func (s *session) uploadBundle(ctx context.Context, m manifest) (string, error) 
 		name, inTree := strings.CutPrefix(name, treeDir+"/")
 		return inTree && !changes.Written[name]
 	}
-	return s.uploadStream(ctx, s.dir, job.ObjectBundle, func(w io.Writer) error { return tarball.Pack(w, s.inBundle("."), skip) })
+	return s.uploadStream(ctx, s.dir, job.ObjectBundle, func(w io.Writer) error { return archive.Tree.Pack(w, s.inBundle("."), skip) })
 }
 
 // restoreBundle puts the tree back in dir as the approved plan left it.
@@ -131,7 +130,7 @@ func (r *runner) restoreBundle(ctx context.Context, dir string) (manifest, error
 			}
 		}
 	}
-	if err := tarball.Unpack(whole(bundle), target); err != nil {
+	if err := archive.Tree.Unpack(whole(bundle), target); err != nil {
 		return m, fmt.Errorf("unpacking %s: %w", job.ObjectBundle, err)
 	}
 	return m, nil
@@ -139,11 +138,11 @@ func (r *runner) restoreBundle(ctx context.Context, dir string) (manifest, error
 
 // readManifest refuses a bundle that is not for this job, or cannot be restored in target.
 func (r *runner) readManifest(bundle io.Reader, target string) (m manifest, err error) {
-	err = tarball.Walk(bundle, func(header *tar.Header, content io.Reader) error {
-		if header.Name != manifestFile {
+	err = archive.Tree.Walk(bundle, func(entry archive.Entry) error {
+		if entry.Name != manifestFile {
 			return nil
 		}
-		return json.NewDecoder(content).Decode(&m)
+		return json.NewDecoder(entry.Content).Decode(&m)
 	})
 	switch here := filepath.Join(target, treeDir, r.Work.Stack.Dir); {
 	case err != nil:

@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
@@ -185,7 +185,7 @@ func (r *runner) uploadHead(ctx context.Context, repo *git.Repo, head git.Head, 
 	if err := repo.WriteHead(ctx, head, scratch); err != nil {
 		return err
 	}
-	_, err := r.uploadStream(ctx, dir, object, func(w io.Writer) error { return tarball.Pack(w, scratch, nil) })
+	_, err := r.uploadStream(ctx, dir, object, func(w io.Writer) error { return archive.Tree.Pack(w, scratch, nil) })
 	return err
 }
 
@@ -195,7 +195,7 @@ func (r *runner) uploadTree(ctx context.Context, repo *git.Repo, commit, scratch
 		return "", err
 	}
 	file := scratch + ".tar.gz"
-	sum, err := writeDigested(file, func(w io.Writer) error { return tarball.Pack(w, scratch, nil) })
+	sum, err := writeDigested(file, func(w io.Writer) error { return archive.Tree.Pack(w, scratch, nil) })
 	if err != nil {
 		return "", err
 	}

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
@@ -38,8 +38,8 @@ func (r *rig) planCheckout(source job.Source) *brokertest.Job {
 func (r *rig) cloned(j *brokertest.Job, head job.Object, tree, name string) string {
 	r.Helper()
 	dir := r.TempDir()
-	r.must(tarball.Unpack(bytes.NewReader(j.Object(head)), dir))
-	r.must(tarball.Unpack(bytes.NewReader(j.Object(job.Object(tree))), dir))
+	r.must(archive.Tree.Unpack(bytes.NewReader(j.Object(head)), dir))
+	r.must(archive.Tree.Unpack(bytes.NewReader(j.Object(job.Object(tree))), dir))
 	r.must(git.CheckOut(r.Context(), dir))
 	return r.read(dir, name)
 }

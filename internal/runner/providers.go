@@ -129,7 +129,7 @@ func (b *brokerProviders) Fetch(ctx context.Context, p job.Package, to string) e
 	if err := os.Mkdir(to, 0o700); err != nil {
 		return err
 	}
-	return providercache.Unpack(packed, to)
+	return providercache.Format.Unpack(packed, to)
 }
 
 // add uploads what the engine installed. If the job had asked for it, the store lacks it or has a wrong one.
@@ -151,7 +151,7 @@ func (b *brokerProviders) upload(ctx context.Context, p job.Package, home string
 		return err
 	}
 	defer os.Remove(b.file())
-	if err := errors.Join(providercache.Pack(packed, home), packed.Close()); err != nil {
+	if err := errors.Join(providercache.Format.Pack(packed, home, nil), packed.Close()); err != nil {
 		return err
 	}
 	return b.broker.UploadProvider(ctx, p, b.file())

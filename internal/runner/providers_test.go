@@ -13,10 +13,10 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/providercache"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
 	"github.com/stepform/stepform/internal/text"
@@ -370,7 +370,7 @@ func TestAPlanThatWasSavedWithoutHashesStillApplies(t *testing.T) {
 		r.must(os.WriteFile(filepath.Join(root, "manifest.json"), fmt.Appendf(nil, `{"stack": "envs/app", "dir": %q, "engine": {"name": %q, "version": %q}}`,
 			r.read(r.scratch, "dir"), work.Engine.Name, work.Engine.Version), 0o600))
 		var bundle bytes.Buffer
-		r.must(tarball.Pack(&bundle, root, nil))
+		r.must(archive.Tree.Pack(&bundle, root, nil))
 		work.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(bundle.Bytes()))
 		objects := map[job.Object][]byte{job.ObjectBundle: bundle.Bytes(), job.ObjectPlan: testkit.Gzip([]byte(`{"format_version": "1.2"}`))}
 

@@ -132,7 +132,7 @@ func TestATamperedObjectIsRefusedAndHealedByNoPreview(t *testing.T) {
 		var forged bytes.Buffer
 		dir := r.TempDir()
 		r.must(os.WriteFile(filepath.Join(dir, "terraform-provider-null"), []byte(altered), 0o755))
-		r.must(providercache.Pack(&forged, dir))
+		r.must(providercache.Format.Pack(&forged, dir, nil))
 		for key := range b.packages {
 			if b.packages[key] = forged.Bytes(); strings.HasSuffix(key, ".zip") {
 				b.packages[key] = zipOf(r, altered)

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
@@ -172,9 +172,9 @@ func (r *rig) read(path ...string) string {
 }
 
 // files returns the regular files in an archive by name.
-func (r *rig) files(archive []byte) map[string]string {
+func (r *rig) files(packed []byte) map[string]string {
 	dir, files := r.TempDir(), map[string]string{}
-	r.must(tarball.Unpack(bytes.NewReader(archive), dir))
+	r.must(archive.Tree.Unpack(bytes.NewReader(packed), dir))
 	r.must(fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			files[name] = r.read(dir, name)

@@ -7,9 +7,9 @@ import (
 	"io"
 	"path/filepath"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/worktree"
 )
 
@@ -56,7 +56,7 @@ func (r *runner) checkOut(ctx context.Context, dir string, want source) error {
 }
 
 func (r *runner) unpackClone(ctx context.Context, head io.Reader, dir, root string) error {
-	if err := tarball.Unpack(head, root); err != nil {
+	if err := archive.Tree.Unpack(head, root); err != nil {
 		return fmt.Errorf("unpacking %s: %w", job.ObjectSource, err)
 	} else if r.clone.Tree == "" {
 		return nil
@@ -66,7 +66,7 @@ func (r *runner) unpackClone(ctx context.Context, head io.Reader, dir, root stri
 		return err
 	}
 	defer tree.Close()
-	if err := tarball.Unpack(tree, root); err != nil {
+	if err := archive.Tree.Unpack(tree, root); err != nil {
 		return fmt.Errorf("unpacking %s: %w", job.ObjectTree, err)
 	}
 	return nil

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/tfstate"
 )
@@ -143,7 +143,7 @@ func TestASourceOfFormat1IsPlannedAndApplied(t *testing.T) {
 	r.write("../../data", "stored")
 	r.provision("cp ../../data $SCRATCH")
 	var files bytes.Buffer
-	r.must(tarball.Pack(&files, r.source, nil))
+	r.must(archive.Tree.Pack(&files, r.source, nil))
 	planned := r.run(r.offer(job.Plan, r.work, map[job.Object][]byte{job.ObjectSource: files.Bytes()}), job.Succeeded)
 	r.run(r.addApply(planned), job.Succeeded)
 	r.equal("the file", r.read(r.scratch, "data"), "stored")

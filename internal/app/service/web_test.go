@@ -23,7 +23,7 @@ import (
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/registry"
-	"github.com/stepform/stepform/internal/registry/archive"
+	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
@@ -123,7 +123,7 @@ func (f *fixture) value(word, email string) string {
 		f.Await(f.Submit(run.Request{Kind: run.Drift}), run.Succeeded)
 		return guarded
 	case "ARCHIVE":
-		packed, err := archive.Files{"main.tf": {Content: []byte("locals {}")}}.Pack()
+		packed, err := modulefiles.Files{"main.tf": {Content: []byte("locals {}")}}.Pack()
 		f.check(err)
 		upload, link, err := registry.Registry{Pipeline: f.Pipeline}.Upload(ctx, ann, "acme/vpc/aws", "1.0.0")
 		f.check(err)

@@ -27,7 +27,7 @@ func FuzzUnpackWritesOnlyRegularFilesInItsDirectory(f *testing.F) {
 		if err := os.Mkdir(dir, 0o700); err != nil {
 			t.Fatal(err)
 		}
-		_ = Unpack(bytes.NewReader(zipped.EncodeAll(plain, nil)), dir)
+		_ = Format.Unpack(bytes.NewReader(zipped.EncodeAll(plain, nil)), dir)
 		if beside, _ := os.ReadDir(outer); len(beside) != 1 {
 			t.Errorf("it wrote %v", beside)
 		}

@@ -7,9 +7,9 @@ import (
 	"os"
 	"testing"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/tarball"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -46,13 +46,13 @@ func packed(t testing.TB, fill func(dir string) error) []byte {
 	t.Helper()
 	dir := t.TempDir()
 	defer os.RemoveAll(dir)
-	var archive bytes.Buffer
+	var packed bytes.Buffer
 	err := fill(dir)
 	if err == nil {
-		err = tarball.Pack(&archive, dir, nil)
+		err = archive.Tree.Pack(&packed, dir, nil)
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	return archive.Bytes()
+	return packed.Bytes()
 }

@@ -1,4 +1,4 @@
-package archive
+package modulefiles
 
 import (
 	"archive/tar"
@@ -81,13 +81,13 @@ func TestReadRefusesWhatCouldDoHarm(t *testing.T) {
 		{tarOf(t, tar.Header{Name: "a", Typeflag: tar.TypeSymlink, Linkname: ".."}), "only files"},
 		{tarOf(t, tar.Header{Name: "a", Typeflag: tar.TypeLink, Linkname: "../b"}), "only files"},
 		{tarOf(t, tar.Header{Name: "a"}, tar.Header{Name: "./a"}), "twice"},
-		{tarOf(t, tar.Header{Name: "a"}, tar.Header{Name: "a/b"}), "both a file and a directory"},
+		{tarOf(t, tar.Header{Name: "a"}, tar.Header{Name: "a/b"}), "which is not a directory"},
 		{tarOf(t, tar.Header{Name: "a", Size: MaxUnpacked + 1}), "50 MiB"},
 		{tarOf(t, many...), "5000 files"},
 		{make([]byte, MaxPacked+1), "20 MiB"},
-		{whole[:len(whole)-4], "not a whole .tar.gz"},
-		{[]byte("PK\x03\x04 a zip file"), "not a whole .tar.gz"},
-		{nil, "not a whole .tar.gz"},
+		{whole[:len(whole)-4], "damaged or cut short"},
+		{[]byte("PK\x03\x04 a zip file"), "not a compressed tar"},
+		{nil, "not a compressed tar"},
 	} {
 		_, err := Read(bytes.NewReader(c.archive))
 		wantInvalid(t, err, c.want)

@@ -1,4 +1,4 @@
-package tarball
+package archive
 
 import (
 	"archive/tar"
@@ -23,7 +23,7 @@ func FuzzUnpackStaysInside(f *testing.F) {
 		}
 		base := t.TempDir()
 		dir := filepath.Join(base, "tree")
-		err := Unpack(bytes.NewReader(testkit.Gzip(testkit.Tar(strings.Split(list, "\n")...))), dir)
+		err := Tree.Unpack(bytes.NewReader(testkit.Gzip(testkit.Tar(strings.Split(list, "\n")...))), dir)
 		if beside, _ := os.ReadDir(base); len(beside) != 1 {
 			t.Fatalf("it wrote outside: %v", beside)
 		}
@@ -31,10 +31,10 @@ func FuzzUnpackStaysInside(f *testing.F) {
 			return
 		}
 		var packed bytes.Buffer
-		if err := Pack(&packed, dir, nil); err != nil {
+		if err := Tree.Pack(&packed, dir, nil); err != nil {
 			t.Fatal(err)
 		}
-		if err := Unpack(&packed, filepath.Join(base, "again")); err != nil {
+		if err := Tree.Unpack(&packed, filepath.Join(base, "again")); err != nil {
 			t.Errorf("what was unpacked cannot travel on: %v", err)
 		}
 	})
@@ -42,10 +42,10 @@ func FuzzUnpackStaysInside(f *testing.F) {
 
 func TestAHugeFileIsRefusedByItsHeader(t *testing.T) {
 	var archive bytes.Buffer
-	if err := tar.NewWriter(&archive).WriteHeader(&tar.Header{Name: "zeros", Size: maxSize + 1}); err != nil {
+	if err := tar.NewWriter(&archive).WriteHeader(&tar.Header{Name: "zeros", Size: Tree.MaxBytes + 1}); err != nil {
 		t.Fatal(err)
 	}
-	if err := Unpack(bytes.NewReader(testkit.Gzip(archive.Bytes())), t.TempDir()); err == nil || !strings.Contains(err.Error(), "limit of 10 GiB") {
+	if err := Tree.Unpack(bytes.NewReader(testkit.Gzip(archive.Bytes())), t.TempDir()); err == nil || !strings.Contains(err.Error(), "limit of 10 GiB") {
 		t.Error(err)
 	}
 }

@@ -1,4 +1,4 @@
-package tarball
+package archive
 
 import (
 	"archive/tar"
@@ -49,9 +49,9 @@ func TestATreeSurvivesTheTrip(t *testing.T) {
 	want := describe(t, from)
 	var archive bytes.Buffer
 	err = errors.Join(err, os.MkdirAll(at("skipped/inner"), 0o755), syscall.Mkfifo(at("pipe"), 0o600),
-		Pack(&archive, from, func(name string) bool { return name == "skipped" }))
+		Tree.Pack(&archive, from, func(name string) bool { return name == "skipped" }))
 	whole := archive.Bytes()
-	if err := errors.Join(err, Unpack(&archive, to)); err != nil {
+	if err := errors.Join(err, Tree.Unpack(&archive, to)); err != nil {
 		t.Fatal(err)
 	}
 	if got := describe(t, to); got != want {
@@ -60,7 +60,7 @@ func TestATreeSurvivesTheTrip(t *testing.T) {
 	if info, err := os.Stat(filepath.Join(to, long)); err != nil || info.ModTime().Before(began) {
 		t.Errorf("an unpacked file is older than the test: %v", err)
 	}
-	if Unpack(bytes.NewReader(whole[:len(whole)-3]), t.TempDir()) == nil {
+	if Tree.Unpack(bytes.NewReader(whole[:len(whole)-3]), t.TempDir()) == nil {
 		t.Error("an archive that was cut short was accepted")
 	}
 }
@@ -89,7 +89,7 @@ func TestNothingIsWrittenOutside(t *testing.T) {
 			t.Fatal(err)
 		}
 		inside := filepath.Join(outside, "inside")
-		err = Unpack(&archive, inside)
+		err = Tree.Unpack(&archive, inside)
 		if left, _ := os.ReadDir(outside); err == nil || len(left) != 1 {
 			t.Errorf("%s: %v, leaving %v", name, err, left)
 		}

@@ -1,15 +1,13 @@
-// Package archive is the form in which a module's version travels and is kept:
+// Package modulefiles is the form in which a module's version travels and is kept:
 // a gzipped tar of plain files. Whatever is uploaded is read into memory within
 // limits and written afresh, so the engines unpack nothing that was not checked.
-package archive
+package modulefiles
 
 import (
-	"archive/tar"
 	"bytes"
 	"cmp"
 	"compress/gzip"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -20,6 +18,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/stepform/stepform/internal/archive"
 )
 
 // The limits of one version. They keep it within a small function's memory.
@@ -88,26 +88,31 @@ func (f Files) Unwrapped() Files {
 	return inner
 }
 
+// format ignores what the engine left, as from a directory, since a published state could never be taken back.
+var format = archive.Format{
+	MaxBytes: MaxUnpacked, MaxFiles: MaxFiles, Plain: true, Ignore: leftByEngine,
+	Compress: func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil },
+}
+
 // Pack returns the archive.
 func (f Files) Pack() ([]byte, error) {
 	var packed bytes.Buffer
-	zipped := gzip.NewWriter(&packed)
-	w := tar.NewWriter(zipped)
-	for _, name := range f.Names() {
-		// Zip tools, which modules often run, refuse dates before 1980.
-		header := &tar.Header{Name: name, Mode: 0o644, Size: int64(len(f[name].Content)), ModTime: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)}
-		if f[name].Executable {
-			header.Mode = 0o755
+	err := format.Write(&packed, func(add func(archive.Entry) error) error {
+		for _, name := range f.Names() {
+			content := f[name].Content
+			// Zip tools, which modules often run, refuse dates before 1980.
+			e := archive.Entry{Name: name, Mode: 0o644, Size: int64(len(content)), Content: bytes.NewReader(content), Modified: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)}
+			if f[name].Executable {
+				e.Mode = 0o755
+			}
+			if err := add(e); err != nil {
+				return err
+			}
 		}
-		if err := w.WriteHeader(header); err != nil {
-			return nil, Invalidf("%q cannot go into an archive: %v", name, err)
-		}
-		if _, err := w.Write(f[name].Content); err != nil {
-			return nil, err
-		}
-	}
-	if err := errors.Join(w.Close(), zipped.Close()); err != nil {
-		return nil, err
+		return nil
+	})
+	if err != nil {
+		return nil, Invalidf("the module cannot go into an archive: %v", err)
 	}
 	if packed.Len() > MaxPacked {
 		return nil, errPacked
@@ -123,61 +128,19 @@ func Read(r io.Reader) (Files, error) {
 	} else if len(packed) > MaxPacked {
 		return nil, errPacked
 	}
-	files, err := unpack(packed)
-	if _, invalid := errors.AsType[Invalid](err); err != nil && !invalid {
-		return nil, Invalidf("the archive is not a whole .tar.gz: %v", err)
-	}
-	return files, err
-}
-
-func unpack(packed []byte) (Files, error) {
-	zipped, err := gzip.NewReader(bytes.NewReader(packed))
+	files := Files{}
+	err = format.Walk(bytes.NewReader(packed), func(e archive.Entry) error {
+		if len(e.Name) > maxName {
+			return fmt.Errorf("a path in it is longer than %d bytes", maxName)
+		}
+		files[e.Name] = File{Content: make([]byte, e.Size), Executable: e.Mode&0o100 != 0}
+		_, err := io.ReadFull(e.Content, files[e.Name].Content)
+		return err
+	})
 	if err != nil {
-		return nil, err
+		return nil, Invalidf("the module's .tar.gz cannot be read: %v", err)
 	}
-	// Headers and padding can be a bomb too.
-	bounded := &io.LimitedReader{R: zipped, N: 2 * MaxUnpacked}
-	files, room := Files{}, int64(MaxUnpacked)
-	for r := tar.NewReader(bounded); ; {
-		header, err := r.Next()
-		switch {
-		case bounded.N == 0:
-			return nil, errUnpacked
-		case errors.Is(err, io.EOF):
-			// The checksum comes after the last entry.
-			if _, err := io.Copy(io.Discard, bounded); err != nil {
-				return nil, err
-			}
-			return files, files.checkNames()
-		case err != nil:
-			return nil, err
-		}
-		name := strings.TrimPrefix(header.Name, "./")
-		_, twice := files[name]
-		switch room -= header.Size; {
-		case header.Typeflag == tar.TypeDir || header.Typeflag == tar.TypeXGlobalHeader:
-			continue
-		case fs.ValidPath(name) && leftByEngine(name):
-			// As from a directory, since a published state could never be taken back.
-			room += header.Size
-			continue
-		case header.Typeflag != tar.TypeReg:
-			return nil, Invalidf("%.200q is a link or a device, and an archive may hold only files", name)
-		case twice:
-			return nil, Invalidf("%.200q is in the archive twice", name)
-		case len(name) > maxName:
-			return nil, Invalidf("a path in the archive is longer than %d bytes", maxName)
-		case room < 0:
-			return nil, errUnpacked
-		case len(files) == MaxFiles:
-			return nil, errFiles
-		}
-		content := make([]byte, header.Size)
-		if _, err := io.ReadFull(r, content); err != nil {
-			return nil, err
-		}
-		files[name] = File{Content: content, Executable: header.Mode&0o100 != 0}
-	}
+	return files, files.checkNames()
 }
 
 // checkNames refuses what could be written outside the directory on any system, or not at all.
@@ -191,11 +154,6 @@ func (f Files) checkNames() error {
 			return Invalidf("%.200q is not a path within the module", name)
 		case slices.ContainsFunc(parts, func(part string) bool { return strings.EqualFold(part, ".git") }):
 			return Invalidf("%.200q is Git's own, and has no place in a module", name)
-		}
-		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-			if _, clash := f[dir]; clash {
-				return Invalidf("%.200q is both a file and a directory", dir)
-			}
 		}
 	}
 	return nil
