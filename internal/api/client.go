@@ -113,14 +113,11 @@ func (c *Client) PullState(ctx context.Context, ref StateRef, version int) ([]by
 
 // PushState makes file the current state.
 func (c *Client) PushState(ctx context.Context, ref StateRef, file []byte, force bool) (StateVersion, error) {
-	upload, err := post[StateUpload](ctx, c, "/state/upload", ref)
+	id, err := upload(ctx, c, "/state/upload", ref, "state", file)
 	if err != nil {
 		return StateVersion{}, err
 	}
-	if _, err := c.follow(ctx, http.MethodPut, upload.URL, file); err != nil {
-		return StateVersion{}, fmt.Errorf("uploading the state: %w", err)
-	}
-	return post[StateVersion](ctx, c, "/state/push", StatePush{StateRef: ref, Upload: upload.Upload, Force: force})
+	return post[StateVersion](ctx, c, "/state/push", StatePush{StateRef: ref, Upload: id, Force: force})
 }
 
 // StateHistory lists a kept state's versions, and its lock.
@@ -212,6 +209,18 @@ func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	return c.send(request)
+}
+
+// upload asks a route for a place, puts a file there, and returns the upload's id.
+func upload[B any](ctx context.Context, c *Client, path string, request B, what string, file []byte) (string, error) {
+	place, err := post[Upload](ctx, c, path, request)
+	if err != nil {
+		return "", err
+	}
+	if _, err := c.follow(ctx, http.MethodPut, place.URL, file); err != nil {
+		return "", fmt.Errorf("uploading the %s: %w", what, err)
+	}
+	return place.Upload, nil
 }
 
 // follow uses a signed link, which must not be sent the bearer token.

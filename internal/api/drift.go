@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"net/url"
 	"slices"
 	"time"
@@ -54,13 +53,6 @@ type DriftCheck struct {
 	Repository string   `json:"repository,omitempty"`
 	Stacks     []string `json:"stacks,omitempty"`
 	Rule       string   `json:"rule,omitempty"`
-}
-
-func driftRoutes() []route {
-	return []route{
-		newRoute(http.MethodGet, "/drift", "List each stack's drift and its last check", []string{"repository"}, (*call).drift),
-		newRoute(http.MethodPost, "/drift", "Start a drift check", nil, (*call).checkDrift),
-	}
 }
 
 // Drift lists the drift of a repository or, with no name, of all that the caller sees.

@@ -83,7 +83,7 @@ type scrape struct {
 func (s *scrape) add(g gauge, value int64, labels ...string) {
 	var pairs []string
 	for pair := range slices.Chunk(labels, 2) {
-		pairs = append(pairs, pair[0]+`="`+escape(pair[1])+`"`)
+		pairs = append(pairs, pair[0]+`="`+escapes.Replace(strings.ToValidUTF8(pair[1], "\uFFFD"))+`"`)
 	}
 	key := ""
 	if len(pairs) > 0 {
@@ -95,12 +95,7 @@ func (s *scrape) add(g gauge, value int64, labels ...string) {
 	s.series[g][key] += value
 }
 
-func escape(value string) string {
-	for _, swap := range [][2]string{{`\`, `\\`}, {`"`, `\"`}, {"\n", `\n`}} {
-		value = strings.ReplaceAll(value, swap[0], swap[1])
-	}
-	return strings.ToValidUTF8(value, "\uFFFD")
-}
+var escapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
 func one(holds bool) int64 {
 	if holds {

@@ -2,8 +2,6 @@ package api
 
 import (
 	"context"
-	"fmt"
-	"net/http"
 	"net/url"
 	"time"
 
@@ -23,10 +21,7 @@ type ModuleVersion struct {
 }
 
 // ModuleUpload says where to PUT a module, as a .tar.gz of plain files.
-type ModuleUpload struct {
-	Upload string `json:"upload"`
-	URL    string `json:"url"`
-}
+type ModuleUpload Upload
 
 // ModulePublish makes a version of an upload.
 type ModulePublish struct {
@@ -113,16 +108,6 @@ type RegistryPublished struct {
 	Created bool `json:"created"`
 }
 
-func moduleRoutes() []route {
-	const get, post = http.MethodGet, http.MethodPost
-	return []route{
-		newRoute(get, "/modules", "List the modules that the caller may read", nil, (*call).modules),
-		newRoute(get, "/modules/show", "Show a module's versions, and describe one", []string{"module", "module_version"}, (*call).module),
-		newRoute(post, "/modules/upload", "Get a link to PUT a module's archive at", nil, (*call).uploadModule),
-		newRoute(post, "/modules/publish", "Make an upload a version, which never changes", nil, (*call).publishModule),
-	}
-}
-
 func (c *call) registry() registry.Registry { return registry.Registry{Pipeline: c.Pipeline} }
 
 func (c *call) modules(ctx context.Context, _ none) (Modules, error) {
@@ -170,12 +155,9 @@ func (c *Client) MayPublishModule(ctx context.Context, v ModuleVersion) error {
 
 // PublishModule makes a version of an archive.
 func (c *Client) PublishModule(ctx context.Context, v ModuleVersion, archive []byte) (RegistryPublished, error) {
-	upload, err := post[ModuleUpload](ctx, c, "/modules/upload", v)
+	id, err := upload(ctx, c, "/modules/upload", v, "module", archive)
 	if err != nil {
 		return RegistryPublished{}, err
 	}
-	if _, err := c.follow(ctx, http.MethodPut, upload.URL, archive); err != nil {
-		return RegistryPublished{}, fmt.Errorf("uploading the module: %w", err)
-	}
-	return post[RegistryPublished](ctx, c, "/modules/publish", ModulePublish{ModuleVersion: v, Upload: upload.Upload})
+	return post[RegistryPublished](ctx, c, "/modules/publish", ModulePublish{ModuleVersion: v, Upload: id})
 }

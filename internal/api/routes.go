@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -13,7 +12,7 @@ import (
 
 func routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
-	return slices.Concat([]route{
+	return []route{
 		newRoute(get, "/whoami", "Say who the caller is", nil, (*call).whoami),
 		newRoute(get, "/doctor", "Check the deployment", nil, (*call).doctor),
 		newRoute(get, "/repositories", "List the deployment's repositories", nil, (*call).repositories),
@@ -51,7 +50,17 @@ func routes() []route {
 		newRoute(post, "/tokens/revoke", "End one of the caller's tokens, or anyone's (admins)", nil, withKeyring(Keyring.RevokeToken)),
 		newRoute(post, "/console-link", "Get a link that signs a browser in as the caller, once", nil, withKeyring(consoleLink)),
 		newRoute(post, "/sign-out", "End all of the caller's sessions and tokens, or anyone's (admins)", nil, withKeyring(Keyring.SignOut)),
-	}, driftRoutes(), moduleRoutes(), uploadRoutes())
+
+		newRoute(get, "/drift", "List each stack's drift and its last check", []string{"repository"}, (*call).drift),
+		newRoute(post, "/drift", "Start a drift check", nil, (*call).checkDrift),
+
+		newRoute(get, "/modules", "List the modules that the caller may read", nil, (*call).modules),
+		newRoute(get, "/modules/show", "Show a module's versions, and describe one", []string{"module", "module_version"}, (*call).module),
+		newRoute(post, "/modules/upload", "Get a link to PUT a module's archive at", nil, (*call).uploadModule),
+		newRoute(post, "/modules/publish", "Make an upload a version, which never changes", nil, (*call).publishModule),
+
+		newRoute(post, "/uploads", "Get a link to PUT a working tree at, for a preview", nil, (*call).uploadTree),
+	}
 }
 
 // list makes an empty list [] rather than null.

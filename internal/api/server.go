@@ -130,14 +130,15 @@ func (s *Server) register() {
 	}
 }
 
-var statuses = map[pipeline.Reason]int{
+// Statuses has the HTTP status of each reason to refuse.
+var Statuses = map[pipeline.Reason]int{
 	pipeline.Invalid: http.StatusBadRequest, pipeline.Forbidden: http.StatusForbidden,
 	pipeline.NotFound: http.StatusNotFound, pipeline.Conflict: http.StatusConflict,
 }
 
 func (c *call) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
-		send(w, statuses[refusal.Reason], Error{Message: refusal.Message})
+		send(w, Statuses[refusal.Reason], Error{Message: refusal.Message})
 		return
 	}
 	if store.IsFull(err) {

@@ -7,6 +7,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // maxVersions bounds a history. Older versions can still be pulled by number.
@@ -39,11 +40,7 @@ func (c *call) history(ctx context.Context, _ none) (StateHistory, error) {
 		return StateHistory{}, err
 	}
 	head, versions, err := state.History(ctx)
-	out := StateHistory{Versions: []StateVersion{}, Lock: viewLock(head.Holder())}
-	for _, v := range versions[:min(len(versions), maxVersions)] {
-		out.Versions = append(out.Versions, viewVersion(v))
-	}
-	return out, err
+	return StateHistory{Versions: each(text.First(versions, maxVersions), viewVersion), Lock: viewLock(head.Holder())}, err
 }
 
 func (c *call) upload(ctx context.Context, in StateRef) (StateUpload, error) {

@@ -218,10 +218,7 @@ type StateHistory struct {
 }
 
 // StateUpload is a place to PUT a state file. A relative URL is on the API's host.
-type StateUpload struct {
-	Upload string `json:"upload"`
-	URL    string `json:"url"`
-}
+type StateUpload Upload
 
 // StatePush makes an upload the current state.
 type StatePush struct {

@@ -2,8 +2,6 @@ package api
 
 import (
 	"context"
-	"fmt"
-	"net/http"
 )
 
 // NewUpload asks for a place for a working tree of a repository.
@@ -19,10 +17,6 @@ type Upload struct {
 	URL    string `json:"url"`
 }
 
-func uploadRoutes() []route {
-	return []route{newRoute(http.MethodPost, "/uploads", "Get a link to PUT a working tree at, for a preview", nil, (*call).uploadTree)}
-}
-
 func (c *call) uploadTree(ctx context.Context, in NewUpload) (Upload, error) {
 	id, link, err := c.Pipeline.UploadTree(ctx, c.actor, in.Repository)
 	return Upload{Upload: id, URL: link}, err
@@ -30,12 +24,5 @@ func (c *call) uploadTree(ctx context.Context, in NewUpload) (Upload, error) {
 
 // UploadTree sends a working tree, and returns the id for RunRequest.Upload.
 func (c *Client) UploadTree(ctx context.Context, repository string, archive []byte) (string, error) {
-	upload, err := post[Upload](ctx, c, "/uploads", NewUpload{Repository: repository})
-	if err != nil {
-		return "", err
-	}
-	if _, err := c.follow(ctx, http.MethodPut, upload.URL, archive); err != nil {
-		return "", fmt.Errorf("uploading the working tree: %w", err)
-	}
-	return upload.Upload, nil
+	return upload(ctx, c, "/uploads", NewUpload{Repository: repository}, "working tree", archive)
 }

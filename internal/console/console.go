@@ -36,7 +36,7 @@ type Console struct {
 	Authenticate func(*http.Request) (pipeline.Actor, error)
 	SignIn       http.Handler
 	// URL returns the deployment's address, whose forms are trusted even where
-	// a proxy changes the Host header. When nil, it is that of deployment.yaml.
+	// a proxy changes the Host header.
 	URL func(context.Context) (string, error)
 
 	once     sync.Once
@@ -132,12 +132,7 @@ func (c *Console) foreign(r *http.Request) bool {
 	if !page.Foreign(r, "") {
 		return false
 	}
-	address := ""
-	if c.URL != nil {
-		address, _ = c.URL(r.Context()) // With no address, nothing more is trusted.
-	} else if c.Pipeline.Config != nil {
-		address = c.Pipeline.Config.URL
-	}
+	address, _ := c.URL(r.Context()) // With no address, nothing more is trusted.
 	return page.Foreign(r, address)
 }
 

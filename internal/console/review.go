@@ -8,8 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
@@ -66,48 +65,48 @@ func planID(s run.Stack) string {
 }
 
 // Key changes whenever the form would decide something else.
-func (b approvalForm) Key() (key string) {
-	for _, r := range b.Reviews {
-		key += fmt.Sprintf("%s/%s ", b.Run.ID, planID(r.Stack))
+func (form approvalForm) Key() (key string) {
+	for _, r := range form.Reviews {
+		key += fmt.Sprintf("%s/%s ", form.Run.ID, planID(r.Stack))
 	}
 	return key
 }
 
 // Earlier lists the changes that did not come with the run itself.
-func (b approvalForm) Earlier() []run.Change {
-	return slices.DeleteFunc(slices.Clone(b.Changes), func(c run.Change) bool {
-		return slices.ContainsFunc(b.Run.Changes, func(o run.Change) bool { return o.Number == c.Number && slices.Equal(o.Authors, c.Authors) })
+func (form approvalForm) Earlier() []run.Change {
+	return slices.DeleteFunc(slices.Clone(form.Changes), func(c run.Change) bool {
+		return slices.ContainsFunc(form.Run.Changes, func(o run.Change) bool { return o.Number == c.Number && slices.Equal(o.Authors, c.Authors) })
 	})
 }
 
 // approvalForm puts those of the stacks that await approval to the actor.
 func (v runPages) approvalForm(r run.Run, stacks []run.Stack, withExcerpts bool) (approvalForm, error) {
-	b := approvalForm{Run: r}
+	form := approvalForm{Run: r}
 	freezes, err := v.Pipeline.Freezes(v.ctx, v.actor)
 	if err != nil {
-		return b, err
+		return form, err
 	}
 	for _, s := range stacks {
 		if s.Status == run.AwaitingApproval {
-			b.Reviews = append(b.Reviews, review{Stack: s, Cautions: append(view.Holds(freezes, s), view.Reasons(s, mostUnreviewed)...)})
+			form.Reviews = append(form.Reviews, review{Stack: s, Cautions: append(view.Holds(freezes, s), view.Reasons(s, mostUnreviewed)...)})
 		}
 	}
-	err = each(b.Reviews, func(review *review) (err error) {
+	err = each(v.visit, form.Reviews, func(review *review) (err error) {
 		if withExcerpts {
 			review.Excerpt, err = v.excerpts.of(v.ctx, v.Pipeline, review.Stack)
 		}
 		return errors.Join(err, v.entitle(r, review))
 	})
-	for _, review := range b.Reviews {
-		b.Changes = run.JoinChanges(b.Changes, review.Stack.Changes)
+	for _, review := range form.Reviews {
+		form.Changes = run.JoinChanges(form.Changes, review.Stack.Changes)
 		if review.Approve != "" {
-			b.Approve, b.Counts = append(b.Approve, review.Approve), b.Counts.Plus(review.Stack.Plan.Facts.Counts)
+			form.Approve, form.Counts = append(form.Approve, review.Approve), form.Counts.Plus(review.Stack.Plan.Facts.Counts)
 		}
 		if review.Reject != "" {
-			b.Reject = append(b.Reject, review.Reject)
+			form.Reject = append(form.Reject, review.Reject)
 		}
 	}
-	return b, err
+	return form, err
 }
 
 func (v runPages) entitle(r run.Run, review *review) error {
@@ -134,13 +133,8 @@ func (v runPages) entitle(r run.Run, review *review) error {
 }
 
 // each works on a few items at once, since every record and object is a call to AWS.
-func each[T any](items []T, do func(*T) error) error {
-	var group errgroup.Group
-	group.SetLimit(8)
-	for i := range items {
-		group.Go(func() error { return do(&items[i]) })
-	}
-	return group.Wait()
+func each[T any](v *visit, items []T, do func(*T) error) error {
+	return bounded.Each(v.ctx, 8, items, func(_ context.Context, i int, _ T) error { return do(&items[i]) })
 }
 
 // excerpt is the start of a plan, without its values.

@@ -27,7 +27,7 @@ func (v runPages) rows(runs []run.Run) ([]runRow, error) {
 	for i, r := range runs {
 		rows[i] = runRow{Run: r, Status: r.Status}
 	}
-	return rows, each(rows, func(row *runRow) error {
+	return rows, each(v.visit, rows, func(row *runRow) error {
 		if row.Status.Ended() {
 			return nil
 		}

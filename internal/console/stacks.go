@@ -133,7 +133,7 @@ func (v stackPages) stacks() error {
 		return err
 	}
 	data.Rows, data.Pager = page.Slice(v.r.URL, data.Rows, stacksInPage)
-	if err := each(data.Rows, v.addRuns); err != nil {
+	if err := each(v.visit, data.Rows, v.addRuns); err != nil {
 		return err
 	}
 	return v.show("stacks", page.Frame{Title: "Stacks"}, data)

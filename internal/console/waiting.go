@@ -47,12 +47,12 @@ func (v runPages) waiting() error {
 			continue
 		}
 		slices.SortStableFunc(own, view.ByUrgency)
-		b, err := v.approvalForm(r, own, true)
+		form, err := v.approvalForm(r, own, true)
 		if err != nil {
 			return err
 		}
-		b.Headed = true
-		data.Forms, data.Key = append(data.Forms, b), data.Key+b.Key()
+		form.Headed = true
+		data.Forms, data.Key = append(data.Forms, form), data.Key+form.Key()
 	}
 	if data.Freezes, err = v.Pipeline.Freezes(v.ctx, v.actor); err != nil {
 		return err

@@ -154,7 +154,7 @@ func (d *delivery) chatRemind(ctx context.Context, work due) error {
 	if len(work.overdue) == 0 {
 		return nil
 	}
-	b := view.Summarize(d.Pipeline.Config, d.base, d.run, work.overdue)
+	sum := view.Summarize(d.Pipeline.Config, d.base, d.run, work.overdue)
 	// The reminder is a reply to the message that has the buttons.
 	var thread slack.Place
 	for _, p := range d.sent.Posts {
@@ -166,7 +166,7 @@ func (d *delivery) chatRemind(ctx context.Context, work due) error {
 			thread = p.Place
 		}
 	}
-	if _, err := d.post(ctx, thread, slack.Reminder(b, approvers(d.Pipeline.Config, work.overdue...), d.members())); err != nil {
+	if _, err := d.post(ctx, thread, slack.Reminder(sum, approvers(d.Pipeline.Config, work.overdue...), d.members())); err != nil {
 		return err
 	}
 	d.sent.remindedOf(work.overdue)
@@ -175,8 +175,8 @@ func (d *delivery) chatRemind(ctx context.Context, work due) error {
 
 // chatTrouble posts a message of its own, since an update would alert nobody.
 func (d *delivery) chatTrouble(ctx context.Context, work due) error {
-	return d.warn(ctx, work, func(b view.Summary) error {
-		_, err := d.post(ctx, slack.Place{}, slack.Trouble(b, d.members()))
+	return d.warn(ctx, work, func(sum view.Summary) error {
+		_, err := d.post(ctx, slack.Place{}, slack.Trouble(sum, d.members()))
 		return err
 	})
 }

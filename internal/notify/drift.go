@@ -142,12 +142,12 @@ func (n *Notifier) sendDrift(ctx context.Context, repository string, who recipie
 	if err != nil {
 		return err
 	}
-	b := view.NewDrift(base, repository, records, events)
+	news := view.NewDrift(base, repository, records, events)
 	if who.medium() != byEmail {
-		_, err := (&delivery{Notifier: n, who: who}).post(ctx, slack.Place{}, slack.Drift(b))
+		_, err := (&delivery{Notifier: n, who: who}).post(ctx, slack.Place{}, slack.Drift(news))
 		return err
 	}
-	m, err := email.Drift(b)
+	m, err := email.Drift(news)
 	if err != nil {
 		return err
 	}

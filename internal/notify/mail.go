@@ -18,7 +18,7 @@ func (d *delivery) mailAsk(ctx context.Context, work due) error {
 	if len(work.fresh)+len(work.overdue) == 0 {
 		return nil
 	}
-	b, err := link.Describe(ctx, d.Pipeline, d.base, d.run, work.waiting, email.Detailed)
+	sum, err := link.Describe(ctx, d.Pipeline, d.base, d.run, work.waiting, email.Detailed)
 	if err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func (d *delivery) mailAsk(ctx context.Context, work due) error {
 	if err != nil {
 		return err
 	}
-	m, err := email.Ask(b, to, address, len(work.fresh) == 0)
+	m, err := email.Ask(sum, to, address, len(work.fresh) == 0)
 	if err != nil {
 		return err
 	}
@@ -40,8 +40,8 @@ func (d *delivery) mailAsk(ctx context.Context, work due) error {
 }
 
 func (d *delivery) mailTrouble(ctx context.Context, work due) error {
-	return d.warn(ctx, work, func(b view.Summary) error {
-		m, err := email.Trouble(b)
+	return d.warn(ctx, work, func(sum view.Summary) error {
+		m, err := email.Trouble(sum)
 		if err != nil {
 			return err
 		}

@@ -22,7 +22,7 @@ const channel = "pull request"
 // Reporter handles follow.ChoreShow.
 type Reporter struct {
 	*follow.Follower
-	// URL returns the deployment's address. Without it nothing is linked.
+	// URL returns the deployment's address. While that is empty, nothing is linked.
 	URL func(context.Context) (string, error)
 }
 
@@ -70,10 +70,8 @@ func (w *writer) read(ctx context.Context) (err error) {
 	if w.shown, err = store.GetOrZero[shown](ctx, w.Pipeline.Records, w.key()); err != nil {
 		return err
 	}
-	if w.URL != nil {
-		if v.URL, err = w.URL(ctx); err != nil {
-			return err
-		}
+	if v.URL, err = w.URL(ctx); err != nil {
+		return err
 	}
 	if v.Record, err = w.Record(ctx, w.subject); err != nil {
 		return err

@@ -57,7 +57,7 @@ func (v visit) authorize(c Caller) error {
 	if err != nil {
 		return err
 	}
-	query, id := v.r.URL.Query(), c.heir()
+	query, id := v.r.URL.Query(), c.delegated()
 	id.ModulesOnly = v.byEngine()
 	code, _, err := v.issue(v.r.Context(), codes, credential{identity: id, Challenge: query.Get("code_challenge")}, codeLife)
 	if err != nil {
@@ -99,7 +99,7 @@ func (v visit) exchange() error {
 }
 
 func (v visit) redeem() (api.Token, error) {
-	code, err := v.spend(v.r.Context(), codes, v.r.PostForm.Get("code"))
+	code, err := v.useOnce(v.r.Context(), codes, v.r.PostForm.Get("code"))
 	if err != nil {
 		return api.Token{}, err
 	}
@@ -115,7 +115,7 @@ func (v visit) redeem() (api.Token, error) {
 		request.Label = "terraform login (reads modules only)"
 	}
 	// Being asked to sign in again is clearer than silently losing one's teams.
-	if v.leans(code.identity) {
+	if v.needsProof(code.identity) {
 		request.Seconds = max(int64(v.lapses(code.Proof).Sub(v.Pipeline.Now()).Seconds()), 1)
 	}
 	return caller.NewToken(v.r.Context(), request)

@@ -35,8 +35,8 @@ var (
 
 const (
 	errUsed = Denied("this link has been used already")
-	// afterlife is how long an expired credential is kept, to say that it expired.
-	afterlife = 7 * 24 * time.Hour
+	// keepExpired is how long an expired credential is kept, to say that it expired.
+	keepExpired = 7 * 24 * time.Hour
 	// mostPruned bounds the deletions that one request waits for.
 	mostPruned = 10
 )
@@ -96,7 +96,7 @@ func (a *Authority) prune(ctx context.Context, k kind) error {
 	all, err := a.list(ctx, k)
 	pruned := 0
 	for _, c := range all {
-		if err == nil && pruned < mostPruned && a.Pipeline.Now().Sub(c.Expires) > afterlife {
+		if err == nil && pruned < mostPruned && a.Pipeline.Now().Sub(c.Expires) > keepExpired {
 			err = a.end(ctx, k, c.Key)
 			pruned++
 		}
@@ -143,8 +143,8 @@ func (a *Authority) byKey(ctx context.Context, k kind, key string) (credential, 
 	return c, err
 }
 
-// spend is find for a credential that works once, however many try at the same time.
-func (a *Authority) spend(ctx context.Context, k kind, secret string) (credential, error) {
+// useOnce is find for a credential that works once, however many try at the same time.
+func (a *Authority) useOnce(ctx context.Context, k kind, secret string) (credential, error) {
 	c, err := a.find(ctx, k, secret)
 	if err != nil {
 		return c, err

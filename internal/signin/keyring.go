@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // How long tokens and links last.
@@ -31,16 +32,16 @@ func (c Caller) record(ctx context.Context, action, detail string) error {
 	return c.authority.Pipeline.Record(ctx, c.Actor, run.Event{Action: action, Detail: detail})
 }
 
-// heir is the identity of what the caller makes. What a token makes ends with
+// delegated is the identity of what the caller makes. What a token makes ends with
 // it, or a stolen one could renew itself for ever.
-func (c Caller) heir() identity {
+func (c Caller) delegated() identity {
 	id := c.identity
 	id.Parent = cmp.Or(c.token, id.Parent)
 	return id
 }
 
-// leans reports whether an identity would lose anything if its proof lapsed now.
-func (a *Authority) leans(id identity) bool {
+// needsProof reports whether an identity would lose anything if its proof lapsed now.
+func (a *Authority) needsProof(id identity) bool {
 	with, _ := a.actor(id)
 	id.Proof = proof{}
 	without, err := a.actor(id)
@@ -49,7 +50,7 @@ func (a *Authority) leans(id identity) bool {
 
 func (a *Authority) describe(c credential) api.Token {
 	token := api.Token{ID: c.Key[:idLength], Owner: c.Name, Label: c.Label, Created: c.Created.Truncate(time.Second), Expires: c.Expires.Truncate(time.Second)}
-	if lapses := a.lapses(c.Proof); a.leans(c.identity) && lapses.Before(c.Expires) {
+	if lapses := a.lapses(c.Proof); a.needsProof(c.identity) && lapses.Before(c.Expires) {
 		token.Lapses = lapses.Truncate(time.Second)
 	}
 	return token
@@ -89,7 +90,7 @@ func (c Caller) Tokens(ctx context.Context, all bool) (api.Tokens, error) {
 
 // NewToken makes a token of the caller's own.
 func (c Caller) NewToken(ctx context.Context, request api.NewToken) (api.Token, error) {
-	return c.newToken(ctx, c.heir(), request)
+	return c.newToken(ctx, c.delegated(), request)
 }
 
 func (c Caller) newToken(ctx context.Context, id identity, request api.NewToken) (api.Token, error) {
@@ -112,7 +113,7 @@ func (c Caller) newToken(ctx context.Context, id identity, request api.NewToken)
 
 // RevokeToken ends one of the caller's tokens, or anyone's for an admin.
 func (c Caller) RevokeToken(ctx context.Context, request api.RevokeToken) (api.Token, error) {
-	id := cmp.Or(strings.TrimSpace(request.ID), c.token[:min(len(c.token), idLength)])
+	id := cmp.Or(strings.TrimSpace(request.ID), text.Prefix(c.token, idLength))
 	if id == "" {
 		return api.Token{}, pipeline.Refuse(pipeline.Invalid, "say which token, by its id")
 	}
@@ -133,7 +134,7 @@ func (c Caller) RevokeToken(ctx context.Context, request api.RevokeToken) (api.T
 
 // ConsoleLink returns a link that signs a browser in as the caller, once.
 func (c Caller) ConsoleLink(ctx context.Context) (api.ConsoleLink, error) {
-	return c.authority.link(ctx, c.heir())
+	return c.authority.link(ctx, c.delegated())
 }
 
 func (a *Authority) link(ctx context.Context, id identity) (api.ConsoleLink, error) {

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
@@ -27,26 +26,16 @@ const (
 	providerWait  = 10 * time.Second
 )
 
-// discovery keeps what the provider says of itself, once that has been read.
-type discovery struct {
-	mu       sync.Mutex
-	provider *oidc.Provider
-}
-
-func (d *discovery) get(ctx context.Context, issuer string) (*oidc.Provider, error) {
-	d.mu.Lock()
-	provider := d.provider
-	d.mu.Unlock()
-	if provider != nil {
+// discover reads what the provider says of itself, once.
+func (a *Authority) discover(ctx context.Context, issuer string) (*oidc.Provider, error) {
+	if provider := a.provider.Load(); provider != nil {
 		return provider, nil
 	}
 	provider, err := oidc.NewProvider(ctx, issuer)
 	if err != nil {
 		return nil, fmt.Errorf("discovering the identity provider %s: %w", issuer, err)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.provider = provider
+	a.provider.Store(provider)
 	return provider, nil
 }
 
@@ -63,7 +52,7 @@ func (v visit) providerContext() context.Context {
 
 func (v visit) client(ctx context.Context) (client, error) {
 	settings := v.config().Provider
-	provider, err := v.discovery.get(ctx, settings.Issuer)
+	provider, err := v.discover(ctx, settings.Issuer)
 	if err != nil {
 		return client{}, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/text"
 )
 
 //go:embed templates
@@ -102,15 +103,10 @@ func (a *Authority) private(serve func(visit, Caller) error) http.Handler {
 	})
 }
 
-var statuses = map[pipeline.Reason]int{
-	pipeline.Invalid: http.StatusBadRequest, pipeline.Forbidden: http.StatusForbidden,
-	pipeline.NotFound: http.StatusNotFound, pipeline.Conflict: http.StatusConflict,
-}
-
 func (v visit) fail(err error) {
 	m := page.Message{Title: "Sign-in is not working just now", Text: "Try again in a moment. The server's log says why.", Status: http.StatusServiceUnavailable}
 	if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
-		m = page.Message{Title: "Nothing was done", Text: sentence(refusal.Message), Status: statuses[refusal.Reason]}
+		m = page.Message{Title: "Nothing was done", Text: sentence(refusal.Message), Status: api.Statuses[refusal.Reason]}
 	} else if denied(err) {
 		m = page.Message{Title: "That did not sign you in", Text: sentence(err.Error()), Status: http.StatusForbidden}
 		m.Link = page.Link{Text: "Sign in", URL: v.site.url + LoginPath}
@@ -122,11 +118,11 @@ func (v visit) fail(err error) {
 }
 
 // sentence makes one of an error's text. An address that begins it keeps its case.
-func sentence(text string) string {
-	if first, _, _ := strings.Cut(text, " "); first != "" && !strings.ContainsAny(first, "@:_") && first[0] < 0x80 {
-		text = strings.ToUpper(text[:1]) + text[1:]
+func sentence(message string) string {
+	if first, _, _ := strings.Cut(message, " "); strings.ContainsAny(first, "@:_") {
+		return message + "."
 	}
-	return text + "."
+	return text.Capitalize(message) + "."
 }
 
 func (v visit) show(name string, frame page.Frame, data any) error {
@@ -200,7 +196,7 @@ func (v visit) showLink() error {
 }
 
 func (v visit) useLink() error {
-	link, err := v.spend(v.r.Context(), links, v.r.PathValue("secret"))
+	link, err := v.useOnce(v.r.Context(), links, v.r.PathValue("secret"))
 	if err != nil {
 		return err
 	}

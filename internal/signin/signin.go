@@ -13,7 +13,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/aws/iamauth"
@@ -33,7 +36,7 @@ type Authority struct {
 	// for a bad one. It may be nil.
 	VerifyIAM func(r *http.Request, token string) (string, error)
 
-	discovery discovery
+	provider atomic.Pointer[oidc.Provider]
 }
 
 // Denied is the error for a caller who is not signed in, as against a failure to find out.

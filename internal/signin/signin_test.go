@@ -54,7 +54,7 @@ func TestATokensLife(t *testing.T) {
 	s.is(bobs.Secret, "401 no longer among the people")
 	s.Advance(DefaultTokenLife)
 	s.is(first.Secret, "401 expired")
-	s.Advance(afterlife + time.Second)
+	s.Advance(keepExpired + time.Second)
 	s.token(ann)
 	if left, err := s.list(t.Context(), tokens); len(left) != 1 {
 		t.Errorf("%d records are left, %v", len(left), err)

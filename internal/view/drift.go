@@ -37,15 +37,15 @@ var driftEvents = []struct {
 
 // NewDrift words each stack's events, which are given by its name.
 func NewDrift(base, repository string, records []drift.Record, events map[string][]drift.Event) Drift {
-	b := Drift{Repository: repository, URL: base + "/drift?repository=" + url.QueryEscape(repository)}
+	news := Drift{Repository: repository, URL: base + "/drift?repository=" + url.QueryEscape(repository)}
 	for _, kind := range driftEvents {
 		for _, d := range records {
 			if slices.Contains(events[d.Stack], kind.event) {
-				b.Items = append(b.Items, driftItem(base, d, kind.event))
+				news.Items = append(news.Items, driftItem(base, d, kind.event))
 			}
 		}
 	}
-	return b
+	return news
 }
 
 func driftItem(base string, d drift.Record, event drift.Event) DriftItem {
@@ -79,11 +79,11 @@ func driftItem(base string, d drift.Record, event drift.Event) DriftItem {
 }
 
 // Headline sums up the news.
-func (b Drift) Headline() string {
+func (news Drift) Headline() string {
 	var parts []string
 	for _, kind := range driftEvents {
 		var some Summary
-		for _, it := range b.Items {
+		for _, it := range news.Items {
 			if it.Event == kind.event {
 				some.Stacks = append(some.Stacks, it.Stack)
 			}
@@ -96,17 +96,17 @@ func (b Drift) Headline() string {
 }
 
 // Action labels the link to URL.
-func (b Drift) Action() string {
-	if slices.ContainsFunc(b.Items, func(it DriftItem) bool { return it.Event == drift.Appeared || it.Event == drift.Changed }) {
+func (news Drift) Action() string {
+	if slices.ContainsFunc(news.Items, func(it DriftItem) bool { return it.Event == drift.Appeared || it.Event == drift.Changed }) {
 		return "Review and remediate"
 	}
 	return "See all drift"
 }
 
 // Rest counts the items after the first few, which a message has no room for.
-func (b Drift) Rest(shown int) string {
-	if shown >= len(b.Items) {
+func (news Drift) Rest(shown int) string {
+	if shown >= len(news.Items) {
 		return ""
 	}
-	return "and " + text.Plural(len(b.Items)-shown, "more stack")
+	return "and " + text.Plural(len(news.Items)-shown, "more stack")
 }

@@ -45,15 +45,15 @@ func (d *Stack) remark(s run.Stack) {
 }
 
 // Approvable returns the summary without the stacks whose denial must be waived first.
-func (b Summary) Approvable() Summary { return b.Only(func(s Stack) bool { return !s.Waiver }) }
+func (sum Summary) Approvable() Summary { return sum.Only(func(s Stack) bool { return !s.Waiver }) }
 
 // Question is a headline for stacks that all wait.
-func (b Summary) Question() string {
-	switch approvable := len(b.Approvable().Stacks); {
-	case approvable == len(b.Stacks):
-		return "Approve " + b.What() + "?"
+func (sum Summary) Question() string {
+	switch approvable := len(sum.Approvable().Stacks); {
+	case approvable == len(sum.Stacks):
+		return "Approve " + sum.What() + "?"
 	case approvable > 0:
-		return "Approve or waive " + b.What() + "?"
+		return "Approve or waive " + sum.What() + "?"
 	}
-	return "Waive the policy denial of " + b.What() + "?"
+	return "Waive the policy denial of " + sum.What() + "?"
 }

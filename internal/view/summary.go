@@ -80,28 +80,28 @@ type Change struct {
 
 // Summarize describes some stacks of a run, and links them to the console at base.
 func Summarize(config *deployment.Config, base string, r run.Run, stacks []run.Stack) Summary {
-	b := Summary{
+	sum := Summary{
 		Repository: r.Request.Repository, Run: r.ID, URL: RunURL(base, r.ID),
 		Commit: text.Prefix(r.Commit, 8), Subject: Line(r.Subject), Error: Line(text.Headline(r.Error)),
 	}
 	if person, ok := config.Person(r.Actor); ok {
-		b.Starter = person.Email
+		sum.Starter = person.Email
 	}
 	for _, s := range slices.SortedStableFunc(slices.Values(stacks), ByRisk) {
-		b.Stacks = append(b.Stacks, describe(base, s))
-		b.credit(s.AuthorNames(config), s.Changes)
+		sum.Stacks = append(sum.Stacks, describe(base, s))
+		sum.credit(s.AuthorNames(config), s.Changes)
 	}
-	if len(b.Authors) == 0 && len(r.Askers()) == 0 {
-		b.Committer = Line(r.Committer)
+	if len(sum.Authors) == 0 && len(r.Askers()) == 0 {
+		sum.Committer = Line(r.Committer)
 	}
-	b.Pulls = b.Pulls[max(0, len(b.Pulls)-mostNotes):]
-	return b
+	sum.Pulls = sum.Pulls[max(0, len(sum.Pulls)-mostNotes):]
+	return sum
 }
 
-func (b *Summary) credit(authors []string, changes []run.Change) {
+func (sum *Summary) credit(authors []string, changes []run.Change) {
 	for _, author := range authors {
-		if author = Line(strings.TrimPrefix(author, "github:")); !slices.Contains(b.Authors, author) {
-			b.Authors = append(b.Authors, author)
+		if author = Line(strings.TrimPrefix(author, "github:")); !slices.Contains(sum.Authors, author) {
+			sum.Authors = append(sum.Authors, author)
 		}
 	}
 	for _, change := range changes {
@@ -109,8 +109,8 @@ func (b *Summary) credit(authors []string, changes []run.Change) {
 		if u, err := url.Parse(change.URL); err == nil && (u.Scheme == "https" || u.Scheme == "http") {
 			pull.URL = u.String()
 		}
-		if pull.Number != "" && !slices.Contains(b.Pulls, pull) {
-			b.Pulls = append(b.Pulls, pull)
+		if pull.Number != "" && !slices.Contains(sum.Pulls, pull) {
+			sum.Pulls = append(sum.Pulls, pull)
 		}
 	}
 }
@@ -167,43 +167,43 @@ func (s *Stack) Detail(p plan.Summary) {
 }
 
 // Only returns the summary of the stacks that keep accepts.
-func (b Summary) Only(keep func(Stack) bool) Summary {
-	b.Stacks = slices.DeleteFunc(slices.Clone(b.Stacks), func(s Stack) bool { return !keep(s) })
-	return b
+func (sum Summary) Only(keep func(Stack) bool) Summary {
+	sum.Stacks = slices.DeleteFunc(slices.Clone(sum.Stacks), func(s Stack) bool { return !keep(s) })
+	return sum
 }
 
 // Counts totals the plans.
-func (b Summary) Counts() (total plan.Counts) {
-	for _, s := range b.Stacks {
+func (sum Summary) Counts() (total plan.Counts) {
+	for _, s := range sum.Stacks {
 		total = total.Plus(s.Counts)
 	}
 	return total
 }
 
 // Cautions lists each caution of the stacks once.
-func (b Summary) Cautions() []Caution {
-	return GroupCautions(b.Stacks, func(s Stack) (string, []string) { return s.Name, s.Cautions })
+func (sum Summary) Cautions() []Caution {
+	return GroupCautions(sum.Stacks, func(s Stack) (string, []string) { return s.Name, s.Cautions })
 }
 
 // What names the one stack, or counts the several.
-func (b Summary) What() string {
-	if len(b.Stacks) == 1 {
-		return b.Stacks[0].Name
+func (sum Summary) What() string {
+	if len(sum.Stacks) == 1 {
+		return sum.Stacks[0].Name
 	}
-	return text.Plural(len(b.Stacks), "stack")
+	return text.Plural(len(sum.Stacks), "stack")
 }
 
 // By names the authors.
-func (b Summary) By() string {
-	if b.Committer != "" {
-		return b.Committer + " (unverified)"
+func (sum Summary) By() string {
+	if sum.Committer != "" {
+		return sum.Committer + " (unverified)"
 	}
-	return text.List(b.Authors, mostNotes)
+	return text.List(sum.Authors, mostNotes)
 }
 
 // Expires is when the first of the plans does.
-func (b Summary) Expires() (first time.Time) {
-	for _, s := range b.Stacks {
+func (sum Summary) Expires() (first time.Time) {
+	for _, s := range sum.Stacks {
 		if s.Status == run.AwaitingApproval && (first.IsZero() || s.Expires.Before(first)) {
 			first = s.Expires
 		}
@@ -212,21 +212,21 @@ func (b Summary) Expires() (first time.Time) {
 }
 
 // Trouble is a headline for stacks that are all Troubled, or for a run that failed without any.
-func (b Summary) Trouble() string {
+func (sum Summary) Trouble() string {
 	all := func(status run.StackStatus) bool {
-		return len(b.Stacks) > 0 && !slices.ContainsFunc(b.Stacks, func(s Stack) bool { return s.Status != status })
+		return len(sum.Stacks) > 0 && !slices.ContainsFunc(sum.Stacks, func(s Stack) bool { return s.Status != status })
 	}
 	switch {
-	case len(b.Stacks) == 0:
+	case len(sum.Stacks) == 0:
 		return "A deploy failed"
-	case all(run.Expired) && slices.ContainsFunc(b.Stacks, func(s Stack) bool { return s.Needs == "" }):
-		return "The deploy of " + b.What() + " waited too long"
+	case all(run.Expired) && slices.ContainsFunc(sum.Stacks, func(s Stack) bool { return s.Needs == "" }):
+		return "The deploy of " + sum.What() + " waited too long"
 	case all(run.Expired):
-		return "Nobody decided on " + b.What() + " in time"
+		return "Nobody decided on " + sum.What() + " in time"
 	case all(run.Blocked):
-		return "The deploy of " + b.What() + " is blocked"
+		return "The deploy of " + sum.What() + " is blocked"
 	}
-	return "The deploy of " + b.What() + " failed"
+	return "The deploy of " + sum.What() + " failed"
 }
 
 // Rest counts stacks that a message has no room for, and what they destroy.

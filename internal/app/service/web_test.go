@@ -253,7 +253,7 @@ func TestEveryRouteHasARow(t *testing.T) {
 		}
 	}
 	// The console has a mux of its own, and a mux cannot list its patterns.
-	sources, err := filepath.Glob("../web/console/*.go")
+	sources, err := filepath.Glob("../../console/*.go")
 	f.check(err)
 	for _, name := range slices.DeleteFunc(sources, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 		source, err := os.ReadFile(name)

@@ -63,22 +63,22 @@ type letter struct {
 }
 
 // Ask words a request to decide on the summary's plans through a personal link.
-func Ask(b view.Summary, to, link string, reminder bool) (Message, error) {
+func Ask(sum view.Summary, to, link string, reminder bool) (Message, error) {
 	l := letter{
-		Summary: b, Asks: true, Headline: b.Question(), Link: link, Action: "Review and decide",
+		Summary: sum, Asks: true, Headline: sum.Question(), Link: link, Action: "Review and decide",
 		Footer: "This link is for " + to + " alone, so do not forward it. Opening it decides nothing.",
 	}
 	if reminder {
 		l.Headline = "Reminder: " + strings.ToLower(l.Headline[:1]) + l.Headline[1:]
 	}
-	return l.render(l.Headline + " " + view.Tally(b.Counts()))
+	return l.render(l.Headline + " " + view.Tally(sum.Counts()))
 }
 
 // Trouble words the news that the summary's stacks, or its run, did not go through.
-func Trouble(b view.Summary) (Message, error) {
+func Trouble(sum view.Summary) (Message, error) {
 	l := letter{
-		Summary: b, Headline: b.Trouble(), Link: b.URL, Action: "Open the run",
-		Footer: "Once the cause is gone, push a change or run: stepform retry " + b.Run,
+		Summary: sum, Headline: sum.Trouble(), Link: sum.URL, Action: "Open the run",
+		Footer: "Once the cause is gone, push a change or run: stepform retry " + sum.Run,
 	}
 	return l.render(l.Headline)
 }

@@ -6,8 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -19,20 +18,15 @@ import (
 func Describe(ctx context.Context, p *pipeline.Pipeline, base string, r run.Run, stacks []run.Stack, detailed int) (view.Summary, error) {
 	stacks = slices.SortedStableFunc(slices.Values(stacks), view.ByRisk)
 	summary := view.Summarize(p.Config, base, r, stacks)
-	var readers errgroup.Group
-	readers.SetLimit(4)
-	for i, s := range text.First(stacks, detailed) {
+	return summary, bounded.Each(ctx, 4, text.First(stacks, detailed), func(ctx context.Context, i int, s run.Stack) error {
 		if s.Plan == nil {
-			continue
-		}
-		readers.Go(func() error {
-			plan, err := p.Summary(ctx, s)
-			if err != nil && !errors.Is(err, store.ErrNotFound) {
-				return fmt.Errorf("reading the plan of %s: %w", s.Name(), err)
-			}
-			summary.Stacks[i].Detail(plan)
 			return nil
-		})
-	}
-	return summary, readers.Wait()
+		}
+		plan, err := p.Summary(ctx, s)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return fmt.Errorf("reading the plan of %s: %w", s.Name(), err)
+		}
+		summary.Stacks[i].Detail(plan)
+		return nil
+	})
 }

@@ -9,23 +9,23 @@ import (
 )
 
 // Drift words the news of a repository's drift.
-func Drift(b view.Drift) Message {
+func Drift(news view.Drift) Message {
 	m := Message{
-		Text:   "[" + b.Repository + "] " + escape(b.Headline(), proseRoom),
-		Blocks: []api.Block{api.NewHeaderBlock(plain(b.Headline(), mostHeader))},
+		Text:   "[" + news.Repository + "] " + escape(news.Headline(), proseRoom),
+		Blocks: []api.Block{api.NewHeaderBlock(plain(news.Headline(), mostHeader))},
 	}
-	detailed := min(len(b.Items), Detailed)
-	for _, it := range b.Items[:detailed] {
+	detailed := min(len(news.Items), Detailed)
+	for _, it := range news.Items[:detailed] {
 		m.Blocks = append(m.Blocks, section(markup(driftDetail(it))))
 	}
 	var lines []string
-	for _, it := range b.Items[detailed:] {
+	for _, it := range news.Items[detailed:] {
 		lines = append(lines, code(it.Name, nameRoom)+" "+it.Words)
 	}
 	if text, shown := fit(lines, listRoom); len(lines) > 0 {
-		m.Blocks = append(m.Blocks, section(markup(strings.TrimSpace(text+"\n"+b.Rest(detailed+shown)))))
+		m.Blocks = append(m.Blocks, section(markup(strings.TrimSpace(text+"\n"+news.Rest(detailed+shown)))))
 	}
-	m.Blocks = append(m.Blocks, section(markup("*"+link(b.URL, b.Action())+"* in "+code(b.Repository, nameRoom))))
+	m.Blocks = append(m.Blocks, section(markup("*"+link(news.URL, news.Action())+"* in "+code(news.Repository, nameRoom))))
 	return m
 }
 

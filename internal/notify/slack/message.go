@@ -142,27 +142,27 @@ func (m *Message) cautions(open view.Summary) bool {
 }
 
 // begin says which commit a message is about, who wrote it and why.
-func begin(b view.Summary, headline, totals string, members Members) Message {
+func begin(sum view.Summary, headline, totals string, members Members) Message {
 	m := Message{
-		Text:   strings.TrimSpace("[" + b.Repository + "] " + escape(headline, nameRoom) + " " + totals),
+		Text:   strings.TrimSpace("[" + sum.Repository + "] " + escape(headline, nameRoom) + " " + totals),
 		Blocks: []api.Block{api.NewHeaderBlock(plain(headline, mostHeader))},
 	}
-	reasons, facts := []string{b.Subject}, []string{link(b.URL, strings.TrimSpace(b.Repository+" "+b.Commit))}
-	for _, pull := range b.Pulls {
-		if facts = append(facts, link(pull.URL, "#"+pull.Number)); !strings.Contains(b.Subject, pull.Title) {
+	reasons, facts := []string{sum.Subject}, []string{link(sum.URL, strings.TrimSpace(sum.Repository+" "+sum.Commit))}
+	for _, pull := range sum.Pulls {
+		if facts = append(facts, link(pull.URL, "#"+pull.Number)); !strings.Contains(sum.Subject, pull.Title) {
 			reasons = append(reasons, "#"+pull.Number+" "+pull.Title)
 		}
 	}
 	if why := strings.TrimSpace(strings.Join(reasons, "\n")); why != "" {
 		m.Blocks = append(m.Blocks, section(plain(why, proseRoom)))
 	}
-	if len(b.Authors) > 0 {
-		facts = slices.Insert(facts, 1, "by "+members.mention(b.Authors))
-	} else if b.Committer != "" {
-		facts = slices.Insert(facts, 1, "by "+code(b.Committer, nameRoom)+" (unverified)")
+	if len(sum.Authors) > 0 {
+		facts = slices.Insert(facts, 1, "by "+members.mention(sum.Authors))
+	} else if sum.Committer != "" {
+		facts = slices.Insert(facts, 1, "by "+code(sum.Committer, nameRoom)+" (unverified)")
 	}
-	if b.Starter != "" {
-		facts = append(facts, "started by "+members.mention([]string{b.Starter}))
+	if sum.Starter != "" {
+		facts = append(facts, "started by "+members.mention([]string{sum.Starter}))
 	}
 	text, _ := fit(facts, listRoom)
 	m.Blocks = append(m.Blocks, aside(markup(strings.ReplaceAll(text, "\n", " · "))))
@@ -335,24 +335,24 @@ func confirm(title, text, yes string) *api.ConfirmationBlockObject {
 }
 
 // Reminder calls on the approvers of plans that still wait.
-func Reminder(b view.Summary, approvers []string, members Members) Message {
+func Reminder(sum view.Summary, approvers []string, members Members) Message {
 	text := fmt.Sprintf("Reminder: %s in %s still needs a decision (%s), and expires %s. %s",
-		code(b.What(), nameRoom), link(b.URL, b.Repository), view.Tally(b.Counts()), date(b.Expires()), members.mention(approvers))
+		code(sum.What(), nameRoom), link(sum.URL, sum.Repository), view.Tally(sum.Counts()), date(sum.Expires()), members.mention(approvers))
 	return say(strings.TrimSpace(text))
 }
 
 // Trouble words the news that the summary's stacks, or its run, did not go through.
-func Trouble(b view.Summary, members Members) Message {
-	m := begin(b, b.Trouble(), "", members)
-	if b.Error != "" {
-		m.Blocks = append(m.Blocks, section(markup(":x: "+code(b.Error, 400))))
+func Trouble(sum view.Summary, members Members) Message {
+	m := begin(sum, sum.Trouble(), "", members)
+	if sum.Error != "" {
+		m.Blocks = append(m.Blocks, section(markup(":x: "+code(sum.Error, 400))))
 	}
-	m.list(b.Stacks, func(s view.Stack) string {
+	m.list(sum.Stacks, func(s view.Stack) string {
 		line := fmt.Sprintf(":x: %s *%s*\n%s", code(s.Name, nameRoom), s.Status, code(cmp.Or(s.Problem, "no reason was given"), 400))
 		text, _ := fit(append([]string{line}, remarks(s)...), stackRoom)
 		return text
 	})
-	m.Blocks = append(m.Blocks, aside(markup("Once the cause is gone, push a change or run `stepform retry "+b.Run+"`")))
+	m.Blocks = append(m.Blocks, aside(markup("Once the cause is gone, push a change or run `stepform retry "+sum.Run+"`")))
 	return m
 }
 

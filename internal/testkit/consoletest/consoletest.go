@@ -3,6 +3,7 @@
 package consoletest
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -63,6 +64,7 @@ func New(t testing.TB, yaml string) *Site {
 	t.Helper()
 	s := &Site{Rig: pipelinetest.New(t, yaml)}
 	s.Console = &console.Console{Pipeline: s.Pipeline, Authenticate: s.authenticate, SignIn: http.HandlerFunc(signIn)}
+	s.Console.URL = func(context.Context) (string, error) { return s.Pipeline.Config.URL, nil }
 	server := httptest.NewServer(s.Console)
 	t.Cleanup(server.Close)
 	s.URL = server.URL
