@@ -46,7 +46,7 @@ func adoptCommand(a *app) *cobra.Command {
 				return err
 			}
 			if _, err := os.Stat(rules); err != nil && !cmd.Flags().Changed("rules") {
-				rules = filepath.Join(g.root, rules)
+				rules = filepath.Join(g.Root, rules)
 			}
 			if o.Rules, err = adopt.LoadRules(rules); errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("there is no rules file at %s: name one with --rules, or start from this:\n\n%s", rules, indented(exampleRules))
@@ -67,13 +67,13 @@ func adoptCommand(a *app) *cobra.Command {
 }
 
 func (g *generator) adopt(ctx context.Context, o adopt.Options, strict bool) error {
-	before, err := g.discover(ctx, nil)
+	before, err := g.Stacks(ctx, g.Config, nil)
 	if err != nil {
 		return err
 	}
 	// Generated files that lie in the working copy pass for stacks, and are not the repository's.
-	before.Stacks = slices.DeleteFunc(before.Stacks, func(s stack.Stack) bool { return adopt.IsInput(o.Paths, path.Join(g.root, s.Dir)) })
-	backend := migrate.FindBackend(g.root, before)
+	before.Stacks = slices.DeleteFunc(before.Stacks, func(s stack.Stack) bool { return adopt.IsInput(o.Paths, path.Join(g.Root, s.Dir)) })
+	backend := migrate.FindBackend(g.Root, before)
 	o.Backend = func(dir string) (string, error) {
 		if backend.Used && !backend.Shared {
 			return "", errors.New("the repository's stacks have no one backend to copy: give backend and backend_config in the rules file")
@@ -85,7 +85,7 @@ func (g *generator) adopt(ctx context.Context, o adopt.Options, strict bool) err
 		return err
 	}
 	d := adoptDocument{Report: result.Report}
-	if d.Warnings, err = result.Compare(g.root); err != nil {
+	if d.Warnings, err = result.Compare(g.Root); err != nil {
 		return err
 	}
 	if left := d.Unplaced(); len(left) > 0 && strict {
@@ -93,7 +93,7 @@ func (g *generator) adopt(ctx context.Context, o adopt.Options, strict bool) err
 	} else if len(left) > 0 {
 		d.Warnings = append(d.Warnings, fmt.Sprintf("no stack manages %s: %s", text.Plural(len(left), "resource"), text.List(left, 3)))
 	}
-	if slices.ContainsFunc(o.Paths, func(name string) bool { return adopt.IsInput([]string{g.root}, name) }) {
+	if slices.ContainsFunc(o.Paths, func(name string) bool { return adopt.IsInput([]string{g.Root}, name) }) {
 		d.Warnings = append(d.Warnings, "the generated files are in the working copy: do not commit them, since they can hold secrets and would be planned as stacks")
 	}
 	var dirs []string

@@ -1,14 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
@@ -17,10 +16,8 @@ import (
 // generator is what init, new and adopt share: a working copy to add files to.
 type generator struct {
 	*app
+	migrate.WorkingCopy
 	options migrate.WriteOptions
-	root    string
-	// files reads the working copy as it would be with more in it.
-	files *importRun
 }
 
 // generated is the part of their documents that they share.
@@ -43,29 +40,17 @@ func (g *generator) flags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&g.options.Force, "force", false, "replace files that exist with other content")
 }
 
-func (g *generator) open(ctx context.Context) error {
-	g.files = &importRun{app: g.app}
-	if err := g.files.open(ctx); err != nil {
-		return err
-	}
-	g.root = g.files.root
-	return g.files.noCopy
-}
-
-// discover finds the working copy's stacks, as if these files were written.
-func (g *generator) discover(ctx context.Context, files []migrate.File) (stack.Catalog, error) {
-	if g.files.existing != nil {
-		files = append(slices.Clip(files), migrate.File{Path: repoconfig.FileName, Content: g.files.existing})
-	}
-	return g.files.discoverWith(ctx, files)
+func (g *generator) open(ctx context.Context) (err error) {
+	g.WorkingCopy, err = migrate.Open(ctx, cmp.Or(g.repo, "."))
+	return cmp.Or(err, g.NoRepo)
 }
 
 // addStacks writes files, once discovery has shown that each of dirs will be a stack with a state of its own.
 func (g *generator) addStacks(ctx context.Context, before stack.Catalog, dirs []string, files []migrate.File, d *generated) ([]stack.Stack, error) {
-	if _, err := migrate.Write(g.root, files, migrate.WriteOptions{DryRun: true, Force: g.options.Force}); err != nil {
+	if _, err := migrate.Write(g.Root, files, migrate.WriteOptions{DryRun: true, Force: g.options.Force}); err != nil {
 		return nil, err
 	}
-	after, err := g.discover(ctx, files)
+	after, err := g.Stacks(ctx, g.Config, files)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +63,7 @@ func (g *generator) addStacks(ctx context.Context, before stack.Catalog, dirs []
 }
 
 func (g *generator) write(files []migrate.File, d *generated) error {
-	changes, err := migrate.Write(g.root, files, g.options)
+	changes, err := migrate.Write(g.Root, files, g.options)
 	if d.DryRun, d.Files, d.Warnings = g.options.DryRun, list(changes), list(d.Warnings); err == nil {
 		g.warnAll(d.Warnings)
 	}

@@ -1,12 +1,10 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,11 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/bounded"
-	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
-	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/migrate/importer"
-	"github.com/stepform/stepform/internal/stack"
 )
 
 func importCommand(a *app) *cobra.Command {
@@ -66,8 +61,8 @@ func importAtlantisCommand(a *app) *cobra.Command {
 }
 
 func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFile, id string) (in importer.AtlantisInput, err error) {
-	in = importer.AtlantisInput{Tree: os.DirFS(im.root), RepoID: id, Branch: im.deployedBranch(ctx), Configured: im.existing != nil}
-	if origin := im.origin(ctx); id == "" && origin != "" && !filepath.IsAbs(git.RemoteKey(origin)) {
+	in = importer.AtlantisInput{Tree: os.DirFS(im.Root), RepoID: id, Branch: im.branch, Configured: im.Config != nil}
+	if origin := im.origin; id == "" && origin != "" && !filepath.IsAbs(git.RemoteKey(origin)) {
 		// Atlantis compares ids in the forge's own case.
 		in.RepoID = git.RemoteKey(origin)
 		host, name, _ := strings.Cut(in.RepoID, "/")
@@ -85,7 +80,7 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 		}
 	}
 	in.File.Name = in.Server.ConfigFile()
-	file := filepath.Join(im.root, in.File.Name)
+	file := filepath.Join(im.Root, in.File.Name)
 	if len(args) > 0 {
 		in.File.Name, file = args[0], args[0]
 	}
@@ -96,12 +91,12 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 		in.File.Data = []byte("version: 3")
 		im.warnf("there is no %s, so only the server's settings are imported: if a hook generates that file, run the hook first", in.File.Name)
 	case missing:
-		return in, fmt.Errorf("there is no %s in %s: name the file, or run the hook that generates it", in.File.Name, im.root)
+		return in, fmt.Errorf("there is no %s in %s: name the file, or run the hook that generates it", in.File.Name, im.Root)
 	case err != nil:
 		return in, err
 	}
 	// Whatever stepform.yaml is there now has no say in what Atlantis runs.
-	catalog, err := im.discoverWith(ctx, nil)
+	catalog, err := im.Stacks(ctx, nil, nil)
 	for _, s := range catalog.Stacks {
 		in.Found = append(in.Found, s.Dir)
 	}
@@ -117,7 +112,7 @@ func (im *importRun) convertAtlantis(ctx context.Context, in importer.AtlantisIn
 	}
 	// A fault in the result is for finish to report.
 	config, _ := importer.Merge(nil, result.Config)
-	catalog, _ := im.discoverWith(ctx, append(result.Files, migrate.File{Path: repoconfig.FileName, Content: config}))
+	catalog, _ := im.Stacks(ctx, config, result.Files)
 	for _, s := range catalog.Stacks {
 		if strings.Contains(s.Held, "reads terraform.workspace") {
 			in.ReadWorkspace = append(in.ReadWorkspace, s.Dir)
@@ -130,7 +125,7 @@ func (im *importRun) convertAtlantis(ctx context.Context, in importer.AtlantisIn
 }
 
 func importTerrakubeCommand(a *app) *cobra.Command {
-	var o terrakubeOptions
+	var o importer.TerrakubeOptions
 	im := &importRun{app: a, tool: "Terrakube"}
 	cmd := &cobra.Command{
 		Use:   "terrakube FILE...",
@@ -142,7 +137,13 @@ func importTerrakubeCommand(a *app) *cobra.Command {
 			if err := im.open(cmd.Context()); err != nil {
 				return err
 			}
-			result, err := o.convert(args)
+			templates, err := importer.ReadTerrakube(args)
+			if err != nil {
+				return err
+			} else if len(templates) > 1 && o.Name+o.Match != "" {
+				return usagef("--name and --stacks are for one template, and there are %d", len(templates))
+			}
+			result, err := importer.ConvertTerrakube(templates, o)
 			if err != nil {
 				return err
 			}
@@ -150,50 +151,9 @@ func importTerrakubeCommand(a *app) *cobra.Command {
 		},
 	}
 	im.flags(cmd)
-	cmd.Flags().StringVar(&o.name, "name", "", "call the flow `NAME`, when there is one template")
-	cmd.Flags().StringVar(&o.match, "stacks", "", "give the flow to the stacks that match `PATTERN`, when there is one template")
-	cmd.Flags().StringVar(&o.commands, "commands", "", "read importCommands from the checkout in `DIR`")
-	cmd.Flags().BoolVar(&o.skip, "skip-unsupported", false, "leave out what has no equivalent, in place of refusing the templates")
+	cmd.Flags().StringVar(&o.Name, "name", "", "call the flow `NAME`, when there is one template")
+	cmd.Flags().StringVar(&o.Match, "stacks", "", "give the flow to the stacks that match `PATTERN`, when there is one template")
+	cmd.Flags().StringVar(&o.Commands, "commands", "", "read importCommands from the checkout in `DIR`")
+	cmd.Flags().BoolVar(&o.Skip, "skip-unsupported", false, "leave out what has no equivalent, in place of refusing the templates")
 	return cmd
-}
-
-type terrakubeOptions struct {
-	name, match, commands string
-	skip                  bool
-}
-
-func (o terrakubeOptions) convert(files []string) (result importer.Result, err error) {
-	templates, err := importer.ReadTerrakube(files)
-	if err != nil {
-		return result, err
-	}
-	if len(templates) > 1 && o.name+o.match != "" {
-		return result, usagef("--name and --stacks are for one template, and there are %d", len(templates))
-	}
-	var refused repoconfig.Notes
-	for _, t := range templates {
-		c, err := repoconfig.ConvertTerrakube(t.Source, t.Data, o.commands)
-		if err != nil {
-			return result, err
-		}
-		name := cmp.Or(o.name, t.Flow)
-		if refused.Include(c.Refused); c.Flow != nil {
-			importer.Put(&result.Config.Flows, name, c.Flow)
-			result.Notes.Include(c.Notes)
-		} else {
-			result.Notes.Addf(t.Source, "no plan is left of this template, so it gives no flow")
-		}
-	}
-	switch {
-	case len(result.Config.Flows) == 0:
-		return result, fmt.Errorf("nothing was written, because no flow can be made\n%s", indented(refused.String()))
-	case len(refused) > 0 && !o.skip:
-		return result, fmt.Errorf("nothing was written, because of what has no equivalent\n%s\nChange the template, or pass --skip-unsupported to leave these out.", indented(refused.String())) //nolint:staticcheck // The last line is a sentence.
-	case o.match != "":
-		result.Config.Stacks = []repoconfig.Entry{{Match: stack.CleanName(o.match), Flow: slices.Collect(maps.Keys(result.Config.Flows))[0]}}
-	default:
-		result.Notes.Addf(repoconfig.FileName, "a template does not say which workspaces run it: name its flow in an entry under stacks, or use `stepform run --flow NAME`")
-	}
-	result.Notes = append(refused, result.Notes...)
-	return result, nil
 }

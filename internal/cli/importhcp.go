@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/migrate/importer"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -29,15 +30,18 @@ func importHCPCommand(a *app) *cobra.Command {
 			if err := im.open(ctx); err != nil {
 				return err
 			}
-			if im.copy == nil {
-				return im.noCopy
+			if im.Repo == nil {
+				return im.NoRepo
 			}
 			client, err := connectHCP(host, args[0])
 			if err != nil {
 				return err
 			}
-			o.Tree, o.Origin, o.Branch = os.DirFS(im.root), im.origin(ctx), im.deployedBranch(ctx)
-			o.Ignored = func(path string) bool { return gitStatus(ctx, im.root, "check-ignore", "-q", "--", "./"+path) == 0 }
+			o.Tree, o.Origin, o.Branch = os.DirFS(im.Root), im.origin, im.branch
+			o.Ignored = func(path string) bool {
+				ignored, _ := git.Ignores(ctx, im.Root, path)
+				return ignored
+			}
 			result, err := client.Convert(ctx, o)
 			if err != nil {
 				return fmt.Errorf("%w\nNothing was written", err)

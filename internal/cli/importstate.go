@@ -6,16 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/migrate/importer"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
 func (im *importRun) copyStates(ctx context.Context, client *importer.HCPClient) error {
 	to := stateDestination{dryRun: im.options.DryRun, update: im.options.Force}
-	s := &session{app: im.app, copy: im.copy}
+	s := &session{app: im.app, copy: im.Repo}
 	dir, err := s.dataDir()
 	if im.report.Store = s.serverURL(); im.report.Store == "" {
 		if im.report.Store = dir; err != nil {
@@ -26,8 +26,8 @@ func (im *importRun) copyStates(ctx context.Context, client *importer.HCPClient)
 		if len(entries) == 0 && to.dryRun {
 			return client.CopyStates(ctx, im.report.Workspaces, to.put)
 		}
-		// A new store ignores itself. Git says 1 of a path that it would take.
-		if len(entries) > 0 && gitStatus(ctx, dir, "check-ignore", "-q", filepath.Join("objects", "state", "a")) == 1 {
+		// A new store ignores itself.
+		if ignored, err := git.Ignores(ctx, dir, "objects/state/a"); len(entries) > 0 && err == nil && !ignored {
 			return fmt.Errorf("the data directory %s is where Git would commit states, which hold secrets: ignore it, or choose another with --data", dir)
 		}
 	}

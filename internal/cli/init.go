@@ -49,37 +49,37 @@ func (g *generator) initialize(ctx context.Context, starter bool) error {
 		return err
 	}
 	if g.options.Force {
-		g.files.existing = nil
+		g.Config = nil
 	}
-	catalog, err := g.discover(ctx, nil)
+	catalog, err := g.Stacks(ctx, g.Config, nil)
 	if err != nil {
 		return err
 	}
-	listing, err := gitIn(ctx, g.root, nil, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+	listing, err := g.Repo.Unignored(ctx)
 	if err != nil {
 		return err
 	}
-	found := migrate.Look(g.root, strings.Split(listing, "\x00"), catalog, g.files.copy.Origin(ctx))
-	found.Email = g.files.copy.UserEmail(ctx)
+	found := migrate.Look(g.Root, listing, catalog, g.Repo.Origin(ctx))
+	found.Email = g.Repo.UserEmail(ctx)
 	var warnings []string
 	// Rego that does not compile would block every plan.
-	if set := policy.ReadDirs(g.root, found.Policies); len(found.Policies) > 0 {
+	if set := policy.ReadDirs(g.Root, found.Policies); len(found.Policies) > 0 {
 		if _, err := opa.Validate(set); err != nil {
 			warnings = append(warnings, fmt.Sprintf("the policies in %s are not turned on: %v", strings.Join(found.Policies, ", "), err))
 			found.Policies = []string{}
 		}
 	}
 	files := []migrate.File{{Path: repoconfig.FileName, Content: found.RepositoryFile()}, {Path: deploymentFile, Content: found.DeploymentFile()}}
-	if text, _ := os.ReadFile(filepath.Join(g.root, deploymentFile)); kubernetesManifest.Match(text) {
+	if text, _ := os.ReadFile(filepath.Join(g.Root, deploymentFile)); kubernetesManifest.Match(text) {
 		files[1].Path = "stepform-" + deploymentFile
 		warnings = append(warnings, deploymentFile+" belongs to Kubernetes, so the deployment is in "+files[1].Path+": name it with --config")
 	}
-	_, noTemplate := os.Stat(filepath.Join(g.root, migrate.DefaultTemplate))
+	_, noTemplate := os.Stat(filepath.Join(g.Root, migrate.DefaultTemplate))
 	if starter {
-		files = append(files, migrate.Starter(migrate.FindBackend(g.root, catalog))...)
+		files = append(files, migrate.Starter(migrate.FindBackend(g.Root, catalog))...)
 	}
 	d := initDocument{Found: found, Kept: []string{}}
-	_, err = migrate.Write(g.root, files, migrate.WriteOptions{DryRun: true, Force: g.options.Force})
+	_, err = migrate.Write(g.Root, files, migrate.WriteOptions{DryRun: true, Force: g.options.Force})
 	if taken, ok := errors.AsType[*migrate.ExistsError](err); ok {
 		d.Kept, files = taken.Paths, slices.DeleteFunc(files, func(f migrate.File) bool { return slices.Contains(taken.Paths, f.Path) })
 	}

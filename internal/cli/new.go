@@ -69,14 +69,14 @@ func (g *generator) newService(ctx context.Context, o newOptions) error {
 		return err
 	}
 	dir := stack.CleanName(o.template)
-	if inside, err := filepath.Rel(g.root, o.template); err == nil && filepath.IsLocal(inside) {
+	if inside, err := filepath.Rel(g.Root, o.template); err == nil && filepath.IsLocal(inside) {
 		dir = filepath.ToSlash(inside)
 	}
-	template, err := migrate.LoadTemplate(g.root, dir)
+	template, err := migrate.LoadTemplate(g.Root, dir)
 	if err != nil {
 		return err
 	}
-	before, err := g.discover(ctx, nil)
+	before, err := g.Stacks(ctx, g.Config, nil)
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (g *generator) newService(ctx context.Context, o newOptions) error {
 // refuseOccupied keeps a template from being mixed into a stack whose files have other names.
 func (g *generator) refuseOccupied(service migrate.Service) error {
 	for _, dir := range service.Stacks {
-		entries, _ := os.ReadDir(filepath.Join(g.root, dir))
+		entries, _ := os.ReadDir(filepath.Join(g.Root, dir))
 		for _, entry := range entries {
 			name := dir + "/" + entry.Name()
 			ours := slices.ContainsFunc(service.Files, func(f migrate.File) bool { return f.Path == name })

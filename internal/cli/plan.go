@@ -90,12 +90,16 @@ func planTree(ctx context.Context, s *session, o runFlags) error {
 
 // prepareTree chooses the request's stacks, and packs the working tree.
 func prepareTree(ctx context.Context, s *session, o runFlags, request *api.RunRequest) ([]byte, error) {
-	d, err := newDraft(ctx, s.copy)
+	d, err := s.copy.Draft(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading the working tree: %w", err)
 	}
-	defer d.remove()
-	catalog, err := discoverAt(ctx, d.repo, d.commit)
+	defer d.Remove()
+	var outside discover.Outside
+	if request.Dir == "" {
+		outside.WorkingCopy.Dir = s.copy.Root()
+	}
+	catalog, err := outside.Stacks(ctx, d.Repo, d.Commit)
 	if err != nil {
 		return nil, err
 	}
@@ -118,9 +122,9 @@ func prepareTree(ctx context.Context, s *session, o runFlags, request *api.RunRe
 	}
 	if request.Dir == "" {
 		warnOfLocalStates(ctx, s, catalog, request.Stacks)
-		warnOfIgnored(ctx, s, d, request.Stacks)
+		warnOfIgnored(s, catalog.Uncommitted, request.Stacks)
 	}
-	return d.pack(ctx)
+	return pack(ctx, d)
 }
 
 // warnOfLocalStates speaks for a deployment, which would stop at a state that it does not know if it saw the file.
@@ -130,16 +134,17 @@ func warnOfLocalStates(ctx context.Context, s *session, catalog stack.Catalog, c
 		if !st.State.Kept || file == "" || len(chosen) > 0 && !slices.Contains(chosen, st.Name) {
 			continue
 		}
-		raw, err := os.ReadFile(filepath.Join(s.copy.Root(), file))
-		if err == nil && !tfstate.Empty(raw) && gitStatus(ctx, s.copy.Root(), "check-ignore", "-q", "--", "./"+file) == 0 {
+		if raw, err := os.ReadFile(filepath.Join(s.copy.Root(), file)); err != nil || tfstate.Empty(raw) {
+			continue
+		}
+		if ignored, _ := git.Ignores(ctx, s.copy.Root(), file); ignored {
 			s.warnf("%s stays here, and the plan uses the deployment's state: if that has none, hand it over with `stepform state push %s`", safe(file), safe(st.Name))
 		}
 	}
 }
 
 // warnOfIgnored only warns where a local plan stops, because the deployment's own runs lack these files too.
-func warnOfIgnored(ctx context.Context, s *session, d draft, chosen []string) {
-	advice, _ := discover.Uncommitted(ctx, d.repo, d.commit, discover.WorkingCopy{Dir: s.copy.Root()}) // Discovery has just succeeded.
+func warnOfIgnored(s *session, advice map[string]string, chosen []string) {
 	for _, name := range slices.Sorted(maps.Keys(advice)) {
 		if len(chosen) == 0 || slices.Contains(chosen, name) {
 			s.warnf("%s: %s", safe(name), safe(advice[name]))
@@ -220,8 +225,8 @@ func defaultBranch(ctx context.Context, s *session, request api.RunRequest) (nam
 }
 
 // pack refuses here what the deployment would refuse after the upload.
-func (d draft) pack(ctx context.Context) ([]byte, error) {
-	tree, err := d.repo.Tree(ctx, d.commit)
+func pack(ctx context.Context, d *git.Draft) ([]byte, error) {
+	tree, err := d.Tree(ctx, d.Commit)
 	if err != nil {
 		return nil, err
 	}
@@ -239,7 +244,7 @@ func (d draft) pack(ctx context.Context) ([]byte, error) {
 	tooLarge := func(limit int, form string) error {
 		return fmt.Errorf("the working tree is over the limit of %d MiB %s, and its largest file is %s: %s", limit>>20, form, safe(largest), advice)
 	}
-	if err := d.repo.Blobs(ctx, ids, func(i int, size int64, _ io.Reader) error {
+	if err := d.Blobs(ctx, ids, func(i int, size int64, _ io.Reader) error {
 		if total += size; size > most {
 			most, largest = size, tree[i].Path
 		}
@@ -250,7 +255,7 @@ func (d draft) pack(ctx context.Context) ([]byte, error) {
 		return nil, tooLarge(job.MaxUploadUnpacked, "unpacked")
 	}
 	var archive bytes.Buffer
-	if err := d.repo.Archive(ctx, d.commit, &archive); err != nil {
+	if err := d.Archive(ctx, d.Commit, &archive); err != nil {
 		return nil, err
 	} else if archive.Len() > job.MaxUpload {
 		return nil, tooLarge(job.MaxUpload, "compressed")

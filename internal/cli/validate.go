@@ -130,3 +130,19 @@ func (v *validation) stacks(catalog stack.Catalog, err error) {
 		v.Errors = append(v.Errors, fmt.Sprintf("%s (fails %s)", fault, text.List(victims[fault], 3)))
 	}
 }
+
+// discoverDraft finds the stacks of rev or, when that is empty, of the working copy.
+func discoverDraft(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
+	if rev != "" || repo.Bare() {
+		return discoverAt(ctx, repo, rev)
+	}
+	if dirty, err := repo.Dirty(ctx); err == nil && len(dirty) == 0 {
+		return discoverAt(ctx, repo, rev)
+	}
+	d, err := repo.Draft(ctx)
+	if err != nil {
+		return stack.Catalog{}, fmt.Errorf("reading the uncommitted changes (--rev HEAD leaves them out): %w", err)
+	}
+	defer d.Remove()
+	return discoverAt(ctx, d.Repo, d.Commit)
+}

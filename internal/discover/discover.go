@@ -43,7 +43,7 @@ type snapshot struct {
 	tools map[string]*tools
 	// sets remembers the names that a fileset gives.
 	sets map[selector][]string
-	// thorough is true to examine every stack, and keep what it reads.
+	// thorough is true to examine every stack, and keep what it reads for findUncommitted.
 	thorough bool
 	outside  Outside
 	// constraints remembers which version constraints are valid.
@@ -90,15 +90,10 @@ func (s *snapshot) warn(format string, args ...any) {
 // discover reads a commit. When later is set the commit is only the base of a
 // comparison with later, and its faults must not stop the change that mends them.
 func (o Outside) discover(ctx context.Context, b *blobs, rev string, later *snapshot) (*snapshot, error) {
-	return o.newSnapshot(b).discover(ctx, rev, later)
-}
-
-func (o Outside) newSnapshot(b *blobs) *snapshot {
-	return &snapshot{blobs: b, outside: o, dirs: map[string]*directory{}, groups: map[selector]*group{}, constraints: map[string]bool{}, sets: map[selector][]string{}}
-}
-
-func (s *snapshot) discover(ctx context.Context, rev string, later *snapshot) (*snapshot, error) {
-	b := s.blobs
+	s := &snapshot{
+		blobs: b, outside: o, thorough: o.WorkingCopy.Dir != "" && later == nil,
+		dirs: map[string]*directory{}, groups: map[selector]*group{}, constraints: map[string]bool{}, sets: map[selector][]string{},
+	}
 	var err error
 	if s.catalog.Commit, err = b.repo.Resolve(ctx, rev); err != nil {
 		return nil, err
@@ -157,6 +152,9 @@ func (s *snapshot) discover(ctx context.Context, rev string, later *snapshot) (*
 		}
 	}
 	s.catalog.Warnings = sorted(s.catalog.Warnings)
+	if s.thorough {
+		return s, s.findUncommitted(ctx, o.WorkingCopy)
+	}
 	return s, nil
 }
 

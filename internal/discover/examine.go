@@ -27,13 +27,17 @@ func (t *tracer) examine(exact *tfconfig.Scope) {
 	again := t.newTracer(t.settings, t.Engine)
 	again.exact = new(examination)
 	again.walkUses(exact)
-	t.Held = cmp.Or(t.Held, again.Held)
-	if len(t.settings.watch) == 0 {
-		t.unknown = sorted(again.exact.unknown)
-	}
 	if t.thorough {
 		t.local = &again.exact.localReads
 		t.local.modules = t.modules
+	}
+	// Being thorough must not change the stack.
+	if !t.unsure && !t.decodes {
+		return
+	}
+	t.Held = cmp.Or(t.Held, again.Held)
+	if len(t.settings.watch) == 0 {
+		t.unknown = sorted(again.exact.unknown)
 	}
 	// With data, wide values can outgrow evaluation's limits where exact ones do not.
 	for _, g := range again.inputs {

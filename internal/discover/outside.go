@@ -17,6 +17,8 @@ type Outside struct {
 	// Shell has the TF_VAR_ that a job inherits, which rank below stepform.yaml.
 	// ShellWithRoles has those that it inherits under a rule with roles.
 	Shell, ShellWithRoles map[string]string
+	// WorkingCopy, if it has a Dir, is searched for the catalog's Uncommitted.
+	WorkingCopy WorkingCopy
 }
 
 // Stacks is the function of that name, with these variables.

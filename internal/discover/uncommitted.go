@@ -24,33 +24,23 @@ import (
 type WorkingCopy struct {
 	Dir string
 	// Head is the commit that it has checked out, when another one is planned. Its files are committed too.
-	Head    string
-	Outside Outside
+	Head string
 }
 
-// Uncommitted finds the stacks of a commit for which the engine would load,
-// in a working copy, a file that the commit lacks. A job would plan without
-// that file. It returns advice by the stack's name.
-func Uncommitted(ctx context.Context, repo *git.Repo, commit string, in WorkingCopy) (map[string]string, error) {
-	s := in.Outside.newSnapshot(newBlobs(repo))
-	s.thorough = true
-	if _, err := s.discover(ctx, commit, nil); err != nil {
-		return nil, err
-	}
+// findUncommitted fills the catalog's Uncommitted.
+func (s *snapshot) findUncommitted(ctx context.Context, in WorkingCopy) (err error) {
 	d := &disk{snapshot: s, root: in.Dir, found: map[selector][]string{}}
 	if in.Head != "" && in.Head != s.catalog.Commit {
-		var err error
-		if d.head.Entries, err = repo.Tree(ctx, in.Head); err != nil {
-			return nil, err
+		if d.head.Entries, err = s.blobs.repo.Tree(ctx, in.Head); err != nil {
+			return fmt.Errorf("looking for uncommitted files: %w", err)
 		}
 	}
-	var advice map[string]string
 	for _, f := range s.found {
 		if files := d.uncommitted(f); len(files) > 0 {
-			put(&advice, f.Name, text.Safe(adviceOn(files)))
+			put(&s.catalog.Uncommitted, f.Name, text.Safe(adviceOn(files)))
 		}
 	}
-	return advice, ctx.Err()
+	return ctx.Err()
 }
 
 func adviceOn(files []string) string {

@@ -49,7 +49,7 @@ func TestUncommittedFilesThatTheEngineWouldLoad(t *testing.T) {
 	must(zipped.Create("tfplan"))
 	same(t, []error{zipped.Close(), plan.Close()}, []error{nil, nil})
 
-	advice := must(Uncommitted(t.Context(), f.git, "HEAD", WorkingCopy{Dir: f.Dir, Outside: Outside{Shell: map[string]string{"s": "q"}}}))
+	advice := must(Outside{WorkingCopy: WorkingCopy{Dir: f.Dir}, Shell: map[string]string{"s": "q"}}.Stacks(t.Context(), f.git, "HEAD")).Uncommitted
 	for name, c := range cases {
 		if c.loaded == "" {
 			says(t, advice[name], "")
@@ -63,5 +63,5 @@ func TestALaterCommitsFilesAreCommitted(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, files{"a/m.tf": resource})
 	head := f.commit(files{"a/new.tf": ""})
-	same(t, len(must(Uncommitted(t.Context(), f.git, "HEAD^", WorkingCopy{Dir: f.Dir, Head: head}))), 0)
+	same(t, len(must(Outside{WorkingCopy: WorkingCopy{Dir: f.Dir, Head: head}}.Stacks(t.Context(), f.git, "HEAD^")).Uncommitted), 0)
 }

@@ -58,14 +58,14 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 	var cloned git.Head
 	parts, all := errgroup.WithContext(ctx)
 	parts.Go(func() (err error) {
-		if findings, err = r.survey(all, repo, base, head); err != nil {
+		if findings, err = r.survey(all, repo, base, head, workingCopy); err != nil {
 			return err
 		}
 		if findings.Strays, err = strays(all, repo, findings.Catalog, workingCopy); err != nil {
 			return fmt.Errorf("looking for state files: %w", err)
 		}
-		findings.Uncommitted, err = r.uncommitted(all, repo, head, workingCopy)
-		return err
+		findings.Uncommitted = findings.Catalog.Uncommitted
+		return nil
 	})
 	parts.Go(func() (err error) {
 		if subject, author, err = repo.Describe(all, head); err != nil {
@@ -114,13 +114,17 @@ func (r *runner) open(ctx context.Context, dir string) (*git.Repo, string, error
 }
 
 // survey finds the stacks at head, and the changes that the source asks for.
-func (r *runner) survey(ctx context.Context, repo *git.Repo, base, head string) (job.Findings, error) {
+func (r *runner) survey(ctx context.Context, repo *git.Repo, base, head, workingCopy string) (job.Findings, error) {
+	outside := r.outside()
+	if outside.WorkingCopy.Dir = workingCopy; workingCopy != "" && r.Source.Uploader == "" {
+		outside.WorkingCopy.Head, _ = repo.Resolve(ctx, "HEAD") // A new branch may have no commit.
+	}
 	if base != "" {
 		base, err := repo.FetchRev(ctx, base)
 		if err != nil {
 			return job.Findings{}, err
 		}
-		compared, err := r.outside().Affected(ctx, repo, base, head)
+		compared, err := outside.Affected(ctx, repo, base, head)
 		if err != nil {
 			return job.Findings{}, err
 		}
@@ -132,7 +136,7 @@ func (r *runner) survey(ctx context.Context, repo *git.Repo, base, head string) 
 		}
 		return findings, nil
 	}
-	catalog, err := r.outside().Stacks(ctx, repo, head)
+	catalog, err := outside.Stacks(ctx, repo, head)
 	return job.Findings{Catalog: catalog}, err
 }
 

@@ -107,6 +107,9 @@ type Catalog struct {
 	Warnings   []string `json:"warnings,omitempty"`
 	// UnknownPaths has, by file and line, the stacks without a watch that read a path which could lead anywhere.
 	UnknownPaths map[string][]string `json:"-"`
+	// Uncommitted has advice, by name, for the stacks for which the engine would load a file
+	// of the working copy that the commit lacks. A job would plan without that file.
+	Uncommitted map[string]string `json:"-"`
 }
 
 // LeftOut is a directory that has configuration files and is not a stack.

@@ -63,9 +63,9 @@ func (t *target) stack() string { return stack.NameOf(t.Dir, t.label) }
 // pattern matches this stack and none of its neighbours.
 func (t *target) pattern() string {
 	if t.shared {
-		return Literal(t.Dir) + "@" + t.label
+		return literalPattern(t.Dir) + "@" + t.label
 	}
-	return Literal(t.Dir)
+	return literalPattern(t.Dir)
 }
 
 // ConvertAtlantis reads atlantis.yaml, and the server's own file if there is one. A project that
@@ -165,7 +165,7 @@ func (p project) check(at yamlfile.Place) error {
 		return at.In("workspace").Errorf("%q is not a workspace's name", p.Workspace)
 	case p.Distribution != "" && p.Distribution != repoconfig.Terraform && p.Distribution != repoconfig.OpenTofu:
 		return at.In("terraform_distribution").Errorf("terraform_distribution is terraform or opentofu")
-	case p.Version != "" && EntryRefusal(repoconfig.Entry{Tooling: repoconfig.Tooling{EngineVersion: p.Version}}) != "":
+	case p.Version != "" && entryRefusal(repoconfig.Entry{Tooling: repoconfig.Tooling{EngineVersion: p.Version}}) != "":
 		return at.In("terraform_version").Errorf("%q is not a version such as v1.9.8", p.Version)
 	}
 	return p.Controls.check(at)
@@ -210,7 +210,7 @@ func (c *atlantisImport) addDiscovered(targets []*target) ([]*target, error) {
 	}
 	on := auto.Mode == "enabled" || auto.Mode != "disabled" && len(c.file.Projects) == 0
 	for _, pattern := range auto.IgnorePaths {
-		if why := Refusal(repoconfig.Config{Exclude: []string{pattern}}); why != "" {
+		if why := refusal(repoconfig.Config{Exclude: []string{pattern}}); why != "" {
 			return nil, at.In("ignore_paths").Errorf("ignore_paths: %s", strings.TrimPrefix(why, "exclude: "))
 		}
 		c.Config.Exclude = append(c.Config.Exclude, pattern)
@@ -224,7 +224,7 @@ func (c *atlantisImport) addDiscovered(targets []*target) ([]*target, error) {
 		case c.Configured:
 			c.Notes.Addf(dir, "this is no Atlantis project, and it is a stack under the existing stepform.yaml")
 		default:
-			c.Config.Exclude = append(c.Config.Exclude, Literal(dir))
+			c.Config.Exclude = append(c.Config.Exclude, literalPattern(dir))
 			c.Notes.Addf(dir, "excluded: this is no Atlantis project, and Stepform would find it as a stack")
 		}
 	}
@@ -252,7 +252,7 @@ func (c *atlantisImport) settings(t *target) {
 	} else if w, ok := c.workflow(t); ok {
 		c.follow(t, w)
 	}
-	if why := EntryRefusal(t.entry); why != "" {
+	if why := entryRefusal(t.entry); why != "" {
 		t.entry = repoconfig.Entry{}
 		c.exclude(t, t.at, "%s", why)
 	}
@@ -269,7 +269,7 @@ func (c *atlantisImport) watch(t *target, at yamlfile.Place, pattern string) {
 		}
 	}
 	clean := strings.Join(parts, "/")
-	rooted := path.Join(Literal(t.Dir), clean)
+	rooted := path.Join(literalPattern(t.Dir), clean)
 	switch {
 	case pattern == "" || rooted == AtlantisFile || slices.Contains(own, strings.TrimPrefix(clean, "**/")):
 	case pattern[0] == '!':

@@ -53,10 +53,10 @@ func (f *follower) arguments(at yamlfile.Place, verb string, args []string) {
 			f.variable(at, name, unquote(text), computed)
 		case computed:
 			f.exclude(at, "an argument of %s is known only when the workflow runs, and may choose the state or the variables: write its value into the stack's entry", verb)
-		case flag == "-backend-config" && assigns && LooksSecret(name):
+		case flag == "-backend-config" && assigns && looksSecret(name):
 			f.note(at, "the backend's %s stays out of stepform.yaml: give it to the backend through the rule's roles or env", name)
 		case flag == "-backend-config" && assigns:
-			Put(&f.entry.BackendConfig, name, unquote(text))
+			put(&f.entry.BackendConfig, name, unquote(text))
 		case flag == "-backend-config":
 			f.addFile(at, &f.entry.BackendFiles, value)
 		case flag == "-var-file":
@@ -88,20 +88,20 @@ func (f *follower) variable(at yamlfile.Place, name, value string, computed bool
 		f.note(at, "the value of the variable %s comes from the server: set it under the rule's variables in deployment.yaml", name)
 		return
 	}
-	Put(&f.entry.Variables, name, value)
-	Put(&f.forced, name, slices.Clone(f.entry.VarFiles))
+	put(&f.entry.Variables, name, value)
+	put(&f.forced, name, slices.Clone(f.entry.VarFiles))
 }
 
 // outrankFiles moves to a last var file each -var that won over a file, which an entry's variables would not.
 func (f *follower) outrankFiles() {
 	text := ""
 	for _, name := range slices.Sorted(maps.Keys(f.forced)) {
-		file := Overriding(f.c.Tree, f.t.Dir, f.entry.VarFiles, name)
+		file := overriding(f.c.Tree, f.t.Dir, f.entry.VarFiles, name)
 		if file == "" || slices.Contains(f.entry.VarFiles, file) && !slices.Contains(f.forced[name], file) {
 			continue
 		}
 		value := f.entry.Variables[name]
-		line, _, err := Assignment(name, value, strings.HasPrefix(value, "[") || strings.HasPrefix(value, "{"))
+		line, _, err := assignment(name, value, strings.HasPrefix(value, "[") || strings.HasPrefix(value, "{"))
 		if err != nil {
 			f.exclude(f.at, "-var %s cannot go in a var file, as %v", name, err)
 		}
@@ -112,13 +112,13 @@ func (f *follower) outrankFiles() {
 		return
 	}
 	// Many repositories ignore *.tfvars.
-	name := "atlantis." + cmp.Or(Slug(f.t.Name), f.t.Workspace) + ".tfvars.hcl"
+	name := "atlantis." + cmp.Or(slug(f.t.Name), f.t.Workspace) + ".tfvars.hcl"
 	f.entry.VarFiles = append(f.entry.VarFiles, name)
 	f.c.Files = append(f.c.Files, migrate.File{Path: path.Join(f.t.Dir, name), Content: []byte("# The workflow's -var arguments, which win over the other var files.\n" + text)})
 }
 
 // private reports whether a value may be a secret that the repository has never held.
-func (f *follower) private(name string) bool { return f.fromServer && LooksSecret(name) }
+func (f *follower) private(name string) bool { return f.fromServer && looksSecret(name) }
 
 func (f *follower) addFile(at yamlfile.Place, list *[]string, name string) {
 	rooted := path.Join(f.t.Dir, name)

@@ -35,7 +35,7 @@ func (c *atlantisImport) label(group []*target) {
 	}
 	for i, t := range group {
 		if t.label = t.Workspace; inWorkspace[t.Workspace] > 1 {
-			base := cmp.Or(Slug(path.Base(t.Name)), t.Workspace)
+			base := cmp.Or(slug(path.Base(t.Name)), t.Workspace)
 			t.label = base
 			for n := 2; taken[t.label]; n++ {
 				t.label = fmt.Sprint(base, "-", n)
@@ -106,7 +106,7 @@ func (c *atlantisImport) emit(group []*target) {
 	for _, t := range group {
 		if t.excluded {
 			// With a workspace, an exclusion outranks the entry, which is then ready for use.
-			c.Config.Exclude = append(c.Config.Exclude, Literal(t.Dir)+"@"+t.label)
+			c.Config.Exclude = append(c.Config.Exclude, literalPattern(t.Dir)+"@"+t.label)
 		}
 		if t.shared {
 			head.Workspaces = append(head.Workspaces, t.label)
@@ -124,12 +124,12 @@ func (c *atlantisImport) emit(group []*target) {
 // addFlow returns the name of a flow with these steps. A workflow gives
 // several when its steps depend on the project.
 func (c *atlantisImport) addFlow(workflow string, steps repoconfig.Flow) string {
-	base := FlowName(workflow)
+	base := flowName(workflow)
 	name := base
 	for n := 2; c.Config.Flows[name] != nil && !reflect.DeepEqual(c.Config.Flows[name], steps); n++ {
 		name = fmt.Sprint(base, "-", n)
 	}
-	Put(&c.Config.Flows, name, steps)
+	put(&c.Config.Flows, name, steps)
 	return name
 }
 

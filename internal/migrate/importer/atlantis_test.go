@@ -32,7 +32,7 @@ func convertAtlantis(file, server string, found ...string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("invalid result: %w", err)
 	}
-	rules, err := RulesFile("Atlantis", r.Rules)
+	rules, err := rulesFile("Atlantis", r.Rules)
 	text := fmt.Sprintf("%s %s %s", config, rules, r.Notes)
 	for _, file := range r.Files {
 		text += fmt.Sprintf(" %s %s", file.Path, file.Content)

@@ -86,7 +86,7 @@ func (c *atlantisImport) follow(t *target, w chosen) {
 	c.noteIf(w.Import.Steps != nil, w.at.In("import"), "the stage import: write an import block, which an ordinary plan carries out")
 	c.noteIf(w.StateRm.Steps != nil, w.at.In("state_rm"), "the stage state_rm: write a removed block, which an ordinary plan carries out")
 
-	if _, err := steps.Compile(FlowName(w.name)); err != nil {
+	if _, err := steps.Compile(flowName(w.name)); err != nil {
 		f.exclude(w.at, "%v", err)
 	} else if !t.excluded && !reflect.DeepEqual(steps, repoconfig.Flow{{Plan: new(repoconfig.Plan)}, {Apply: new(repoconfig.Hooks)}}) {
 		t.entry.Flow = c.addFlow(w.name, steps)
@@ -204,7 +204,7 @@ func (f *follower) script(at yamlfile.Place, s step, name, text string) {
 	}
 	for variable, value := range f.fixed {
 		if repoconfig.ScriptNeeds(text, variable) {
-			Put(&f.entry.Env, variable, value)
+			put(&f.entry.Env, variable, value)
 		}
 	}
 	exports := repoconfig.ExportAliases(text, aliases)
@@ -232,9 +232,9 @@ func (f *follower) env(at yamlfile.Place, s step) {
 	case literal && f.private(s.Name):
 		f.note(at, "the value of %s stays out of the repository: name it as a secret in the rule in deployment.yaml", s.Name)
 	case literal && isVariable && f.constant(s):
-		Put(&f.entry.Variables, variable, value)
+		put(&f.entry.Variables, variable, value)
 	case literal && reserved == nil && f.constant(s):
-		Put(&f.entry.Env, s.Name, value)
+		put(&f.entry.Env, s.Name, value)
 	case literal:
 		f.pending = append(f.pending, repoconfig.Script{
 			Name: "env " + s.Name, Env: map[string]string{"VALUE": value}, Run: `printf '` + s.Name + `=%s\n' "$VALUE" >>"$STEPFORM_ENV"`,

@@ -12,33 +12,33 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 )
 
-// Literal returns the pattern that matches only name.
-func Literal(name string) string {
+// literalPattern returns the pattern that matches only name.
+func literalPattern(name string) string {
 	return strings.NewReplacer("[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`, "?", `\?`, "*", "[*]").Replace(name)
 }
 
-// Slug makes a name of lower-case letters, digits, - and _ from any text.
-func Slug(text string) string {
+// slug makes a name of lower-case letters, digits, - and _ from any text.
+func slug(text string) string {
 	return strings.Trim(regexp.MustCompile(`[^a-z0-9_]+`).ReplaceAllString(strings.ToLower(text), "-"), "-_")
 }
 
-// FlowName returns a name that a flow may have.
-func FlowName(text string) string {
-	name := Slug(text)
+// flowName returns a name that a flow may have.
+func flowName(text string) string {
+	name := slug(text)
 	if name == "" || name == repoconfig.PlainFlow || name[0] <= '9' {
 		name = "flow-" + name
 	}
 	return strings.TrimRight(name[:min(len(name), 56)], "-")
 }
 
-// LooksSecret reports whether a setting's name suggests that its value must stay out of Git.
-func LooksSecret(name string) bool {
+// looksSecret reports whether a setting's name suggests that its value must stay out of Git.
+func looksSecret(name string) bool {
 	return regexp.MustCompile(`(?i)(^|[_-])(token|secret|password|passwd|passphrase|credentials|conn_str|(api|access|secret|private|app)_?key)$`).MatchString(name)
 }
 
-// Refusal returns why stepform.yaml cannot have these settings, or nothing.
+// refusal returns why stepform.yaml cannot have these settings, or nothing.
 // Asking the parser keeps the importers from repeating its rules.
-func Refusal(config repoconfig.Config) string {
+func refusal(config repoconfig.Config) string {
 	text, err := encode(config)
 	if err == nil {
 		_, err = repoconfig.Parse("", text)
@@ -46,22 +46,22 @@ func Refusal(config repoconfig.Config) string {
 	if err == nil {
 		return ""
 	}
-	return WithoutPlace(err)
+	return withoutPlace(err)
 }
 
-// EntryRefusal is Refusal for the settings of one entry.
-func EntryRefusal(entry repoconfig.Entry) string {
+// entryRefusal is refusal for the settings of one entry.
+func entryRefusal(entry repoconfig.Entry) string {
 	entry.Path, entry.Match, entry.Flow = "", "**", ""
-	return Refusal(repoconfig.Config{Stacks: []repoconfig.Entry{entry}})
+	return refusal(repoconfig.Config{Stacks: []repoconfig.Entry{entry}})
 }
 
-// WithoutPlace returns the message of an error in a file that the user never sees.
-func WithoutPlace(err error) string {
+// withoutPlace returns the message of an error in a file that the user never sees.
+func withoutPlace(err error) string {
 	return regexp.MustCompile(`(?m)^[^:\s]*:\d+: `).ReplaceAllString(err.Error(), "")
 }
 
-// Put sets a key of a map that may still be nil.
-func Put[V any](m *map[string]V, key string, value V) {
+// put sets a key of a map that may still be nil.
+func put[V any](m *map[string]V, key string, value V) {
 	if *m == nil {
 		*m = map[string]V{}
 	}

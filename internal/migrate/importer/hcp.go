@@ -95,7 +95,7 @@ func (client *HCPClient) Convert(ctx context.Context, o HCPOptions) (HCPResult, 
 			c.untie(dir)
 		} else if len(c.dirs[dir].imported) == 0 && slices.ContainsFunc(c.all, func(w *workspace) bool { return w.dir == dir }) {
 			// Without its state, a plan would create everything again.
-			c.Config.Exclude = append(c.Config.Exclude, Literal(dir)+"@"+stack.DefaultWorkspace)
+			c.Config.Exclude = append(c.Config.Exclude, literalPattern(dir)+"@"+stack.DefaultWorkspace)
 			c.Notes.Addf(dir, "excluded until its workspace is imported")
 		}
 	}
@@ -121,7 +121,7 @@ func (c *hcpImport) add(w *workspace, chosen []*workspace) {
 	}
 	// A local run uses whatever is installed.
 	if version := w.TerraformVersion; version != "latest" && w.ExecutionMode != "local" {
-		if why := EntryRefusal(repoconfig.Entry{Tooling: repoconfig.Tooling{EngineVersion: version}}); why != "" {
+		if why := entryRefusal(repoconfig.Entry{Tooling: repoconfig.Tooling{EngineVersion: version}}); why != "" {
 			c.Notes.Addf(w.Name, "the Terraform version %s", why)
 		} else {
 			entry.EngineVersion = version
@@ -165,11 +165,11 @@ func (c *hcpImport) watch(w *workspace, entry *repoconfig.Entry) {
 	}
 	patterns := slices.Clone(w.TriggerPatterns)
 	for _, prefix := range w.TriggerPrefixes {
-		patterns = append(patterns, Literal(prefix))
+		patterns = append(patterns, literalPattern(prefix))
 	}
 	for _, pattern := range patterns {
 		clean := stack.CleanName(pattern)
-		if why := Refusal(repoconfig.Config{Exclude: []string{clean}}); why != "" {
+		if why := refusal(repoconfig.Config{Exclude: []string{clean}}); why != "" {
 			c.Notes.Addf(w.Name, "the trigger pattern %q: %s", pattern, strings.TrimPrefix(why, "exclude: "))
 		} else if !slices.Contains(entry.Watch, clean) {
 			entry.Watch = append(entry.Watch, clean)
@@ -183,7 +183,7 @@ func (c *hcpImport) exclude(w *workspace, why string) {
 	if w.shared {
 		label = w.Name
 	}
-	if pattern := Literal(w.dir) + "@" + label; !slices.Contains(c.Config.Exclude, pattern) {
+	if pattern := literalPattern(w.dir) + "@" + label; !slices.Contains(c.Config.Exclude, pattern) {
 		c.Config.Exclude = append(c.Config.Exclude, pattern)
 	}
 	c.Notes.Addf(w.Name, "excluded: %s", why)

@@ -27,9 +27,9 @@ func (w *workspace) stack() string {
 // pattern matches this stack and none of its neighbours.
 func (w *workspace) pattern() string {
 	if w.shared {
-		return Literal(w.dir) + "@" + w.Name
+		return literalPattern(w.dir) + "@" + w.Name
 	}
-	return Literal(w.dir)
+	return literalPattern(w.dir)
 }
 
 func (c *hcpImport) named(name string) *workspace {

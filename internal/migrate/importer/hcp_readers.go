@@ -83,7 +83,7 @@ func (c *hcpImport) report(d *directory, r reader, stack string, values map[stri
 	}
 	out.Inputs = []Input{}
 	for _, output := range slices.Sorted(maps.Keys(replaced)) {
-		out.Inputs = append(out.Inputs, Input{fmt.Sprintf("%s_%s", Slug(r.name), output), from, output, replaced[output]})
+		out.Inputs = append(out.Inputs, Input{fmt.Sprintf("%s_%s", slug(r.name), output), from, output, replaced[output]})
 	}
 	if len(out.Inputs) == 0 {
 		out.Advice = cmp.Or(out.Advice, "no expression here names one of its outputs: add an input from "+from+" for each that is needed")

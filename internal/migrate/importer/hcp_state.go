@@ -25,7 +25,7 @@ type PutState func(ctx context.Context, stack string, state []byte) (string, err
 
 // CopyStates makes each workspace's current state that of its stack, and sets
 // its State. One that fails does not stop the others.
-func (c *HCPClient) CopyStates(ctx context.Context, workspaces []Workspace, put PutState) error {
+func (c *HCPClient) CopyStates(ctx context.Context, workspaces []Workspace, store PutState) error {
 	// When the service is down, each further try only adds its retries.
 	const patience = 5
 	var failures []error
@@ -35,7 +35,7 @@ func (c *HCPClient) CopyStates(ctx context.Context, workspaces []Workspace, put 
 		state, err := c.currentState(ctx, w)
 		if inRow++; err == nil {
 			inRow = 0
-			w.State, err = put(ctx, w.Stack, state)
+			w.State, err = store(ctx, w.Stack, state)
 		}
 		if err != nil {
 			w.State, failures = StateFailed, append(failures, fmt.Errorf("%s: %w", w.Name, err))

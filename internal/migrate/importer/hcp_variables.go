@@ -100,13 +100,13 @@ func (c *hcpImport) variables(w *workspace, entry *repoconfig.Entry, rule *Rule)
 		case v.sensitive || isCredential(v.value):
 			c.secret(w, v, name, isEnv, rule)
 		case isEnv:
-			Put(&entry.Env, name, v.value)
+			put(&entry.Env, name, v.value)
 			c.caution(w, name, repoconfig.FileName)
 		case prefixed:
-			Put(&entry.Variables, name, v.value)
+			put(&entry.Variables, name, v.value)
 			c.caution(w, name, repoconfig.FileName)
 		default:
-			line, value, err := Assignment(name, v.value, v.hcl)
+			line, value, err := assignment(name, v.value, v.hcl)
 			if err != nil {
 				c.Notes.Addf(w.Name, "the variable %s is left out, as %v: add it to the stack's var file", name, err)
 				break
@@ -132,7 +132,7 @@ func (c *hcpImport) variables(w *workspace, entry *repoconfig.Entry, rule *Rule)
 }
 
 func (c *hcpImport) caution(w *workspace, name, file string) {
-	if LooksSecret(name) {
+	if looksSecret(name) {
 		c.Notes.Addf(w.Name, "%s is not marked as sensitive, so its value is in %s: if it is a secret, move it to the rule before you commit", name, file)
 	}
 }
@@ -168,9 +168,9 @@ func isCredential(value string) bool {
 func (c *hcpImport) secret(w *workspace, v variable, name string, isEnv bool, rule *Rule) {
 	from, origin := "the workspace "+w.Name, "workspaces/"+w.Name
 	if v.set != nil {
-		from, origin = "the variable set "+v.set.Name, "sets/"+cmp.Or(Slug(v.set.Name), v.set.ID)
+		from, origin = "the variable set "+v.set.Name, "sets/"+cmp.Or(slug(v.set.Name), v.set.ID)
 		for _, other := range c.sets {
-			if other.ID != v.set.ID && Slug(other.Name) == Slug(v.set.Name) {
+			if other.ID != v.set.ID && slug(other.Name) == slug(v.set.Name) {
 				origin = "sets/" + v.set.ID
 			}
 		}
@@ -178,10 +178,10 @@ func (c *hcpImport) secret(w *workspace, v variable, name string, isEnv bool, ru
 	id := regexp.MustCompile(`[^\w/.-]`).ReplaceAllString(path.Join("hcp", c.client.organization, origin, string(v.category), v.key), "_")
 	ref := SecretRef{Secret: deployment.SchemeSecretsManager + ":" + id}
 	if isEnv {
-		Put(&rule.Env, name, ref)
+		put(&rule.Env, name, ref)
 	} else {
-		Put(&rule.Variables, name, ref)
-		if file := Overriding(c.Tree, w.dir, nil, name); file != "" && v.category == tfe.CategoryTerraform {
+		put(&rule.Variables, name, ref)
+		if file := overriding(c.Tree, w.dir, nil, name); file != "" && v.category == tfe.CategoryTerraform {
 			c.Notes.Addf(w.Name, "%s sets %s, and would win over the rule's secret: take it out of that file", path.Join(w.dir, file), name)
 		}
 	}

@@ -70,7 +70,7 @@ func Merge(existing []byte, imported repoconfig.Config) ([]byte, error) {
 // imports reports whether a configuration settles the stack dir@workspace.
 func imports(config repoconfig.Config, name string) bool {
 	return slices.ContainsFunc(config.Stacks, func(e repoconfig.Entry) bool {
-		workspace, ok := strings.CutPrefix(name, Literal(e.Path)+"@")
+		workspace, ok := strings.CutPrefix(name, literalPattern(e.Path)+"@")
 		return ok && (workspace == stack.DefaultWorkspace || slices.Contains(e.Workspaces, workspace))
 	})
 }

@@ -63,10 +63,10 @@ func FuzzAssignment(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, value, err := Assignment("a", text, false); utf8.ValidString(text) && err == nil && !value.RawEquals(cty.StringVal(text)) {
+		if _, value, err := assignment("a", text, false); utf8.ValidString(text) && err == nil && !value.RawEquals(cty.StringVal(text)) {
 			t.Errorf("%q became %#v", text, value)
 		}
-		if line, _, err := Assignment("a", text, true); err == nil && !strings.HasPrefix(line, "a = ") {
+		if line, _, err := assignment("a", text, true); err == nil && !strings.HasPrefix(line, "a = ") {
 			t.Errorf("%q became %q", text, line)
 		}
 	})

@@ -41,8 +41,8 @@ func (g Gate) MarshalYAML() (any, error) {
 	}{1, g == AnyPerson}, nil
 }
 
-// RulesFile returns a deployment.yaml that has only the rules.
-func RulesFile(tool string, rules []Rule) ([]byte, error) {
+// rulesFile returns a deployment.yaml that has only the rules.
+func rulesFile(tool string, rules []Rule) ([]byte, error) {
 	text, err := encode(struct {
 		Version int    `yaml:"version"`
 		Rules   []Rule `yaml:"rules"`

@@ -2,15 +2,18 @@ package importer
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -24,9 +27,9 @@ type TerrakubeTemplate struct {
 // ReadTerrakube reads files that each hold a template, or an answer of Terrakube's API with any number.
 func ReadTerrakube(names []string) (all []TerrakubeTemplate, err error) {
 	add := func(source, title string, data []byte) {
-		name := FlowName(title)
+		name := flowName(title)
 		for n := 2; slices.ContainsFunc(all, func(t TerrakubeTemplate) bool { return t.Flow == name }); n++ {
-			name = fmt.Sprint(FlowName(title), "-", n)
+			name = fmt.Sprint(flowName(title), "-", n)
 		}
 		all = append(all, TerrakubeTemplate{source, name, data})
 	}
@@ -77,4 +80,44 @@ func listTemplates(name string, data []byte) ([]listedTemplate, error) {
 		all[i] = item.Attributes
 	}
 	return all, nil
+}
+
+// TerrakubeOptions are the flags of an import.
+type TerrakubeOptions struct {
+	Name, Match, Commands string
+	Skip                  bool
+}
+
+// ConvertTerrakube makes a flow of each template.
+func ConvertTerrakube(templates []TerrakubeTemplate, o TerrakubeOptions) (result Result, err error) {
+	var refused repoconfig.Notes
+	for _, t := range templates {
+		c, err := repoconfig.ConvertTerrakube(t.Source, t.Data, o.Commands)
+		if err != nil {
+			return result, err
+		}
+		name := cmp.Or(o.Name, t.Flow)
+		if refused.Include(c.Refused); c.Flow != nil {
+			put(&result.Config.Flows, name, c.Flow)
+			result.Notes.Include(c.Notes)
+		} else {
+			result.Notes.Addf(t.Source, "no plan is left of this template, so it gives no flow")
+		}
+	}
+	switch {
+	case len(result.Config.Flows) == 0:
+		return result, fmt.Errorf("nothing was written, because no flow can be made\n%s", indent(refused))
+	case len(refused) > 0 && !o.Skip:
+		return result, fmt.Errorf("nothing was written, because of what has no equivalent\n%s\nChange the template, or pass --skip-unsupported to leave these out.", indent(refused)) //nolint:staticcheck // The last line is a sentence.
+	case o.Match != "":
+		result.Config.Stacks = []repoconfig.Entry{{Match: stack.CleanName(o.Match), Flow: slices.Collect(maps.Keys(result.Config.Flows))[0]}}
+	default:
+		result.Notes.Addf(repoconfig.FileName, "a template does not say which workspaces run it: name its flow in an entry under stacks, or use `stepform run --flow NAME`")
+	}
+	result.Notes = append(refused, result.Notes...)
+	return result, nil
+}
+
+func indent(notes repoconfig.Notes) string {
+	return "  " + strings.ReplaceAll(notes.String(), "\n", "\n  ")
 }

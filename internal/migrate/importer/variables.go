@@ -15,9 +15,9 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// Overriding returns the last var file of a directory that sets a variable, or
+// overriding returns the last var file of a directory that sets a variable, or
 // nothing. The engine prefers such a file to a rule's or an entry's variables.
-func Overriding(tree fs.FS, dir string, varFiles []string, name string) string {
+func overriding(tree fs.FS, dir string, varFiles []string, name string) string {
 	var files []string
 	entries, _ := fs.ReadDir(tree, dir)
 	for _, e := range entries {
@@ -35,9 +35,9 @@ func Overriding(tree fs.FS, dir string, varFiles []string, name string) string {
 	return ""
 }
 
-// Assignment returns a variable's line in a var file, and its value. The text
+// assignment returns a variable's line in a var file, and its value. The text
 // is a string, or else HCL, which must be one constant.
-func Assignment(name, text string, isHCL bool) (string, cty.Value, error) {
+func assignment(name, text string, isHCL bool) (string, cty.Value, error) {
 	if !isHCL {
 		text = string(hclwrite.TokensForValue(cty.StringVal(text)).Bytes())
 	}
