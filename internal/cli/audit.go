@@ -65,13 +65,9 @@ func exportAudit(ctx context.Context, s *session) error {
 }
 
 func writeEvents(v *screen, events []api.RunEvent) {
-	if len(events) == 0 {
-		v.Linef("No events.")
-		return
-	}
 	var rows [][]string
 	for _, e := range events {
 		rows = append(rows, []string{clock(e.Time), safe(e.Actor), safe(e.Channel), safe(e.Action), safe(e.Run), safe(e.Stack), shortDigest(e.Digest), safe(e.Detail)})
 	}
-	v.Table([]string{"TIME", "ACTOR", "BY", "ACTION", "RUN", "STACK", "PLAN", "DETAIL"}, rows)
+	v.TableOr("No events.", []string{"TIME", "ACTOR", "BY", "ACTION", "RUN", "STACK", "PLAN", "DETAIL"}, rows)
 }

@@ -106,11 +106,7 @@ func (s *session) showFreezes(freezes api.Freezes, err error) error {
 		for _, f := range freezes.Freezes {
 			rows = append(rows, []string{safe(f.Pattern), safe(f.Repository), safe(f.Actor), clock(f.Since), safe(f.Reason)})
 		}
-		if len(rows) == 0 {
-			v.Linef("Nothing is frozen.")
-			return
-		}
-		v.Table([]string{"FROZEN", "REPOSITORY", "BY", "SINCE", "REASON"}, rows)
+		v.TableOr("Nothing is frozen.", []string{"FROZEN", "REPOSITORY", "BY", "SINCE", "REASON"}, rows)
 	})
 	return nil
 }

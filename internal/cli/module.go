@@ -48,11 +48,8 @@ func listModules(ctx context.Context, s *session, _ []string) error {
 			}
 			rows = append(rows, row)
 		}
-		if len(rows) == 0 {
-			v.Linef("There is no module that you may read. They are declared under registry in deployment.yaml.")
-			return
-		}
-		v.Table([]string{"MODULE", "LATEST", "PUBLISHED"}, rows)
+		v.TableOr("There is no module that you may read. They are declared under registry in deployment.yaml.",
+			[]string{"MODULE", "LATEST", "PUBLISHED"}, rows)
 	})
 	return nil
 }

@@ -161,10 +161,6 @@ func runsCommand(a *app) *cobra.Command {
 }
 
 func writeRuns(v *screen, runs []api.Run) {
-	if len(runs) == 0 {
-		v.Linef("No runs.")
-		return
-	}
 	several := slices.ContainsFunc(runs, func(r api.Run) bool { return r.Repository != runs[0].Repository })
 	var rows [][]string
 	for _, r := range runs {
@@ -173,7 +169,7 @@ func writeRuns(v *screen, runs []api.Run) {
 		}
 		rows = append(rows, []string{safe(r.ID), safe(r.Repository), words(r.Kind), v.Paint(runTone(r.Status), words(r.Status)), shortCommit(r.Commit), tally(r.Stacks)})
 	}
-	v.Table([]string{"RUN", "REPOSITORY", "KIND", "STATUS", "COMMIT", "STACKS"}, rows)
+	v.TableOr("No runs.", []string{"RUN", "REPOSITORY", "KIND", "STATUS", "COMMIT", "STACKS"}, rows)
 }
 
 // shownRun is a run's document with its plans.

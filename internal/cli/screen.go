@@ -7,9 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/charmbracelet/lipgloss"
 	"github.com/charmbracelet/x/ansi"
-	"github.com/muesli/termenv"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 )
@@ -21,7 +19,7 @@ type screen struct {
 	w        io.Writer
 	fd       int
 	terminal bool
-	renderer *lipgloss.Renderer
+	color    bool
 	live     *region
 	// failure is the first error of a write, guarded by live.
 	failure error
@@ -47,10 +45,7 @@ func wrap(w io.Writer, live *region) *screen {
 		s.fd = int(f.Fd())
 		s.terminal = term.IsTerminal(s.fd)
 	}
-	if s.terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" {
-		s.renderer = lipgloss.NewRenderer(w)
-		s.renderer.SetColorProfile(termenv.ANSI)
-	}
+	s.color = s.terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 	return s
 }
 
@@ -58,7 +53,7 @@ func wrap(w io.Writer, live *region) *screen {
 func (s *screen) Terminal() bool { return s.terminal }
 
 // Color reports whether escape sequences are welcome.
-func (s *screen) Color() bool { return s.renderer != nil }
+func (s *screen) Color() bool { return s.color }
 
 // Live reports whether Draw may be used. A background job must leave the cursor alone.
 func (s *screen) Live() bool { return s.Color() && foreground(s.fd) }
@@ -142,41 +137,24 @@ func (r *region) erase() string {
 	return sequence
 }
 
-// tone is the meaning of a colour.
-type tone int
+// tone is the meaning of a colour. Its value is the parameters of an SGR sequence.
+type tone string
 
 // The tones.
 const (
-	tonePlain tone = iota
-	toneFaint
-	toneStrong
-	toneGood
-	toneBusy
-	toneCaution
-	toneBad
+	tonePlain   tone = ""
+	toneFaint   tone = "2"
+	toneStrong  tone = "1"
+	toneGood    tone = "32"
+	toneBusy    tone = "36"
+	toneCaution tone = "33"
+	toneBad     tone = "1;31"
 )
 
 // Paint colours one line of text, where colour is welcome.
 func (s *screen) Paint(tone tone, text string) string {
-	if s.renderer == nil || text == "" {
+	if !s.color || tone == tonePlain || text == "" {
 		return text
 	}
-	style := s.renderer.NewStyle()
-	switch tone {
-	case tonePlain:
-		return text
-	case toneFaint:
-		style = style.Faint(true)
-	case toneStrong:
-		style = style.Bold(true)
-	case toneGood:
-		style = style.Foreground(lipgloss.Color("2"))
-	case toneBusy:
-		style = style.Foreground(lipgloss.Color("6"))
-	case toneCaution:
-		style = style.Foreground(lipgloss.Color("3"))
-	case toneBad:
-		style = style.Foreground(lipgloss.Color("1")).Bold(true)
-	}
-	return style.Render(text)
+	return "\x1b[" + string(tone) + "m" + text + "\x1b[0m"
 }

@@ -74,11 +74,7 @@ func (s *session) showSignals(answer api.Signals, err error) error {
 		for _, raised := range answer.Signals {
 			rows = append(rows, []string{safe(raised.Name), safe(raised.Actor), clock(raised.Time)})
 		}
-		if len(rows) == 0 {
-			v.Linef("No signal is raised.")
-			return
-		}
-		v.Table([]string{"SIGNAL", "BY", "RAISED"}, rows)
+		v.TableOr("No signal is raised.", []string{"SIGNAL", "BY", "RAISED"}, rows)
 	})
 	return nil
 }

@@ -138,11 +138,8 @@ func (d stacksDocument) write(v *screen) {
 		}
 		rows = append(rows, []string{safe(s.Name), v.Paint(tone, words(s.Status)), shortCommit(s.Commit), safe(text.List(s.After, 3)), remark(v, s.Change)})
 	}
-	if len(rows) == 0 {
-		v.Linef("No stacks. A stack is a directory of committed .tf or .tofu files that nothing calls as a module.")
-	} else {
-		v.Table([]string{"STACK", "STATUS", "APPLIED", "AFTER", "NOTE"}, rows)
-	}
+	v.TableOr("No stacks. A stack is a directory of committed .tf or .tofu files that nothing calls as a module.",
+		[]string{"STACK", "STATUS", "APPLIED", "AFTER", "NOTE"}, rows)
 	rows = nil
 	for _, l := range d.LeftOut {
 		rows = append(rows, []string{safe(l.Dir), safe(l.Reason)})
@@ -203,16 +200,12 @@ func affectedCommand(a *app) *cobra.Command {
 }
 
 func writeChanges(v *screen, changes []stack.Change) {
-	if len(changes) == 0 {
-		v.Linef("No stack is affected.")
-		return
-	}
 	tones := map[stack.ChangeKind]tone{stack.Added: toneGood, stack.Modified: toneCaution, stack.Removed: toneBad}
 	var rows [][]string
 	for _, c := range changes {
 		rows = append(rows, []string{safe(c.Name), v.Paint(tones[c.Kind], words(c.Kind)), safe(text.List(c.After, 3)), safe(text.List(c.Because, 3)), remark(v, c)})
 	}
-	v.Table([]string{"STACK", "CHANGE", "AFTER", "BECAUSE", "NOTE"}, rows)
+	v.TableOr("No stack is affected.", []string{"STACK", "CHANGE", "AFTER", "BECAUSE", "NOTE"}, rows)
 }
 
 type graphDocument struct {

@@ -213,11 +213,7 @@ func writeHistory(v *screen, name string, history api.StateHistory) {
 		}
 		rows = append(rows, []string{strconv.Itoa(version.Version), strconv.FormatUint(version.Serial, 10), clock(version.Created), safe(by), safe(version.Lineage)})
 	}
-	if len(rows) == 0 {
-		v.Linef("%s has no state yet.", safe(name))
-	} else {
-		v.Table([]string{"VERSION", "SERIAL", "WRITTEN", "BY", "LINEAGE"}, rows)
-	}
+	v.TableOr(safe(name)+" has no state yet.", []string{"VERSION", "SERIAL", "WRITTEN", "BY", "LINEAGE"}, rows)
 	if lock := history.Lock; lock != nil {
 		v.Linef("\n%s by run %s since %s (lock id %s).", v.Paint(toneCaution, "Locked"), safe(lock.Run), clock(lock.Since), safe(lock.ID))
 	}

@@ -54,3 +54,12 @@ func (s *screen) Table(header []string, rows [][]string) {
 	}
 	s.Linef("%s", strings.Join(columns(append([][]string{top}, rows...)), "\n"))
 }
+
+// TableOr writes a table or, when there is no row, a sentence.
+func (s *screen) TableOr(empty string, header []string, rows [][]string) {
+	if len(rows) == 0 {
+		s.Linef("%s", empty)
+	} else {
+		s.Table(header, rows)
+	}
+}

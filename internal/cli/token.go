@@ -103,11 +103,7 @@ func listTokens(ctx context.Context, s *session, all bool) error {
 		for _, t := range tokens.Tokens {
 			rows = append(rows, []string{safe(t.ID), safe(t.Owner), clock(t.Created), clock(t.Expires), safe(t.Label)})
 		}
-		if len(rows) == 0 {
-			v.Linef("There are no tokens.")
-			return
-		}
-		v.Table([]string{"ID", "OWNER", "MADE", "EXPIRES", "LABEL"}, rows)
+		v.TableOr("There are no tokens.", []string{"ID", "OWNER", "MADE", "EXPIRES", "LABEL"}, rows)
 	})
 	return nil
 }

@@ -176,7 +176,7 @@ func (s *snapshot) readTree(ctx context.Context) (err error) {
 			// Having the likely templates at hand saves tracing a stack twice.
 			s.blobs.get(entry.ID, tfconfig.Template)
 		}
-		if name := path.Base(entry.Path); isConfig(name) || name == terragruntFile {
+		if name := path.Base(entry.Path); tfconfig.IsConfig(name) || name == terragruntFile {
 			if dir := path.Dir(entry.Path); s.dirs[dir] == nil {
 				s.dirs[dir] = &directory{path: dir}
 			}
@@ -238,11 +238,6 @@ type badLink struct {
 
 const terragruntFile = "terragrunt.hcl"
 
-func isConfig(name string) bool {
-	stem, _ := tfconfig.Stem(name)
-	return stem != ""
-}
-
 func (s *snapshot) readDirectories(ctx context.Context) error {
 	pending := slices.SortedFunc(maps.Values(s.dirs), func(a, b *directory) int { return strings.Compare(a.path, b.path) })
 	return s.blobs.until(ctx, func() {
@@ -258,7 +253,7 @@ func (s *snapshot) readDirectory(d *directory) {
 	*d = directory{path: d.path}
 	for name, place := range s.tree.List(d.path) {
 		switch stem, tofu := tfconfig.Stem(name); {
-		case isAutoVars(name) && place.Kind == git.AtFile:
+		case tfconfig.IsAutoVars(name) && place.Kind == git.AtFile:
 			s.values(name, place) // Tracing will want it.
 		case stem == "" && name != terragruntFile || place.Kind == git.AtDir:
 		case place.Kind != git.AtFile:

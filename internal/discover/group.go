@@ -170,15 +170,10 @@ func hasSuffix(name string, suffixes ...string) bool {
 	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }
 
-func isAutoVars(name string) bool {
-	name = strings.TrimSuffix(name, ".json")
-	return name == "terraform.tfvars" || strings.HasSuffix(name, ".auto.tfvars")
-}
-
 // isBystander reports whether a file next to a module's configuration is no
 // input for being there. It still becomes one when something names it.
 func isBystander(name string) bool {
-	return !isConfig(name) && (isNotice(name) || isRunSetting(name) || name[0] == '.' && name != lockFile ||
+	return !tfconfig.IsConfig(name) && (isNotice(name) || isRunSetting(name) || name[0] == '.' && name != lockFile ||
 		hasSuffix(strings.ToLower(name), ".md", ".markdown", ".rst", ".adoc", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".drawio", ".pdf", ".example", "_test.go", "tflint.hcl") ||
 		hasSuffix(strings.TrimSuffix(strings.TrimSuffix(name, ".hcl"), ".json"), ".tftest", ".tofutest", ".tfmock"))
 }

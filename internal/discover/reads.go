@@ -66,7 +66,7 @@ func (t *tracer) render(scope *tfconfig.Scope, templates []*group, rendered map[
 	}
 	for _, g := range templates {
 		for _, i := range g.entries {
-			if entry := t.tree.Entries[i]; entry.Mode <= git.Executable && !isConfig(path.Base(entry.Path)) {
+			if entry := t.tree.Entries[i]; entry.Mode <= git.Executable && !tfconfig.IsConfig(entry.Path) {
 				if file := t.blobs.get(entry.ID, tfconfig.Template).file; !rendered[file] {
 					rendered[file] = true
 					t.uses(scope, tfconfig.Source{Path: entry.Path, File: file}, rendered)

@@ -168,9 +168,9 @@ func (t *tracer) ownFiles() []*tfconfig.File {
 	var first, auto []string
 	for name, place := range t.tree.List(t.Dir) {
 		switch file := path.Join(t.Dir, name); {
-		case strings.HasPrefix(name, "terraform.tfvars") && isAutoVars(name):
+		case strings.HasPrefix(name, "terraform.tfvars") && tfconfig.IsAutoVars(name):
 			first = append(first, file)
-		case isAutoVars(name):
+		case tfconfig.IsAutoVars(name):
 			auto = append(auto, file)
 		case isBystander(name) || slices.Contains(t.settings.shared, file) && !slices.Contains(t.VarFiles, file):
 			continue
@@ -192,7 +192,7 @@ func (t *tracer) ownFiles() []*tfconfig.File {
 // shapeOf identifies a file's content, apart from how far its paths climb.
 func (t *tracer) shapeOf(name string, place git.Place) string {
 	id := t.tree.Entry(place).ID
-	if !isConfig(name) {
+	if !tfconfig.IsConfig(name) {
 		return id
 	}
 	return cmp.Or(t.blobs.get(id, formatOf(name, tfconfig.Config, tfconfig.ConfigJSON)).file.Shape, id)

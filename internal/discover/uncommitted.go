@@ -124,7 +124,7 @@ func (d *disk) uncommitted(f *found) (files []string) {
 	for dir := range f.local.modules {
 		for _, file := range d.list(selector{kind: moduleFiles, path: dir}) {
 			name := path.Base(file)
-			if isConfig(name) && (f.Engine != repoconfig.Terraform || !isTofu(name)) || dir == f.Dir && isAutoVars(name) {
+			if tfconfig.IsConfig(name) && (f.Engine != repoconfig.Terraform || !isTofu(name)) || dir == f.Dir && tfconfig.IsAutoVars(name) {
 				files = append(files, file)
 			}
 		}

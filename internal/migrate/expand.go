@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -60,7 +61,7 @@ func expand(name string, content []byte, values map[string]string) ([]byte, erro
 	}
 	return []byte(substitute(string(content), values, func(key string) string {
 		value := values[key]
-		if isConfig(name) || path.Ext(name) == ".tftpl" {
+		if tfconfig.IsConfig(name) || path.Ext(name) == ".tftpl" {
 			value = literally.Replace(value)
 		}
 		if path.Ext(name) == ".json" {

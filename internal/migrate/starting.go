@@ -1,24 +1,20 @@
 package migrate
 
 import (
-	"bytes"
 	"fmt"
 	"path"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/config/yamlfile"
 )
 
 // entry is a top-level key with its value, in which text stays text.
 func entry[T any](key string, value T) string {
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	_ = encoder.Encode(map[string]T{key: value}) // Strings and structs of them always encode.
-	return out.String()
+	out, _ := yamlfile.Encode(map[string]T{key: value}) // Strings and structs of them always encode.
+	return string(out)
 }
 
 func commented(text string) string {

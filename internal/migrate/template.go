@@ -122,15 +122,10 @@ func LoadTemplate(root, dir string) (*Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the template %s: %w", dir, err)
 	}
-	if !slices.ContainsFunc(t.files, func(f File) bool { return isConfig(f.Path) }) {
+	if !slices.ContainsFunc(t.files, func(f File) bool { return tfconfig.IsConfig(f.Path) }) {
 		return nil, fmt.Errorf("the template %s has no .tf or .tofu file", dir)
 	}
 	return t, t.configure(settings)
-}
-
-func isConfig(name string) bool {
-	stem, _ := tfconfig.Stem(path.Base(name))
-	return stem != ""
 }
 
 func (t *Template) configure(settings []byte) error {

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -66,20 +65,10 @@ func NewCensor(planJSON []byte, secrets []string) (*Censor, error) {
 }
 
 func (c *Censor) note(value any) {
-	switch v := value.(type) {
-	case map[string]any:
-		for _, item := range v {
-			c.note(item)
-		}
-	case []any:
-		for _, item := range v {
-			c.note(item)
-		}
-	case string:
-		c.values[v] = true
-	case json.Number:
-		c.values[v.String()] = true
-	}
+	anyScalar(value, func(text string) bool {
+		c.values[text] = true
+		return false
+	})
 }
 
 // Mask hides the plan's sensitive values. A short one is hidden only where it stands as a word.

@@ -108,13 +108,12 @@ func unequal(a, b effect) []string {
 }
 
 func sameJSON(a, b json.RawMessage) bool {
-	decode := func(raw json.RawMessage) (value any) {
-		decoder := json.NewDecoder(bytes.NewReader(raw))
-		decoder.UseNumber()
-		_ = decoder.Decode(&value)
-		return value
+	if bytes.Equal(a, b) {
+		return true
 	}
-	return bytes.Equal(a, b) || reflect.DeepEqual(decode(a), decode(b))
+	var left, right any
+	_, _ = decode(a, &left), decode(b, &right) // What is absent equals null.
+	return reflect.DeepEqual(left, right)
 }
 
 func keysOfBoth[V any](a, b map[string]V) []string {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 
 	tfjson "github.com/hashicorp/terraform-json"
 )
@@ -58,12 +59,7 @@ func (m stateModule) hasManaged() bool {
 			return true
 		}
 	}
-	for _, child := range m.Children {
-		if child.hasManaged() {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(m.Children, stateModule.hasManaged)
 }
 
 // decode reads exactly one JSON value, and keeps every digit of its numbers.

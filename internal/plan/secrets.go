@@ -3,12 +3,15 @@ package plan
 import (
 	"encoding/base64"
 	"encoding/json"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
+
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // minEmbedded is the length from which a sensitive value is also looked for
@@ -155,20 +158,23 @@ func (s *secretSet) acrossJSON(text string) bool {
 	return s.find(text, func(secret string) bool { return strings.ContainsAny(secret, `"{}[],`) })
 }
 
-func (s *secretSet) inValue(value any) bool {
+func (s *secretSet) inValue(value any) bool { return anyScalar(value, s.inText) }
+
+// anyScalar tries the strings and numbers of a JSON value, until one fits.
+func anyScalar(value any, fits func(string) bool) bool {
 	switch v := value.(type) {
 	case map[string]any:
 		for _, item := range v {
-			if s.inValue(item) {
+			if anyScalar(item, fits) {
 				return true
 			}
 		}
 	case []any:
-		return slices.ContainsFunc(v, s.inValue)
+		return slices.ContainsFunc(v, func(item any) bool { return anyScalar(item, fits) })
 	case string:
-		return s.inText(v)
+		return fits(v)
 	case json.Number:
-		return s.inText(v.String())
+		return fits(v.String())
 	}
 	return false
 }
@@ -222,4 +228,25 @@ func marked(marks any) bool {
 		return slices.ContainsFunc(m, marked)
 	}
 	return marks == true
+}
+
+// SensitiveValues lists what a JSON plan marks as sensitive, for masking the
+// output of a script that reads it. Values short enough to turn up by chance are left out.
+// Where the marks cannot be trusted, it lists every value.
+func SensitiveValues(planJSON []byte) []string {
+	var doc document
+	_ = decode(planJSON, &doc) // Whatever could be read is worth hiding.
+	secrets := gatherSecrets(&doc, nil)
+	if !stack.ReleaseMarks(doc.Release) {
+		for _, variable := range doc.Variables {
+			secrets.add(variable.Value, true)
+		}
+		for _, rc := range slices.Concat(doc.Changes, doc.Drift) {
+			secrets.add([]any{changeOf(rc).Before, changeOf(rc).After}, true)
+		}
+		for _, change := range doc.Outputs {
+			secrets.add([]any{change.Before, change.After}, true)
+		}
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(secrets.whole)), func(text string) bool { return len(text) < minEmbedded })
 }

@@ -1,6 +1,7 @@
 package text
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/agext/levenshtein"
@@ -24,6 +25,14 @@ func Suggest(word string, candidates []string) string {
 		}
 	}
 	return best
+}
+
+// DidYouMean asks after the candidate that word misspells. When none is close it returns otherwise.
+func DidYouMean(word string, candidates []string, otherwise string) string {
+	if near := Suggest(word, candidates); near != "" {
+		return fmt.Sprintf("did you mean %q?", near)
+	}
+	return otherwise
 }
 
 // swapped reports whether a and b differ only in the order of two neighbours.

@@ -1,7 +1,6 @@
 package deployment
 
 import (
-	"fmt"
 	"net/mail"
 	"net/url"
 	"regexp"
@@ -83,13 +82,10 @@ func (c claims) take(s section, what, value string) {
 
 // advice names the candidate that word misspells, or else all of them.
 func advice(word string, candidates []string, none string) string {
-	if near := text.Suggest(word, candidates); near != "" {
-		return fmt.Sprintf("did you mean %q?", near)
+	if len(candidates) > 0 {
+		none += ", or use one of " + strings.Join(candidates, ", ")
 	}
-	if len(candidates) == 0 {
-		return none
-	}
-	return none + ", or use one of " + strings.Join(candidates, ", ")
+	return text.DidYouMean(word, candidates, none)
 }
 
 // checkURL never repeats a URL, which may hold a password.

@@ -23,6 +23,9 @@ var (
 	credential = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY|^(gh[opsur]_[A-Za-z0-9]{30}|github_pat_\w{30}|glpat-[\w-]{20}|xox[abp]-\d)`)
 )
 
+// IsCredential reports whether a value is a token or a key, which belongs neither in this file nor in Git.
+func IsCredential(value string) bool { return credential.MatchString(value) }
+
 // Parts splits a secret's name. Only Secrets Manager has a key, which follows
 // "#" and picks one field of a JSON secret.
 func (s Secret) Parts() (scheme, id, key string) {

@@ -105,10 +105,8 @@ func (c *Config) checkTooling(at []any, t *Tooling) error {
 	case "tofu":
 		t.Engine = OpenTofu
 	default:
-		if near := text.Suggest(name, []string{Terraform, OpenTofu}); near != "" {
-			return c.Errorf(append(at, "engine"), "unknown engine %q: did you mean %q?", t.Engine, near)
-		}
-		return c.Errorf(append(at, "engine"), "unknown engine %q: use terraform or opentofu", t.Engine)
+		advice := text.DidYouMean(name, []string{Terraform, OpenTofu}, "use terraform or opentofu")
+		return c.Errorf(append(at, "engine"), "unknown engine %q: %s", t.Engine, advice)
 	}
 	t.EngineVersion = strings.TrimPrefix(strings.TrimSpace(t.EngineVersion), "v")
 	if t.EngineVersion != "" {

@@ -28,8 +28,6 @@ type fault struct {
 	error
 }
 
-func faultf(format string, args ...any) error { return &fault{error: fmt.Errorf(format, args...)} }
-
 // under places err, which may be nil, below further keys.
 func under(err error, at ...any) error {
 	if f, ok := errors.AsType[*fault](err); ok {
@@ -95,13 +93,13 @@ func (b *builder) compile(name string, steps Flow) (flow.Flow, error) {
 	compiled := flow.Flow{Name: name, Rounds: b.rounds}
 	switch encoded, _ := json.Marshal(compiled); {
 	case len(b.rounds) == 0:
-		return flow.Flow{}, faultf("the flow %s has no plan step, and scripts run only in the job of a plan or an apply", name)
+		return flow.Flow{}, fmt.Errorf("the flow %s has no plan step, and scripts run only in the job of a plan or an apply", name)
 	case b.unapplied() != nil && len(b.unapplied().Gates) > 0:
-		return flow.Flow{}, faultf("the flow %s has an approval with no apply after it", name)
+		return flow.Flow{}, fmt.Errorf("the flow %s has an approval with no apply after it", name)
 	case b.steps > maxSteps:
-		return flow.Flow{}, faultf("the flow %s has %d steps, and the limit is %d", name, b.steps, maxSteps)
+		return flow.Flow{}, fmt.Errorf("the flow %s has %d steps, and the limit is %d", name, b.steps, maxSteps)
 	case len(encoded) > maxFlowSize:
-		return flow.Flow{}, faultf("the flow %s is larger than the limit of %d KiB: move its scripts to files, and run those", name, maxFlowSize>>10)
+		return flow.Flow{}, fmt.Errorf("the flow %s is larger than the limit of %d KiB: move its scripts to files, and run those", name, maxFlowSize>>10)
 	}
 	return compiled, nil
 }
@@ -117,7 +115,7 @@ func (b *builder) unapplied() *flow.Round {
 func (b *builder) add(s Step) error {
 	b.steps++
 	if howMany(s.Plan != nil, s.DestroyPlan != nil, s.Script != nil, s.Approval != nil, s.Apply != nil, s.Terrakube != "") != 1 {
-		return faultf("a step is exactly one of plan, destroy_plan, script, approval, apply and terrakube: start each with its own dash")
+		return errors.New("a step is exactly one of plan, destroy_plan, script, approval, apply and terrakube: start each with its own dash")
 	}
 	switch {
 	case s.Plan != nil:
@@ -149,7 +147,7 @@ func (b *builder) template(name string) error {
 		return err
 	}
 	if b.load == nil {
-		return faultf("the template %s cannot be read here", file)
+		return fmt.Errorf("the template %s cannot be read here", file)
 	}
 	steps, err := b.load(file)
 	if err != nil {
@@ -158,7 +156,7 @@ func (b *builder) template(name string) error {
 	for _, step := range steps {
 		if err := b.add(step); err != nil {
 			// The keys below the step are not this file's.
-			return faultf("in %s: %s", file, err.Error())
+			return fmt.Errorf("in %s: %s", file, err.Error())
 		}
 	}
 	return nil
@@ -166,11 +164,11 @@ func (b *builder) template(name string) error {
 
 func (b *builder) plan(p *Plan, destroy bool) error {
 	if b.unapplied() != nil {
-		return faultf("the plan before this one is never applied: put an apply between them, or remove one")
+		return errors.New("the plan before this one is never applied: put an apply between them, or remove one")
 	}
 	for i, target := range p.Targets {
 		if target == "" || target[0] == '-' || strings.ContainsFunc(target, unicode.IsControl) {
-			return under(faultf("%q is not an address such as module.network", target), "targets", i)
+			return under(fmt.Errorf("%q is not an address such as module.network", target), "targets", i)
 		}
 	}
 	hooks, err := p.compile()
@@ -203,11 +201,11 @@ func (b *builder) approval(a *Approval) error {
 	round := b.unapplied()
 	switch {
 	case round == nil:
-		return faultf("an approval is of a saved plan: put it between a plan and its apply")
+		return errors.New("an approval is of a saved plan: put it between a plan and its apply")
 	case a.Count < 0:
-		return under(faultf("count must be at least 1"), "count")
+		return under(errors.New("count must be at least 1"), "count")
 	case slices.ContainsFunc(a.Team, func(team string) bool { return strings.TrimSpace(team) == "" || checkLabel(team) != nil }):
-		return under(faultf("team must name teams of deployment.yaml"), "team")
+		return under(errors.New("team must name teams of deployment.yaml"), "team")
 	}
 	if err := cmp.Or(under(checkLabel(a.Name), "name"), within("timeout", a.Timeout, maxWait)); err != nil {
 		return err
@@ -223,7 +221,7 @@ func (b *builder) approval(a *Approval) error {
 func (b *builder) apply(h *Hooks) error {
 	round := b.unapplied()
 	if round == nil {
-		return faultf("this apply has no plan before it: only a saved plan is ever applied")
+		return errors.New("this apply has no plan before it: only a saved plan is ever applied")
 	}
 	hooks, err := h.compile()
 	// After init a script can use the engine, but the written order comes first.
@@ -262,11 +260,11 @@ func (s Scripts) compile() (scripts []flow.Script, err error) {
 
 func (c Command) compile() (flow.Script, error) {
 	if strings.TrimSpace(c.Run) == "" {
-		return flow.Script{}, faultf("this script has nothing to run")
+		return flow.Script{}, errors.New("this script has nothing to run")
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
 		if !flow.IsEnvName(name) || strings.HasPrefix(name, "STEPFORM_") {
-			return flow.Script{}, under(faultf("a script cannot set %q: use letters, digits and _, and leave STEPFORM_ to the runner", name), "env", name)
+			return flow.Script{}, under(fmt.Errorf("a script cannot set %q: use letters, digits and _, and leave STEPFORM_ to the runner", name), "env", name)
 		}
 	}
 	script := flow.Script{
@@ -295,7 +293,7 @@ func labelOf(text string) string {
 func checkLabel(name string) error {
 	const joiner = '\u200d' // Some emoji are made with it.
 	if len(name) > 4*maxLabel || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsGraphic(r) && r != joiner }) {
-		return faultf("a name must be one short line of text")
+		return errors.New("a name must be one short line of text")
 	}
 	return nil
 }
@@ -303,7 +301,7 @@ func checkLabel(name string) error {
 // within checks a duration that is zero when it is left out.
 func within(key string, d, most time.Duration) error {
 	if d != 0 && (d < time.Second || d > most) {
-		return under(faultf("%s must be between 1s and %s", key, short(most)), key)
+		return under(fmt.Errorf("%s must be between 1s and %s", key, short(most)), key)
 	}
 	return nil
 }
@@ -321,8 +319,5 @@ func (c *Config) checkFlowName(name string) error {
 	if _, known := c.Flows[name]; known || name == "" || name == PlainFlow {
 		return nil
 	}
-	if near := text.Suggest(name, slices.Sorted(maps.Keys(c.Flows))); near != "" {
-		return faultf("unknown flow %q: did you mean %q?", name, near)
-	}
-	return faultf("unknown flow %q: define it under flows", name)
+	return fmt.Errorf("unknown flow %q: %s", name, text.DidYouMean(name, slices.Sorted(maps.Keys(c.Flows)), "define it under flows"))
 }

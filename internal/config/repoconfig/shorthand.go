@@ -2,7 +2,6 @@ package repoconfig
 
 import (
 	"errors"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -31,10 +30,7 @@ func (s *Step) UnmarshalYAML(n *yaml.Node) error {
 	case slices.Contains(bareSteps, n.Value):
 		keys = map[string]yaml.Node{n.Value: {}}
 	default:
-		if near := text.Suggest(n.Value, bareSteps); near != "" {
-			return fmt.Errorf("unknown step: did you mean %q?", near)
-		}
-		return errors.New(`unknown step: use plan, destroy_plan, approval, apply or "script: TEXT"`)
+		return errors.New("unknown step: " + text.DidYouMean(n.Value, bareSteps, `use plan, destroy_plan, approval, apply or "script: TEXT"`))
 	}
 	for key := range keys {
 		switch key {

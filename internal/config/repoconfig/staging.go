@@ -2,6 +2,8 @@ package repoconfig
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -44,12 +46,12 @@ func (c *Config) checkStaging(e *Entry) error {
 			return under(err, "inputs", name)
 		}
 		if _, twice := e.Variables[name]; twice {
-			return under(faultf("%s is both an input and one of variables: keep one", name), "inputs", name)
+			return under(fmt.Errorf("%s is both an input and one of variables: keep one", name), "inputs", name)
 		}
 		e.Inputs[name] = input
 	}
 	if len(e.WaitFor) > maxConditions {
-		return under(faultf("wait_for has more conditions than the limit of %d", maxConditions), "wait_for")
+		return under(fmt.Errorf("wait_for has more conditions than the limit of %d", maxConditions), "wait_for")
 	}
 	for i, condition := range e.WaitFor {
 		if _, err := condition.Compile(func(text string) string { return strings.ReplaceAll(text, Placeholder, "default") }); err != nil {
@@ -61,7 +63,7 @@ func (c *Config) checkStaging(e *Entry) error {
 
 func checkVariable(name string) error {
 	if !isIdentifier(name) {
-		return faultf("%q is not a variable's name, such as cluster_name", name)
+		return fmt.Errorf("%q is not a variable's name, such as cluster_name", name)
 	}
 	return nil
 }
@@ -70,13 +72,13 @@ func checkVariable(name string) error {
 func CheckEnv(name string) error {
 	switch why := flow.Reserved(name); {
 	case !flow.IsEnvName(name):
-		return faultf("%q is not an environment variable's name", name)
+		return fmt.Errorf("%q is not an environment variable's name", name)
 	case strings.HasPrefix(name, "TF_VAR_"):
-		return faultf("%s is reserved: put it under variables, without TF_VAR_", name)
+		return fmt.Errorf("%s is reserved: put it under variables, without TF_VAR_", name)
 	case name == "PATH":
-		return faultf("PATH is reserved: a script can extend it through $STEPFORM_ENV")
+		return errors.New("PATH is reserved: a script can extend it through $STEPFORM_ENV")
 	case why != "":
-		return faultf("%s is reserved: %s", name, why)
+		return fmt.Errorf("%s is reserved: %s", name, why)
 	}
 	return nil
 }
@@ -84,11 +86,11 @@ func CheckEnv(name string) error {
 func (i Input) check() error {
 	switch {
 	case i.Stack == "":
-		return faultf("an input needs the stack that has the output, as in {stack: network, output: vpc_id}")
+		return errors.New("an input needs the stack that has the output, as in {stack: network, output: vpc_id}")
 	case strings.Contains(i.Stack, "*"):
-		return under(faultf("an input comes from one stack, and %q is a pattern", i.Stack), "stack")
+		return under(fmt.Errorf("an input comes from one stack, and %q is a pattern", i.Stack), "stack")
 	case !isIdentifier(i.Output):
-		return under(faultf("%q is not an output's name: an input takes a whole output", i.Output), "output")
+		return under(fmt.Errorf("%q is not an output's name: an input takes a whole output", i.Output), "output")
 	}
 	return nil
 }
@@ -100,22 +102,22 @@ func (c Condition) Compile(expand func(string) string) (flow.Condition, error) {
 	var err error
 	switch {
 	case howMany(c.Signal != "", c.Probe != nil, c.ECSService != nil) != 1:
-		err = faultf("a condition is exactly one of signal, probe and ecs_service: start each with its own dash")
+		err = errors.New("a condition is exactly one of signal, probe and ecs_service: start each with its own dash")
 	case c.Probe != nil:
 		probe, invalid := Command(*c.Probe).compile()
 		probe.Timeout = cmp.Or(probe.Timeout, defaultProbeTimeout)
 		if probe.ContinueOnError {
-			invalid = under(faultf("a probe cannot continue on error, since its failure is its answer"), "continue_on_error")
+			invalid = under(errors.New("a probe cannot continue on error, since its failure is its answer"), "continue_on_error")
 		}
 		compiled.Probe, err = &probe, under(invalid, "probe")
 	case c.ECSService != nil:
 		service := flow.ECSService{Cluster: name(c.ECSService.Cluster), Service: name(c.ECSService.Service), Region: name(c.ECSService.Region)}
 		if service.Cluster == "" || service.Service == "" {
-			err = faultf("ecs_service needs both cluster and service")
+			err = errors.New("ecs_service needs both cluster and service")
 		}
 		compiled.ECSService, err = &service, under(cmp.Or(err, checkLabel(service.Service)), "ecs_service")
 	case c.Interval != 0:
-		err = under(faultf("a signal is not polled, so it takes no interval"), "interval")
+		err = under(errors.New("a signal is not polled, so it takes no interval"), "interval")
 	default:
 		compiled.Signal = name(c.Signal)
 		err = under(flow.CheckSignal(compiled.Signal), "signal")

@@ -123,10 +123,7 @@ func (c *converter) step(at yamlfile.Place, s terrakubeStep) error {
 		c.refuse(at, "disableWorkspace has no equivalent: delete the stack's directory to destroy it, or exclude it in stepform.yaml to leave it alone")
 	default:
 		types := []string{"terraformPlan", "terraformPlanDestroy", "terraformApply", "terraformDestroy", "customScripts", "approval", "scheduleTemplates", "disableWorkspace"}
-		if near := text.Suggest(s.Type, types); near != "" {
-			return at.Errorf("unknown step type %q: did you mean %q?", s.Type, near)
-		}
-		return at.Errorf("unknown step type %q: a step needs one of %s", s.Type, strings.Join(types, ", "))
+		return at.Errorf("unknown step type %q: %s", s.Type, text.DidYouMean(s.Type, types, "a step needs one of "+strings.Join(types, ", ")))
 	}
 	if s.Team != "" && s.Type != "approval" {
 		c.note(at, "team counts only on an approval step, in Terrakube too")

@@ -120,10 +120,7 @@ func (c *checker) mapping(n *yaml.Node, t reflect.Type, what string) error {
 			err = c.check(value, other, fmt.Sprintf("%q", key.Value))
 		case n != c.file.root || !strings.HasPrefix(key.Value, "x-"):
 			names := slices.Sorted(maps.Keys(known))
-			if near := text.Suggest(key.Value, names); near != "" {
-				return c.file.at(line, "unknown key %q: did you mean %q?", key.Value, near)
-			}
-			return c.file.at(line, "unknown key %q: %s takes %s", key.Value, what, strings.Join(names, ", "))
+			return c.file.at(line, "unknown key %q: %s", key.Value, text.DidYouMean(key.Value, names, what+" takes "+strings.Join(names, ", ")))
 		}
 		if err != nil {
 			return err

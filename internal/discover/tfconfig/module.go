@@ -1,6 +1,7 @@
 package tfconfig
 
 import (
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -56,6 +57,18 @@ func Stem(name string) (stem string, tofu bool) {
 		return "", false
 	}
 	return strings.TrimSuffix(name, extension), extension == ".tofu"
+}
+
+// IsConfig reports whether a file is configuration for either engine.
+func IsConfig(file string) bool {
+	stem, _ := Stem(path.Base(file))
+	return stem != ""
+}
+
+// IsAutoVars reports whether the engines load a var file of this name unasked.
+func IsAutoVars(name string) bool {
+	name = strings.TrimSuffix(name, ".json")
+	return name == "terraform.tfvars" || strings.HasSuffix(name, ".auto.tfvars")
 }
 
 // NewModule combines files, which are in the order of their names.
@@ -122,4 +135,20 @@ func (m *Module) definitions(kind, name string) []*Expr {
 		}
 	}
 	return m.named[[2]string{kind, name}]
+}
+
+// declaration is a variable block. ephemeral is empty when the block does not say.
+type declaration struct{ name, ephemeral string }
+
+// Declared lists the module's variables whose values a saved plan holds, which is all but the ephemeral ones.
+func (m *Module) Declared() []string {
+	ephemeral := map[string]bool{}
+	for _, source := range m.Sources {
+		for _, d := range source.variables {
+			// An override file changes only what it mentions.
+			ephemeral[d.name] = d.ephemeral == "true" || d.ephemeral == "" && ephemeral[d.name]
+		}
+	}
+	maps.DeleteFunc(ephemeral, func(_ string, is bool) bool { return is })
+	return slices.Sorted(maps.Keys(ephemeral))
 }

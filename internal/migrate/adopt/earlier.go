@@ -60,7 +60,7 @@ func vacant(root, dir string) error {
 	}
 	entries, _ := os.ReadDir(filepath.Join(root, dir))
 	for _, entry := range entries {
-		if stem, _ := tfconfig.Stem(entry.Name()); stem != "" {
+		if tfconfig.IsConfig(entry.Name()) {
 			return fmt.Errorf("nothing was written, because %s already has configuration that adopt did not write (%s): give its resources another stack", dir, entry.Name())
 		}
 	}

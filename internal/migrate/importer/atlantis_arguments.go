@@ -43,7 +43,7 @@ func (f *follower) arguments(at yamlfile.Place, verb string, args []string) {
 		name, text, assigns := strings.Cut(value, "=")
 		computed := strings.Contains(flag+value, unknownWord)
 		if role := regexp.MustCompile(`arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+`).FindString(value); role != "" {
-			f.note(at, "%s is the same for plans and applies, and previews must not be able to write: use the rule's plan_role and apply_role in its place", role)
+			f.c.note(at, "%s is the same for plans and applies, and previews must not be able to write: use the rule's plan_role and apply_role in its place", role)
 		}
 		switch {
 		case slices.Contains(needless, arg), flag == "-out", verb == "plan" && arg == "-lock=false":
@@ -54,7 +54,7 @@ func (f *follower) arguments(at yamlfile.Place, verb string, args []string) {
 		case computed:
 			f.exclude(at, "an argument of %s is known only when the workflow runs, and may choose the state or the variables: write its value into the stack's entry", verb)
 		case flag == "-backend-config" && assigns && looksSecret(name):
-			f.note(at, "the backend's %s stays out of stepform.yaml: give it to the backend through the rule's roles or env", name)
+			f.c.note(at, "the backend's %s stays out of stepform.yaml: give it to the backend through the rule's roles or env", name)
 		case flag == "-backend-config" && assigns:
 			put(&f.entry.BackendConfig, name, unquote(text))
 		case flag == "-backend-config":
@@ -68,9 +68,9 @@ func (f *follower) arguments(at yamlfile.Place, verb string, args []string) {
 		case flag == "-refresh-only", flag == "-state", flag == "-exclude", flag == "-backend", arg[0] != '-':
 			f.exclude(at, "%s %s has no equivalent, and the plan would differ without it", verb, flag)
 		case flag == "-upgrade":
-			f.note(at, "init -upgrade: Stepform installs the versions of the lock file, so upgrade in a commit")
+			f.c.note(at, "init -upgrade: Stepform installs the versions of the lock file, so upgrade in a commit")
 		default:
-			f.note(at, "%s %s: the runner chooses the engine's options", verb, flag)
+			f.c.note(at, "%s %s: the runner chooses the engine's options", verb, flag)
 		}
 	}
 }
@@ -85,7 +85,7 @@ func unquote(text string) string {
 
 func (f *follower) variable(at yamlfile.Place, name, value string, computed bool) {
 	if computed || f.private(name) {
-		f.note(at, "the value of the variable %s comes from the server: set it under the rule's variables in deployment.yaml", name)
+		f.c.note(at, "the value of the variable %s comes from the server: set it under the rule's variables in deployment.yaml", name)
 		return
 	}
 	put(&f.entry.Variables, name, value)

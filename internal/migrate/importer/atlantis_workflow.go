@@ -54,10 +54,6 @@ type follower struct {
 	pending repoconfig.Scripts
 }
 
-func (f *follower) note(at yamlfile.Place, format string, args ...any) {
-	f.c.note(at, format, args...)
-}
-
 func (f *follower) exclude(at yamlfile.Place, format string, args ...any) {
 	f.c.exclude(f.t, at, format, args...)
 }
@@ -79,7 +75,7 @@ func (c *atlantisImport) follow(t *target, w chosen) {
 	if apply := new(repoconfig.Hooks); f.stage("apply", w.Apply, apply, step{kind: "apply"}) {
 		steps = append(steps, repoconfig.Step{Apply: apply})
 	} else if !t.excluded {
-		f.note(w.at.In("apply"), "the workflow %s runs no apply, so its flow ends with the plan, and the steps of its apply stage are left out", w.name)
+		f.c.note(w.at.In("apply"), "the workflow %s runs no apply, so its flow ends with the plan, and the steps of its apply stage are left out", w.name)
 	}
 	f.outrankFiles()
 	c.noteIf(w.PolicyCheck.Steps != nil, w.at.In("policy_check"), "the stage policy_check: "+ownPolicies)
@@ -115,7 +111,7 @@ func (f *follower) stage(main string, s stage, hooks *repoconfig.Hooks, standard
 		case "show":
 			// Every script after a plan has its JSON.
 		case "policy_check", "import", "state_rm":
-			f.note(at, "the step %s has no place in a flow's %s", s.kind, main)
+			f.c.note(at, "the step %s has no place in a flow's %s", s.kind, main)
 		default:
 			f.engine(at, s.kind, extraArgs(s.ExtraArgs, f.known))
 			// The built-in plan adds this file unasked.
@@ -199,7 +195,7 @@ func (f *follower) script(at yamlfile.Place, s step, name, text string) {
 	used := repoconfig.ScriptVariables(text)
 	for _, variable := range absent {
 		if _, given := f.fixed[variable]; used[variable] && !given {
-			f.note(at, "$%s is empty in a flow's scripts: to add to the pull request's comment, write to the file $STEPFORM_NOTES", variable)
+			f.c.note(at, "$%s is empty in a flow's scripts: to add to the pull request's comment, write to the file $STEPFORM_NOTES", variable)
 		}
 	}
 	for variable, value := range f.fixed {
@@ -228,9 +224,9 @@ func (f *follower) env(at yamlfile.Place, s step) {
 	case isArgs && !literal, s.Name == "TF_WORKSPACE":
 		f.exclude(at, "%s may choose the state or the variables, and only the runner sets it: write what it holds into the stack's entry", s.Name)
 	case !flow.IsEnvName(s.Name) || reserved != nil && !isVariable && s.Name != "PATH":
-		f.note(at, "%v", reserved)
+		f.c.note(at, "%v", reserved)
 	case literal && f.private(s.Name):
-		f.note(at, "the value of %s stays out of the repository: name it as a secret in the rule in deployment.yaml", s.Name)
+		f.c.note(at, "the value of %s stays out of the repository: name it as a secret in the rule in deployment.yaml", s.Name)
 	case literal && isVariable && f.constant(s):
 		put(&f.entry.Variables, variable, value)
 	case literal && reserved == nil && f.constant(s):

@@ -1,15 +1,12 @@
 package importer
 
 import (
-	"bytes"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/config/yamlfile"
 )
 
 // literalPattern returns the pattern that matches only name.
@@ -39,7 +36,7 @@ func looksSecret(name string) bool {
 // refusal returns why stepform.yaml cannot have these settings, or nothing.
 // Asking the parser keeps the importers from repeating its rules.
 func refusal(config repoconfig.Config) string {
-	text, err := encode(config)
+	text, err := yamlfile.Encode(config)
 	if err == nil {
 		_, err = repoconfig.Parse("", text)
 	}
@@ -88,14 +85,4 @@ func (o Order) Add(stack, upstream string) bool {
 	}
 	o[stack] = append(o[stack], upstream)
 	return true
-}
-
-func encode(value any) ([]byte, error) {
-	var text bytes.Buffer
-	encoder := yaml.NewEncoder(&text)
-	encoder.SetIndent(2)
-	if err := encoder.Encode(value); err != nil {
-		return nil, fmt.Errorf("writing YAML: %w", err)
-	}
-	return text.Bytes(), nil
 }

@@ -3,7 +3,6 @@ package importer
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 	tfe "github.com/hashicorp/go-tfe"
 
 	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/config/deployment"
 )
 
 // DefaultHCPHost is HCP Terraform's.
@@ -37,7 +37,7 @@ func ParseHCPAddress(text string) (*url.URL, error) {
 	if err != nil || u.Hostname() == "" || u.User != nil {
 		return nil, errors.New("the address must be a host's name, such as " + DefaultHCPHost)
 	}
-	if local := u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback(); u.Scheme != "https" && (u.Scheme != "http" || !local) {
+	if u.Scheme != "https" && (u.Scheme != "http" || !deployment.Loopback(u.Hostname())) {
 		return nil, fmt.Errorf("the token would reach %s unencrypted: use https", u.Host)
 	}
 	return &url.URL{Scheme: u.Scheme, Host: strings.ToLower(u.Host)}, nil
@@ -107,19 +107,26 @@ func (c *HCPClient) explain(what string, err error) error {
 	return fmt.Errorf("reading %s: %w", what, withoutURL(err))
 }
 
+// listPage is the shape of each of the library's lists.
+type listPage[T any] = struct {
+	*tfe.Pagination
+	Items []T
+}
+
 // pages reads a list to its end. Some lists come whole, without pagination.
-func pages[T any](list func(tfe.ListOptions) ([]T, *tfe.Pagination, error)) (all []T, err error) {
-	for page := 1; ; {
-		items, position, err := list(tfe.ListOptions{PageNumber: page, PageSize: 100})
+func pages[T any, List ~listPage[T]](list func(tfe.ListOptions) (*List, error)) (all []T, err error) {
+	for number := 1; ; {
+		answer, err := list(tfe.ListOptions{PageNumber: number, PageSize: 100})
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, items...); position == nil || position.NextPage == 0 {
+		page := listPage[T](*answer)
+		if all = append(all, page.Items...); page.Pagination == nil || page.NextPage == 0 {
 			return all, nil
 		}
-		if position.NextPage <= page {
-			return nil, fmt.Errorf("page %d leads back to page %d", page, position.NextPage)
+		if page.NextPage <= number {
+			return nil, fmt.Errorf("page %d leads back to page %d", number, page.NextPage)
 		}
-		page = position.NextPage
+		number = page.NextPage
 	}
 }

@@ -39,10 +39,8 @@ type variableSet struct {
 }
 
 func (c *HCPClient) workspaces(ctx context.Context) ([]*workspace, error) {
-	listed, err := pages(func(o tfe.ListOptions) ([]*tfe.Workspace, *tfe.Pagination, error) {
-		l, err := c.api.Workspaces.List(ctx, c.organization, &tfe.WorkspaceListOptions{ListOptions: o})
-		l = orEmpty(l)
-		return l.Items, l.Pagination, err
+	listed, err := pages(func(o tfe.ListOptions) (*tfe.WorkspaceList, error) {
+		return c.api.Workspaces.List(ctx, c.organization, &tfe.WorkspaceListOptions{ListOptions: o})
 	})
 	var all []*workspace
 	for _, w := range listed {
@@ -65,20 +63,16 @@ func optional(err error) error {
 
 // details reads what belongs to each workspace, and returns the sets that apply to any, by id.
 func (c *HCPClient) details(ctx context.Context, chosen []*workspace) (map[string]*variableSet, error) {
-	listed, unlisted := pages(func(o tfe.ListOptions) ([]*tfe.VariableSet, *tfe.Pagination, error) {
-		l, err := c.api.VariableSets.List(ctx, c.organization, &tfe.VariableSetListOptions{ListOptions: o})
-		l = orEmpty(l)
-		return l.Items, l.Pagination, err
+	listed, unlisted := pages(func(o tfe.ListOptions) (*tfe.VariableSetList, error) {
+		return c.api.VariableSets.List(ctx, c.organization, &tfe.VariableSetListOptions{ListOptions: o})
 	})
 	if optional(unlisted) != nil {
 		return nil, c.explain("the variable sets", unlisted)
 	}
 	err := bounded.Each(ctx, together, chosen, func(ctx context.Context, _ int, w *workspace) (err error) {
 		// A token sees some sets only through the workspace, and others only through the organization.
-		w.sets, err = pages(func(o tfe.ListOptions) ([]*tfe.VariableSet, *tfe.Pagination, error) {
-			l, err := c.api.VariableSets.ListForWorkspace(ctx, w.ID, &tfe.VariableSetListOptions{ListOptions: o})
-			l = orEmpty(l)
-			return l.Items, l.Pagination, err
+		w.sets, err = pages(func(o tfe.ListOptions) (*tfe.VariableSetList, error) {
+			return c.api.VariableSets.ListForWorkspace(ctx, w.ID, &tfe.VariableSetListOptions{ListOptions: o})
 		})
 		if optional(err) != nil || err != nil && unlisted != nil {
 			return c.explain("the variable sets of "+w.Name, err)
@@ -110,10 +104,8 @@ func (c *HCPClient) details(ctx context.Context, chosen []*workspace) (map[strin
 }
 
 func (c *HCPClient) setVariables(ctx context.Context, _ int, set *variableSet) error {
-	variables, err := pages(func(o tfe.ListOptions) ([]*tfe.VariableSetVariable, *tfe.Pagination, error) {
-		l, err := c.api.VariableSetVariables.List(ctx, set.ID, &tfe.VariableSetVariableListOptions{ListOptions: o})
-		l = orEmpty(l)
-		return l.Items, l.Pagination, err
+	variables, err := pages(func(o tfe.ListOptions) (*tfe.VariableSetVariableList, error) {
+		return c.api.VariableSetVariables.List(ctx, set.ID, &tfe.VariableSetVariableListOptions{ListOptions: o})
 	})
 	for _, v := range variables {
 		set.variables = append(set.variables, variable{v.Key, v.Value, v.Description, v.Category, v.HCL, v.Sensitive, set.VariableSet})
@@ -122,10 +114,8 @@ func (c *HCPClient) setVariables(ctx context.Context, _ int, set *variableSet) e
 }
 
 func (c *HCPClient) own(ctx context.Context, w *workspace) error {
-	variables, err := pages(func(o tfe.ListOptions) ([]*tfe.Variable, *tfe.Pagination, error) {
-		l, err := c.api.Variables.List(ctx, w.ID, &tfe.VariableListOptions{ListOptions: o})
-		l = orEmpty(l)
-		return l.Items, l.Pagination, err
+	variables, err := pages(func(o tfe.ListOptions) (*tfe.VariableList, error) {
+		return c.api.Variables.List(ctx, w.ID, &tfe.VariableListOptions{ListOptions: o})
 	})
 	if err != nil {
 		return c.explain("the variables of "+w.Name, err)
@@ -133,10 +123,8 @@ func (c *HCPClient) own(ctx context.Context, w *workspace) error {
 	for _, v := range variables {
 		w.own = append(w.own, variable{v.Key, v.Value, v.Description, v.Category, v.HCL, v.Sensitive, nil})
 	}
-	triggers, err := pages(func(o tfe.ListOptions) ([]*tfe.RunTrigger, *tfe.Pagination, error) {
-		l, err := c.api.RunTriggers.List(ctx, w.ID, &tfe.RunTriggerListOptions{ListOptions: o, RunTriggerType: tfe.RunTriggerInbound})
-		l = orEmpty(l)
-		return l.Items, l.Pagination, err
+	triggers, err := pages(func(o tfe.ListOptions) (*tfe.RunTriggerList, error) {
+		return c.api.RunTriggers.List(ctx, w.ID, &tfe.RunTriggerListOptions{ListOptions: o, RunTriggerType: tfe.RunTriggerInbound})
 	})
 	if err != nil && optional(err) == nil {
 		w.extras = append(w.extras, "the token may not read its run triggers: give the stack a depends_on for each")
@@ -170,10 +158,8 @@ func (c *HCPClient) attachments(ctx context.Context, w *workspace) error {
 
 // policySets returns a note for each.
 func (c *HCPClient) policySets(ctx context.Context) (notes []string, err error) {
-	sets, err := pages(func(o tfe.ListOptions) ([]*tfe.PolicySet, *tfe.Pagination, error) {
-		l, err := c.api.PolicySets.List(ctx, c.organization, &tfe.PolicySetListOptions{ListOptions: o})
-		l = orEmpty(l)
-		return l.Items, l.Pagination, err
+	sets, err := pages(func(o tfe.ListOptions) (*tfe.PolicySetList, error) {
+		return c.api.PolicySets.List(ctx, c.organization, &tfe.PolicySetListOptions{ListOptions: o})
 	})
 	for _, set := range sets {
 		how := "write it in Rego"

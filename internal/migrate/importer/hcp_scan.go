@@ -70,7 +70,7 @@ func scan(tree fs.FS) (map[string]*directory, error) {
 		if m := varFile.FindStringSubmatch(e.Name()); m != nil {
 			in(name).imported = append(in(name).imported, m[1])
 		}
-		if stem, _ := tfconfig.Stem(e.Name()); stem == "" {
+		if !tfconfig.IsConfig(e.Name()) {
 			return nil
 		}
 		if info, err := fs.Stat(tree, name); err != nil || !info.Mode().IsRegular() || info.Size() > stack.MaxFileSize {

@@ -97,7 +97,7 @@ func (c *hcpImport) variables(w *workspace, entry *repoconfig.Entry, rule *Rule)
 			c.Notes.Addf(w.Name, "%s", envAdvice(v))
 		case !isEnv && !hclsyntax.ValidIdentifier(name):
 			c.Notes.Addf(w.Name, "%q is not a name that a Terraform variable can have", v.key)
-		case v.sensitive || isCredential(v.value):
+		case v.sensitive || deployment.IsCredential(v.value):
 			c.secret(w, v, name, isEnv, rule)
 		case isEnv:
 			put(&entry.Env, name, v.value)
@@ -156,12 +156,6 @@ func envAdvice(v variable) string {
 		return strings.Replace(err.Error(), v.key, name, 1)
 	}
 	return ""
-}
-
-// isCredential reports whether deployment.yaml would refuse a value as a token or a key. Git must not get it either.
-func isCredential(value string) bool {
-	_, err := deployment.Parse("", fmt.Appendf(nil, "version: 1\nrules: [{match: a, variables: {a: {value: %+q}}}]\n", value))
-	return err != nil && strings.Contains(err.Error(), "token or private key")
 }
 
 // secret names a secret after the variable's origin, so that a set's serves all its stacks.

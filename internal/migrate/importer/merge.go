@@ -7,6 +7,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -53,7 +54,7 @@ func Merge(existing []byte, imported repoconfig.Config) ([]byte, error) {
 		})
 	}
 	merge(root, &fresh, "")
-	text, err := encode(&document)
+	text, err := yamlfile.Encode(&document)
 	if err != nil {
 		return nil, err
 	}
@@ -76,8 +77,8 @@ func imports(config repoconfig.Config, name string) bool {
 }
 
 func same(a, b *repoconfig.Config) bool {
-	first, _ := encode(a)
-	second, _ := encode(b)
+	first, _ := yamlfile.Encode(a)
+	second, _ := yamlfile.Encode(b)
 	return first != nil && slices.Equal(first, second)
 }
 

@@ -1,5 +1,7 @@
 package importer
 
+import "github.com/stepform/stepform/internal/config/yamlfile"
+
 // Rule is the part of a rule of deployment.yaml that an importer can suggest.
 type Rule struct {
 	Match     string               `yaml:"match"`
@@ -43,7 +45,7 @@ func (g Gate) MarshalYAML() (any, error) {
 
 // rulesFile returns a deployment.yaml that has only the rules.
 func rulesFile(tool string, rules []Rule) ([]byte, error) {
-	text, err := encode(struct {
+	text, err := yamlfile.Encode(struct {
 		Version int    `yaml:"version"`
 		Rules   []Rule `yaml:"rules"`
 	}{1, rules})

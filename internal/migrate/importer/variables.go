@@ -13,6 +13,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
+
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 )
 
 // overriding returns the last var file of a directory that sets a variable, or
@@ -21,7 +23,7 @@ func overriding(tree fs.FS, dir string, varFiles []string, name string) string {
 	var files []string
 	entries, _ := fs.ReadDir(tree, dir)
 	for _, e := range entries {
-		if stem := strings.TrimSuffix(e.Name(), ".json"); stem == "terraform.tfvars" || strings.HasSuffix(stem, ".auto.tfvars") {
+		if tfconfig.IsAutoVars(e.Name()) {
 			files = append(files, e.Name())
 		}
 	}
