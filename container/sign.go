@@ -14,7 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 )
 
 var functionURL = regexp.MustCompile(`^https://[^./]+\.lambda-url\.([a-z0-9-]+)\.on\.aws(/|$)`)
@@ -28,7 +28,7 @@ type signer struct {
 
 // signingClient returns a client for the broker, whose credentials refresh.
 func signingClient(ctx context.Context, broker string) (*http.Client, error) {
-	cfg, err := awsconfig.Load(ctx)
+	cfg, err := awsutil.LoadConfig(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/embedded"
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -84,7 +84,7 @@ func (r *rig) serveEmbedded(t *testing.T, text string) *engine {
 	})
 	address := listener.Addr().String()
 	return &engine{
-		Client: &api.Client{URL: "http://" + address, Token: iamauth.Source(address)}, traces: map[string][]string{},
+		Client: &api.Client{URL: "http://" + address, Token: awsutil.TokenSource(address)}, traces: map[string][]string{},
 		history: func(t *testing.T, id string) (states []string, succeeded bool) {
 			history, err := host.History(t.Context(), id)
 			check(t, err)

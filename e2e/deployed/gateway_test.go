@@ -25,7 +25,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
@@ -97,7 +97,7 @@ func newRig(t *testing.T) *rig {
 
 	awsenv.Use(t, r.url)
 	var err error
-	r.aws, err = new(awsconfig.Lazy).Get(t.Context())
+	r.aws, err = new(awsutil.LazyConfig).Get(t.Context())
 	check(t, err)
 	path := strings.Join([]string{filepath.Join(testkit.Root(), ".tools", "bin"), os.Getenv("PATH")}, string(os.PathListSeparator))
 	// The proxy keeps calls with a host prefix here, and refuses the rest.

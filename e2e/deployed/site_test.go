@@ -24,7 +24,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 	"github.com/stepform/stepform/internal/testkit/cfn"
@@ -87,7 +87,7 @@ func (r *rig) deploy(t *testing.T, name, config string, engineEnv ...string) *si
 		s.functions[f.Name].code.Store(s.install(t, f))
 	}
 	web := s.local(s.template.Outputs["URL"])
-	client := &api.Client{URL: web, Token: iamauth.Source(strings.Trim(strings.TrimPrefix(web, "http:"), "/"))}
+	client := &api.Client{URL: web, Token: awsutil.TokenSource(strings.Trim(strings.TrimPrefix(web, "http:"), "/"))}
 	s.engine = &engine{Client: client, history: s.motoHistory, traces: map[string][]string{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()

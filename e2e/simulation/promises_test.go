@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
@@ -92,7 +92,7 @@ func (w *world) checkLedger(before run.Ledger) {
 }
 
 // mayWrite is promise 2.
-func (r *runner) mayWrite(session roles.Session) {
+func (r *runner) mayWrite(session awsutil.Session) {
 	var last *saved
 	for _, p := range r.plans[:r.earlier] {
 		if p.run == session.Run && p.stack == session.Stack {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/follow"
@@ -139,7 +139,7 @@ func judge(_ context.Context, c policy.Case) ([]policy.Finding, error) {
 	return []policy.Finding{{Level: policy.Deny, Rule: "deny", Mandatory: true, Message: canary + " is not allowed", Public: "(value) is not allowed"}}, nil
 }
 
-func (w *world) mint(ctx context.Context, session roles.Session) (job.Credentials, error) {
+func (w *world) mint(ctx context.Context, session awsutil.Session) (job.Credentials, error) {
 	return ask(ctx, w, "credentials", session.Stack, func() (job.Credentials, error) {
 		if session.Role == applyRole {
 			ctx.Value(runnerKey{}).(*runner).mayWrite(session)

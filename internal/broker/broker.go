@@ -12,7 +12,7 @@ import (
 	"maps"
 	"net/http"
 
-	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/pipeline"
@@ -34,7 +34,7 @@ type Caller struct {
 type Broker struct {
 	Pipeline *pipeline.Pipeline
 	Secrets  func(context.Context, deployment.Secret) (string, error)
-	Mint     func(context.Context, roles.Session) (job.Credentials, error)
+	Mint     func(context.Context, awsutil.Session) (job.Credentials, error)
 	// Inherited is that of pipeline.Sources. It is nil on AWS, where a runner inherits nothing.
 	Inherited func(hasRoles bool) map[string]string
 	// Login returns a read-only credential for a repository's checkout. When it

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
@@ -187,7 +187,7 @@ func TestOnlyARefusalOfTheRoleIsFinal(t *testing.T) {
 	for cause, want := range map[error]int{
 		answered(http.StatusForbidden): http.StatusForbidden, answered(http.StatusServiceUnavailable): http.StatusBadGateway, context.DeadlineExceeded: http.StatusBadGateway,
 	} {
-		rig.Broker.Mint = func(context.Context, roles.Session) (job.Credentials, error) {
+		rig.Broker.Mint = func(context.Context, awsutil.Session) (job.Credentials, error) {
 			return job.Credentials{}, fmt.Errorf("assuming the role: %w", cause)
 		}
 		answers(t, cause.Error(), j.Call(job.RouteCredentials, nil, nil), want)

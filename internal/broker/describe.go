@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
@@ -202,7 +202,7 @@ func (c *call) credentials(ctx context.Context, in job.CredentialsRequest) (job.
 		return job.Credentials{}, err
 	}
 	rule, _ := c.Pipeline.RuleFor(r, s.Name())
-	session := roles.Session{Role: c.role(rule.Roles), Run: s.Run, Repository: s.Repository, Stack: s.Name(), Kind: c.job.Kind}
+	session := awsutil.Session{Role: c.role(rule.Roles), Run: s.Run, Repository: s.Repository, Stack: s.Name(), Kind: c.job.Kind}
 	if in.Profile != "" {
 		session.Role = c.role(rule.Profiles[in.Profile])
 	}

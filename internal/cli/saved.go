@@ -14,7 +14,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 )
 
 // savedLogin is what `stepform login` keeps for one server.
@@ -99,7 +99,7 @@ func tokenSource(server *url.URL) func(context.Context) (string, error) {
 	if login.Token != "" && (login.Expires.IsZero() || time.Now().Before(login.Expires)) {
 		return fixedToken(login.Token)
 	}
-	source := iamauth.Source(server.Host)
+	source := awsutil.TokenSource(server.Host)
 	return func(ctx context.Context) (string, error) {
 		token, err := source(ctx)
 		if err != nil && login.Token != "" {

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/go-version"
 	"github.com/hashicorp/terraform-exec/tfexec"
 
 	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // InitOptions are those of init, which always reconfigures the backend.
@@ -192,12 +192,10 @@ func (c *CLI) withEarlyVariables(cmd command) command {
 
 // since reports whether the build is at least the given release of its kind.
 func (b Binary) since(terraform, openTofu string) bool {
-	first := terraform
 	if b.Name == OpenTofu {
-		first = openTofu
+		return stack.ReleaseSince(b.Version, openTofu)
 	}
-	v, err := version.NewVersion(b.Version)
-	return err == nil && v.Core().GreaterThanOrEqual(version.Must(version.NewVersion(first)))
+	return stack.ReleaseSince(b.Version, terraform)
 }
 
 func flags(name string, values ...string) (args []string) {

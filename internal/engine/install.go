@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/stepform/stepform/internal/bounded"
 )
 
 // installTimeout keeps a slow host from holding the cache's lock for ever.
@@ -109,7 +111,10 @@ func unpack(archive, program, dir string) error {
 			return err
 		}
 		defer from.Close()
-		return writeFile(filepath.Join(dir, name), mode, func(w io.Writer) error { return copyAtMost(w, from, maxArchive) })
+		return writeFile(filepath.Join(dir, name), mode, func(w io.Writer) error {
+			_, err := io.Copy(w, bounded.Reader(from, maxArchive))
+			return err
+		})
 	}
 	for _, licence := range []string{"LICENSE", "LICENSE.txt"} {
 		if err := extract(licence, 0o644); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -20,7 +20,7 @@ import (
 
 // Limits in bytes on what a release host may send.
 const (
-	maxDocument = 64 << 20
+	maxDocument = bounded.MaxAnswer
 	maxArchive  = 1 << 30
 )
 
@@ -109,7 +109,7 @@ func (s source) download(ctx context.Context, u *url.URL, to io.Writer, limit in
 	defer resp.Body.Close()
 	switch resp.StatusCode {
 	case http.StatusOK:
-		err = copyAtMost(to, resp.Body, limit)
+		_, err = io.Copy(to, bounded.Reader(resp.Body, limit))
 	// A bucket that may not be listed says 403 for a missing file.
 	case http.StatusNotFound, http.StatusForbidden:
 		err = fmt.Errorf("%w (status %d)", errNotFound, resp.StatusCode)
@@ -120,12 +120,4 @@ func (s source) download(ctx context.Context, u *url.URL, to io.Writer, limit in
 		return fmt.Errorf("get %s: %w", u.Redacted(), err)
 	}
 	return nil
-}
-
-func copyAtMost(to io.Writer, from io.Reader, limit int64) error {
-	n, err := io.Copy(to, io.LimitReader(from, limit+1))
-	if n > limit {
-		return fmt.Errorf("it is larger than %d MiB", limit>>20)
-	}
-	return err
 }

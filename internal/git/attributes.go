@@ -10,8 +10,6 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
-
-	"github.com/stepform/stepform/internal/bounded"
 )
 
 // Attributes is how .gitattributes makes a file's checkout differ from its blob.
@@ -78,23 +76,16 @@ func (r *Repo) writeRules(ctx context.Context, dir string, rules []Entry) error 
 }
 
 func checkAttributes(ctx context.Context, dir string, tree []Entry) (string, error) {
-	var paths, stderr bytes.Buffer
+	var paths bytes.Buffer
 	for _, entry := range tree {
 		if entry.Mode <= Executable {
 			paths.WriteString(entry.Path)
 			paths.WriteByte(0)
 		}
 	}
-	scratch, stdout := &Repo{root: dir}, bounded.Buffer{Limit: maxOutput}
-	cmd := scratch.command(ctx, []setting{{"core.attributesFile", os.DevNull}}, "check-attr", "--all", "--stdin", "-z")
-	cmd.Env = append(cmd.Env, "GIT_DIR=.git", "GIT_WORK_TREE=.", "GIT_FLUSH=0", "GIT_ATTR_NOSYSTEM=1", "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL="+os.DevNull)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = &paths, &stdout, &stderr
-	if err := cmd.Run(); stdout.Err != nil {
-		return "", stdout.Err
-	} else if err != nil {
-		return "", scratch.explain(ctx, err, stderr.String())
-	}
-	return stdout.String(), nil
+	scratch, cmd := isolated(ctx, dir, "check-attr", "--all", "--stdin", "-z")
+	cmd.Stdin = &paths
+	return scratch.output(ctx, cmd, io.Discard)
 }
 
 // parseAttributes reads records of a path, an attribute and its value. Those of one path are together.

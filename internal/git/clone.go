@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"os"
 	"path"
@@ -56,14 +57,13 @@ type Head struct {
 // WriteHead writes in dir all of a clone's .git that WriteTree does not. It has
 // no history, no tag, no hook and no credential.
 func (r *Repo) WriteHead(ctx context.Context, head Head, dir string) error {
-	var raw, stderr, loose bytes.Buffer
-	cmd := r.command(ctx, nil, "cat-file", "commit", head.Commit)
-	cmd.Stdout, cmd.Stderr = &raw, &stderr
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("reading commit %.12s: %w", head.Commit, r.explain(ctx, err, stderr.String()))
+	raw, err := r.output(ctx, r.command(ctx, nil, "cat-file", "commit", head.Commit), io.Discard)
+	if err != nil {
+		return fmt.Errorf("reading commit %.12s: %w", head.Commit, err)
 	}
+	var loose bytes.Buffer
 	object := zlib.NewWriter(&loose)
-	_, err := fmt.Fprintf(object, "commit %d\x00%s", raw.Len(), raw.Bytes())
+	_, err = fmt.Fprintf(object, "commit %d\x00%s", len(raw), raw)
 	err = errors.Join(err, object.Close())
 
 	id := head.Commit + "\n"
@@ -112,13 +112,10 @@ func (h Head) config() string {
 // settings of its own: the commit's attributes count, and no filter or hook runs.
 // A file that an earlier call wrote, and whose content is still right, stays.
 func CheckOut(ctx context.Context, dir string) error {
-	r := &Repo{root: dir}
-	cmd := r.command(ctx, []setting{{"core.attributesFile", os.DevNull}, {"core.fsync", "none"}})
+	r, cmd := isolated(ctx, dir)
 	if cmd.Err != nil {
 		return r.explain(ctx, cmd.Err, "")
 	}
-	cmd.Env = append(cmd.Env, "GIT_DIR="+filepath.Join(dir, ".git"), "GIT_WORK_TREE="+dir,
-		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1")
 	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-ec", checkOutScript, cmd.Path}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("checking out the commit: %w", r.explain(ctx, err, string(out)))

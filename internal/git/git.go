@@ -1,6 +1,6 @@
 // Package git reads Git repositories with the real git program. No hook or
 // filter ever takes part, and the number of processes does not grow with the
-// number of files. Only CheckOut writes a working copy.
+// number of files. Only CheckOut and Spares write a working copy.
 package git
 
 import (
@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -44,6 +45,15 @@ func (r *Repo) command(ctx context.Context, settings []setting, args ...string) 
 	return cmd
 }
 
+// isolated is command in the working copy dir, as on a machine with no settings or attributes of its own.
+func isolated(ctx context.Context, dir string, args ...string) (*Repo, *exec.Cmd) {
+	r := &Repo{root: dir}
+	cmd := r.command(ctx, []setting{{"core.attributesFile", os.DevNull}, {"core.fsync", "none"}}, args...)
+	cmd.Env = append(cmd.Env, "GIT_DIR=.git", "GIT_WORK_TREE=.", "GIT_FLUSH=0",
+		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1")
+	return r, cmd
+}
+
 // redirects reports whether a variable could point git at another repository,
 // as GIT_DIR does inside a hook, or make it trace. Those that only say how to
 // reach a server, or where the user's configuration is, stay.
@@ -77,16 +87,25 @@ func (r *Repo) git(ctx context.Context, args ...string) (string, error) {
 }
 
 func (r *Repo) gitWith(ctx context.Context, settings []setting, args ...string) (string, error) {
+	out, err := r.output(ctx, r.command(ctx, settings, args...), io.Discard)
+	if err != nil {
+		return "", err
+	}
+	return strings.TrimSuffix(out, "\n"), nil
+}
+
+// output runs cmd, and returns what it printed even if it failed. watcher sees all that it writes.
+func (r *Repo) output(ctx context.Context, cmd *exec.Cmd, watcher io.Writer) (string, error) {
 	var stderr bytes.Buffer
 	stdout := bounded.Buffer{Limit: maxOutput}
-	cmd := r.command(ctx, settings, args...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); stdout.Err != nil {
+	cmd.Stdout, cmd.Stderr = io.MultiWriter(&stdout, watcher), io.MultiWriter(&stderr, watcher)
+	err := cmd.Run()
+	if stdout.Err != nil {
 		return "", fmt.Errorf("reading Git's output: %w", stdout.Err)
 	} else if err != nil {
-		return "", r.explain(ctx, err, stderr.String())
+		err = r.explain(ctx, err, stderr.String())
 	}
-	return strings.TrimSuffix(stdout.String(), "\n"), nil
+	return stdout.String(), err
 }
 
 func (r *Repo) explain(ctx context.Context, err error, stderr string) error {
@@ -102,6 +121,8 @@ func (r *Repo) explain(ctx context.Context, err error, stderr string) error {
 	if r.remote != nil {
 		stderr = r.remote.redact(stderr)
 	}
+	// ssh ends its own lines with CRLF.
+	stderr = progress.ReplaceAllString(strings.ReplaceAll(stderr, "\r\n", "\n"), "")
 	message := plain(strings.ReplaceAll(stderr, "fatal: ", ""))
 	if message == "" {
 		message = "git: " + exit.Error()

@@ -1,9 +1,9 @@
 package git
 
 import (
-	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/stepform/stepform/internal/text"
@@ -30,13 +30,10 @@ func (r *Repo) Merge(ctx context.Context, base, head string) (string, error) {
 	case fork == head:
 		return base, nil
 	}
-	var stdout, stderr bytes.Buffer
-	cmd := r.command(ctx, nil, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", base, head)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	err = cmd.Run()
-	out := records(stdout.String())
+	said, err := r.output(ctx, r.command(ctx, nil, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", base, head), io.Discard)
+	out := records(said)
 	if err != nil {
-		switch err = r.explain(ctx, err, stderr.String()); {
+		switch {
 		case answeredNo(err) && len(out) > 1:
 			return "", &Conflict{Files: out[1:]}
 		case strings.Contains(err.Error(), "usage:") || strings.Contains(err.Error(), "unknown rev --"):

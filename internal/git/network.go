@@ -1,11 +1,8 @@
 package git
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"fmt"
-	"io"
 	"os"
 	"regexp"
 	"strings"
@@ -44,17 +41,8 @@ func (r *Repo) callRemote(ctx context.Context, deadlines bounded.Deadlines, args
 	cmd.Cancel = group.Kill
 	// Outside the terminal's group, an ssh that asked a question there would be suspended.
 	cmd.Env = append(cmd.Env, "SSH_ASKPASS_REQUIRE=force", "SSH_ASKPASS="+cmp.Or(os.Getenv("SSH_ASKPASS"), "false"))
-	var stderr bytes.Buffer
-	stdout := bounded.Buffer{Limit: maxOutput}
-	cmd.Stdout, cmd.Stderr = io.MultiWriter(&stdout, watchdog), io.MultiWriter(&stderr, watchdog)
-	if err := cmd.Run(); stdout.Err != nil {
-		return "", fmt.Errorf("reading Git's output: %w", stdout.Err)
-	} else if err != nil {
-		// ssh ends its own lines with CRLF.
-		said := progress.ReplaceAllString(strings.ReplaceAll(stderr.String(), "\r\n", "\n"), "")
-		return "", watchdog.Explain(r.explain(ctx, err, said))
-	}
-	return stdout.String(), nil
+	out, err := r.output(ctx, cmd, watchdog)
+	return out, watchdog.Explain(err)
 }
 
 // Ref is a remote's ref. Target is the ref that a symbolic one names.

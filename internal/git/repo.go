@@ -228,6 +228,16 @@ func (r *Repo) Dirty(ctx context.Context) ([]string, error) {
 	return slices.Compact(paths), nil
 }
 
+// Unignored lists the working copy's files, tracked or new, without those that
+// Git ignores. A file that has been deleted since the last commit is among them.
+func (r *Repo) Unignored(ctx context.Context) ([]string, error) {
+	out, err := r.git(ctx, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+	if err != nil {
+		return nil, fmt.Errorf("listing the working copy: %w", err)
+	}
+	return records(out), nil
+}
+
 func records(out string) []string {
 	return strings.FieldsFunc(out, func(r rune) bool { return r == 0 })
 }

@@ -21,9 +21,8 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"pgregory.net/rapid"
 
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/issuer"
-	"github.com/stepform/stepform/internal/issuer/kmskeys"
 	"github.com/stepform/stepform/internal/store/sqlite"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
@@ -141,9 +140,9 @@ func TestKMSSigns(t *testing.T) {
 		}
 		_ = json.NewEncoder(w).Encode(out)
 	})
-	cfg, err := new(awsconfig.Lazy).Get(t.Context())
+	cfg, err := new(awsutil.LazyConfig).Get(t.Context())
 	must(t, err)
-	keys := kmskeys.New(cfg, []string{first, second})
+	keys := issuer.KMSKeys(cfg, []string{first, second})
 	for range 2 {
 		roundTrip(t, func(context.Context) ([]issuer.Key, error) { return keys, nil })
 	}

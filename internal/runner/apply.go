@@ -25,6 +25,9 @@ const stateLockWait = 30 * time.Second
 
 var lockID = regexp.MustCompile(`(?s)Error acquiring the state lock.*?Lock Info:\s+ID:\s+(\S+)`)
 
+// applyJob is a session that applies a saved plan.
+type applyJob struct{ *session }
+
 // apply applies the approved plan, once.
 func (r *runner) apply(ctx context.Context, dir string, result *job.Result) error {
 	s, m, err := r.openBundle(ctx, dir)
@@ -32,10 +35,11 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 		return err
 	}
 	defer s.close()
+	a := applyJob{s}
 	start := func() error { return s.start(ctx, m.Engine.Name, "= "+m.Engine.Version, m.KeptState) }
 	return s.runFlow(ctx, result, start, func(f *flowJob) error {
 		if m.StandIn {
-			return s.replaceStandIn(ctx)
+			return a.replaceStandIn(ctx)
 		}
 		// Scripts can set variables too.
 		dropChanged := func() error { s.dropChangedVariables(m); return nil }
@@ -43,7 +47,7 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 			func() error { return f.offerStoredPlan(ctx) },
 			func() error { return f.beforeInit(ctx) },
 			dropChanged,
-			func() error { return s.initApply(ctx, m) },
+			func() error { return a.initApply(ctx, m) },
 			func() error { _, err := s.maskState(ctx, m.HasData); return err },
 			func() error { return f.runScripts(ctx, f.hooks.Before) },
 			dropChanged,
@@ -52,19 +56,19 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 		if _, scripted := errors.AsType[*scriptError](err); scripted {
 			return fmt.Errorf("nothing was applied, because %w", err)
 		} else if err != nil {
-			return s.explainApply(err)
+			return a.explainApply(err)
 		}
 
 		errored := filepath.Join(s.stackDir, string(job.ObjectErroredState))
-		watch, err := s.watchFor(errored)
+		watch, err := a.watchFor(errored)
 		if err != nil {
 			return err
 		}
 		defer watch.Close()
-		if err := s.unseen(func() error { return s.applyPlan(ctx, watch) }); err != nil {
-			return s.saveErrored(errored, s.explainApply(err), result)
+		if err := s.unseen(func() error { return a.applyPlan(ctx, watch) }); err != nil {
+			return a.saveErrored(errored, a.explainApply(err), result)
 		}
-		outputs, err := s.outputs()
+		outputs, err := a.outputs()
 		if result.Outputs = outputsHash(outputs); err != nil {
 			// The apply is done and must be reported so. A hash like no other makes dependants plan.
 			s.log.Say("the outputs could not be read: %v", text.FirstLine(err.Error()))
@@ -101,16 +105,16 @@ func (s *session) dropChangedVariables(m manifest) {
 	}
 }
 
-func (s *session) initApply(ctx context.Context, m manifest) error {
-	err := s.init(ctx, s.workspace(), s.backend == nil)
+func (a applyJob) initApply(ctx context.Context, m manifest) error {
+	err := a.init(ctx, a.workspace(), a.backend == nil)
 	if errors.Is(err, errNoWorkspace) {
 		return errStale
-	} else if err != nil || s.backend != nil || !m.EmptyState {
+	} else if err != nil || a.backend != nil || !m.EmptyState {
 		return err
 	}
 	// The engines can miss that somebody else made the first state: they compare
 	// serials, and both no state and a pushed one may have serial 0.
-	state, err := s.cli.PullState(ctx)
+	state, err := a.cli.PullState(ctx)
 	if err == nil && tfstate.Manages(state) {
 		return errStale
 	}
@@ -119,38 +123,38 @@ func (s *session) initApply(ctx context.Context, m manifest) error {
 
 // replaceStandIn creates the workspace that the plan job could not. That plan
 // names a stand-in for the backend, so only a new one can be applied.
-func (s *session) replaceStandIn(ctx context.Context) error {
+func (a applyJob) replaceStandIn(ctx context.Context) error {
 	// A bundle of format 1 has the stand-in's override.
-	if err := s.tree.RemoveAll(s.inStack(overrideFile)); err != nil {
+	if err := a.tree.RemoveAll(a.inStack(overrideFile)); err != nil {
 		return err
 	}
-	if err := s.createWorkspace(ctx); err != nil && !strings.Contains(engine.Diagnostics(err), "already exists") {
+	if err := a.createWorkspace(ctx); err != nil && !strings.Contains(engine.Diagnostics(err), "already exists") {
 		return err
 	}
-	return &ending{job.Stale, fmt.Sprintf("the workspace %s was created, and needs a plan of its own: nothing else was applied", s.workspace())}
+	return &ending{job.Stale, fmt.Sprintf("the workspace %s was created, and needs a plan of its own: nothing else was applied", a.workspace())}
 }
 
-func (s *session) applyPlan(ctx context.Context, watch *os.File) error {
-	options := engine.ApplyOptions{Plan: s.inBundle(planFile), Hold: watch}
-	if s.backend == nil {
-		options.LockTimeout = s.lockWait
+func (a applyJob) applyPlan(ctx context.Context, watch *os.File) error {
+	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch}
+	if a.backend == nil {
+		options.LockTimeout = a.lockWait
 	}
-	return s.applySaved(ctx, options)
+	return a.applySaved(ctx, options)
 }
 
 // explainApply tells a stale plan from a failure, and names any lock that is in the way.
-func (s *session) explainApply(err error) error {
-	said, name := engine.Diagnostics(err), s.Work.Stack.Name
+func (a applyJob) explainApply(err error) error {
+	said, name := engine.Diagnostics(err), a.Work.Stack.Name
 	if engine.IsStale(err) {
 		return errStale
 	}
-	if s.backend == nil {
+	if a.backend == nil {
 		if id := lockID.FindStringSubmatch(said); id != nil {
 			return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], text.ShellQuote(name), err)
 		}
 		return err
 	}
-	report := s.backend.Report()
+	report := a.backend.Report()
 	switch {
 	case report.Holder != nil:
 		return fmt.Errorf("the state is locked by run %s since %s, with lock id %s. If that run is over, run `stepform state unlock %s`",
@@ -168,44 +172,44 @@ func (s *session) explainApply(err error) error {
 
 // saveErrored uploads the state that the engine could not write, if there is
 // any, and adds to the failure how to recover.
-func (s *session) saveErrored(file string, failure error, result *job.Result) error {
+func (a applyJob) saveErrored(file string, failure error, result *job.Result) error {
 	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
 		return failure
 	}
-	name := text.ShellQuote(s.Work.Stack.Name)
+	name := text.ShellQuote(a.Work.Stack.Name)
 	push := fmt.Sprintf("`stepform state push %s FILE`", name)
-	if s.backend == nil {
-		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(s.cli.Path), s.Work.Stack.Dir)
+	if a.backend == nil {
+		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(a.cli.Path), a.Work.Stack.Dir)
 	}
 	// The causes are only quoted, so that none of them can change the outcome or hide the advice.
 	advise := func(advice string) error {
 		return errors.New("the state could not be saved, and applying again would fork it. " + advice + ", then run " + push + "\n\n" + failure.Error())
 	}
-	err := s.broker.UploadFile(s.lasting, job.ObjectErroredState, file)
+	err := a.broker.UploadFile(a.lasting, job.ObjectErroredState, file)
 	if err == nil {
 		result.ErroredState = true
 		_ = os.Remove(file)
-		return advise(fmt.Sprintf("First save the output of `stepform state pull %s --errored %s` as FILE", name, s.Run))
+		return advise(fmt.Sprintf("First save the output of `stepform state pull %s --errored %s` as FILE", name, a.Run))
 	}
-	kept, keepErr := s.rescue(s.dir)
+	kept, keepErr := a.rescue(a.dir)
 	return advise(fmt.Sprintf("It could not be uploaded either (%v). Take %s from the runner's machine as FILE", errors.Join(err, keepErr), cmp.Or(kept, file)))
 }
 
 // outputs reads the outputs of the state that was just written.
-func (s *session) outputs() (job.Exports, error) {
+func (a applyJob) outputs() (job.Exports, error) {
 	values := job.Exports{}
-	if s.backend != nil {
+	if a.backend != nil {
 		// This spares a command, unless the state is encrypted.
-		if outputs, err := tfstate.Outputs(s.backend.State()); err == nil {
+		if outputs, err := tfstate.Outputs(a.backend.State()); err == nil {
 			for name, output := range outputs {
 				values[name] = job.Export(output)
 			}
 			return values, nil
 		}
 	}
-	ctx, cancel := context.WithTimeout(s.lasting, s.grace)
+	ctx, cancel := context.WithTimeout(a.lasting, a.grace)
 	defer cancel()
-	outputs, err := s.cli.Outputs(ctx)
+	outputs, err := a.cli.Outputs(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -13,8 +13,8 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/archive"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/worktree"
 )
 
 // manifest is what an apply must know of how its plan was made. It is in the
@@ -28,7 +28,7 @@ type manifest struct {
 	// Names are bytes, since one that is not UTF-8 would not survive as a string.
 	Source  source   `json:"source,omitzero"`
 	Removed [][]byte `json:"removed,omitempty"`
-	// KeptState is the statebackend.Version that the plan saw.
+	// KeptState is the stateVersion that the plan saw.
 	KeptState  string `json:"kept_state,omitempty"`
 	EmptyState bool   `json:"empty_state,omitempty"`
 	// StandIn marks a plan for a workspace that does not exist. It cannot be applied.
@@ -58,46 +58,46 @@ func (s *session) variableMark(m manifest, name string) string {
 
 // staysBehind is true of the paths in the tree that no bundle carries. Providers travel by the
 // lock file, an apply makes its own clone and override, and the backend's record can hold credentials.
-func (s *session) staysBehind(name string) bool {
+func (p *planJob) staysBehind(name string) bool {
 	if name == ".git" {
 		return true
 	}
-	name, inStack := strings.CutPrefix(name, s.Work.Stack.Dir+"/")
-	return (inStack || s.stackDir == s.tree.Name()) && (name == dataDir+"/providers" || name == backendRecord || name == s.override)
+	name, inStack := strings.CutPrefix(name, p.Work.Stack.Dir+"/")
+	return (inStack || p.stackDir == p.tree.Name()) && (name == dataDir+"/providers" || name == backendRecord || name == p.override)
 }
 
 // uploadBundle uploads the saved plan with what planning changed in the tree, and returns the digest.
-func (s *session) uploadBundle(ctx context.Context, m manifest) (string, error) {
-	planned, err := worktree.Take(s.tree.Name(), s.clone.checkedOut, s.staysBehind)
+func (p *planJob) uploadBundle(ctx context.Context, m manifest) (string, error) {
+	planned, err := git.TakeSnapshot(p.tree.Name(), p.clone.checkedOut, p.staysBehind)
 	if err != nil {
 		return "", fmt.Errorf("looking for what planning changed: %w", err)
 	}
-	changes := planned.Since(s.clone.checkedOut)
-	m.Source = s.clone.source
+	changes := planned.Since(p.clone.checkedOut)
+	m.Source = p.clone.source
 	for _, name := range changes.Removed {
-		if !s.staysBehind(name) {
+		if !p.staysBehind(name) {
 			m.Removed = append(m.Removed, []byte(name))
 		}
 	}
-	m.Stack, m.Dir, m.Engine, m.Variables = s.Work.Stack.Name, s.stackDir, s.engine(), map[string]string{}
+	m.Stack, m.Dir, m.Engine, m.Variables = p.Work.Stack.Name, p.stackDir, p.engine(), map[string]string{}
 	m.Salt = rand.Text()
-	for name := range s.env {
+	for name := range p.env {
 		if strings.HasPrefix(name, varPrefix) {
-			m.Variables[name] = s.variableMark(m, name)
+			m.Variables[name] = p.variableMark(m, name)
 		}
 	}
 	content, err := json.Marshal(m)
 	if err != nil {
 		return "", err
 	}
-	if err := os.WriteFile(s.inBundle(manifestFile), content, 0o600); err != nil {
+	if err := os.WriteFile(p.inBundle(manifestFile), content, 0o600); err != nil {
 		return "", err
 	}
 	skip := func(name string) bool {
 		name, inTree := strings.CutPrefix(name, treeDir+"/")
 		return inTree && !changes.Written[name]
 	}
-	return s.uploadStream(ctx, s.dir, job.ObjectBundle, func(w io.Writer) error { return archive.Tree.Pack(w, s.inBundle("."), skip) })
+	return p.uploadStream(ctx, p.dir, job.ObjectBundle, func(w io.Writer) error { return archive.Tree.Pack(w, p.inBundle("."), skip) })
 }
 
 // restoreBundle puts the tree back in dir as the approved plan left it.

@@ -21,34 +21,37 @@ import (
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
+// checkoutJob is a job that reads a repository, and runs no engine.
+type checkoutJob struct{ *runner }
+
 // checkout reads a commit's stacks and uploads a clone of it. It runs nothing from the repository.
-func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error {
-	r.secrets.Add(r.Source.Token)
-	repo, head, err := r.open(ctx, filepath.Join(dir, "git"))
+func (c checkoutJob) checkout(ctx context.Context, dir string, _ *job.Result) error {
+	c.secrets.Add(c.Source.Token)
+	repo, head, err := c.open(ctx, filepath.Join(dir, "git"))
 	if err != nil {
 		return err
 	}
-	policies, err := r.uploadPolicies(ctx, repo, head)
+	policies, err := c.uploadPolicies(ctx, repo, head)
 	if err != nil {
 		return err
 	}
 	workingCopy := ""
-	if r.Source.Local && !repo.Bare() {
+	if c.Source.Local && !repo.Bare() {
 		workingCopy = repo.Root()
 	}
 	opened := repo
-	if repo, head, err = r.uploaded(ctx, repo, head, dir); err != nil {
+	if repo, head, err = c.uploaded(ctx, repo, head, dir); err != nil {
 		return err
 	}
-	base := r.Source.Base
-	if r.Source.Merge != "" {
+	base := c.Source.Base
+	if c.Source.Merge != "" {
 		base = head
-		if head, err = r.merge(ctx, repo, base); err != nil {
+		if head, err = c.merge(ctx, repo, base); err != nil {
 			return err
 		}
 	}
 	// This refuses a path that Git would not check out, and a fetched repository remembers the answer.
-	if !r.Source.Local {
+	if !c.Source.Local {
 		if _, err := repo.Tree(ctx, head); err != nil {
 			return err
 		}
@@ -58,7 +61,7 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 	var cloned git.Head
 	parts, all := errgroup.WithContext(ctx)
 	parts.Go(func() (err error) {
-		if findings, err = r.survey(all, repo, base, head, workingCopy); err != nil {
+		if findings, err = c.survey(all, repo, base, head, workingCopy); err != nil {
 			return err
 		}
 		if findings.Strays, err = strays(all, repo, findings.Catalog, workingCopy); err != nil {
@@ -71,35 +74,35 @@ func (r *runner) checkout(ctx context.Context, dir string, _ *job.Result) error 
 		if subject, author, err = repo.Describe(all, head); err != nil {
 			return err
 		}
-		if cloned, err = r.describeHead(all, opened, head); err != nil {
+		if cloned, err = c.describeHead(all, opened, head); err != nil {
 			return err
 		}
-		return r.uploadHead(all, repo, cloned, dir, job.ObjectSource)
+		return c.uploadHead(all, repo, cloned, dir, job.ObjectSource)
 	})
 	parts.Go(func() (err error) {
-		tree, err = r.uploadTree(all, repo, head, filepath.Join(dir, "tree"))
+		tree, err = c.uploadTree(all, repo, head, filepath.Join(dir, "tree"))
 		return err
 	})
 	if err := parts.Wait(); err != nil {
 		return err
 	}
 	findings.Policies, findings.Subject, findings.Author, findings.Tree = policies, subject, author, tree
-	r.log.Say("stacks at %.12s: %d", head, len(findings.Catalog.Stacks))
+	c.log.Say("stacks at %.12s: %d", head, len(findings.Catalog.Stacks))
 
 	if findings.FormerCommit != "" {
 		cloned.Commit = findings.FormerCommit
-		if err := r.uploadHead(ctx, repo, cloned, dir, job.ObjectFormerSource); err != nil {
+		if err := c.uploadHead(ctx, repo, cloned, dir, job.ObjectFormerSource); err != nil {
 			return err
 		}
-		if findings.FormerTree, err = r.uploadTree(ctx, repo, cloned.Commit, filepath.Join(dir, "former-tree")); err != nil {
+		if findings.FormerTree, err = c.uploadTree(ctx, repo, cloned.Commit, filepath.Join(dir, "former-tree")); err != nil {
 			return err
 		}
 	}
-	return r.uploadJSON(ctx, job.ObjectFindings, findings)
+	return c.uploadJSON(ctx, job.ObjectFindings, findings)
 }
 
-func (r *runner) open(ctx context.Context, dir string) (*git.Repo, string, error) {
-	source := r.Source
+func (c checkoutJob) open(ctx context.Context, dir string) (*git.Repo, string, error) {
+	source := c.Source
 	if !source.Local {
 		return git.Fetch(ctx, dir, git.Remote{
 			URL: source.URL, Branch: source.Branch, Commit: source.Commit, Also: source.Merge, Username: source.Username, Token: source.Token,
@@ -114,9 +117,9 @@ func (r *runner) open(ctx context.Context, dir string) (*git.Repo, string, error
 }
 
 // survey finds the stacks at head, and the changes that the source asks for.
-func (r *runner) survey(ctx context.Context, repo *git.Repo, base, head, workingCopy string) (job.Findings, error) {
-	outside := r.outside()
-	if outside.WorkingCopy.Dir = workingCopy; workingCopy != "" && r.Source.Uploader == "" {
+func (c checkoutJob) survey(ctx context.Context, repo *git.Repo, base, head, workingCopy string) (job.Findings, error) {
+	outside := c.outside()
+	if outside.WorkingCopy.Dir = workingCopy; workingCopy != "" && c.Source.Uploader == "" {
 		outside.WorkingCopy.Head, _ = repo.Resolve(ctx, "HEAD") // A new branch may have no commit.
 	}
 	if base != "" {
@@ -130,7 +133,7 @@ func (r *runner) survey(ctx context.Context, repo *git.Repo, base, head, working
 		}
 		findings := job.Findings{Catalog: compared.Head, Base: base, Changes: compared.Changes}
 		for _, former := range compared.Base.Stacks {
-			if slices.ContainsFunc(compared.Changes, func(c stack.Change) bool { return c.Kind == stack.Removed && c.Name == former.Name }) {
+			if slices.ContainsFunc(compared.Changes, func(change stack.Change) bool { return change.Kind == stack.Removed && change.Name == former.Name }) {
 				findings.Former, findings.FormerCommit = append(findings.Former, former), compared.Base.Commit
 			}
 		}
@@ -177,24 +180,24 @@ func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingC
 
 // describeHead names the branch and the origin that a clone made by hand would have.
 // A preview has the branch that it would land on, so that it plans what the deploy will.
-func (r *runner) describeHead(ctx context.Context, repo *git.Repo, commit string) (head git.Head, err error) {
+func (c checkoutJob) describeHead(ctx context.Context, repo *git.Repo, commit string) (head git.Head, err error) {
 	head = git.Head{Commit: commit, Origin: repo.Origin(ctx)}
 	head.Branch, err = repo.Branch(ctx)
 	return head, err
 }
 
 // uploadHead stores the part of a clone that is the commit's own.
-func (r *runner) uploadHead(ctx context.Context, repo *git.Repo, head git.Head, dir string, object job.Object) error {
+func (c checkoutJob) uploadHead(ctx context.Context, repo *git.Repo, head git.Head, dir string, object job.Object) error {
 	scratch := filepath.Join(dir, "head-"+string(object))
 	if err := repo.WriteHead(ctx, head, scratch); err != nil {
 		return err
 	}
-	_, err := r.uploadStream(ctx, dir, object, func(w io.Writer) error { return archive.Tree.Pack(w, scratch, nil) })
+	_, err := c.uploadStream(ctx, dir, object, func(w io.Writer) error { return archive.Tree.Pack(w, scratch, nil) })
 	return err
 }
 
 // uploadTree stores the rest, unless another checkout has, and returns its digest.
-func (r *runner) uploadTree(ctx context.Context, repo *git.Repo, commit, scratch string) (string, error) {
+func (c checkoutJob) uploadTree(ctx context.Context, repo *git.Repo, commit, scratch string) (string, error) {
 	if err := repo.WriteTree(ctx, commit, scratch); err != nil {
 		return "", err
 	}
@@ -203,5 +206,5 @@ func (r *runner) uploadTree(ctx context.Context, repo *git.Repo, commit, scratch
 	if err != nil {
 		return "", err
 	}
-	return sum, r.broker.UploadTree(ctx, sum, file)
+	return sum, c.broker.UploadTree(ctx, sum, file)
 }

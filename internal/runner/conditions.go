@@ -11,10 +11,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/ecsservice"
 )
 
 // The exit statuses of a shell that could not run a command.
@@ -65,7 +64,7 @@ func (f *flowJob) askECS(ctx context.Context, service flow.ECSService) (unmet st
 	if err != nil {
 		return "", err
 	}
-	return ecsservice.Query{
+	return ecsQuery{
 		Cluster: expand(service.Cluster), Service: expand(service.Service), Region: expand(service.Region),
 		DefaultRegion: cmp.Or(f.env["AWS_REGION"], f.env["AWS_DEFAULT_REGION"], caller.Region),
 		Endpoint:      cmp.Or(f.env["AWS_ENDPOINT_URL_ECS"], f.env["AWS_ENDPOINT_URL"]),
@@ -89,5 +88,5 @@ func (f *flowJob) awsCaller(ctx context.Context) (aws.Config, error) {
 	case f.env["AWS_ACCESS_KEY_ID"] != "" && f.env["AWS_PROFILE"] == "" && f.env["AWS_REGION"] != "":
 		return static(f.env["AWS_ACCESS_KEY_ID"], f.env["AWS_SECRET_ACCESS_KEY"], f.env["AWS_SESSION_TOKEN"]), nil
 	}
-	return awsconfig.Load(ctx)
+	return awsutil.LoadConfig(ctx)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty/gocty"
 
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/job"
 )
 
@@ -30,13 +31,12 @@ func readEncryption(dir, env string) (e encryption) {
 	var plain, overrides []string
 	for _, entry := range entries {
 		name := entry.Name()
-		stem := strings.TrimSuffix(name, ".json")
-		stem = strings.TrimSuffix(stem, filepath.Ext(stem))
+		stem, tofu := tfconfig.Stem(name)
 		// A .tofu file hides the .tf file of its name.
 		twin := stem + strings.Replace(name[len(stem):], ".tf", ".tofu", 1)
 		switch {
-		case strings.HasPrefix(name, "."):
-		case twin != name && slices.ContainsFunc(entries, func(other os.DirEntry) bool { return other.Name() == twin }):
+		case stem == "":
+		case !tofu && slices.ContainsFunc(entries, func(other os.DirEntry) bool { return other.Name() == twin }):
 		case stem == "override" || strings.HasSuffix(stem, "_override"):
 			overrides = append(overrides, name)
 		default:

@@ -4,8 +4,6 @@ import (
 	"context"
 	"maps"
 	"strings"
-
-	"github.com/stepform/stepform/internal/runner/idtoken"
 )
 
 // The inherited variables that could win over a job's identity in each cloud.
@@ -25,7 +23,7 @@ func (s *session) startIdentity(ctx context.Context) error {
 	if s.Work.Identity == nil {
 		return nil
 	}
-	source := &idtoken.Source{Broker: s.broker, Identity: *s.Work.Identity, Secrets: s.secrets, Log: s.log}
+	source := &idTokens{Broker: s.broker, Identity: *s.Work.Identity, Secrets: s.secrets, Log: s.log}
 	env, err := source.Start(ctx, s.dir)
 	if err != nil {
 		return err

@@ -28,12 +28,12 @@ func InheritedVariables(environ []string, hasRoles bool) map[string]string {
 }
 
 // outside tells discovery of the variables that the run's jobs will get.
-func (r *runner) outside() discover.Outside {
+func (c checkoutJob) outside() discover.Outside {
 	shell := func(hasRoles bool) map[string]string {
-		if !r.Inherit {
+		if !c.Inherit {
 			return nil
 		}
-		values := InheritedVariables(r.Environ, hasRoles)
+		values := InheritedVariables(c.Environ, hasRoles)
 		for name := range values {
 			// What discovery finds is stored and shown.
 			if looksSecret(name) {
@@ -42,5 +42,5 @@ func (r *runner) outside() discover.Outside {
 		}
 		return values
 	}
-	return discover.Outside{Rules: r.Source.Rules, Shell: shell(false), ShellWithRoles: shell(true)}
+	return discover.Outside{Rules: c.Source.Rules, Shell: shell(false), ShellWithRoles: shell(true)}
 }

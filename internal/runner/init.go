@@ -69,24 +69,24 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 
 // initPlan prepares for a plan. It reports standIn when the stack's workspace
 // does not exist and could not be made, and an empty local one stands in for it.
-func (s *session) initPlan(ctx context.Context) (standIn bool, err error) {
-	s.plans = true
-	if s.Work.Stack.State.Kept {
-		return false, inOrder(func() error { return s.init(ctx, "", false) }, s.checkWorkspace)
+func (p *planJob) initPlan(ctx context.Context) (standIn bool, err error) {
+	p.plans = true
+	if p.Work.Stack.State.Kept {
+		return false, inOrder(func() error { return p.init(ctx, "", false) }, p.checkWorkspace)
 	}
-	workspace := s.workspace()
-	if err := s.init(ctx, workspace, true); !errors.Is(err, errNoWorkspace) {
+	workspace := p.workspace()
+	if err := p.init(ctx, workspace, true); !errors.Is(err, errNoWorkspace) {
 		return false, err
 	}
-	if s.Kind == job.Plan {
+	if p.Kind == job.Plan {
 		// Backends write an empty state for a new workspace, which a plan role may not.
-		if err := s.createWorkspace(ctx); err == nil || ctx.Err() != nil {
+		if err := p.createWorkspace(ctx); err == nil || ctx.Err() != nil {
 			return false, err
 		}
-		s.log.Say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
+		p.log.Say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
 	}
-	s.log.Say("the workspace %s does not exist yet: planning on empty state", workspace)
-	return true, s.initStandIn(ctx)
+	p.log.Say("the workspace %s does not exist yet: planning on empty state", workspace)
+	return true, p.initStandIn(ctx)
 }
 
 func (s *session) initStandIn(ctx context.Context) error {

@@ -17,9 +17,9 @@ import (
 
 // uploadPolicies returns the hash of what it uploads, or nothing without policies.
 // fetched is the commit that the checkout began with, before any merge.
-func (r *runner) uploadPolicies(ctx context.Context, repo *git.Repo, fetched string) (_ string, err error) {
+func (c checkoutJob) uploadPolicies(ctx context.Context, repo *git.Repo, fetched string) (_ string, err error) {
 	// Unmerged code does not choose its own judge.
-	if source := r.Source; !source.Local && source.Commit != "" {
+	if source := c.Source; !source.Local && source.Commit != "" {
 		branch := "HEAD"
 		if source.Branch != "" {
 			branch = "refs/heads/" + strings.TrimPrefix(source.Branch, "refs/heads/")
@@ -34,13 +34,13 @@ func (r *runner) uploadPolicies(ctx context.Context, repo *git.Repo, fetched str
 	} else if set.Empty() {
 		return "", nil
 	}
-	r.log.Say("policy files at %.12s: %d", fetched, len(set.Files))
+	c.log.Say("policy files at %.12s: %d", fetched, len(set.Files))
 	content, err := json.Marshal(set)
 	if err != nil {
 		return "", err
 	}
 	sum := sha256.Sum256(content)
-	return hex.EncodeToString(sum[:]), r.broker.Upload(ctx, job.ObjectPolicies, content)
+	return hex.EncodeToString(sum[:]), c.broker.Upload(ctx, job.ObjectPolicies, content)
 }
 
 // uploadUnmarked lets the review mask what only the job knows to be secret, should

@@ -56,24 +56,24 @@ func (s *session) initProviders(ctx context.Context, options engine.InitOptions,
 }
 
 // planMending plans once more if a damaged provider was the cause of a failure.
-func (s *session) planMending(ctx context.Context, options engine.PlanOptions) error {
-	failure := s.runPlan(ctx, options)
+func (p *planJob) planMending(ctx context.Context, options engine.PlanOptions) error {
+	failure := p.runPlan(ctx, options)
 	if failure == nil || ctx.Err() != nil {
 		return failure
 	}
-	if mended, err := s.providers.Mend(ctx); err != nil {
+	if mended, err := p.providers.Mend(ctx); err != nil {
 		return err
 	} else if !mended {
 		return failure
 	}
-	s.log.Say("planning again, since the providers have been replaced")
-	return s.runPlan(ctx, options)
+	p.log.Say("planning again, since the providers have been replaced")
+	return p.runPlan(ctx, options)
 }
 
 // show spares the engine a second check of the providers that plan has just checked. It evaluates no resource.
-func (s *session) show(ctx context.Context, plan string) (document []byte, err error) {
-	err = s.providers.WithoutHashes(func() (err error) {
-		document, err = s.cli.Show(ctx, plan)
+func (p *planJob) show(ctx context.Context, plan string) (document []byte, err error) {
+	err = p.providers.WithoutHashes(func() (err error) {
+		document, err = p.cli.Show(ctx, plan)
 		return err
 	})
 	return document, err
@@ -84,13 +84,13 @@ const unhashedFile = "unhashed"
 
 // applySaved applies a plan beside the lock file that it was made with, as the engine demands.
 // Where that had no hashes, init has checked the providers against those in the bundle.
-func (s *session) applySaved(ctx context.Context, options engine.ApplyOptions) error {
-	if _, err := os.Stat(s.inBundle(unhashedFile)); err != nil {
-		return s.cli.Apply(ctx, options)
+func (a applyJob) applySaved(ctx context.Context, options engine.ApplyOptions) error {
+	if _, err := os.Stat(a.inBundle(unhashedFile)); err != nil {
+		return a.cli.Apply(ctx, options)
 	}
 	applied := false
-	err := s.providers.WithoutHashes(func() error {
-		err := s.cli.Apply(ctx, options)
+	err := a.providers.WithoutHashes(func() error {
+		err := a.cli.Apply(ctx, options)
 		applied = err == nil
 		return err
 	})

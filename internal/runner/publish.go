@@ -14,9 +14,9 @@ import (
 
 // publishTags is a checkout that hands the broker the modules of some tags. It
 // runs nothing from the repository. A module's own fault is reported, and fails nothing.
-func (r *runner) publishTags(ctx context.Context, dir string, _ *job.Result) error {
-	source := r.Source
-	r.secrets.Add(source.Token)
+func (c checkoutJob) publishTags(ctx context.Context, dir string, _ *job.Result) error {
+	source := c.Source
+	c.secrets.Add(source.Token)
 	repo, err := git.Connect(ctx, filepath.Join(dir, "git"), git.Remote{URL: source.URL, Username: source.Username, Token: source.Token})
 	if err != nil {
 		return err
@@ -28,9 +28,9 @@ func (r *runner) publishTags(ctx context.Context, dir string, _ *job.Result) err
 			_, err = repo.FetchRev(ctx, tag.Commit)
 		}
 		if errors.Is(err, git.ErrUnknownRevision) {
-			err = r.offer(ctx, i, tag.Module, nil, modulefiles.Invalidf("the tag leads to no commit"))
+			err = c.publishModule(ctx, i, tag.Module, nil, modulefiles.Invalidf("the tag leads to no commit"))
 		} else if err == nil {
-			err = r.publishTag(ctx, repo, i)
+			err = c.publishTag(ctx, repo, i)
 		}
 		if err != nil {
 			return err
@@ -39,8 +39,8 @@ func (r *runner) publishTags(ctx context.Context, dir string, _ *job.Result) err
 	return nil
 }
 
-func (r *runner) publishTag(ctx context.Context, repo *git.Repo, i int) error {
-	tag := r.Source.Tags[i]
+func (c checkoutJob) publishTag(ctx context.Context, repo *git.Repo, i int) error {
+	tag := c.Source.Tags[i]
 	tree, err := modulefiles.OfCommit(ctx, repo, tag.Commit)
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func (r *runner) publishTag(ctx context.Context, repo *git.Repo, i int) error {
 	for _, dir := range dirs {
 		if star, fits := deployment.Starred(tag.Directory, dir); fits && star != "." {
 			files, err := tree.Module(ctx, dir)
-			if err := r.offer(ctx, i, strings.ToLower(strings.Replace(tag.Module, "*", star, 1)), files, err); err != nil {
+			if err := c.publishModule(ctx, i, strings.ToLower(strings.Replace(tag.Module, "*", star, 1)), files, err); err != nil {
 				return err
 			}
 		}
@@ -60,8 +60,8 @@ func (r *runner) publishTag(ctx context.Context, repo *git.Repo, i int) error {
 	return nil
 }
 
-// offer sends a module's files, or the fault for which there are none.
-func (r *runner) offer(ctx context.Context, i int, name string, files modulefiles.Files, fault error) error {
+// publishModule sends a module's files, or the fault for which there are none.
+func (c checkoutJob) publishModule(ctx context.Context, i int, name string, files modulefiles.Files, fault error) error {
 	var packed []byte
 	if fault == nil {
 		packed, fault = files.Pack()
@@ -71,17 +71,17 @@ func (r *runner) offer(ctx context.Context, i int, name string, files modulefile
 		found.Problem = string(invalid)
 	} else if fault != nil {
 		return fault
-	} else if err := r.broker.UploadModule(ctx, packed); err != nil {
+	} else if err := c.broker.UploadModule(ctx, packed); err != nil {
 		return err
 	}
 	var answer job.ModuleAnswer
-	if err := r.broker.Call(ctx, job.RouteModulePublish, found, &answer); err != nil {
+	if err := c.broker.Call(ctx, job.RouteModulePublish, found, &answer); err != nil {
 		return err
 	}
-	if tag := r.Source.Tags[i]; answer.Problem != "" {
-		r.log.Say("%s: %s was not published: %s", tag.Name, name, printable(answer.Problem))
+	if tag := c.Source.Tags[i]; answer.Problem != "" {
+		c.log.Say("%s: %s was not published: %s", tag.Name, name, printable(answer.Problem))
 	} else {
-		r.log.Say("%s: published %s %s", tag.Name, name, tag.Version)
+		c.log.Say("%s: published %s %s", tag.Name, name, tag.Version)
 	}
 	return nil
 }

@@ -10,18 +10,18 @@ import (
 
 // merge returns the pull request merged into base. Planning its own head
 // would show everything that has landed since it forked as being reverted.
-func (r *runner) merge(ctx context.Context, repo *git.Repo, base string) (string, error) {
-	head, err := repo.FetchRev(ctx, r.Source.Merge)
-	if errors.Is(err, git.ErrUnknownRevision) && r.Source.MergeRef != "" {
+func (c checkoutJob) merge(ctx context.Context, repo *git.Repo, base string) (string, error) {
+	head, err := repo.FetchRev(ctx, c.Source.Merge)
+	if errors.Is(err, git.ErrUnknownRevision) && c.Source.MergeRef != "" {
 		// The ref only brings objects. If it has moved on, its new head is not planned.
-		if _, err = repo.FetchRev(ctx, r.Source.MergeRef); err == nil {
-			head, err = repo.Resolve(ctx, r.Source.Merge)
+		if _, err = repo.FetchRev(ctx, c.Source.MergeRef); err == nil {
+			head, err = repo.Resolve(ctx, c.Source.Merge)
 		}
 	}
 	if err != nil {
 		return "", fmt.Errorf("fetching the pull request: %w", err)
 	}
-	if r.Source.UpToDate {
+	if c.Source.UpToDate {
 		if current, err := repo.IsAncestor(ctx, base, head); err != nil {
 			return "", err
 		} else if !current {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/stepform/stepform/internal/engine"
-	"github.com/stepform/stepform/internal/runner/cliconfig"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -17,9 +16,9 @@ func (s *session) startRegistry(context.Context) error {
 		return nil
 	}
 	s.secrets.Add(registry.Token)
-	add := cliconfig.AddToken
+	add := addHostToken
 	if !stack.ReleaseReadsTokens(s.cli.Version) {
-		add = cliconfig.AddTokenFile
+		add = addHostTokenFile
 	}
 	// The job's directory is outside the bundle.
 	if err := add(s.env, s.cli.Name == engine.OpenTofu, s.dir, registry.Host, registry.Token); err != nil {

@@ -14,21 +14,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"path/filepath"
 	"runtime/debug"
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/mask"
-	"github.com/stepform/stepform/internal/runner/awssession"
 	"github.com/stepform/stepform/internal/runner/brokerclient"
 	"github.com/stepform/stepform/internal/text"
 )
-
-// HelperArgument is the hidden first argument for which a program that calls
-// Run must call CredentialHelper.
-const HelperArgument = awssession.HelperArgument
 
 // Options says which job to run, and on what kind of machine.
 type Options struct {
@@ -110,16 +104,6 @@ func Run(ctx context.Context, opts Options) error {
 	return nil
 }
 
-// CredentialHelper is the credential_process of a job's AWS profiles. It takes
-// the arguments after HelperArgument and returns the exit status.
-func CredentialHelper(args []string) int {
-	if err := awssession.Helper(args, os.Stdout); err != nil {
-		fmt.Fprintln(os.Stderr, "stepform:", err)
-		return 1
-	}
-	return 0
-}
-
 func (o *Options) complete() (err error) {
 	switch {
 	case o.Job == "":
@@ -146,9 +130,9 @@ func (r *runner) do(ctx context.Context, result *job.Result) error {
 	var work func(context.Context, string, *job.Result) error
 	switch {
 	case r.Kind == job.Checkout && r.Source != nil && len(r.Source.Tags) > 0:
-		work = r.publishTags
+		work = checkoutJob{r}.publishTags
 	case r.Kind == job.Checkout && r.Source != nil:
-		work = r.checkout
+		work = checkoutJob{r}.checkout
 	case r.Kind == job.Apply && r.Work != nil && r.Work.Unlock != "":
 		work = r.unlock
 	case r.Kind == job.Apply && r.Work != nil:

@@ -68,9 +68,9 @@ func (h *heldDiff) take(line []byte) bool {
 }
 
 // runPlan runs the plan command with the state's secrets masked.
-func (s *session) runPlan(ctx context.Context, options engine.PlanOptions) error {
-	plan := func() error { return s.unseen(func() error { return s.cli.Plan(ctx, options) }) }
-	read, err := s.maskState(ctx, false)
+func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error {
+	plan := func() error { return p.unseen(func() error { return p.cli.Plan(ctx, options) }) }
+	read, err := p.maskState(ctx, false)
 	if err != nil {
 		return err
 	} else if read {
@@ -80,16 +80,16 @@ func (s *session) runPlan(ctx context.Context, options engine.PlanOptions) error
 	options.Divert = held.take
 	failure := plan()
 	held.mu.Lock()
-	s.hasData = held.hasData
+	p.hasData = held.hasData
 	diff := held.text
 	held.mu.Unlock()
-	if !s.hasData || ctx.Err() != nil {
+	if !p.hasData || ctx.Err() != nil {
 		return failure
 	}
-	if _, err := s.maskState(ctx, true); err != nil {
-		s.log.Say("the plan is left out of this log, since its secrets could not be looked up")
+	if _, err := p.maskState(ctx, true); err != nil {
+		p.log.Say("the plan is left out of this log, since its secrets could not be looked up")
 		return cmp.Or(failure, err)
 	}
-	_, _ = s.log.Write(diff)
+	_, _ = p.log.Write(diff)
 	return failure
 }

@@ -13,9 +13,7 @@ import (
 
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/awssession"
 	"github.com/stepform/stepform/internal/runner/providercache"
-	"github.com/stepform/stepform/internal/runner/statebackend"
 )
 
 // The layout of a job's directory. A bundle is bundleDir, less what is as it was checked out.
@@ -40,14 +38,12 @@ type session struct {
 	cli       *engine.CLI
 	providers *providercache.Cache
 	// backend is nil unless Stepform keeps the state.
-	backend *statebackend.Backend
+	backend *stateBackend
 	closers []io.Closer
 	// standIn is the state file of a backend that stands in for a missing workspace, if one does.
 	standIn string
 	// override names the file that replaces the stack's backend, once it is written.
 	override string
-	// hasData is true once a plan has met a terraform_data in a state that is not at hand.
-	hasData bool
 	// plans is true when a plan follows init.
 	plans bool
 }
@@ -100,7 +96,7 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) e
 	s.log.Say("%s of %s at %.12s, with %s %s", s.Kind, s.Work.Stack.Name, s.Work.Commit, s.cli.Name, s.cli.Version)
 
 	if s.hasRoles() {
-		source := &awssession.Source{
+		source := &awsSessions{
 			Broker: s.broker, Role: s.Work.Role, Profiles: s.Work.Profiles, Region: s.env["AWS_REGION"], Secrets: s.secrets, Log: s.log,
 		}
 		env, err := source.Start(ctx, s.dir)
@@ -122,7 +118,7 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) e
 		if s.Kind == job.Apply {
 			lifetime = s.lasting
 		}
-		if s.backend, err = statebackend.Start(lifetime, s.broker, planned); err != nil {
+		if s.backend, err = startStateBackend(lifetime, s.broker, planned); err != nil {
 			return err
 		}
 		s.secrets.Add(s.backend.Password)

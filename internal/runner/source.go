@@ -10,7 +10,6 @@ import (
 	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/worktree"
 )
 
 // source has the digests of the two parts of a job's clone.
@@ -27,7 +26,7 @@ const fewPaths = 100
 type clone struct {
 	source
 	// checkedOut is how the job found it.
-	checkedOut worktree.Snapshot
+	checkedOut git.Snapshot
 }
 
 // checkOut gives the job its clone. It refuses a part that has another digest than want, if that has one.
@@ -50,7 +49,7 @@ func (r *runner) checkOut(ctx context.Context, dir string, want source) error {
 		err = git.CheckOut(ctx, root)
 	}
 	if err == nil {
-		r.clone.checkedOut, err = worktree.Take(root, spare, nil)
+		r.clone.checkedOut, err = git.TakeSnapshot(root, spare, nil)
 	}
 	return err
 }
@@ -72,8 +71,8 @@ func (r *runner) unpackClone(ctx context.Context, head io.Reader, dir, root stri
 	return nil
 }
 
-func (r *runner) spares() worktree.Spares {
-	return worktree.Spares(filepath.Join(r.CacheDir, "clones"))
+func (r *runner) spares() git.Spares {
+	return git.Spares(filepath.Join(r.CacheDir, "clones"))
 }
 
 // spareKey keeps a clone within its run, and so a preview's from any deploy.

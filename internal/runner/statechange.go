@@ -12,30 +12,30 @@ import (
 
 // addStateChanges adds to a summary what an apply would write to the state and
 // the engine does not list, and returns the plan's Bindings. None of that is drift.
-func (s *session) addStateChanges(ctx context.Context, document []byte, summary *plan.Summary) (bindings string, err error) {
-	if s.Kind == job.Drift || s.Work.Destroy {
+func (p *planJob) addStateChanges(ctx context.Context, document []byte, summary *plan.Summary) (bindings string, err error) {
+	if p.Kind == job.Drift || p.Work.Destroy {
 		return "", nil
 	}
-	if s.backend == nil {
+	if p.backend == nil {
 		if bindings, err = plan.Bindings(document); err != nil {
 			return "", err
 		}
 	}
 	// Any apply writes these, so they matter only where there would be none.
 	if !summary.Changes {
-		before, after, err := s.states(ctx, document, bindings != "" && bindings == s.Work.Bindings)
+		before, after, err := p.states(ctx, document, bindings != "" && bindings == p.Work.Bindings)
 		if err != nil {
 			return "", err
 		}
 		summary.RecordState(before, after)
 	}
-	return bindings, s.addEncryptionChange(ctx, summary)
+	return bindings, p.addEncryptionChange(ctx, summary)
 }
 
 // states returns the state as it is stored, and as an apply of no changes would
 // leave it. With bound set, the saved plan tells enough of the first.
-func (s *session) states(ctx context.Context, document []byte, bound bool) (before, after plan.State, err error) {
-	before, after, err = plan.SavedStates(s.inBundle(planFile))
+func (p *planJob) states(ctx context.Context, document []byte, bound bool) (before, after plan.State, err error) {
+	before, after, err = plan.SavedStates(p.inBundle(planFile))
 	enough := before.Empty() || bound && !after.HasProviderKeys()
 	if errors.Is(err, plan.ErrEncrypted) {
 		enough = false
@@ -44,15 +44,15 @@ func (s *session) states(ctx context.Context, document []byte, bound bool) (befo
 	if err != nil {
 		return before, after, err
 	}
-	if s.backend != nil {
-		if stored, err := plan.ReadState(s.backend.State()); !errors.Is(err, plan.ErrEncrypted) {
+	if p.backend != nil {
+		if stored, err := plan.ReadState(p.backend.State()); !errors.Is(err, plan.ErrEncrypted) {
 			return stored, after, err
 		}
 	}
 	if enough {
 		return before, after, nil
 	}
-	stored, err := s.cli.PullState(ctx)
+	stored, err := p.cli.PullState(ctx)
 	if err == nil {
 		before, err = plan.ReadState(stored)
 	}
@@ -61,26 +61,26 @@ func (s *session) states(ctx context.Context, document []byte, bound bool) (befo
 
 // addEncryptionChange asks OpenTofu whether it needs a fallback to read the
 // state. Exactly then does an apply write the state anew.
-func (s *session) addEncryptionChange(ctx context.Context, summary *plan.Summary) error {
-	if s.cli.Name != engine.OpenTofu {
+func (p *planJob) addEncryptionChange(ctx context.Context, summary *plan.Summary) error {
+	if p.cli.Name != engine.OpenTofu {
 		return nil
 	}
-	e := readEncryption(s.stackDir, s.env[job.Encryption])
+	e := readEncryption(p.stackDir, p.env[job.Encryption])
 	if !e.fallback {
 		return nil
 	} else if e.method == "" {
 		return errors.New("the state's encryption has a fallback, and its method is computed: name one, as in method = method.aes_gcm.new")
 	}
-	settings, err := e.withoutFallback(s.env[job.Encryption])
+	settings, err := e.withoutFallback(p.env[job.Encryption])
 	if err != nil {
 		return err
 	}
-	s.log.Say("reading the state without its encryption's fallback, which fails if it must be written anew")
-	if _, err := s.cli.PullStateWith(ctx, map[string]string{job.Encryption: settings}); engine.Diagnostics(err) == "" {
+	p.log.Say("reading the state without its encryption's fallback, which fails if it must be written anew")
+	if _, err := p.cli.PullStateWith(ctx, map[string]string{job.Encryption: settings}); engine.Diagnostics(err) == "" {
 		return err
 	}
 	// The fallback is the cause only if the state can be read with it.
-	if _, err := s.cli.PullState(ctx); err != nil {
+	if _, err := p.cli.PullState(ctx); err != nil {
 		return fmt.Errorf("checking the state's encryption: %w", err)
 	}
 	summary.RecordEncryption(e.method)

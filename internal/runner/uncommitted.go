@@ -12,14 +12,14 @@ import (
 
 // checkUncommittedLock refuses to plan with other providers than the working copy's
 // lock file pins. That file blocks no stack by itself, since every init by hand leaves one.
-func (s *session) checkUncommittedLock() error {
-	name := s.inStack(providercache.LockFile)
-	if s.Work.WorkingCopy == "" || s.clone.checkedOut.Has(name) {
+func (p *planJob) checkUncommittedLock() error {
+	name := p.inStack(providercache.LockFile)
+	if p.Work.WorkingCopy == "" || p.clone.checkedOut.Has(name) {
 		return nil
 	}
 	// Either may have none.
-	theirs, _ := os.ReadFile(filepath.Join(s.Work.WorkingCopy, name))
-	ours, _ := s.tree.ReadFile(name)
+	theirs, _ := os.ReadFile(filepath.Join(p.Work.WorkingCopy, name))
+	ours, _ := p.tree.ReadFile(name)
 	pinned, chosen := providercache.Versions(theirs), providercache.Versions(ours)
 	for _, address := range slices.Sorted(maps.Keys(chosen)) {
 		if version, ok := pinned[address]; ok && version != chosen[address] {

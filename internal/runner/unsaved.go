@@ -23,12 +23,12 @@ import (
 const watchFile = "applying"
 
 // watchFor writes and locks the watch file.
-func (s *session) watchFor(errored string) (*os.File, error) {
-	watch, err := os.OpenFile(filepath.Join(s.dir, watchFile), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
+func (a applyJob) watchFor(errored string) (*os.File, error) {
+	watch, err := os.OpenFile(filepath.Join(a.dir, watchFile), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	_, err = io.WriteString(watch, s.Run+"\n"+errored)
+	_, err = io.WriteString(watch, a.Run+"\n"+errored)
 	if err := errors.Join(err, os.RemoveAll(errored), syscall.Flock(int(watch.Fd()), syscall.LOCK_EX)); err != nil {
 		return nil, errors.Join(err, watch.Close())
 	}

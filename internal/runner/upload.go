@@ -14,15 +14,15 @@ import (
 
 // uploaded puts a commit of the uploaded working tree, if there is one, in place
 // of head. That commit exists only in the job's directory.
-func (r *runner) uploaded(ctx context.Context, repo *git.Repo, head, dir string) (_ *git.Repo, _ string, err error) {
-	source := r.Source
+func (c checkoutJob) uploaded(ctx context.Context, repo *git.Repo, head, dir string) (_ *git.Repo, _ string, err error) {
+	source := c.Source
 	if source.Uploader == "" {
 		return repo, head, nil
 	}
 	parent := head
 	if source.Base != "" {
 		if parent, err = repo.FetchRev(ctx, source.Base); errors.Is(err, git.ErrUnknownRevision) {
-			r.log.Say("%.12s has not been pushed, so the working tree is compared with the branch's head", source.Base)
+			c.log.Say("%.12s has not been pushed, so the working tree is compared with the branch's head", source.Base)
 			parent = head
 		} else if err != nil {
 			return nil, "", err
@@ -35,7 +35,7 @@ func (r *runner) uploaded(ctx context.Context, repo *git.Repo, head, dir string)
 		}
 	}
 	file := filepath.Join(dir, string(job.ObjectUpload))
-	if err := r.broker.Download(ctx, job.ObjectUpload, file); err != nil {
+	if err := c.broker.Download(ctx, job.ObjectUpload, file); err != nil {
 		return nil, "", err
 	}
 	defer os.Remove(file)

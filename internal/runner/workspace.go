@@ -14,11 +14,11 @@ import (
 // checkWorkspace refuses an installed module that would be told the wrong
 // workspace: kept state has none, so terraform.workspace is "default" there.
 // Discovery holds a stack whose own files read it, but cannot see a remote module.
-func (s *session) checkWorkspace() error {
-	if name := s.Work.Stack.Workspace; !s.Work.Stack.State.Kept || name == "" || name == "default" {
+func (p *planJob) checkWorkspace() error {
+	if name := p.Work.Stack.Workspace; !p.Work.Stack.State.Kept || name == "" || name == "default" {
 		return nil
 	}
-	text, err := s.tree.ReadFile(s.inStack(dataDir + "/modules/modules.json"))
+	text, err := p.tree.ReadFile(p.inStack(dataDir + "/modules/modules.json"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -30,7 +30,7 @@ func (s *session) checkWorkspace() error {
 		return fmt.Errorf("listing the installed modules: %w", err)
 	}
 	for _, module := range installed.Modules {
-		dir := filepath.Join(s.stackDir, module.Dir)
+		dir := filepath.Join(p.stackDir, module.Dir)
 		// The engine has read them, and would have reported a failure.
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {

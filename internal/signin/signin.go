@@ -19,7 +19,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/pipeline"
@@ -158,7 +158,7 @@ func (a *Authority) anyCaller(r *http.Request) (Caller, error) {
 	if !strings.EqualFold(scheme, "Bearer") {
 		return a.bySession(r)
 	}
-	if token = strings.TrimSpace(token); strings.HasPrefix(token, iamauth.Prefix) {
+	if token = strings.TrimSpace(token); strings.HasPrefix(token, awsutil.TokenPrefix) {
 		return a.byIAM(r, token)
 	}
 	found, err := a.find(r.Context(), tokens, token)
@@ -189,7 +189,7 @@ func (a *Authority) byIAM(r *http.Request, token string) (Caller, error) {
 		return Caller{}, needsToken
 	}
 	arn, err := a.VerifyIAM(r, token)
-	if errors.Is(err, iamauth.ErrRefused) {
+	if errors.Is(err, awsutil.ErrTokenRefused) {
 		return Caller{}, Denied(err.Error())
 	} else if err != nil {
 		return Caller{}, err

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -101,14 +101,14 @@ func TestNothingOutlivesTheTokenThatMadeIt(t *testing.T) {
 func TestIAM(t *testing.T) {
 	s := newSite(t, people)
 	const unlisted = "arn:aws:sts::111111111111:assumed-role/Admin/someone"
-	s.is(iamauth.Prefix+annsRole, ann+" [sre] true")
-	s.is(iamauth.Prefix+"arn:aws:iam::222222222222:user/ann", "401 does not know")
-	s.is(iamauth.Prefix+"expired", "401 expired")
-	s.is(iamauth.Prefix+"outage", "503 cannot check")
+	s.is(awsutil.TokenPrefix+annsRole, ann+" [sre] true")
+	s.is(awsutil.TokenPrefix+"arn:aws:iam::222222222222:user/ann", "401 does not know")
+	s.is(awsutil.TokenPrefix+"expired", "401 expired")
+	s.is(awsutil.TokenPrefix+"outage", "503 cannot check")
 
-	anns, err := s.client(iamauth.Prefix+annsRole).NewToken(t.Context(), api.NewToken{})
+	anns, err := s.client(awsutil.TokenPrefix+annsRole).NewToken(t.Context(), api.NewToken{})
 	check(t, err)
-	roles, err := s.client(iamauth.Prefix+unlisted).NewToken(t.Context(), api.NewToken{})
+	roles, err := s.client(awsutil.TokenPrefix+unlisted).NewToken(t.Context(), api.NewToken{})
 	check(t, err)
 	s.is(roles.Secret, unlisted+" [] true")
 	if anns.Lapses.IsZero() {

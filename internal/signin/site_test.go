@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
@@ -54,11 +54,11 @@ func newSite(t *testing.T, yaml string) *testSite {
 		Secrets:  func(context.Context, deployment.Secret) (string, error) { return clientSecret, nil },
 		URL:      func(context.Context) (string, error) { return s.server.URL, nil },
 		VerifyIAM: func(_ *http.Request, token string) (string, error) {
-			switch arn := strings.TrimPrefix(token, iamauth.Prefix); arn {
+			switch arn := strings.TrimPrefix(token, awsutil.TokenPrefix); arn {
 			case "outage":
 				return "", errors.New("STS answered 500")
 			case "expired":
-				return "", fmt.Errorf("%w: it has expired", iamauth.ErrRefused)
+				return "", fmt.Errorf("%w: it has expired", awsutil.ErrTokenRefused)
 			default:
 				return arn, nil
 			}

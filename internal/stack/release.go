@@ -17,17 +17,18 @@ const OldestRelease = "1.0.0"
 const FirstMarkingRelease = "1.3.8"
 
 // ReleaseRuns reports whether a release is new enough to use.
-func ReleaseRuns(release string) bool { return !before(release, OldestRelease) }
+func ReleaseRuns(release string) bool { return ReleaseSince(release, OldestRelease) }
 
 // ReleaseMarks reports whether a release's JSON plan can be trusted to mark its secrets.
-func ReleaseMarks(release string) bool { return !before(release, FirstMarkingRelease) }
+func ReleaseMarks(release string) bool { return ReleaseSince(release, FirstMarkingRelease) }
 
 // ReleaseReadsTokens reports whether a release takes a host's token from TF_TOKEN_.
-func ReleaseReadsTokens(release string) bool { return !before(release, "1.2.0") }
+func ReleaseReadsTokens(release string) bool { return ReleaseSince(release, "1.2.0") }
 
-func before(release, limit string) bool {
+// ReleaseSince reports whether a release is first or a later one. One that does not parse is taken to be new.
+func ReleaseSince(release, first string) bool {
 	v, err := version.NewVersion(release)
-	return err == nil && v.Core().LessThan(version.Must(version.NewVersion(limit)))
+	return err != nil || v.Core().GreaterThanOrEqual(version.Must(version.NewVersion(first)))
 }
 
 // CheckConstraint refuses a constraint, in the syntax of required_version, that allows

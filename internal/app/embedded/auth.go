@@ -9,7 +9,7 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/signin"
 	"github.com/stepform/stepform/internal/store"
@@ -51,7 +51,7 @@ func Reachable(listening net.Addr) string {
 
 // iamVerifier never takes the audience from the request's own Host, which a replayed token could choose.
 func iamVerifier(address string) func(*http.Request, string) (string, error) {
-	var verifier iamauth.Verifier
+	var verifier awsutil.TokenVerifier
 	return func(r *http.Request, token string) (string, error) {
 		u, err := url.Parse(address)
 		if err != nil {

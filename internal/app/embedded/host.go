@@ -20,7 +20,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/asl"
-	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/pipeline"
@@ -74,7 +74,7 @@ func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
 	d.pipeline = &pipeline.Pipeline{Records: records, Objects: d.objects, Log: log, Supervised: true}
 	// A write rings the bell, which is kick enough, and only the one server does chores.
 	d.pipeline.Chores = &outbox.Queue{Records: records, Sole: true, Log: log}
-	d.service = &service.Service{Pipeline: d.pipeline, Secrets: secret.New().Resolve}
+	d.service = &service.Service{Pipeline: d.pipeline, Secrets: awsutil.NewSecrets().Resolve}
 	d.service.URL = func(ctx context.Context) (string, error) { return store.Get[string](ctx, records, servedAt) }
 	d.pipeline.Landed = d.service.Landed
 	raw, err := os.ReadFile(filepath.Join(dir, configFile))

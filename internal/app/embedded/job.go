@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner"
@@ -83,7 +83,7 @@ func runJob(ctx context.Context, dir, id string) error {
 
 	mux := http.NewServeMux()
 	mux.Handle(files.Route, d.objects)
-	b := &broker.Broker{Pipeline: d.pipeline, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: roles.New(roles.Own{}).Mint}
+	b := &broker.Broker{Pipeline: d.pipeline, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: awsutil.NewMinter(awsutil.OwnResources{}).Mint}
 	d.service.Equip(b)
 	mux.Handle("/", b)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}

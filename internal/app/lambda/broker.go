@@ -11,7 +11,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
 	"github.com/stepform/stepform/internal/app/service/checkup"
-	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 )
 
@@ -36,7 +36,7 @@ func Broker(d *Deployment) func(context.Context, BrokerEvent) (BrokerAnswer, err
 	handler := &broker.Broker{
 		Pipeline: d.pipeline,
 		Secrets:  d.service.Secrets,
-		Mint:     roles.New(d.own).Mint,
+		Mint:     awsutil.NewMinter(d.own).Mint,
 		Caller:   func(r *http.Request) (broker.Caller, error) { return d.runner(lambdahttp.Identity(r)) },
 		// Runners on AWS share no disk.
 		SharesProviders: true,

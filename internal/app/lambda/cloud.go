@@ -21,9 +21,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/stepform/stepform/internal/app/service"
-	"github.com/stepform/stepform/internal/aws/awsconfig"
-	"github.com/stepform/stepform/internal/aws/roles"
-	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/outbox"
@@ -41,7 +39,7 @@ type Deployment struct {
 	aws      aws.Config
 	// machine also says which account and partition are the deployment's.
 	machine arn.ARN
-	own     roles.Own
+	own     awsutil.OwnResources
 	// address is where people reach the deployment. Only web and events know it.
 	address atomic.Pointer[string]
 	// runners maps the name of each runner's role to its kind of job.
@@ -81,7 +79,7 @@ func open(ctx context.Context, dir string) (*Deployment, error) {
 		return os.Getenv(name)
 	}
 	d := &Deployment{bell: &bell{queue: need("STEPFORM_QUEUE")}, runners: map[string]job.Kind{}}
-	d.own = roles.Own{
+	d.own = awsutil.OwnResources{
 		StateMachine: need("STEPFORM_STATE_MACHINE"), Table: need("STEPFORM_TABLE"), Bucket: need("STEPFORM_BUCKET"), Key: need("STEPFORM_KEY"),
 	}
 	for pair := range strings.SplitSeq(need("STEPFORM_RUNNER_ROLES"), ",") {
@@ -101,7 +99,7 @@ func open(ctx context.Context, dir string) (*Deployment, error) {
 		return nil, fmt.Errorf("reading the deployment's configuration: %w", err)
 	}
 	d.own.Name, d.own.Secrets, d.own.ApplyRoles = config.Name, config.Secrets(), config.ApplyRoles()
-	if d.aws, err = new(awsconfig.Lazy).Get(ctx); err != nil {
+	if d.aws, err = new(awsutil.LazyConfig).Get(ctx); err != nil {
 		return nil, err
 	}
 	d.aws.Retryer = retryer
@@ -116,7 +114,7 @@ func open(ctx context.Context, dir string) (*Deployment, error) {
 		Log:     slog.Default(),
 	}
 	d.address.Store(new(strings.TrimSuffix(cmp.Or(config.URL, os.Getenv("STEPFORM_URL")), "/")))
-	d.service = &service.Service{Pipeline: d.pipeline, Secrets: secret.New().Resolve, URL: d.url}
+	d.service = &service.Service{Pipeline: d.pipeline, Secrets: awsutil.NewSecrets().Resolve, URL: d.url}
 	d.pipeline.Landed = d.service.Landed
 	d.equipDrift()
 	d.equipIssuer()

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
@@ -156,7 +156,7 @@ func TestSignIn(t *testing.T) {
 	}
 	for name, want := range map[string]string{"Admin": `"admin":true`, "job-preview": "a runner cannot sign in", "Other": "does not know " + session + "Other/a"} {
 		web := Web(start(t, sts))
-		token, err := iamauth.Token(t.Context(), "stepform.example.com")
+		token, err := awsutil.Token(t.Context(), "stepform.example.com")
 		if err != nil {
 			t.Fatal(err)
 		}

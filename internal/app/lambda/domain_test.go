@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 )
 
 func TestWebAnswersTheEventsOfACustomDomain(t *testing.T) {
@@ -19,7 +19,7 @@ func TestWebAnswersTheEventsOfACustomDomain(t *testing.T) {
 		}
 		fmt.Fprintf(w, `<R><GetCallerIdentityResult><Arn>%sAdmin/a</Arn></GetCallerIdentityResult></R>`, session)
 	}))
-	token, err := iamauth.Token(t.Context(), "stepform.example.com")
+	token, err := awsutil.Token(t.Context(), "stepform.example.com")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/app/service/checkup"
-	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/forge/codecommit"
 	"github.com/stepform/stepform/internal/outbox"
 )
@@ -52,7 +52,7 @@ func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
 	return func(ctx context.Context, event Event) (answer EventAnswer, err error) {
 		answer.BatchItemFailures = []events.SQSBatchItemFailure{}
 		if event.Doctor {
-			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.pipeline.Config.Repositories, (&service.Service{Secrets: secret.New().Resolve}).Remote)...)
+			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.pipeline.Config.Repositories, (&service.Service{Secrets: awsutil.NewSecrets().Resolve}).Remote)...)
 			return answer, nil
 		}
 		if end, ok := ctx.Deadline(); ok {

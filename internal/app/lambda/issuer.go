@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/stepform/stepform/internal/issuer"
-	"github.com/stepform/stepform/internal/issuer/kmskeys"
 )
 
 // equipIssuer never leaves the service to keep keys in the table, where every function could sign with them.
@@ -18,7 +17,7 @@ func (d *Deployment) equipIssuer() {
 		if arns == "" {
 			return nil, errors.New("STEPFORM_ISSUER_KEYS is not set")
 		}
-		return kmskeys.New(d.aws, strings.Split(arns, ",")), nil
+		return issuer.KMSKeys(d.aws, strings.Split(arns, ",")), nil
 	})
 	d.service.Issuer.Keys = func(context.Context) ([]issuer.Key, error) { return keys() }
 }

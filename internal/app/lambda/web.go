@@ -9,13 +9,13 @@ import (
 	"net/url"
 
 	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
-	"github.com/stepform/stepform/internal/aws/iamauth"
+	"github.com/stepform/stepform/internal/awsutil"
 )
 
 // Web handles the web function. Its environment cannot hold its own address,
 // which would be a cycle, so it keeps the one by which AWS reached it.
 func Web(d *Deployment) func(context.Context, lambdahttp.Request) (lambdahttp.Response, error) {
-	verifier := new(iamauth.Verifier)
+	verifier := new(awsutil.TokenVerifier)
 	d.service.VerifyIAM = func(r *http.Request, token string) (string, error) { return d.verify(verifier, r, token) }
 	d.service.Checks, d.pipeline.LookAgain = d.checks, d.askBrokerToLook()
 	handler := d.service.Handler()
@@ -25,17 +25,17 @@ func Web(d *Deployment) func(context.Context, lambdahttp.Request) (lambdahttp.Re
 	}
 }
 
-func (d *Deployment) verify(verifier *iamauth.Verifier, r *http.Request, token string) (string, error) {
+func (d *Deployment) verify(verifier *awsutil.TokenVerifier, r *http.Request, token string) (string, error) {
 	identity, err := verifier.Verify(r.Context(), token, r.Host)
 	// Behind a custom domain, the caller signs for a name that the function does not see.
-	if public, _ := url.Parse(d.pipeline.Config.URL); errors.Is(err, iamauth.ErrRefused) && public != nil && public.Host != "" {
+	if public, _ := url.Parse(d.pipeline.Config.URL); errors.Is(err, awsutil.ErrTokenRefused) && public != nil && public.Host != "" {
 		identity, err = verifier.Verify(r.Context(), token, public.Host)
 	}
 	if err != nil {
 		return "", err
 	}
 	if _, err := d.runner(identity); err == nil {
-		return "", fmt.Errorf("%w: a runner cannot sign in", iamauth.ErrRefused)
+		return "", fmt.Errorf("%w: a runner cannot sign in", awsutil.ErrTokenRefused)
 	}
 	return identity, nil
 }

@@ -15,7 +15,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 )
@@ -30,7 +30,7 @@ func roleOf(r deployment.Repository) string { return cmp.Or(r.Role, os.Getenv(Ro
 // Client is a forge.Forge. Keep it: it holds on to its role's sessions.
 type Client struct {
 	repository deployment.Repository
-	config     awsconfig.Lazy
+	config     awsutil.LazyConfig
 
 	mu      sync.Mutex
 	session *session
@@ -87,7 +87,7 @@ func (c *Client) open(ctx context.Context) (*session, error) {
 	return s, nil
 }
 
-// callTimeout keeps a call that hangs from holding a chore for ever.
+// callTimeout keeps a call that hangs from holding an outbox task for ever.
 const callTimeout = 2 * time.Minute
 
 // call runs one of the port's methods, and puts its error in the port's terms.

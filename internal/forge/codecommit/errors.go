@@ -18,7 +18,7 @@ import (
 // pause follows throttling, for which CodeCommit names no time.
 const pause = 5 * time.Second
 
-// newRetryer tries once more at once, for a connection that died while idle. Chores do any waiting.
+// newRetryer tries once more at once, for a connection that died while idle. The outbox does any waiting.
 func newRetryer() aws.Retryer {
 	return retry.NewStandard(func(o *retry.StandardOptions) {
 		o.MaxAttempts, o.MaxBackoff = 2, 100*time.Millisecond

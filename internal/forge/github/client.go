@@ -69,7 +69,7 @@ func call[T any](ctx context.Context, c *Client, action string, operation func(*
 		}
 		err = c.classify(ctx, s, err)
 	}
-	err = later(err)
+	err = throttled(err)
 	if pause, limited := errors.AsType[*forge.Throttled](err); limited {
 		// Round drops the monotonic reading, which stands still while a machine sleeps.
 		c.limit.Store(&rateLimit{until: time.Now().Round(0).Add(pause.After), cause: pause.Err})

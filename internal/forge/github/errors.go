@@ -51,21 +51,21 @@ func missing(err error) bool {
 	return status(err) == http.StatusNotFound || says(err, "no commit found")
 }
 
-// later turns a rate limit, or any answer with Retry-After, into a *chore.Later.
-func later(err error) error {
+// throttled turns a rate limit, or any answer with Retry-After, into a *forge.Throttled.
+func throttled(err error) error {
 	if pause, ok := pauseFor(err); ok {
 		return &forge.Throttled{After: min(max(pause, time.Second), time.Hour), Err: err}
 	}
 	return err
 }
 
-// passing is later for a job's token, whose caller must also tell an outage from a refusal.
+// passing is throttled for a job's token, whose caller must also tell an outage from a refusal.
 func passing(err error) error {
 	_, unreachable := errors.AsType[*url.Error](err)
 	if _, limited := pauseFor(err); !limited && (unreachable || status(err) >= http.StatusInternalServerError) {
 		return &forge.Throttled{After: time.Second, Err: err}
 	}
-	return later(err)
+	return throttled(err)
 }
 
 // pauseFor follows the order in GitHub's advice: Retry-After, then the time

@@ -18,7 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sesv2/types"
 	"github.com/wneessen/go-mail"
 
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 )
 
@@ -33,7 +33,7 @@ type Sender struct {
 	Config  deployment.Email
 	Secrets func(context.Context, deployment.Secret) (string, error)
 
-	aws awsconfig.Lazy
+	aws awsutil.LazyConfig
 	// Tests set these, to trust their server and to reach it under any name.
 	roots   *x509.CertPool
 	address string

@@ -22,17 +22,7 @@ var links = &http.Client{Transport: bounded.Transfer.Transport(nil)}
 
 // Download saves one of the job's objects in a file.
 func (c *Client) Download(ctx context.Context, object job.Object, file string) error {
-	err := c.retry(ctx, func() error {
-		var link job.Link
-		if err := c.Try(ctx, job.RouteObject, job.ObjectRequest{Object: object}, &link); err != nil {
-			return err
-		}
-		f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-		if err != nil {
-			return err
-		}
-		return errors.Join(transfer(ctx, link, nil, f), f.Close())
-	})
+	err := c.retry(ctx, c.withLink(ctx, job.RouteObject, job.ObjectRequest{Object: object}, toFile(file)))
 	if err != nil {
 		return fmt.Errorf("downloading %s: %w", object, err)
 	}
@@ -41,12 +31,17 @@ func (c *Client) Download(ctx context.Context, object job.Object, file string) e
 
 // Upload stores content as one of the job's objects.
 func (c *Client) Upload(ctx context.Context, object job.Object, content []byte) error {
-	return c.upload(ctx, objectPlace(object), bytes.NewReader(content), int64(len(content)))
+	return c.upload(ctx, object, job.RouteObject, job.ObjectRequest{Object: object, Write: true}, fromBytes(content))
 }
 
 // UploadFile stores a file as one of the job's objects.
 func (c *Client) UploadFile(ctx context.Context, object job.Object, file string) error {
-	return c.uploadFile(ctx, objectPlace(object), file)
+	return c.upload(ctx, object, job.RouteObject, job.ObjectRequest{Object: object, Write: true}, fromFile(file))
+}
+
+// UploadModule stores the archive that the job's next job.RouteModulePublish is for.
+func (c *Client) UploadModule(ctx context.Context, archive []byte) error {
+	return c.upload(ctx, "a module", job.RouteModuleUpload, nil, fromBytes(archive))
 }
 
 // UploadTree stores a file as the job.ObjectTree with that digest, unless a sound one is stored.
@@ -58,45 +53,59 @@ func (c *Client) UploadTree(ctx context.Context, digest, file string) error {
 	if sum := sha256.New(); transfer(ctx, link, nil, sum) == nil && fmt.Sprintf("sha256:%x", sum.Sum(nil)) == digest {
 		return nil
 	}
-	return c.uploadFile(ctx, place{job.ObjectTree, job.RouteTree, job.TreeRequest{Digest: digest, Write: true}}, file)
+	return c.upload(ctx, job.ObjectTree, job.RouteTree, job.TreeRequest{Digest: digest, Write: true}, fromFile(file))
 }
 
-// place says how to ask for the link at which to PUT an object.
-type place struct {
-	object  job.Object
-	route   string
-	request any
-}
-
-func objectPlace(object job.Object) place {
-	return place{object, job.RouteObject, job.ObjectRequest{Object: object, Write: true}}
-}
-
-func (c *Client) uploadFile(ctx context.Context, to place, file string) error {
-	f, err := os.Open(file)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	return c.upload(ctx, to, f, info.Size())
-}
-
-func (c *Client) upload(ctx context.Context, to place, content io.ReaderAt, size int64) error {
-	err := c.retry(ctx, func() error {
-		var link job.Link
-		if err := c.Try(ctx, to.route, to.request, &link); err != nil {
-			return err
-		}
-		return transfer(ctx, link, io.NewSectionReader(content, 0, size), io.Discard)
-	})
-	if err != nil {
-		return fmt.Errorf("uploading %s: %w", to.object, err)
+func (c *Client) upload(ctx context.Context, what job.Object, route string, request any, put mover) error {
+	if err := c.retry(ctx, c.withLink(ctx, route, request, put)); err != nil {
+		return fmt.Errorf("uploading %s: %w", what, err)
 	}
 	return nil
+}
+
+// withLink returns one try at asking a route for a link, and using it.
+func (c *Client) withLink(ctx context.Context, route string, request any, move mover) func() error {
+	return func() error {
+		var link job.Link
+		if err := c.Try(ctx, route, request, &link); err != nil {
+			return err
+		}
+		return move(ctx, link)
+	}
+}
+
+// A mover uploads to a link, or downloads from it, from the start.
+type mover func(context.Context, job.Link) error
+
+func fromBytes(content []byte) mover {
+	return func(ctx context.Context, link job.Link) error {
+		return transfer(ctx, link, io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content))), io.Discard)
+	}
+}
+
+func fromFile(name string) mover {
+	return func(ctx context.Context, link job.Link) error {
+		file, err := os.Open(name)
+		if err != nil {
+			return &Refused{Reason: err.Error()}
+		}
+		defer file.Close()
+		size, err := file.Seek(0, io.SeekEnd)
+		if err != nil {
+			return &Refused{Reason: err.Error()}
+		}
+		return transfer(ctx, link, io.NewSectionReader(file, 0, size), io.Discard)
+	}
+}
+
+func toFile(name string) mover {
+	return func(ctx context.Context, link job.Link) error {
+		file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
+			return err
+		}
+		return errors.Join(transfer(ctx, link, nil, file), file.Close())
+	}
 }
 
 // ReadState returns the stack's kept state, or nothing when it has none.
@@ -140,7 +149,7 @@ func (c *Client) writeState(ctx context.Context, state []byte) error {
 			if err := c.Try(ctx, job.RouteStateUpload, nil, &upload); err != nil {
 				return err
 			}
-			return transfer(ctx, upload.Link, io.NewSectionReader(bytes.NewReader(state), 0, int64(len(state))), io.Discard)
+			return fromBytes(state)(ctx, upload.Link)
 		})
 	}
 	if err == nil {

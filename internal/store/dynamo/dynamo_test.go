@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
@@ -48,7 +48,7 @@ func TestPutAfterALostAnswer(t *testing.T) {
 				w.WriteHeader(http.StatusBadRequest)
 				_ = json.NewEncoder(w).Encode(map[string]any{"__type": "ConditionalCheckFailedException", "Item": item})
 			})
-			cfg, _ := new(awsconfig.Lazy).Get(t.Context())
+			cfg, _ := new(awsutil.LazyConfig).Get(t.Context())
 			cfg.Retryer = func() aws.Retryer { return retry.AddWithMaxBackoffDelay(retry.NewStandard(), time.Millisecond) }
 			err := New(cfg, "records").Put(t.Context(), store.Key{Partition: "a", Sort: "b"}, 3, nil)
 			got := "unknown"

@@ -30,7 +30,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/asl"
-	"github.com/stepform/stepform/internal/aws/roles"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
@@ -94,7 +94,7 @@ type Rig struct {
 	log       bytes.Buffer
 	intercept Interceptor
 	failures  map[string]int
-	sessions  []roles.Session
+	sessions  []awsutil.Session
 	repository
 	fleet
 }
@@ -197,13 +197,13 @@ func secretValue(_ context.Context, name deployment.Secret) (string, error) {
 }
 
 // mint gives the role's ARN as the key's id.
-func (r *Rig) mint(_ context.Context, session roles.Session) (job.Credentials, error) {
+func (r *Rig) mint(_ context.Context, session awsutil.Session) (job.Credentials, error) {
 	r.with(func() { r.sessions = append(r.sessions, session) })
-	return job.Credentials{AccessKeyID: session.Role, SecretAccessKey: "key", SessionToken: "session", Expiration: r.Now().Add(roles.Lifetime)}, nil
+	return job.Credentials{AccessKeyID: session.Role, SecretAccessKey: "key", SessionToken: "session", Expiration: r.Now().Add(awsutil.SessionLifetime)}, nil
 }
 
 // Sessions lists the sessions that the broker has asked for.
-func (r *Rig) Sessions() (sessions []roles.Session) {
+func (r *Rig) Sessions() (sessions []awsutil.Session) {
 	r.with(func() { sessions = slices.Clone(r.sessions) })
 	return sessions
 }

@@ -11,8 +11,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/aws/roles"
-	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
@@ -33,7 +32,7 @@ func Access(ctx context.Context, config *deployment.Config) []api.Check {
 func Secrets(ctx context.Context, secrets []deployment.Secret) []api.Check {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	resolver := secret.New()
+	resolver := awsutil.NewSecrets()
 	return bounded.Map(parallel, secrets, func(name deployment.Secret) api.Check {
 		_, err := resolver.Resolve(ctx, name)
 		return outcome("secret "+string(name), "it has a value", err)
@@ -45,11 +44,11 @@ func Roles(ctx context.Context, config *deployment.Config) []api.Check {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	// These sessions carry no policy, which would hide what the role itself allows.
-	minter, arns, applyRoles := roles.New(roles.Own{}), config.RoleARNs(), config.ApplyRoles()
+	minter, arns, applyRoles := awsutil.NewMinter(awsutil.OwnResources{}), config.RoleARNs(), config.ApplyRoles()
 	checks := make([]api.Check, len(arns))
 	sessions := make([]job.Credentials, len(arns))
 	_ = bounded.Each(ctx, parallel, arns, func(ctx context.Context, i int, arn string) error {
-		session := roles.Session{Role: arn, Run: "doctor", Repository: "doctor", Stack: "doctor", Kind: job.Plan}
+		session := awsutil.Session{Role: arn, Run: "doctor", Repository: "doctor", Stack: "doctor", Kind: job.Plan}
 		if slices.Contains(applyRoles, arn) {
 			session.Kind = job.Apply
 		}
@@ -66,7 +65,7 @@ func Roles(ctx context.Context, config *deployment.Config) []api.Check {
 	return checks
 }
 
-func reach(ctx context.Context, minter *roles.Minter, planRole string, session job.Credentials, applyRoles []string) api.Check {
+func reach(ctx context.Context, minter *awsutil.Minter, planRole string, session job.Credentials, applyRoles []string) api.Check {
 	var (
 		mu      sync.Mutex
 		reached []string

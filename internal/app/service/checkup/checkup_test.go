@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/forge/plaingit"
@@ -81,7 +81,7 @@ func TestAccount(t *testing.T) {
 		const quota = `{"QuotaName": "Concurrently running builds for %s environment", "Value": %d}`
 		fmt.Fprintf(w, `{"Quotas": [`+quota+","+quota+","+quota+"]}", "Linux/Small", 0, "Linux Lambda/2GB", 1, "ARM/Large", 5)
 	})
-	cfg, err := new(awsconfig.Lazy).Get(t.Context())
+	cfg, err := new(awsutil.LazyConfig).Get(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}

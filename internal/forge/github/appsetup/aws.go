@@ -12,7 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 	ssmtypes "github.com/aws/aws-sdk-go-v2/service/ssm/types"
 
-	"github.com/stepform/stepform/internal/aws/awsconfig"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 )
 
@@ -28,7 +28,7 @@ type awsVault struct {
 }
 
 func openAWS(ctx context.Context, scheme, id string, overwrite bool) (vault, error) {
-	cfg, err := new(awsconfig.Lazy).Get(ctx)
+	cfg, err := new(awsutil.LazyConfig).Get(ctx)
 	if err != nil {
 		return nil, err
 	}

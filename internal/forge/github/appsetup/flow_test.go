@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/aws/secret"
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/forge/github"
@@ -96,11 +96,11 @@ func (s *setup) confirm(address string) {
 func (s *setup) works(name deployment.Secret) {
 	s.t.Helper()
 	repo := s.hub.NewRepo("acme/infra", githubtest.Files{"a": "a"})
-	client := github.New(deployment.Repository{Name: repo.Name, APIURL: s.hub.APIURL, App: name}, secret.New().Resolve)
+	client := github.New(deployment.Repository{Name: repo.Name, APIURL: s.hub.APIURL, App: name}, awsutil.NewSecrets().Resolve)
 	if err := client.Check(s.t.Context(), forge.Check{Name: "stepform", Commit: repo.Head("main"), Verdict: forge.Passed}); err != nil {
 		s.t.Error(err)
 	}
-	if text, _ := secret.New().Resolve(s.t.Context(), name); !strings.Contains(text, githubtest.WebhookSecret) {
+	if text, _ := awsutil.NewSecrets().Resolve(s.t.Context(), name); !strings.Contains(text, githubtest.WebhookSecret) {
 		s.t.Error("the webhook secret was not stored")
 	}
 	if scheme, path, _ := name.Parts(); scheme == deployment.SchemeFile {

@@ -1,0 +1,129 @@
+package git
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// settleTime is how long ago a directory must have changed for a further change to get another time.
+const settleTime = 2 * time.Second
+
+// Snapshot describes each path in a directory, relative and with slashes. Two of
+// them tell what a job has changed in its clone, without reading any file.
+type Snapshot map[string]pathStat
+
+type pathStat struct {
+	Mode uint32
+	Size int64
+	// Inode tells a file from one that a rename of their directories has put in its place.
+	Inode uint64
+	// Changed is the inode's time. A program can put back a file's size and its
+	// other times, as cp -p does, but not this one.
+	Changed int64
+	// Names are those in a directory, for as long as it is untouched. They are nil if it had not settled.
+	Names []string
+}
+
+func (e pathStat) isDir() bool { return e.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// same is false once a file has been written or replaced. Of a directory, only the mode counts.
+func (e pathStat) same(other pathStat) bool {
+	return e.Mode == other.Mode && (e.isDir() || e.untouched(other))
+}
+
+func (e pathStat) untouched(other pathStat) bool {
+	return e.Inode == other.Inode && e.Size == other.Size && e.Changed == other.Changed
+}
+
+// Has reports whether anything was at a path.
+func (s Snapshot) Has(name string) bool { return s[name].Mode != 0 }
+
+// TakeSnapshot looks at dir. It follows no link, and leaves out the paths for which skip, if
+// set, is true. An earlier snapshot, if any, spares it listing the unchanged directories.
+func TakeSnapshot(dir string, earlier Snapshot, skip func(name string) bool) (Snapshot, error) {
+	root, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	s, fd, old := make(Snapshot, len(earlier)), int(root.Fd()), time.Now().Add(-settleTime).UnixNano()
+	var look func(name string) error
+	look = func(name string) error {
+		if skip != nil && skip(name) {
+			return nil
+		}
+		var stat unix.Stat_t
+		if err := unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return &fs.PathError{Op: "stat", Path: name, Err: err}
+		}
+		e := pathStat{Mode: uint32(stat.Mode), Size: stat.Size, Inode: stat.Ino, Changed: stat.Ctim.Nano()} //nolint:unconvert // It is shorter on macOS.
+		if s[name] = e; !e.isDir() {
+			return nil
+		}
+		names := earlier[name].Names
+		if names == nil || !e.untouched(earlier[name]) {
+			if names, err = listNames(path.Join(dir, name)); err != nil {
+				return err
+			}
+		}
+		if e.Changed < old {
+			e.Names = names
+			s[name] = e
+		}
+		for _, inner := range names {
+			if err := look(path.Join(name, inner)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return s, look(".")
+}
+
+func listNames(dir string) (names []string, err error) {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names, err
+}
+
+// Changes turn one state of a directory into another: first remove, then write.
+type Changes struct {
+	// Removed is sorted, and has the files that were written over too.
+	Removed []string
+	// Written has each new or changed path, and the directories above it.
+	Written map[string]bool
+}
+
+// Since returns what has changed from before to s.
+func (s Snapshot) Since(before Snapshot) Changes {
+	written, removed := map[string]bool{}, map[string]bool{}
+	for name, now := range s {
+		if !now.same(before[name]) {
+			for ; name != "." && !written[name]; name = path.Dir(name) {
+				written[name] = true
+			}
+		}
+	}
+	for name, was := range before {
+		now := s[name]
+		// What lay in a removed directory goes with it.
+		if !s[path.Dir(name)].isDir() {
+			continue
+		}
+		if !was.same(now) && (!was.isDir() || !now.isDir()) {
+			removed[name] = true
+		}
+	}
+	return Changes{Removed: slices.Sorted(maps.Keys(removed)), Written: written}
+}

@@ -1,0 +1,139 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/mask"
+	"github.com/stepform/stepform/internal/runner/brokerclient"
+)
+
+const envAWSToken = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
+
+// awsSessions gives the engine AWS credentials that refresh, since a chained
+// session lasts an hour and an apply may take longer. Set its exported fields, then Start it.
+//
+// The job's own role is served as container credentials. A named profile gets a
+// credential_process that asks the same endpoint. A plan therefore freezes at
+// most a profile's name, which the apply job maps to another role.
+type awsSessions struct {
+	Broker   *brokerclient.Client
+	Role     bool
+	Profiles []string
+	Region   string
+	// Secrets learns each session before the engine does.
+	Secrets *mask.Set
+	Log     io.Writer
+
+	*loopbackServer
+	mu       sync.Mutex
+	sessions map[string]awsSession
+}
+
+type awsSession struct {
+	job.Credentials
+	renew time.Time
+}
+
+// servedSession is a session as the SDKs read it. The endpoint's token is Token, and
+// a process's is SessionToken.
+type servedSession struct {
+	Version         int    `json:"Version,omitempty"`
+	AccessKeyID     string `json:"AccessKeyId"`
+	SecretAccessKey string `json:"SecretAccessKey"`
+	Token           string `json:"Token,omitempty"`
+	SessionToken    string `json:"SessionToken,omitempty"`
+	Expiration      string `json:"Expiration"`
+}
+
+// Start serves the sessions, writes the AWS configuration in dir, and returns
+// the engine's environment for them. Close it afterwards.
+func (s *awsSessions) Start(ctx context.Context, dir string) (map[string]string, error) {
+	s.sessions = map[string]awsSession{}
+	if s.Role {
+		// The broker's reason is clearer than the provider's "no credentials".
+		if _, err := s.session(ctx, ""); err != nil {
+			return nil, err
+		}
+	}
+	token := rand.Text()
+	s.Secrets.Add(token)
+	var err error
+	s.loopbackServer, err = serveLoopback(token, func(r *http.Request) string { return r.Header.Get("Authorization") }, s.serve)
+	if err != nil {
+		return nil, err
+	}
+	env, err := s.configure(dir)
+	if err != nil {
+		s.Close()
+		return nil, fmt.Errorf("writing the AWS profiles: %w", err)
+	}
+	env[envAWSToken] = token
+	if s.Role {
+		env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = s.URL + "/role"
+	}
+	return env, nil
+}
+
+func (s *awsSessions) serve(w http.ResponseWriter, r *http.Request) {
+	var index int
+	profile := ""
+	if _, err := fmt.Sscanf(r.URL.Path, "/profile/%d", &index); err == nil && index >= 0 && index < len(s.Profiles) {
+		profile = s.Profiles[index]
+	} else if r.URL.Path != "/role" || !s.Role {
+		http.NotFound(w, r)
+		return
+	}
+	// An SDK that tires of waiting asks again, and then finds the session.
+	got, err := s.session(context.WithoutCancel(r.Context()), profile)
+	if err != nil {
+		fmt.Fprintf(s.Log, "stepform: %v\n", err)
+		http.Error(w, err.Error(), http.StatusFailedDependency)
+		return
+	}
+	answer := servedSession{AccessKeyID: got.AccessKeyID, SecretAccessKey: got.SecretAccessKey}
+	expires := got.Expiration
+	if profile == "" {
+		answer.Token = got.SessionToken
+	} else {
+		answer.Version, answer.SessionToken = 1, got.SessionToken
+		// The Go SDK uses a process's session up to its last instant.
+		expires = expires.Add(-min(5*time.Minute, time.Until(expires)/2))
+	}
+	answer.Expiration = expires.UTC().Format(time.RFC3339)
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(answer)
+}
+
+// session returns a session with at least half its life left, or an older one
+// that still works if the broker gives no other.
+func (s *awsSessions) session(ctx context.Context, profile string) (job.Credentials, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old := s.sessions[profile]
+	if time.Now().Before(old.renew) {
+		return old.Credentials, nil
+	}
+	ask, usable := s.Broker.Call, time.Until(old.Expiration) > time.Minute
+	if usable {
+		ask = s.Broker.Try
+	}
+	var fresh job.Credentials
+	if err := ask(ctx, job.RouteCredentials, job.CredentialsRequest{Profile: profile}, &fresh); err != nil {
+		if usable {
+			return old.Credentials, nil
+		}
+		return fresh, fmt.Errorf("getting AWS credentials for %s: %w", cmp.Or(profile, "the stack's role"), err)
+	}
+	s.Secrets.Add(fresh.SecretAccessKey, fresh.SessionToken)
+	s.sessions[profile] = awsSession{fresh, time.Now().Add(time.Until(fresh.Expiration) / 2)}
+	return fresh, nil
+}
