@@ -34,7 +34,7 @@ func initCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Write starting configuration files for this repository",
-		Long: "Look at the repository's stacks, engine, remote and policies, write a short stepform.yaml and\n" +
+		Long: "NewSurvey at the repository's stacks, engine, remote and policies, write a short stepform.yaml and\n" +
 			"deployment.yaml, and say what to do next. A file that exists is kept, unless --force is given.",
 		Args: takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return g.initialize(cmd.Context(), starter) },
@@ -59,7 +59,7 @@ func (g *generator) initialize(ctx context.Context, starter bool) error {
 	if err != nil {
 		return err
 	}
-	found := migrate.Look(g.Root, listing, catalog, g.Repo.Origin(ctx))
+	found := migrate.NewSurvey(g.Root, listing, catalog, g.Repo.Origin(ctx))
 	found.Email = g.Repo.UserEmail(ctx)
 	var warnings []string
 	// Rego that does not compile would block every plan.

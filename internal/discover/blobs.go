@@ -14,8 +14,8 @@ import (
 )
 
 // blobs reads and parses each blob once, for however many commits and paths
-// have it. Asking for one that is not loaded gives a blank and notes the wish;
-// load then fetches all the wishes with one process, and the asker tries again.
+// have it. Asking for one that is not loaded gives a blank and notes that it is wanted;
+// load then fetches all of those with one process, and the asker tries again.
 type blobs struct {
 	repo *git.Repo
 	// loaded has nil for a blob that is wanted.

@@ -30,8 +30,8 @@ var toolFiles = []string{
 // tools is what the files of asdf and mise say for one directory.
 type tools struct {
 	files []toolFile
-	// wishes is nil until the files are read. The first for an engine counts.
-	wishes []wish
+	// requests is nil until the files are read. The first for an engine counts.
+	requests []request
 }
 
 type toolFile struct {
@@ -39,8 +39,8 @@ type toolFile struct {
 	rank int
 }
 
-// wish is a version that a file asks for, or, without an engine, why the file cannot be read.
-type wish struct {
+// request is a version that a file asks for, or, without an engine, why the file cannot be read.
+type request struct {
 	engine, version string
 	file            string
 	line            int
@@ -73,16 +73,16 @@ func (s *snapshot) noteToolFile(entry git.Entry) {
 	}
 }
 
-func (s *snapshot) wishes(dir string) []wish {
+func (s *snapshot) requests(dir string) []request {
 	t := s.tools[dir]
 	if t == nil {
 		return nil
-	} else if t.wishes != nil {
-		return t.wishes
+	} else if t.requests != nil {
+		return t.requests
 	}
 	// In conf.d, a later name wins.
 	slices.SortFunc(t.files, func(a, b toolFile) int { return cmp.Or(a.rank-b.rank, cmp.Compare(b.path, a.path)) })
-	wishes, misses := []wish{}, s.blobs.misses
+	requests, misses := []request{}, s.blobs.misses
 	for _, file := range t.files {
 		place := s.tree.Resolve(file.path)
 		if place.Kind != git.AtFile {
@@ -90,19 +90,19 @@ func (s *snapshot) wishes(dir string) []wish {
 		}
 		switch content := s.blobs.get(s.tree.Entry(place).ID, verbatim); {
 		case s.filtered(place) != "":
-			wishes = append(wishes, wish{file: file.path})
+			requests = append(requests, request{file: file.path})
 		case content.tooLarge:
-			wishes = append(wishes, wish{file: file.path, line: 1, problem: sizeLimit()})
+			requests = append(requests, request{file: file.path, line: 1, problem: sizeLimit()})
 		case path.Base(file.path) == toolVersions:
-			wishes = append(wishes, readToolVersions(file.path, text.Decode(content.text))...)
+			requests = append(requests, readToolVersions(file.path, text.Decode(content.text))...)
 		default:
-			wishes = append(wishes, readMise(file.path, text.Decode(content.text))...)
+			requests = append(requests, readMise(file.path, text.Decode(content.text))...)
 		}
 	}
 	if s.blobs.misses == misses {
-		t.wishes = wishes
+		t.requests = requests
 	}
-	return wishes
+	return requests
 }
 
 // engineTool matches a tool's name, bare or with one of mise's backends, as in aqua:hashicorp/terraform.
@@ -118,18 +118,18 @@ func engineOf(tool string) string {
 	return repoconfig.OpenTofu
 }
 
-func readToolVersions(file, content string) (wishes []wish) {
+func readToolVersions(file, content string) (requests []request) {
 	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(content), "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		// Further versions on a line are fallbacks.
 		if words := append(strings.Fields(line), "", ""); engineOf(words[0]) != "" {
-			wishes = append(wishes, wish{engine: engineOf(words[0]), version: words[1], file: file, line: i + 1})
+			requests = append(requests, request{engine: engineOf(words[0]), version: words[1], file: file, line: i + 1})
 		}
 	}
-	return wishes
+	return requests
 }
 
-func readMise(file, content string) (wishes []wish) {
+func readMise(file, content string) (requests []request) {
 	// A fault in a file that names no engine is none of a stack's business.
 	if !strings.Contains(content, "terraform") && !strings.Contains(content, "tofu") {
 		return nil
@@ -138,11 +138,11 @@ func readMise(file, content string) (wishes []wish) {
 		Tools map[string]any `toml:"tools"`
 	}
 	if err := toml.Unmarshal([]byte(content), &config); err != nil {
-		fault := wish{file: file, line: 1, problem: strings.TrimPrefix(err.Error(), "toml: ")}
+		fault := request{file: file, line: 1, problem: strings.TrimPrefix(err.Error(), "toml: ")}
 		if at, ok := errors.AsType[*toml.DecodeError](err); ok {
 			fault.line, _ = at.Position()
 		}
-		return []wish{fault}
+		return []request{fault}
 	}
 	for _, tool := range slices.Sorted(maps.Keys(config.Tools)) {
 		if engine := engineOf(tool); engine != "" {
@@ -150,10 +150,10 @@ func readMise(file, content string) (wishes []wish) {
 			if at := regexp.MustCompile(`(?m)^[ \t\[]*(tools\.)?["']?` + regexp.QuoteMeta(tool) + `["']?[ \t]*[=.\]]`).FindStringIndex(content); at != nil {
 				line += strings.Count(content[:at[0]], "\n")
 			}
-			wishes = append(wishes, wish{engine: engine, version: miseVersion(config.Tools[tool]), file: file, line: line})
+			requests = append(requests, request{engine: engine, version: miseVersion(config.Tools[tool]), file: file, line: line})
 		}
 	}
-	return wishes
+	return requests
 }
 
 // miseVersion takes a string, a table with options, or a list of these, whose first is the one in use.
@@ -178,8 +178,8 @@ func miseVersion(value any) string {
 
 // useTools takes the engine and its version from a directory's tool files. It is false if they name none of the engines.
 func (t *tracer) useTools(dir string, engines []string, pinned bool) bool {
-	var chosen wish
-	for _, w := range t.wishes(dir) {
+	var chosen request
+	for _, w := range t.requests(dir) {
 		switch {
 		case w.engine == "" && chosen.engine == "":
 			if t.pin = (pin{w.file, "unreadable"}); !t.holdFiltered(t.tree.Resolve(w.file)) {
@@ -216,8 +216,8 @@ var (
 	foreignVersion = regexp.MustCompile(`^(ref:|path:|sub-)|\{[{%]`)
 )
 
-// constrainTo adds the constraint that a wish stands for, and returns it.
-func (t *tracer) constrainTo(w wish) string {
+// constrainTo adds the constraint that a request stands for, and returns it.
+func (t *tracer) constrainTo(w request) string {
 	version := strings.TrimSpace(w.version)
 	for _, prefix := range []string{"latest:", "prefix:", "v"} {
 		version = strings.TrimPrefix(version, prefix)

@@ -49,7 +49,14 @@ func TestUncommittedFilesThatTheEngineWouldLoad(t *testing.T) {
 	must(zipped.Create("tfplan"))
 	same(t, []error{zipped.Close(), plan.Close()}, []error{nil, nil})
 
-	advice := must(Outside{WorkingCopy: WorkingCopy{Dir: f.Dir}, Shell: map[string]string{"s": "q"}}.Stacks(t.Context(), f.git, "HEAD")).Uncommitted
+	outside := Outside{Shell: map[string]string{"s": "q"}}
+	want := must(outside.Stacks(t.Context(), f.git, "HEAD"))
+	outside.WorkingCopy.Dir = f.Dir
+	got := must(outside.Stacks(t.Context(), f.git, "HEAD"))
+	advice := got.Uncommitted
+	// The search changes nothing else of the catalog.
+	want.Uncommitted = advice
+	same(t, got, want)
 	for name, c := range cases {
 		if c.loaded == "" {
 			says(t, advice[name], "")

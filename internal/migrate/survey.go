@@ -43,8 +43,8 @@ type Remote struct {
 	App      string `json:"-" yaml:"app,omitempty"`
 }
 
-// Look surveys the working copy at root, which has these files and this remote.
-func Look(root string, files []string, catalog stack.Catalog, origin string) Survey {
+// NewSurvey surveys the working copy at root, which has these files and this remote.
+func NewSurvey(root string, files []string, catalog stack.Catalog, origin string) Survey {
 	s := Survey{Stacks: []string{}, Backends: map[string]int{}, Policies: []string{}, Cloud: []string{}, Remote: remoteOf(origin, root)}
 	read := func(name string) []byte {
 		text, _ := os.ReadFile(filepath.Join(root, name))

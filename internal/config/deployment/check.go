@@ -66,7 +66,7 @@ func (c checker) checkAll(s section) {
 	c.checkDrift(s)
 	c.checkFederation(s)
 	c.checkModules(s)
-	c.checkKeeping(s)
+	c.checkRetention(s)
 }
 
 // claims finds the values that are given twice, in any case.

@@ -38,7 +38,10 @@ type Config struct {
 	Policies   `yaml:",inline"`
 	Federation `yaml:",inline"`
 	Modules    `yaml:",inline"`
-	Keeping    `yaml:",inline"`
+
+	// RetentionDays is how long after a run's end its plans and logs are kept.
+	// It defaults to aws.run_days.
+	RetentionDays int `yaml:"retention_days" json:"retention_days,omitempty"`
 }
 
 // Person ties one human's identities together.
@@ -59,11 +62,12 @@ type Rule struct {
 	// AskOnDestroy sends a plan that destroys anything to a person, whatever Approval says.
 	AskOnDestroy bool `yaml:"ask_on_destroy" json:"ask_on_destroy,omitempty"`
 	RuleNotices  `yaml:",inline"`
-	RulePolicy   `yaml:",inline"`
-	RuleDrift    `yaml:",inline"`
-	RuleClouds   `yaml:",inline"`
-	Roles        `yaml:",inline"`
-	Region       string `yaml:"region" json:"region,omitempty"`
+	// Waivers replaces the file's. An empty list makes denials final.
+	Waivers    []string `yaml:"waivers" json:"waivers,omitzero"`
+	Drift      Drift    `yaml:"drift" json:"drift,omitzero"`
+	RuleClouds `yaml:",inline"`
+	Roles      `yaml:",inline"`
+	Region     string `yaml:"region" json:"region,omitempty"`
 	// Profiles are AWS profiles whose role depends on the kind of job.
 	Profiles  map[string]Roles    `yaml:"profiles" json:"profiles,omitempty"`
 	Variables map[string]Variable `yaml:"variables" json:"variables,omitempty"`

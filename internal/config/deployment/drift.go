@@ -8,11 +8,6 @@ import (
 	"strings"
 )
 
-// RuleDrift is a rule's part for drift checks.
-type RuleDrift struct {
-	Drift Drift `yaml:"drift" json:"drift,omitzero"`
-}
-
 // Drift says when a rule's stacks are checked, and what follows when one has drifted.
 type Drift struct {
 	// Schedule is a rate() or cron() expression of EventBridge Scheduler.

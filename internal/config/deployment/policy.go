@@ -15,12 +15,6 @@ type Policies struct {
 	PolicyTimeout time.Duration `yaml:"policy_timeout" json:"policy_timeout,omitempty"`
 }
 
-// RulePolicy holds a rule's keys for policies.
-type RulePolicy struct {
-	// Waivers replaces the file's. An empty list makes denials final.
-	Waivers []string `yaml:"waivers" json:"waivers,omitzero"`
-}
-
 // WaiversFor lists the teams that may waive a denial of a rule's stacks.
 func (p Policies) WaiversFor(rule Rule) []string {
 	if rule.Waivers != nil {

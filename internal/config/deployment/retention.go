@@ -11,13 +11,6 @@ const (
 	mostRetentionDays    = 36500
 )
 
-// Keeping is the file's part for retention.
-type Keeping struct {
-	// RetentionDays is how long after a run's end its plans and logs are kept.
-	// It defaults to aws.run_days.
-	RetentionDays int `yaml:"retention_days" json:"retention_days,omitempty"`
-}
-
 // Retention is how long plans and logs outlive their run. c may be nil.
 func (c *Config) Retention() time.Duration {
 	days := DefaultRetentionDays
@@ -27,7 +20,7 @@ func (c *Config) Retention() time.Duration {
 	return time.Duration(min(days, mostRetentionDays)) * 24 * time.Hour
 }
 
-func (c checker) checkKeeping(s section) {
+func (c checker) checkRetention(s section) {
 	if c.RetentionDays < 0 || c.RetentionDays > mostRetentionDays {
 		s.in("retention_days").refuse("retention_days must be from 1 to %d", mostRetentionDays)
 	}

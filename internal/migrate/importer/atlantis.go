@@ -250,7 +250,7 @@ func (c *atlantisImport) settings(t *target) {
 	if _, err := fs.Stat(c.Tree, path.Join(t.Dir, "terragrunt.hcl")); err == nil {
 		c.exclude(t, t.at, "Stepform does not run Terragrunt: give the unit a root module with a backend")
 	} else if w, ok := c.workflow(t); ok {
-		c.follow(t, w)
+		c.readWorkflow(t, w)
 	}
 	if why := entryRefusal(t.entry); why != "" {
 		t.entry = repoconfig.Entry{}

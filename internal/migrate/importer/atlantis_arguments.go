@@ -29,7 +29,7 @@ var (
 )
 
 // arguments carries those of the engine's init, plan or apply.
-func (f *follower) arguments(at yamlfile.Place, verb string, args []string) {
+func (f *workflowReader) arguments(at yamlfile.Place, verb string, args []string) {
 	for i := 0; i < len(args); i++ {
 		arg := args[i]
 		if strings.HasPrefix(arg, "--") {
@@ -83,7 +83,7 @@ func unquote(text string) string {
 	return text
 }
 
-func (f *follower) variable(at yamlfile.Place, name, value string, computed bool) {
+func (f *workflowReader) variable(at yamlfile.Place, name, value string, computed bool) {
 	if computed || f.private(name) {
 		f.c.note(at, "the value of the variable %s comes from the server: set it under the rule's variables in deployment.yaml", name)
 		return
@@ -93,7 +93,7 @@ func (f *follower) variable(at yamlfile.Place, name, value string, computed bool
 }
 
 // outrankFiles moves to a last var file each -var that won over a file, which an entry's variables would not.
-func (f *follower) outrankFiles() {
+func (f *workflowReader) outrankFiles() {
 	text := ""
 	for _, name := range slices.Sorted(maps.Keys(f.forced)) {
 		file := overriding(f.c.Tree, f.t.Dir, f.entry.VarFiles, name)
@@ -118,9 +118,9 @@ func (f *follower) outrankFiles() {
 }
 
 // private reports whether a value may be a secret that the repository has never held.
-func (f *follower) private(name string) bool { return f.fromServer && looksSecret(name) }
+func (f *workflowReader) private(name string) bool { return f.fromServer && looksSecret(name) }
 
-func (f *follower) addFile(at yamlfile.Place, list *[]string, name string) {
+func (f *workflowReader) addFile(at yamlfile.Place, list *[]string, name string) {
 	rooted := path.Join(f.t.Dir, name)
 	_, err := fs.Stat(f.c.Tree, rooted)
 	switch {

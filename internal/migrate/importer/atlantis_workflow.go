@@ -33,8 +33,8 @@ const pairsToLines = `printf '%s\n' "$pairs" | sed -E 's/([^=,]+)=("((\\.|[^"\\]
 /g; s/\\"/"/g; s/\n$//' >>"$STEPFORM_ENV"
 `
 
-// follower goes through one project's workflow.
-type follower struct {
+// workflowReader goes through one project's workflow.
+type workflowReader struct {
 	c *atlantisImport
 	t *target
 	chosen
@@ -54,13 +54,13 @@ type follower struct {
 	pending repoconfig.Scripts
 }
 
-func (f *follower) exclude(at yamlfile.Place, format string, args ...any) {
+func (f *workflowReader) exclude(at yamlfile.Place, format string, args ...any) {
 	f.c.exclude(f.t, at, format, args...)
 }
 
-// follow gives a target the settings and the flow of a workflow.
-func (c *atlantisImport) follow(t *target, w chosen) {
-	f := &follower{c: c, t: t, chosen: w, entry: &t.entry}
+// readWorkflow gives a target the settings and the flow of a workflow.
+func (c *atlantisImport) readWorkflow(t *target, w chosen) {
+	f := &workflowReader{c: c, t: t, chosen: w, entry: &t.entry}
 	f.fixed = map[string]string{"WORKSPACE": t.Workspace, "PROJECT_NAME": t.Name, "REPO_REL_DIR": t.Dir, "BASE_BRANCH_NAME": c.Branch}
 	if parts := strings.Split(c.RepoID, "/"); len(parts) > 2 {
 		f.fixed["BASE_REPO_OWNER"], f.fixed["BASE_REPO_NAME"] = strings.Join(parts[1:len(parts)-1], "/"), parts[len(parts)-1]
@@ -90,7 +90,7 @@ func (c *atlantisImport) follow(t *target, w chosen) {
 }
 
 // stage reports whether the stage runs its main command.
-func (f *follower) stage(main string, s stage, hooks *repoconfig.Hooks, standard ...step) bool {
+func (f *workflowReader) stage(main string, s stage, hooks *repoconfig.Hooks, standard ...step) bool {
 	if s.Steps == nil {
 		s.Steps = standard
 	}
@@ -136,7 +136,7 @@ func outputs(s step) (names []string) {
 	return names
 }
 
-func (f *follower) engine(at yamlfile.Place, verb string, args []string) {
+func (f *workflowReader) engine(at yamlfile.Place, verb string, args []string) {
 	switch {
 	case verb == "clean":
 		// Each job starts without .terraform.
@@ -157,7 +157,7 @@ func (f *follower) engine(at yamlfile.Place, verb string, args []string) {
 	}
 }
 
-func (f *follower) run(at yamlfile.Place, s step) {
+func (f *workflowReader) run(at yamlfile.Place, s step) {
 	text := s.Command
 	if f.c.file.Version == 2 && !f.fromServer {
 		f.c.noteIf(strings.ContainsAny(text, `"'\`), at, "version 2 took one level of quotes off a run step, and the flow's script keeps them")
@@ -188,7 +188,7 @@ func (f *follower) run(at yamlfile.Place, s step) {
 	}
 }
 
-func (f *follower) script(at yamlfile.Place, s step, name, text string) {
+func (f *workflowReader) script(at yamlfile.Place, s step, name, text string) {
 	if strings.TrimSpace(text) == "" {
 		return
 	}
@@ -210,7 +210,7 @@ func (f *follower) script(at yamlfile.Place, s step, name, text string) {
 	f.pending = append(f.pending, repoconfig.Script{Name: name, Shell: shellOf(s), Run: exports + repoconfig.TidyScript(text)})
 }
 
-func (f *follower) env(at yamlfile.Place, s step) {
+func (f *workflowReader) env(at yamlfile.Place, s step) {
 	value, literal := s.Value, s.Command == ""
 	if delete(f.known, s.Name); literal {
 		f.known[s.Name] = value
@@ -242,7 +242,7 @@ func (f *follower) env(at yamlfile.Place, s step) {
 
 // constant reports whether the plan stage sets a variable, and no step gives it another value.
 // One that only the apply has must stay away from previews.
-func (f *follower) constant(s step) bool {
+func (f *workflowReader) constant(s step) bool {
 	sets := func(other step) bool { return other.kind == "env" && other.Name == s.Name }
 	return slices.ContainsFunc(f.Plan.Steps, sets) && !slices.ContainsFunc(slices.Concat(f.Plan.Steps, f.Apply.Steps), func(other step) bool {
 		return sets(other) && (other.Command != "" || other.Value != s.Value)

@@ -92,7 +92,7 @@ func (client *HCPClient) Convert(ctx context.Context, o HCPOptions) (HCPResult, 
 	c.noteOtherReaders(chosen)
 	for _, dir := range slices.Sorted(maps.Keys(c.dirs)) {
 		if slices.ContainsFunc(chosen, func(w *workspace) bool { return w.dir == dir }) {
-			c.untie(dir)
+			c.noteBackends(dir)
 		} else if len(c.dirs[dir].imported) == 0 && slices.ContainsFunc(c.all, func(w *workspace) bool { return w.dir == dir }) {
 			// Without its state, a plan would create everything again.
 			c.Config.Exclude = append(c.Config.Exclude, literalPattern(dir)+"@"+stack.DefaultWorkspace)
@@ -215,13 +215,13 @@ func (c *hcpImport) noteSettings(w *workspace) {
 	}
 }
 
-// untie deals with what keeps a directory's stacks from using the imported state.
-func (c *hcpImport) untie(dir string) {
+// noteBackends deals with what keeps a directory's stacks from using the imported state.
+func (c *hcpImport) noteBackends(dir string) {
 	d := c.dirs[dir]
 	if d.backend != "" {
 		c.Notes.Addf(dir, "it has its own %s backend, which does not get the state: load that with `stepform state pull STACK | terraform state push -`", d.backend)
 	}
-	for _, t := range d.ties {
+	for _, t := range d.cloudBlocks {
 		name := t.block.TypeRange.Filename
 		info, err := fs.Lstat(c.Tree, name)
 		if text, ok := without(d.texts[name], t.block); c.RemoveBlocks && ok && err == nil && info.Mode().IsRegular() {

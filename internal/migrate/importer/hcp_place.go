@@ -115,20 +115,20 @@ func (c *hcpImport) locate(ctx context.Context, w *workspace, repository string)
 	if w.VCSRepo != nil && !strings.EqualFold(w.VCSRepo.Identifier, repository) {
 		return "", "it follows the repository " + w.VCSRepo.Identifier + ": import it there, or pass --vcs-repo if this is that one", nil
 	}
-	var earlier, tied []string
+	var earlier, naming []string
 	for _, dir := range slices.Sorted(maps.Keys(c.dirs)) {
 		if slices.Contains(c.dirs[dir].imported, w.Name) && c.hasConfig(dir) {
 			earlier = append(earlier, dir)
 		}
-		for _, t := range c.dirs[dir].ties {
+		for _, t := range c.dirs[dir].cloudBlocks {
 			if ok, err := c.names(ctx, t, w); err != nil {
 				return "", "", err
 			} else if ok {
-				tied = append(tied, dir)
+				naming = append(naming, dir)
 			}
 		}
 	}
-	tied = slices.Compact(tied)
+	naming = slices.Compact(naming)
 	switch {
 	case w.VCSRepo != nil && c.hasConfig(own):
 		return own, "", nil
@@ -136,22 +136,22 @@ func (c *hcpImport) locate(ctx context.Context, w *workspace, repository string)
 		return earlier[0], "", nil
 	case w.VCSRepo != nil:
 		return "", "its working directory has no configuration here" + tell, nil
-	case slices.Contains(tied, own) || len(tied) == 0 && own != "." && c.hasConfig(own) && !c.tiedByName(own):
+	case slices.Contains(naming, own) || len(naming) == 0 && own != "." && c.hasConfig(own) && !c.namesWorkspace(own):
 		return own, "", nil
-	case len(tied) == 1:
-		return tied[0], "", nil
-	case len(tied) > 1:
-		return "", "the blocks of " + strings.Join(tied, " and ") + " all name it" + tell, nil
+	case len(naming) == 1:
+		return naming[0], "", nil
+	case len(naming) > 1:
+		return "", "the blocks of " + strings.Join(naming, " and ") + " all name it" + tell, nil
 	}
 	return "", "it follows no repository, and no cloud block or remote backend here names it" + tell, nil
 }
 
-func (c *hcpImport) tiedByName(dir string) bool {
-	return slices.ContainsFunc(c.dirs[dir].ties, func(t tie) bool { return t.name != "" })
+func (c *hcpImport) namesWorkspace(dir string) bool {
+	return slices.ContainsFunc(c.dirs[dir].cloudBlocks, func(t cloudBlock) bool { return t.name != "" })
 }
 
 // names reports whether a block selects a workspace that is run from the command line.
-func (c *hcpImport) names(ctx context.Context, t tie, w *workspace) (bool, error) {
+func (c *hcpImport) names(ctx context.Context, t cloudBlock, w *workspace) (bool, error) {
 	switch {
 	case w.VCSRepo != nil, t.organization != "" && !strings.EqualFold(t.organization, c.client.organization):
 		return false, nil

@@ -24,15 +24,15 @@ type directory struct {
 	// texts has its configuration files by path.
 	texts map[string][]byte
 	// imported has the workspaces whose var files an earlier import put here.
-	imported []string
-	ties     []tie
+	imported    []string
+	cloudBlocks []cloudBlock
 	// backend is the type of any other backend.
 	backend string
 	readers []reader
 }
 
-// tie is a cloud block, or a remote backend.
-type tie struct {
+// cloudBlock is a cloud block, or a remote backend.
+type cloudBlock struct {
 	kind                       string
 	block                      *hcl.Block
 	organization, name, prefix string
@@ -96,9 +96,9 @@ func (d *directory) read(name string, text []byte) {
 		for _, inner := range blocks(block.Body, hcl.BlockHeaderSchema{Type: "cloud"}, hcl.BlockHeaderSchema{Type: "backend", LabelNames: []string{"type"}}) {
 			switch {
 			case inner.Type == "cloud":
-				d.ties = append(d.ties, readTie("cloud block", inner))
+				d.cloudBlocks = append(d.cloudBlocks, readCloudBlock("cloud block", inner))
 			case inner.Labels[0] == "remote":
-				d.ties = append(d.ties, readTie("remote backend", inner))
+				d.cloudBlocks = append(d.cloudBlocks, readCloudBlock("remote backend", inner))
 			case inner.Labels[0] != "local":
 				d.backend = inner.Labels[0]
 			}
@@ -118,8 +118,8 @@ func (d *directory) read(name string, text []byte) {
 	}
 }
 
-func readTie(kind string, block *hcl.Block) tie {
-	t := tie{kind: kind, block: block, organization: textOf(argument(block.Body, "organization"), nil)}
+func readCloudBlock(kind string, block *hcl.Block) cloudBlock {
+	t := cloudBlock{kind: kind, block: block, organization: textOf(argument(block.Body, "organization"), nil)}
 	for _, inner := range blocks(block.Body, hcl.BlockHeaderSchema{Type: "workspaces"}) {
 		t.name, t.prefix = textOf(argument(inner.Body, "name"), nil), textOf(argument(inner.Body, "prefix"), nil)
 		if tags := argument(inner.Body, "tags"); tags != nil {

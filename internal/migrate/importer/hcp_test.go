@@ -285,8 +285,8 @@ func FuzzConfiguration(f *testing.F) {
 		for _, r := range d.readers {
 			c.report(d, r, "", nil)
 		}
-		for _, tie := range d.ties {
-			rest, ok := without([]byte(text), tie.block)
+		for _, cloudBlock := range d.cloudBlocks {
+			rest, ok := without([]byte(text), cloudBlock.block)
 			if body, _ := parseHCL(name, rest); ok && len(blocks(body, hcl.BlockHeaderSchema{Type: "terraform"})) == 0 {
 				t.Errorf("more than the block went:\n%s", rest)
 			}
