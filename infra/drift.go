@@ -55,7 +55,7 @@ func (b *builder) addDrift() {
 	}
 }
 
-// driftEvent is a cloud.DriftEvent. Scheduler fills in the time only if its
+// driftEvent is a DriftEvent of app/lambda. Scheduler fills in the time only if its
 // brackets are left as they are, which encoding/json would not do.
 func driftEvent(s deployment.DriftSchedule) string {
 	match, _ := json.Marshal(s.Match) // A string always can be encoded.

@@ -12,7 +12,7 @@ import (
 
 const (
 	sweepEvery = 5 * time.Minute
-	// tickEvery is the shortest that a schedule allows. Package cloud counts on it.
+	// tickEvery is the shortest that a schedule allows. Package app/lambda counts on it.
 	tickEvery = time.Minute
 	// mostWorkers leaves a new account, which may run only ten functions at once, room for the others.
 	mostWorkers = 4

@@ -107,7 +107,9 @@ func (b *builder) addFunction(name string) awslambda.Function {
 		objectActions, keyActions = append(objectActions, "s3:PutObject"), append(keyActions, "kms:GenerateDataKey")
 	}
 	grant(role,
-		allow("dynamodb:GetItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem", "dynamodb:Query").on(*b.Table.TableArn()),
+		// IAM judges a transaction by its parts.
+		allow("dynamodb:GetItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem", "dynamodb:Query",
+			"dynamodb:PutItem", "dynamodb:ConditionCheckItem").on(*b.Table.TableArn()),
 		allow(objectActions...).on(*b.Bucket.BucketArn()+"/*"),
 		// Without this S3 reports a missing object as forbidden.
 		allow("s3:ListBucket").on(*b.Bucket.BucketArn()),
