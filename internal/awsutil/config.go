@@ -11,20 +11,21 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
+
+	"github.com/stepform/stepform/internal/bounded"
 )
+
+// deadlines bound each attempt at a call, those for credentials included.
+var deadlines = bounded.Deadlines{Stall: 2 * time.Minute, Total: 15 * time.Minute}
 
 // LoadConfig reads the default configuration, and gives its calls deadlines.
 func LoadConfig(ctx context.Context) (aws.Config, error) {
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(HTTPClient()))
+	client := awshttp.NewBuildableClient().WithReadTimeout(deadlines.Stall).WithTimeout(deadlines.Total)
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(client))
 	if err != nil {
 		return aws.Config{}, fmt.Errorf("loading the AWS configuration: %w", err)
 	}
 	return cfg, nil
-}
-
-// HTTPClient bounds each attempt at a call, those for credentials included.
-func HTTPClient() *awshttp.BuildableClient {
-	return awshttp.NewBuildableClient().WithReadTimeout(2 * time.Minute).WithTimeout(15 * time.Minute)
 }
 
 // LazyConfig is the process's default configuration, loaded on first use, so that a deployment

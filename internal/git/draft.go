@@ -115,13 +115,9 @@ func (r *Repo) MainBranch(ctx context.Context) string {
 
 // gitAsUser runs a command whose paths may be patterns, as they may at a prompt.
 func (r *Repo) gitAsUser(ctx context.Context, env []string, input io.Reader, args ...string) (string, error) {
-	var stderr bytes.Buffer
 	cmd := r.command(ctx, []setting{{"core.splitIndex", "false"}}, args...)
 	cmd.Env = append(append(cmd.Env, "GIT_LITERAL_PATHSPECS=0"), env...)
-	cmd.Stdin, cmd.Stderr = input, &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		return "", r.explain(ctx, err, stderr.String())
-	}
-	return strings.TrimSpace(string(out)), nil
+	cmd.Stdin = input
+	out, err := r.output(ctx, cmd, io.Discard)
+	return strings.TrimSpace(out), err
 }

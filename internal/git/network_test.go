@@ -3,7 +3,6 @@ package git
 import (
 	"context"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,14 +34,8 @@ func fetchFrom(ctx context.Context, t *testing.T, address string) error {
 func TestASilentRemoteIsGivenUp(t *testing.T) {
 	impatient(t)
 	useSSH(t, "sleep 600")
-	// The system accepts its connections, and nothing answers them.
-	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer silent.Close()
 	for _, scheme := range []string{"ssh", "http", "git"} {
-		address := scheme + "://" + silent.Addr().String() + "/infra.git"
+		address := scheme + "://" + testkit.Silent(t) + "/infra.git"
 		_, listErr := ListRefs(t.Context(), address, "HEAD")
 		for _, err := range []error{fetchFrom(t.Context(), t, address), listErr} {
 			if err == nil || !strings.Contains(err.Error(), "stalled: nothing moved for 500ms") {

@@ -1,11 +1,15 @@
 package git
 
 import (
+	"context"
+	"io"
 	"iter"
 	"path"
 	"slices"
 	"sort"
 	"strings"
+
+	"github.com/stepform/stepform/internal/archive"
 )
 
 // Tree presents a commit's files as a file system would, symlinks included, and
@@ -15,6 +19,33 @@ type Tree struct {
 	Entries []Entry
 	// Targets has the content of each symlink, by blob id.
 	Targets map[string]string
+}
+
+// ReadTree lists a commit's files, and reads its symlinks.
+func (r *Repo) ReadTree(ctx context.Context, commit string) (*Tree, error) {
+	entries, err := r.Tree(ctx, commit)
+	if err != nil {
+		return nil, err
+	}
+	var links []string
+	for _, entry := range entries {
+		if entry.Mode == Symlink {
+			links = append(links, entry.ID)
+		}
+	}
+	t := &Tree{Entries: entries, Targets: map[string]string{}}
+	return t, r.Blobs(ctx, links, func(i int, _ int64, content io.Reader) error {
+		// No system follows a longer one.
+		target, err := io.ReadAll(io.LimitReader(content, archive.MaxPath))
+		t.Targets[links[i]] = string(target)
+		return err
+	})
+}
+
+// Below returns the entries under dir, at any depth.
+func (t *Tree) Below(dir string) []Entry {
+	from, to, _ := t.span(dir)
+	return t.Entries[from:to]
 }
 
 // PlaceKind says what is at a path.

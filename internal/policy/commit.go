@@ -15,7 +15,7 @@ import (
 // ReadCommit reads the policies that a commit's own stepform.yaml lists. What
 // is wrong with them is the set's Error, and the error is Git's.
 func ReadCommit(ctx context.Context, repo *git.Repo, commit string) (Set, error) {
-	files, err := readTree(ctx, repo, commit)
+	files, err := repo.ReadTree(ctx, commit)
 	if err != nil {
 		return Set{}, err
 	}
@@ -75,23 +75,4 @@ func list(files *git.Tree, dir string, add func(dir, name string, place git.Plac
 		return unreadable(dir)
 	}
 	return fault
-}
-
-func readTree(ctx context.Context, repo *git.Repo, commit string) (*git.Tree, error) {
-	entries, err := repo.Tree(ctx, commit)
-	if err != nil {
-		return nil, err
-	}
-	var links []string
-	for _, entry := range entries {
-		if entry.Mode == git.Symlink {
-			links = append(links, entry.ID)
-		}
-	}
-	files := &git.Tree{Entries: entries, Targets: map[string]string{}}
-	return files, repo.Blobs(ctx, links, func(i int, _ int64, content io.Reader) error {
-		target, err := io.ReadAll(content)
-		files.Targets[links[i]] = string(target)
-		return err
-	})
 }

@@ -6,7 +6,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/stepform/stepform/internal/git"
@@ -64,11 +66,15 @@ func list(ctx context.Context, dir string) (root string, names []string, err err
 	return dir, names, err
 }
 
+// onDisk gives each file its path for an id.
 func onDisk(root string, names []string) (*Tree, error) {
-	var entries []git.Entry
-	targets := map[string]string{}
-	for _, name := range names {
-		entry := git.Entry{Path: filepath.ToSlash(filepath.Clean(name))}
+	files := &git.Tree{Targets: map[string]string{}}
+	for i, name := range names {
+		names[i] = path.Clean(name)
+	}
+	// Git lists a file with a conflict more than once.
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		entry := git.Entry{Path: name, ID: name}
 		info, err := os.Lstat(filepath.Join(root, name))
 		switch {
 		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
@@ -79,7 +85,7 @@ func onDisk(root string, names []string) (*Tree, error) {
 			entry.Mode = git.Submodule
 		case info.Mode().Type() == fs.ModeSymlink:
 			entry.Mode = git.Symlink
-			if targets[name], err = os.Readlink(filepath.Join(root, name)); err != nil {
+			if files.Targets[name], err = os.Readlink(filepath.Join(root, name)); err != nil {
 				return nil, err
 			}
 		case !info.Mode().IsRegular():
@@ -87,13 +93,11 @@ func onDisk(root string, names []string) (*Tree, error) {
 		case info.Mode()&0o100 != 0:
 			entry.Mode = git.Executable
 		}
-		entries = append(entries, entry)
+		files.Entries = append(files.Entries, entry)
 	}
-	t := newTree(entries)
-	t.targets = targets
-	t.read = func(_ context.Context, entries []git.Entry, each func(int, int64, io.Reader) error) error {
-		for i, entry := range entries {
-			f, err := os.OpenInRoot(root, entry.Path)
+	read := func(_ context.Context, ids []string, each func(int, int64, io.Reader) error) error {
+		for i, name := range ids {
+			f, err := os.OpenInRoot(root, name)
 			if err != nil {
 				return err
 			}
@@ -107,5 +111,5 @@ func onDisk(root string, names []string) (*Tree, error) {
 		}
 		return nil
 	}
-	return t, nil
+	return &Tree{files, read}, nil
 }

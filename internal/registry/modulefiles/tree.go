@@ -12,55 +12,27 @@ import (
 	"github.com/stepform/stepform/internal/git"
 )
 
-// maxHops bounds the links on the way to one file.
-const maxHops = 20
+// maxDepth bounds the links to directories on the way to one file.
+const maxDepth = 20
 
 // Tree is a commit or a working copy, from which modules are cut.
 type Tree struct {
-	entries map[string]git.Entry
-	// paths has the keys of entries, sorted.
-	paths []string
-	// targets says where each link points.
-	targets map[string]string
-	read    func(ctx context.Context, entries []git.Entry, each func(i int, size int64, content io.Reader) error) error
+	files *git.Tree
+	// read streams the files with those ids, as git.Repo.Blobs does.
+	read func(ctx context.Context, ids []string, each func(i int, size int64, content io.Reader) error) error
 }
 
 // OfCommit lists a commit.
 func OfCommit(ctx context.Context, repo *git.Repo, commit string) (*Tree, error) {
-	entries, err := repo.Tree(ctx, commit)
-	if err != nil {
-		return nil, err
-	}
-	t := newTree(entries)
-	t.read = func(ctx context.Context, entries []git.Entry, each func(int, int64, io.Reader) error) error {
-		var ids []string
-		for _, entry := range entries {
-			ids = append(ids, entry.ID)
-		}
-		return repo.Blobs(ctx, ids, each)
-	}
-	links := slices.DeleteFunc(entries, func(e git.Entry) bool { return e.Mode != git.Symlink })
-	return t, t.read(ctx, links, func(i int, _ int64, content io.Reader) error {
-		target, err := io.ReadAll(io.LimitReader(content, maxName))
-		t.targets[links[i].Path] = string(target)
-		return err
-	})
-}
-
-func newTree(entries []git.Entry) *Tree {
-	t := &Tree{entries: map[string]git.Entry{}, targets: map[string]string{}}
-	for _, entry := range entries {
-		t.entries[entry.Path] = entry
-	}
-	t.paths = slices.Sorted(maps.Keys(t.entries))
-	return t
+	files, err := repo.ReadTree(ctx, commit)
+	return &Tree{files, repo.Blobs}, err
 }
 
 // Directories lists those that have configuration files, sorted.
 func (t *Tree) Directories() (dirs []string) {
-	for _, name := range t.paths {
-		if IsConfiguration(name) {
-			dirs = append(dirs, path.Dir(name))
+	for _, entry := range t.files.Entries {
+		if IsConfiguration(entry.Path) {
+			dirs = append(dirs, path.Dir(entry.Path))
 		}
 	}
 	slices.Sort(dirs)
@@ -95,20 +67,20 @@ func (t *Tree) Module(ctx context.Context, dir string) (Files, error) {
 	if _, isFile := found["."]; isFile || len(names) == 0 {
 		return nil, Invalidf("%s is not a directory with files in it", dir)
 	}
-	var entries []git.Entry
+	var ids []string
 	for _, name := range names {
-		entries = append(entries, found[name])
+		ids = append(ids, found[name].ID)
 	}
 	files, room := Files{}, int64(MaxUnpacked)
-	err := t.read(ctx, entries, func(i int, size int64, r io.Reader) error {
+	err := t.read(ctx, ids, func(i int, size int64, r io.Reader) error {
 		if room -= size; room < 0 {
 			return errUnpacked
 		}
 		content := make([]byte, size)
 		if _, err := io.ReadFull(r, content); err != nil {
-			return fmt.Errorf("reading %s: %w", entries[i].Path, err)
+			return fmt.Errorf("reading %s: %w", found[names[i]].Path, err)
 		}
-		files[names[i]] = File{Content: content, Executable: entries[i].Mode == git.Executable}
+		files[names[i]] = File{Content: content, Executable: found[names[i]].Mode == git.Executable}
 		return nil
 	})
 	if err != nil {
@@ -119,50 +91,26 @@ func (t *Tree) Module(ctx context.Context, dir string) (Files, error) {
 
 // gather adds what is at the tree's path from, under the name as.
 func (t *Tree) gather(found map[string]git.Entry, as, from string, depth int) error {
-	resolved, ok := t.resolve(from)
-	if !ok || depth > maxHops {
+	place := t.files.Resolve(path.Clean(from))
+	switch {
+	case place.Kind == git.Outside || depth > maxDepth:
 		return Invalidf("the link %s leads out of the repository, or round in a circle", from)
-	}
-	if entry, isFile := t.entries[resolved]; isFile {
-		if entry.Mode == git.Submodule {
-			return Invalidf("%s is a Git submodule, whose files are not in the repository", resolved)
-		} else if len(found) == MaxFiles {
-			return errFiles
-		}
-		found[as] = entry
+	case place.Kind == git.InSubmodule:
+		return Invalidf("%s is a Git submodule, whose files are not in the repository", place.Path)
+	case place.Kind == git.AtFile && len(found) == MaxFiles:
+		return errFiles
+	case place.Kind == git.AtFile:
+		found[as] = t.files.Entry(place)
 		return nil
+	case depth > 0 && (place.Kind == git.AtNothing || leftOut(place.Path)):
+		return Invalidf("the link %s points to nothing that can be published", from)
 	}
-	prefix := strings.TrimPrefix(resolved+"/", "./")
-	first, _ := slices.BinarySearch(t.paths, prefix)
-	last := first
-	for ; last < len(t.paths) && strings.HasPrefix(t.paths[last], prefix); last++ {
-		if rest := t.paths[last][len(prefix):]; !leftOut(rest) {
-			if err := t.gather(found, path.Join(as, rest), t.paths[last], depth+1); err != nil {
+	for _, entry := range t.files.Below(place.Path) {
+		if rest := strings.TrimPrefix(entry.Path, place.Path+"/"); !leftOut(rest) {
+			if err := t.gather(found, path.Join(as, rest), entry.Path, depth+1); err != nil {
 				return err
 			}
 		}
 	}
-	if last == first && depth > 0 || depth > 0 && leftOut(resolved) {
-		return Invalidf("the link %s points to nothing that can be published", from)
-	}
 	return nil
-}
-
-// resolve follows every link on a path.
-func (t *Tree) resolve(name string) (string, bool) {
-	at, rest := ".", strings.Split(name, "/")
-	for hops := 0; len(rest) > 0; {
-		next := path.Join(at, rest[0])
-		rest = rest[1:]
-		target, isLink := t.targets[next]
-		switch {
-		case next == ".." || isLink && (hops == maxHops || path.IsAbs(target)):
-			return "", false
-		case isLink:
-			hops, rest = hops+1, append(strings.Split(target, "/"), rest...)
-		default:
-			at = next
-		}
-	}
-	return at, true
 }
