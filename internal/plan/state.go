@@ -129,14 +129,13 @@ var ErrEncrypted = errors.New("it is encrypted")
 // SavedStates reads the two states in a saved plan: the one that the engine
 // began with, and the one that applying no change would write. The first
 // already has the configuration's providers, and their schemas.
-func SavedStates(file string) (previous, planned State, err error) {
-	archive, err := zip.OpenReader(file)
+func SavedStates(saved []byte) (previous, planned State, err error) {
+	archive, err := zip.NewReader(bytes.NewReader(saved), int64(len(saved)))
 	if errors.Is(err, zip.ErrFormat) {
 		return previous, planned, ErrEncrypted
 	} else if err != nil {
 		return previous, planned, err
 	}
-	defer archive.Close()
 	read := func(name string) (State, error) {
 		raw, err := fs.ReadFile(archive, name)
 		if err != nil {

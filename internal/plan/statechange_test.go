@@ -36,7 +36,11 @@ func TestNewValuesAndChecksAreNoChangeToTheState(t *testing.T) {
 		summary := func(text string) plan.Summary {
 			m.Write(text)
 			s := read(t, planJSON(m))
-			before, after, err := plan.SavedStates(filepath.Join(m.Dir, "plan"))
+			saved, err := os.ReadFile(filepath.Join(m.Dir, "plan"))
+			if err != nil {
+				t.Fatal(err)
+			}
+			before, after, err := plan.SavedStates(saved)
 			if err != nil {
 				t.Fatal(err)
 			}

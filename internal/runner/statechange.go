@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
@@ -35,7 +36,11 @@ func (p *planJob) addStateChanges(ctx context.Context, document []byte, summary 
 // states returns the state as it is stored, and as an apply of no changes would
 // leave it. With bound set, the saved plan tells enough of the first.
 func (p *planJob) states(ctx context.Context, document []byte, bound bool) (before, after plan.State, err error) {
-	before, after, err = plan.SavedStates(p.inBundle(planFile))
+	saved, err := os.ReadFile(p.inBundle(planFile))
+	if err != nil {
+		return before, after, err
+	}
+	before, after, err = plan.SavedStates(saved)
 	enough := before.Empty() || bound && !after.HasProviderKeys()
 	if errors.Is(err, plan.ErrEncrypted) {
 		enough = false
