@@ -95,8 +95,8 @@ func (h *Host) wants(ctx context.Context, call asl.Call) bool {
 	return j.Claimed() || err == nil && !wanted
 }
 
-// checkoutGrace is how long Close waits for a checkout. One changes nothing, so
-// the next process can do it again, and its remote may never answer.
+// checkoutGrace is how long Close waits for a checkout. Its remote may never
+// answer, and the next process can safely do it again.
 const checkoutGrace = 5 * time.Second
 
 // drain waits for this process's jobs, and then a moment for the steps that
