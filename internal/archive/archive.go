@@ -58,11 +58,11 @@ type Entry struct {
 // Walk checks each entry of r, and then calls each with it.
 func (f Format) Walk(r io.Reader, each func(Entry) error) error {
 	if f.Decompress == nil {
-		f.Decompress = func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
+		f.Decompress = gunzip
 	}
 	unzipped, err := f.Decompress(r)
 	if err != nil {
-		return fmt.Errorf("it is not a compressed tar: %w", err)
+		return err
 	}
 	defer unzipped.Close()
 	// Headers, ignored entries and whatever follows the last entry are bounded too.
@@ -86,6 +86,14 @@ func (f Format) Walk(r io.Reader, each func(Entry) error) error {
 			return err
 		}
 	}
+}
+
+func gunzip(r io.Reader) (io.ReadCloser, error) {
+	unzipped, err := gzip.NewReader(r)
+	if err != nil {
+		return nil, fmt.Errorf("it is not a gzipped tar: %w", err)
+	}
+	return unzipped, nil
 }
 
 // content explains the errors of reading a file.

@@ -70,7 +70,7 @@ func TestImport(t *testing.T) {
 		archive []byte
 		reason  string
 	}{
-		"empty":         {nil, "not a compressed tar"},
+		"empty":         {nil, "not a gzipped tar"},
 		"cut short":     {good[:len(good)/2], "damaged or cut short"},
 		"bad checksum":  {flipped, "damaged or cut short"},
 		"upwards":       {tarOf(t, file("a/../../b")), "not a path within"},

@@ -32,7 +32,7 @@ type Authority struct {
 	Secrets  func(context.Context, deployment.Secret) (string, error)
 	// URL returns the address at which people reach the deployment, with no final slash.
 	URL func(context.Context) (string, error)
-	// VerifyIAM returns the ARN behind an IAM token, and wraps iamauth.ErrRefused
+	// VerifyIAM returns the ARN behind an IAM token, and wraps awsutil.ErrTokenRefused
 	// for a bad one. It may be nil.
 	VerifyIAM func(r *http.Request, token string) (string, error)
 

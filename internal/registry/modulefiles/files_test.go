@@ -86,8 +86,8 @@ func TestReadRefusesWhatCouldDoHarm(t *testing.T) {
 		{tarOf(t, many...), "5000 files"},
 		{make([]byte, MaxPacked+1), "20 MiB"},
 		{whole[:len(whole)-4], "damaged or cut short"},
-		{[]byte("PK\x03\x04 a zip file"), "not a compressed tar"},
-		{nil, "not a compressed tar"},
+		{[]byte("PK\x03\x04 a zip file"), "not a gzipped tar"},
+		{nil, "not a gzipped tar"},
 	} {
 		_, err := Read(bytes.NewReader(c.archive))
 		wantInvalid(t, err, c.want)
