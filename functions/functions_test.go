@@ -22,7 +22,7 @@ import (
 
 func TestFunctionsLinkNothingHeavy(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "./steps", "./review", "./broker", "./web", "./events").Output()
-	if err != nil || !strings.Contains(string(out), "internal/pipeline") {
+	if err != nil || !strings.Contains(string(out), "internal/steps") {
 		t.Fatalf("go list: %v\n%s", err, out)
 	}
 	if heavy := regexp.MustCompile(`.*(sqlite|awscdk|jsii|cobra|/jsonschema|lipgloss).*`).FindAllString(string(out), -1); heavy != nil {

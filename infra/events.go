@@ -18,7 +18,7 @@ const (
 	mostWorkers = 4
 )
 
-// addQueues creates the one queue that wakes the events function, for chores
+// addQueues creates the one queue that wakes the events function, for outbox tasks
 // and for EventBridge's events alike: Lambda's idle polls of each would cost the same.
 func (b *builder) addQueues() {
 	queue := func(id, name string, props awssqs.QueueProps) awssqs.Queue {

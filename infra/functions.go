@@ -122,7 +122,7 @@ func (b *builder) addFunction(name string) awslambda.Function {
 			allow("states:DescribeExecution").on(b.arn("states", "execution:"+b.prefix+":*")))
 	}
 
-	// A put-off chore has events send itself a message. Lambda would cut that off
+	// A put-off task has events send itself a message. Lambda would cut that off
 	// at the sixteenth, although only one is ever on its way.
 	var loops awslambda.RecursiveLoop
 	if name == events {

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -28,9 +28,12 @@ func (c *calls) count(op pt.Op, do func() error) error {
 	switch c.verb[op.Verb]++; op.Verb {
 	case pt.Get, pt.Query:
 		c.reads++
-	case pt.Put, pt.Delete:
-		c.writes += 1 + len(op.Value)>>10
-		c.record = max(c.record, len(op.Value))
+	case pt.Commit:
+		// A transaction costs twice for each of its parts, checks included.
+		for _, part := range op.Parts {
+			c.writes += 2 * (1 + len(part.Value)>>10)
+			c.record = max(c.record, len(part.Value))
+		}
 	case pt.Step, pt.Wake, pt.Start:
 		c.payload = max(c.payload, len(op.Value))
 	}
@@ -53,7 +56,7 @@ func deploy(t testing.TB, n int) *calls {
 
 	swept := &calls{verb: map[pt.Verb]int{}}
 	rig.Intercept(swept.count)
-	if err := rig.Pipeline.Sweep(t.Context()); err != nil {
+	if err := rig.Steps.Sweep(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	c.waiting = swept.reads + swept.writes
@@ -62,8 +65,8 @@ func deploy(t testing.TB, n int) *calls {
 	}
 
 	rig.Intercept(c.count)
-	ann, _ := pipeline.ActorFor(rig.Pipeline.Config, pt.Ann)
-	if err := rig.Pipeline.Decide(t.Context(), ann, id, true, nil, ""); err != nil {
+	ann, _ := access.ActorFor(rig.Access.Config, pt.Ann)
+	if err := rig.Control.Decide(t.Context(), ann, id, true, nil, ""); err != nil {
 		t.Fatal(err)
 	}
 	rig.CheckIdle()

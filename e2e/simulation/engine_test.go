@@ -24,6 +24,8 @@ type resources struct {
 	has string
 	// serial counts the writes to the state.
 	serial uint64
+	// untested is true from the start of an apply that has a script after it until that passes.
+	untested bool
 	// applying is the runner that is changing them.
 	applying *runner
 }
@@ -40,6 +42,7 @@ type saved struct {
 	run, stack, digest, commit string
 	wants, output              string
 	serial                     uint64
+	begun                      time.Time
 	// risky plans need a person whatever the rule says.
 	risky, denied bool
 
@@ -96,7 +99,7 @@ func (r *runner) plan() (job.Result, error) {
 	if len(work.WaitFor) > 0 && !r.ready {
 		return job.Result{Outcome: job.Unready, Error: "exit status 1"}, nil
 	}
-	p := &saved{run: r.Run, stack: r.stack(), commit: work.Commit, serial: real.serial, approvers: map[string]bool{}}
+	p := &saved{run: r.Run, stack: r.stack(), commit: work.Commit, serial: real.serial, begun: r.asked, approvers: map[string]bool{}}
 	has := real.has
 	if !work.Destroy {
 		p.output = work.Stack.Fingerprint
@@ -105,7 +108,7 @@ func (r *runner) plan() (job.Result, error) {
 	if len(work.Targets) > 0 && has != p.wants {
 		p.wants = targeted + p.wants
 	}
-	p.risky, p.denied = has == halfApplied || has == "" || work.Destroy, p.output == denied
+	p.risky, p.denied = has == halfApplied || has == "" || work.Destroy || real.untested, p.output == denied
 	if cancel, err := r.toil(); err != nil || cancel {
 		return job.Result{Outcome: job.Canceled}, err
 	} else if r.mishap("plan error") {
@@ -125,7 +128,7 @@ func (r *runner) save(p *saved, has string) (job.Result, error) {
 	result.Facts = summary.Facts
 	raw, _ := json.Marshal(summary)
 	err := errors.Join(r.upload(job.ObjectSummary, raw), r.upload(job.ObjectPlan, planJSON[p.denied]))
-	if err == nil && summary.Changes && r.kind == job.Plan {
+	if err == nil && (summary.Changes || r.Work.SavePlan) && r.kind == job.Plan {
 		p.digest = digestOf([]byte(r.nonce))
 		result.Digest, r.plans = p.digest, append(r.plans, p)
 		err = r.upload(job.ObjectBundle, []byte(r.nonce))
@@ -195,7 +198,7 @@ func (r *runner) change(p *saved, real *resources) (job.Result, error) {
 	if real.serial != p.serial {
 		return job.Result{Outcome: job.Stale}, nil
 	}
-	real.has = halfApplied
+	real.has, real.untested = halfApplied, len(r.Work.Hooks.After) > 0
 	real.serial++
 	if cancel, err := r.toil(); err != nil || cancel {
 		return job.Result{Outcome: job.Canceled}, err
@@ -210,7 +213,11 @@ func (r *runner) change(p *saved, real *resources) (job.Result, error) {
 			return job.Result{}, err
 		}
 	}
-	real.has = p.wants
+	if real.has = p.wants; real.untested && r.odds > 0 && r.roll(3, "script", r.id) == 0 {
+		r.seen["script failed"]++
+		return job.Result{}, errors.New("the script failed")
+	}
+	real.untested = false
 	return job.Result{Outcome: job.Succeeded, Outputs: p.output}, nil
 }
 

@@ -171,7 +171,7 @@ func (w *weather) fault(p *process, kind, key string) fault {
 }
 
 // ask is call for one with a result.
-func ask[T any](ctx context.Context, w *world, kind, key string, do func() (T, error)) (T, error) {
+func ask[T any](ctx context.Context, w *site, kind, key string, do func() (T, error)) (T, error) {
 	var value, zero T
 	err := w.call(ctx, kind, key, func() (err error) {
 		value, err = do()

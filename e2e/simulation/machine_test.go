@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
+	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/statemachine/definition"
 )
 
@@ -50,9 +52,10 @@ var loadWorkflow = sync.OnceValue(func() (top workflow) {
 })
 
 // machine stands for Step Functions.
-type machine struct{ *world }
+type machine struct{ *site }
 
 type execution struct {
+	*world
 	name           string
 	ended, aborted bool
 }
@@ -74,8 +77,8 @@ func (m machine) Start(ctx context.Context, name string, input []byte) error {
 		if err := json.Unmarshal(input, &state); err != nil || m.executions[name] != nil {
 			return err
 		}
-		e := &execution{name: name}
-		m.executions[name], m.runs = e, append(m.runs, name)
+		e := &execution{name: name, world: m.worlds[record[run.Run](m.site, records.RunKey(name)).Request.Repository]}
+		m.executions[name], e.runs = e, append(e.runs, name)
 		m.after(0, name, func() {
 			m.walk(e, loadWorkflow(), state)
 			e.ended = true
@@ -85,11 +88,11 @@ func (m machine) Start(ctx context.Context, name string, input []byte) error {
 }
 
 func (m machine) Running(ctx context.Context, name string) (bool, error) {
-	return ask(ctx, m.world, "execution status", name, func() (bool, error) {
+	return ask(ctx, m.site, "execution status", name, func() (bool, error) {
 		if e := m.executions[name]; e != nil {
 			return !e.ended, nil
 		}
-		return false, pipeline.ErrNoExecution
+		return false, steps.ErrNoExecution
 	})
 }
 
@@ -99,7 +102,7 @@ func (m machine) Wake(ctx context.Context, token string, output []byte) error {
 		if err := json.Unmarshal(output, &state); err != nil || m.answer(token, outcome{state: state}) {
 			return err
 		}
-		return pipeline.ErrTokenGone
+		return steps.ErrTokenGone
 	})
 }
 
@@ -190,7 +193,7 @@ func (m machine) retry(e *execution, thread string, retriers []retrier, try func
 func (m machine) handle(thread string, request step.Request) (o outcome) {
 	run := func() (out step.State, err error) {
 		err = m.invoke("step", func(ctx context.Context) (err error) {
-			out, err = m.pipeline.Handle(ctx, request)
+			out, err = m.control.Steps.Handle(ctx, request)
 			return err
 		})
 		m.note("%s %s: %s %v", thread, request.Step, out.Next, err)

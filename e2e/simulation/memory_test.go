@@ -37,25 +37,28 @@ func (t *table) Get(_ context.Context, key store.Key) (store.Record, error) {
 	return record, nil
 }
 
-func (t *table) Put(_ context.Context, key store.Key, version int64, value []byte) error {
+func (t *table) Commit(_ context.Context, ops ...store.Op) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch {
-	case len(value) > store.MaxRecord:
-		return fmt.Errorf("the record %v has %d bytes", key, len(value))
-	case t.partitions[key.Partition][key.Sort].Version != version:
-		return store.ErrConflict
-	case t.partitions[key.Partition] == nil:
-		t.partitions[key.Partition] = map[string]store.Record{}
+	if err := store.CheckOps(ops); err != nil {
+		return err
 	}
-	t.partitions[key.Partition][key.Sort] = store.Record{Key: key, Version: version + 1, Value: value}
-	return nil
-}
-
-func (t *table) Delete(_ context.Context, key store.Key) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.partitions[key.Partition], key.Sort)
+	for _, op := range ops {
+		if op.Version != store.AnyVersion && op.Version != t.partitions[op.Key.Partition][op.Key.Sort].Version {
+			return store.ErrConflict
+		}
+	}
+	for _, op := range ops {
+		switch op.Verb {
+		case store.Put:
+			if t.partitions[op.Key.Partition] == nil {
+				t.partitions[op.Key.Partition] = map[string]store.Record{}
+			}
+			t.partitions[op.Key.Partition][op.Key.Sort] = store.Record{Key: op.Key, Version: op.Version + 1, Value: op.Value}
+		case store.Delete:
+			delete(t.partitions[op.Key.Partition], op.Key.Sort)
+		}
+	}
 	return nil
 }
 
@@ -77,11 +80,16 @@ func (t *table) Query(_ context.Context, q store.Query) (records []store.Record,
 
 // under returns the records of every partition that starts with prefix.
 func (t *table) under(prefix string) (records []store.Record) {
-	for _, name := range slices.Sorted(maps.Keys(t.partitions)) {
+	var names []string
+	for name := range t.partitions {
 		if strings.HasPrefix(name, prefix) {
-			some, _ := t.Query(context.Background(), store.Query{Partition: name})
-			records = append(records, some...)
+			names = append(names, name)
 		}
+	}
+	slices.Sort(names)
+	for _, name := range names {
+		some, _ := t.Query(context.Background(), store.Query{Partition: name})
+		records = append(records, some...)
 	}
 	return records
 }

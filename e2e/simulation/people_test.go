@@ -2,13 +2,16 @@ package simulation
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/forge"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/outbox"
+	"github.com/stepform/stepform/internal/retention"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/followtest"
 )
@@ -34,11 +37,17 @@ var actions = map[string]struct {
 	"sweep":            {3, func(w *world, _ int) { w.sweep() }},
 	"poll":             {1, func(w *world, _ int) { w.start(0, "tick", w.follower.Tick) }},
 	"signal":           {2, func(w *world, n int) { w.signal(n%4 != 0) }},
-	"freeze":           {1, func(w *world, n int) { w.freeze(n%2 == 0) }},
-	"unlock":           {1, func(w *world, _ int) { w.unlock() }},
-	"drift check":      {2, (*world).checkDrift},
-	"write state":      {3, func(w *world, n int) { w.cloud[pick([]string{"app", "web"}, n)].serial++ }},
-	"a day passes":     {2, (*world).skipDay},
+	"freeze":           {2, func(w *world, n int) { w.freeze(pick([]string{ann, bob}, n/2), n%2 == 0) }},
+	"approve and freeze": {1, func(w *world, n int) {
+		w.approveAll()
+		w.sleep(time.Duration(n%9)*time.Second, "freeze")
+		w.freeze(bob, true)
+	}},
+	"push and cancel": {2, func(w *world, n int) { w.push(n); w.sleep(time.Duration(n%70)*time.Second, "cancel"); w.cancel(2) }},
+	"unlock":          {1, func(w *world, _ int) { w.unlock() }},
+	"drift check":     {2, (*world).checkDrift},
+	"write state":     {3, func(w *world, n int) { w.cloud[pick([]string{"app", "web"}, n)].serial++ }},
+	"a day passes":    {2, (*world).skipDay},
 }
 
 // deck has each action's name as often as its weight.
@@ -54,8 +63,8 @@ func pick[T any](all []T, n int) T { return all[n%len(all)] }
 // recent picks one of the last three.
 func recent[T any](all []T, n int) T { return pick(all[max(0, len(all)-3):], n) }
 
-func (w *world) actor(name string) pipeline.Actor {
-	actor, _ := pipeline.ActorFor(w.pipeline.Config, name)
+func (w *world) actor(name string) access.Actor {
+	actor, _ := access.ActorFor(w.control.Access.Config, name)
 	return actor
 }
 
@@ -83,7 +92,7 @@ func (w *world) comeAndGo(n int) {
 	before, name := w.forge.Tip, pick(names, n)
 	w.moveTo(w.commit(w.head().with(edit(name, n/3))), nil)
 	w.start(0, "person", func(ctx context.Context) error {
-		_, err := w.pipeline.Submit(ctx, w.actor(cy), run.Request{Stacks: []string{name}[:min(n/30%3, 1)]})
+		_, err := w.control.Submit(ctx, w.actor(cy), run.Request{Repository: w.repository, Stacks: []string{name}[:min(n/30%3, 1)]}, run.Origin{})
 		return err
 	})
 	w.sleep(time.Duration(n%60)*time.Second, "unseen")
@@ -115,17 +124,17 @@ func (w *world) decide(delay time.Duration, p *saved, name string, waive bool) {
 		w.note("%s decides on %s of run %s, %.14s", name, p.stack, p.run, p.digest)
 		if waive {
 			p.waived = p.waived || name == dee
-			return w.pipeline.Waive(ctx, w.actor(name), p.run, plans, "it is needed")
+			return w.control.Waive(ctx, w.actor(name), p.run, plans, "it is needed")
 		}
 		p.approvers[name] = true
-		return w.pipeline.Decide(ctx, w.actor(name), p.run, true, plans, "")
+		return w.control.Decide(ctx, w.actor(name), p.run, true, plans, "")
 	})
 }
 
 // approveAll has the right people answer whatever the deployment asks for. Some answers come again later.
 func (w *world) approveAll() {
 	again := time.Duration(w.roll(3, "again")) * time.Minute
-	for _, s := range read[run.Stack](w, "run/") {
+	for _, s := range w.stacks(w.open()) {
 		i := slices.IndexFunc(w.plans, func(p *saved) bool { return s.Status == run.AwaitingApproval && p.digest == s.Plan.Digest })
 		switch {
 		case i < 0:
@@ -157,7 +166,7 @@ func (w *world) reject(n int) {
 	p := recent(w.plans, n)
 	w.after(0, "reject", func() {
 		err := w.invoke("person", func(ctx context.Context) error {
-			return w.pipeline.Decide(ctx, w.actor(bob), p.run, false, []run.PlanRef{{Stack: p.stack, Digest: p.digest}}, "")
+			return w.control.Decide(ctx, w.actor(bob), p.run, false, []run.PlanRef{{Stack: p.stack, Digest: p.digest}}, "")
 		})
 		p.rejected = p.rejected || err == nil
 	})
@@ -166,9 +175,14 @@ func (w *world) reject(n int) {
 func (w *world) cancel(n int) {
 	id, only := recent(w.runs, n), pick([][]string{nil, nil, {pick(names, n/9)}}, n/3)
 	w.start(0, "person", func(ctx context.Context) error {
-		err := w.pipeline.Cancel(ctx, w.actor(ann), id, only)
+		if only != nil {
+			// Only the first cancel of a stack is an event.
+			w.most[fmt.Sprint("cancel ", id, " ", only[0], " ")] = 1
+		}
+		err := w.control.Cancel(ctx, w.actor(ann), id, only)
 		if err == nil && only == nil {
 			w.canceled[id] = time.Now()
+			w.canceledEarly(id)
 		}
 		return err
 	})
@@ -177,7 +191,7 @@ func (w *world) cancel(n int) {
 func (w *world) retry(n int) {
 	id := recent(w.runs, n)
 	w.start(0, "person", func(ctx context.Context) error {
-		_, err := w.pipeline.Retry(ctx, w.actor(cy), id, nil, false)
+		_, err := w.control.Retry(ctx, w.actor(cy), id, nil, false)
 		return err
 	})
 }
@@ -187,47 +201,59 @@ func (w *world) abort(n int) {
 	if e := w.executions[recent(w.runs, n)]; !e.ended && w.odds > 0 {
 		w.seen["execution aborted"]++
 		w.note("%s is aborted", e.name)
-		if (machine{w}).abort(e); n/3%3 != 0 {
-			w.start(0, "event", func(ctx context.Context) error { return w.pipeline.Ended(ctx, e.name) })
+		if (machine{w.site}).abort(e); n/3%3 != 0 {
+			w.start(0, "event", func(ctx context.Context) error { return w.control.Steps.Ended(ctx, e.name) })
 		}
 	}
 }
 
 // outage can outlast a step's retries, and a runner's patience.
 func (w *world) outage(n int) {
-	w.down = pick([]string{"record", "record put", "record query", "object", "token", "execution", "forge"}, n)
+	w.down = pick([]string{"record", "record commit", "record query", "object", "token", "execution", "forge"}, n)
 	w.up = time.Now().Add(pick([]time.Duration{20 * time.Second, 3 * time.Minute, 6 * time.Minute}, n/7))
 	w.note("%s calls fail until %s", w.down, w.up.UTC().Format(time.TimeOnly))
 }
 
 // sweep is left out in fair weather, where everything must work without it.
-func (w *world) sweep() {
+func (w *site) sweep() {
 	if w.Odds > 0 {
-		w.start(0, "sweep", w.pipeline.Sweep)
+		w.start(0, "sweep", w.control.Steps.Sweep)
 	}
 }
 
 func (w *world) signal(raise bool) {
 	w.ready = raise
 	w.start(0, "person", func(ctx context.Context) error {
-		_, err := w.pipeline.Signal(ctx, w.actor(cy), repository, "built", raise)
+		return w.count(map[bool]string{true: "signal", false: "signal-clear"}[raise], func() error {
+			_, err := w.control.Signal(ctx, w.actor(cy), w.repository, "built", raise)
+			return err
+		})
+	})
+}
+
+// freeze holds from when it is acknowledged until its owner first tries to lift it.
+func (w *world) freeze(name string, on bool) {
+	w.start(0, "person", func(ctx context.Context) error {
+		if !on {
+			w.lifting[name]++
+			defer func() { w.lifting[name]--; w.lifted[name] = time.Now() }()
+			delete(w.frozen, name)
+			return w.count("unfreeze", func() error { return w.control.Unfreeze(ctx, w.actor(name), w.repository, "", name, "") })
+		}
+		sent := time.Now()
+		err := w.count("freeze", func() error { return w.control.Freeze(ctx, w.actor(name), w.repository, "", "an incident") })
+		if err == nil && w.lifting[name] == 0 && w.lifted[name].Before(sent) {
+			w.frozen[name] = true
+		}
 		return err
 	})
 }
 
-func (w *world) freeze(on bool) {
-	change := w.pipeline.Unfreeze
-	if on {
-		change = w.pipeline.Freeze
-	}
-	w.start(0, "person", func(ctx context.Context) error { return change(ctx, w.actor(ann), repository, "", "an incident") })
-}
-
 func (w *world) unlock() {
 	w.start(0, "person", func(ctx context.Context) error {
-		state, err := w.pipeline.State(ctx, w.actor(ann), repository, "net")
+		kept, err := w.control.State(ctx, w.actor(ann), w.repository, "net")
 		if err == nil {
-			_, err = state.Unlock(ctx, "")
+			_, err = kept.Unlock(ctx, "")
 		}
 		return err
 	})
@@ -239,7 +265,7 @@ func (w *world) checkDrift(n int) {
 	}
 	at := time.Now()
 	for _, delay := range []time.Duration{0, time.Duration(n/3%30) * time.Second} {
-		w.start(delay, "event", func(ctx context.Context) error { return w.pipeline.FireDrift(ctx, repository, "**", at) })
+		w.start(delay, "event", func(ctx context.Context) error { return w.control.Drift().Fire(ctx, w.repository, "**", at) })
 	}
 }
 
@@ -247,6 +273,6 @@ func (w *world) checkDrift(n int) {
 func (w *world) skipDay(int) {
 	w.sleep(25*time.Hour, "day")
 	w.start(0, "tick", func(ctx context.Context) error {
-		return w.pipeline.Chores.Every(ctx, chorePrune, "", pipeline.PruneEvery)
+		return w.db.Outbox.Every(ctx, outbox.Prune, "", retention.Every)
 	})
 }

@@ -3,18 +3,19 @@ package simulation
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/state"
 )
 
 // witness is what people and runners have done, as they saw it. The checks go
@@ -29,6 +30,14 @@ type witness struct {
 	planned map[string][]sighting
 	// canceled has the time at which each run's cancel was acknowledged.
 	canceled map[string]time.Time
+	// stops says since when each stack's change on the branch has stood failed or stopped.
+	stops map[string]time.Time
+	// frozen has the people whose freeze must hold. lifting counts their tries to lift it, and lifted is when the last ended.
+	frozen  map[string]bool
+	lifting map[string]int
+	lifted  map[string]time.Time
+	// least and most bound the number of audit entries, by action.
+	least, most map[string]int
 }
 
 type sighting struct {
@@ -37,7 +46,10 @@ type sighting struct {
 }
 
 func newWitness() witness {
-	return witness{pushes: map[string]int{}, planned: map[string][]sighting{}, canceled: map[string]time.Time{}}
+	return witness{
+		pushes: map[string]int{}, planned: map[string][]sighting{}, canceled: map[string]time.Time{}, stops: map[string]time.Time{},
+		frozen: map[string]bool{}, lifting: map[string]int{}, lifted: map[string]time.Time{}, least: map[string]int{}, most: map[string]int{},
+	}
 }
 
 // lacks says what a plan still needs before it may be applied.
@@ -79,15 +91,11 @@ func (r *runner) mayApply(p *saved, real *resources) {
 		r.broken(1, "%s is applied after run %s was canceled", p.stack, p.run)
 	case slices.ContainsFunc(r.planned[p.stack], func(s sighting) bool { return s.pushes > r.pushes[p.run] }):
 		r.broken(1, "%s of run %s is applied after a newer commit has begun to plan it", p.stack, p.run)
-	}
-}
-
-// checkLedger is for the moment between a newer commit's taking a stack and its
-// plan, in which no runner could tell that an apply has come too late.
-func (w *world) checkLedger(before run.Ledger) {
-	now := w.ledgers()[before.Name]
-	if now.Apply != nil && now.Apply.Ref != before.Owner && (before.Apply == nil || before.Apply.Ref != now.Apply.Ref) {
-		w.broken(1, "run %s begins to apply %s after run %s has superseded it", now.Apply.Run, now.Name, before.Owner.Run)
+	case len(p.approvers) > 0:
+	case r.stoppedBefore(p.stack, p) && record[run.Run](r.site, records.RunKey(p.run)).Actor == access.Itself.Name:
+		r.broken(3, "%s of run %s had failed or been stopped, and is applied unasked", p.stack, p.run)
+	case p.stack == "app" && r.stoppedBefore("net", p):
+		r.broken(3, "app of run %s is applied unasked, while net stands failed or stopped", p.run)
 	}
 }
 
@@ -111,28 +119,9 @@ func (r *runner) mayWrite(session awsutil.Session) {
 	}
 }
 
-func (w *world) ledgers() map[string]run.Ledger {
-	byName := map[string]run.Ledger{}
-	for _, l := range read[run.Ledger](w, "ledger/") {
-		byName[l.Name] = l
-	}
-	return byName
-}
-
-func read[T any](w *world, prefix string) (all []T) {
-	for _, record := range w.table.under(prefix) {
-		var value T
-		if err := json.Unmarshal(record.Value, &value); err != nil {
-			panic(err)
-		}
-		all = append(all, value)
-	}
-	return all
-}
-
 // output is the one that net's state really has.
 func (w *world) output() string {
-	head, _ := w.pipeline.Kept().Head(context.Background(), netState)
+	head, _ := state.Store{DB: w.db}.Head(context.Background(), w.netState())
 	return versionIn(w.bucket.objects[head.Current.Object].body)
 }
 
@@ -143,18 +132,19 @@ func (w *world) behind() []string {
 		if name == "app" {
 			wants += w.output()
 		}
-		return w.cloud[name].has == wants || w.cloud[name].has == tampered
+		return (w.cloud[name].has == wants || w.cloud[name].has == tampered) && (!w.cloud[name].untested || wants == "")
 	})
 }
 
 // forgotten is promise 3. It returns a stack that is behind, and is not shown so.
 func (w *world) forgotten() string {
-	for name, l := range w.ledgers() {
-		if wants := w.head()[name]; wants != l.Wanted && (wants != "" || l.Wanted != run.Gone) {
+	ledgers := w.ledgers()
+	for name, l := range ledgers {
+		if wants := w.head()[name]; wants != l.Attempted && (wants != "" || l.Attempted != run.Gone) {
 			return fmt.Sprintf("no deploy has taken %s to %q", name, wants)
 		}
 	}
-	standings := run.Standings(read[run.Ledger](w, "ledger/"))
+	standings, _ := w.control.Standings(context.Background(), w.repository, slices.Collect(maps.Values(ledgers)))
 	for _, name := range w.behind() {
 		// Until net is applied, nobody can know what its outputs will be.
 		waits := name == "app" && standings["net"] == run.StandsUnapplied && strings.HasPrefix(w.cloud[name].has, w.head()[name])
@@ -167,14 +157,24 @@ func (w *world) forgotten() string {
 
 // checkStates is the first half of promise 4.
 func (w *world) checkStates() {
-	_, versions, _ := w.pipeline.Kept().History(context.Background(), netState)
+	_, versions, _ := state.Store{DB: w.db}.History(context.Background(), w.netState())
 	newer := -1
-	for _, state := range slices.Backward(w.states) {
-		at := slices.IndexFunc(versions, func(v kept.Version) bool { return v.Object == state.key })
-		if !bytes.Equal(w.bucket.objects[state.key].body, state.body) || !state.errored && at <= newer {
-			w.broken(4, "the state %s is lost, or out of order", state.key)
-		} else if !state.errored {
+	for _, kept := range slices.Backward(w.states) {
+		at := slices.IndexFunc(versions, func(v state.Version) bool { return v.Object == kept.key })
+		if !bytes.Equal(w.bucket.objects[kept.key].body, kept.body) || !kept.errored && at <= newer {
+			w.broken(4, "the state %s is lost, or out of order", kept.key)
+		} else if !kept.errored {
 			newer = at
+		}
+	}
+}
+
+// published is promise 5.
+func (w *site) published(where string, texts ...string) {
+	w.seen[where]++
+	for _, text := range texts {
+		if strings.Contains(text, canary) {
+			w.broken(5, "a %s shows a value: %s", where, text)
 		}
 	}
 }
@@ -186,18 +186,8 @@ func (w *world) hanging() string {
 			return "the execution " + name
 		}
 	}
-	if open := w.table.under("open"); slices.ContainsFunc(open, func(r store.Record) bool { return r.Key.Partition == "open" }) {
-		return "the open run " + open[0].Key.Sort
-	}
-	for _, r := range read[run.Run](w, "runs") {
-		if r.Status == run.Running {
-			return "run " + r.ID
-		}
-	}
-	for _, s := range read[run.Stack](w, "run/") {
-		if slices.Contains([]run.StackStatus{run.Queued, run.Planning, run.AwaitingApproval, run.Applying}, s.Status) {
-			return s.Name() + " of run " + s.Run
-		}
+	if open := w.open(); len(open) > 0 {
+		return "the open run " + open[0]
 	}
 	for number, pull := range w.forge.Pulls {
 		if verdict := w.forge.Checks[pull.Head].Verdict; pull.State == forge.Open && (verdict == "" || verdict == forge.Pending) {
@@ -207,51 +197,40 @@ func (w *world) hanging() string {
 	return ""
 }
 
-// published is promise 5.
-func (w *world) published(where string, texts ...string) {
-	w.seen[where]++
-	for _, text := range texts {
-		if strings.Contains(text, canary) {
-			w.broken(5, "a %s shows a value: %s", where, text)
+// checkEnded is for a site at rest, with no run listed as open.
+func (s *site) checkEnded() {
+	for _, r := range read[run.Run](s, "runs") {
+		if r.Status == run.Running || r.Phase != run.Closed {
+			s.broken(4, "run %s is left hanging", r.ID)
+		}
+	}
+	for _, stack := range read[run.Stack](s, "run/") {
+		if s.seen["stack "+string(stack.Status)]++; slices.Contains([]run.StackStatus{run.Queued, run.Planning, run.AwaitingApproval, run.Applying}, stack.Status) {
+			s.broken(4, "%s of run %s is left hanging", stack.Name(), stack.Run)
 		}
 	}
 }
 
 // leftover is promise 6. It returns something that would cost money or hold up the next run.
-func (w *world) leftover() string {
-	if w.builds+len(w.tokens) > 0 {
-		return fmt.Sprintf("%d runners and %d token waits", w.builds, len(w.tokens))
+func (s *site) leftover() string {
+	if s.builds+len(s.tokens) > 0 {
+		return fmt.Sprintf("%d runners and %d token waits", s.builds, len(s.tokens))
 	}
 	for _, c := range read[struct {
 		Kind, Key string
 		Due       time.Time
-	}](w, "chores/") {
+	}](s, "chores/") {
 		if !c.Due.After(time.Now()) {
-			return fmt.Sprintf("a %s chore for %q", c.Kind, c.Key)
+			return fmt.Sprintf("a %s task for %q", c.Kind, c.Key)
 		}
 	}
-	for _, pool := range read[run.Slots](w, "slots") {
+	for _, pool := range read[run.Slots](s, "slots") {
 		if len(pool.Leases) > 0 {
 			return fmt.Sprint("the leases ", pool.Leases)
 		}
 	}
-	if queue := read[run.Ticket](w, "queue/"); len(queue) > 0 {
-		return fmt.Sprint("the tickets ", queue)
+	if queue := read[run.Ref](s, "queue/"); len(queue) > 0 {
+		return fmt.Sprint("the queue ", queue)
 	}
 	return ""
-}
-
-func (w *world) describe() string {
-	var text strings.Builder
-	for _, r := range read[run.Run](w, "runs") {
-		fmt.Fprintf(&text, "%s %s of %.4s: %s %q\n", r.ID, r.Request.Kind, r.Commit, r.Status, r.Error)
-		for _, s := range read[run.Stack](w, "run/"+r.ID) {
-			fmt.Fprintf(&text, "  %d %s at %s: %s %q, %d jobs, %q in %q\n", s.Index, s.Name(), s.Source.Spec.Fingerprint, s.Status, s.Detail, len(s.Jobs), s.Token, s.WaitingIn)
-		}
-	}
-	for _, l := range read[run.Ledger](w, "ledger/") {
-		fmt.Fprintf(&text, "%s has %q; wanted %q, applied %q, dirty %t, outputs %q, upstream %v, owner %s\n",
-			l.Name, w.cloud[l.Name].has, l.Wanted, l.Applied, l.Dirty, l.Outputs, l.Upstream, l.Owner)
-	}
-	return text.String()
 }

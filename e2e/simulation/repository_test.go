@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/flow"
-	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/stack"
@@ -34,7 +33,7 @@ func (t tree) with(edit tree) tree {
 }
 
 // The ways in which a stack can differ from a plain one.
-var shapes = []string{"plain", "plain", "plain", "rounds", "check", "signal", "probe"}
+var shapes = []string{"plain", "plain", "plain", "rounds", "check", "signal", "probe", "smoke"}
 
 func (w *world) spec(name, version string) stack.Stack {
 	s := pipelinetest.Stack(name, version)
@@ -51,6 +50,8 @@ func (w *world) spec(name, version string) stack.Stack {
 	case "check":
 		gates := []flow.Gate{{}, {Teams: []string{"security"}, Check: &flow.Hooks{Before: []flow.Script{script}}}}
 		s.Flow = &flow.Flow{Name: shape, Rounds: []flow.Round{{Gates: gates, Apply: apply}}}
+	case "smoke":
+		s.Flow = &flow.Flow{Name: shape, Rounds: []flow.Round{{Apply: &flow.Hooks{After: []flow.Script{script}}}}}
 	case "signal":
 		s.WaitFor = []flow.Condition{{Signal: "built", Timeout: time.Hour, Interval: time.Minute}}
 	case "probe":
@@ -75,7 +76,8 @@ func (w *world) land(commit string, pull *forge.Pull) {
 }
 
 func (w *world) moveTo(commit string, pull *forge.Pull) {
-	w.note("the branch is at %.4s: %v", commit, w.commits[commit])
+	w.note("%s is at %.4s: %v", w.repository, commit, w.commits[commit])
+	maps.DeleteFunc(w.stops, func(name string, _ time.Time) bool { return w.commits[commit][name] != w.head()[name] })
 	w.forge.Tip, w.forge.History = commit, append(w.forge.History, commit)
 	w.forge.Landings[commit] = forge.Landing{Pull: pull, Authors: []string{followtest.Author}}
 }
@@ -88,7 +90,7 @@ func (w *world) changed(pull *forge.Pull) {
 
 // send delivers an event once, or in a storm up to twice, late enough to be overtaken.
 func (w *world) send(event forge.Event) {
-	event.Repository = followtest.Repository
+	event.Repository = w.repository
 	delays := []time.Duration{0}
 	if w.odds > 0 {
 		delays = [][]time.Duration{{0}, {0}, {0}, {}, {0, 0}, {0, time.Minute}, {3 * time.Minute}}[w.roll(7, "delivery", event.Head)]
@@ -96,7 +98,7 @@ func (w *world) send(event forge.Event) {
 	}
 	for _, delay := range delays {
 		w.start(delay, "webhook", func(ctx context.Context) error {
-			err := (&follow.Inbox{Pipeline: w.pipeline}).Take(ctx, event)
+			err := w.follower.Take(ctx, event)
 			if errors.Is(err, context.DeadlineExceeded) && w.odds == 0 {
 				// A stall is no fault, and must lose nothing.
 				w.send(event)

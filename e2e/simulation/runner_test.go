@@ -45,7 +45,7 @@ type runnerKey struct{}
 
 // build stands for CodeBuild. Its verdict says nothing that the control plane may trust.
 func (m machine) build(e *execution, kind job.Kind, id string) *step.Failure {
-	r := &runner{world: m.world, id: id, kind: kind, earlier: len(m.plans), nonce: "the nonce of " + id + strconv.Itoa(m.processes)}
+	r := &runner{world: e.world, id: id, kind: kind, earlier: len(e.plans), nonce: "the nonce of " + id + strconv.Itoa(m.processes)}
 	m.sleep(time.Duration(m.roll(8, "provision", id))*time.Second, id)
 	if r.mishap("build refused") {
 		return &step.Failure{Error: "CodeBuild.AccountLimitExceededException"}
@@ -120,6 +120,11 @@ func (r *runner) run() error {
 	}
 	r.seen[fmt.Sprint(r.kind, " ", result.Outcome)]++
 	r.note("%s %s job of %s reports %s %v", r.Run, r.kind, r.stack(), result.Outcome, err)
+	if result.Outcome == job.Succeeded && (r.kind == job.Apply || r.kind == job.Plan && result.Digest == "" && !r.Work.Check) {
+		// The stop is spent if this ends the stack clean, and no later check may rest on it otherwise.
+		defer delete(r.stops, r.stack())
+		delete(r.stops, r.stack())
+	}
 	return r.post(job.RouteFinish, result, nil)
 }
 

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -43,7 +44,7 @@ type schedule struct {
 	Odds             int
 	Slow, Messages   string
 	Slots, Approvals int
-	// Embedded has one chore worker that takes no lease, and never takes a silent runner for lost.
+	// Embedded has one task worker that takes no lease, and never takes a silent runner for lost.
 	Embedded, Remediate bool
 	Shapes              map[string]string
 	Moves               []move
@@ -52,7 +53,9 @@ type schedule struct {
 type move struct {
 	Action string
 	Choice int
-	Pause  time.Duration
+	// Repository is an index into repositories.
+	Repository int
+	Pause      time.Duration
 }
 
 // even undoes rapid's liking for small numbers, which would make most schedules alike.
@@ -73,7 +76,7 @@ var schedules = rapid.Custom(func(t *rapid.T) schedule {
 	}
 	pauses := []time.Duration{0, time.Second, 5 * time.Second, 15 * time.Second, 40 * time.Second, 90 * time.Second, 3 * time.Minute}
 	s.Moves = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) move {
-		return move{pick(deck, even(t, "action")), even(t, "choice") % 10000, pick(pauses, even(t, "pause"))}
+		return move{pick(deck, even(t, "action")), even(t, "choice") % 10000, even(t, "repository") % 5 / 4, pick(pauses, even(t, "pause"))}
 	}), 7, 30).Draw(t, "moves")
 	return s
 })
@@ -103,8 +106,8 @@ func (c *counts) String() string {
 func play(t *testing.T, s schedule, c *counts) (trace uint64, err error) {
 	synctest.Test(t, func(t *testing.T) {
 		cryptotest.SetGlobalRandom(t, s.Dice)
-		var w *world
-		if w, err = newWorld(s, c); err != nil {
+		var w *site
+		if w, err = newSite(s, c); err != nil {
 			return
 		}
 		defer func(network http.RoundTripper) { http.DefaultTransport = network }(http.DefaultTransport)
@@ -116,53 +119,66 @@ func play(t *testing.T, s schedule, c *counts) (trace uint64, err error) {
 	return trace, err
 }
 
-func (w *world) live() {
-	w.land(w.commit(tree{"app": "v1", "net": "v1", "web": "v1"}), nil)
-	w.rest()
-	w.odds, w.ready = w.Odds, w.Dice%2 == 0
-	w.push(int(w.Dice))
-	for _, m := range w.Moves {
-		if w.sleep(m.Pause, "pause"); w.failure != nil {
+func (s *site) live() {
+	s.each(func(w *world) { w.land(w.commit(tree{"app": "v1", "net": "v1", "web": "v1"}), nil) })
+	s.rest()
+	s.odds = s.Odds
+	s.each(func(w *world) { w.ready = s.Dice%2 == 0 })
+	s.worlds[repositories[0]].push(int(s.Dice))
+	for _, m := range s.Moves {
+		if s.sleep(m.Pause, "pause"); s.failure != nil {
 			return
 		}
-		w.note("%s", m.Action)
-		actions[m.Action].do(w, m.Choice)
+		s.note("%s in %s", m.Action, repositories[m.Repository])
+		actions[m.Action].do(s.worlds[repositories[m.Repository]], m.Choice)
 	}
-	w.sleep(4*time.Minute, "storm")
-	w.note("the faults end")
-	w.odds = 0
-	w.freeze(false)
-	w.signal(true)
-	w.rest()
-	for _, s := range read[run.Stack](w, "run/") {
-		w.seen["stack "+string(s.Status)]++
-	}
-
-	// Whatever is shown as unapplied, a person can apply.
-	if len(w.behind()) > 0 {
-		w.note("a person deploys what is unapplied")
-		w.unlock()
+	s.sleep(4*time.Minute, "storm")
+	s.note("the faults end")
+	s.odds = 0
+	s.each(func(w *world) {
+		w.freeze(ann, false)
+		w.freeze(bob, false)
 		w.signal(true)
-		w.start(time.Minute, "person", func(ctx context.Context) error {
-			_, err := w.pipeline.Submit(ctx, w.actor(cy), run.Request{})
-			return err
-		})
-		if w.rest(); len(w.behind()) > 0 {
-			w.broken(3, "%v differ from the branch, %v, after a deploy of all that is unapplied", w.behind(), w.head())
-		}
+	})
+	s.rest()
+	s.each((*world).catchUp)
+	s.each((*world).checkStates)
+	s.each((*world).checkAudit)
+	s.checkEnded()
+}
+
+// catchUp shows that whatever is shown as unapplied, a person can apply.
+func (w *world) catchUp() {
+	if len(w.behind()) == 0 {
+		return
 	}
-	w.checkStates()
+	w.note("a person deploys what is unapplied in %s", w.repository)
+	w.unlock()
+	w.signal(true)
+	w.start(time.Minute, "person", func(ctx context.Context) error {
+		_, err := w.control.Submit(ctx, w.actor(cy), run.Request{Repository: w.repository}, run.Origin{})
+		return err
+	})
+	if w.rest(); len(w.behind()) > 0 {
+		w.broken(3, "%v differ from the branch, %v, after a deploy of all that is unapplied", w.behind(), w.head())
+	}
+}
+
+// first returns the first thing that find says of a repository.
+func (s *site) first(find func(*world) string) (found string) {
+	s.each(func(w *world) { found = cmp.Or(found, find(w)) })
+	return found
 }
 
 // rest approves what is asked for, and sweeps and polls, until nothing is left to do.
-func (w *world) rest() {
+func (w *site) rest() {
 	// Waits come round by themselves after a day, which must not be what ends one.
 	const mostBusy = 4 * time.Hour
 	// A deploy whose checkout keeps failing is tried again after a day.
 	const mostIdle = 26 * time.Hour
 	var busy, idle time.Duration
 	for round := 0; w.failure == nil; round++ {
-		w.approveAll()
+		w.each((*world).approveAll)
 		if round%4 == 1 {
 			w.sweep()
 		}
@@ -174,14 +190,14 @@ func (w *world) rest() {
 			pause += idle / 4
 		}
 		w.sleep(pause, "rest")
-		if hanging := w.hanging(); hanging != "" {
+		if hanging := w.first((*world).hanging); hanging != "" {
 			if busy += pause; busy > mostBusy {
 				w.broken(4, "%s is left hanging", hanging)
 			}
 			continue
 		}
 		busy, idle = 0, idle+pause
-		switch leftover, forgotten := w.leftover(), w.forgotten(); {
+		switch leftover, forgotten := w.leftover(), w.first((*world).forgotten); {
 		case leftover != "" && idle > mostIdle:
 			w.broken(6, "at rest there is still %s", leftover)
 		case forgotten != "" && (idle > mostIdle || w.Odds == 0):
@@ -204,12 +220,12 @@ func TestThePromisesHoldInEverySchedule(t *testing.T) {
 		return
 	}
 	// Schedules in which nothing happens would keep every promise.
-	for _, kind := range []string{"record get", "record put", "record delete", "token"} {
+	for _, kind := range []string{"record get", "record commit", "token"} {
 		if n := c.calls[kind]; n == nil || slices.Contains(n[:], 0) {
 			t.Errorf("no %s call has met every fault", kind)
 		}
 	}
-	for _, event := range []string{"comment", "mail", "chat message", "event repeated", "stack applied", "stack superseded", "stack expired", "stack canceled"} {
+	for _, event := range []string{"comment", "mail", "chat message", "event repeated", "commits collided", "script failed", "stack applied", "stack superseded", "stack expired", "stack canceled"} {
 		if c.events[event] == 0 {
 			t.Errorf("no schedule had any %q", event)
 		}
@@ -224,7 +240,10 @@ func TestAScheduleRepeatsCallForCall(t *testing.T) {
 			if try == 4 {
 				t.Fatalf("schedule %d goes another way each time: does something make calls in a map's order?", seed)
 			}
-			trace, _ := play(t, schedules.Example(seed), newCounts())
+			trace, err := play(t, schedules.Example(seed), newCounts())
+			if err != nil {
+				t.Fatal(err)
+			}
 			traces[trace]++
 		}
 	}

@@ -11,19 +11,24 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/notify"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/report"
-	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/retention"
+	"github.com/stepform/stepform/internal/state"
+	"github.com/stepform/stepform/internal/steps"
+	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/testkit/followtest"
 )
 
@@ -31,20 +36,23 @@ import (
 const (
 	ann, bob, cy, dee = "ann@example.com", "bob@example.com", "cy@example.com", "dee@example.com"
 
-	applyRole  = "arn:aws:iam::111111111111:role/apply"
-	chorePrune = "prune"
-	repository = followtest.Repository
+	applyRole = "arn:aws:iam::111111111111:role/apply"
 )
 
-var netState = kept.ID{Repository: repository, State: "net"}
+// The two repositories have stacks of the same names, and share the slots. Most happens in the first.
+var repositories = []string{"acme/infra", "acme/other"}
 
 func (s schedule) yaml() string {
 	approval := []string{"none", "{team: sre}", "{team: sre, count: 2}"}[s.Approvals]
 	messages := map[string]string{"mail": "email: {from: stepform@example.com}", "chat": "slack: {webhook: 'env:HOOK'}"}[s.Messages]
+	rule := fmt.Sprintf("match: '**', approval: %s, plan_role: 'arn:aws:iam::111111111111:role/plan', apply_role: '%s', drift: {schedule: rate(7 days), remediate: %t}",
+		approval, applyRole, s.Remediate)
 	return fmt.Sprintf(`version: 1
 max_jobs: %d
 retention_days: 1
-repositories: [{name: acme/infra, provider: github, token: 'env:T', previews: true}]
+repositories:
+  - {name: acme/infra, provider: github, token: 'env:T', previews: true}
+  - {name: acme/other, provider: github, token: 'env:T', previews: true}
 people:
   - {email: ann@example.com, teams: [sre]}
   - {email: bob@example.com, teams: [sre]}
@@ -54,82 +62,111 @@ admins: [ann@example.com]
 policies: [policy]
 waivers: [security]
 rules:
-  - match: '**'
-    approval: %s
-    plan_role: arn:aws:iam::111111111111:role/plan
-    apply_role: %s
-    drift: {schedule: rate(7 days), remediate: %t}
-%s
-`, s.Slots, approval, applyRole, s.Remediate, messages)
+  - {repository: acme/infra, %[2]s}
+  - {repository: acme/other, %[2]s}
+%[3]s
+`, s.Slots, rule, messages)
 }
 
-// world is a deployment, all that it talks to, and what really happened.
-type world struct {
+// site is a deployment, and all that it talks to.
+type site struct {
 	schedule
 	*weather
 	seen map[string]int
 
-	pipeline *pipeline.Pipeline
+	db       *records.DB
+	control  *control.Control
 	broker   *broker.Broker
 	follower *follow.Follower
-	chores   map[string]outbox.Handler
-	// due has the time of each kind of chore's next worker, and workers counts those at work.
-	due     map[string]time.Time
-	workers map[string]int
+	tasks    map[outbox.Kind]outbox.Handler
+	// due has the time of each kind of task's next worker, and workers counts those at work.
+	due     map[outbox.Kind]time.Time
+	workers map[outbox.Kind]int
 
-	table      *table
-	bucket     *bucket
-	forge      *followtest.Forge
-	commits    map[string]tree
+	table  *table
+	bucket *bucket
+	// touched has the time of the last commit that named each record.
+	touched    map[store.Key]time.Time
 	executions map[string]*execution
-	runs       []string
 	tokens     map[string]task
 	// builds counts the runners' processes, and working those that have a stack's job.
 	builds, working int
-	// ready is what a probe finds.
-	ready bool
 
-	witness
+	worlds  map[string]*world
 	story   []func() string
 	failure error
 }
 
-func newWorld(s schedule, counts *counts) (*world, error) {
-	config, err := deployment.Parse("deployment.yaml", []byte(s.yaml()))
-	if err != nil {
-		return nil, err
+// world is one of a site's repositories, and what really happened to its stacks.
+type world struct {
+	*site
+	repository string
+	forge      *followtest.Forge
+	commits    map[string]tree
+	runs       []string
+	// ready is what a probe finds.
+	ready bool
+	witness
+}
+
+// configs spares most schedules the parsing.
+var configs = map[string]*deployment.Config{}
+
+func newSite(s schedule, counts *counts) (_ *site, err error) {
+	text := s.yaml()
+	if configs[text] == nil {
+		if configs[text], err = deployment.Parse("deployment.yaml", []byte(text)); err != nil {
+			return nil, err
+		}
 	}
-	w := &world{
+	w := &site{
 		schedule: s, weather: &weather{seed: s.Dice, slow: s.Slow, tally: counts.calls, alarms: map[int64]bool{}}, seen: counts.events,
-		due: map[string]time.Time{}, workers: map[string]int{}, table: newTable(), bucket: newBucket(), commits: map[string]tree{},
-		executions: map[string]*execution{}, tokens: map[string]task{}, witness: newWitness(),
-		forge: &followtest.Forge{
-			Pulls: map[string]*forge.Pull{}, Threads: map[string][]forge.Comment{}, Labels: map[string][]string{},
-			Checks: map[string]forge.Check{}, Landings: map[string]forge.Landing{},
-		},
+		due: map[outbox.Kind]time.Time{}, workers: map[outbox.Kind]int{}, table: newTable(), bucket: newBucket(), touched: map[store.Key]time.Time{},
+		executions: map[string]*execution{}, tokens: map[string]task{}, worlds: map[string]*world{},
 	}
-	log := slog.New(slog.DiscardHandler)
-	p := &pipeline.Pipeline{
-		Records: records{w}, Objects: objects{w}, Machine: machine{w}, Config: config, Log: log, Supervised: s.Embedded,
-		Chores: &outbox.Queue{Records: records{w}, Log: log, Sole: s.Embedded},
-		Judge:  pipeline.Judge{Evaluate: judge, Mandatory: func([]string) policy.Set { return policy.Set{Mandatory: true} }},
-	}
+	db, rules := records.New(recordsPort{w}, objects{w}, slog.New(slog.DiscardHandler)), &access.Authorizer{Config: configs[text], Embedded: s.Embedded}
+	w.db, w.control, db.Outbox.Sole = db, control.New(db, rules, machine{w}), s.Embedded
+	w.control.Steps.Judge = steps.Judge{Evaluate: judge, Mandatory: func([]string) policy.Set { return policy.Set{Mandatory: true} }}
 	secrets := func(context.Context, deployment.Secret) (string, error) { return "http://127.0.0.1/hook", nil }
 	address := func(context.Context) (string, error) { return "https://stepform.example.com", nil }
-	w.pipeline, w.broker = p, &broker.Broker{Pipeline: p, Secrets: secrets, Mint: w.mint}
-	w.follower = &follow.Follower{Pipeline: p, Remote: func(deployment.Repository) forge.Remote { return host{w.forge, w} }}
-	p.Landed, w.chores = w.follower.Landed, w.follower.Chores()
-	maps.Copy(w.chores, (&notify.Notifier{Pipeline: p, URL: address, Mail: w.mail, Slack: slack.Client{Config: config.Slack, Secrets: secrets}}).Chores())
-	w.chores[follow.ChoreShow] = (&report.Reporter{Follower: w.follower, URL: address}).Show
-	w.chores[pipeline.ChoreRemediate] = p.RemediateByRule
-	w.chores[chorePrune] = func(ctx context.Context, _ string, _ []json.RawMessage) error { return p.Prune(ctx) }
+	w.broker = &broker.Broker{DB: db, Access: rules, Secrets: secrets, Mint: w.mint}
+	remote := func(r deployment.Repository) forge.Remote { return host{w.worlds[r.Name].forge, w} }
+	w.follower = &follow.Follower{DB: db, Access: rules, Control: w.control, Remote: remote}
+	w.control.Steps.Landed, w.tasks = w.follower.Landed, w.follower.Tasks()
+	chat := slack.Client{Config: rules.Config.Slack, Secrets: secrets}
+	maps.Copy(w.tasks, (&notify.Notifier{DB: db, Access: rules, Control: w.control, URL: address, Mail: w.mail, Slack: chat}).Tasks())
+	w.tasks[outbox.Show] = (&report.Reporter{Follower: w.follower, URL: address}).Show
+	w.tasks[outbox.Remediate] = w.control.Drift().RemediateByRule
+	w.tasks[outbox.Prune] = func(ctx context.Context, _ string, _ []json.RawMessage) error {
+		return retention.Pruner{DB: db, Access: rules}.Prune(ctx)
+	}
+	for _, name := range repositories {
+		err = errors.Join(err, w.connect(name))
+	}
+	return w, err
+}
 
-	// The stacks exist before the repository is connected.
+// connect adds a repository whose stacks exist already.
+func (s *site) connect(repository string) error {
+	w := &world{site: s, repository: repository, commits: map[string]tree{}, witness: newWitness(), forge: &followtest.Forge{
+		Pulls: map[string]*forge.Pull{}, Threads: map[string][]forge.Comment{}, Labels: map[string][]string{},
+		Checks: map[string]forge.Check{}, Landings: map[string]forge.Landing{},
+	}}
+	s.worlds[repository] = w
 	w.cloud = map[string]*resources{"app": {has: "v1v1"}, "net": {has: "v1"}, "web": {has: "v1"}}
-	first, ctx := kept.Version{Lineage: "net", Object: netState.Key(kept.NewUpload())}, context.Background()
-	_, err = p.Kept().Commit(ctx, netState, first, func(kept.Head) error { return nil })
+	first, ctx := state.Version{Lineage: "net", Object: w.netState().Key(state.NewUpload())}, context.Background()
+	_, err := state.Store{DB: s.db}.Commit(ctx, w.netState(), first, func(records.Tx, state.Head) error { return nil })
 	w.states = []savedState{{key: first.Object, body: stateFile(0, "v1")}}
-	return w, errors.Join(err, w.bucket.Put(ctx, first.Object, w.states[0].body))
+	return errors.Join(err, w.bucket.Put(ctx, first.Object, w.states[0].body))
+}
+
+func (w *world) netState() state.ID { return state.ID{Repository: w.repository, State: "net"} }
+
+// each calls do for both repositories.
+func (s *site) each(do func(*world)) {
+	for _, name := range repositories {
+		do(s.worlds[name])
+	}
 }
 
 func judge(_ context.Context, c policy.Case) ([]policy.Finding, error) {
@@ -139,7 +176,7 @@ func judge(_ context.Context, c policy.Case) ([]policy.Finding, error) {
 	return []policy.Finding{{Level: policy.Deny, Rule: "deny", Mandatory: true, Message: canary + " is not allowed", Public: "(value) is not allowed"}}, nil
 }
 
-func (w *world) mint(ctx context.Context, session awsutil.Session) (job.Credentials, error) {
+func (w *site) mint(ctx context.Context, session awsutil.Session) (job.Credentials, error) {
 	return ask(ctx, w, "credentials", session.Stack, func() (job.Credentials, error) {
 		if session.Role == applyRole {
 			ctx.Value(runnerKey{}).(*runner).mayWrite(session)
@@ -149,7 +186,7 @@ func (w *world) mint(ctx context.Context, session awsutil.Session) (job.Credenti
 }
 
 // start invokes a handler after a while, and nobody waits for it.
-func (w *world) start(delay time.Duration, name string, handle func(context.Context) error) {
+func (w *site) start(delay time.Duration, name string, handle func(context.Context) error) {
 	w.after(delay, name, func() {
 		if err := w.invoke(name, handle); err != nil {
 			w.note("%s: %v", name, err)
@@ -157,14 +194,14 @@ func (w *world) start(delay time.Duration, name string, handle func(context.Cont
 	})
 }
 
-// work has a kind of chore done within the delay, and again whenever more is due.
-func (w *world) work(kind string, delay time.Duration) {
+// work has a kind of task done within the delay, and again whenever more is due.
+func (w *site) work(kind outbox.Kind, delay time.Duration) {
 	at := time.Now().Add(delay)
 	if due, set := w.due[kind]; set && !due.After(at) {
 		return
 	}
 	w.due[kind] = at
-	w.after(delay, kind, func() {
+	w.after(delay, string(kind), func() {
 		if !w.due[kind].Equal(at) {
 			return
 		}
@@ -175,7 +212,7 @@ func (w *world) work(kind string, delay time.Duration) {
 		var next time.Time
 		w.workers[kind]++
 		err := w.invoke("chore", func(ctx context.Context) (err error) {
-			next, err = w.pipeline.Chores.Work(ctx, map[string]outbox.Handler{kind: w.chores[kind]})
+			next, err = w.db.Outbox.Work(ctx, map[outbox.Kind]outbox.Handler{kind: w.tasks[kind]})
 			return err
 		})
 		if w.workers[kind]--; err != nil {
@@ -187,13 +224,13 @@ func (w *world) work(kind string, delay time.Duration) {
 }
 
 // note adds to the story, which is worded only when a promise is broken.
-func (w *world) note(format string, args ...any) {
+func (w *site) note(format string, args ...any) {
 	if now := time.Now().UTC(); w.failure == nil {
 		w.story = append(w.story, func() string { return now.Format("02 15:04:05.000 ") + fmt.Sprintf(format, args...) })
 	}
 }
 
-func (w *world) broken(promise int, format string, args ...any) {
+func (w *site) broken(promise int, format string, args ...any) {
 	if w.failure != nil || w.over {
 		return
 	}

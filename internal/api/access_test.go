@@ -8,9 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/registry/modulefiles"
@@ -58,10 +59,10 @@ func busy(t *testing.T, request run.Request) (*pt.Rig, string) {
 // keys lists what would let a caller claim a job or wake an execution.
 func keys(t *testing.T, rig *pt.Rig) (all []string) {
 	t.Helper()
-	runs, err := rig.Pipeline.Runs(t.Context(), pipeline.Filter{})
+	runs, err := rig.Control.Runs(t.Context(), control.Filter{})
 	must(t, err)
 	for _, r := range runs {
-		stacks, err := rig.Pipeline.Stacks(t.Context(), r)
+		stacks, err := rig.DB.Stacks(t.Context(), r)
 		must(t, err)
 		all = append(all, r.Checkouts...)
 		for _, s := range stacks {
@@ -134,14 +135,14 @@ func TestEveryRouteNeedsATokenAndHasARequest(t *testing.T) {
 
 func TestEveryRouteNeedsItsRoleMatchesItsSchemaAndLeaksNoKey(t *testing.T) {
 	rig, id := busy(t, run.Request{})
-	upload, err := rig.Pipeline.State(t.Context(), pipeline.Itself, "", "a")
+	upload, err := rig.Control.State(t.Context(), access.Itself, "", "a")
 	must(t, err)
 	name, link, err := upload.Upload(t.Context())
 	must(t, err)
 	rig.Mux.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPut, link, bytes.NewReader(pt.State("lineage-a", 2))))
 	packed, err := modulefiles.Files{"main.tf": {Content: []byte("locals {}")}}.Pack()
 	must(t, err)
-	module, link, err := registry.Registry{Pipeline: rig.Pipeline}.Upload(t.Context(), pipeline.Itself, "acme/vpc/aws", "1.0.0")
+	module, link, err := registry.Registry{DB: rig.DB, Access: rig.Access}.Upload(t.Context(), access.Itself, "acme/vpc/aws", "1.0.0")
 	must(t, err)
 	rig.Mux.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPut, link, bytes.NewReader(packed)))
 	fill := strings.NewReplacer("{run}", id, "{upload}", name, "{archive}", module).Replace

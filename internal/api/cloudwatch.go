@@ -9,7 +9,6 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/pipeline"
 )
 
 // The names in CloudWatch, which the alarms go by.
@@ -41,28 +40,28 @@ type definition struct{ Name, Unit string }
 // WriteCloudWatch writes a line that a function's log turns into metrics. It counts
 // the stacks whose rule has a schedule, since nothing would check the others
 // again and end an alarm. Without any schedule it reads and writes nothing.
-func WriteCloudWatch(ctx context.Context, p *pipeline.Pipeline, log io.Writer) error {
-	schedules := p.Config.DriftSchedules()
+func WriteCloudWatch(ctx context.Context, drifts drift.Tracker, log io.Writer) error {
+	schedules := drifts.Access.Config.DriftSchedules()
 	if len(schedules) == 0 {
 		return nil
 	}
-	line := logLine{Deployment: p.Config.Name}
-	for _, r := range p.Config.Repositories {
+	line := logLine{Deployment: drifts.Access.Config.Name}
+	for _, r := range drifts.Access.Config.Repositories {
 		if !slices.ContainsFunc(schedules, func(s deployment.DriftSchedule) bool { return s.Repository == r.Name }) {
 			continue
 		}
-		records, err := p.DriftRecords(ctx, r.Name)
+		records, err := drifts.Records(ctx, r.Name)
 		if err != nil {
 			return fmt.Errorf("counting the drift of %s: %w", r.Name, err)
 		}
 		for _, d := range records {
-			if rule, _ := p.Config.RuleFor(r.Name, d.Stack); rule.Drift.Schedule != "" {
+			if rule, _ := drifts.Access.Config.RuleFor(r.Name, d.Stack); rule.Drift.Schedule != "" {
 				line.DriftedStacks += one(d.Drift != nil)
 				line.FailedDriftChecks += one(d.Status() == drift.Failed)
 			}
 		}
 	}
-	line.AWS.Timestamp = p.Now().UnixMilli()
+	line.AWS.Timestamp = drifts.DB.Now().UnixMilli()
 	line.AWS.CloudWatchMetrics = []directive{{
 		Namespace: MetricNamespace, Dimensions: [][]string{{MetricDimension}}, Metrics: []definition{{MetricDriftedStacks, "Count"}, {MetricFailedChecks, "Count"}},
 	}}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/access"
 )
 
 // ErrUnavailable marks an error of Server.Authenticate that is no fault of the caller's.
@@ -78,7 +78,7 @@ type SignedOut struct {
 func withKeyring[In, Out any](do func(Keyring, context.Context, In) (Out, error)) func(*call, context.Context, In) (Out, error) {
 	return func(c *call, ctx context.Context, in In) (out Out, err error) {
 		if c.Keyring == nil {
-			return out, pipeline.Refuse(pipeline.NotFound, "only a deployment has tokens and sessions")
+			return out, access.Refuse(access.NotFound, "only a deployment has tokens and sessions")
 		}
 		keyring, err := c.Keyring(c.request)
 		if err != nil {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -67,19 +67,19 @@ func (c *Client) CheckDrift(ctx context.Context, request DriftCheck) (Run, error
 
 func (c *call) drift(ctx context.Context, _ none) (Drift, error) {
 	out := Drift{Stacks: []StackDrift{}, Schedules: []DriftSchedule{}}
-	repositories, err := c.Pipeline.DriftRepositories(ctx, c.actor, c.query.Get("repository"))
+	repositories, err := c.Control.ResolveRepositories(ctx, c.actor, c.query.Get("repository"))
 	if err != nil {
 		return out, err
 	}
 	for _, repository := range repositories {
-		records, err := c.Pipeline.Drift(ctx, c.actor, repository)
+		records, err := c.Control.Drift().Visible(ctx, c.actor, repository)
 		if err != nil {
 			return out, err
 		}
 		for _, d := range records {
 			out.Stacks = append(out.Stacks, stackDrift(repository, d))
 		}
-		timetables, err := c.Pipeline.TimetablesOf(ctx, repository, records)
+		timetables, err := c.Control.Drift().TimetablesOf(ctx, repository, records)
 		if err != nil {
 			return out, err
 		}
@@ -101,7 +101,7 @@ func stackDrift(repository string, d drift.Record) StackDrift {
 }
 
 func (c *call) checkDrift(ctx context.Context, in DriftCheck) (Run, error) {
-	repository, err := c.Pipeline.ResolveRepository(ctx, c.actor, in.Repository)
+	repository, err := c.Control.ResolveRepository(ctx, c.actor, in.Repository)
 	if err != nil {
 		return Run{}, err
 	}
@@ -109,8 +109,8 @@ func (c *call) checkDrift(ctx context.Context, in DriftCheck) (Run, error) {
 	meant := func(r deployment.Rule) bool {
 		return r.Match == in.Rule && cmp.Or(r.Repository, repository) == repository
 	}
-	if config := c.Pipeline.Config; in.Rule != "" && config != nil && !slices.ContainsFunc(config.Rules, meant) {
-		return Run{}, pipeline.Refuse(pipeline.NotFound, "%s has no rule whose match is %q", repository, in.Rule)
+	if config := c.Access.Config; in.Rule != "" && config != nil && !slices.ContainsFunc(config.Rules, meant) {
+		return Run{}, access.Refuse(access.NotFound, "%s has no rule whose match is %q", repository, in.Rule)
 	}
 	return c.start(ctx, RunRequest{Repository: repository, Kind: run.Drift, Stacks: in.Stacks, Rule: in.Rule})
 }

@@ -11,10 +11,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/variables"
 )
 
 // MetricsRoute is where Metrics is served.
@@ -25,8 +28,10 @@ const MetricsRoute = "GET /metrics"
 // reads only stacks and open runs, so its cost does not grow with the runs stored.
 // A client library would add its start-up work to every function.
 type Metrics struct {
-	Pipeline     *pipeline.Pipeline
-	Authenticate func(*http.Request) (pipeline.Actor, error)
+	DB           *records.DB
+	Access       *access.Authorizer
+	Control      *control.Control
+	Authenticate func(*http.Request) (access.Actor, error)
 }
 
 func (h Metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -37,17 +42,17 @@ func (h Metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		http.Error(w, err.Error(), http.StatusUnauthorized)
 		return
-	} else if err == nil && !h.Pipeline.Sees(actor, "", "") {
+	} else if err == nil && !h.Access.Sees(actor, "", "") {
 		http.Error(w, actor.Name+" has no role in this deployment", http.StatusForbidden)
 		return
 	}
-	s := scrape{p: h.Pipeline, actor: actor, series: map[gauge]map[string]int64{}}
+	s := scrape{Metrics: h, actor: actor, series: map[gauge]map[string]int64{}}
 	if err == nil {
 		err = s.gather(r.Context())
 	}
 	if err != nil {
 		// Half of the gauges would read as drift that has cleared.
-		h.Pipeline.Logger().Error("gathering metrics", "error", err)
+		h.DB.Logger().Error("gathering metrics", "error", err)
 		http.Error(w, "the server failed: its log says why", http.StatusServiceUnavailable)
 		return
 	}
@@ -73,8 +78,8 @@ var (
 )
 
 type scrape struct {
-	p     *pipeline.Pipeline
-	actor pipeline.Actor
+	Metrics
+	actor access.Actor
 	// series has each gauge's values by their labels.
 	series map[gauge]map[string]int64
 }
@@ -116,19 +121,19 @@ func (s *scrape) text() string {
 }
 
 func (s *scrape) gather(ctx context.Context) error {
-	open, err := s.p.Runs(ctx, pipeline.Filter{Open: true})
+	open, err := s.Control.Runs(ctx, control.Filter{Open: true})
 	if err != nil {
 		return err
 	}
-	for _, r := range s.p.Config.Repositories {
-		if !s.p.Sees(s.actor, r.Name, "") {
+	for _, r := range s.Access.Config.Repositories {
+		if !s.Access.Sees(s.actor, r.Name, "") {
 			continue
 		}
 		if err := errors.Join(s.stacks(ctx, r.Name), s.runs(ctx, r.Name, open)); err != nil {
 			return err
 		}
 	}
-	load, err := s.p.Load(ctx)
+	load, err := s.Control.Steps.Load(ctx)
 	s.add(jobsRunning, int64(load.Running))
 	s.add(jobsQueued, int64(load.Queued))
 	s.add(jobSlots, int64(load.Slots))
@@ -136,21 +141,21 @@ func (s *scrape) gather(ctx context.Context) error {
 }
 
 func (s *scrape) stacks(ctx context.Context, repository string) error {
-	ledgers, err := s.p.Ledgers(ctx, repository)
+	ledgers, err := s.DB.Ledgers(ctx, repository)
 	if err != nil {
 		return err
 	}
-	byName, err := s.p.Standings(ctx, repository, ledgers)
+	byName, err := variables.Hasher{DB: s.DB, Access: s.Access}.Standings(ctx, repository, ledgers)
 	if err != nil {
 		return err
 	}
 	byStanding, byStatus := map[run.Standing]int64{}, map[drift.Status]int64{}
 	for name, standing := range byName {
-		byStanding[standing] += one(s.p.Sees(s.actor, repository, name))
+		byStanding[standing] += one(s.Access.Sees(s.actor, repository, name))
 	}
-	records, err := s.p.DriftOf(ctx, repository, ledgers)
+	records, err := s.Control.Drift().RecordsOf(ctx, repository, ledgers)
 	for _, d := range records {
-		if s.p.Sees(s.actor, repository, d.Stack) {
+		if s.Access.Sees(s.actor, repository, d.Stack) {
 			byStatus[d.Status()]++
 			s.stack(repository, d)
 		}
@@ -193,13 +198,13 @@ func (s *scrape) runs(ctx context.Context, repository string, open []run.Run) er
 		if byKind[r.Request.Kind]++; r.Request.Kind != run.Deploy {
 			continue
 		}
-		stacks, err := s.p.Stacks(ctx, r)
+		stacks, err := s.DB.Stacks(ctx, r)
 		if err != nil {
 			return err
 		}
 		for _, stack := range stacks {
-			if stack.Status == run.AwaitingApproval && s.p.Sees(s.actor, repository, stack.Name()) {
-				waiting, longest = waiting+1, max(longest, s.p.Now().Sub(stack.Gate.Opened))
+			if stack.Status == run.AwaitingApproval && s.Access.Sees(s.actor, repository, stack.Name()) {
+				waiting, longest = waiting+1, max(longest, s.DB.Now().Sub(stack.Gate.Opened))
 			}
 		}
 	}

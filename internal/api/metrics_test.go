@@ -42,7 +42,7 @@ func scene(t *testing.T) *pt.Rig {
 func get(rig *pt.Rig, token string) *httptest.ResponseRecorder {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/metrics", nil)
 	r.Header.Set("Authorization", "Bearer "+token)
-	api.Metrics{Pipeline: rig.Pipeline, Authenticate: rig.Server.Authenticate}.ServeHTTP(w, r)
+	api.Metrics{DB: rig.DB, Access: rig.Access, Control: rig.Control, Authenticate: rig.Server.Authenticate}.ServeHTTP(w, r)
 	return w
 }
 
@@ -110,7 +110,7 @@ func TestPrometheusReadsWhatTheCallerSees(t *testing.T) {
 func TestCloudWatchCountsTheScheduledStacks(t *testing.T) {
 	rig := scene(t)
 	var log strings.Builder
-	if err := api.WriteCloudWatch(t.Context(), rig.Pipeline, &log); err != nil {
+	if err := api.WriteCloudWatch(t.Context(), rig.Control.Drift().Tracker, &log); err != nil {
 		t.Fatal(err)
 	}
 	var line map[string]any
@@ -125,9 +125,9 @@ func TestCloudWatchCountsTheScheduledStacks(t *testing.T) {
 	}
 
 	log.Reset()
-	rig.Pipeline.Config.Rules[0].Drift.Schedule = ""
+	rig.Access.Config.Rules[0].Drift.Schedule = ""
 	before := rig.Rows()
-	if err := api.WriteCloudWatch(t.Context(), rig.Pipeline, &log); err != nil || log.Len() > 0 || rig.Rows() != before {
+	if err := api.WriteCloudWatch(t.Context(), rig.Control.Drift().Tracker, &log); err != nil || log.Len() > 0 || rig.Rows() != before {
 		t.Errorf("without a schedule: %q, %v", log.String(), err)
 	}
 }

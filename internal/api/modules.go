@@ -108,7 +108,7 @@ type RegistryPublished struct {
 	Created bool `json:"created"`
 }
 
-func (c *call) registry() registry.Registry { return registry.Registry{Pipeline: c.Pipeline} }
+func (c *call) registry() registry.Registry { return registry.Registry{DB: c.DB, Access: c.Access} }
 
 func (c *call) modules(ctx context.Context, _ none) (Modules, error) {
 	all, err := c.registry().List(ctx, c.actor)

@@ -5,8 +5,9 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -76,14 +77,14 @@ func (c *call) whoami(context.Context, none) (Identity, error) {
 }
 
 func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
-	if !c.Pipeline.Role(c.actor, "", "").Includes(deployment.Approver) {
-		return Checks{}, pipeline.Refuse(pipeline.Forbidden, "the checks name roles and secrets, so they need the approver role")
+	if !c.Access.Role(c.actor, "", "").Includes(deployment.Approver) {
+		return Checks{}, access.Refuse(access.Forbidden, "the checks name roles and secrets, so they need the approver role")
 	}
 	out := Checks{Checks: []Check{}}
 	if c.Checks != nil {
 		out.Checks = list(c.Checks(ctx))
 	}
-	if config := c.Pipeline.Config; config != nil {
+	if config := c.Access.Config; config != nil {
 		if untied := config.Untied(); len(untied) > 0 {
 			out.Checks = append(out.Checks, Check{Name: "self-approval", Status: CheckWarning,
 				Detail: "these could approve their own changes, because people does not give their account on the forge: " + strings.Join(untied, ", ")})
@@ -94,9 +95,9 @@ func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
 
 func (c *call) repositories(context.Context, none) (Repositories, error) {
 	out := Repositories{Repositories: []Repository{}}
-	if config := c.Pipeline.Config; config != nil {
+	if config := c.Access.Config; config != nil {
 		for _, r := range config.Repositories {
-			if c.Pipeline.Sees(c.actor, r.Name, "") {
+			if c.Access.Sees(c.actor, r.Name, "") {
 				out.Repositories = append(out.Repositories, Repository{Name: r.Name, URL: r.URL, Branch: r.Branch})
 			}
 		}
@@ -106,21 +107,21 @@ func (c *call) repositories(context.Context, none) (Repositories, error) {
 
 func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
 	out := KnownStacks{Stacks: []KnownStack{}}
-	repository, err := c.Pipeline.ResolveRepository(ctx, c.actor, c.query.Get("repository"))
+	repository, err := c.Control.ResolveRepository(ctx, c.actor, c.query.Get("repository"))
 	if err != nil {
 		return out, err
 	}
-	ledgers, err := c.Pipeline.Ledgers(ctx, repository)
+	ledgers, err := c.DB.Ledgers(ctx, repository)
 	if err != nil {
 		return out, err
 	}
-	standings, err := c.Pipeline.FreshStandings(ctx, repository, ledgers)
+	standings, err := c.Control.Standings(ctx, repository, ledgers)
 	for _, l := range ledgers {
 		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: list(l.After), Held: l.Held}
 		if l.Last != nil && !l.Dirty {
 			known.Commit = l.Last.Commit
 		}
-		if known.Status != "" && c.Pipeline.Sees(c.actor, repository, l.Name) {
+		if known.Status != "" && c.Access.Sees(c.actor, repository, l.Name) {
 			out.Stacks = append(out.Stacks, known)
 		}
 	}
@@ -132,8 +133,8 @@ func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
 	if err != nil {
 		return Audit{}, err
 	}
-	events, err := c.Pipeline.Audit(ctx, c.actor, c.query.Get("before"), limit)
-	out := Audit{Events: each(events, func(e run.Event) RunEvent { return RunEvent(e) })}
+	events, err := audit.List(ctx, c.DB.Records, c.actor, c.query.Get("before"), limit)
+	out := Audit{Events: each(events, func(e audit.Event) RunEvent { return RunEvent(e) })}
 	if len(events) == limit {
 		out.Next = events[limit-1].ID
 	}
@@ -141,19 +142,19 @@ func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
 }
 
 func (c *call) freezes(ctx context.Context, _ none) (Freezes, error) {
-	freezes, err := c.Pipeline.Freezes(ctx, c.actor)
+	freezes, err := c.Control.Freezes(ctx, c.actor)
 	return Freezes{Freezes: each(freezes, func(f run.Freeze) RunFreeze { return RunFreeze(f) })}, err
 }
 
 func (c *call) freeze(ctx context.Context, in Freeze) (Freezes, error) {
-	if err := c.Pipeline.Freeze(ctx, c.actor, in.Repository, in.Pattern, in.Reason); err != nil {
+	if err := c.Control.Freeze(ctx, c.actor, in.Repository, in.Pattern, in.Reason); err != nil {
 		return Freezes{}, err
 	}
 	return c.freezes(ctx, none{})
 }
 
 func (c *call) unfreeze(ctx context.Context, in Freeze) (Freezes, error) {
-	if err := c.Pipeline.Unfreeze(ctx, c.actor, in.Repository, in.Pattern, in.Reason); err != nil {
+	if err := c.Control.Unfreeze(ctx, c.actor, in.Repository, in.Pattern, in.By, in.Reason); err != nil {
 		return Freezes{}, err
 	}
 	return c.freezes(ctx, none{})

@@ -3,10 +3,13 @@ package api
 import (
 	"context"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/view"
 )
 
@@ -14,7 +17,7 @@ import (
 const stacksInPage = 2000
 
 func (c *call) start(ctx context.Context, in RunRequest) (Run, error) {
-	r, err := c.Pipeline.Submit(ctx, c.actor, run.Request(in))
+	r, err := c.Control.Submit(ctx, c.actor, run.Request(in), run.Origin{})
 	if err != nil {
 		return Run{}, err
 	}
@@ -27,12 +30,12 @@ func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
 	if err != nil {
 		return out, err
 	}
-	filter := pipeline.Filter{
+	filter := control.Filter{
 		Repository: c.query.Get("repository"), Open: c.query.Get("open") == "true",
 		For: &c.actor, Kind: run.Kind(c.query.Get("kind")), Status: run.Status(c.query.Get("status")),
 		Before: c.query.Get("before"), Limit: limit + 1,
 	}
-	runs, rest, err := c.Pipeline.RunsPage(ctx, filter)
+	runs, rest, err := c.Control.RunsPage(ctx, filter)
 	if err != nil {
 		return out, err
 	}
@@ -43,7 +46,7 @@ func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
 			out.Next = runs[i-1].ID
 			break
 		}
-		stacks, err := c.Pipeline.Stacks(ctx, r)
+		stacks, err := c.DB.Stacks(ctx, r)
 		if err != nil {
 			return out, err
 		}
@@ -57,7 +60,7 @@ func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
 }
 
 func (c *call) show(ctx context.Context, _ none) (Run, error) {
-	r, stacks, err := c.Pipeline.Open(ctx, c.actor, c.run, nil)
+	r, stacks, err := c.Control.Open(ctx, c.actor, c.run, nil)
 	if err != nil {
 		return Run{}, err
 	}
@@ -77,34 +80,34 @@ func planRefs(refs []RunPlanRef) []run.PlanRef {
 }
 
 func (c *call) approve(ctx context.Context, in Decide) (Run, error) {
-	return c.after(ctx, c.Pipeline.Decide(ctx, c.actor, c.run, true, planRefs(in.Plans), in.Comment))
+	return c.after(ctx, c.Control.Decide(ctx, c.actor, c.run, true, planRefs(in.Plans), in.Comment))
 }
 
 func (c *call) reject(ctx context.Context, in Decide) (Run, error) {
-	return c.after(ctx, c.Pipeline.Decide(ctx, c.actor, c.run, false, planRefs(in.Plans), in.Comment))
+	return c.after(ctx, c.Control.Decide(ctx, c.actor, c.run, false, planRefs(in.Plans), in.Comment))
 }
 
 func (c *call) waive(ctx context.Context, in Waive) (Run, error) {
-	return c.after(ctx, c.Pipeline.Waive(ctx, c.actor, c.run, planRefs(in.Plans), in.Reason))
+	return c.after(ctx, c.Control.Waive(ctx, c.actor, c.run, planRefs(in.Plans), in.Reason))
 }
 
 func (c *call) cancel(ctx context.Context, in Cancel) (Run, error) {
-	return c.after(ctx, c.Pipeline.Cancel(ctx, c.actor, c.run, in.Stacks))
+	return c.after(ctx, c.Control.Cancel(ctx, c.actor, c.run, in.Stacks))
 }
 
 func (c *call) resume(ctx context.Context, _ none) (Run, error) {
-	r, _, err := c.Pipeline.Open(ctx, c.actor, c.run, nil)
-	if err == nil && !c.Pipeline.Role(c.actor, r.Request.Repository, "").Includes(deployment.Planner) {
-		err = pipeline.Refuse(pipeline.Forbidden, "%s does not have the planner role for %s", c.actor.Name, r.Request.Repository)
+	r, _, err := c.Control.Open(ctx, c.actor, c.run, nil)
+	if err == nil && !c.Access.Role(c.actor, r.Request.Repository, "").Includes(deployment.Planner) {
+		err = access.Refuse(access.Forbidden, "%s does not have the planner role for %s", c.actor.Name, r.Request.Repository)
 	}
 	if err == nil {
-		err = c.Pipeline.Resume(ctx, c.run)
+		err = c.Control.Steps.Resume(ctx, c.run)
 	}
 	return c.after(ctx, err)
 }
 
 func (c *call) retry(ctx context.Context, in Retry) (Run, error) {
-	r, err := c.Pipeline.Retry(ctx, c.actor, c.run, in.Stacks, in.Yes)
+	r, err := c.Control.Retry(ctx, c.actor, c.run, in.Stacks, in.Yes)
 	if err != nil {
 		return Run{}, err
 	}
@@ -115,9 +118,9 @@ func (c *call) retry(ctx context.Context, in Retry) (Run, error) {
 func (c *call) stack(ctx context.Context) (run.Stack, error) {
 	name := c.query.Get("stack")
 	if name == "" {
-		return run.Stack{}, pipeline.Refuse(pipeline.Invalid, "say which stack")
+		return run.Stack{}, access.Refuse(access.Invalid, "say which stack")
 	}
-	_, stacks, err := c.Pipeline.Open(ctx, c.actor, c.run, []string{name})
+	_, stacks, err := c.Control.Open(ctx, c.actor, c.run, []string{name})
 	if err != nil {
 		return run.Stack{}, err
 	}
@@ -126,9 +129,9 @@ func (c *call) stack(ctx context.Context) (run.Stack, error) {
 
 // stored refuses a run whose plans and logs are gone.
 func (c *call) stored(ctx context.Context) error {
-	r, err := c.Pipeline.Run(ctx, c.run)
+	r, err := c.DB.Run(ctx, c.run)
 	if err == nil && r.Pruned {
-		return pipeline.Refuse(pipeline.NotFound, pipeline.NoLongerStored)
+		return access.Refuse(access.NotFound, records.NoLongerStored)
 	}
 	return err
 }
@@ -139,9 +142,9 @@ func (c *call) plan(ctx context.Context, _ none) (object, error) {
 	case err != nil:
 		return "", err
 	case s.Plan == nil || s.Kind == run.Unlock:
-		return "", pipeline.Refuse(pipeline.NotFound, "%s has no plan: it is %s", s.Name(), s.Status)
+		return "", access.Refuse(access.NotFound, "%s has no plan: it is %s", s.Name(), s.Status)
 	case digest != "" && digest != s.Plan.Digest:
-		return "", pipeline.Refuse(pipeline.Conflict, "%s has another plan now", s.Name())
+		return "", access.Refuse(access.Conflict, "%s has another plan now", s.Name())
 	}
 	return object(s.PlanKey(job.ObjectSummary)), c.stored(ctx)
 }
@@ -150,7 +153,7 @@ func (c *call) log(ctx context.Context, _ none) (Log, error) {
 	var jobs []string
 	var done bool
 	if c.query.Get("stack") == "" {
-		r, _, err := c.Pipeline.Open(ctx, c.actor, c.run, nil)
+		r, _, err := c.Control.Open(ctx, c.actor, c.run, nil)
 		if err != nil {
 			return Log{}, err
 		}
@@ -165,7 +168,7 @@ func (c *call) log(ctx context.Context, _ none) (Log, error) {
 	if err := c.stored(ctx); err != nil {
 		return Log{}, err
 	}
-	page, err := c.Pipeline.ReadLog(ctx, jobs, c.query.Get("cursor"))
+	page, err := c.DB.ReadLog(ctx, jobs, c.query.Get("cursor"))
 	return Log{Text: page.Text, Cursor: page.Cursor, More: page.More, Done: done && !page.More}, err
 }
 
@@ -174,6 +177,10 @@ func (c *call) erroredState(ctx context.Context, _ none) (object, error) {
 	if err != nil {
 		return "", err
 	}
-	key, err := c.Pipeline.ErroredState(ctx, c.actor, s)
+	kept, err := state.Store{DB: c.DB}.Open(ctx, c.Access, c.actor, s.Repository, s.Name())
+	if err != nil {
+		return "", err
+	}
+	key, err := kept.Errored(ctx, s)
 	return object(key), err
 }

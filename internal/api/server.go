@@ -14,8 +14,10 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/bounded"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/control"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 )
 
@@ -31,10 +33,12 @@ const (
 
 // Server serves the API and /healthz.
 type Server struct {
-	Pipeline *pipeline.Pipeline
+	DB      *records.DB
+	Access  *access.Authorizer
+	Control *control.Control
 	// Authenticate says who is calling. Its error is shown to the caller, with a
 	// 401, unless it wraps ErrUnavailable.
-	Authenticate func(*http.Request) (pipeline.Actor, error)
+	Authenticate func(*http.Request) (access.Actor, error)
 	// Keyring returns that of the caller. It may be nil.
 	Keyring func(*http.Request) (Keyring, error)
 	// Checks runs doctor's checks. It may be nil.
@@ -47,7 +51,7 @@ type Server struct {
 // call is an authenticated request.
 type call struct {
 	*Server
-	actor   pipeline.Actor
+	actor   access.Actor
 	request *http.Request
 	// run is the id in the path, if the route has one.
 	run   string
@@ -76,10 +80,10 @@ func newRoute[In, Out any](method, path, summary string, query []string, serve f
 			// A misspelled field must not widen an approval to every plan.
 			decoder.DisallowUnknownFields()
 			if err := decoder.Decode(&in); err != nil && !errors.Is(err, io.EOF) {
-				return pipeline.Refuse(pipeline.Invalid, "reading the request's JSON: %v", err)
+				return access.Refuse(access.Invalid, "reading the request's JSON: %v", err)
 			}
 			if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-				return pipeline.Refuse(pipeline.Invalid, "the request has more after its JSON")
+				return access.Refuse(access.Invalid, "the request has more after its JSON")
 			}
 		}
 		out, err := serve(c, r.Context(), in)
@@ -114,7 +118,7 @@ func (s *Server) register() {
 		s.mux.HandleFunc(route.method+" "+Prefix+route.path, func(w http.ResponseWriter, r *http.Request) {
 			actor, err := s.Authenticate(r)
 			if errors.Is(err, ErrUnavailable) {
-				s.Pipeline.Logger().Error("checking who is calling", "route", r.Pattern, "error", err)
+				s.DB.Logger().Error("checking who is calling", "route", r.Pattern, "error", err)
 				send(w, http.StatusServiceUnavailable, Error{Message: ErrUnavailable.Error()})
 				return
 			} else if err != nil {
@@ -131,18 +135,18 @@ func (s *Server) register() {
 }
 
 // Statuses has the HTTP status of each reason to refuse.
-var Statuses = map[pipeline.Reason]int{
-	pipeline.Invalid: http.StatusBadRequest, pipeline.Forbidden: http.StatusForbidden,
-	pipeline.NotFound: http.StatusNotFound, pipeline.Conflict: http.StatusConflict,
+var Statuses = map[access.Reason]int{
+	access.Invalid: http.StatusBadRequest, access.Forbidden: http.StatusForbidden,
+	access.NotFound: http.StatusNotFound, access.Conflict: http.StatusConflict,
 }
 
 func (c *call) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*access.Refusal](err); ok {
 		send(w, Statuses[refusal.Reason], Error{Message: refusal.Message})
 		return
 	}
 	if store.IsFull(err) {
-		c.Pipeline.Logger().Error("an API call found no room", "route", r.Pattern, "error", err)
+		c.DB.Logger().Error("an API call found no room", "route", r.Pattern, "error", err)
 		send(w, http.StatusInsufficientStorage, Error{Message: store.NoRoom})
 		return
 	}
@@ -152,7 +156,7 @@ func (c *call) fail(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	message := err.Error()
 	if !c.actor.Local {
-		c.Pipeline.Logger().Error("an API call failed", "route", r.Pattern, "error", err)
+		c.DB.Logger().Error("an API call failed", "route", r.Pattern, "error", err)
 		message = "the server failed: its log says why"
 	}
 	send(w, http.StatusInternalServerError, Error{Message: message})
@@ -165,9 +169,9 @@ func send[T any](w http.ResponseWriter, status int, body T) {
 
 // sendObject sends a small object itself, and a link to a large one.
 func (c *call) sendObject(w http.ResponseWriter, r *http.Request, key string) error {
-	body, err := c.Pipeline.Objects.Open(r.Context(), key)
+	body, err := c.DB.Objects.Open(r.Context(), key)
 	if errors.Is(err, store.ErrNotFound) {
-		return pipeline.Refuse(pipeline.NotFound, "that file is no longer stored")
+		return access.Refuse(access.NotFound, "that file is no longer stored")
 	} else if err != nil {
 		return err
 	}
@@ -179,7 +183,7 @@ func (c *call) sendObject(w http.ResponseWriter, r *http.Request, key string) er
 	} else if err != nil {
 		return err
 	}
-	link, err := c.Pipeline.Objects.Link(r.Context(), http.MethodGet, key, pipeline.LinkLife)
+	link, err := c.DB.Objects.Link(r.Context(), http.MethodGet, key, records.LinkLife)
 	if err != nil {
 		return err
 	}
@@ -196,7 +200,7 @@ func (c *call) number(name string, fallback, most int) (int, error) {
 	}
 	n, err := strconv.Atoi(text)
 	if err != nil || n < 0 {
-		return 0, pipeline.Refuse(pipeline.Invalid, "%s must be a positive whole number, not %q", name, text)
+		return 0, access.Refuse(access.Invalid, "%s must be a positive whole number, not %q", name, text)
 	}
 	return min(n, most), nil
 }

@@ -42,12 +42,12 @@ func (c *call) signals(ctx context.Context, _ none) (Signals, error) {
 }
 
 func (c *call) raised(ctx context.Context, repository string) (Signals, error) {
-	signals, err := c.Pipeline.Signals(ctx, c.actor, repository)
+	signals, err := c.Control.Signals(ctx, c.actor, repository)
 	return Signals{Signals: each(signals, func(s run.Signal) RunSignal { return RunSignal(s) })}, err
 }
 
 func (c *call) signal(ctx context.Context, in Signal) (Signals, error) {
-	woken, err := c.Pipeline.Signal(ctx, c.actor, in.Repository, in.Name, !in.Clear)
+	woken, err := c.Control.Signal(ctx, c.actor, in.Repository, in.Name, !in.Clear)
 	if err != nil {
 		return Signals{}, err
 	}

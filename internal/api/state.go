@@ -5,19 +5,18 @@ import (
 	"math"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/text"
 )
 
 // maxVersions bounds a history. Older versions can still be pulled by number.
 const maxVersions = 10000
 
-func (c *call) state(ctx context.Context, ref StateRef) (*pipeline.State, error) {
-	return c.Pipeline.State(ctx, c.actor, ref.Repository, ref.Stack)
+func (c *call) state(ctx context.Context, ref StateRef) (*state.Handle, error) {
+	return c.Control.State(ctx, c.actor, ref.Repository, ref.Stack)
 }
 
-func (c *call) queriedState(ctx context.Context) (*pipeline.State, error) {
+func (c *call) queriedState(ctx context.Context) (*state.Handle, error) {
 	return c.state(ctx, StateRef{Repository: c.query.Get("repository"), Stack: c.query.Get("stack")})
 }
 
@@ -70,7 +69,7 @@ func (c *call) unlock(ctx context.Context, in StateUnlock) (Unlocked, error) {
 	return Unlocked{Lock: viewLock(lock)}, err
 }
 
-func viewVersion(v kept.Version) StateVersion {
+func viewVersion(v state.Version) StateVersion {
 	return StateVersion{Version: v.Number, Serial: v.Serial, Lineage: v.Lineage, Created: v.Created, Run: v.Run, Actor: v.Actor}
 }
 

@@ -152,6 +152,8 @@ type Freeze struct {
 	Repository string `json:"repository,omitempty"`
 	Pattern    string `json:"pattern,omitempty"`
 	Reason     string `json:"reason,omitempty"`
+	// By says whose freeze to lift, where several people have frozen the pattern.
+	By string `json:"by,omitempty"`
 }
 
 // Freezes lists the freezes in force.

@@ -18,7 +18,7 @@ type Upload struct {
 }
 
 func (c *call) uploadTree(ctx context.Context, in NewUpload) (Upload, error) {
-	id, link, err := c.Pipeline.UploadTree(ctx, c.actor, in.Repository)
+	id, link, err := c.Control.UploadTree(ctx, c.actor, in.Repository)
 	return Upload{Upload: id, URL: link}, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
@@ -17,7 +18,7 @@ const textBudget = 1 << 20
 
 // viewRun leaves out tokens and job ids, which are as good as keys.
 func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budget int) (Run, error) {
-	progress, err := c.Pipeline.Progress(ctx, r, stacks)
+	progress, err := c.Control.Progress(ctx, r, stacks)
 	out := Run{
 		ID: r.ID, Kind: r.Request.Kind, Status: progress.Status, Commit: r.Commit, Subject: r.Subject,
 		Repository: r.Request.Repository, Actor: r.Actor, Local: r.Local(), Uploaded: r.Request.Upload != "", Error: r.Error,
@@ -26,7 +27,7 @@ func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budge
 		Changes:  each(r.Changes, func(c run.Change) RunChange { return RunChange(c) }),
 	}
 	for _, s := range stacks {
-		if !c.Pipeline.Sees(c.actor, s.Repository, s.Name()) {
+		if !c.Access.Sees(c.actor, s.Repository, s.Name()) {
 			continue
 		}
 		if budget -= textSize(s); budget < 0 {
@@ -37,7 +38,7 @@ func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budge
 		}
 		shown := viewStack(s, progress.Behind[s.Index])
 		if s.Status == run.AwaitingApproval {
-			may := c.Pipeline.Entitled(c.actor, r, s, true) == nil && !s.HasApproved(c.actor.Name)
+			may := c.Access.Entitled(c.actor, s, s.Gate.Stage, true) == nil && !s.Gate.HasApproved(c.actor.Name)
 			shown.Approval.MayApprove, shown.Approval.MayWaive = may && !s.Gate.Waiver, may && s.Gate.Waiver
 		}
 		out.Stacks = append(out.Stacks, shown)
@@ -83,7 +84,7 @@ func viewStack(s run.Stack, behind string) Stack {
 		out.Approval = &Approval{
 			Team: gate.Team(), Gate: gate.Number, Gates: gate.Of, Needed: gate.Needed, Name: gate.Name, Waiver: gate.Waiver,
 			Expires: s.Gate.Expires, Cautions: view.Reasons(s, len(s.Gate.Unreviewed)),
-			Decisions: each(s.Gate.Decisions, func(d run.Decision) RunDecision { return RunDecision(d) }),
+			Decisions: each(s.Gate.Decisions, func(d approval.Decision) RunDecision { return RunDecision(d) }),
 		}
 	}
 	return out

@@ -12,12 +12,15 @@ import (
 	"maps"
 	"net/http"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/variables"
 )
 
 // maxBody leaves room for a log chunk in base64.
@@ -32,10 +35,11 @@ type Caller struct {
 
 // Broker serves the routes of package job.
 type Broker struct {
-	Pipeline *pipeline.Pipeline
-	Secrets  func(context.Context, deployment.Secret) (string, error)
-	Mint     func(context.Context, awsutil.Session) (job.Credentials, error)
-	// Inherited is that of pipeline.Sources. It is nil on AWS, where a runner inherits nothing.
+	DB      *records.DB
+	Access  *access.Authorizer
+	Secrets func(context.Context, deployment.Secret) (string, error)
+	Mint    func(context.Context, awsutil.Session) (job.Credentials, error)
+	// Inherited is that of variables.Sources. It is nil on AWS, where a runner inherits nothing.
 	Inherited func(hasRoles bool) map[string]string
 	// Login returns a read-only credential for a repository's checkout. When it
 	// is nil, the repository's own username and token are used.
@@ -120,7 +124,7 @@ func (b *Broker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			refused, ok = &refusal{status: http.StatusInsufficientStorage, message: store.NoRoom}, true
 		}
 		if !ok {
-			b.Pipeline.Logger().Error("a broker call failed", "route", r.URL.Path, "error", err)
+			b.DB.Logger().Error("a broker call failed", "route", r.URL.Path, "error", err)
 			refused = &refusal{status: http.StatusInternalServerError, message: "the broker failed: its log says why"}
 			if b.Caller == nil {
 				refused.message = err.Error()
@@ -154,14 +158,14 @@ func (b *Broker) identify(r *http.Request) (*call, error) {
 	}
 	err = store.ErrNotFound
 	if id := r.Header.Get(job.HeaderID); id != "" && len(id) <= 100 {
-		c.job, err = b.Pipeline.Job(r.Context(), id)
+		c.job, err = b.DB.Job(r.Context(), id)
 	}
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return nil, refuse(http.StatusNotFound, "there is no such job")
 	case err != nil:
 		return nil, err
-	case b.Caller != nil && c.caller.Kind != c.job.Kind:
+	case b.Caller != nil && c.caller.Kind != c.job.Kind.Runner():
 		c.alarm("a runner asked for another kind of job")
 		return nil, refuse(http.StatusForbidden, "a %s runner cannot take this kind of job", c.caller.Kind)
 	case r.URL.Path == job.RouteClaim:
@@ -172,6 +176,10 @@ func (b *Broker) identify(r *http.Request) (*call, error) {
 	return c, nil
 }
 
+func (b *Broker) states() state.Store { return state.Store{DB: b.DB} }
+
+func (b *Broker) variables() variables.Hasher { return variables.Hasher{DB: b.DB, Access: b.Access} }
+
 // holds reports whether the caller is the job's claimant.
 func (c *call) holds(secret string, j run.Job) bool {
 	return subtle.ConstantTimeCompare([]byte(proof(secret)), []byte(j.Proof)) == 1 && c.caller.Session == j.Session
@@ -179,7 +187,7 @@ func (c *call) holds(secret string, j run.Job) bool {
 
 // alarm writes the line that the deployment's metric filter counts.
 func (c *call) alarm(message string) {
-	c.Pipeline.Logger().Error(message, "alarm", "second_claim",
+	c.DB.Logger().Error(message, "alarm", "second_claim",
 		"run", c.job.Ref.Run, "kind", c.job.Kind, "caller_kind", c.caller.Kind, "session", c.caller.Session)
 }
 
@@ -196,5 +204,5 @@ func (c *call) stack(ctx context.Context) (run.Stack, error) {
 	if c.job.Kind == job.Checkout {
 		return run.Stack{}, refuse(http.StatusForbidden, "a checkout has no stack")
 	}
-	return c.Pipeline.Stack(ctx, c.job.Ref)
+	return c.DB.Stack(ctx, c.job.Ref)
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/state"
+	"github.com/stepform/stepform/internal/store"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
@@ -52,7 +53,7 @@ func TestEveryCallBearsALostAnswer(t *testing.T) {
 	var seen sync.Map
 	rig.Intercept(func(op pt.Op, do func() error) error {
 		err := do()
-		if _, repeat := seen.LoadOrStore(op.Key+fmt.Sprint(len(op.Value)), true); err == nil && op.Writes() && !repeat {
+		if _, repeat := seen.LoadOrStore(fmt.Sprint(op.Key, shapeOf(op.Parts)), true); err == nil && op.Writes() && !repeat {
 			lost.Add(1)
 			return errors.New("the answer was lost")
 		}
@@ -86,8 +87,8 @@ func TestStateIsWrittenOnlyUnderTheLockAndInOrder(t *testing.T) {
 	answers(t, "an earlier serial", j.WriteState("lineage-app", 1), http.StatusConflict)
 	answers(t, "another lineage", j.WriteState("other", 3), http.StatusConflict)
 	answers(t, "no lineage", j.WriteState("", 3), http.StatusBadRequest)
-	answers(t, "nothing uploaded", commit(kept.NewUpload()), http.StatusBadRequest)
-	answers(t, "a path for an upload", commit("../network/"+kept.NewUpload()), http.StatusBadRequest)
+	answers(t, "nothing uploaded", commit(state.NewUpload()), http.StatusBadRequest)
+	answers(t, "a path for an upload", commit("../network/"+state.NewUpload()), http.StatusBadRequest)
 
 	var place job.StateUpload
 	answers(t, "upload", j.Call(job.RouteStateUpload, nil, &place), http.StatusOK)
@@ -201,4 +202,11 @@ func TestAFaultsDetailStaysInTheLog(t *testing.T) {
 	answers(t, "heartbeat", err, http.StatusInternalServerError)
 	equal(t, "the runner is told", strings.Contains(err.Error(), "stepform-records"), false)
 	equal(t, "the log is told", strings.Contains(rig.Log(), "stepform-records"), true)
+}
+
+func shapeOf(parts []store.Op) (shape []string) {
+	for _, part := range parts {
+		shape = append(shape, fmt.Sprint(part.Key, len(part.Value)))
+	}
+	return shape
 }

@@ -10,8 +10,9 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -30,67 +31,60 @@ func proof(secret string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-var errGone = refuse(http.StatusGone, "the job is no longer wanted")
-
 func (c *call) claim(ctx context.Context, in job.ClaimRequest) (job.Claim, error) {
 	if len(in.Nonce) < 16 {
 		return job.Claim{}, refuse(http.StatusBadRequest, "the nonce is too short")
 	}
 	secret := secretOf(c.job.ID, in.Nonce)
-	j, err := c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
-		switch {
-		case j.Result != nil || c.holds(secret, *j):
-			return store.ErrKeep
-		case j.Claimed():
-			j.Contested = true
-		default:
-			j.Proof, j.Session, j.Beat = proof(secret), c.caller.Session, c.Pipeline.Now()
-		}
-		return nil
-	})
-	if err != nil {
-		return job.Claim{}, err
+	// The description comes first, so that an apply which cannot start leaves no mark.
+	var description job.Description
+	var refusal *job.Result
+	wanted, err := steps.Wanted(ctx, c.DB, c.job)
+	if wanted && (!c.job.Claimed() || c.holds(secret, c.job)) {
+		c.job.Proof = proof(secret) // The registry's token is signed with it.
+		description, err = c.describe(ctx)
 	}
-	if c.job = j; j.Claimed() && !c.holds(secret, j) {
+	if fault, ok := errors.AsType[*fault](err); ok {
+		refusal = &job.Result{Outcome: job.Failed, Error: text.Cut(fault.Error(), job.MaxError)}
+	} else if unready, ok := errors.AsType[*unready](err); ok {
+		refusal = &job.Result{Outcome: job.Unready, Unmet: -1, Error: unready.Error()}
+	} else if err != nil {
+		return job.Claim{}, err
+	} else if !wanted {
+		refusal = &job.Result{Outcome: job.Canceled}
+	}
+	switch err := c.DB.Transact(ctx, func(tx records.Tx) error { return c.take(ctx, tx, secret, refusal) }); {
+	case err != nil:
+		return job.Claim{}, err
+	case c.job.Claimed() && !c.holds(secret, c.job):
 		c.alarm("a job was claimed twice")
 		return job.Claim{}, refuse(http.StatusConflict, "the job has already been claimed")
+	case c.job.Result != nil:
+		return job.Claim{}, refuse(http.StatusGone, "the job is no longer wanted")
 	}
-	description, err := c.admit(ctx)
-	if fault, ok := errors.AsType[*fault](err); ok {
-		return job.Claim{}, c.turnAway(ctx, job.Result{Outcome: job.Failed, Error: fault.Error()})
-	} else if unready, ok := errors.AsType[*unready](err); ok {
-		return job.Claim{}, c.turnAway(ctx, job.Result{Outcome: job.Unready, Unmet: -1, Error: unready.Error()})
-	} else if errors.Is(err, errGone) {
-		return job.Claim{}, c.turnAway(ctx, job.Result{Outcome: job.Canceled})
-	}
-	return job.Claim{Secret: secret, Description: description}, err
+	return job.Claim{Secret: secret, Description: description}, nil
 }
 
-// admit begins an apply last, so that one which cannot start leaves no mark.
-func (c *call) admit(ctx context.Context) (job.Description, error) {
-	wanted, err := c.Pipeline.Wanted(ctx, c.job)
-	if err != nil {
-		return job.Description{}, err
-	} else if !wanted {
-		return job.Description{}, errGone
+// take gives the job to its claimant, or ends it with the refusal, or with a cancel if it may not start.
+func (c *call) take(ctx context.Context, tx records.Tx, secret string, refusal *job.Result) error {
+	j, err := tx.Job(ctx, c.job.ID)
+	switch {
+	case err != nil || j.Result != nil:
+	case j.Claimed() && !c.holds(secret, j):
+		j.Contested = true
+	case refusal != nil:
+		j.Result = refusal
+	default:
+		var admitted bool
+		if admitted, err = steps.Admit(ctx, c.DB, tx, j); admitted {
+			j.Proof, j.Session, j.Beat = proof(secret), c.caller.Session, c.DB.Now()
+		} else {
+			j.Result = &job.Result{Outcome: job.Canceled}
+		}
 	}
-	description, s, err := c.describe(ctx)
-	if err != nil || c.job.Kind != job.Apply {
-		return description, err
-	}
-	if begun, err := c.Pipeline.BeginApply(ctx, s); err != nil {
-		return job.Description{}, err
-	} else if !begun {
-		return job.Description{}, errGone
-	}
-	return description, nil
-}
-
-func (c *call) turnAway(ctx context.Context, result job.Result) error {
-	if _, err := c.finish(ctx, result); err != nil {
-		return err
-	}
-	return errGone
+	c.job = j
+	tx.Put(records.JobKey(j.ID), j)
+	return err
 }
 
 func (c *call) heartbeat(ctx context.Context, in job.Heartbeat) (job.Pulse, error) {
@@ -100,13 +94,13 @@ func (c *call) heartbeat(ctx context.Context, in job.Heartbeat) (job.Pulse, erro
 	// A job given up for lost may still say what it did. One that has reported may not.
 	writes := len(in.Log) > 0 && in.Chunk == c.job.Chunks && (c.job.Result == nil || c.job.Result.Outcome == job.Lost)
 	if writes {
-		if err := c.Pipeline.Objects.Put(ctx, c.job.ChunkKey(in.Chunk), in.Log); err != nil {
+		if err := c.DB.Objects.Put(ctx, c.job.ChunkKey(in.Chunk), in.Log); err != nil {
 			return job.Pulse{}, err
 		}
 	}
-	if now := c.Pipeline.Now(); writes || now.Sub(c.job.Beat) >= beatEvery {
+	if now := c.DB.Now(); writes || now.Sub(c.job.Beat) >= beatEvery {
 		var err error
-		c.job, err = c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
+		c.job, err = c.DB.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
 			if j.Beat = now; writes {
 				j.Chunks = max(j.Chunks, in.Chunk+1)
 			}
@@ -116,7 +110,7 @@ func (c *call) heartbeat(ctx context.Context, in job.Heartbeat) (job.Pulse, erro
 			return job.Pulse{}, err
 		}
 	}
-	wanted, err := c.Pipeline.Wanted(ctx, c.job)
+	wanted, err := steps.Wanted(ctx, c.DB, c.job)
 	return job.Pulse{Cancel: !wanted}, err
 }
 
@@ -147,12 +141,6 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 	if in.Outputs, err = c.keyOutputs(ctx, in.Outputs); err != nil {
 		return empty{}, err
 	}
-	_, err = c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
-		if j.Result != nil {
-			return store.ErrKeep
-		}
-		j.Result = &in
-		return nil
-	})
+	_, err = c.DB.FinishJob(ctx, c.job.ID, in)
 	return empty{}, err
 }

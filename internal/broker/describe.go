@@ -30,10 +30,10 @@ func faultf(format string, args ...any) error {
 
 // describe reads the deployment's rules as they are now, so that power which
 // the operator has taken away is gone for runs that were already waiting.
-func (c *call) describe(ctx context.Context) (job.Description, run.Stack, error) {
-	r, err := c.Pipeline.Run(ctx, c.job.Ref.Run)
+func (c *call) describe(ctx context.Context) (job.Description, error) {
+	r, err := c.DB.Run(ctx, c.job.Ref.Run)
 	if err != nil {
-		return job.Description{}, run.Stack{}, err
+		return job.Description{}, err
 	}
 	description := job.Description{Format: job.Format, Kind: c.job.Kind, Run: r.ID, Repository: r.Request.Repository}
 	if c.job.Kind == job.Checkout {
@@ -42,13 +42,13 @@ func (c *call) describe(ctx context.Context) (job.Description, run.Stack, error)
 		if err == nil {
 			err = c.look(ctx, r)
 		}
-		return description, run.Stack{}, err
+		return description, err
 	}
 	s, err := c.stack(ctx)
 	if err == nil {
 		description.Work, err = c.work(ctx, r, s)
 	}
-	return description, s, err
+	return description, err
 }
 
 func (c *call) source(ctx context.Context, r run.Run) (*job.Source, error) {
@@ -78,7 +78,7 @@ func (c *call) source(ctx context.Context, r run.Run) (*job.Source, error) {
 }
 
 func (c *call) repository(r run.Run) (deployment.Repository, error) {
-	if config := c.Pipeline.Config; config != nil {
+	if config := c.Access.Config; config != nil {
 		if repository, ok := config.Repository(r.Request.Repository); ok {
 			return repository, nil
 		}
@@ -97,7 +97,7 @@ func (c *call) login(ctx context.Context, repository deployment.Repository) (log
 }
 
 func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, error) {
-	rule, ok := c.Pipeline.RuleFor(r, s.Name())
+	rule, ok := c.Access.RuleFor(r.Request.Repository, s.Name())
 	if !ok {
 		return nil, faultf("no rule in deployment.yaml matches %s any more", s.Name())
 	}
@@ -106,7 +106,7 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 		Role: c.role(rule.Roles) != "", Profiles: slices.Sorted(maps.Keys(rule.Profiles)), Region: rule.Region,
 	}
 	if work.WorkingCopy = r.Request.Dir; !r.Local() {
-		work.Mirror = c.Pipeline.Config.EngineMirror
+		work.Mirror = c.Access.Config.EngineMirror
 	}
 	if s.Kind == run.Unlock {
 		work.Unlock = r.Request.Lock
@@ -124,8 +124,11 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 		}
 	}
 	var err error
-	if work.Bindings, err = c.Pipeline.Bindings(ctx, s); err != nil {
-		return nil, err
+	if !s.Source.Spec.State.Kept && s.Gate == nil {
+		ledger, err := c.DB.Ledger(ctx, s.Repository, s.Name())
+		if work.Bindings = ledger.Bindings; err != nil {
+			return nil, err
+		}
 	}
 	if work.MarkKey, err = c.markKey(ctx, s); err != nil {
 		return nil, err
@@ -140,8 +143,8 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 	if work.Variables, err = c.values(ctx, rule.Variables, &work.Withheld); err == nil {
 		work.Env, err = c.values(ctx, rule.Env, &work.Withheld)
 	}
-	if err == nil && s.Gate == nil {
-		err = c.Pipeline.NoteGiven(ctx, c.job, s, rule, work, c.Sources())
+	if err == nil && s.Gate == nil && s.Kind != run.Unlock {
+		err = c.variables().NoteGiven(ctx, c.job, s, rule, work, c.Sources())
 	}
 	return work, err
 }
@@ -154,7 +157,7 @@ func (c *call) script(ctx context.Context, s run.Stack, work *job.Work) error {
 	if work.Scripted = s.Scripted(); s.Gate != nil {
 		work.Digest, work.Engine = s.Plan.Digest, s.Plan.Engine
 	}
-	inputs, missing, err := c.Pipeline.Inputs(ctx, s)
+	inputs, missing, err := c.states().Inputs(ctx, s, s.Kind == run.Preview && c.Access.Deploys(s.Repository))
 	if work.Inputs = inputs; missing != "" {
 		return &unready{errors.New(missing)}
 	}
@@ -182,7 +185,7 @@ func (c *call) values(ctx context.Context, variables map[string]deployment.Varia
 }
 
 func (c *call) role(r deployment.Roles) string {
-	if c.job.Kind == job.Apply {
+	if c.job.Kind.Runner() == job.Apply {
 		return r.ApplyRole
 	}
 	return r.PlanRole
@@ -197,23 +200,23 @@ func (c *call) credentials(ctx context.Context, in job.CredentialsRequest) (job.
 	if err != nil {
 		return job.Credentials{}, err
 	}
-	r, err := c.Pipeline.Run(ctx, s.Run)
+	r, err := c.DB.Run(ctx, s.Run)
 	if err != nil {
 		return job.Credentials{}, err
 	}
-	rule, _ := c.Pipeline.RuleFor(r, s.Name())
-	session := awsutil.Session{Role: c.role(rule.Roles), Run: s.Run, Repository: s.Repository, Stack: s.Name(), Kind: c.job.Kind}
+	rule, _ := c.Access.RuleFor(r.Request.Repository, s.Name())
+	session := awsutil.Session{Role: c.role(rule.Roles), Run: s.Run, Repository: s.Repository, Stack: s.Name(), Kind: c.job.Kind.Runner()}
 	if in.Profile != "" {
 		session.Role = c.role(rule.Profiles[in.Profile])
 	}
 	if session.Role == "" {
 		return job.Credentials{}, refuse(http.StatusForbidden, "the rule for %s has no such role", s.Name())
 	}
-	if c.job.Kind == job.Apply {
-		if err := c.applying(ctx, s); err != nil {
+	if session.Kind == job.Apply {
+		if err := c.applying(s); err != nil {
 			return job.Credentials{}, err
 		}
-		if approvers := s.Approvers(); len(approvers) > 0 {
+		if approvers := c.approvers(r, s); len(approvers) > 0 {
 			session.Approver = approvers[len(approvers)-1]
 		}
 	}
@@ -233,12 +236,18 @@ func statusOf(err error) int {
 	return http.StatusBadGateway
 }
 
-// applying refuses all but the job that is applying an approved digest.
-func (c *call) applying(ctx context.Context, s run.Stack) error {
-	if c.job.Kind == job.Apply && s.Runs(c.job.ID) {
-		if begun, err := c.Pipeline.Began(ctx, s); err != nil || begun {
-			return err
-		}
+// approvers names those on whose word a job has the apply role. For an unlock that is its admin.
+func (c *call) approvers(r run.Run, s run.Stack) []string {
+	if c.job.Kind == job.Unlock {
+		return []string{r.Actor}
 	}
-	return refuse(http.StatusForbidden, "only the apply of an approved plan may do this")
+	return s.Gate.Approvers()
+}
+
+// applying refuses all but the stack's current apply or unlock. Being claimed, that has begun.
+func (c *call) applying(s run.Stack) error {
+	if c.job.Kind.Runner() != job.Apply || !s.Runs(c.job.ID) {
+		return refuse(http.StatusForbidden, "only the apply of an approved plan may do this")
+	}
+	return nil
 }

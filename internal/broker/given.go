@@ -5,14 +5,14 @@ import (
 	"context"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/variables"
 )
 
 // Sources are those from which this broker's jobs get their variables.
-func (b *Broker) Sources() pipeline.Sources {
-	return pipeline.Sources{Secrets: b.Secrets, Inherited: b.Inherited}
+func (b *Broker) Sources() variables.Sources {
+	return variables.Sources{Secrets: b.Secrets, Inherited: b.Inherited}
 }
 
 // look leaves with a checkout what its selection must know of the variables.
@@ -21,7 +21,7 @@ func (c *call) look(ctx context.Context, r run.Run) error {
 	if r.Request.Kind == run.Publish || r.Request.Kind == run.Unlock {
 		return nil
 	}
-	sight, known, err := c.Pipeline.Look(ctx, r.Request.Repository, c.Sources())
+	sight, known, err := c.variables().Look(ctx, r.Request.Repository, c.Sources())
 	if r.Request.Select == run.Changed {
 		// An outage must not have a push plan stacks that it did not touch.
 		sight.Secrets = known.Secrets
@@ -29,7 +29,7 @@ func (c *call) look(ctx context.Context, r run.Run) error {
 	if err != nil || sight.Empty() {
 		return err
 	}
-	_, err = c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error { j.Sight = sight; return nil })
+	_, err = c.DB.UpdateJob(ctx, c.job.ID, func(j *run.Job) error { j.Sight = sight; return nil })
 	return err
 }
 
@@ -42,7 +42,8 @@ func (c *call) keyOutputs(ctx context.Context, plain string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return c.Pipeline.KeyOutputs(ctx, s, plain)
+	key, err := c.DB.HashKey(ctx)
+	return key.Outputs(s.Repository, s.StateID, plain), err
 }
 
 // markKey is of use for one stack of one run, and says nothing of the key that it comes from.
@@ -50,13 +51,13 @@ func (c *call) markKey(ctx context.Context, s run.Stack) (string, error) {
 	if s.Kind != run.Deploy {
 		return "", nil
 	}
-	key, err := c.Pipeline.HashKey(ctx)
+	key, err := c.DB.HashKey(ctx)
 	return key.Sum("marks", s.String()), err
 }
 
 // ruleVariables lets discovery evaluate a stack as its jobs will, without any secret.
 func (c *call) ruleVariables(repository string, kind run.Kind) (all []stack.RuleVariables) {
-	for _, rule := range c.Pipeline.Config.Rules {
+	for _, rule := range c.Access.Config.Rules {
 		if cmp.Or(rule.Repository, repository) != repository {
 			continue
 		}
@@ -69,7 +70,7 @@ func (c *call) ruleVariables(repository string, kind run.Kind) (all []stack.Rule
 				values[name] = setting.Value
 			}
 		}
-		all = append(all, stack.RuleVariables{Match: rule.Match, Variables: values, HasRoles: rule.PlanRole != "" || len(rule.Profiles) > 0})
+		all = append(all, stack.RuleVariables{Match: rule.Match, Variables: values, HasRoles: rule.HasRoles()})
 	}
 	return all
 }

@@ -144,7 +144,7 @@ func TestAnApplyThatWasTurnedAwayGetsNothing(t *testing.T) {
 		"superseded": {func(rig *pt.Rig, _ *pt.Job) {
 			rig.Await(rig.Submit(run.Request{Stacks: []string{"app"}}), run.Waiting)
 		}, run.RunSuperseded, "superseded by"},
-		"its rule is gone": {func(rig *pt.Rig, _ *pt.Job) { rig.Pipeline.Config.Rules = nil }, run.RunFailed, "no rule"},
+		"its rule is gone": {func(rig *pt.Rig, _ *pt.Job) { rig.Access.Config.Rules = nil }, run.RunFailed, "no rule"},
 		"its secret is gone": {func(rig *pt.Rig, _ *pt.Job) {
 			rig.Broker.Secrets = func(context.Context, deployment.Secret) (string, error) { return "", errors.New("not set") }
 		}, run.RunFailed, "reading the secret for password: not set"},
@@ -158,7 +158,7 @@ func TestAnApplyThatWasTurnedAwayGetsNothing(t *testing.T) {
 			equal(t, "powers", powers(t, j), "")
 			j.Release(pt.Exit)
 			equal(t, "the stack says why", strings.Contains(fmt.Sprint(rig.Await(j.Run, c.status)), c.detail), true)
-			ledgers, _ := rig.Pipeline.Ledgers(t.Context(), "infra")
+			ledgers, _ := rig.DB.Ledgers(t.Context(), "infra")
 			equal(t, "the ledger has a half-done apply", ledgers[0].Dirty, false)
 		})
 	}

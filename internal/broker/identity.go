@@ -23,7 +23,7 @@ func identityRoutes() map[string]handler {
 
 // identity tells a job of the identities for its own kind, and of no other.
 func (c *call) identity(_ context.Context, r run.Run, s run.Stack) (*job.Identity, error) {
-	rule, _ := c.Pipeline.RuleFor(r, s.Name())
+	rule, _ := c.Access.RuleFor(r.Request.Repository, s.Name())
 	audiences := rule.Audiences()
 	if len(audiences) == 0 {
 		return nil, nil
@@ -52,32 +52,26 @@ func (c *call) identityToken(ctx context.Context, in job.TokenRequest) (job.Toke
 	if err != nil {
 		return job.Token{}, err
 	}
-	r, err := c.Pipeline.Run(ctx, s.Run)
+	r, err := c.DB.Run(ctx, s.Run)
 	if err != nil {
 		return job.Token{}, err
 	}
-	rule, _ := c.Pipeline.RuleFor(r, s.Name())
+	rule, _ := c.Access.RuleFor(r.Request.Repository, s.Name())
 	audience, ok := rule.Audiences()[in.Name]
 	if !ok || c.Issuer == nil {
 		return job.Token{}, refuse(http.StatusForbidden, "the rule for %s has no such token", s.Name())
 	}
 	holder := issuer.Job{
-		Deployment: c.Pipeline.Config.Name, Repository: s.Repository, Stack: s.Name(), Kind: string(c.job.Kind),
+		Deployment: c.Access.Config.Name, Repository: s.Repository, Stack: s.Name(), Kind: string(c.job.Kind),
 		Group: rule.TrustGroup, Run: r.ID, Commit: r.Commit, Actor: r.Actor,
 	}
 	if pull := r.Origin.Pull; pull != nil {
 		holder.PullRequest = pull.Number
 	}
-	if c.job.Kind == job.Apply {
-		if err := c.applying(ctx, s); err != nil {
-			return job.Token{}, err
-		}
-		if s.Kind == run.Unlock {
-			// An unlock is an apply job without an approved plan.
-			holder.Kind = string(run.Unlock)
-		} else {
-			holder.Digest, holder.Approvers = s.Plan.Digest, s.Approvers()
-		}
+	if err := c.applying(s); err != nil && c.job.Kind.Runner() == job.Apply {
+		return job.Token{}, err
+	} else if c.job.Kind == job.Apply {
+		holder.Digest, holder.Approvers = s.Plan.Digest, s.Gate.Approvers()
 	}
 	subject := holder.Subject()
 	if in.Name == deployment.TokenAzure {

@@ -5,11 +5,12 @@ import (
 	"net/http"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/retention"
 )
 
 func (c *call) link(ctx context.Context, method, key string) (job.Link, error) {
-	url, err := c.Pipeline.Objects.Link(ctx, method, key, pipeline.LinkLife)
+	url, err := c.DB.Objects.Link(ctx, method, key, records.LinkLife)
 	return job.Link{URL: url}, err
 }
 
@@ -35,12 +36,12 @@ func (c *call) writable(ctx context.Context, name job.Object) (string, error) {
 	kind := c.job.Kind
 	switch {
 	case kind == job.Checkout && (name == job.ObjectSource || name == job.ObjectFormerSource):
-		r, err := c.Pipeline.Run(ctx, c.job.Ref.Run)
+		r, err := c.DB.Run(ctx, c.job.Ref.Run)
 		return c.job.SourceKey(r.Request.Kind, name), err
 	case kind == job.Checkout && (name == job.ObjectFindings || name == job.ObjectPolicies),
 		kind == job.Plan && name == job.ObjectBundle,
 		kind == job.Apply && name == job.ObjectErroredState,
-		kind != job.Checkout && kind != job.Apply && (name == job.ObjectPlan || name == job.ObjectSummary || name == job.ObjectUnmarked):
+		kind != job.Checkout && kind.Runner() != job.Apply && (name == job.ObjectPlan || name == job.ObjectSummary || name == job.ObjectUnmarked):
 		return c.job.Key(name), nil
 	case (kind == job.Plan || kind == job.Apply) && name == job.ObjectExports:
 		return c.job.ExportsKey(), nil
@@ -59,11 +60,11 @@ func (c *call) readable(ctx context.Context, name job.Object) (string, error) {
 	case name == job.ObjectSource:
 		return s.Source.Key, nil
 	case name == job.ObjectTree && s.Source.Tree != "":
-		return c.Pipeline.Trees().Key(ctx, s.Source.Tree)
+		return retention.Trees{DB: c.DB}.Key(ctx, s.Source.Tree)
 	case s.Checking() && s.Runs(c.job.ID) && (name == job.ObjectBundle || name == job.ObjectPlan):
 		return s.PlanKey(name), nil
 	case c.job.Kind == job.Apply && (name == job.ObjectBundle || name == job.ObjectPlan):
-		if err := c.applying(ctx, s); err != nil {
+		if err := c.applying(s); err != nil {
 			return "", err
 		}
 		return s.PlanKey(name), nil

@@ -18,7 +18,7 @@ func providersRoutes() map[string]handler {
 
 // addsProviders is true of the jobs that run the default branch.
 func (c *call) addsProviders() bool {
-	return c.job.Kind == job.Plan || c.job.Kind == job.Drift || c.job.Kind == job.Apply
+	return c.job.Kind == job.Plan || c.job.Kind == job.Drift || c.job.Kind.Runner() == job.Apply
 }
 
 func (c *call) providers() *job.Providers {

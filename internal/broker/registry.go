@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -28,7 +28,7 @@ func registryRoutes() map[string]handler {
 // registry gives no token to a local run, which has its caller's own, nor to
 // an apply, whose modules are in its bundle.
 func (c *call) registry(ctx context.Context, r run.Run, s run.Stack) (*job.Registry, error) {
-	if r.Local() || c.ModuleTokens == nil || len(c.Pipeline.Config.Registry) == 0 || c.job.Kind == job.Apply && s.Kind != run.Unlock {
+	if r.Local() || c.ModuleTokens == nil || len(c.Access.Config.Registry) == 0 || c.job.Kind == job.Apply {
 		return nil, nil
 	}
 	address, err := c.ModuleTokens(ctx)
@@ -36,8 +36,8 @@ func (c *call) registry(ctx context.Context, r run.Run, s run.Stack) (*job.Regis
 		return nil, fmt.Errorf("finding the registry's address: %w", err)
 	}
 	host := registry.HostOf(address)
-	err = registry.Registry{Pipeline: c.Pipeline}.PermitCalls(ctx, s, host)
-	if _, refused := errors.AsType[*pipeline.Refusal](err); refused {
+	err = registry.Registry{DB: c.DB, Access: c.Access}.PermitCalls(ctx, s, host)
+	if _, refused := errors.AsType[*access.Refusal](err); refused {
 		err = &fault{err}
 	}
 	return &job.Registry{Host: host, Token: registry.JobToken(c.job)}, err
@@ -48,7 +48,7 @@ func (c *call) publishing(ctx context.Context) (run.Run, error) {
 	if err := c.open(); err != nil {
 		return run.Run{}, err
 	}
-	r, err := c.Pipeline.Run(ctx, c.job.Ref.Run)
+	r, err := c.DB.Run(ctx, c.job.Ref.Run)
 	if err == nil && (c.job.Kind != job.Checkout || r.Request.Kind != run.Publish) {
 		err = refuse(http.StatusForbidden, "this job publishes no modules")
 	}
@@ -70,6 +70,6 @@ func (c *call) publishModule(ctx context.Context, in job.TaggedModule) (job.Modu
 	if in.Tag < 0 || in.Tag >= len(r.Origin.Tags) {
 		return job.ModuleAnswer{}, refuse(http.StatusBadRequest, "the run has no such tag")
 	}
-	problem, err := registry.Registry{Pipeline: c.Pipeline}.PublishTag(ctx, r.Request.Repository, r.Origin.Tags[in.Tag], in, c.job.Key(moduleObject))
+	problem, err := registry.Registry{DB: c.DB, Access: c.Access}.PublishTag(ctx, r.Request.Repository, r.Origin.Tags[in.Tag], in, c.job.Key(moduleObject))
 	return job.ModuleAnswer{Problem: problem}, err
 }

@@ -6,20 +6,21 @@ import (
 	"net/http"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/store/kept"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // state returns the job's stack and the id of its kept state.
-func (c *call) state(ctx context.Context) (run.Stack, kept.ID, error) {
+func (c *call) state(ctx context.Context) (run.Stack, state.ID, error) {
 	s, err := c.stack(ctx)
 	if err == nil && !s.Source.Spec.State.Kept {
 		err = refuse(http.StatusForbidden, "%s has a backend of its own", s.Name())
 	}
-	return s, kept.ID{Repository: s.Repository, State: s.StateID}, err
+	return s, state.IDOf(s), err
 }
 
 func (c *call) readState(ctx context.Context, _ empty) (job.Link, error) {
@@ -27,7 +28,7 @@ func (c *call) readState(ctx context.Context, _ empty) (job.Link, error) {
 	if err != nil {
 		return job.Link{}, err
 	}
-	head, err := c.Pipeline.Kept().Head(ctx, id)
+	head, err := c.states().Head(ctx, id)
 	if err != nil {
 		return job.Link{}, err
 	}
@@ -42,7 +43,7 @@ func (c *call) readState(ctx context.Context, _ empty) (job.Link, error) {
 
 // locks is the right to write. It outlasts the job, so that a runner which was
 // given up for lost can still save what it did.
-func (c *call) locks(head kept.Head) error {
+func (c *call) locks(head state.Head) error {
 	if !head.LockedBy(c.job.ID) {
 		return refuse(http.StatusConflict, "the job does not hold the state's lock")
 	}
@@ -54,14 +55,14 @@ func (c *call) uploadState(ctx context.Context, _ empty) (job.StateUpload, error
 	if err != nil {
 		return job.StateUpload{}, err
 	}
-	head, err := c.Pipeline.Kept().Head(ctx, id)
+	head, err := c.states().Head(ctx, id)
 	if err == nil {
 		err = c.locks(head)
 	}
 	if err != nil {
 		return job.StateUpload{}, err
 	}
-	upload := kept.NewUpload()
+	upload := state.NewUpload()
 	link, err := c.link(ctx, http.MethodPut, id.Key(upload))
 	return job.StateUpload{Upload: upload, Link: link}, err
 }
@@ -71,18 +72,18 @@ func (c *call) commitState(ctx context.Context, in job.StateCommit) (empty, erro
 	if err != nil {
 		return empty{}, err
 	}
-	if !kept.IsUpload(in.Upload) || in.Lineage == "" || len(in.Lineage) > 200 {
+	if !state.IsUpload(in.Upload) || in.Lineage == "" || len(in.Lineage) > 200 {
 		return empty{}, refuse(http.StatusBadRequest, "the commit needs an upload and a lineage")
 	}
-	body, err := c.Pipeline.Objects.Open(ctx, id.Key(in.Upload))
+	body, err := c.DB.Objects.Open(ctx, id.Key(in.Upload))
 	if errors.Is(err, store.ErrNotFound) {
 		return empty{}, refuse(http.StatusBadRequest, "nothing was uploaded as %s", in.Upload)
 	} else if err != nil {
 		return empty{}, err
 	}
 	body.Close()
-	version := kept.Version{Serial: in.Serial, Lineage: in.Lineage, Object: id.Key(in.Upload), Run: s.Run}
-	_, err = c.Pipeline.Kept().Commit(ctx, id, version, func(head kept.Head) error {
+	version := state.Version{Serial: in.Serial, Lineage: in.Lineage, Object: id.Key(in.Upload), Run: s.Run}
+	_, err = c.states().Commit(ctx, id, version, func(_ records.Tx, head state.Head) error {
 		if current := head.Current; !version.Follows(current) {
 			return refuse(http.StatusConflict, "serial %d of lineage %s does not follow serial %d of %s", in.Serial, in.Lineage, current.Serial, current.Lineage)
 		}
@@ -97,13 +98,13 @@ func (c *call) lockState(ctx context.Context, in job.Lock) (job.LockAnswer, erro
 		err = c.open()
 	}
 	if err == nil {
-		err = c.applying(ctx, s)
+		err = c.applying(s)
 	}
 	if err != nil {
 		return job.LockAnswer{}, err
 	}
-	lock := kept.Lock{LockHolder: job.LockHolder{ID: text.Cut(in.ID, 100), Run: s.Run, Since: c.Pipeline.Now()}, Job: c.job.ID}
-	holder, err := c.Pipeline.Kept().Lock(ctx, id, lock)
+	lock := state.Lock{LockHolder: job.LockHolder{ID: text.Cut(in.ID, 100), Run: s.Run, Since: c.DB.Now()}, Job: c.job.ID}
+	holder, err := c.states().Lock(ctx, id, lock)
 	return job.LockAnswer{Holder: holder}, err
 }
 
@@ -112,7 +113,7 @@ func (c *call) unlockState(ctx context.Context, _ job.Lock) (empty, error) {
 	if err != nil {
 		return empty{}, err
 	}
-	return empty{}, c.Pipeline.Kept().Unlock(ctx, id, c.job.ID)
+	return empty{}, c.states().Unlock(ctx, id, c.job.ID)
 }
 
 // outputs serves terraform_remote_state on a kept state, without its resources.
@@ -124,15 +125,15 @@ func (c *call) outputs(ctx context.Context, in job.OutputsRequest) (job.Outputs,
 	if err != nil {
 		return job.Outputs{}, err
 	}
-	state, reads := s.ReadIDs[in.Stack]
+	stateID, reads := s.ReadIDs[in.Stack]
 	if !reads {
 		return job.Outputs{}, refuse(http.StatusForbidden, "%s does not read the state of %s", s.Name(), in.Stack)
 	}
-	head, err := c.Pipeline.Kept().Head(ctx, kept.ID{Repository: s.Repository, State: state})
+	head, err := c.states().Head(ctx, state.ID{Repository: s.Repository, State: stateID})
 	if err != nil || head.Current.Number == 0 {
 		return job.Outputs{}, err
 	}
-	raw, err := store.Read(ctx, c.Pipeline.Objects, head.Current.Object)
+	raw, err := store.Read(ctx, c.DB.Objects, head.Current.Object)
 	if err != nil {
 		return job.Outputs{}, err
 	}

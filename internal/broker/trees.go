@@ -1,13 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/retention"
 )
 
 // tree is for checkouts alone, which run nothing from the repository. Every
@@ -20,20 +21,20 @@ func (c *call) tree(ctx context.Context, in job.TreeRequest) (job.Link, error) {
 	} else if !in.Valid() {
 		return job.Link{}, refuse(http.StatusBadRequest, "that is not a tree's digest")
 	}
-	// Retention must be able to find every hold, so this comes first.
-	_, err := c.Pipeline.UpdateJob(ctx, c.job.ID, func(j *run.Job) error {
-		if slices.Contains(j.Trees, in.Digest) {
-			return store.ErrKeep
-		} else if len(j.Trees) == 2 {
-			return refuse(http.StatusBadRequest, "a checkout has two trees at most")
+	var key string
+	err := c.DB.Transact(ctx, func(tx records.Tx) error {
+		// Retention finds a run's holds through its checkouts.
+		j, err := tx.Job(ctx, c.job.ID)
+		if !slices.Contains(j.Trees, in.Digest) {
+			j.Trees = append(j.Trees, in.Digest)
 		}
-		j.Trees = append(j.Trees, in.Digest)
-		return nil
+		if err != nil || len(j.Trees) > 2 {
+			return cmp.Or(err, refuse(http.StatusBadRequest, "a checkout has two trees at most"))
+		}
+		tx.Put(records.JobKey(j.ID), j)
+		key, err = retention.Trees{DB: c.DB}.Hold(ctx, tx, in.Digest, j.Ref.Run)
+		return err
 	})
-	if err != nil {
-		return job.Link{}, err
-	}
-	key, err := c.Pipeline.Trees().Hold(ctx, in.Digest, c.job.Ref.Run)
 	if err != nil {
 		return job.Link{}, err
 	}

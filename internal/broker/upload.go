@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -18,9 +18,9 @@ func withUpload(source *job.Source, r run.Run) *job.Source {
 
 // upload locates the working tree that a checkout may read.
 func (c *call) upload(ctx context.Context) (string, error) {
-	r, err := c.Pipeline.Run(ctx, c.job.Ref.Run)
+	r, err := c.DB.Run(ctx, c.job.Ref.Run)
 	if err != nil || c.job.Kind != job.Checkout || r.Request.Upload == "" {
 		return "", err
 	}
-	return pipeline.TreeUploadKey(r.Actor, r.Request.Repository, r.Request.Upload), nil
+	return records.TreeUploadKey(r.Actor, r.Request.Repository, r.Request.Upload), nil
 }

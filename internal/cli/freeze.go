@@ -72,15 +72,16 @@ func freezeCommand(a *app) *cobra.Command {
 }
 
 func unfreezeCommand(a *app) *cobra.Command {
-	var reason string
+	var reason, by string
 	cmd := &cobra.Command{
 		Use:   "unfreeze [PATTERN]",
 		Short: "Lift a freeze",
-		Long:  "Lift the freeze that has this very pattern. What was approved meanwhile is then applied.\n\n" + aboutPattern,
-		Args:  onePattern,
+		Long: "Lift one freeze that has this very pattern: your own, or else the only one. What was\n" +
+			"approved meanwhile is applied once no other freeze holds it.\n\n" + aboutPattern,
+		Args: onePattern,
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
 			request, err := freezeRequest(ctx, s, args, reason)
-			if err != nil {
+			if request.By = by; err != nil {
 				return err
 			}
 			if err := s.showFreezes(s.client.Unfreeze(ctx, request)); err != nil || s.host == nil {
@@ -94,6 +95,7 @@ func unfreezeCommand(a *app) *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", "record `TEXT` in the audit trail")
+	cmd.Flags().StringVar(&by, "by", "", "lift the freeze that `PERSON` made, which takes an admin")
 	return cmd
 }
 

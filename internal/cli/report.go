@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
@@ -138,7 +139,7 @@ func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 		v.Linef("%s %s", v.Paint(toneCaution, "Caution:"), safe(caution))
 	}
 	for _, d := range s.Approval.Decisions {
-		v.Linef("%s", withDetail(fmt.Sprintf("%s by %s at %s", run.Decision(d).Verb(), safe(d.Actor), clock(d.Time)), safe(d.Comment)))
+		v.Linef("%s", withDetail(fmt.Sprintf("%s by %s at %s", approval.Decision(d).Verb(), safe(d.Actor), clock(d.Time)), safe(d.Comment)))
 	}
 	a := s.Approval
 	gate := view.Gate{Number: a.Gate, Of: a.Gates, Needed: a.Needed, Name: a.Name, Waiver: a.Waiver}

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -18,9 +18,9 @@ func (v runActions) decide() error {
 	approved, rejected := strings.Fields(v.r.PostForm.Get("approve")), strings.Fields(v.r.PostForm.Get("reject"))
 	waived := strings.Fields(v.r.PostForm.Get("waive"))
 	if min(len(approved), 1)+min(len(waived), 1)+min(len(rejected), 1) != 1 {
-		return pipeline.Refuse(pipeline.Invalid, "the form must name plans either to approve or to reject, or a denial to waive")
+		return access.Refuse(access.Invalid, "the form must name plans either to approve or to reject, or a denial to waive")
 	}
-	r, stacks, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	r, stacks, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func (v runActions) decide() error {
 		parts := strings.SplitN(id, ":", 3)
 		// A preview has one plan, which is not saved and so has no digest.
 		if len(parts) < 3 || parts[2] == "" && r.Request.Kind != run.Preview {
-			return pipeline.Refuse(pipeline.Invalid, "the form names a plan without its digest")
+			return access.Refuse(access.Invalid, "the form names a plan without its digest")
 		}
 		s, err := byIndex(stacks, parts[0])
 		if err != nil {
@@ -38,31 +38,31 @@ func (v runActions) decide() error {
 		}
 		passed, err := strconv.ParseUint(parts[1], 10, 16)
 		if err != nil {
-			return pipeline.Refuse(pipeline.Invalid, "the form names a plan without its gate")
+			return access.Refuse(access.Invalid, "the form names a plan without its gate")
 		}
 		if s.Gate != nil && s.Plan.Digest == parts[2] && s.Gate.Passed != int(passed) {
-			return pipeline.Refuse(pipeline.Conflict, "%s has passed that gate since the page was shown", s.Name())
+			return access.Refuse(access.Conflict, "%s has passed that gate since the page was shown", s.Name())
 		}
 		plans = append(plans, run.PlanRef{Stack: s.Name(), Digest: parts[2], Gate: int(passed) + 1})
 	}
 	comment := strings.TrimSpace(strings.ReplaceAll(v.param("comment"), "\r\n", "\n"))
 	if len(waived) > 0 {
-		return v.then(runURL(r.ID, ""), v.Pipeline.Waive(v.ctx, v.actor, r.ID, plans, comment))
+		return v.then(runURL(r.ID, ""), v.Control.Waive(v.ctx, v.actor, r.ID, plans, comment))
 	}
-	return v.then(runURL(r.ID, ""), v.Pipeline.Decide(v.ctx, v.actor, r.ID, len(approved) > 0, plans, comment))
+	return v.then(runURL(r.ID, ""), v.Control.Decide(v.ctx, v.actor, r.ID, len(approved) > 0, plans, comment))
 }
 
 func byIndex(stacks []run.Stack, index string) (run.Stack, error) {
 	i := slices.IndexFunc(stacks, func(s run.Stack) bool { return strconv.Itoa(s.Index) == index })
 	if i < 0 {
-		return run.Stack{}, pipeline.Refuse(pipeline.Forbidden, "the form names a stack that this run lacks, or on which you have no role")
+		return run.Stack{}, access.Refuse(access.Forbidden, "the form names a stack that this run lacks, or on which you have no role")
 	}
 	return stacks[i], nil
 }
 
 // chosen returns the run's id, and the name of the form's stack if it has one.
 func (v runActions) chosen() (id string, names []string, err error) {
-	r, stacks, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	r, stacks, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
 	if err != nil || !v.r.Form.Has("index") {
 		return r.ID, nil, err
 	}
@@ -75,7 +75,7 @@ func (v runActions) cancel() error {
 	if err != nil {
 		return err
 	}
-	return v.then(runURL(id, ""), v.Pipeline.Cancel(v.ctx, v.actor, id, names))
+	return v.then(runURL(id, ""), v.Control.Cancel(v.ctx, v.actor, id, names))
 }
 
 func (v runActions) retry() error {
@@ -83,7 +83,7 @@ func (v runActions) retry() error {
 	if err != nil {
 		return err
 	}
-	r, err := v.Pipeline.Retry(v.ctx, v.actor, id, names, false)
+	r, err := v.Control.Retry(v.ctx, v.actor, id, names, false)
 	return v.then(runURL(r.ID, ""), err)
 }
 
@@ -99,7 +99,7 @@ func (v runActions) submit() error {
 }
 
 func (v *visit) start(request run.Request) error {
-	r, err := v.Pipeline.Submit(v.ctx, v.actor, request)
+	r, err := v.Control.Submit(v.ctx, v.actor, request, run.Origin{})
 	return v.then(runURL(r.ID, ""), err)
 }
 

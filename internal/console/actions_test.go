@@ -120,7 +120,7 @@ func TestStartCancelAndRetry(t *testing.T) {
 	site.Await(id, run.RunCanceled)
 
 	targeted := pat.get("/stacks").follow("a").follow("Start a run").press("Start", "kind", "preview", "targets", `x.y["a b"]`, "replace", "x.z")
-	r, err := site.Pipeline.Run(t.Context(), runOf(targeted))
+	r, err := site.DB.Run(t.Context(), runOf(targeted))
 	want := run.Request{Repository: "infra", Kind: run.Preview, Select: run.Named, Stacks: []string{"a"}, Targets: []string{`x.y["a b"]`}, Replace: []string{"x.z"}}
 	if err != nil || !reflect.DeepEqual(r.Request, want) {
 		t.Errorf("the request is %+v, %v", r.Request, err)

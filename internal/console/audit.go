@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/run"
 )
 
 // auditPages serves the audit trail and its export.
@@ -25,10 +25,10 @@ const (
 
 // walkAudit passes the events before the address's to take, newest first, until
 // it returns false. If any are left, it returns the id of the last one taken.
-func (v auditPages) walkAudit(batch int, take func(run.Event) bool) (string, error) {
+func (v auditPages) walkAudit(batch int, take func(audit.Event) bool) (string, error) {
 	last, more := v.param("before"), true
 	for {
-		events, err := v.Pipeline.Audit(v.ctx, v.actor, last, batch)
+		events, err := audit.List(v.ctx, v.DB.Records, v.actor, last, batch)
 		for _, event := range events {
 			if !more {
 				return last, nil
@@ -54,7 +54,7 @@ func (v auditPages) older(last string) (pager page.Pager) {
 
 type auditPage struct {
 	Query  string
-	Events []run.Event
+	Events []audit.Event
 	Pager  page.Pager
 }
 
@@ -63,7 +63,7 @@ func (v auditPages) audit() error {
 	if data.Query != "" {
 		batch = eventsSearched / 5
 	}
-	last, err := v.walkAudit(batch, func(e run.Event) bool {
+	last, err := v.walkAudit(batch, func(e audit.Event) bool {
 		if matches(data.Query, e.Actor, e.Channel, e.Action, e.Repository, e.Run, e.Stack, e.Digest, e.Detail) {
 			data.Events = append(data.Events, e)
 		}
@@ -86,7 +86,7 @@ func matches(query string, fields ...string) bool {
 // auditFile is as much of the trail as one response can carry.
 type auditFile struct {
 	Count          int
-	Newest, Oldest run.Event
+	Newest, Oldest audit.Event
 	Pager          page.Pager
 	lines          bytes.Buffer
 }
@@ -99,7 +99,7 @@ func (f *auditFile) URL() string {
 func (v auditPages) auditFile() (*auditFile, error) {
 	file := &auditFile{}
 	encoder := json.NewEncoder(&file.lines)
-	last, err := v.walkAudit(1000, func(e run.Event) bool {
+	last, err := v.walkAudit(1000, func(e audit.Event) bool {
 		if file.Count++; file.Count == 1 {
 			file.Newest = e
 		}

@@ -14,9 +14,11 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -31,9 +33,11 @@ const maxForm = 1 << 20
 
 // Console serves "/", all below it that no other handler takes, and the assets of every page.
 type Console struct {
-	Pipeline *pipeline.Pipeline
+	DB      *records.DB
+	Access  *access.Authorizer
+	Control *control.Control
 	// Authenticate says who is behind a request. When it fails, SignIn answers.
-	Authenticate func(*http.Request) (pipeline.Actor, error)
+	Authenticate func(*http.Request) (access.Actor, error)
 	SignIn       http.Handler
 	// URL returns the deployment's address, whose forms are trusted even where
 	// a proxy changes the Host header.
@@ -50,7 +54,7 @@ type visit struct {
 	w     http.ResponseWriter
 	r     *http.Request
 	ctx   context.Context
-	actor pipeline.Actor
+	actor access.Actor
 }
 
 var routes = map[string]func(*visit) error{
@@ -91,7 +95,7 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.once.Do(func() {
 		c.mux = http.NewServeMux()
 		c.mux.Handle("GET "+page.AssetPrefix, page.Assets())
-		c.mux.Handle("/", c.handler(func(*visit) error { return pipeline.Refuse(pipeline.NotFound, "there is no such page") }))
+		c.mux.Handle("/", c.handler(func(*visit) error { return access.Refuse(access.NotFound, "there is no such page") }))
 		for pattern, serve := range routes {
 			c.mux.Handle(pattern, c.handler(serve))
 		}
@@ -115,9 +119,9 @@ func (c *Console) handler(serve func(*visit) error) http.HandlerFunc {
 		v := &visit{Console: c, w: w, r: r, ctx: r.Context(), actor: actor}
 		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 		if !v.has(deployment.Viewer, "", "") && !v.readsModules() {
-			err = pipeline.Refuse(pipeline.Forbidden, "%s has no role in this deployment: its operator gives roles in deployment.yaml", actor.Name)
+			err = access.Refuse(access.Forbidden, "%s has no role in this deployment: its operator gives roles in deployment.yaml", actor.Name)
 		} else if err = r.ParseForm(); err != nil {
-			err = pipeline.Refuse(pipeline.Invalid, "the request cannot be read: %v", err)
+			err = access.Refuse(access.Invalid, "the request cannot be read: %v", err)
 		} else {
 			err = serve(v)
 		}
@@ -137,15 +141,15 @@ func (c *Console) foreign(r *http.Request) bool {
 }
 
 func (v *visit) has(role deployment.Role, repository, stackName string) bool {
-	return v.Pipeline.Role(v.actor, repository, stackName).Includes(role)
+	return v.Access.Role(v.actor, repository, stackName).Includes(role)
 }
 
 // repositories lists those in which the actor has the role for some stack.
 func (v *visit) repositories(role deployment.Role) (names []string) {
-	if v.Pipeline.Config == nil {
+	if v.Access.Config == nil {
 		return nil
 	}
-	for _, r := range v.Pipeline.Config.Repositories {
+	for _, r := range v.Access.Config.Repositories {
 		if v.has(role, r.Name, "") {
 			names = append(names, r.Name)
 		}
@@ -185,20 +189,20 @@ func (v *visit) then(address string, err error) error {
 	return err
 }
 
-var refusals = map[pipeline.Reason]page.Message{
-	pipeline.Invalid:   {Title: "That request is not valid", Status: http.StatusBadRequest},
-	pipeline.Forbidden: {Title: "You may not do that", Status: http.StatusForbidden},
-	pipeline.NotFound:  {Title: "Not found", Status: http.StatusNotFound},
-	pipeline.Conflict:  {Title: "That cannot be done now", Status: http.StatusConflict},
+var refusals = map[access.Reason]page.Message{
+	access.Invalid:   {Title: "That request is not valid", Status: http.StatusBadRequest},
+	access.Forbidden: {Title: "You may not do that", Status: http.StatusForbidden},
+	access.NotFound:  {Title: "Not found", Status: http.StatusNotFound},
+	access.Conflict:  {Title: "That cannot be done now", Status: http.StatusConflict},
 }
 
 func (v *visit) fail(err error) {
 	m := page.Message{Title: "Something went wrong", Text: "The server failed. Its log says why.", Status: http.StatusInternalServerError}
-	if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*access.Refusal](err); ok {
 		m = refusals[refusal.Reason]
 		m.Text = refusal.Message
 	} else if v.ctx.Err() == nil {
-		v.Pipeline.Logger().Error("a console request failed", "route", v.r.Pattern, "error", err)
+		v.DB.Logger().Error("a console request failed", "route", v.r.Pattern, "error", err)
 	}
 	if id := v.r.PathValue("run"); id != "" && v.r.Method == http.MethodPost {
 		m.Link = page.Link{Text: "Back to the run", URL: runURL(id, "")}

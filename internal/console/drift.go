@@ -6,7 +6,6 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -22,7 +21,7 @@ type driftPage struct {
 	Rows   []driftRow
 	// Correctable names the drifted stacks of this page that the actor can deploy now.
 	Correctable []string
-	Schedules   []pipeline.Timetable
+	Schedules   []drift.Timetable
 	Pager       page.Pager
 }
 
@@ -44,7 +43,7 @@ type driftRow struct {
 func (v driftPages) driftRows(repository string, records []drift.Record) (rows []driftRow, err error) {
 	var deploying map[string]string
 	if slices.ContainsFunc(records, func(d drift.Record) bool { return d.Drift != nil }) {
-		deploying, err = v.Pipeline.Deploying(v.ctx, repository)
+		deploying, err = v.Control.Drift().Deploying(v.ctx, repository)
 	}
 	for _, d := range records {
 		row := driftRow{Record: d, Repository: repository, MayRun: v.has(deployment.Planner, repository, d.Stack), Deploy: deploying[d.Stack]}
@@ -59,7 +58,7 @@ func (v driftPages) drift() error {
 	if err != nil {
 		return err
 	}
-	records, err := v.Pipeline.Drift(v.ctx, v.actor, repository)
+	records, err := v.Control.Drift().Visible(v.ctx, v.actor, repository)
 	if err != nil {
 		return err
 	}
@@ -67,7 +66,7 @@ func (v driftPages) drift() error {
 		Repository: repositories, Status: choose(v.visit, "status", "All statuses", drift.Statuses...),
 		Query: v.param("q"), MayRun: v.has(deployment.Planner, repository, ""),
 	}
-	if data.Schedules, err = v.Pipeline.TimetablesOf(v.ctx, repository, records); err != nil {
+	if data.Schedules, err = v.Control.Drift().TimetablesOf(v.ctx, repository, records); err != nil {
 		return err
 	}
 	var shown []drift.Record
@@ -97,6 +96,6 @@ func (v driftPages) checkDrift() error {
 }
 
 func (v driftPages) remediate() error {
-	id, err := v.Pipeline.Remediate(v.ctx, v.actor, v.param("repository"), v.r.PostForm["stack"])
+	id, err := v.Control.Drift().Remediate(v.ctx, v.actor, v.param("repository"), v.r.PostForm["stack"])
 	return v.then(runURL(id, ""), err)
 }

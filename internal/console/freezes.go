@@ -26,7 +26,7 @@ type freezeRow struct {
 }
 
 func (v freezePages) freezes() error {
-	freezes, err := v.Pipeline.Freezes(v.ctx, v.actor)
+	freezes, err := v.Control.Freezes(v.ctx, v.actor)
 	if err != nil {
 		return err
 	}
@@ -34,12 +34,12 @@ func (v freezePages) freezes() error {
 	ledgers := map[string][]run.Ledger{}
 	for _, f := range freezes {
 		if _, read := ledgers[f.Repository]; !read {
-			if ledgers[f.Repository], err = v.Pipeline.Ledgers(v.ctx, f.Repository); err != nil {
+			if ledgers[f.Repository], err = v.DB.Ledgers(v.ctx, f.Repository); err != nil {
 				return err
 			}
 		}
 		holds := func(l run.Ledger) bool {
-			return v.Pipeline.Sees(v.actor, f.Repository, l.Name) && frozen(f.Repository, l.Name, []run.Freeze{f}) != nil
+			return v.Access.Sees(v.actor, f.Repository, l.Name) && frozen(f.Repository, l.Name, []run.Freeze{f}) != nil
 		}
 		data.Rows = append(data.Rows, freezeRow{
 			Freeze: f, Idle: !slices.ContainsFunc(ledgers[f.Repository], holds),
@@ -50,11 +50,11 @@ func (v freezePages) freezes() error {
 }
 
 func (v freezePages) freeze() error {
-	return v.then("/freezes", v.Pipeline.Freeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("reason")))
+	return v.then("/freezes", v.Control.Freeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("reason")))
 }
 
 func (v freezePages) unfreeze() error {
-	return v.then("/freezes", v.Pipeline.Unfreeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("reason")))
+	return v.then("/freezes", v.Control.Unfreeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("by"), v.param("reason")))
 }
 
 // frozen returns the freeze that would hold a deploy of the stack.

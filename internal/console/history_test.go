@@ -16,9 +16,9 @@ import (
 func withHistory(t testing.TB, n int) (site *ct.Site, reads func(address string) int64) {
 	site = ct.New(t, ct.Deployment)
 	for i := range n {
-		r := run.Run{Format: run.Format, Created: site.Now().Add(time.Duration(i-n-1) * time.Minute), Status: run.Succeeded}
+		r := run.Run{Phase: run.Closed, Created: site.Now().Add(time.Duration(i-n-1) * time.Minute), Status: run.Succeeded}
 		r.ID, r.Request = run.NewID(r.Created), run.Request{Repository: "infra", Kind: run.Deploy}
-		if err := store.Ensure(t.Context(), site.Pipeline.Records, store.Key{Partition: "runs", Sort: r.ID}, r); err != nil {
+		if err := store.Ensure(t.Context(), site.DB.Records, store.Key{Partition: "runs", Sort: r.ID}, r); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -45,7 +45,7 @@ func (v runPages) logView(r run.Run, s *run.Stack) (logView, error) {
 	if v.r.Header.Get(refreshHeader) != "" {
 		return piece, nil
 	}
-	part, err := v.Pipeline.ReadLog(v.ctx, jobs, v.param("cursor"))
+	part, err := v.DB.ReadLog(v.ctx, jobs, v.param("cursor"))
 	skip, _ := strconv.Atoi(v.param("skip"))
 	skip = max(0, min(skip, len(part.Text)))
 	if part.Text = part.Text[skip:]; len(part.Text) > maxLog {
@@ -65,7 +65,7 @@ func (v runPages) logView(r run.Run, s *run.Stack) (logView, error) {
 }
 
 func (v runPages) logPart() error {
-	r, _, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	r, _, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
 	if err != nil {
 		return err
 	}

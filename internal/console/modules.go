@@ -15,7 +15,7 @@ type modulePages struct{ *visit }
 // shownVersions bounds a page. The rest are a click away.
 const shownVersions = 20
 
-func (v *visit) registry() registry.Registry { return registry.Registry{Pipeline: v.Pipeline} }
+func (v *visit) registry() registry.Registry { return registry.Registry{DB: v.DB, Access: v.Access} }
 
 // readsModules reports whether the request is for these pages, which need no role on any stack.
 func (v *visit) readsModules() bool {

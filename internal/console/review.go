@@ -8,11 +8,12 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/view"
@@ -40,7 +41,7 @@ func (r review) Gates() string {
 	if gate := view.GateOf(r.Stack.Gate); !gate.Plain() {
 		parts = append(parts, "needs "+gate.Needs())
 	}
-	if approvers := r.Stack.Approvers(); len(approvers) > 0 {
+	if approvers := r.Stack.Gate.Approvers(); len(approvers) > 0 {
 		parts = append(parts, "approved by "+strings.Join(approvers, ", "))
 	}
 	return strings.Join(parts, " · ")
@@ -82,7 +83,7 @@ func (form approvalForm) Earlier() []run.Change {
 // approvalForm puts those of the stacks that await approval to the actor.
 func (v runPages) approvalForm(r run.Run, stacks []run.Stack, withExcerpts bool) (approvalForm, error) {
 	form := approvalForm{Run: r}
-	freezes, err := v.Pipeline.Freezes(v.ctx, v.actor)
+	freezes, err := v.Control.Freezes(v.ctx, v.actor)
 	if err != nil {
 		return form, err
 	}
@@ -93,7 +94,7 @@ func (v runPages) approvalForm(r run.Run, stacks []run.Stack, withExcerpts bool)
 	}
 	err = each(v.visit, form.Reviews, func(review *review) (err error) {
 		if withExcerpts {
-			review.Excerpt, err = v.excerpts.of(v.ctx, v.Pipeline, review.Stack)
+			review.Excerpt, err = v.excerpts.of(v.ctx, v.DB, review.Stack)
 		}
 		return errors.Join(err, v.entitle(r, review))
 	})
@@ -113,20 +114,20 @@ func (v runPages) entitle(r run.Run, review *review) error {
 	var err error
 	button := &review.Approve
 	if review.Stack.Gate.Waiver {
-		button, err = &review.Waive, v.Pipeline.MayWaive(v.ctx, v.actor, r, review.Stack)
+		button, err = &review.Waive, v.Control.MayWaive(v.ctx, v.actor, review.Stack)
 	} else {
-		err = v.Pipeline.MayDecide(v.ctx, v.actor, r, review.Stack, true)
+		err = v.Control.MayDecide(v.ctx, v.actor, review.Stack, true)
 	}
 	if err == nil {
 		*button = planID(review.Stack)
-	} else if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
+	} else if refusal, ok := errors.AsType[*access.Refusal](err); ok {
 		review.Refusal = strings.TrimPrefix(refusal.Message, review.Stack.Name()+": ")
-		err = v.Pipeline.MayDecide(v.ctx, v.actor, r, review.Stack, false)
+		err = v.Control.MayDecide(v.ctx, v.actor, review.Stack, false)
 	}
 	if err == nil {
 		review.Reject = planID(review.Stack)
 	}
-	if _, refused := errors.AsType[*pipeline.Refusal](err); refused {
+	if _, refused := errors.AsType[*access.Refusal](err); refused {
 		return nil
 	}
 	return err
@@ -167,7 +168,7 @@ type excerpts struct {
 	byKey map[string]excerpt
 }
 
-func (c *excerpts) of(ctx context.Context, p *pipeline.Pipeline, s run.Stack) (excerpt, error) {
+func (c *excerpts) of(ctx context.Context, db *records.DB, s run.Stack) (excerpt, error) {
 	const most = 1000
 	key := s.PlanKey(job.ObjectSummary)
 	c.mu.Lock()
@@ -176,7 +177,7 @@ func (c *excerpts) of(ctx context.Context, p *pipeline.Pipeline, s run.Stack) (e
 	if cached {
 		return g, nil
 	}
-	summary, err := p.Summary(ctx, s)
+	summary, err := db.Summary(ctx, s)
 	if errors.Is(err, store.ErrNotFound) {
 		return g, nil // The counts are on record, and one lost plan must not hide the others.
 	} else if err != nil {

@@ -8,16 +8,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/console"
-	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/run"
 	ct "github.com/stepform/stepform/internal/testkit/consoletest"
 )
 
 // everyone is in the order of the table's columns.
 var everyone = [...]string{"", ct.Stranger, ct.Elsewhere, ct.Viewer, ct.Planner, ct.Approver, ct.Admin}
 
-type access struct {
+type answers struct {
 	// query is the form of a POST.
 	query string
 	// want has the statuses for: anonymous, no role, a role on another path, viewer, planner, approver, admin.
@@ -30,7 +30,7 @@ var (
 	adminsAlone = [...]int{401, 403, 403, 403, 403, 403, 200}
 )
 
-var table = map[string]access{
+var table = map[string]answers{
 	"GET /{$}":                {"", anyRole},
 	"GET /runs":               {"", anyRole},
 	"GET /runs/new":           {"", [...]int{401, 403, 200, 403, 200, 200, 200}},
@@ -77,9 +77,9 @@ func request(c client, scene *ct.Scene, route string, headers ...string) answer 
 	return c.send(method, path, form, headers...)
 }
 
-func trail(t *testing.T, site *ct.Site) []run.Event {
+func trail(t *testing.T, site *ct.Site) []audit.Event {
 	t.Helper()
-	events, err := site.Pipeline.Audit(t.Context(), pipeline.Itself, "", 0)
+	events, err := audit.List(t.Context(), site.DB.Records, access.Itself, "", 0)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -106,7 +106,7 @@ func TestEveryRouteForEveryRole(t *testing.T) {
 				}
 				events := trail(t, scene.Site)
 				events = events[:len(events)-before]
-				own := slices.ContainsFunc(events, func(e run.Event) bool { return e.Actor == person && e.Channel == "console" })
+				own := slices.ContainsFunc(events, func(e audit.Event) bool { return e.Actor == person && e.Channel == "console" })
 				if own != acts || !acts && len(events) > 0 {
 					t.Errorf("the audit trail gained %+v", events)
 				}
@@ -176,7 +176,7 @@ func TestNoPageHoldsATokenOrAJobsID(t *testing.T) {
 	scene.Quiet()
 	var keys []string
 	for _, id := range []string{scene.First, scene.Failed, scene.Waiting} {
-		r, stacks, err := scene.Pipeline.Open(t.Context(), pipeline.Itself, id, nil)
+		r, stacks, err := scene.Control.Open(t.Context(), access.Itself, id, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

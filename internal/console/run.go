@@ -5,9 +5,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
@@ -46,11 +46,11 @@ type stackRow struct {
 func (r stackRow) HasPlan() bool { return r.Stack.Plan != nil && r.Stack.Kind != run.Unlock }
 
 func (v runPages) run() error {
-	r, all, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	r, all, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
 	if err != nil {
 		return err
 	}
-	progress, err := v.Pipeline.Progress(v.ctx, r, all)
+	progress, err := v.Control.Progress(v.ctx, r, all)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (v runPages) run() error {
 	row := func(s run.Stack) stackRow {
 		planner := v.has(deployment.Planner, s.Repository, s.Name())
 		return stackRow{
-			Stack: s, Note: cmp.Or(progress.Behind[s.Index], s.Detail), Bars: bars(r, s, v.Pipeline.Now()),
+			Stack: s, Note: cmp.Or(progress.Behind[s.Index], s.Detail), Bars: bars(r, s, v.DB.Now()),
 			MayCancel: planner && !s.Status.Ended() && s.CanceledBy == "" && r.CanceledBy == "",
 			MayRetry:  planner && unsettled(s) && (r.Origin.Pull == nil || r.Status.Ended()),
 		}
@@ -106,9 +106,9 @@ func (v runPages) focus(r run.Run, stacks []run.Stack) (*run.Stack, error) {
 
 func (v runPages) namedStack() (run.Run, run.Stack, error) {
 	if v.param("stack") == "" {
-		return run.Run{}, run.Stack{}, pipeline.Refuse(pipeline.Invalid, "the address names no stack")
+		return run.Run{}, run.Stack{}, access.Refuse(access.Invalid, "the address names no stack")
 	}
-	r, stacks, err := v.Pipeline.Open(v.ctx, v.actor, v.r.PathValue("run"), []string{v.param("stack")})
+	r, stacks, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), []string{v.param("stack")})
 	if err != nil {
 		return r, run.Stack{}, err
 	}
@@ -125,7 +125,7 @@ func (v runPages) mayRepeat(r run.Run, all []run.Stack) (cancel, retry bool) {
 		return false, false
 	}
 	cancel = !r.Status.Ended() && r.CanceledBy == ""
-	retry = r.Status.Ended() && (!r.Selected || r.Origin.Pull != nil)
+	retry = r.Status.Ended() && (!r.Selected() || r.Origin.Pull != nil)
 	for _, s := range all {
 		planner := v.has(deployment.Planner, s.Repository, s.Name())
 		cancel = cancel && (planner || s.Status.Ended())
@@ -152,20 +152,20 @@ func (v runPages) plan() error {
 		// Links to a plan are sent before it exists, and outlive one that went stale.
 		return v.then(runURL(r.ID, s.Name()), nil)
 	}
-	summary, err := v.Pipeline.Summary(v.ctx, s)
+	summary, err := v.DB.Summary(v.ctx, s)
 	if errors.Is(err, store.ErrNotFound) {
-		return pipeline.Refuse(pipeline.NotFound, "the plan of %s is no longer stored", s.Name())
+		return access.Refuse(access.NotFound, "the plan of %s is no longer stored", s.Name())
 	} else if err != nil {
 		return err
 	}
-	if s.Overdue(v.Pipeline.Now()) {
+	if s.Overdue(v.DB.Now()) {
 		s.End(run.Expired, "nobody decided in time")
 	}
 	data := planPage{Run: r, Stack: s, Diff: page.NewDiff(summary, v.r.URL)}
 	if data.Form, err = v.approvalForm(r, []run.Stack{s}, false); err != nil {
 		return err
 	}
-	if s.Gate, err = v.Pipeline.PreviewGate(v.actor, r, s); err == nil {
+	if s.Gate, err = v.Control.PreviewGate(v.actor, r, s); err == nil {
 		data.Waive = planID(s)
 	}
 	return v.show("plan", page.Frame{Title: "Plan of " + s.Name()}, data)

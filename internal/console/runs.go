@@ -3,9 +3,10 @@ package console
 import (
 	"slices"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -31,18 +32,18 @@ func (v runPages) rows(runs []run.Run) ([]runRow, error) {
 		if row.Status.Ended() {
 			return nil
 		}
-		stacks, err := v.Pipeline.Stacks(v.ctx, row.Run)
+		stacks, err := v.DB.Stacks(v.ctx, row.Run)
 		if err != nil {
 			return err
 		}
-		progress, err := v.Pipeline.Progress(v.ctx, row.Run, stacks)
+		progress, err := v.Control.Progress(v.ctx, row.Run, stacks)
 		row.Status, row.stacks = progress.Status, v.seen(stacks)
 		return err
 	})
 }
 
 func (v *visit) seen(stacks []run.Stack) []run.Stack {
-	return slices.DeleteFunc(slices.Clone(stacks), func(s run.Stack) bool { return !v.Pipeline.Sees(v.actor, s.Repository, s.Name()) })
+	return slices.DeleteFunc(slices.Clone(stacks), func(s run.Stack) bool { return !v.Access.Sees(v.actor, s.Repository, s.Name()) })
 }
 
 // choice is a drop-down list. Any is the text of its empty option, if it has one.
@@ -67,7 +68,7 @@ type runsPage struct {
 }
 
 func (v runPages) runs() error {
-	filter := pipeline.Filter{
+	filter := control.Filter{
 		For: &v.actor, Repository: v.param("repository"), Kind: run.Kind(v.param("kind")),
 		Status: run.Status(v.param("status")), Before: v.param("before"), Limit: runsInPage + 1,
 	}
@@ -77,7 +78,7 @@ func (v runPages) runs() error {
 	if open {
 		filter.Status, filter.Limit = run.Running, 0
 	}
-	runs, rest, err := v.Pipeline.RunsPage(v.ctx, filter)
+	runs, rest, err := v.Control.RunsPage(v.ctx, filter)
 	if err != nil {
 		return err
 	}
@@ -110,7 +111,7 @@ type newRunPage struct {
 func (v runPages) newRun() error {
 	data := newRunPage{Repository: choose(v.visit, "repository", "", v.repositories(deployment.Planner)...), Stacks: v.param("stack")}
 	if len(data.Repository.Options) == 0 {
-		return pipeline.Refuse(pipeline.Forbidden, "%s does not have the planner role in any repository", v.actor.Name)
+		return access.Refuse(access.Forbidden, "%s does not have the planner role in any repository", v.actor.Name)
 	}
 	return v.show("new-run", page.Frame{Title: "Start a run", Narrow: true}, data)
 }

@@ -7,8 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
@@ -111,7 +112,7 @@ func TestTheExportHasEveryEventOnce(t *testing.T) {
 	site := ct.New(t, ct.Deployment)
 	const events = 400
 	record := func() {
-		if err := site.Pipeline.Record(t.Context(), pipeline.Itself, run.Event{Action: "reject", Detail: strings.Repeat("&", 2000)}); err != nil {
+		if err := site.DB.Audit(t.Context(), access.Itself, audit.Event{Action: "reject", Detail: strings.Repeat("&", 2000)}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -124,7 +125,7 @@ func TestTheExportHasEveryEventOnce(t *testing.T) {
 	seen, lines := map[string]bool{}, 0
 	for _, part := range []answer{first, first.follow("Older").lacks("too long")} {
 		for line := range strings.Lines(part.follow("Download").Body.String()) {
-			var event run.Event
+			var event audit.Event
 			if err := json.Unmarshal([]byte(line), &event); err != nil {
 				t.Fatal(err)
 			}

@@ -6,15 +6,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/store/kept"
 )
 
 // stackPages serves the pages of a repository's stacks.
@@ -46,7 +46,7 @@ func (v *visit) repository() (choice, string, error) {
 	if repositories.Chosen == "" && len(repositories.Options) > 0 {
 		repositories.Chosen = repositories.Options[0]
 	}
-	name, err := v.Pipeline.ResolveRepository(v.ctx, v.actor, repositories.Chosen)
+	name, err := v.Control.ResolveRepository(v.ctx, v.actor, repositories.Chosen)
 	return repositories, name, err
 }
 
@@ -56,15 +56,15 @@ func (v stackPages) knownStacks() (choice, []knownStack, error) {
 	if err != nil {
 		return repositories, nil, err
 	}
-	ledgers, ledgersErr := v.Pipeline.Ledgers(v.ctx, repository)
-	heads, headsErr := v.Pipeline.Kept().Heads(v.ctx, repository)
-	freezes, freezesErr := v.Pipeline.Freezes(v.ctx, v.actor)
-	standings, standingsErr := v.Pipeline.FreshStandings(v.ctx, repository, ledgers)
+	ledgers, ledgersErr := v.DB.Ledgers(v.ctx, repository)
+	heads, headsErr := state.Store{DB: v.DB}.Heads(v.ctx, repository)
+	freezes, freezesErr := v.Control.Freezes(v.ctx, v.actor)
+	standings, standingsErr := v.Control.Standings(v.ctx, repository, ledgers)
 	locks := map[string]*job.LockHolder{}
 	for _, head := range heads {
 		locks[head.State] = head.Holder()
 	}
-	records, driftErr := v.Pipeline.DriftOf(v.ctx, repository, ledgers)
+	records, driftErr := v.Control.Drift().RecordsOf(v.ctx, repository, ledgers)
 	drifts := map[string]drift.Record{}
 	for _, d := range records {
 		drifts[d.Stack] = d
@@ -72,7 +72,7 @@ func (v stackPages) knownStacks() (choice, []knownStack, error) {
 	var all []knownStack
 	for _, l := range ledgers {
 		k := knownStack{Repository: repository, Ledger: l, Standing: standings[l.Name], Lock: locks[l.StateID(l.Name)]}
-		if k.Standing == "" || !v.Pipeline.Sees(v.actor, repository, l.Name) {
+		if k.Standing == "" || !v.Access.Sees(v.actor, repository, l.Name) {
 			continue
 		}
 		k.Freeze, k.Drift = frozen(repository, l.Name, freezes), drifts[l.Name]
@@ -84,7 +84,7 @@ func (v stackPages) knownStacks() (choice, []knownStack, error) {
 // addRuns reads the records that a stack's ledger points to.
 func (v stackPages) addRuns(k *knownStack) error {
 	read := func(ref run.Ref, into **run.Stack) error {
-		s, err := v.Pipeline.Stack(v.ctx, ref)
+		s, err := v.DB.Stack(v.ctx, ref)
 		if err == nil {
 			*into = &s
 		} else if !errors.Is(err, store.ErrNotFound) {
@@ -178,7 +178,7 @@ type stackPage struct {
 	Backend string
 	// Checked is nil until the stack has had a drift check.
 	Checked  *driftRow
-	Versions []kept.Version
+	Versions []state.Version
 	Pager    page.Pager
 }
 
@@ -190,7 +190,7 @@ func (v stackPages) stack() error {
 	name := stack.CleanName(v.param("stack"))
 	i := slices.IndexFunc(all, func(k knownStack) bool { return k.Ledger.Name == name })
 	if i < 0 {
-		return pipeline.Refuse(pipeline.NotFound, "you have no role on a stack %q, or no deploy has seen it yet", name)
+		return access.Refuse(access.NotFound, "you have no role on a stack %q, or no deploy has seen it yet", name)
 	}
 	k := all[i]
 	if err := v.addRuns(&k); err != nil {
@@ -209,7 +209,7 @@ func (v stackPages) stack() error {
 		data.Backend = last.Spec.State.Backend
 	}
 	if data.IsAdmin {
-		state, err := v.Pipeline.State(v.ctx, v.actor, k.Repository, name)
+		state, err := v.Control.State(v.ctx, v.actor, k.Repository, name)
 		if err == nil {
 			_, data.Versions, err = state.History(v.ctx)
 		}
@@ -224,12 +224,12 @@ func (v stackPages) stack() error {
 // unlock takes the lock's id, so that an old page cannot remove a newer lock.
 func (v stackPages) unlock() error {
 	repository, name, lock := v.param("repository"), v.param("stack"), strings.TrimSpace(v.param("lock"))
-	state, err := v.Pipeline.State(v.ctx, v.actor, repository, name)
+	state, err := v.Control.State(v.ctx, v.actor, repository, name)
 	switch {
 	case err != nil:
 		return err
 	case lock == "":
-		return pipeline.Refuse(pipeline.Invalid, "an unlock needs the id of the lock")
+		return access.Refuse(access.Invalid, "an unlock needs the id of the lock")
 	case v.param("backend") != "":
 		return v.start(run.Request{Repository: repository, Kind: run.Unlock, Stacks: []string{name}, Lock: lock})
 	}

@@ -87,7 +87,7 @@ type event struct {
 func events(r run.Run, s *run.Stack) []event {
 	all := []event{{Time: r.Created, What: "Run started", Tone: "quiet", Note: "by " + r.Actor}}
 	if s == nil {
-		if r.Selected {
+		if r.Selected() {
 			all = append(all, event{What: "Checkout", Tone: "info", Note: text.Plural(r.Stacks, "stack") + " selected"})
 		} else if len(r.Checkouts) > 0 && !r.Status.Ended() {
 			all = append(all, event{What: "Checkout", Tone: "info", Note: "under way"})

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/view"
 )
@@ -23,7 +23,7 @@ type waitingPage struct {
 }
 
 func (v runPages) waiting() error {
-	runs, err := v.Pipeline.Runs(v.ctx, pipeline.Filter{Open: true, For: &v.actor})
+	runs, err := v.Control.Runs(v.ctx, control.Filter{Open: true, For: &v.actor})
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (v runPages) waiting() error {
 		form.Headed = true
 		data.Forms, data.Key = append(data.Forms, form), data.Key+form.Key()
 	}
-	if data.Freezes, err = v.Pipeline.Freezes(v.ctx, v.actor); err != nil {
+	if data.Freezes, err = v.Control.Freezes(v.ctx, v.actor); err != nil {
 		return err
 	}
 	frame := page.Frame{Title: "Nothing waits", Live: true}
@@ -67,5 +67,5 @@ func (v runPages) waiting() error {
 // isAsked picks the plans to list without a read for each. MayDecide has the last word on those shown.
 func (v runPages) isAsked(s run.Stack) bool {
 	return s.Status == run.AwaitingApproval && v.has(deployment.Approver, s.Repository, s.Name()) &&
-		s.Gate.Admits(v.actor.Name, v.actor.Teams, true) == nil && !s.HasApproved(v.actor.Name)
+		s.Gate.Admits(v.actor.Name, v.actor.Teams, true) == nil && !s.Gate.HasApproved(v.actor.Name)
 }

@@ -1,5 +1,5 @@
-// Package drift holds what is known of each stack's drift, and the rules that
-// change it. Nothing here does I/O.
+// Package drift owns what is known of each stack's drift, the schedules that
+// check it, and the deploys that put it right.
 //
 // News of checks and deploys comes at least once and in any order. So each piece
 // says as of when it is true, and takes the place only of what is older.
@@ -198,9 +198,9 @@ func (r Record) Spent() bool {
 	return r.Drift != nil && (slices.Contains(r.Tried, r.Drift.Signature) || len(r.Tried) >= mostTries)
 }
 
-// Remediated notes a deploy that a rule has started.
-func (r *Record) Remediated(run, signature string) {
-	if r.Remedy = run; !slices.Contains(r.Tried, signature) {
-		r.Tried = append(r.Tried, signature)
+// Remediated notes a deploy that a rule has started for the drift that is known.
+func (r *Record) Remediated(run string) {
+	if r.Remedy = run; r.Drift != nil && !slices.Contains(r.Tried, r.Drift.Signature) {
+		r.Tried = append(r.Tried, r.Drift.Signature)
 	}
 }

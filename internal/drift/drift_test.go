@@ -85,7 +85,7 @@ func TestARuleGivesUpOnDriftThatKeepsChanging(t *testing.T) {
 		if happen(&r, n, string(Drifted)); r.Spent() != (n == mostTries) {
 			t.Fatalf("after %d tries: %+v", n, r)
 		}
-		r.Remediated("deploy", r.Drift.Signature)
+		r.Remediated("deploy")
 	}
 }
 

@@ -26,6 +26,11 @@ type Round struct {
 	Apply *Hooks `json:"apply,omitempty"`
 }
 
+// Verifies reports whether a script after the round's apply must pass.
+func (r Round) Verifies() bool {
+	return r.Apply != nil && slices.ContainsFunc(r.Apply.After, func(s Script) bool { return !s.ContinueOnError })
+}
+
 // Hooks are the scripts of one job, in order.
 type Hooks struct {
 	BeforeInit []Script `json:"before_init,omitempty"`

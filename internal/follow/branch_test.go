@@ -49,7 +49,7 @@ func TestAPushToAnotherBranchCallsNothing(t *testing.T) {
 	r := New(t)
 	r.Forge.Before = func(method string) error { t.Errorf("%s was called", method); return nil }
 	r.Send(forge.Event{Kind: forge.Pushed, Branch: "feature"})
-	if err := r.Inbox.Take(t.Context(), forge.Event{Kind: forge.Pushed, Repository: "acme/other", Branch: "main"}); err != nil {
+	if err := r.Follower.Take(t.Context(), forge.Event{Kind: forge.Pushed, Repository: "acme/other", Branch: "main"}); err != nil {
 		t.Fatal(err)
 	}
 	r.Last(run.Deploy, 1)

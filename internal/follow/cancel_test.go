@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	. "github.com/stepform/stepform/internal/testkit/followtest"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -26,26 +26,42 @@ func cancelEarly(t *testing.T, r *Rig, edit Tree) (id string, checkout *pipeline
 }
 
 func standingOfB(t *testing.T, r *Rig) run.Standing {
-	ledgers, err := r.Pipeline.Ledgers(t.Context(), Repository)
+	ledgers, err := r.DB.Ledgers(t.Context(), Repository)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return run.Standings(ledgers)["b"]
+	standings, err := r.Control.Standings(t.Context(), Repository, ledgers)
+	equal(t, "error", err, nil)
+	return standings["b"]
 }
 
 func TestAPushThatIsCanceledDuringItsCheckoutIsShownAsUnapplied(t *testing.T) {
-	for deploys, script := range map[int]pipelinetest.Script{2: pipelinetest.Succeed, 3: pipelinetest.Fail("the host is down")} {
-		r := New(t)
-		_, checkout := cancelEarly(t, r, Tree{"b": "v2"})
-		checkout.Release(script)
-		r.Settle()
-		r.After(time.Hour)
-		r.After(time.Hour)
-		last := r.Last(run.Deploy, deploys)
-		equal(t, "status", last.Status, run.RunCanceled)
-		equal(t, "stacks", r.Statuses(last.ID), "b:canceled")
-		equal(t, "jobs", strings.Join(r.Jobs(last.ID), ","), "checkout")
-		equal(t, "standing", standingOfB(t, r), run.StandsUnapplied)
+	r := New(t)
+	_, checkout := cancelEarly(t, r, Tree{"b": "v2"})
+	checkout.Release(pipelinetest.Succeed)
+	r.Settle()
+	r.After(time.Hour)
+	last := r.Last(run.Deploy, 2)
+	equal(t, "status", last.Status, run.RunCanceled)
+	equal(t, "stacks", r.Statuses(last.ID), "b:canceled")
+	equal(t, "jobs", strings.Join(r.Jobs(last.ID), ","), "checkout")
+	equal(t, "standing", standingOfB(t, r), run.StandsUnapplied)
+}
+
+func TestACanceledPushWhoseCheckoutFailedIsNotAppliedUnasked(t *testing.T) {
+	for name, later := range map[string]Tree{"tried again": nil, "with a later push": {"a": "v2"}} {
+		t.Run(name, func(t *testing.T) {
+			r := New(t)
+			r.Access.Config.Rules[0].Approval.None = true
+			id := cancelAndFail(t, r, Tree{"b": "v2"})
+			if later != nil {
+				r.Push(later)
+			}
+			r.After(time.Minute)
+			s := r.AwaitStack(r.Last(run.Deploy, 3).ID, "b", run.AwaitingApproval)
+			equal(t, "the caution", strings.Join(s.Gate.Cautions, ""), "this change ended as canceled in run "+id+", and nobody has asked for it again")
+			equal(t, "standing", standingOfB(t, r), run.StandsUnapplied)
+		})
 	}
 }
 
@@ -68,22 +84,12 @@ func cancelAndFail(t *testing.T, r *Rig, edit Tree) string {
 	return id
 }
 
-func TestATryThatBeginsCanceledLeavesAPersonsPlanAlone(t *testing.T) {
-	r := New(t)
-	cancelAndFail(t, r, Tree{"a": "v2", "c<a": "v2"})
-	id := r.Submit(run.Request{Repository: Repository, Stacks: []string{"c"}})
-	r.AwaitStack(id, "c", run.AwaitingApproval)
-	r.After(time.Minute)
-	equal(t, "the try", r.Statuses(r.Last(run.Deploy, 4).ID), "a:canceled")
-	equal(t, "the person's", r.Statuses(id), "c:awaiting_approval")
-}
-
 func TestRetryOfACanceledPushPlansItAfterALaterTryHasRecordedIt(t *testing.T) {
 	r := New(t)
 	id := cancelAndFail(t, r, Tree{"b": "v2"})
 	r.After(time.Minute)
 	r.Last(run.Deploy, 3)
-	again, err := r.Pipeline.Retry(t.Context(), pipeline.Actor{Name: pipelinetest.Ann, Admin: true}, id, nil, false)
+	again, err := r.Control.Retry(t.Context(), access.Actor{Name: pipelinetest.Ann, Admin: true}, id, nil, false)
 	equal(t, "error", err, nil)
 	r.AwaitStack(again.ID, "b", run.AwaitingApproval)
 }

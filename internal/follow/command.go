@@ -102,7 +102,7 @@ func (v *visit) obey(ctx context.Context, comments []forge.Comment) error {
 		}
 		if reply.Refusal != "" {
 			reply.To = comment.Author
-			v.Pipeline.Logger().Info("turning down a command", "pull", v.subject.String(), "author", comment.Author, "why", reply.Refusal)
+			v.DB.Logger().Info("turning down a command", "pull", v.subject.String(), "author", comment.Author, "why", reply.Refusal)
 		}
 		v.Reply, v.Answered = reply, lastOf(append(v.Answered, comment.ID), 2*maxCommands)
 	}
@@ -141,11 +141,11 @@ func (v *visit) cameAfterHead(comment forge.Comment) bool {
 
 // unknownStack returns a name that the head's preview, if it has one, does not cover.
 func (v *visit) unknownStack(ctx context.Context, names []string) (string, error) {
-	r, err := v.Follower.Run(ctx, v.Record.Run)
-	if err != nil || !r.Selected || len(names) == 0 {
+	r, err := v.DB.FindRun(ctx, v.Record.Run)
+	if err != nil || !r.Selected() || len(names) == 0 {
 		return "", err
 	}
-	stacks, err := v.Pipeline.Stacks(ctx, r)
+	stacks, err := v.DB.Stacks(ctx, r)
 	for _, name := range names {
 		if !slices.ContainsFunc(stacks, func(s run.Stack) bool { return s.Name() == name }) {
 			return name, err

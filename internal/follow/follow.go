@@ -4,8 +4,8 @@
 //
 // Events, polls and the pipeline's own progress only say where to look. Each
 // handler compares the forge with its record, so a hint that is repeated, late
-// or lost does no harm. A record has one writer, the chore of its key, which
-// stores a run's id before it starts that run.
+// or lost does no harm. A record has one writer, the task of its key, which
+// commits it together with the runs that it starts and cancels.
 package follow
 
 import (
@@ -13,58 +13,45 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/records"
 )
 
-const (
-	// choreEvents has one key, and lists of events as its payloads.
-	choreEvents = "forge-events"
-	// These are keyed by repository.
-	choreBranch    = "branch"
-	choreReconcile = "reconcile"
-	choreRefresh   = "refresh"
-	choreTags      = "tags"
-	// chorePull is keyed by Subject, and has hints as its payloads.
-	chorePull = "pull"
-	// ChoreShow is added, with a Subject as its key, when there may be news for it.
-	ChoreShow = "show"
-)
-
-// Follower needs a Pipeline that has a Config and Chores.
+// Follower needs a deployment.
 type Follower struct {
-	Pipeline *pipeline.Pipeline
+	DB      *records.DB
+	Access  *access.Authorizer
+	Control *control.Control
 	// Remote returns a repository's provider, which is a forge.Forge if it has pull requests.
 	Remote func(deployment.Repository) forge.Remote
 }
 
-// Chores returns the handlers of every kind but ChoreShow.
-func (f *Follower) Chores() map[string]outbox.Handler {
-	handlers := map[string]outbox.Handler{
-		choreEvents:          f.route,
-		choreBranch:          f.ofRepository(f.branch),
-		choreReconcile:       f.ofRepository(f.reconcile),
-		choreRefresh:         f.ofRepository(f.refresh),
-		chorePull:            f.pull,
-		pipeline.ChoreReport: f.moved,
+// Tasks returns the handlers of every kind but outbox.Show.
+func (f *Follower) Tasks() map[outbox.Kind]outbox.Handler {
+	handlers := map[outbox.Kind]outbox.Handler{
+		outbox.Events:    f.route,
+		outbox.Branch:    f.ofRepository(f.branch),
+		outbox.Reconcile: f.ofRepository(f.reconcile),
+		outbox.Refresh:   f.ofRepository(f.refresh),
+		outbox.Pull:      f.pull,
+		outbox.Report:    f.moved,
 	}
-	// Each kind costs a query every minute.
-	if len(f.Pipeline.Config.Registry) > 0 {
-		handlers[choreTags] = f.ofRepository(f.tags)
+	if len(f.Access.Config.Registry) > 0 {
+		handlers[outbox.Tags] = f.ofRepository(f.tags)
 	}
 	return handlers
 }
 
-// ofRepository drops the chores of a repository that has left deployment.yaml.
+// ofRepository drops the tasks of a repository that has left deployment.yaml.
 func (f *Follower) ofRepository(do func(context.Context, deployment.Repository) error) outbox.Handler {
 	return func(ctx context.Context, name string, _ []json.RawMessage) error {
-		if repository, ok := f.Pipeline.Config.Repository(name); ok {
+		if repository, ok := f.Access.Config.Repository(name); ok {
 			return do(ctx, repository)
 		}
 		return nil
@@ -73,7 +60,7 @@ func (f *Follower) ofRepository(do func(context.Context, deployment.Repository) 
 
 // Forge returns a repository and its forge, if it still has one.
 func (f *Follower) Forge(name string) (deployment.Repository, forge.Forge, bool) {
-	repository, ok := f.Pipeline.Config.Repository(name)
+	repository, ok := f.Access.Config.Repository(name)
 	if !ok {
 		return repository, nil, false
 	}
@@ -84,20 +71,20 @@ func (f *Follower) Forge(name string) (deployment.Repository, forge.Forge, bool)
 // Tick queues the polls that are due.
 func (f *Follower) Tick(ctx context.Context) (err error) {
 	const once = 100 * 365 * 24 * time.Hour
-	for _, repository := range f.Pipeline.Config.Repositories {
+	for _, repository := range f.Access.Config.Repositories {
 		every, hasPulls := f.interval(repository), repository.Provider != deployment.ProviderGit
-		if f.Pipeline.Config.HasModules(repository.Name) {
-			err = errors.Join(err, f.Pipeline.Chores.Every(ctx, choreTags, repository.Name, cmp.Or(every, once)))
+		if f.Access.Config.HasModules(repository.Name) {
+			err = errors.Join(err, f.DB.Outbox.Every(ctx, outbox.Tags, repository.Name, cmp.Or(every, once)))
 		}
 		if repository.RegistryOnly {
 			continue
 		}
 		// Without a first look, the first push would be taken for the baseline.
 		if every > 0 || hasPulls {
-			err = errors.Join(err, f.Pipeline.Chores.Every(ctx, choreBranch, repository.Name, cmp.Or(every, once)))
+			err = errors.Join(err, f.DB.Outbox.Every(ctx, outbox.Branch, repository.Name, cmp.Or(every, once)))
 		}
 		if every > 0 && hasPulls {
-			err = errors.Join(err, f.Pipeline.Chores.Every(ctx, choreReconcile, repository.Name, every))
+			err = errors.Join(err, f.DB.Outbox.Every(ctx, outbox.Reconcile, repository.Name, every))
 		}
 	}
 	return err
@@ -108,28 +95,14 @@ func (f *Follower) interval(r deployment.Repository) time.Duration {
 	switch {
 	case r.Poll != nil:
 		return *r.Poll
-	case r.App != "" || r.WebhookSecret != "" || r.Provider == deployment.ProviderCodeCommit && !f.Pipeline.Supervised:
+	case r.App != "" || r.WebhookSecret != "" || r.Provider == deployment.ProviderCodeCommit && !f.Access.Embedded:
 		return 5 * time.Minute
 	}
 	return time.Minute
 }
 
-// Run reads a run, and gives the zero one for an id that has none, or none yet.
-func (f *Follower) Run(ctx context.Context, id string) (run.Run, error) {
-	r, err := f.Pipeline.Run(ctx, id)
-	if refused(err) {
-		return run.Run{}, nil
-	}
-	return r, err
-}
-
-func refused(err error) bool {
-	_, ok := errors.AsType[*pipeline.Refusal](err)
-	return ok
-}
-
-func (f *Follower) add(ctx context.Context, kind, key string) error {
-	return f.Pipeline.Chores.Add(ctx, kind, key, nil)
+func (f *Follower) add(ctx context.Context, kind outbox.Kind, key string) error {
+	return f.DB.Outbox.Add(ctx, kind, key, nil)
 }
 
 // hint says why a pull request is looked at.
@@ -147,15 +120,5 @@ func (f *Follower) hint(ctx context.Context, subject Subject, h hint) error {
 	if err != nil {
 		return err
 	}
-	return f.Pipeline.Chores.Add(ctx, chorePull, subject.String(), payload)
-}
-
-func decode[T any](payloads []json.RawMessage) ([]T, error) {
-	all := make([]T, len(payloads))
-	for i, payload := range payloads {
-		if err := json.Unmarshal(payload, &all[i]); err != nil {
-			return nil, fmt.Errorf("reading a chore: %w", err)
-		}
-	}
-	return all, nil
+	return f.DB.Outbox.Add(ctx, outbox.Pull, subject.String(), payload)
 }

@@ -1,60 +1,48 @@
 package follow_test
 
 import (
-	"encoding/json"
 	"errors"
-	"runtime"
-	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/run"
 	. "github.com/stepform/stepform/internal/testkit/followtest"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
-func TestEventsShareWritesAndEachSenderLearnsOfItsOwn(t *testing.T) {
+func TestASenderLearnsWhetherItsEventWasStored(t *testing.T) {
 	r := New(t)
-	var (
-		senders      sync.WaitGroup
-		writes, sent atomic.Int64
-		stored       sync.Map
-	)
-	const events = 400
+	// As JSON the whole comment would be too large for a record.
+	comment := &forge.Comment{Body: "/stepform " + strings.Repeat("<", 70000)}
+	event := forge.Event{Kind: forge.Commanded, Repository: "ACME/Infra", Number: "1", Comment: comment}
+	full := errors.New("the disk is full")
+	r.Intercept(func(pipelinetest.Op, func() error) error { return full })
+	equal(t, "the failure is passed on", errors.Is(r.Follower.Take(t.Context(), event), full), true)
+
+	stored := false
 	r.Intercept(func(op pipelinetest.Op, do func() error) error {
-		if op.Verb != pipelinetest.Put {
-			return do()
-		}
-		switch writes.Add(1) {
-		case 1:
-			for sent.Load() < events {
-				runtime.Gosched()
-			}
-		case 2:
+		stored = stored || op.Changes("chores/forge-events ")
+		return do()
+	})
+	equal(t, "error", r.Follower.Take(t.Context(), event), nil)
+	equal(t, "stored", stored, true)
+}
+
+// A failed write of the first look must not count as that look, or the first push would become the baseline.
+func TestTheFirstLookOutlastsAFailedWrite(t *testing.T) {
+	r := New(t, "poll: 0s")
+	r.Lose = true
+	r.Push(Tree{"b": "v2"})
+	r.Intercept(func(op pipelinetest.Op, do func() error) error {
+		if op.Changes("chores/branch ") {
 			return errors.New("the disk is full")
 		}
-		var item struct{ Payload []forge.Event }
-		err := errors.Join(do(), json.Unmarshal(op.Value, &item))
-		for _, event := range item.Payload {
-			stored.Store(event.Number, err == nil)
-		}
-		return err
+		return do()
 	})
-	for i := range events {
-		senders.Go(func() {
-			// As JSON these are too large for one record.
-			comment := &forge.Comment{Body: "/stepform " + strings.Repeat("<", 70000)}
-			sent.Add(1)
-			err := r.Inbox.Take(t.Context(), forge.Event{Kind: forge.Commanded, Repository: "ACME/Infra", Number: strconv.Itoa(i), Comment: comment})
-			if kept, _ := stored.Load(strconv.Itoa(i)); (kept == true) != (err == nil) {
-				t.Errorf("event %d: stored %v, and its sender got %v", i, kept, err)
-			}
-		})
-	}
-	senders.Wait()
-	if writes.Load() >= events/2 {
-		t.Errorf("%d events took %d writes", events, writes.Load())
-	}
+	equal(t, "the tick fails", r.Follower.Tick(t.Context()) != nil, true)
+	r.Intercept(nil)
+	r.After(time.Second)
+	r.Last(run.Deploy, 2)
 }

@@ -59,9 +59,9 @@ func (f *Follower) landed(ctx context.Context, name, from, to string) ([]run.Cha
 
 // among also knows one person under two accounts.
 func (f *Follower) among(account string, accounts []string) bool {
-	person, known := f.Pipeline.Config.PersonByAccount(account)
+	person, known := f.Access.Config.PersonByAccount(account)
 	return slices.ContainsFunc(accounts, func(other string) bool {
-		same, _ := f.Pipeline.Config.PersonByAccount(other)
+		same, _ := f.Access.Config.PersonByAccount(other)
 		return strings.EqualFold(account, other) || known && same.Email == person.Email
 	})
 }
@@ -73,11 +73,11 @@ func (f *Follower) previewed(ctx context.Context, repository string, pull forge.
 	if err != nil {
 		return "", nil, err
 	}
-	preview, err := f.Run(ctx, record.Run)
-	if err != nil || !preview.Selected || preview.Origin.Pull.Head != pull.Head {
+	preview, err := f.DB.FindRun(ctx, record.Run)
+	if err != nil || !preview.Selected() || preview.Origin.Pull.Head != pull.Head {
 		return "", nil, err
 	}
-	stacks, err := f.Pipeline.Stacks(ctx, preview)
+	stacks, err := f.DB.Stacks(ctx, preview)
 	// On another base, a shared file may have gained readers.
 	if exact := onto != "" && preview.Base == onto; err != nil || !exact && (len(stacks) == 0 || slices.ContainsFunc(stacks, shares)) {
 		return preview.ID, nil, err

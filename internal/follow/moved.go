@@ -6,14 +6,16 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/outbox"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
 
 // moved passes a run's progress on to the pull requests that it concerns.
 func (f *Follower) moved(ctx context.Context, id string, _ []json.RawMessage) error {
-	r, err := f.Run(ctx, id)
+	r, err := f.DB.FindRun(ctx, id)
 	if _, _, ok := f.Forge(r.Request.Repository); err != nil || !ok {
 		return err
 	}
@@ -24,17 +26,17 @@ func (f *Follower) moved(ctx context.Context, id string, _ []json.RawMessage) er
 	switch record, err := f.Record(ctx, subject); {
 	case err != nil:
 		return err
-	case record.Run != id && r.Actor != pipeline.Itself.Name:
+	case record.Run != id && r.Actor != access.Itself.Name:
 		return f.hint(ctx, subject, hint{Retry: id})
 	case record.Run != id:
 		return nil
-	case r.Selected && !subject.Queued() && (record.Wanted == nil || r.Status.Ended()):
+	case r.Selected() && !subject.Queued() && (record.Wanted == nil || r.Status.Ended()):
 		// The branch may have moved while it ran.
 		if err := f.hint(ctx, subject, hint{}); err != nil {
 			return err
 		}
 	}
-	return f.add(ctx, ChoreShow, subject.String())
+	return f.add(ctx, outbox.Show, subject.String())
 }
 
 func (f *Follower) deployMoved(ctx context.Context, id string) error {
@@ -43,7 +45,7 @@ func (f *Follower) deployMoved(ctx context.Context, id string) error {
 		return err
 	}
 	repository, changes := d.Request.Repository, d.Changes
-	if d.Selected {
+	if d.Selected() {
 		err = f.refreshAfter(ctx, d)
 	} else if d.Error != "" {
 		changes, err = f.stranded(ctx, d.Run)
@@ -54,7 +56,7 @@ func (f *Follower) deployMoved(ctx context.Context, id string) error {
 	// The value says whether there is anything to tell a pull request that was never seen.
 	numbers := map[string]bool{}
 	for _, change := range changes {
-		numbers[change.Number] = !d.Selected
+		numbers[change.Number] = !d.Selected()
 	}
 	for _, s := range d.stacks {
 		for _, change := range s.Changes {
@@ -69,7 +71,7 @@ func (f *Follower) deployMoved(ctx context.Context, id string) error {
 		switch {
 		case err != nil:
 		case slices.Contains(record.Deploys, id):
-			err = f.add(ctx, ChoreShow, subject.String())
+			err = f.add(ctx, outbox.Show, subject.String())
 		case news || record.Pull.State != "":
 			err = f.hint(ctx, subject, hint{Deploy: id})
 		}
@@ -83,25 +85,22 @@ func (f *Follower) deployMoved(ctx context.Context, id string) error {
 // refreshAfter has previews looked at when a deploy has selected its stacks, and whenever it rests.
 // So is the branch, once, after a deploy that was not for a push: its commit may have come and gone unseen.
 func (f *Follower) refreshAfter(ctx context.Context, d deploy) error {
-	key := store.Key{Partition: "refreshed", Sort: d.Request.Repository}
-	last, err := store.GetOrZero[string](ctx, f.Pipeline.Records, key)
+	key := records.RefreshedKey(d.Request.Repository)
+	last, err := store.GetOrZero[string](ctx, f.DB.Records, key)
 	if err != nil || last == d.ID && !d.resting {
 		return err
 	}
-	if err := f.add(ctx, choreRefresh, d.Request.Repository); err != nil || last == d.ID {
-		return err
-	}
-	if d.Origin.Pushed == "" {
-		if err := f.add(ctx, choreBranch, d.Request.Repository); err != nil {
-			return err
+	return f.DB.Transact(ctx, func(tx records.Tx) error {
+		if tx.Enqueue(outbox.Refresh, d.Request.Repository, nil); last != d.ID && d.Origin.Pushed == "" {
+			tx.Enqueue(outbox.Branch, d.Request.Repository, nil)
 		}
-	}
-	return put(ctx, f.Pipeline.Records, key, d.ID)
+		return store.Replace(ctx, tx.Tx, key, d.ID)
+	})
 }
 
 // stranded lists what a push's deploy was to bring, had it not failed before selecting anything.
 func (f *Follower) stranded(ctx context.Context, r run.Run) ([]run.Change, error) {
-	branch, err := store.GetOrZero[branchRecord](ctx, f.Pipeline.Records, branchKey(r.Request.Repository))
+	branch, err := store.GetOrZero[branchRecord](ctx, f.DB.Records, records.BranchKey(r.Request.Repository))
 	if err != nil || branch.Run != r.ID || branch.From == "" {
 		return nil, err
 	}

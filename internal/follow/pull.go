@@ -1,17 +1,19 @@
 package follow
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -32,6 +34,9 @@ type visit struct {
 
 	// newHead is true when this visit is the first to see the head.
 	newHead bool
+	// starting is the preview to start, and stopping has those to cancel.
+	starting *run.Origin
+	stopping []string
 	// askedBy has asked for the stacks in replan or, with afresh, for all.
 	askedBy string
 	replan  []string
@@ -44,15 +49,11 @@ func (f *Follower) pull(ctx context.Context, key string, payloads []json.RawMess
 	if v.repository, v.host, ok = f.Forge(v.subject.Repository); !ok {
 		return nil
 	}
-	hints, err := decode[hint](payloads)
+	hints, err := outbox.Decode[hint](payloads)
 	if err != nil {
 		return err
 	}
 	if v.Record, err = f.Record(ctx, v.subject); err != nil {
-		return err
-	}
-	before, err := json.Marshal(v.Record)
-	if err != nil {
 		return err
 	}
 	read, err := v.take(ctx, hints)
@@ -67,7 +68,7 @@ func (f *Follower) pull(ctx context.Context, key string, payloads []json.RawMess
 	if err != nil || v.Pull.State == "" {
 		return err
 	}
-	return v.carryOut(ctx, before)
+	return v.commit(ctx)
 }
 
 // take reports whether any hint asks for the forge to be read.
@@ -80,14 +81,14 @@ func (v *visit) take(ctx context.Context, hints []hint) (read bool, err error) {
 		if v.Record.Run == "" || h.Retry <= v.Record.Run || !v.followed() {
 			continue
 		}
-		retry, err := v.Follower.Run(ctx, h.Retry)
+		retry, err := v.DB.FindRun(ctx, h.Retry)
 		if err != nil {
 			return false, err
 		}
 		if pull := retry.Origin.Pull; pull != nil && pull.Head == v.Pull.Head {
 			v.drop()
 			v.Record.Run, v.Last = retry.ID, retry.ID
-			if v.Covered, err = v.Pipeline.Covered(ctx, v.repository.Name); err != nil {
+			if err := v.noteCovered(ctx); err != nil {
 				return false, err
 			}
 		}
@@ -106,7 +107,7 @@ func (v *visit) lookAtPull(ctx context.Context, read bool) error {
 	}
 	pull, err := v.host.Pull(ctx, v.subject.ID)
 	if errors.Is(err, forge.ErrNotFound) {
-		v.Pipeline.Logger().Info("the forge has no such pull request", "pull", v.subject.String())
+		v.DB.Logger().Info("the forge has no such pull request", "pull", v.subject.String())
 		if v.Pull.State == forge.Open {
 			v.Pull.State = forge.Closed
 			v.stop()
@@ -183,7 +184,7 @@ func (v *visit) hold(ctx context.Context) (Hold, error) {
 		return Elsewhere, err
 	case v.Pull.Draft && !v.repository.Drafts && !v.Asked:
 		return Draft, nil
-	case !v.Pipeline.Previews(v.repository):
+	case !v.Access.Previews(v.repository):
 		return PreviewsOff, nil
 	case v.Asked:
 		return "", nil
@@ -224,9 +225,9 @@ func (v *visit) lookAtGroup(ctx context.Context) (err error) {
 	return v.start(ctx, queued.Last)
 }
 
-// start puts a new preview in the record, which may keep plans of the one before.
+// start decides on a new preview, which may keep plans of the one before.
 func (v *visit) start(ctx context.Context, before string) error {
-	last, err := v.Follower.Run(ctx, before)
+	last, err := v.DB.FindRun(ctx, before)
 	if err != nil {
 		return err
 	}
@@ -236,60 +237,66 @@ func (v *visit) start(ctx context.Context, before string) error {
 	}}
 	if v.afresh {
 		origin.Previous, origin.Replan = "", nil
-	} else if !last.Selected {
+	} else if !last.Selected() {
 		origin.Previous, origin.Replan = last.Origin.Previous, lastOf(slices.Concat(last.Origin.Replan, v.replan), maxCommands)
 	}
 	v.drop()
-	v.Record.Run, v.Starting = run.NewID(v.Pipeline.Now()), &origin
-	v.Last = v.Record.Run
-	if v.Covered, err = v.Pipeline.Covered(ctx, v.repository.Name); err != nil || v.askedBy == "" {
-		return err
-	}
-	event := run.Event{Action: "plan", Repository: v.repository.Name, Run: v.Last, Detail: "pull request " + pull.Number + " at " + pull.Head}
-	return v.Pipeline.Record(ctx, pipeline.Actor{Name: v.askedBy, Channel: v.repository.Provider}, event)
+	v.starting = &origin
+	return v.noteCovered(ctx)
 }
 
-// carryOut stores the record, and then does what it says.
-func (v *visit) carryOut(ctx context.Context, before []byte) error {
-	p, listed := v.Pipeline, v.followed() && !v.subject.Queued()
-	after, err := json.Marshal(v.Record)
-	if err == nil && listed {
-		err = store.Ensure(ctx, p.Records, v.subject.openKey(), v.subject.ID)
-	}
-	if err == nil && !bytes.Equal(before, after) {
-		err = put(ctx, p.Records, v.subject.key(), v.Record)
-	}
-	if err == nil && (v.Starting != nil || v.Stopping != nil) {
-		err = v.changeRuns(ctx)
-	}
-	if err == nil && !listed {
-		err = p.Records.Delete(ctx, v.subject.openKey())
-	}
-	if err != nil {
-		return err
-	}
-	return v.add(ctx, ChoreShow, v.subject.String())
+func (v *visit) noteCovered(ctx context.Context) error {
+	deployed, err := v.DB.Repository(ctx, v.repository.Name)
+	v.Covered = deployed.Covered
+	return err
 }
 
-func (v *visit) changeRuns(ctx context.Context) error {
-	for _, id := range v.Stopping {
-		// One that has ended, or was never started, is refused.
-		if err := v.Pipeline.Cancel(ctx, pipeline.Itself, id, nil); err != nil && !refused(err) {
-			return err
-		}
+// stop has the preview canceled, if it is still going.
+func (v *visit) stop() {
+	if v.Record.Run != "" && !slices.Contains(v.stopping, v.Record.Run) {
+		v.stopping = append(v.stopping, v.Record.Run)
 	}
-	if v.Starting != nil {
-		request := run.Request{Repository: v.repository.Name, Kind: run.Preview, Select: run.SinceBase, Base: v.Pull.Branch}
-		if v.subject.Queued() {
-			request.Commit, request.Base = v.Pull.Head, v.Pull.Base
+	v.starting = nil
+}
+
+// drop is stop for a preview that no longer speaks for the pull request.
+func (v *visit) drop() {
+	v.stop()
+	v.Record.Run, v.Wanted = "", nil
+}
+
+// commit stores the record together with all that follows from it.
+func (v *visit) commit(ctx context.Context) error {
+	err := v.DB.Transact(ctx, func(tx records.Tx) (err error) {
+		for _, id := range v.stopping {
+			err = cmp.Or(err, v.Control.CancelIn(ctx, tx, access.Itself, id))
 		}
-		if !v.Pipeline.Previews(v.repository) {
-			// deployment.yaml has changed since the record was stored.
-			v.Record.Run, v.Hold = "", PreviewsOff
-		} else if _, err := v.Pipeline.SubmitAs(ctx, v.Record.Run, pipeline.Itself, request, *v.Starting); err != nil {
-			return err
+		if v.starting != nil {
+			err = cmp.Or(err, v.submit(ctx, tx))
 		}
+		if open := records.OpenPullKey(v.subject.Repository, v.subject.ID); v.followed() && !v.subject.Queued() {
+			err = cmp.Or(err, store.Create(ctx, tx.Tx, open, v.subject.ID))
+		} else {
+			tx.Delete(open)
+		}
+		tx.Enqueue(outbox.Show, v.subject.String(), nil)
+		return cmp.Or(err, store.Replace(ctx, tx.Tx, v.subject.key(), v.Record))
+	})
+	for _, id := range v.stopping {
+		err = cmp.Or(err, v.Control.StopStacks(ctx, id))
 	}
-	v.Starting, v.Stopping = nil, nil
-	return put(ctx, v.Pipeline.Records, v.subject.key(), v.Record)
+	return err
+}
+
+func (v *visit) submit(ctx context.Context, tx records.Tx) error {
+	request := run.Request{Repository: v.repository.Name, Kind: run.Preview, Select: run.SinceBase, Base: v.Pull.Branch}
+	if v.subject.Queued() {
+		request.Commit, request.Base = v.Pull.Head, v.Pull.Base
+	}
+	r, err := v.Control.SubmitIn(ctx, tx, access.Itself, request, *v.starting)
+	if v.Record.Run, v.Last = r.ID, r.ID; v.askedBy != "" {
+		event := audit.Event{Action: "plan", Repository: v.repository.Name, Run: r.ID, Detail: "pull request " + v.Pull.Number + " at " + v.Pull.Head}
+		tx.Audit(access.Actor{Name: v.askedBy, Channel: v.repository.Provider}, event)
+	}
+	return err
 }

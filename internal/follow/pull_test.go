@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	. "github.com/stepform/stepform/internal/testkit/followtest"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -101,7 +101,7 @@ func TestPreviewsThatAreOffSaySo(t *testing.T) {
 	r.Say(number, Maintainer, "/stepform plan")
 	r.Comment(number, "`previews: true`")
 	r.Check(number, forge.Held)
-	*r.Pipeline.Config.Repositories[0].Previews = true
+	*r.Access.Config.Repositories[0].Previews = true
 	r.After(time.Minute)
 	r.Check(number, forge.Passed)
 }
@@ -157,7 +157,7 @@ func TestARetryThroughTheAPIIsShown(t *testing.T) {
 	r.On(job.Preview, "a", pipelinetest.Fail("throttled"))
 	number := r.Open(Tree{"a": "v2"})
 	r.Check(number, forge.Failed)
-	retry, err := r.Pipeline.Retry(t.Context(), pipeline.Actor{Name: pipelinetest.Ann}, r.Last(run.Preview, 1).ID, nil, false)
+	retry, err := r.Control.Retry(t.Context(), access.Actor{Name: pipelinetest.Ann}, r.Last(run.Preview, 1).ID, nil, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -199,13 +199,13 @@ func TestAFaultAtAnyWriteStillStartsOneRunAndLeavesOneComment(t *testing.T) {
 		}
 		r.Intercept(func(op pipelinetest.Op, do func() error) error {
 			err := do()
-			own := strings.Contains(op.Key, "pulls/") || strings.HasPrefix(op.Key, "shown/") || strings.HasPrefix(op.Key, "open ")
-			if own && op.Verb == pipelinetest.Put && <-writes {
+			if (op.Changes("pulls/") || op.Changes("shown/")) && <-writes {
 				return errors.New("the answer was lost")
 			}
 			return err
 		})
 		r.Settle()
+		r.Sweep()
 		r.After(time.Minute)
 		r.Last(run.Preview, 1)
 		r.Check(number, forge.Passed)

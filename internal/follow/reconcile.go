@@ -57,7 +57,7 @@ func (f *Follower) reconcilePulls(ctx context.Context, repository deployment.Rep
 			return err
 		}
 		differing = slices.DeleteFunc(differing, func(number string) bool { return number == pull.Number })
-		lifted := record.Hold == PreviewsOff && f.Pipeline.Previews(repository) || record.Hold == Draft && repository.Drafts
+		lifted := record.Hold == PreviewsOff && f.Access.Previews(repository) || record.Hold == Draft && repository.Drafts
 		if lifted || !record.followed() || !same(record.Pull, pull) {
 			differing = append(differing, pull.Number)
 		}

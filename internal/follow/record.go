@@ -2,11 +2,11 @@ package follow
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -25,7 +25,7 @@ func subjectOf(r run.Run) Subject {
 	return Subject{r.Request.Repository, r.Origin.Pull.Number}
 }
 
-// ParseSubject reads a chore's key.
+// ParseSubject reads a task's key.
 func ParseSubject(key string) Subject {
 	repository, id, _ := strings.Cut(key, "#")
 	return Subject{repository, id}
@@ -36,12 +36,7 @@ func (s Subject) String() string { return s.Repository + "#" + s.ID }
 // Queued reports whether the subject is a merge queue's commit.
 func (s Subject) Queued() bool { return strings.HasPrefix(s.ID, groupMark) }
 
-func (s Subject) key() store.Key { return store.Key{Partition: "pulls/" + s.Repository, Sort: s.ID} }
-
-// openKey lists the subject among the open pull requests into the branch.
-func (s Subject) openKey() store.Key {
-	return store.Key{Partition: "open-pulls/" + s.Repository, Sort: s.ID}
-}
+func (s Subject) key() store.Key { return records.PullKey(s.Repository, s.ID) }
 
 // Hold says why a pull request's head has no preview.
 type Hold string
@@ -64,9 +59,6 @@ type Record struct {
 	// Run is the preview of the head, if it has one. Last is the latest of any head.
 	Run  string `json:"run,omitempty"`
 	Last string `json:"last,omitempty"`
-	// Starting is set until Run is known to exist, and Stopping until those runs are canceled.
-	Starting *run.Origin `json:"starting,omitempty"`
-	Stopping []string    `json:"stopping,omitempty"`
 	// Covered is the commit that deploys had covered when Run began. Wanted has
 	// the fingerprints that its stacks have on the branch that it was merged into.
 	Covered string            `json:"covered,omitempty"`
@@ -86,11 +78,11 @@ type Record struct {
 
 // Record returns what is remembered of a subject, which may be nothing.
 func (f *Follower) Record(ctx context.Context, subject Subject) (Record, error) {
-	return store.GetOrZero[Record](ctx, f.Pipeline.Records, subject.key())
+	return store.GetOrZero[Record](ctx, f.DB.Records, subject.key())
 }
 
 func (f *Follower) openPulls(ctx context.Context, repository string) ([]string, error) {
-	return store.List[string](ctx, f.Pipeline.Records, store.Query{Partition: Subject{Repository: repository}.openKey().Partition})
+	return store.List[string](ctx, f.DB.Records, records.All(records.OpenPullKey(repository, "")))
 }
 
 // Previewed reports whether a commit is the head of an open pull request that has a preview.
@@ -105,19 +97,5 @@ func (f *Follower) Previewed(ctx context.Context, repository, commit string) (bo
 }
 
 func (r *Record) followed() bool { return r.Pull.State == forge.Open && r.Hold != Elsewhere }
-
-// stop has the preview canceled, if it is still going.
-func (r *Record) stop() {
-	if r.Run != "" && !slices.Contains(r.Stopping, r.Run) {
-		r.Stopping = append(r.Stopping, r.Run)
-	}
-	r.Starting = nil
-}
-
-// drop is stop for a preview that no longer speaks for the pull request.
-func (r *Record) drop() {
-	r.stop()
-	r.Run, r.Wanted = "", nil
-}
 
 func lastOf[T any](all []T, most int) []T { return all[max(0, len(all)-most):] }

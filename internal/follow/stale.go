@@ -25,18 +25,18 @@ type deploy struct {
 }
 
 func (f *Follower) ground(ctx context.Context, repository string) (*ground, error) {
-	covered, err := f.Pipeline.Covered(ctx, repository)
-	return &ground{Follower: f, repository: repository, covered: covered, deploys: map[string]deploy{}}, err
+	deployed, err := f.DB.Repository(ctx, repository)
+	return &ground{Follower: f, repository: repository, covered: deployed.Covered, deploys: map[string]deploy{}}, err
 }
 
 func (f *Follower) readDeploy(ctx context.Context, id string) (d deploy, err error) {
-	if d.Run, err = f.Run(ctx, id); err != nil || d.ID == "" {
+	if d.Run, err = f.DB.FindRun(ctx, id); err != nil || d.ID == "" {
 		return d, err
 	}
-	if d.stacks, err = f.Pipeline.Stacks(ctx, d.Run); err != nil {
+	if d.stacks, err = f.DB.Stacks(ctx, d.Run); err != nil {
 		return d, err
 	}
-	progress, err := f.Pipeline.Progress(ctx, d.Run, d.stacks)
+	progress, err := f.Control.Progress(ctx, d.Run, d.stacks)
 	d.resting = progress.Status != run.Running
 	return d, err
 }
@@ -54,7 +54,7 @@ func (g *ground) readLedgers(ctx context.Context) error {
 	if g.ledgers != nil {
 		return nil
 	}
-	all, err := g.Pipeline.Ledgers(ctx, g.repository)
+	all, err := g.DB.Ledgers(ctx, g.repository)
 	g.ledgers = map[string]run.Ledger{}
 	for _, ledger := range all {
 		g.ledgers[ledger.Name] = ledger
@@ -68,18 +68,18 @@ func (g *ground) under(ctx context.Context, record Record) (map[string]string, b
 	if !record.followed() {
 		return nil, false, nil
 	}
-	preview, err := g.Run(ctx, record.Run)
+	preview, err := g.DB.FindRun(ctx, record.Run)
 	if err != nil || preview.CanceledBy != "" {
 		return record.Wanted, false, err
 	}
-	if !preview.Selected {
+	if !preview.Selected() {
 		// Its conflict, or whatever else stopped it, may be gone.
 		return record.Wanted, preview.Status == run.RunFailed && g.covered != record.Covered, nil
 	}
-	if repository, _ := g.Pipeline.Config.Repository(g.repository); repository.RequireUpToDate && g.branchMoved(record, preview) {
+	if repository, _ := g.Access.Config.Repository(g.repository); repository.RequireUpToDate && g.branchMoved(record, preview) {
 		return record.Wanted, true, nil
 	}
-	stacks, err := g.Pipeline.Stacks(ctx, preview)
+	stacks, err := g.DB.Stacks(ctx, preview)
 	if err == nil && len(stacks) > 0 {
 		err = g.readLedgers(ctx)
 	}
@@ -96,7 +96,7 @@ func (g *ground) under(ctx context.Context, record Record) (map[string]string, b
 			return record.Wanted, moved, err
 		}
 		if len(wanted) < maxWanted {
-			wanted[s.Name()] = short(g.ledgers[s.Name()].Wanted)
+			wanted[s.Name()] = short(g.ledgers[s.Name()].Attempted)
 		}
 	}
 	return wanted, false, nil
@@ -117,7 +117,7 @@ func (g *ground) codeMoved(ctx context.Context, record Record, preview run.Run, 
 		// Only a checkout can tell what a stack that the branch lacks reads from it.
 		return g.branchMoved(record, preview), nil
 	}
-	if known, ok := record.Wanted[name]; ledger.Order <= preview.Seen || ok && known == short(ledger.Wanted) {
+	if known, ok := record.Wanted[name]; ledger.Order <= preview.Seen || ok && known == short(ledger.Attempted) {
 		return false, nil
 	}
 	// A deploy has taken the stack since, perhaps for the very commit that the preview is on.

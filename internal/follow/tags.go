@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/forge/plaingit"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/outbox"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -26,7 +27,7 @@ const (
 
 // tagsRecord is what is remembered of the publishing of a repository's tags.
 type tagsRecord struct {
-	// Run has been started, or is about to be, and its end has not been seen.
+	// Run has been started, and its end has not been seen.
 	Run string `json:"run,omitempty"`
 	// Failures counts the failed runs that each pending tag was in, and Failed is when the last one ended.
 	Failures map[string]int `json:"failures,omitempty"`
@@ -35,23 +36,23 @@ type tagsRecord struct {
 
 // tags starts a run for the tags that no run has dealt with, and waits for it.
 func (f *Follower) tags(ctx context.Context, repository deployment.Repository) error {
-	p, key := f.Pipeline, store.Key{Partition: "tag-runs", Sort: repository.Name}
-	modules := registry.Registry{Pipeline: p}
-	record, err := store.GetOrZero[tagsRecord](ctx, p.Records, key)
+	key := records.TagRunKey(repository.Name)
+	modules := registry.Registry{DB: f.DB, Access: f.Access}
+	record, err := store.GetOrZero[tagsRecord](ctx, f.DB.Records, key)
 	if err != nil {
 		return err
 	}
-	last, err := f.Run(ctx, record.Run)
+	last, err := f.DB.FindRun(ctx, record.Run)
 	switch {
 	case err != nil || last.ID == "":
 	case !last.Status.Ended():
-		return awaitRun(p.Now().Sub(last.Created))
+		return awaitRun(f.DB.Now().Sub(last.Created))
 	case last.Status == run.Succeeded:
 		if err = modules.Settle(ctx, repository.Name, last.Origin.Tags); err == nil {
-			err = put(ctx, p.Records, key, record.after(last))
+			err = store.Set(ctx, f.DB.Records, key, record.after(last))
 		}
 	default:
-		err = put(ctx, p.Records, key, record.after(last))
+		err = store.Set(ctx, f.DB.Records, key, record.after(last))
 	}
 	if err != nil {
 		return err
@@ -65,17 +66,17 @@ func (f *Follower) tags(ctx context.Context, repository deployment.Repository) e
 		return err
 	}
 	some, due := record.next(pending)
-	if due.After(p.Now()) {
-		return p.Chores.AddAt(ctx, choreTags, repository.Name, due)
+	if due.After(f.DB.Now()) {
+		return f.DB.Outbox.AddAt(ctx, outbox.Tags, repository.Name, due)
 	}
-	record.Run = run.NewID(p.Now())
-	if err := put(ctx, p.Records, key, record); err != nil {
-		return err
-	}
-	return cmp.Or(p.SubmitTags(ctx, record.Run, repository.Name, some), awaitRun(0))
+	err = f.DB.Transact(ctx, func(tx records.Tx) error {
+		record.Run = f.Control.SubmitTags(ctx, tx, repository.Name, some)
+		return store.Replace(ctx, tx.Tx, key, record)
+	})
+	return cmp.Or(err, awaitRun(0))
 }
 
-// awaitRun puts a chore off, for longer the older its run is.
+// awaitRun puts a task off, for longer the older its run is.
 func awaitRun(age time.Duration) error {
 	return &outbox.Later{After: min(max(age/4, 500*time.Millisecond), 30*time.Second)}
 }

@@ -44,13 +44,13 @@ func TestNoTagIsForgottenOrHeldUpByAnother(t *testing.T) {
 		}
 		return job.Result{Outcome: job.Succeeded}, nil
 	}))
-	f := &follow.Follower{Pipeline: r.Pipeline, Remote: func(r deployment.Repository) forge.Remote { return plaingit.Remote{Repository: r} }}
+	f := &follow.Follower{DB: r.DB, Access: r.Access, Control: r.Control, Remote: func(r deployment.Repository) forge.Remote { return plaingit.Remote{Repository: r} }}
 	expect := func(want int) {
 		t.Helper()
 		for range 30 {
 			r.Advance(time.Hour)
 			failure := f.Tick(t.Context())
-			if _, err := r.Pipeline.Chores.Work(t.Context(), f.Chores()); errors.Join(failure, err) != nil {
+			if _, err := r.DB.Outbox.Work(t.Context(), f.Tasks()); errors.Join(failure, err) != nil {
 				t.Fatal(failure, err)
 			}
 			r.Quiet()

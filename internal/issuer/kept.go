@@ -74,7 +74,7 @@ func (k *Kept) prune(ctx context.Context) error {
 	records, err := k.Records.Query(ctx, store.Query{Partition: keyPartition})
 	for _, record := range records {
 		if !slices.Contains(k.Names, record.Key.Sort) {
-			err = errors.Join(err, k.Records.Delete(ctx, record.Key))
+			err = errors.Join(err, store.Remove(ctx, k.Records, record.Key))
 		}
 	}
 	return err

@@ -13,6 +13,8 @@ type Scripted struct {
 	Hooks flow.Hooks `json:"hooks,omitzero"`
 	// Check makes a plan job restore the saved plan with Work.Digest, run Hooks on it, and plan nothing.
 	Check bool `json:"check,omitempty"`
+	// SavePlan has a plan saved even if it changes nothing.
+	SavePlan bool `json:"save_plan,omitempty"`
 	// WaitFor has the probes and ECS services to try, once each, before planning.
 	WaitFor []flow.Condition `json:"wait_for,omitempty"`
 	// Inputs has upstream outputs, by the name of the variable that each feeds.

@@ -23,9 +23,19 @@ const (
 	Drift    Kind = "drift"
 	Plan     Kind = "plan"
 	Apply    Kind = "apply"
+	// Unlock removes a lock from a stack's own backend.
+	Unlock Kind = "unlock"
 )
 
-// Kinds lists every kind of job.
+// Runner is the kind of runner, and of role, that a job of this kind gets.
+func (k Kind) Runner() Kind {
+	if k == Unlock {
+		return Apply
+	}
+	return k
+}
+
+// Kinds lists every kind of runner.
 var Kinds = []Kind{Checkout, Preview, Drift, Plan, Apply}
 
 // The variables that start a runner.

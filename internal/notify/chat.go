@@ -51,7 +51,7 @@ func (d *delivery) post(ctx context.Context, thread slack.Place, m slack.Message
 
 func (d *delivery) members() slack.Members {
 	members := slack.Members{}
-	for _, person := range d.Pipeline.Config.People {
+	for _, person := range d.Access.Config.People {
 		members[person.Email] = person.Slack
 	}
 	return members
@@ -74,9 +74,9 @@ func (d *delivery) requestMessage(ctx context.Context, id string, items []link.I
 			stacks[i].Plan, stacks[i].Gate, stacks[i].Policy = nil, nil, nil
 		}
 	}
-	request.Approvers = approvers(d.Pipeline.Config, open...)
+	request.Approvers = approvers(d.Access, open...)
 	var err error
-	if request.Summary, err = link.Describe(ctx, d.Pipeline, d.base, d.run, stacks, slack.Detailed); err != nil {
+	if request.Summary, err = link.Describe(ctx, d.DB, d.Access, d.base, d.run, stacks, slack.Detailed); err != nil {
 		return slack.Message{}, "", err
 	}
 	m := request.Message()
@@ -89,7 +89,7 @@ func (d *delivery) chatAsk(ctx context.Context, work due) (err error) {
 		return nil
 	}
 	var p post
-	if p.Request, err = link.SaveRequest(ctx, d.Pipeline.Records, d.run.ID, work.fresh); err != nil {
+	if p.Request, err = link.SaveRequest(ctx, d.DB.Records, d.run.ID, work.fresh); err != nil {
 		return err
 	}
 	var m slack.Message
@@ -124,7 +124,7 @@ func (d *delivery) updatePosts(ctx context.Context, _ due) (err error) {
 
 // refresh returns what the message shows now, and whether that is its last word.
 func (d *delivery) refresh(ctx context.Context, p post) (shown string, done bool, err error) {
-	items, err := link.LoadRequest(ctx, d.Pipeline.Records, d.run.ID, p.Request, d.stacks)
+	items, err := link.LoadRequest(ctx, d.DB.Records, d.run.ID, p.Request, d.stacks)
 	if err != nil {
 		return "", false, err
 	}
@@ -154,11 +154,11 @@ func (d *delivery) chatRemind(ctx context.Context, work due) error {
 	if len(work.overdue) == 0 {
 		return nil
 	}
-	sum := view.Summarize(d.Pipeline.Config, d.base, d.run, work.overdue)
+	sum := view.Summarize(d.Access, d.base, d.run, work.overdue)
 	// The reminder is a reply to the message that has the buttons.
 	var thread slack.Place
 	for _, p := range d.sent.Posts {
-		items, err := link.LoadRequest(ctx, d.Pipeline.Records, d.run.ID, p.Request, d.stacks)
+		items, err := link.LoadRequest(ctx, d.DB.Records, d.run.ID, p.Request, d.stacks)
 		if err != nil {
 			return err
 		}
@@ -166,7 +166,7 @@ func (d *delivery) chatRemind(ctx context.Context, work due) error {
 			thread = p.Place
 		}
 	}
-	if _, err := d.post(ctx, thread, slack.Reminder(sum, approvers(d.Pipeline.Config, work.overdue...), d.members())); err != nil {
+	if _, err := d.post(ctx, thread, slack.Reminder(sum, approvers(d.Access, work.overdue...), d.members())); err != nil {
 		return err
 	}
 	d.sent.remindedOf(work.overdue)

@@ -12,17 +12,16 @@ import (
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/view"
 )
 
-// withDrift lets a run's kinds of chore carry a repository's drift too, under keys of their own.
-func (n *Notifier) withDrift(handlers map[string]outbox.Handler) map[string]outbox.Handler {
-	for _, kind := range []string{pipeline.ChoreNotify, ChoreEmail, ChoreChat} {
+// withDrift lets a run's kinds of task carry a repository's drift too, under keys of their own.
+func (n *Notifier) withDrift(handlers map[outbox.Kind]outbox.Handler) map[outbox.Kind]outbox.Handler {
+	for _, kind := range []outbox.Kind{outbox.Notify, outbox.Email, outbox.Chat} {
 		ofRun := handlers[kind]
 		handlers[kind] = func(ctx context.Context, key string, payloads []json.RawMessage) error {
-			rest, ofDrift := strings.CutPrefix(key, pipeline.DriftNews)
+			rest, ofDrift := strings.CutPrefix(key, drift.NewsKey)
 			if !ofDrift {
 				return ofRun(ctx, key, payloads)
 			}
@@ -41,8 +40,8 @@ func (n *Notifier) withDrift(handlers map[string]outbox.Handler) map[string]outb
 
 // watched gives each recipient the stacks whose drift it hears of.
 func (n *Notifier) watched(ctx context.Context, repository string) (map[recipient][]drift.Record, error) {
-	records, err := n.Pipeline.DriftRecords(ctx, repository)
-	config, all := n.Pipeline.Config, map[recipient][]drift.Record{}
+	records, err := n.Control.Drift().Records(ctx, repository)
+	config, all := n.Access.Config, map[recipient][]drift.Record{}
 	for _, d := range records {
 		rule, _ := config.RuleFor(repository, d.Stack)
 		for _, who := range recipients(config, rule, watchers(config, rule, repository, d.Stack)) {
@@ -93,10 +92,10 @@ type dueDrift struct {
 }
 
 func (n *Notifier) dueDrift(ctx context.Context, repository string, who recipient, records []drift.Record) (o dueDrift, err error) {
-	o.before, err = store.GetOrZero[sentDrift](ctx, n.Pipeline.Records, sentDriftKey(repository, who))
+	o.before, err = store.GetOrZero[sentDrift](ctx, n.DB.Records, sentDriftKey(repository, who))
 	o.events, o.after = map[string][]drift.Event{}, sentDrift{}
 	for _, d := range records {
-		events, after := d.News(o.before[d.Stack], n.Pipeline.Now())
+		events, after := d.News(o.before[d.Stack], n.DB.Now())
 		if len(events) > 0 {
 			o.events[d.Stack] = events
 		}
@@ -115,7 +114,7 @@ func (n *Notifier) dispatchDrift(ctx context.Context, repository string, watched
 		} else if maps.Equal(o.before, o.after) {
 			continue
 		}
-		if err := n.Pipeline.Chores.Add(ctx, who.kind(), pipeline.DriftNews+repository+" "+string(who), nil); err != nil {
+		if err := n.DB.Outbox.Add(ctx, who.kind(), drift.NewsKey+repository+" "+string(who), nil); err != nil {
 			return err
 		}
 	}
@@ -130,7 +129,7 @@ func (n *Notifier) deliverDrift(ctx context.Context, repository string, who reci
 	if err != nil {
 		return err
 	}
-	_, err = store.Upsert(context.WithoutCancel(ctx), n.Pipeline.Records, sentDriftKey(repository, who), func(h *sentDrift) error {
+	_, err = store.Upsert(context.WithoutCancel(ctx), n.DB.Records, sentDriftKey(repository, who), func(h *sentDrift) error {
 		*h = o.after
 		return nil
 	})

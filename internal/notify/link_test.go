@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/notify/link"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -144,7 +144,7 @@ func TestABadLinkOrFormSaysWhyAndChangesNothing(t *testing.T) {
 	crossSite.Header.Set("Sec-Fetch-Site", "cross-site")
 	w.ask(crossSite).want(http.StatusForbidden, "another site")
 
-	config := w.Pipeline.Config
+	config := w.Access.Config
 	ann := slices.IndexFunc(config.People, func(p deployment.Person) bool { return p.Email == pt.Ann })
 	config.People[ann].Teams = nil
 	both(address, http.StatusForbidden, "no longer")
@@ -162,11 +162,11 @@ func TestABadLinkOrFormSaysWhyAndChangesNothing(t *testing.T) {
 func TestALinkTellsOfAFreezeWhileItLasts(t *testing.T) {
 	w := newWorld(t, bySRE)
 	w.waiting("app")
-	if err := w.Pipeline.Freeze(t.Context(), pipeline.Itself, "", "**", "a failover"); err != nil {
+	if err := w.Control.Freeze(t.Context(), access.Itself, "", "**", "a failover"); err != nil {
 		t.Fatal(err)
 	}
 	w.get(w.link(pt.Ann)).want(http.StatusOK, "the apply will wait", "a failover")
-	if err := w.Pipeline.Unfreeze(t.Context(), pipeline.Itself, "", "**", ""); err != nil {
+	if err := w.Control.Unfreeze(t.Context(), access.Itself, "", "**", "", ""); err != nil {
 		t.Fatal(err)
 	}
 	lacks(t, w.get(w.link(pt.Ann)).want(http.StatusOK).Body.String(), "a failover")
@@ -205,13 +205,13 @@ func TestFiftyDecisionsThroughLinksAndButtonsHaveOneOutcome(t *testing.T) {
 			})
 			continue
 		}
-		// A click is only queued, so the race is between the chores and the links.
+		// A click is only queued, so the race is between the tasks and the links.
 		if w.press(asked, decision, []string{"UANN", "UBOB"}[who], "") == http.StatusOK {
 			clicks.Add(1)
 		}
 		deciders.Go(func() {
 			<-start
-			if _, err := w.Pipeline.Chores.Work(t.Context(), w.notifier.Chores()); err != nil {
+			if _, err := w.DB.Outbox.Work(t.Context(), w.notifier.Tasks()); err != nil {
 				t.Error(err)
 			}
 		})
@@ -220,7 +220,7 @@ func TestFiftyDecisionsThroughLinksAndButtonsHaveOneOutcome(t *testing.T) {
 	deciders.Wait()
 	w.work()
 
-	s, err := w.Pipeline.Stack(t.Context(), run.Ref{Run: id})
+	s, err := w.DB.Stack(t.Context(), run.Ref{Run: id})
 	if err != nil || len(s.Gate.Decisions) != 1 {
 		t.Fatalf("%v: %+v", err, s.Gate)
 	}

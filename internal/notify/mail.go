@@ -18,12 +18,12 @@ func (d *delivery) mailAsk(ctx context.Context, work due) error {
 	if len(work.fresh)+len(work.overdue) == 0 {
 		return nil
 	}
-	sum, err := link.Describe(ctx, d.Pipeline, d.base, d.run, work.waiting, email.Detailed)
+	sum, err := link.Describe(ctx, d.DB, d.Access, d.base, d.run, work.waiting, email.Detailed)
 	if err != nil {
 		return err
 	}
 	to := d.who.address()
-	address, err := link.Make(ctx, d.Pipeline, d.base, to, "email", work.waiting)
+	address, err := link.Make(ctx, d.DB, d.base, to, "email", work.waiting)
 	if err != nil {
 		return err
 	}

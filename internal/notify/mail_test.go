@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -182,7 +182,7 @@ func TestARunThatFailsWithoutAuthorsTellsTheAdmins(t *testing.T) {
 
 func TestWithNoAuthorAndNoAdminTroubleStillReachesSomeone(t *testing.T) {
 	w := newWorld(t, bySRE+"\naccess: [{match: '**', teams: {security: viewer}}]")
-	w.Pipeline.Config.Admins = nil
+	w.Access.Config.Admins = nil
 	w.On(job.Apply, "app", pt.Fail("no quota"))
 	w.merge("stranger", pt.Stack("app", "v1"))
 	w.post(w.link(pt.Bob), "approve", "0").want(http.StatusOK)
@@ -200,7 +200,7 @@ func TestWithoutAForgeTheCommitsAuthorIsNamedAndToldAndDecidesNothing(t *testing
 	w := newWorld(t, bySRE)
 	w.On(job.Apply, "app", pt.Fail("no quota"))
 	w.CommitFindings("", job.Findings{Catalog: stack.Catalog{Stacks: []stack.Stack{pt.Stack("app", "v1")}}, Author: "Ann Lee <Ann@example.com>"})
-	if _, err := w.Pipeline.Submit(t.Context(), pipeline.Itself, run.Request{}); err != nil {
+	if _, err := w.Control.Submit(t.Context(), access.Itself, run.Request{}, run.Origin{}); err != nil {
 		t.Fatal(err)
 	}
 	w.work()
@@ -216,10 +216,10 @@ func TestWithoutAForgeTheCommitsAuthorIsNamedAndToldAndDecidesNothing(t *testing
 
 func TestAPlanOfWhichNobodyCanBeToldSaysSo(t *testing.T) {
 	w := newWorld(t, "[{match: '**', approval: {team: leads}}]\nsign_in: {issuer: 'http://127.0.0.1:1', client_id: id, groups_claim: groups}")
-	w.Pipeline.Config.Slack = nil
+	w.Access.Config.Slack = nil
 	id := w.waiting("app")
 	contains(t, w.warnings(id), "nobody in people may approve app")
-	if err := w.Pipeline.Decide(t.Context(), pipeline.Actor{Name: "lead@example.com", Teams: []string{"leads"}}, id, true, nil, ""); err != nil {
+	if err := w.Control.Decide(t.Context(), access.Actor{Name: "lead@example.com", Teams: []string{"leads"}}, id, true, nil, ""); err != nil {
 		t.Fatal(err)
 	}
 	w.work()

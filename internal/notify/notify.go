@@ -1,7 +1,7 @@
 // Package notify decides who is told what of a deploy or of drift, and when.
 //
-// The pipeline's one chore for a run only works out whose turn it is. Each
-// person and channel then has a chore of its own, and a record of what it has
+// The pipeline's one task for a run only works out whose turn it is. Each
+// person and channel then has a task of its own, and a record of what it has
 // been told, so one that fails neither holds up nor repeats another's message.
 // Every handler works from the run as it is now. A message is recorded after it
 // is sent, so a crash in between repeats it and never loses it.
@@ -16,29 +16,26 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/view"
 )
 
-// The chores of this package. The first two are keyed by a run and a recipient.
-const (
-	ChoreEmail = "email"
-	ChoreChat  = "chat"
-	ChoreClick = "click"
-)
-
 // giveUp is how long after a run's end its messages are still tried.
 const giveUp = 24 * time.Hour
 
-// Notifier needs a Pipeline that has a Config and Chores.
+// Notifier needs a deployment.
 type Notifier struct {
-	Pipeline *pipeline.Pipeline
-	URL      func(context.Context) (string, error)
+	DB      *records.DB
+	Access  *access.Authorizer
+	Control *control.Control
+	URL     func(context.Context) (string, error)
 	// Mail sends one message. It is used only when email is configured.
 	Mail  func(ctx context.Context, to string, m email.Message) error
 	Slack slack.Client
@@ -46,9 +43,9 @@ type Notifier struct {
 	Console bool
 }
 
-// Chores returns the handler of each kind of chore.
-func (n *Notifier) Chores() map[string]outbox.Handler {
-	return n.withDrift(map[string]outbox.Handler{pipeline.ChoreNotify: n.dispatch, ChoreEmail: n.deliver, ChoreChat: n.deliver, ChoreClick: n.answer})
+// Tasks returns the handler of each kind of task.
+func (n *Notifier) Tasks() map[outbox.Kind]outbox.Handler {
+	return n.withDrift(map[outbox.Kind]outbox.Handler{outbox.Notify: n.dispatch, outbox.Email: n.deliver, outbox.Chat: n.deliver, outbox.Click: n.answer})
 }
 
 // snapshot is a run at one moment.
@@ -62,39 +59,38 @@ type snapshot struct {
 
 // load returns nil for a run that nobody is told of.
 func (n *Notifier) load(ctx context.Context, id string) (*snapshot, error) {
-	p := n.Pipeline
-	r, err := p.Run(ctx, id)
-	if _, gone := errors.AsType[*pipeline.Refusal](err); gone {
+	r, err := n.DB.Run(ctx, id)
+	if _, gone := errors.AsType[*access.Refusal](err); gone {
 		return nil, nil
-	} else if err != nil || r.Request.Kind != run.Deploy || r.Status.Ended() && p.Now().Sub(r.Ended) > giveUp {
+	} else if err != nil || r.Request.Kind != run.Deploy || r.Status.Ended() && n.DB.Now().Sub(r.Ended) > giveUp {
 		return nil, err
 	}
-	stacks, err := p.Stacks(ctx, r)
+	stacks, err := n.DB.Stacks(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	progress, err := p.Progress(ctx, r, stacks)
-	return &snapshot{now: p.Now(), run: r, stacks: stacks, parked: progress.Status == run.Waiting}, err
+	progress, err := n.Control.Progress(ctx, r, stacks)
+	return &snapshot{now: n.DB.Now(), run: r, stacks: stacks, parked: progress.Status == run.Waiting}, err
 }
 
 func partition(runID string) string { return "notices/" + runID }
 
-// dispatch queues a chore for each recipient that is owed something.
+// dispatch queues a task for each recipient that is owed something.
 func (n *Notifier) dispatch(ctx context.Context, id string, _ []json.RawMessage) error {
 	s, err := n.load(ctx, id)
 	if s == nil || err != nil {
 		return err
 	}
-	if failure := s.unreachable(n.Pipeline.Config); failure != nil || s.run.Undelivered[byEmail] != "" {
-		if err := n.Pipeline.NoteDelivery(ctx, id, byEmail, failure); err != nil {
+	if failure := s.unreachable(n.Access); failure != nil || s.run.Undelivered[byEmail] != "" {
+		if err := n.DB.NoteDelivery(ctx, id, byEmail, failure); err != nil {
 			return err
 		}
 	}
-	records, err := store.List[sent](ctx, n.Pipeline.Records, store.Query{Partition: partition(id)})
+	records, err := store.List[sent](ctx, n.DB.Records, store.Query{Partition: partition(id)})
 	if err != nil {
 		return err
 	}
-	interests, known := s.interests(n.Pipeline.Config), map[recipient]sent{}
+	interests, known := s.interests(n.Access), map[recipient]sent{}
 	for _, t := range records {
 		known[t.Recipient] = t
 		// A recipient with a message to keep up to date may have no other interest left.
@@ -107,7 +103,7 @@ func (n *Notifier) dispatch(ctx context.Context, id string, _ []json.RawMessage)
 		if next = earliest(next, work.next); !work.any() && len(known[who].Posts) == 0 {
 			continue
 		}
-		if err := n.Pipeline.Chores.Add(ctx, who.kind(), id+" "+string(who), nil); err != nil {
+		if err := n.DB.Outbox.Add(ctx, who.kind(), id+" "+string(who), nil); err != nil {
 			return err
 		}
 	}
@@ -118,8 +114,8 @@ func (n *Notifier) lookAgain(ctx context.Context, id string, at time.Time) error
 	if at.IsZero() {
 		return nil
 	}
-	// The queue tells times apart by the second, so this must not be the one of the chore in hand.
-	return n.Pipeline.Chores.AddAt(ctx, pipeline.ChoreNotify, id, at.Truncate(time.Second).Add(time.Second))
+	// The queue tells times apart by the second, so this must not be the one of the task in hand.
+	return n.DB.Outbox.AddAt(ctx, outbox.Notify, id, at.Truncate(time.Second).Add(time.Second))
 }
 
 // delivery is the work for one recipient.
@@ -139,15 +135,15 @@ func (n *Notifier) deliver(ctx context.Context, key string, _ []json.RawMessage)
 		return err
 	}
 	d := &delivery{Notifier: n, snapshot: s, who: recipient(who)}
-	if d.sent, err = store.GetOrZero[sent](ctx, n.Pipeline.Records, d.key()); err != nil {
+	if d.sent, err = store.GetOrZero[sent](ctx, n.DB.Records, d.key()); err != nil {
 		return err
 	}
-	c := s.interests(n.Pipeline.Config).of(d.who)
+	c := s.interests(n.Access).of(d.who)
 	work := c.dueWork(s, d.sent)
 	if work.any() || len(d.sent.Posts) > 0 {
 		failure := d.send(ctx, work)
 		// The handler's own time may be what ran out.
-		if err := n.Pipeline.NoteDelivery(context.WithoutCancel(ctx), id, d.who.label(), failure); err != nil || failure != nil {
+		if err := n.DB.NoteDelivery(context.WithoutCancel(ctx), id, d.who.label(), failure); err != nil || failure != nil {
 			return errors.Join(failure, err)
 		}
 	}
@@ -169,7 +165,7 @@ func (d *delivery) warn(ctx context.Context, work due, send func(view.Summary) e
 	if !work.warns() {
 		return nil
 	}
-	if err := send(view.Summarize(d.Pipeline.Config, d.base, d.run, work.troubled)); err != nil {
+	if err := send(view.Summarize(d.Access, d.base, d.run, work.troubled)); err != nil {
 		return err
 	}
 	d.sent.warned(d.now, work)
@@ -183,7 +179,7 @@ func (d *delivery) key() store.Key {
 // save needs no merging, since the queue gives a recipient one handler at a time.
 func (d *delivery) save(ctx context.Context) error {
 	d.sent.Recipient = d.who
-	_, err := store.Upsert(context.WithoutCancel(ctx), d.Pipeline.Records, d.key(), func(t *sent) error {
+	_, err := store.Upsert(context.WithoutCancel(ctx), d.DB.Records, d.key(), func(t *sent) error {
 		*t = d.sent
 		return nil
 	})

@@ -51,7 +51,7 @@ func TestWithAnIdentityProviderALinkNeedsItsOwner(t *testing.T) {
 	t.Cleanup(func() { provider.Server.Close() })
 	w := newWorld(t, fmt.Sprintf("%s\nsign_in: {issuer: %q, client_id: %q, client_secret: 'env:OIDC'}", bySRE, provider.Issuer(), provider.ClientID))
 	site := (&service.Service{
-		Pipeline: w.Pipeline, URL: w.notifier.URL,
+		DB: w.DB, Access: w.Access, Control: w.Control, URL: w.notifier.URL,
 		Secrets: func(context.Context, deployment.Secret) (string, error) { return provider.ClientSecret, nil },
 	}).Handler()
 	id := w.waiting("app")

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
@@ -29,11 +31,11 @@ func (who recipient) medium() string {
 func (who recipient) address() string { return strings.TrimPrefix(string(who), who.medium()+" ") }
 
 // kind is that of the outbox's task that sends to the recipient.
-func (who recipient) kind() string {
+func (who recipient) kind() outbox.Kind {
 	if who.medium() == byEmail {
-		return ChoreEmail
+		return outbox.Email
 	}
-	return ChoreChat
+	return outbox.Chat
 }
 
 // label names the recipient on a run whose message to it fails.
@@ -61,25 +63,25 @@ func (c interests) of(who recipient) *interest {
 }
 
 // interests goes by deployment.yaml as it is now.
-func (s *snapshot) interests(config *deployment.Config) interests {
-	all := interests{}
+func (s *snapshot) interests(rules *access.Authorizer) interests {
+	config, all := rules.Config, interests{}
 	for _, stack := range s.stacks {
 		rule, _ := config.RuleFor(stack.Repository, stack.Name())
 		switch {
 		case stack.Status == run.AwaitingApproval && stack.CanceledBy == "" && s.run.CanceledBy == "":
-			for _, who := range recipients(config, rule, approvers(config, stack)) {
+			for _, who := range recipients(config, rule, approvers(rules, stack)) {
 				all.of(who).waiting = append(all.of(who).waiting, stack)
 			}
 		case view.Troubled(stack):
 			// Only an admin can mend a rule whose plans nobody may approve.
 			hopeless := stack.Status == run.Blocked && stack.Gate != nil
-			for _, who := range recipients(config, rule, s.answerable(config, stack, hopeless)) {
+			for _, who := range recipients(config, rule, s.answerable(rules, stack, hopeless)) {
 				all.of(who).troubled = append(all.of(who).troubled, stack)
 			}
 		}
 	}
 	if s.run.Status == run.RunFailed && s.run.Error != "" {
-		people := s.answerable(config, run.Stack{Changes: s.run.Changes}, false)
+		people := s.answerable(rules, run.Stack{Changes: s.run.Changes}, false)
 		for _, who := range s.everyChat(config, recipients(config, deployment.Rule{}, people)) {
 			all.of(who).runFailed = true
 		}
@@ -89,13 +91,14 @@ func (s *snapshot) interests(config *deployment.Config) interests {
 
 // unreachable says which waiting plans no message can be sent of. Their approvers
 // are known only to the identity provider.
-func (s *snapshot) unreachable(config *deployment.Config) error {
+func (s *snapshot) unreachable(rules *access.Authorizer) error {
+	config := rules.Config
 	var names []string
 	for _, stack := range s.stacks {
 		if config.Email == nil || stack.Status != run.AwaitingApproval {
 			continue
 		}
-		if rule, _ := config.RuleFor(stack.Repository, stack.Name()); len(recipients(config, rule, approvers(config, stack))) == 0 {
+		if rule, _ := config.RuleFor(stack.Repository, stack.Name()); len(recipients(config, rule, approvers(rules, stack))) == 0 {
 			names = append(names, stack.Name())
 		}
 	}
@@ -119,9 +122,9 @@ func (s *snapshot) everyChat(config *deployment.Config, all []recipient) []recip
 	return all
 }
 
-func approvers(config *deployment.Config, stacks ...run.Stack) (emails []string) {
+func approvers(rules *access.Authorizer, stacks ...run.Stack) (emails []string) {
 	for _, stack := range stacks {
-		for _, person := range stack.Eligible(config) {
+		for _, person := range rules.Eligible(stack) {
 			emails = append(emails, person.Email)
 		}
 	}
@@ -132,7 +135,8 @@ func approvers(config *deployment.Config, stacks ...run.Stack) (emails []string)
 // answerable lists who hears that a stack did not go through: its authors and
 // whoever started the run or, when none of those is known, the admins and those
 // who approved it. Failing those too, it is all its approvers, and never nobody.
-func (s *snapshot) answerable(config *deployment.Config, stack run.Stack, admins bool) []string {
+func (s *snapshot) answerable(rules *access.Authorizer, stack run.Stack, admins bool) []string {
+	config := rules.Config
 	known := func(names []string) (emails []string) {
 		for _, name := range names {
 			if person, ok := config.Person(name); ok {
@@ -141,9 +145,9 @@ func (s *snapshot) answerable(config *deployment.Config, stack run.Stack, admins
 		}
 		return emails
 	}
-	people := known(append(stack.AuthorNames(config), s.run.Actor))
+	people := known(append(rules.Authors(stack), s.run.Actor))
 	if len(people) == 0 {
-		people, admins = known(stack.Approvers()), true
+		people, admins = known(stack.Gate.Approvers()), true
 	}
 	if admins {
 		people = append(people, known(config.Admins)...)

@@ -14,12 +14,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/notify"
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/notify/slack"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
@@ -56,7 +56,7 @@ var destructive = plan.Summary{
 	},
 }
 
-// world is a deployment with mail and Slack, whose chores wait until the test calls work.
+// world is a deployment with mail and Slack, whose tasks wait until the test calls work.
 type world struct {
 	*pt.Rig
 	t        *testing.T
@@ -80,11 +80,11 @@ func another(t *testing.T, rules string) *world {
 	w.Rig = pt.New(t, people+w.slack.Config(deploys)+"rules: "+rules+"\n")
 	address := func(context.Context) (string, error) { return base, nil }
 	w.notifier = &notify.Notifier{
-		Pipeline: w.Pipeline, URL: address, Mail: w.receive, Slack: slack.Client{Config: w.Pipeline.Config.Slack, Secrets: w.slack.Secret},
+		DB: w.DB, Access: w.Access, Control: w.Control, URL: address, Mail: w.receive, Slack: slack.Client{Config: w.Access.Config.Slack, Secrets: w.slack.Secret},
 	}
-	w.links = &link.Handler{Pipeline: w.Pipeline, URL: address}
+	w.links = &link.Handler{DB: w.DB, Access: w.Access, Control: w.Control, URL: address}
 	secret := func(context.Context) (string, error) { return slacktest.SigningSecret, nil }
-	w.actions = &slack.Actions{Secret: secret, Take: w.notifier.Take, Log: w.Pipeline.Logger()}
+	w.actions = &slack.Actions{Secret: secret, Take: w.notifier.Take, Log: w.DB.Logger()}
 	return w
 }
 
@@ -98,13 +98,13 @@ func (w *world) receive(_ context.Context, to string, m email.Message) error {
 	return nil
 }
 
-// work lets the runs and the chores go as far as they can.
+// work lets the runs and the tasks go as far as they can.
 func (w *world) work() {
 	w.t.Helper()
-	// A click's chore moves a run, which makes more chores.
+	// A click's task moves a run, which makes more tasks.
 	for range 2 {
 		w.Quiet()
-		if _, err := w.Pipeline.Chores.Work(w.t.Context(), w.notifier.Chores()); err != nil {
+		if _, err := w.DB.Outbox.Work(w.t.Context(), w.notifier.Tasks()); err != nil {
 			w.t.Fatal(err)
 		}
 	}
@@ -120,7 +120,7 @@ func (w *world) after(d time.Duration) {
 func (w *world) merge(author string, stacks ...stack.Stack) string {
 	w.t.Helper()
 	w.Land(run.Change{Number: "12", Title: "Retire the old bucket", URL: "https://github.example.com/pull/12", Authors: []string{"github:" + author}}, stacks...)
-	r, err := w.Pipeline.SubmitAs(w.t.Context(), run.NewID(w.Now()), pipeline.Itself, run.Request{}, run.Origin{})
+	r, err := w.Control.Submit(w.t.Context(), access.Itself, run.Request{}, run.Origin{})
 	if err != nil {
 		w.t.Fatal(err)
 	}

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -34,15 +34,15 @@ func (r Registry) jobOf(ctx context.Context, token string) (run.Stack, error) {
 		return run.Stack{}, errJobToken
 	}
 	index, _ := strconv.Atoi(parts[1]) // The whole token is compared below.
-	s, err := r.Pipeline.Stack(ctx, run.Ref{Run: parts[0], Index: index})
+	s, err := r.DB.Stack(ctx, run.Ref{Run: parts[0], Index: index})
 	var j run.Job
 	if err == nil && len(s.Jobs) > 0 {
-		j, err = r.Pipeline.Job(ctx, s.Job().ID)
+		j, err = r.DB.Job(ctx, s.Job().ID)
 	}
-	if _, refused := errors.AsType[*pipeline.Refusal](err); err != nil && !refused && !errors.Is(err, store.ErrNotFound) {
+	if _, refused := errors.AsType[*access.Refusal](err); err != nil && !refused && !errors.Is(err, store.ErrNotFound) {
 		return s, err
 	}
-	if !j.Alive(r.Pipeline.Now()) || j.Contested || !hmac.Equal([]byte(token), []byte(JobToken(j))) {
+	if !j.Alive(r.DB.Now()) || j.Contested || !hmac.Equal([]byte(token), []byte(JobToken(j))) {
 		return s, errJobToken
 	}
 	return s, nil
@@ -71,9 +71,9 @@ func called(call, host string) (name, constraint string, ours bool) {
 
 // permitJob lets a job read no more than the people who can see its output or chose its code.
 func (r Registry) permitJob(ctx context.Context, s run.Stack, name string) error {
-	config := r.Pipeline.Config
+	config := r.Access.Config
 	m, declared := config.Module(name)
-	refusal := pipeline.Refuse(pipeline.Forbidden, "there is no module %.200q that this job of %s may read: in deployment.yaml, the module's "+
+	refusal := access.Refuse(access.Forbidden, "there is no module %.200q that this job of %s may read: in deployment.yaml, the module's "+
 		"read must cover everyone with a role on the stack and a pull request's author, or its stacks must match the stack", name, s.Name())
 	switch {
 	case declared && m.OpenTo(s.Repository, s.Name()):
@@ -81,7 +81,7 @@ func (r Registry) permitJob(ctx context.Context, s run.Stack, name string) error
 	case !declared || !config.ReadersOwn(m, s.Repository, s.Name()):
 		return refusal
 	}
-	started, err := r.Pipeline.Run(ctx, s.Run)
+	started, err := r.DB.Run(ctx, s.Run)
 	// What is in a merge queue has been let in, as a deploy's code has, and names no author.
 	if err != nil || started.Origin.Pull == nil || started.Origin.Pull.Merged {
 		return err

@@ -7,7 +7,8 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/records"
 )
 
 // Where the engines look for a host's services, and where this one has its modules.
@@ -30,7 +31,7 @@ type Protocol struct {
 	Registry
 	Login Login
 	// Authenticate says which person is calling. It wraps ErrUnknown for one who is not signed in.
-	Authenticate func(*http.Request) (pipeline.Actor, error)
+	Authenticate func(*http.Request) (access.Actor, error)
 }
 
 // ErrUnknown is the failure of a caller with no good token, as against an outage.
@@ -72,14 +73,14 @@ func (p Protocol) guarded(serve func(w http.ResponseWriter, r *http.Request, nam
 			return
 		}
 		status, message := http.StatusNotFound, err.Error()
-		switch refusal, refused := errors.AsType[*pipeline.Refusal](err); {
+		switch refusal, refused := errors.AsType[*access.Refusal](err); {
 		case errors.Is(err, ErrUnknown) || errors.Is(err, errJobToken):
 			status = http.StatusUnauthorized
 		case !refused:
-			p.Pipeline.Logger().Error("a registry request failed", "route", r.Pattern, "error", err)
+			p.DB.Logger().Error("a registry request failed", "route", r.Pattern, "error", err)
 			status, message = http.StatusInternalServerError, "the server failed: its log says why"
-		case refusal.Reason == pipeline.Forbidden:
-			p.Pipeline.Logger().Warn("a job was refused a module", "why", message)
+		case refusal.Reason == access.Forbidden:
+			p.DB.Logger().Warn("a job was refused a module", "why", message)
 			status = http.StatusForbidden
 		}
 		send(w, status, struct {
@@ -104,7 +105,7 @@ func (p Protocol) permitRequest(r *http.Request, name string) error {
 	if m, err := p.open(actor, name); err != nil || m.Name == name {
 		return err
 	}
-	return pipeline.Refuse(pipeline.NotFound, "that is not a module's name")
+	return access.Refuse(access.NotFound, "that is not a module's name")
 }
 
 func (p Protocol) listVersions(w http.ResponseWriter, r *http.Request, name string) error {
@@ -112,7 +113,7 @@ func (p Protocol) listVersions(w http.ResponseWriter, r *http.Request, name stri
 	if err != nil {
 		return err
 	} else if len(versions) == 0 {
-		return pipeline.Refuse(pipeline.NotFound, "%s has no version yet", name)
+		return access.Refuse(access.NotFound, "%s has no version yet", name)
 	}
 	type version struct {
 		Version string `json:"version"`
@@ -136,7 +137,7 @@ func (p Protocol) download(w http.ResponseWriter, r *http.Request, name string) 
 	if err != nil {
 		return err
 	}
-	link, err := p.Pipeline.Objects.Link(r.Context(), http.MethodGet, v.object(name, archiveExtension), pipeline.LinkLife)
+	link, err := p.DB.Objects.Link(r.Context(), http.MethodGet, v.object(name, archiveExtension), records.LinkLife)
 	if err != nil {
 		return err
 	}

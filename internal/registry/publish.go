@@ -9,15 +9,16 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/registry/modulefiles"
-	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
 
 // uploadKey is among the uploads that the pipeline prunes.
-func uploadKey(name, id string) string { return pipeline.UploadPrefix + "modules/" + name + "/" + id }
+func uploadKey(name, id string) string { return records.UploadPrefix + "modules/" + name + "/" + id }
 
 // Published is the answer to an upload.
 type Published struct {
@@ -28,81 +29,64 @@ type Published struct {
 }
 
 // permit returns the module's name and the version in their plain forms.
-func (r Registry) permit(actor pipeline.Actor, name, version string) (string, string, error) {
+func (r Registry) permit(actor access.Actor, name, version string) (string, string, error) {
 	m, err := r.open(actor, name)
 	plain, ok := deployment.ModuleVersion(strings.TrimSpace(version))
 	switch {
 	case err != nil:
 	case !actor.Admin && !m.PublishedBy(actor.Teams):
-		err = pipeline.Refuse(pipeline.Forbidden, "%s is in no team that may publish %s", actor.Name, m.Name)
+		err = access.Refuse(access.Forbidden, "%s is in no team that may publish %s", actor.Name, m.Name)
 	case !ok:
-		err = pipeline.Refuse(pipeline.Invalid, "%.100q is not a version such as 1.2.0 or 1.2.0-beta.1", version)
+		err = access.Refuse(access.Invalid, "%.100q is not a version such as 1.2.0 or 1.2.0-beta.1", version)
 	}
 	return m.Name, plain, err
 }
 
 // Upload returns an id for Publish, and a link to PUT the archive at.
-func (r Registry) Upload(ctx context.Context, actor pipeline.Actor, name, version string) (id, link string, err error) {
+func (r Registry) Upload(ctx context.Context, actor access.Actor, name, version string) (id, link string, err error) {
 	if name, _, err = r.permit(actor, name, version); err != nil {
 		return "", "", err
 	}
 	id = rand.Text()
-	link, err = r.Pipeline.Objects.Link(ctx, http.MethodPut, uploadKey(name, id), pipeline.LinkLife)
+	link, err = r.DB.Objects.Link(ctx, http.MethodPut, uploadKey(name, id), records.LinkLife)
 	return id, link, err
 }
 
 // Publish makes a version of an upload.
-func (r Registry) Publish(ctx context.Context, actor pipeline.Actor, name, version, upload string) (Published, error) {
+func (r Registry) Publish(ctx context.Context, actor access.Actor, name, version, upload string) (Published, error) {
 	name, version, err := r.permit(actor, name, version)
 	if err != nil {
 		return Published{}, err
 	}
 	if upload == "" || len(upload) > 64 || strings.Trim(upload, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567") != "" {
-		return Published{}, pipeline.Refuse(pipeline.Invalid, "that is not the id of an upload")
+		return Published{}, access.Refuse(access.Invalid, "that is not the id of an upload")
 	}
 	return r.publish(ctx, actor, name, Version{Version: version}, uploadKey(name, upload))
 }
 
 // publish may be repeated. A fault of the archive, or a version that has other files, is a Refusal.
-func (r Registry) publish(ctx context.Context, actor pipeline.Actor, name string, v Version, key string) (Published, error) {
-	p, out := r.Pipeline, Published{Module: name}
+func (r Registry) publish(ctx context.Context, actor access.Actor, name string, v Version, key string) (Published, error) {
 	files, manual, err := r.examine(ctx, key)
 	if err != nil {
-		return out, refuseInvalid(err)
+		return Published{}, refuseInvalid(err)
 	}
-	v.Digest, v.Published, v.Actor = files.Digest(), p.Now(), actor.Name
-	record, err := store.GetOrZero[stored](ctx, p.Records, versionKey(name, v.Version))
+	v.Digest, v.Published, v.Actor = files.Digest(), r.DB.Now(), actor.Name
+	record, err := store.GetOrZero[stored](ctx, r.DB.Records, versionKey(name, v.Version))
+	if err == nil && !record.Listed {
+		err = r.keep(ctx, name, v, files, manual)
+	}
 	if err != nil {
-		return out, err
+		return Published{}, refuseInvalid(err)
 	}
-	if record.Digest == "" {
-		if err := r.keep(ctx, name, v, files, manual); err != nil {
-			return out, refuseInvalid(err)
-		}
-		record, err = store.Upsert(ctx, p.Records, versionKey(name, v.Version), func(s *stored) error {
-			if out.Created = s.Digest == ""; !out.Created {
-				return store.ErrKeep
-			}
-			*s = stored{Version: v, Channel: actor.Channel}
-			return nil
-		})
-		if err != nil {
-			return out, err
-		}
+	out, err := r.list(ctx, actor, name, v)
+	if err == nil && out.Digest != v.Digest {
+		err = errTaken(name, v.Version)
 	}
-	if out.Version = record.Version; !record.Listed {
-		if err := r.list(ctx, name, record); err != nil {
-			return out, err
-		}
-	}
-	if record.Digest != v.Digest {
-		return out, errTaken(name, v.Version)
-	}
-	return out, nil
+	return out, err
 }
 
 func errTaken(name, version string) error {
-	return pipeline.Refuse(pipeline.Conflict, "%s %s has been published with other files, and a version never changes: publish a new one", name, version)
+	return access.Refuse(access.Conflict, "%s %s has been published with other files, and a version never changes: publish a new one", name, version)
 }
 
 // Accepts says why a module would refuse these files as that version, for a dry
@@ -118,15 +102,15 @@ func Accepts(name string, digests map[string]string, version string, files modul
 
 func refuseInvalid(err error) error {
 	if invalid, ok := errors.AsType[modulefiles.Invalid](err); ok {
-		return pipeline.Refuse(pipeline.Invalid, "%s", invalid)
+		return access.Refuse(access.Invalid, "%s", invalid)
 	}
 	return err
 }
 
 func (r Registry) examine(ctx context.Context, key string) (modulefiles.Files, Manual, error) {
-	body, err := r.Pipeline.Objects.Open(ctx, key)
+	body, err := r.DB.Objects.Open(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, Manual{}, pipeline.Refuse(pipeline.NotFound, "nothing has been uploaded with that id")
+		return nil, Manual{}, access.Refuse(access.NotFound, "nothing has been uploaded with that id")
 	} else if err != nil {
 		return nil, Manual{}, err
 	}
@@ -151,30 +135,30 @@ func (r Registry) keep(ctx context.Context, name string, v Version, files module
 		return modulefiles.Invalidf("the module's README, inputs and outputs take more than %d MiB to describe", maxManual>>20)
 	}
 	return errors.Join(
-		r.Pipeline.Objects.Put(ctx, v.object(name, archiveExtension), packed),
-		r.Pipeline.Objects.Put(ctx, v.object(name, manualExtension), described))
+		r.DB.Objects.Put(ctx, v.object(name, archiveExtension), packed),
+		r.DB.Objects.Put(ctx, v.object(name, manualExtension), described))
 }
 
-// list has a version served, once the audit trail has it.
-func (r Registry) list(ctx context.Context, name string, s stored) error {
-	p, v := r.Pipeline, s.Version
-	event := run.Event{Time: v.Published, Actor: v.Actor, Channel: s.Channel, Digest: v.Digest, Detail: name + " " + v.Version}
+// list commits a version, unless there is one, and returns the one that there is then.
+func (r Registry) list(ctx context.Context, actor access.Actor, name string, v Version) (out Published, err error) {
+	event := audit.Event{Action: "publish", Digest: v.Digest, Detail: name + " " + v.Version}
 	if v.Tag != "" {
-		m, _ := p.Config.Module(name)
+		m, _ := r.Access.Config.Module(name)
 		event.Repository, event.Detail = m.Repository, fmt.Sprintf("%s, from the tag %s at %s", event.Detail, v.Tag, v.Commit)
 	}
-	if err := p.RecordPublished(ctx, event); err != nil {
-		return err
-	}
-	_, err := store.Upsert(ctx, p.Records, summaryKey(name), func(summary *Summary) error {
-		if !outranks(v.Version, summary.Latest) {
-			return store.ErrKeep
+	err = r.DB.Transact(ctx, func(tx records.Tx) error {
+		record, err := store.GetOrZero[stored](ctx, tx, versionKey(name, v.Version))
+		if out = (Published{Module: name, Version: record.Version}); err != nil || record.Listed {
+			return err
 		}
-		*summary = Summary{Name: name, Latest: v.Version, Published: v.Published}
-		return nil
+		out.Version, out.Created = v, true
+		tx.Put(versionKey(name, v.Version), stored{Version: v, Listed: true})
+		tx.Audit(actor, event)
+		summary, err := store.GetOrZero[Summary](ctx, tx, summaryKey(name))
+		if outranks(v.Version, summary.Latest) {
+			tx.Put(summaryKey(name), Summary{Name: name, Latest: v.Version, Published: v.Published})
+		}
+		return err
 	})
-	if err == nil {
-		_, err = store.Update(ctx, p.Records, versionKey(name, v.Version), func(s *stored) error { s.Listed = true; return nil })
-	}
-	return err
+	return out, err
 }

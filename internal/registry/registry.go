@@ -16,13 +16,17 @@ import (
 
 	"golang.org/x/mod/semver"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 )
 
-// Registry is the modules of a pipeline's deployment.
-type Registry struct{ Pipeline *pipeline.Pipeline }
+// Registry is the modules of a deployment.
+type Registry struct {
+	DB     *records.DB
+	Access *access.Authorizer
+}
 
 // Version is a published version of a module.
 type Version struct {
@@ -36,11 +40,10 @@ type Version struct {
 	Commit string `json:"commit,omitempty"`
 }
 
-// stored is a version's record. It is served once Listed, which follows its entry in the audit trail.
+// stored is a version's record. Format 1 may have left one that is not Listed, which was never published.
 type stored struct {
 	Version
-	Channel string `json:"channel,omitempty"`
-	Listed  bool   `json:"listed,omitempty"`
+	Listed bool `json:"listed,omitempty"`
 }
 
 // Summary is a module in a list.
@@ -86,49 +89,49 @@ func cleanName(name string) string {
 	return strings.Join(parts, "/")
 }
 
-func reads(actor pipeline.Actor, m deployment.Module) bool {
+func reads(actor access.Actor, m deployment.Module) bool {
 	return actor.Admin || m.ReadBy(actor.Teams)
 }
 
 // ReadsAny reports whether the registry has anything for the actor.
-func (r Registry) ReadsAny(actor pipeline.Actor) bool {
-	config := r.Pipeline.Config
+func (r Registry) ReadsAny(actor access.Actor) bool {
+	config := r.Access.Config
 	return config != nil && slices.ContainsFunc(config.Registry, func(m deployment.Module) bool { return reads(actor, m) })
 }
 
 // open answers alike for a module that does not exist and one that the actor may not read.
-func (r Registry) open(actor pipeline.Actor, name string) (deployment.Module, error) {
-	if r.Pipeline.Config == nil {
-		return deployment.Module{}, pipeline.Refuse(pipeline.NotFound, "modules are kept by a deployment: name one with --server or STEPFORM_SERVER")
+func (r Registry) open(actor access.Actor, name string) (deployment.Module, error) {
+	if r.Access.Config == nil {
+		return deployment.Module{}, access.Refuse(access.NotFound, "modules are kept by a deployment: name one with --server or STEPFORM_SERVER")
 	}
-	m, ok := r.Pipeline.Config.Module(cleanName(name))
+	m, ok := r.Access.Config.Module(cleanName(name))
 	if !ok || !reads(actor, m) {
-		return m, pipeline.Refuse(pipeline.NotFound,
+		return m, access.Refuse(access.NotFound,
 			"there is no module %.200q that %s may read: a name is NAMESPACE/NAME/SYSTEM, as declared under registry in deployment.yaml", name, actor.Name)
 	}
 	return m, nil
 }
 
 // List returns the modules that the actor may read, by name.
-func (r Registry) List(ctx context.Context, actor pipeline.Actor) ([]Summary, error) {
+func (r Registry) List(ctx context.Context, actor access.Actor) ([]Summary, error) {
 	if !r.ReadsAny(actor) {
 		return nil, nil
 	}
-	all, err := store.List[Summary](ctx, r.Pipeline.Records, store.Query{Partition: summaryKey("").Partition})
-	for _, m := range r.Pipeline.Config.Registry {
+	all, err := store.List[Summary](ctx, r.DB.Records, store.Query{Partition: summaryKey("").Partition})
+	for _, m := range r.Access.Config.Registry {
 		all = append(all, Summary{Name: m.Name})
 	}
 	slices.SortStableFunc(all, func(a, b Summary) int { return cmp.Compare(a.Name, b.Name) })
 	all = slices.CompactFunc(all, func(a, b Summary) bool { return a.Name == b.Name })
 	return slices.DeleteFunc(all, func(s Summary) bool {
-		m, ok := r.Pipeline.Config.Module(s.Name)
+		m, ok := r.Access.Config.Module(s.Name)
 		return !ok || !reads(actor, m)
 	}), err
 }
 
 // versions lists a module's, highest first.
 func (r Registry) versions(ctx context.Context, name string) ([]Version, error) {
-	all, err := store.List[stored](ctx, r.Pipeline.Records, store.Query{Partition: versionKey(name, "").Partition})
+	all, err := store.List[stored](ctx, r.DB.Records, store.Query{Partition: versionKey(name, "").Partition})
 	versions := []Version{}
 	for _, v := range all {
 		if v.Listed {
@@ -141,10 +144,10 @@ func (r Registry) versions(ctx context.Context, name string) ([]Version, error) 
 
 func (r Registry) version(ctx context.Context, name, version string) (Version, error) {
 	if plain, ok := deployment.ModuleVersion(version); ok {
-		v, err := store.Get[stored](ctx, r.Pipeline.Records, versionKey(name, plain))
+		v, err := store.Get[stored](ctx, r.DB.Records, versionKey(name, plain))
 		if v.Listed || err != nil && !errors.Is(err, store.ErrNotFound) {
 			return v.Version, err
 		}
 	}
-	return Version{}, pipeline.Refuse(pipeline.NotFound, "%s has no version %.100q", name, version)
+	return Version{}, access.Refuse(access.NotFound, "%s has no version %.100q", name, version)
 }

@@ -12,10 +12,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/service"
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/run"
@@ -45,17 +46,16 @@ type rig struct {
 	registry.Registry
 	t       *testing.T
 	service *service.Service
-	ann     pipeline.Actor
+	ann     access.Actor
 }
 
 func newRig(t *testing.T) *rig {
 	r := &rig{Rig: pt.New(t, config), t: t}
-	p := r.Rig.Pipeline
-	r.Registry = registry.Registry{Pipeline: p}
-	r.service = &service.Service{Pipeline: p, URL: func(context.Context) (string, error) { return p.Config.URL, nil }}
+	r.Registry = registry.Registry{DB: r.Rig.DB, Access: r.Rig.Access}
+	r.service = &service.Service{DB: r.Rig.DB, Access: r.Rig.Access, Control: r.Control, URL: func(context.Context) (string, error) { return r.Rig.Access.Config.URL, nil }}
 	r.service.Equip(r.Broker)
 	r.Mux.Handle("/registry/", r.service.Handler())
-	r.ann, _ = pipeline.ActorFor(p.Config, pt.Ann)
+	r.ann, _ = access.ActorFor(r.Rig.Access.Config, pt.Ann)
 	return r
 }
 
@@ -101,7 +101,7 @@ func (r *rig) download(name, version string) string {
 }
 
 func (r *rig) audited() (n int) {
-	events, err := r.Rig.Pipeline.Audit(r.t.Context(), pipeline.Itself, "", 0)
+	events, err := audit.List(r.t.Context(), r.Rig.DB.Records, access.Itself, "", 0)
 	r.must(err)
 	for _, e := range events {
 		if e.Action == "publish" {
@@ -226,7 +226,7 @@ func TestAJobReadsNoMoreThanThePeopleBehindIt(t *testing.T) {
 		if c.author != "" {
 			origin.Pull = &run.Pull{Number: "1", Author: c.author, Head: head, Merged: c.author == "the queue"}
 		}
-		started, err := r.Rig.Pipeline.SubmitAs(t.Context(), run.NewID(r.Now()), pipeline.Itself, run.Request{Kind: run.Preview, Stacks: []string{c.stack}}, origin)
+		started, err := r.Rig.Control.Submit(t.Context(), access.Itself, run.Request{Kind: run.Preview, Stacks: []string{c.stack}}, origin)
 		r.must(err)
 		j := held.Claimed()
 		given := j.Description.Work.Registry

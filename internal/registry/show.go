@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -44,12 +44,12 @@ func HostOf(address string) string {
 }
 
 // Show describes a version, or the latest. The host counts only for a deployment with no url.
-func (r Registry) Show(ctx context.Context, actor pipeline.Actor, host, name, version string) (Detail, error) {
+func (r Registry) Show(ctx context.Context, actor access.Actor, host, name, version string) (Detail, error) {
 	m, err := r.open(actor, name)
 	if err != nil {
 		return Detail{}, err
 	}
-	if address := r.Pipeline.Config.URL; address != "" {
+	if address := r.Access.Config.URL; address != "" {
 		host = HostOf(address)
 	}
 	d := Detail{Name: m.Name, Source: host + "/" + m.Name, Manual: Manual{Inputs: []Input{}, Outputs: []Output{}}, Problems: []Problem{}}
@@ -68,7 +68,7 @@ func (r Registry) Show(ctx context.Context, actor pipeline.Actor, host, name, ve
 		if err != nil {
 			return d, err
 		}
-		if d.Manual, err = store.ReadJSON[Manual](ctx, r.Pipeline.Objects, v.object(m.Name, manualExtension)); err != nil {
+		if d.Manual, err = store.ReadJSON[Manual](ctx, r.DB.Objects, v.object(m.Name, manualExtension)); err != nil {
 			return d, err
 		}
 		d.Shown = &v
@@ -117,19 +117,19 @@ func (d Detail) usage() string {
 }
 
 // uses lists the stacks that call a module, among those that the actor sees.
-func (r Registry) uses(ctx context.Context, actor pipeline.Actor, host, name string) ([]Use, error) {
-	p, uses := r.Pipeline, []Use{}
-	for _, repository := range p.Config.Repositories {
-		if repository.RegistryOnly || !p.Sees(actor, repository.Name, "") {
+func (r Registry) uses(ctx context.Context, actor access.Actor, host, name string) ([]Use, error) {
+	uses := []Use{}
+	for _, repository := range r.Access.Config.Repositories {
+		if repository.RegistryOnly || !r.Access.Sees(actor, repository.Name, "") {
 			continue
 		}
-		ledgers, err := p.Ledgers(ctx, repository.Name)
+		ledgers, err := r.DB.Ledgers(ctx, repository.Name)
 		if err != nil {
 			return nil, err
 		}
 		for _, l := range ledgers {
 			for _, constraint := range constraints(l, host, name) {
-				if p.Sees(actor, repository.Name, l.Name) {
+				if r.Access.Sees(actor, repository.Name, l.Name) {
 					uses = append(uses, Use{Repository: repository.Name, Stack: l.Name, Constraint: constraint})
 				}
 			}

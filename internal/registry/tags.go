@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -47,7 +47,7 @@ func mark(tags ...job.Tag) string {
 
 // wanted reads a repository's tags by the deployment's declarations, highest version first.
 func (r Registry) wanted(repository string, commits map[string]string) (tags []job.Tag) {
-	config, names := r.Pipeline.Config, slices.Sorted(maps.Keys(commits))
+	config, names := r.Access.Config, slices.Sorted(maps.Keys(commits))
 	for i, entry := range config.Registry {
 		if entry.Repository != repository {
 			continue
@@ -65,17 +65,17 @@ func (r Registry) wanted(repository string, commits map[string]string) (tags []j
 // Pending returns those of a repository's tags, given with their commits, that
 // have not been settled. It forgets the ones that are gone.
 func (r Registry) Pending(ctx context.Context, repository string, commits map[string]string) ([]job.Tag, error) {
-	records, wanted := r.Pipeline.Records, r.wanted(repository, commits)
+	table, wanted := r.DB.Records, r.wanted(repository, commits)
 	// While nothing moves, a poll reads one record, however many tags there are.
 	calmKey, all := store.Key{Partition: "module-tags", Sort: repository}, mark(wanted...)
-	calm, err := store.GetOrZero[string](ctx, records, calmKey)
+	calm, err := store.GetOrZero[string](ctx, table, calmKey)
 	if err != nil || calm == all {
 		return nil, err
 	}
-	if err := records.Delete(ctx, calmKey); err != nil {
+	if err := store.Remove(ctx, table, calmKey); err != nil {
 		return nil, err
 	}
-	settled, err := store.List[string](ctx, records, store.Query{Partition: settledKey(repository, "").Partition})
+	settled, err := store.List[string](ctx, table, store.Query{Partition: settledKey(repository, "").Partition})
 	if err != nil {
 		return nil, err
 	}
@@ -93,16 +93,16 @@ func (r Registry) Pending(ctx context.Context, repository string, commits map[st
 	}
 	for _, mark := range settled {
 		if !current[mark] {
-			err = errors.Join(err, records.Delete(ctx, settledKey(repository, mark)))
+			err = errors.Join(err, store.Remove(ctx, table, settledKey(repository, mark)))
 		}
 	}
 	for _, p := range problems {
 		if !current[p.Mark] {
-			err = errors.Join(err, records.Delete(ctx, problemKey(repository, p.Module, p.Mark)))
+			err = errors.Join(err, store.Remove(ctx, table, problemKey(repository, p.Module, p.Mark)))
 		}
 	}
 	if err == nil && len(pending) == 0 {
-		err = store.Ensure(ctx, records, calmKey, all)
+		err = store.Ensure(ctx, table, calmKey, all)
 	}
 	return pending, err
 }
@@ -110,7 +110,7 @@ func (r Registry) Pending(ctx context.Context, repository string, commits map[st
 // Settle records that each of the tags has its versions, or its problems.
 func (r Registry) Settle(ctx context.Context, repository string, tags []job.Tag) error {
 	for _, tag := range tags {
-		if err := store.Ensure(ctx, r.Pipeline.Records, settledKey(repository, mark(tag)), mark(tag)); err != nil {
+		if err := store.Ensure(ctx, r.DB.Records, settledKey(repository, mark(tag)), mark(tag)); err != nil {
 			return err
 		}
 	}
@@ -118,25 +118,25 @@ func (r Registry) Settle(ctx context.Context, repository string, tags []job.Tag)
 }
 
 func (r Registry) problems(ctx context.Context, repository string) ([]tagProblem, error) {
-	return store.List[tagProblem](ctx, r.Pipeline.Records, store.Query{Partition: problemKey(repository, "", "").Partition})
+	return store.List[tagProblem](ctx, r.DB.Records, store.Query{Partition: problemKey(repository, "", "").Partition})
 }
 
 // PublishTag makes a version of the archive at key, unless the checkout had a
 // problem. It returns why there is no such version, which Show then gives too.
 func (r Registry) PublishTag(ctx context.Context, repository string, tag job.Tag, found job.TaggedModule, key string) (string, error) {
-	p, name, problem := r.Pipeline, found.Module, found.Problem
-	i := p.Config.ModuleEntry(name)
+	name, problem := found.Module, found.Problem
+	i := r.Access.Config.ModuleEntry(name)
 	if i < 0 {
 		return cmp.Or(problem, "deployment.yaml declares no module of that name"), nil
 	}
 	// The declarations may have changed since the run began, or an earlier one may rule this name.
-	m, version, tagged := p.Config.Registry[i].Tagged(tag.Name)
+	m, version, tagged := r.Access.Config.Registry[i].Tagged(tag.Name)
 	if _, fits := deployment.Starred(m.Name, name); !tagged || !fits || m.Repository != repository || m.Directory != tag.Directory || version != tag.Version {
 		return "deployment.yaml does not publish that module from this tag", nil
 	}
 	if problem == "" {
-		_, err := r.publish(ctx, pipeline.Itself, name, Version{Version: version, Tag: tag.Name, Commit: tag.Commit}, key)
-		refusal, refused := errors.AsType[*pipeline.Refusal](err)
+		_, err := r.publish(ctx, access.Itself, name, Version{Version: version, Tag: tag.Name, Commit: tag.Commit}, key)
+		refusal, refused := errors.AsType[*access.Refusal](err)
 		if !refused {
 			return "", err
 		}
@@ -145,6 +145,6 @@ func (r Registry) PublishTag(ctx context.Context, repository string, tag job.Tag
 	problem = text.Cut(strings.TrimSpace(problem), 1000)
 	// A module whose only tag is bad must be listed, or nobody would learn why.
 	return problem, errors.Join(
-		store.Ensure(ctx, p.Records, summaryKey(name), Summary{Name: name}),
-		store.Ensure(ctx, p.Records, problemKey(repository, name, mark(tag)), tagProblem{Problem{name, tag.Name, tag.Commit, problem}, mark(tag)}))
+		store.Ensure(ctx, r.DB.Records, summaryKey(name), Summary{Name: name}),
+		store.Ensure(ctx, r.DB.Records, problemKey(repository, name, mark(tag)), tagProblem{Problem{name, tag.Name, tag.Commit, problem}, mark(tag)}))
 }

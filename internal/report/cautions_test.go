@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/report"
 	"github.com/stepform/stepform/internal/run"
@@ -14,7 +15,7 @@ func TestADeployThatWaitsShowsEveryCaution(t *testing.T) {
 	var stacks []run.Stack
 	for i := range 500 {
 		s := entry(fmt.Sprintf("stack-%03d", i), run.AwaitingApproval, plan.Counts{Add: 1})
-		s.Gate = &run.Gate{Stage: run.Stage{Needed: 1}, Cautions: []string{"a first apply"}}
+		s.Gate = &approval.Gate{Stage: approval.Stage{Needed: 1}, Cautions: []string{"a first apply"}}
 		stacks = append(stacks, s)
 	}
 	last := stacks[len(stacks)-1].Gate

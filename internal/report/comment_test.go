@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/plan"
@@ -79,8 +80,8 @@ func failed(v *report.Comment) {
 
 func deployed(v *report.Comment) {
 	applied, waiting := entry("envs/dev", run.Applied, plan.Counts{Change: 1}), entry("envs/prod", run.AwaitingApproval, plan.Counts{Add: 1, Destroy: 2})
-	applied.Gate = &run.Gate{Stage: run.Stage{Needed: 1}, Decisions: []run.Decision{{Actor: "ann@example.com", Approve: true, Digest: "d"}}}
-	waiting.Gate = &run.Gate{Stage: run.Stage{Needed: 1, Teams: []string{"sre"}}}
+	applied.Gate = &approval.Gate{Stage: approval.Stage{Needed: 1}, Decisions: []approval.Decision{{Actor: "ann@example.com", Approve: true, Digest: "d"}}}
+	waiting.Gate = &approval.Gate{Stage: approval.Stage{Needed: 1, Teams: []string{"sre"}}}
 	v.Deploy = section(run.Waiting, applied, waiting)
 }
 

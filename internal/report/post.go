@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -46,7 +46,7 @@ func stage(v Comment) (sum string, moving bool) {
 		}
 		var stacks []string
 		for _, s := range section.Stacks {
-			stacks = append(stacks, fmt.Sprintln(s.Ref, s.Status, len(s.Jobs), s.Approvers(), s.Waiver() != nil, s.Wait != nil))
+			stacks = append(stacks, fmt.Sprintln(s.Ref, s.Status, len(s.Jobs), s.Gate.Approvers(), s.Gate.Waived() != nil, s.Wait != nil))
 		}
 		parts = append(parts, slices.Sorted(slices.Values(stacks)))
 	}
@@ -69,7 +69,7 @@ func (w *writer) due(newStage, moving bool) time.Time {
 }
 
 func (w *writer) comment(ctx context.Context) error {
-	v, now := w.content, w.Pipeline.Now()
+	v, now := w.content, w.DB.Now()
 	news := verdict(v) != "" || v.Deploy != nil || v.Record.Reply.Refusal != "" || v.Record.Asked
 	sum, moving := stage(v)
 	if !news && !w.shown.Posted || sum == w.shown.Stage && !moving {
@@ -77,7 +77,7 @@ func (w *writer) comment(ctx context.Context) error {
 	}
 	w.shown.Edits = slices.DeleteFunc(w.shown.Edits, func(at time.Time) bool { return now.Sub(at) > window })
 	if due := w.due(sum != w.shown.Stage, moving); due.After(now) {
-		return w.Pipeline.Chores.AddAt(ctx, follow.ChoreShow, w.subject.String(), due)
+		return w.DB.Outbox.AddAt(ctx, outbox.Show, w.subject.String(), due)
 	}
 	body, err := w.render(ctx)
 	if err != nil || hash(body) == w.shown.Body {
@@ -92,7 +92,7 @@ func (w *writer) comment(ctx context.Context) error {
 func (w *writer) render(ctx context.Context) (body string, failure error) {
 	v := w.content
 	v.Summary = func(s run.Stack) (plan.Summary, bool) {
-		raw, err := store.Read(ctx, w.Pipeline.Objects, s.PlanKey(job.ObjectSummary))
+		raw, err := store.Read(ctx, w.DB.Objects, s.PlanKey(job.ObjectSummary))
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			failure = err
 		}

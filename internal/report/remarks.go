@@ -40,7 +40,7 @@ func (v Comment) findings(s run.Stack, room int) string {
 	} else if verdict.Denials+verdict.Warnings == 0 {
 		return ""
 	}
-	if waiver := s.Waiver(); waiver != nil {
+	if waiver := s.Gate.Waived(); waiver != nil {
 		block += " Waived by " + code(waiver.Actor) + ": " + code(waiver.Comment)
 	} else if s.Kind == run.Preview && len(s.Policy.Waivers) > 0 {
 		block += " Someone in " + some(s.Policy.Waivers, 0) + " can waive this on " + link("the plan's page", v.planURL(s)) + ", or with `stepform waive`."
@@ -65,7 +65,7 @@ func (v Comment) findings(s run.Stack, room int) string {
 
 // Waived reports whether a preview has failed for nothing but denials that are now waived.
 func (s *Section) Waived() bool {
-	rest := slices.DeleteFunc(slices.Clone(s.Stacks), func(s run.Stack) bool { return s.Status == run.Blocked && s.Waiver() != nil })
+	rest := slices.DeleteFunc(slices.Clone(s.Stacks), func(s run.Stack) bool { return s.Status == run.Blocked && s.Gate.Waived() != nil })
 	return s.Status == run.RunFailed && len(rest) < len(s.Stacks) && s.Run.Outcome(rest) == run.Succeeded
 }
 

@@ -19,14 +19,14 @@ import (
 // channel names the forge among a run's undelivered messages.
 const channel = "pull request"
 
-// Reporter handles follow.ChoreShow.
+// Reporter handles outbox.Show.
 type Reporter struct {
 	*follow.Follower
 	// URL returns the deployment's address. While that is empty, nothing is linked.
 	URL func(context.Context) (string, error)
 }
 
-// Show is a chore.Handler.
+// Show is a task.Handler.
 func (r *Reporter) Show(ctx context.Context, key string, _ []json.RawMessage) (err error) {
 	w := &writer{Reporter: r, subject: follow.ParseSubject(key)}
 	var ok bool
@@ -35,10 +35,6 @@ func (r *Reporter) Show(ctx context.Context, key string, _ []json.RawMessage) (e
 	}
 	if err := w.read(ctx); err != nil {
 		return err
-	}
-	if w.content.Record.Starting != nil && w.content.Preview == nil {
-		// Whoever starts the run asks again.
-		return nil
 	}
 	// The check comes last, so that whoever it calls back finds the rest in place.
 	steps := []func(context.Context) error{w.comment, w.label, w.check}
@@ -58,7 +54,7 @@ func (r *Reporter) Show(ctx context.Context, key string, _ []json.RawMessage) (e
 func (w *writer) noteDelivery(ctx context.Context, failure error) (err error) {
 	for _, section := range []*Section{w.content.Preview, w.content.Deploy} {
 		if section != nil && (failure != nil || section.Run.Undelivered[channel] != "") {
-			err = errors.Join(err, w.Pipeline.NoteDelivery(ctx, section.Run.ID, channel, failure))
+			err = errors.Join(err, w.DB.NoteDelivery(ctx, section.Run.ID, channel, failure))
 		}
 	}
 	return err
@@ -66,8 +62,8 @@ func (w *writer) noteDelivery(ctx context.Context, failure error) (err error) {
 
 func (w *writer) read(ctx context.Context) (err error) {
 	v := &w.content
-	v.Name, v.Style, v.FullDiff = w.Pipeline.Config.Name, w.host.Style(), w.repository.FullDiff
-	if w.shown, err = store.GetOrZero[shown](ctx, w.Pipeline.Records, w.key()); err != nil {
+	v.Name, v.Style, v.FullDiff = w.Access.Config.Name, w.host.Style(), w.repository.FullDiff
+	if w.shown, err = store.GetOrZero[shown](ctx, w.DB.Records, w.key()); err != nil {
 		return err
 	}
 	if v.URL, err = w.URL(ctx); err != nil {
@@ -99,7 +95,7 @@ func (w *writer) inheritWaivers(ctx context.Context) error {
 	}
 	for i, s := range queued.Stacks {
 		for _, waived := range own.Stacks {
-			if waived.Name() == s.Name() && waived.Waiver() != nil && s.Denied() && s.Policy.SameDenials(waived.Policy) {
+			if waived.Name() == s.Name() && waived.Gate.Waived() != nil && s.Denied() && s.Policy.SameDenials(waived.Policy) {
 				queued.Stacks[i].Plan, queued.Stacks[i].Gate = waived.Plan, waived.Gate
 			}
 		}
@@ -108,15 +104,15 @@ func (w *writer) inheritWaivers(ctx context.Context) error {
 }
 
 func (w *writer) section(ctx context.Context, id string) (*Section, error) {
-	r, err := w.Run(ctx, id)
+	r, err := w.DB.FindRun(ctx, id)
 	if err != nil || r.ID == "" {
 		return nil, err
 	}
-	stacks, err := w.Pipeline.Stacks(ctx, r)
+	stacks, err := w.DB.Stacks(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	progress, err := w.Pipeline.Progress(ctx, r, stacks)
+	progress, err := w.Control.Progress(ctx, r, stacks)
 	return &Section{Run: r, Status: progress.Status, Stacks: stacks}, err
 }
 

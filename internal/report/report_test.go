@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	. "github.com/stepform/stepform/internal/testkit/followtest"
@@ -135,7 +135,7 @@ func TestADeployReportsOnEachPullRequestThatItCarries(t *testing.T) {
 			t.Errorf("the comment has a value:\n%s", body)
 		}
 	}
-	if _, err := r.Pipeline.Retry(t.Context(), pipeline.Actor{Name: pipelinetest.Ann}, id, nil, false); err != nil {
+	if _, err := r.Control.Retry(t.Context(), access.Actor{Name: pipelinetest.Ann}, id, nil, false); err != nil {
 		t.Fatal(err)
 	}
 	r.Approve(r.Last(run.Deploy, 4).ID, "b")

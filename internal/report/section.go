@@ -139,7 +139,7 @@ func result(s run.Stack) string {
 	switch {
 	case s.Status == run.Unchanged:
 		parts = append(parts, "no changes")
-	case s.Kind == run.Preview && s.Waiver() != nil:
+	case s.Kind == run.Preview && s.Gate.Waived() != nil:
 		parts = append(parts, "denial waived")
 	case s.Status == run.Failed || s.Status == run.Blocked:
 		parts = append(parts, "**"+string(s.Status)+"**")
@@ -183,10 +183,10 @@ func approval(s run.Stack) string {
 	if s.Gate.Reviewed != "" {
 		parts = append(parts, "reviewed in the pull request")
 	}
-	if waiver := s.Waiver(); waiver != nil {
+	if waiver := s.Gate.Waived(); waiver != nil {
 		parts = append(parts, "denial waived by "+code(waiver.Actor))
 	}
-	if approvers := s.Approvers(); len(approvers) > 0 {
+	if approvers := s.Gate.Approvers(); len(approvers) > 0 {
 		parts = append(parts, "approved by "+some(approvers, 0))
 	}
 	for _, decision := range s.Gate.Decisions {

@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/run"
 	. "github.com/stepform/stepform/internal/testkit/followtest"
@@ -20,11 +20,11 @@ func TestAWaivedPreviewPassesItsCheckAndNothingElse(t *testing.T) {
 	}
 	waive := func(id, who, want string, plans ...run.PlanRef) {
 		t.Helper()
-		actor, _ := pipeline.ActorFor(r.Pipeline.Config, who)
+		actor, _ := access.ActorFor(r.Access.Config, who)
 		if who == pt.Cy {
 			actor.Teams = []string{"sre"}
 		}
-		if err := r.Pipeline.Waive(t.Context(), actor, id, plans, "ticket 7"); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if err := r.Control.Waive(t.Context(), actor, id, plans, "ticket 7"); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Fatalf("%s: got %v, want %q", who, err, want)
 		}
 	}
@@ -34,7 +34,7 @@ func TestAWaivedPreviewPassesItsCheckAndNothingElse(t *testing.T) {
 	r.Check(number, forge.Failed)
 	waive(r.Last(run.Preview, 1).ID, pt.Ann, "is final")
 
-	r.Pipeline.Config.Waivers = []string{"sre"}
+	r.Access.Config.Waivers = []string{"sre"}
 	r.Update(number, edit)
 	r.Comment(number, "Someone in `sre` can waive this")
 	id := r.Last(run.Preview, 2).ID

@@ -47,7 +47,7 @@ func (w *writer) key() store.Key {
 }
 
 func (w *writer) save(ctx context.Context) error {
-	_, err := store.Upsert(ctx, w.Pipeline.Records, w.key(), func(stored *shown) error {
+	_, err := store.Upsert(ctx, w.DB.Records, w.key(), func(stored *shown) error {
 		*stored = w.shown
 		return nil
 	})
@@ -60,7 +60,7 @@ func (w *writer) write(ctx context.Context, do func() error, done func()) error 
 		return err
 	}
 	if err := do(); errors.Is(err, forge.ErrRefused) || errors.Is(err, forge.ErrNotFound) {
-		w.Pipeline.Logger().Warn("the forge will not take a report", "pull", w.subject.String(), "error", err)
+		w.DB.Logger().Warn("the forge will not take a report", "pull", w.subject.String(), "error", err)
 	} else if err != nil {
 		return err
 	}

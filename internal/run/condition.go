@@ -92,8 +92,8 @@ func judgeConditions(s Stack, f Facts) Verdict {
 // Await starts a wait. Forgetting where the execution waits sends it round once, to set its timer.
 func (s *Stack) Await(v Verdict) { s.Wait, s.Detail, s.WaitingIn = v.Await, v.Detail, "" }
 
-// absorbUnready reads back a job that found a condition unmet.
-func (s *Stack) absorbUnready(result job.Result, now time.Time) {
+// readUnready reads back a job that found a condition unmet.
+func (s *Stack) readUnready(result job.Result, now time.Time) {
 	tried, said := s.tried(), text.Cut(result.Error, 1000)
 	if result.Unmet < 0 || result.Unmet >= len(tried) {
 		// An input is missing, which no wait can mend: the upstreams have all settled.

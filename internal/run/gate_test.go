@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 )
@@ -29,7 +29,7 @@ func planning() Stack {
 func awaiting(needed int) Stack {
 	s := planning()
 	s.Plan = &Plan{Attempt: 1, Digest: "digest", Facts: plan.Facts{Changes: true}}
-	s.Status, s.Gate = AwaitingApproval, &Gate{Stage: Stage{Needed: needed}, Expires: noon.Add(time.Hour)}
+	s.Status, s.Gate = AwaitingApproval, &approval.Gate{Stage: approval.Stage{Needed: needed}, Expires: noon.Add(time.Hour)}
 	return s
 }
 
@@ -45,14 +45,14 @@ func applying() Stack {
 	return s
 }
 
-func yes(actor string) Decision {
-	return Decision{Actor: actor, Approve: true, Digest: "digest", Time: noon}
+func yes(actor string) approval.Decision {
+	return approval.Decision{Actor: actor, Approve: true, Digest: "digest", Time: noon}
 }
 
 // owned is the ledger of a stack applied at v1, which this run has taken over.
 func owned() Ledger {
 	l := appliedAt(spec("a v1"))["a"]
-	l.Wanted, l.Owner = "v2", thisRef
+	l.Attempted, l.Owner = "v2", thisRef
 	return l
 }
 
@@ -98,27 +98,33 @@ func TestWhichPlansGoToAPerson(t *testing.T) {
 		"a resource destroyed, where the rule asks": {
 			change: func(s *Stack, _ *Ledger) { s.Plan.Facts.Counts.Destroy = 1 }, askOnDestroy: true, caution: "destroys resources", byYes: true,
 		},
-		"a lock left behind": {change: func(*Stack, *Ledger) {}, lock: &job.LockHolder{ID: "L7"}, caution: "lock id L7", byYes: true},
+		"a change that was stopped": {
+			change: func(_ *Stack, l *Ledger) { l.Stopped = &Stop{Run: "earlier", Status: Canceled, Fingerprint: "v2"} }, caution: "as canceled in run earlier",
+		},
+		"one that is asked for again": {
+			change: func(s *Stack, l *Ledger) { s.Asked, l.Stopped = true, &Stop{Fingerprint: "v2"} }, byRule: true, byYes: true,
+		},
+		"one that has been edited": {change: func(_ *Stack, l *Ledger) { l.Stopped = &Stop{Fingerprint: "v3"} }, byRule: true, byYes: true},
+		"a lock left behind":       {change: func(*Stack, *Ledger) {}, lock: &job.LockHolder{ID: "L7"}, caution: "lock id L7", byYes: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			passes := func(request Request, approval deployment.Approval, review string) bool {
+			passes := func(request Request, rule approval.Rule, review string) bool {
 				s, ledger := awaiting(1), owned()
 				s.Status, s.Gate = Planning, nil
 				c.change(&s, &ledger)
-				rule := deployment.Rule{Approval: approval, AskOnDestroy: c.askOnDestroy}
-				rule.Approval.Timeout = time.Hour
-				s.OpenGate(GateFacts{Facts: Facts{Now: noon, Run: Run{Actor: "ann", Request: request}, Ledger: ledger}, Rule: rule, Lock: c.lock, Review: Review{Number: review}})
+				rule.AskOnDestroy, rule.Stages = c.askOnDestroy, []approval.Stage{{Needed: 1, Timeout: time.Hour}}
+				s.OpenGate(GateFacts{Facts: Facts{Now: noon, Run: Run{Actor: "ann", Request: request}, Ledger: ledger}, Rule: rule, Lock: c.lock, Review: approval.Review{Number: review}})
 				mentions(t, strings.Join(s.Gate.Cautions, "\n"), c.caution)
 				equal(t, "expiry", s.Gate.Expires, noon.Add(time.Hour))
 				equal(t, "it awaits approval", s.Status == AwaitingApproval, !s.Approved())
 				return s.Approved()
 			}
-			equal(t, "passes by itself", passes(Request{}, deployment.Approval{}, "7"), false)
-			equal(t, "passes by --yes against a deployment", passes(Request{Yes: true}, deployment.Approval{}, ""), false)
-			equal(t, "passes by approval: none", passes(Request{}, deployment.Approval{None: true}, ""), c.byRule)
-			equal(t, "passes by a review", passes(Request{}, deployment.Approval{UnlessReviewed: true}, "7"), c.byRule)
-			equal(t, "passes for want of one", passes(Request{}, deployment.Approval{UnlessReviewed: true}, ""), false)
-			equal(t, "passes by --yes", passes(Request{Yes: true, Dir: "/infra"}, deployment.Approval{}, ""), c.byYes)
+			equal(t, "passes by itself", passes(Request{}, approval.Rule{}, "7"), false)
+			equal(t, "passes by --yes against a deployment", passes(Request{Yes: true}, approval.Rule{}, ""), false)
+			equal(t, "passes by approval: none", passes(Request{}, approval.Rule{None: true}, ""), c.byRule)
+			equal(t, "passes by a review", passes(Request{}, approval.Rule{UnlessReviewed: true}, "7"), c.byRule)
+			equal(t, "passes for want of one", passes(Request{}, approval.Rule{UnlessReviewed: true}, ""), false)
+			equal(t, "passes by --yes", passes(Request{Yes: true, Dir: "/infra"}, approval.Rule{}, ""), c.byYes)
 		})
 	}
 }
@@ -128,21 +134,21 @@ func TestDecide(t *testing.T) {
 	no.Approve, late.Time, other.Digest = false, noon.Add(time.Hour), "earlier"
 	for name, c := range map[string]struct {
 		stack     Stack
-		decisions []Decision
+		decisions []approval.Decision
 		want      StackStatus
 		refusal   string
 	}{
-		"one of one":          {awaiting(1), []Decision{yes("ann")}, Queued, ""},
-		"one of two":          {awaiting(2), []Decision{yes("ann")}, AwaitingApproval, ""},
-		"two of two":          {awaiting(2), []Decision{yes("ann"), yes("bob")}, Queued, ""},
-		"one person twice":    {awaiting(2), []Decision{yes("ann"), yes("ann")}, AwaitingApproval, "different people"},
-		"a change of mind":    {awaiting(2), []Decision{yes("bob"), no}, Rejected, ""},
-		"after a rejection":   {awaiting(1), []Decision{no, yes("ann")}, Rejected, "ended as rejected"},
-		"after the approval":  {approved(), []Decision{no}, Queued, "already approved"},
-		"during the apply":    {applying(), []Decision{no}, Applying, "already approved"},
-		"before the plan":     {planning(), []Decision{yes("ann")}, Planning, "no plan"},
-		"at the deadline":     {awaiting(1), []Decision{late}, AwaitingApproval, "expired"},
-		"for an earlier plan": {awaiting(1), []Decision{other}, AwaitingApproval, "another plan"},
+		"one of one":          {awaiting(1), []approval.Decision{yes("ann")}, Queued, ""},
+		"one of two":          {awaiting(2), []approval.Decision{yes("ann")}, AwaitingApproval, ""},
+		"two of two":          {awaiting(2), []approval.Decision{yes("ann"), yes("bob")}, Queued, ""},
+		"one person twice":    {awaiting(2), []approval.Decision{yes("ann"), yes("ann")}, AwaitingApproval, "different people"},
+		"a change of mind":    {awaiting(2), []approval.Decision{yes("bob"), no}, Rejected, ""},
+		"after a rejection":   {awaiting(1), []approval.Decision{no, yes("ann")}, Rejected, "ended as rejected"},
+		"after the approval":  {approved(), []approval.Decision{no}, Queued, "already approved"},
+		"during the apply":    {applying(), []approval.Decision{no}, Applying, "already approved"},
+		"before the plan":     {planning(), []approval.Decision{yes("ann")}, Planning, "no plan"},
+		"at the deadline":     {awaiting(1), []approval.Decision{late}, AwaitingApproval, "expired"},
+		"for an earlier plan": {awaiting(1), []approval.Decision{other}, AwaitingApproval, "another plan"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			refusal := ""
@@ -210,7 +216,7 @@ func TestJudge(t *testing.T) {
 			switch v := Judge(c.stack, facts); {
 			case v.End != "":
 				got = fmt.Sprintf("%s: %s", v.End, v.Detail)
-			case v.Replan:
+			case v.Replan != "":
 				got = "replan"
 			case v.Behind != nil:
 				got = "behind " + v.Behind.String()

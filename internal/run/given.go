@@ -38,14 +38,14 @@ func (s *selector) given(name string, kind Kind) Given {
 			return given
 		}
 	}
-	return s.ledger(name).WantedGiven
+	return s.ledger(name).AttemptedGiven
 }
 
 // Tried reports whether the last deploy to take the stack had that fingerprint
 // and those values. Values do not count while its code is unapplied: a secret's
 // rotation must not bring back what failed, was turned down or was destroyed.
 func (l Ledger) Tried(fingerprint string, given Given) bool {
-	return l.Wanted == fingerprint && (l.Applied != fingerprint || l.WantedGiven.Matches(given))
+	return l.Attempted == fingerprint && (l.Applied != fingerprint || l.AttemptedGiven.Matches(given))
 }
 
 // lacksGiven reports whether a stack is applied, has nothing on record, and counts as

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // CheckoutIndex stands in for a stack's index in the Ref of a checkout job.
@@ -50,7 +51,7 @@ func (r Run) CurrentCheckout() Job {
 	return Job{JobRef: JobRef{ID: r.Checkouts[n-1], Kind: job.Checkout}, Ref: Ref{Run: r.ID, Index: CheckoutIndex}, Attempt: n}
 }
 
-// Claimed reports whether a runner has taken the job.
+// Claimed reports whether a runner has taken the job. An apply has then begun.
 func (j Job) Claimed() bool { return j.Proof != "" }
 
 // Alive reports whether a runner holds the job and has been heard from lately.
@@ -85,6 +86,12 @@ func (j Job) SourceKey(kind Kind, name job.Object) string {
 	return j.Key(name)
 }
 
+// SourceRun returns the run in a deploy's SourceKey.
+func SourceRun(key string) string {
+	id, _, _ := strings.Cut(strings.TrimPrefix(key, "source/"), "/")
+	return id
+}
+
 // ExportsKey locates the outputs that the job hands to other stacks. They outlive their run.
 func (j Job) ExportsKey() string {
 	return fmt.Sprintf("exports/%s/%d/%s", j.Ref, j.Attempt, job.ObjectExports)
@@ -93,10 +100,10 @@ func (j Job) ExportsKey() string {
 // Contest is the error of a job that two runners claimed.
 const Contest = "a second runner claimed this job, so neither is trusted: find out who else can read the job's id"
 
-// Absorb reads a closed job back into its stack. A deploy's plan with changes
+// ApplyResult reads a closed job back into its stack. A deploy's plan with changes
 // leaves the stack Planning, for the caller to open its gate. lock is the
 // holder of the kept state's lock, if any.
-func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
+func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 	s.Token, s.Jobs = "", slices.Clone(s.Jobs)
 	s.Jobs[len(s.Jobs)-1].Ended = f.Now
 	result := *j.Result
@@ -105,28 +112,28 @@ func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
 	}
 	stop, why := f.Stop(*s)
 	switch {
-	case j.Kind == job.Apply && j.Claimed() && f.Ledger.Began(*s):
-		s.absorbApply(j, stop, why, lock)
+	case j.Kind == job.Apply && j.Claimed():
+		s.readApply(j, stop, why, lock)
 	case j.Contested:
 		s.End(Failed, Contest)
-	case s.Kind == Unlock && result.Outcome == job.Succeeded:
+	case j.Kind == job.Unlock && result.Outcome == job.Succeeded:
 		s.End(Unchanged, "the lock is removed")
 	case stop != "":
 		s.End(stop, why)
 	case result.Outcome == job.Succeeded && s.Checking():
-		s.checked(f.Now)
+		s.standAt(s.Gate.Checked(f.Now))
 	case result.Outcome == job.Unready && s.Gate == nil:
-		s.absorbUnready(result, f.Now)
+		s.readUnready(result, f.Now)
 	case result.Outcome == job.Succeeded && j.Kind != job.Apply:
-		s.absorbPlan(j, f)
-	case result.Outcome == job.Canceled && j.Kind == job.Apply && s.Kind == Deploy:
+		s.readPlan(j, f)
+	case result.Outcome == job.Canceled && j.Kind == job.Apply:
 		// A freeze turned it away before it began.
 		s.Status = Queued
 	case result.Outcome == job.Failed || result.Outcome == job.Unready:
 		s.End(Failed, result.Error)
 	default:
 		// Nothing lasting has happened, so another job is safe.
-		if s.Losses++; s.Losses >= MaxLosses || j.Kind == job.Apply && j.Claimed() {
+		if s.Losses++; s.Losses >= MaxLosses || j.Kind == job.Unlock && j.Claimed() {
 			s.End(Failed, fmt.Sprintf("the %s job did not finish: %s", j.Kind, cmp.Or(result.Error, string(result.Outcome))))
 			return
 		}
@@ -134,14 +141,14 @@ func (s *Stack) Absorb(j Job, f Facts, lock *job.LockHolder) {
 	}
 }
 
-func (s *Stack) absorbPlan(j Job, f Facts) {
+func (s *Stack) readPlan(j Job, f Facts) {
 	result := j.Result
 	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine, Bindings: result.Bindings}
 	s.Wait, s.Given = nil, cmp.Or(j.Given, s.Given)
 	switch {
 	case s.Kind == Preview && s.more():
 		s.End(Planned, fmt.Sprintf("this is the first of the %d plans of the flow %s", len(s.Rounds), s.Flow))
-	case !result.Facts.Changes:
+	case !result.Facts.Changes && !s.RerunScripts:
 		s.End(Unchanged, "")
 	case s.Kind == Preview:
 		s.End(Planned, "")
@@ -160,9 +167,9 @@ func (s *Stack) absorbPlan(j Job, f Facts) {
 	}
 }
 
-// absorbApply never starts another apply: only a stale one, which changed
+// readApply never starts another apply: only a stale one, which changed
 // nothing, leads to a new plan.
-func (s *Stack) absorbApply(j Job, stop StackStatus, why string, lock *job.LockHolder) {
+func (s *Stack) readApply(j Job, stop StackStatus, why string, lock *job.LockHolder) {
 	const partial = "; some changes may have been made"
 	switch result := j.Result; {
 	case j.Contested:
@@ -171,7 +178,7 @@ func (s *Stack) absorbApply(j Job, stop StackStatus, why string, lock *job.LockH
 		s.End(Applied, "")
 		return
 	case result.Outcome == job.Stale:
-		s.Replan()
+		s.Replan(stateMoved)
 		return
 	case result.Outcome == job.Failed || result.ErroredState:
 		s.End(Failed, result.Error)
@@ -185,7 +192,14 @@ func (s *Stack) absorbApply(j Job, stop StackStatus, why string, lock *job.LockH
 	default:
 		s.End(Failed, "the apply was interrupted"+partial)
 	}
+	if s.round().Verifies() {
+		s.Detail += fmt.Sprintf("\nthe scripts after its apply have yet to pass: `stepform retry %s` runs them again, unless someone %s", s.Run, s.waiveAdvice())
+	}
 	if lock != nil && !strings.Contains(s.Detail, lock.ID) {
 		s.Detail += "\n" + LockAdvice(s.Name(), *lock)
 	}
+}
+
+func (s Stack) waiveAdvice() string {
+	return fmt.Sprintf("waives them with `stepform waive %s %s --reason TEXT`", s.Run, text.ShellQuote(s.Name()))
 }

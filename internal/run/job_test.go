@@ -1,6 +1,9 @@
 package run
 
 import (
+	"errors"
+	"fmt"
+	"reflect"
 	"slices"
 	"testing"
 	"time"
@@ -9,20 +12,20 @@ import (
 	"github.com/stepform/stepform/internal/plan"
 )
 
-func TestAbsorb(t *testing.T) {
-	type scene struct {
+func TestApplyResult(t *testing.T) {
+	type given struct {
 		stack Stack
 		job   Job
 		facts Facts
 		lock  *job.LockHolder
 	}
-	type changes = []func(*scene)
-	kind := func(k Kind) func(*scene) { return func(s *scene) { s.stack.Kind = k } }
-	begun := func(s *scene) { s.facts.Ledger.BeginApply(s.stack) }
-	unclaimed := func(s *scene) { s.job.Proof = "" }
-	contested := func(s *scene) { s.job.Contested = true }
-	canceled := func(s *scene) { s.facts.Run.CanceledBy = "cy" }
-	newer := func(s *scene) { s.facts.Ledger.Owner = Ref{Run: "newer"} }
+	type changes = []func(*given)
+	kind := func(k Kind) func(*given) { return func(s *given) { s.stack.Kind = k } }
+	begun := func(s *given) { s.facts.Ledger.BeginApply(s.stack) }
+	unclaimed := func(s *given) { s.job.Proof = "" }
+	contested := func(s *given) { s.job.Contested = true }
+	canceled := func(s *given) { s.facts.Run.CanceledBy = "cy" }
+	newer := func(s *given) { s.facts.Ledger.Owner = Ref{Run: "newer"} }
 	ended := func(outcome job.Outcome) job.Result { return job.Result{Outcome: outcome, Error: "the cause"} }
 	done := job.Result{Outcome: job.Succeeded}
 	unsaved := job.Result{Outcome: job.Succeeded, Facts: plan.Facts{Changes: true}}
@@ -42,12 +45,12 @@ func TestAbsorb(t *testing.T) {
 		"plan failed":             {planning(), ended(job.Failed), nil, Failed, "the cause"},
 		"plan lost":               {planning(), ended(job.Lost), nil, Queued, ""},
 		"plan interrupted":        {planning(), ended(job.Interrupted), nil, Queued, ""},
-		"plan lost too often":     {planning(), ended(job.Lost), changes{func(s *scene) { s.stack.Losses = MaxLosses - 1 }}, Failed, "did not finish: the cause"},
+		"plan lost too often":     {planning(), ended(job.Lost), changes{func(s *given) { s.stack.Losses = MaxLosses - 1 }}, Failed, "did not finish: the cause"},
 		"plan contested":          {planning(), saved, changes{contested}, Failed, "second runner"},
 		"plan canceled":           {planning(), saved, changes{canceled}, Canceled, "by cy"},
 		"plan superseded":         {planning(), saved, changes{newer}, Superseded, "newer"},
 		"preview with a digest":   {planning(), saved, changes{kind(Preview), newer}, Planned, ""},
-		"drift":                   {planning(), saved, changes{kind(Drift), func(s *scene) { s.facts.Ledger.Applied = "v2" }}, Drifted, ""},
+		"drift":                   {planning(), saved, changes{kind(Drift), func(s *given) { s.facts.Ledger.Applied = "v2" }}, Drifted, ""},
 		"drift of unapplied code": {planning(), saved, changes{kind(Drift)}, Planned, "no drift"},
 
 		"apply":                      {applying(), done, changes{begun}, Applied, ""},
@@ -59,21 +62,19 @@ func TestAbsorb(t *testing.T) {
 		"apply canceled, state lost": {applying(), job.Result{Outcome: job.Canceled, Error: "recover it", ErroredState: true}, changes{begun, canceled}, Failed, "recover it"},
 		"apply interrupted":          {applying(), ended(job.Interrupted), changes{begun}, Failed, "some changes may have been made"},
 		"apply lost":                 {applying(), ended(job.Lost), changes{begun}, Failed, "backend may still be locked"},
-		"apply lost with the lock":   {applying(), ended(job.Lost), changes{begun, func(s *scene) { s.lock = &job.LockHolder{ID: "L7"} }}, Failed, "lock id L7"},
+		"apply lost with the lock":   {applying(), ended(job.Lost), changes{begun, func(s *given) { s.lock = &job.LockHolder{ID: "L7"} }}, Failed, "lock id L7"},
 		"apply contested":            {applying(), done, changes{begun, contested}, Failed, "second runner"},
 		"apply never claimed":        {applying(), ended(job.Lost), changes{unclaimed}, Queued, ""},
-		"apply lost in its claim":    {applying(), ended(job.Lost), nil, Failed, "did not finish"},
-		"apply done but not begun":   {applying(), done, nil, Failed, "did not finish"},
-		"apply frozen in time":       {applying(), ended(job.Canceled), nil, Queued, ""},
-		"apply superseded in time":   {applying(), ended(job.Canceled), changes{newer}, Superseded, "newer"},
+		"apply frozen in time":       {applying(), ended(job.Canceled), changes{unclaimed}, Queued, ""},
+		"apply superseded in time":   {applying(), ended(job.Canceled), changes{unclaimed, newer}, Superseded, "newer"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := scene{stack: c.stack, job: c.stack.CurrentJob(), facts: Facts{Now: noon, Ledger: owned()}}
+			s := given{stack: c.stack, job: c.stack.CurrentJob(), facts: Facts{Now: noon, Ledger: owned()}}
 			s.stack.Token, s.job.Proof, s.job.Result = "used", "proof", &c.result
 			for _, change := range c.changes {
 				change(&s)
 			}
-			s.stack.Absorb(s.job, s.facts, s.lock)
+			s.stack.ApplyResult(s.job, s.facts, s.lock)
 			equal(t, "status", s.stack.Status, c.want)
 			mentions(t, s.stack.Detail, c.detail)
 			equal(t, "token", s.stack.Token, "")
@@ -96,10 +97,10 @@ func TestAJobIsAliveForOneLease(t *testing.T) {
 
 func TestALedgerThroughAnApply(t *testing.T) {
 	s := applying()
-	begin := func(l *Ledger) { equal(t, "may apply", l.BeginApply(s), true) }
+	begin := func(l *Ledger) { l.BeginApply(s) }
 	settle := func(l *Ledger) { l.Settle(s, "outputs") }
 	undo := func(l *Ledger) { l.UndoApply(s) }
-	newer := func(l *Ledger) { Takeover{Name: "a", Wanted: "v3", Owner: Ref{Run: "newer"}}.Apply(l, 9) }
+	newer := func(l *Ledger) { Takeover{Name: "a", Attempted: "v3", Owner: Ref{Run: "newer"}}.Apply(l, 9) }
 	vacate := func(l *Ledger) { Takeover{Name: "a", Vacate: true}.Apply(l, 9) }
 	type state struct {
 		standing      Standing
@@ -113,11 +114,10 @@ func TestALedgerThroughAnApply(t *testing.T) {
 	}{
 		"begun":                     {steps{begin}, state{StandsUnapplied, "", "v2", true}},
 		"applied":                   {steps{begin, settle}, state{StandsApplied, "v2", "v2", false}},
-		"each step repeated":        {steps{begin, begin, settle, begin, settle}, state{StandsApplied, "v2", "v2", false}},
 		"a plan without changes":    {steps{func(l *Ledger) { l.Dirty, l.Unverified = true, true }, settle}, state{StandsApplied, "v2", "v2", false}},
-		"stale":                     {steps{begin, begin, undo, undo}, state{StandsUnapplied, "", "v1", false}},
+		"stale":                     {steps{begin, undo}, state{StandsUnapplied, "", "v1", false}},
 		"stale after a failure":     {steps{func(l *Ledger) { l.Dirty = true }, begin, undo}, state{StandsUnapplied, "", "v1", true}},
-		"taken over, then applied":  {steps{begin, newer, begin, settle}, state{StandsUnapplied, "v2", "v2", false}},
+		"taken over, then applied":  {steps{begin, newer, settle}, state{StandsUnapplied, "v2", "v2", false}},
 		"taken over before its end": {steps{newer, settle}, state{StandsUnapplied, "v1", "v1", false}},
 		"moved away, then applied":  {steps{begin, vacate, settle}, state{}},
 		"moved away, then stale":    {steps{begin, vacate, undo}, state{}},
@@ -126,10 +126,10 @@ func TestALedgerThroughAnApply(t *testing.T) {
 			part.Targets = []string{"x.a"}
 			l.Settle(part, "outputs")
 		}}, state{StandsUnapplied, "", "v2", false}},
-		"removed": {steps{func(l *Ledger) { l.Wanted = Gone }}, state{StandsRemoved, "v1", "v1", false}},
+		"removed": {steps{func(l *Ledger) { l.Attempted = Gone }}, state{StandsRemoved, "v1", "v1", false}},
 		"removed and destroyed": {steps{func(l *Ledger) {
 			destroy := s
-			l.Wanted, destroy.Destroy = Gone, true
+			l.Attempted, destroy.Destroy = Gone, true
 			l.Settle(destroy, "")
 		}}, state{}},
 	} {
@@ -137,7 +137,7 @@ func TestALedgerThroughAnApply(t *testing.T) {
 		for _, step := range c.steps {
 			step(&l)
 		}
-		got := state{standing: l.Standing(), applied: l.Applied, dirty: l.Dirty}
+		got := state{standing: l.Standing(nil), applied: l.Applied, dirty: l.Dirty}
 		if l.Last != nil {
 			got.last = l.Last.Spec.Fingerprint
 		}
@@ -146,31 +146,47 @@ func TestALedgerThroughAnApply(t *testing.T) {
 
 	l := owned()
 	newer(&l)
-	equal(t, "a superseded plan may apply", l.BeginApply(s), false)
+	stop, _ := Facts{Ledger: l}.Stop(s)
+	equal(t, "a plan that has not begun", stop, Superseded)
 	for _, order := range []int64{8, 9} {
-		equal(t, "a late takeover is written", Takeover{Name: "a", Wanted: "v2", Owner: thisRef}.Apply(&l, order), false)
+		equal(t, "a late takeover is written", Takeover{Name: "a", Attempted: "v2", Owner: thisRef}.Apply(&l, order), false)
 	}
-	equal(t, "wanted", l.Wanted, "v3")
+	equal(t, "wanted", l.Attempted, "v3")
 }
 
-func TestSlots(t *testing.T) {
-	plan, apply := queued().Ticket(), approved().Ticket()
-	var slots Slots
-	equal(t, "the first", slots.Take(plan, 1), true)
-	equal(t, "the first again", slots.Take(plan, 1), true)
-	equal(t, "a second", slots.Take(apply, 1), false)
-	equal(t, "freed", slots.Free(func(t Ticket) bool { return t == plan }), true)
-	equal(t, "the second now", slots.Take(apply, 1), true)
-
-	equal(t, "a plan's ticket covers it", plan.Covers(planning()), true)
-	equal(t, "it covers the wait", plan.Covers(awaiting(1)), false)
-	equal(t, "it covers the apply", plan.Covers(applying()), false)
-
-	ticket := func(run string, index int, apply bool) string {
-		return Ticket{Ref: Ref{Run: run, Index: index}, Apply: apply}.Place()
+func TestAppliesComeFirstInTheQueueAndThenOlderRuns(t *testing.T) {
+	place := func(s Stack, run string, index int) string {
+		s.Ref = Ref{Run: run, Index: index}
+		return s.Place()
 	}
-	equal(t, "applies, older runs and earlier stacks come first",
-		slices.IsSorted([]string{ticket("2", 0, true), ticket("1", 9, false), ticket("1", 10, false), ticket("2", 0, false)}), true)
+	places := []string{place(approved(), "new", 0), place(queued(), "a-old", 2), place(queued(), "a-old", 10), place(queued(), "new", 0)}
+	equal(t, "in order", slices.IsSorted(places), true)
+}
+
+func TestAPhaseOnlyMovesForward(t *testing.T) {
+	changes := map[string]func(*Run) error{
+		"checkout": func(r *Run) error { return r.AddCheckout("job", 0) },
+		"select":   func(r *Run) error { return r.Select("key", 1) },
+		"start":    (*Run).StartStacks,
+		"abandon":  func(r *Run) error { return r.Abandon("why") },
+		"close":    func(r *Run) error { return r.Close(nil, noon) },
+	}
+	for from, allowed := range map[Phase]map[string]Phase{
+		CheckingOut: {"checkout": CheckingOut, "select": Selecting, "abandon": Closing},
+		Selecting:   {"start": Working},
+		Working:     {"abandon": Closing, "close": Closed},
+		Closing:     {"close": Closed},
+		Closed:      {},
+	} {
+		for name, change := range changes {
+			r := Run{Phase: from}
+			if err := change(&r); allowed[name] != "" {
+				equal(t, fmt.Sprint(name, " from ", from), r.Phase, allowed[name])
+			} else if !errors.Is(err, ErrPhase) || !reflect.DeepEqual(r, Run{Phase: from}) {
+				t.Errorf("%s from %s gives %v, and %+v", name, from, err, r)
+			}
+		}
+	}
 }
 
 func TestOutcome(t *testing.T) {

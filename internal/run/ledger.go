@@ -5,26 +5,31 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/stepform/stepform/internal/job"
 )
 
-// Gone is the wanted fingerprint of a stack that was removed from the repository.
+// Gone stands for the fingerprint of a stack that was removed from the repository.
 const Gone = "removed"
 
-// Ledger is what the pipeline remembers of a stack from run to run. A deploy
-// takes it over by one conditional write and begins an apply by another, so a
-// plan is either superseded or applied, never both.
+// Ledger is what has been attempted and applied of a stack, from run to run. A
+// deploy takes it over in one commit and begins an apply in another, so a plan
+// is either superseded or applied, never both.
 type Ledger struct {
 	Name string `json:"name"`
-	// Wanted and Applied are fingerprints.
-	Wanted  string `json:"wanted,omitempty"`
-	Applied string `json:"applied,omitempty"`
-	// WantedGiven and Given are the values from outside Git that go with those two.
-	WantedGiven Given `json:"wanted_given,omitzero"`
-	Given       Given `json:"given,omitzero"`
+	// Attempted and Applied are fingerprints.
+	Attempted string `json:"wanted,omitempty"`
+	Applied   string `json:"applied,omitempty"`
+	// AttemptedGiven and Given are the values from outside Git that go with those two.
+	AttemptedGiven Given `json:"wanted_given,omitzero"`
+	Given          Given `json:"given,omitzero"`
 	// Unverified is true while Applied is only a baseline.
 	Unverified bool `json:"unverified,omitempty"`
 	// Dirty is true from the start of an apply until the stack is next clean.
 	Dirty bool `json:"dirty,omitempty"`
+	// Stopped and FailedScripts last until the stack is next clean.
+	Stopped       *Stop          `json:"stopped,omitempty"`
+	FailedScripts *FailedScripts `json:"failed_scripts,omitempty"`
 	// Outputs hashes the stack's outputs, and Upstream has the hashes of its
 	// upstreams' as it last planned against them.
 	Outputs  string            `json:"outputs,omitempty"`
@@ -55,6 +60,31 @@ type Ledger struct {
 	Changes []Change `json:"changes,omitempty"`
 	// Apply is the last apply to have begun.
 	Apply *Begun `json:"apply,omitempty"`
+}
+
+// Stop is a change that failed or that people stopped. No rule applies it unasked.
+type Stop struct {
+	Run         string      `json:"run"`
+	Status      StackStatus `json:"status"`
+	Fingerprint string      `json:"fingerprint"`
+	// Plan is the last stack whose plan people stopped, by which the change is known under another fingerprint.
+	Plan Ref `json:"plan,omitzero"`
+}
+
+// Stop records that s will not be applied. upstream has its upstreams' outputs as they are now.
+func (l *Ledger) Stop(s Stack, status StackStatus, upstream map[string]string) {
+	// A destroy, a target or a replacement is in no commit, so nothing brings it back.
+	requested := s.Destroy && !s.Removed || len(s.Targets)+len(s.Replace) > 0
+	if l.Attempted != s.Target() || l.Current(s.Target(), s.Given, upstream) && (len(s.Jobs) == 0 || requested) {
+		return
+	}
+	stop := Stop{Run: s.Run, Status: status, Fingerprint: s.Target()}
+	if s.Gate != nil && status != Failed && !requested {
+		stop.Plan = s.Ref
+	} else if l.Stopped != nil {
+		stop.Plan = l.Stopped.Plan
+	}
+	l.Stopped = &stop
 }
 
 // Begun is an apply that a runner has claimed.
@@ -97,22 +127,32 @@ func (l Ledger) Began(s Stack) bool {
 	return l.Apply != nil && l.Apply.Ref == s.Ref && l.Apply.Attempt == len(s.Jobs)
 }
 
-// BeginApply reports whether s may apply. From here on the stack counts as
+// BeginApply is for the ledger's owner. From here on the stack counts as
 // unapplied, so a half-failed apply is never taken for clean.
-func (l *Ledger) BeginApply(s Stack) bool {
-	if l.Began(s) {
-		return true
-	}
-	if l.Owner != s.Ref {
-		return false
-	}
+func (l *Ledger) BeginApply(s Stack) {
 	l.Apply = &Begun{Ref: s.Ref, Attempt: len(s.Jobs), WasDirty: l.Dirty, WasLast: l.Last}
 	l.Applied, l.Unverified, l.Dirty, l.Last = "", false, true, &s.Source
 	l.Bindings = ""
 	if s.Plan != nil {
 		l.Engine = s.Plan.Engine.Name
 	}
-	return true
+}
+
+// EndJob takes in a deploy's job, which has made the stack s into next.
+func (l *Ledger) EndJob(s, next Stack, j Job) {
+	switch {
+	case j.Result.Outcome == job.Stale:
+		l.UndoApply(s)
+	case next.Status.Clean():
+		// A plan without changes has only now said what it was given.
+		if s.Given = next.Given; j.Result.Exported {
+			l.Export(s, j.ExportsKey())
+		}
+		l.Settle(s, j.Result.Outputs)
+		l.Bind(next)
+	case j.Kind == job.Apply && j.Claimed():
+		l.FailScripts(s)
+	}
 }
 
 // UndoApply records that the apply of s changed nothing.
@@ -128,7 +168,7 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 	if !l.heeds(s) {
 		return
 	}
-	if len(s.Targets) > 0 || s.more() {
+	if l.passScripts(s); len(s.Targets) > 0 || s.more() {
 		// Such a plan says nothing of the rest of the stack.
 		if l.Began(s) {
 			l.Dirty, l.Outputs = l.Apply.WasDirty, l.stamp(outputs)
@@ -138,14 +178,14 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 	if l.Dirty && (!l.Began(s) || l.Apply.WasDirty) {
 		l.Recoveries++
 	}
-	l.Dirty, l.Unverified, l.Outputs = false, false, l.stamp(outputs)
+	l.Dirty, l.Unverified, l.Stopped, l.Outputs = false, false, nil, l.stamp(outputs)
 	if s.Destroy {
 		l.Applied, l.Upstream, l.Last, l.Exports, l.Destroyed = "", nil, nil, nil, s.Job().Queued
 		return
 	}
 	l.Applied, l.Upstream, l.Last = s.Source.Spec.Fingerprint, s.Basis.Outputs, &s.Source
 	if l.Given = s.Given; l.Owner == s.Ref {
-		l.WantedGiven = s.Given
+		l.AttemptedGiven = s.Given
 	}
 }
 
@@ -179,46 +219,4 @@ func (l *Ledger) Export(s Stack, key string) {
 	for _, name := range s.Source.Spec.Exports {
 		l.Exports[name] = key
 	}
-}
-
-// Standing says how a stack's code and its state relate.
-type Standing string
-
-// The standings.
-const (
-	StandsApplied    Standing = "applied"
-	StandsUnapplied  Standing = "unapplied"
-	StandsUnverified Standing = "unverified"
-	StandsRemoved    Standing = "removed"
-)
-
-// Standing is empty for a stack that is no longer the pipeline's concern.
-func (l Ledger) Standing() Standing {
-	switch {
-	case l.Wanted == "" || l.Wanted == Gone && l.Last == nil:
-		return ""
-	case l.Wanted == Gone:
-		return StandsRemoved
-	case l.Applied != l.Wanted || !l.Given.Matches(l.WantedGiven):
-		return StandsUnapplied
-	case l.Unverified:
-		return StandsUnverified
-	}
-	return StandsApplied
-}
-
-// Standings also counts as unapplied a stack whose upstreams' outputs have moved since its last plan.
-func Standings(ledgers []Ledger) map[string]Standing {
-	byName, standings := map[string]Ledger{}, map[string]Standing{}
-	for _, l := range ledgers {
-		byName[l.Name] = l
-	}
-	for _, l := range ledgers {
-		standings[l.Name] = l.Standing()
-		clean := standings[l.Name] == StandsApplied || standings[l.Name] == StandsUnverified
-		if clean && l.Trails(l.After, func(name string) Ledger { return byName[name] }) {
-			standings[l.Name] = StandsUnapplied
-		}
-	}
-	return standings
 }

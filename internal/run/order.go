@@ -61,7 +61,7 @@ func (s *selector) orderAfterEarlierRuns(entry *Stack) {
 		if ledger.Apply != nil && ledger.Apply.Ref != ledger.Owner {
 			s.waitForEarlier(entry, ledger.Apply.Ref, true)
 		}
-		if !s.waitForEarlier(entry, ledger.Owner, true) && ledger.Standing() == StandsUnapplied {
+		if !s.waitForEarlier(entry, ledger.Owner, true) && ledger.Standing(nil) == StandsUnapplied {
 			s.warnings = append(s.warnings, fmt.Sprintf("%s comes after %s, which has unapplied changes and is not in this run", entry.Name(), upstream))
 		}
 	}

@@ -12,8 +12,8 @@ type Origin struct {
 	Pull *Pull `json:"pull,omitempty"`
 	// Pushed is the head that a push's deploy is for.
 	Pushed string `json:"pushed,omitempty"`
-	// CanceledBy has the run begin canceled, as the deploy that it repeats was.
-	CanceledBy string `json:"canceled_by,omitempty"`
+	// Retries is the run that this one tries again.
+	Retries string `json:"retries,omitempty"`
 	// Previous is an earlier preview, whose recent plans are kept where nothing has moved.
 	Previous string `json:"previous,omitempty"`
 	// Replan names stacks that are planned again all the same.
@@ -100,7 +100,7 @@ func Authors(changes []Change) []string {
 func (s *selector) changesOf(entry *Stack) []Change {
 	name, ledger := entry.Name(), s.ledger(entry.Name())
 	var pending, landed []Change
-	if !ledger.Current(ledger.Wanted, ledger.WantedGiven, OutputsOf(ledger.After, s.ledger)) || s.Unended[ledger.Owner] {
+	if !ledger.Current(ledger.Attempted, ledger.AttemptedGiven, OutputsOf(ledger.After, s.ledger)) || s.Unended[ledger.Owner] {
 		pending = ledger.Changes
 	}
 	for _, change := range s.Landed {
@@ -109,7 +109,7 @@ func (s *selector) changesOf(entry *Stack) []Change {
 		}
 	}
 	// Nobody owns up to a dependant, so whoever might have moved it counts.
-	if len(landed) == 0 && (!entry.Forced || ledger.Wanted != entry.Source.Spec.Fingerprint) {
+	if len(landed) == 0 && (!entry.Forced || ledger.Attempted != entry.Source.Spec.Fingerprint) {
 		landed = s.Landed
 	}
 	return JoinChanges(pending, landed)

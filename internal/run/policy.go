@@ -57,30 +57,9 @@ func (p *Policy) SameDenials(other *Policy) bool {
 	return p.Error == other.Error && p.Denials == other.Denials && slices.Equal(p.Findings[:n], other.Findings[:n])
 }
 
-// Verb says what the person did: Approved, Waived or Rejected.
-func (d Decision) Verb() string {
-	switch {
-	case d.Waiver:
-		return "Waived"
-	case d.Approve:
-		return "Approved"
-	}
-	return "Rejected"
-}
-
 // AwaitsWaiver reports whether the stack's plan cannot be approved before its denial is waived.
 func (s Stack) AwaitsWaiver() bool {
 	return s.Status == AwaitingApproval && s.Gate != nil && s.Gate.Waiver
-}
-
-// Waiver returns the decision that waived the denial of the current plan, or nil.
-func (s Stack) Waiver() *Decision {
-	for _, d := range s.approvals() {
-		if d.Waiver {
-			return &d
-		}
-	}
-	return nil
 }
 
 // Denied reports whether the policies' findings are all that the stack's Detail has to say.

@@ -2,6 +2,7 @@ package run
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -14,6 +15,8 @@ type Facts struct {
 	Blocker *Stack
 	Basis   Basis
 	Freeze  *Freeze
+	// UnappliedUpstreams has a caution for each stack before this one, however far, that is not applied.
+	UnappliedUpstreams []string
 	// Signals says when each of the stack's signals was last raised, if ever.
 	Signals map[string]time.Time
 }
@@ -25,7 +28,8 @@ type Verdict struct {
 	Detail string
 	// Behind is a stack whose end changes the verdict.
 	Behind *Ref
-	Replan bool
+	// Replan says what has made the plan stale.
+	Replan string
 	// Await begins a wait for a signal.
 	Await *Wait
 	// Start asks for a slot for the stack's next job.
@@ -47,6 +51,18 @@ func (s Stack) Ahead(l Ledger) []Upstream {
 // Clears reports whether an upstream with that status lets its dependant pass.
 func (u Upstream) Clears(status StackStatus) bool {
 	return status.Clean() || status.Ended() && !u.Needed
+}
+
+// Blocker returns an upstream that does not let its dependant pass, if there is one. It looks
+// from the back, where stacks end last, so that a stack with many upstreams is woken few times.
+func Blocker(ahead []Upstream, read func(Ref) (Stack, error)) (*Stack, error) {
+	for _, upstream := range slices.Backward(ahead) {
+		other, err := read(upstream.Ref)
+		if err != nil || !upstream.Clears(other.Status) {
+			return &other, err
+		}
+	}
+	return nil, nil
 }
 
 // Stop says whether the stack is no longer wanted, and how it then ends.
@@ -77,13 +93,19 @@ func Judge(s Stack, f Facts) Verdict {
 	case s.Status == AwaitingApproval:
 		return Verdict{}
 	case s.Gate != nil && !s.Basis.Equal(f.Basis):
-		return Verdict{Replan: true}
+		return Verdict{Replan: stateMoved}
+	case s.Gate != nil && s.Gate.Unattended && len(f.UnappliedUpstreams) > 0:
+		return Verdict{Replan: "an upstream became unapplied"}
 	case s.Gate != nil:
 		return Verdict{Start: s.Checking() || s.Approved() && f.Freeze == nil}
 	case f.Blocker != nil && f.Blocker.Status.Ended():
 		return Verdict{End: Skipped, Detail: fmt.Sprintf("%s comes first, and it ended as %s", f.Blocker.Title(s.Run), f.Blocker.Status)}
 	case f.Blocker != nil:
 		return Verdict{Behind: &f.Blocker.Ref}
+	case s.Kind == Deploy && !s.Destroy && f.Ledger.FailedScripts.Pending() && !s.answersFor(*f.Ledger.FailedScripts):
+		return Verdict{End: Failed, Detail: fmt.Sprintf(
+			"the scripts after its apply in run %s have yet to pass, and this run would leave them out: run the flow %s, unless someone %s",
+			f.Ledger.FailedScripts.Run, f.Ledger.FailedScripts.Flow, s.waiveAdvice())}
 	case s.Kind == Deploy && !s.Forced && f.Ledger.Current(s.Source.Spec.Fingerprint, s.Given, f.Basis.Outputs):
 		return Verdict{End: Unchanged}
 	}

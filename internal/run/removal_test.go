@@ -36,7 +36,7 @@ func TestAStateThatIsStillInUseIsNotDestroyed(t *testing.T) {
 func TestAStackThatGoesAsItsFirstApplyBeginsIsShownAsRemoved(t *testing.T) {
 	first := Stack{Ref: Ref{Run: "earlier"}, Source: Source{Spec: spec("web v1")}}
 	for began, want := range map[bool]Standing{false: "", true: StandsRemoved} {
-		ledger := Ledger{Name: "web", Wanted: "v1", Order: 1, Owner: first.Ref}
+		ledger := Ledger{Name: "web", Attempted: "v1", Order: 1, Owner: first.Ref}
 		selection, err := Select(inputs(Request{Select: Changed}, map[string]Ledger{"web": ledger}))
 		if err != nil || len(selection.Takeovers) != 1 {
 			t.Fatalf("got %+v, %v", selection, err)
@@ -45,6 +45,6 @@ func TestAStackThatGoesAsItsFirstApplyBeginsIsShownAsRemoved(t *testing.T) {
 			ledger.BeginApply(first)
 		}
 		selection.Takeovers[0].Apply(&ledger, selection.Order)
-		equal(t, "standing", ledger.Standing(), want)
+		equal(t, "standing", ledger.Standing(nil), want)
 	}
 }

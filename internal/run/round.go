@@ -92,11 +92,11 @@ func (s Stack) round() flow.Round {
 func (s Stack) more() bool { return s.Round+1 < len(s.Rounds) }
 
 // Checking reports whether the plan is between two gates, with scripts still to run on it.
-func (s Stack) Checking() bool { return s.Gate != nil && s.Gate.Check != nil }
+func (s Stack) Checking() bool { return s.Gate.Checking() }
 
 // Scripted is what the stack's current job does besides running the engine.
 func (s Stack) Scripted() job.Scripted {
-	work, round := job.Scripted{Flow: s.Flow}, s.round()
+	work, round := job.Scripted{Flow: s.Flow, SavePlan: s.RerunScripts}, s.round()
 	switch {
 	case s.Checking():
 		work.Hooks, work.Check = *s.Gate.Check, true

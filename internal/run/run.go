@@ -1,6 +1,5 @@
 // Package run holds the pipeline's records and the rules that change them.
-// Nothing here does I/O: the pipeline reads the records, asks, and writes the
-// answer back by a conditional write.
+// Nothing here does I/O: a handler reads the records, asks, and commits the answer.
 package run
 
 import (
@@ -10,9 +9,6 @@ import (
 	"strings"
 	"time"
 )
-
-// Format is the version of the records.
-const Format = 1
 
 // Kind says what a run is for.
 type Kind string
@@ -54,7 +50,7 @@ type Mode string
 const (
 	// Unapplied takes every stack whose fingerprint is not yet applied.
 	Unapplied Mode = "unapplied"
-	// Changed takes those whose fingerprint is not the one last wanted, as a push does.
+	// Changed takes those whose fingerprint is not the one last attempted, as a push does.
 	Changed Mode = "changed"
 	All     Mode = "all"
 	// Named takes Request.Stacks.
@@ -99,7 +95,6 @@ type Request struct {
 
 // Run is the record of one execution.
 type Run struct {
-	Format  int     `json:"format"`
 	ID      string  `json:"id"`
 	Request Request `json:"request"`
 	Actor   string  `json:"actor"`
@@ -107,6 +102,7 @@ type Run struct {
 	Teams   []string  `json:"teams,omitzero"`
 	Origin  Origin    `json:"origin,omitzero"`
 	Created time.Time `json:"created"`
+	Phase   Phase     `json:"phase"`
 	// Status is Running until the run has ended.
 	Status Status    `json:"status"`
 	Ended  time.Time `json:"ended,omitzero"`
@@ -129,10 +125,8 @@ type Run struct {
 	Policies string `json:"policies,omitempty"`
 	// Undelivered says, for each channel, why its last message has not gone out.
 	Undelivered map[string]string `json:"undelivered,omitempty"`
-	// Selection is the key of the stored Selection, and Selected is true once
-	// all of its records are written.
+	// Selection is the key of the stored Selection.
 	Selection string `json:"selection,omitempty"`
-	Selected  bool   `json:"selected,omitempty"`
 	Stacks    int    `json:"stacks,omitempty"`
 
 	// Pruned is true once retention has removed the run's plans and logs.
@@ -143,8 +137,28 @@ type Run struct {
 	Abandoned string `json:"abandoned,omitempty"`
 }
 
+// New returns a run that has yet to check out.
+func New(now time.Time, actor string, request Request, origin Origin) Run {
+	r := Run{ID: NewID(now), Request: request, Actor: actor, Origin: origin, Created: now, Phase: CheckingOut, Status: Running}
+	if origin.Pull != nil {
+		r.Commit = origin.Pull.Head
+	} else if r.Local() {
+		r.Commit = request.Commit
+	}
+	return r
+}
+
 // Local reports whether the run is the caller's own, outside any deployment.
 func (r Run) Local() bool { return r.Request.Dir != "" }
+
+// Pool names the slots that the run's jobs take. A local run has its own, so
+// that a process that has died holds up nobody else.
+func (r Run) Pool() string {
+	if r.Local() {
+		return r.ID
+	}
+	return "deployment"
+}
 
 // checkoutGrace keeps a checkout that hangs from outliving a cancel for ever.
 const checkoutGrace = 10 * time.Minute
@@ -188,17 +202,3 @@ func NewID(now time.Time) string {
 
 // IsID reports whether NewID could have returned id.
 func IsID(id string) bool { return idPattern.MatchString(id) }
-
-// Event is an entry of the audit trail.
-type Event struct {
-	ID         string    `json:"id"`
-	Time       time.Time `json:"time"`
-	Actor      string    `json:"actor"`
-	Channel    string    `json:"channel,omitempty"`
-	Action     string    `json:"action"`
-	Repository string    `json:"repository,omitempty"`
-	Run        string    `json:"run,omitempty"`
-	Stack      string    `json:"stack,omitempty"`
-	Digest     string    `json:"digest,omitempty"`
-	Detail     string    `json:"detail,omitempty"`
-}

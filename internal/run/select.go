@@ -15,11 +15,10 @@ import (
 // Inputs is what a selection is made from.
 type Inputs struct {
 	Run Run
-	// Order is the run's place among the repository's deploys.
-	Order int64
-	// Connected is false until some deploy has looked at the whole repository.
-	Connected bool
-	Findings  job.Findings
+	// Automatic is true of a run that no person asked for.
+	Automatic  bool
+	Repository Repository
+	Findings   job.Findings
 	// Clone and FormerClone are what the checkout stored.
 	Clone, FormerClone Clone
 	Ledgers            map[string]Ledger
@@ -46,9 +45,10 @@ type Inputs struct {
 // Selection is a run's stacks, and its changes to the ledgers. It is stored
 // before any of it is written, so that whoever comes next can finish the job.
 type Selection struct {
-	Order     int64      `json:"order"`
-	Commit    string     `json:"commit"`
-	Whole     bool       `json:"whole,omitempty"`
+	Order  int64  `json:"order"`
+	Commit string `json:"commit"`
+	// Complete is true when it leaves no fingerprint unattempted.
+	Complete  bool       `json:"complete,omitempty"`
 	Stacks    []Stack    `json:"stacks"`
 	Takeovers []Takeover `json:"takeovers,omitempty"`
 	Warnings  []string   `json:"warnings,omitempty"`
@@ -77,6 +77,12 @@ func Select(in Inputs) (Selection, error) {
 	for _, spec := range in.Findings.Catalog.Stacks {
 		s.specs[spec.Name] = spec
 	}
+	selection := Selection{Order: in.Repository.Order + 1, Commit: in.Findings.Catalog.Commit}
+	if in.Run.CanceledBy != "" && selection.Commit != in.Run.Origin.Pushed {
+		// Nobody canceled what has landed since, which gets a deploy of its own.
+		selection.Complete = in.Repository.Covers(selection.Commit)
+		return selection, nil
+	}
 	s.findMoves()
 	if err := s.chooseFlow(); err != nil {
 		return Selection{}, err
@@ -101,16 +107,12 @@ func Select(in Inputs) (Selection, error) {
 			entry.Changes = s.changesOf(entry)
 		case Preview:
 			s.reuse(entry)
-		case Unlock:
-			// The admin's request is the approval, and there is no plan to wait for.
-			entry.Plan = &Plan{Digest: "lock " + s.request.Lock}
-			entry.Gate = &Gate{Stage: Stage{Needed: 1}, Decisions: []Decision{{Actor: in.Run.Actor, Approve: true, Digest: entry.Plan.Digest, Time: in.Now}}}
 		}
 	}
-	selection := Selection{Order: in.Order, Commit: in.Findings.Catalog.Commit, Whole: s.whole()}
 	if s.request.Kind == Deploy {
 		s.order(names)
 		selection.Takeovers = s.takeovers(names)
+		selection.Complete = s.whole() || in.Repository.Covered != "" && s.attemptsAll(selection.Takeovers)
 		s.warnOfMissedMoves(names)
 	}
 	for _, name := range names {
@@ -127,7 +129,7 @@ func (s *selector) whole() bool {
 
 // baselines reports whether the stack's code is taken as applied, unseen.
 func (s *selector) baselines(name string) bool {
-	return s.request.Select == Changed && s.request.Kind == Deploy && !s.Connected && s.ledger(name).Order == 0
+	return s.request.Select == Changed && s.request.Kind == Deploy && s.Repository.Covered == "" && s.ledger(name).Order == 0
 }
 
 func (s *selector) pick() error {
@@ -162,6 +164,9 @@ func (s *selector) pick() error {
 	}
 	if s.partial {
 		s.warnings = append(s.warnings, "the stacks that "+s.Run.Actor+" may not plan are left out")
+	}
+	for _, entry := range s.picked {
+		entry.Asked = !s.Automatic
 	}
 	// A canceled run applies nothing, and must not supersede the plans of dependants.
 	if s.request.Kind == Deploy && !s.request.Destroy && s.Run.CanceledBy == "" && (s.request.Select != Named || s.request.Dependants) {
@@ -202,7 +207,7 @@ func (s *selector) pickByLedger() {
 		}
 	}
 	for name, ledger := range s.Ledgers {
-		if s.request.Kind == Drift || mode == Changed && ledger.Wanted == Gone {
+		if s.request.Kind == Drift || mode == Changed && ledger.Attempted == Gone {
 			continue
 		}
 		if source := s.lastSource(name); source != nil {
@@ -291,4 +296,13 @@ func (s *selector) ledger(name string) Ledger { return s.Ledgers[cmp.Or(s.heirs[
 
 func (s *selector) stateID(name string) string {
 	return s.ledger(name).StateID(cmp.Or(s.heirs[name], name))
+}
+
+// CatalogOf lists the fingerprints that a checkout found.
+func CatalogOf(found stack.Catalog) Catalog {
+	catalog := Catalog{}
+	for _, spec := range found.Stacks {
+		catalog[spec.Name] = spec.Fingerprint
+	}
+	return catalog
 }

@@ -43,7 +43,7 @@ func appliedAt(stacks ...stack.Stack) map[string]Ledger {
 	ledgers := map[string]Ledger{}
 	for i, s := range stacks {
 		ledgers[s.Name] = Ledger{
-			Name: s.Name, Wanted: s.Fingerprint, Applied: s.Fingerprint, After: s.After,
+			Name: s.Name, Attempted: s.Fingerprint, Applied: s.Fingerprint, After: s.After,
 			Last: &Source{Spec: s, Commit: "old", Clone: Clone{Tree: "old tree"}}, Order: 1, Owner: Ref{Run: "earlier", Index: i},
 		}
 	}
@@ -55,7 +55,7 @@ func inputs(request Request, ledgers map[string]Ledger, stacks ...stack.Stack) I
 		request.Kind = Deploy
 	}
 	return Inputs{
-		Run: Run{ID: "this", Request: request}, Order: 2, Connected: true, Clone: Clone{Tree: "tree"}, FormerClone: Clone{Tree: "base tree"}, Ledgers: ledgers,
+		Run: Run{ID: "this", Request: request}, Repository: Repository{Order: 1, Covered: "old"}, Clone: Clone{Tree: "tree"}, FormerClone: Clone{Tree: "base tree"}, Ledgers: ledgers,
 		Findings: job.Findings{Catalog: stack.Catalog{Commit: "head", Stacks: stacks}},
 		Refuse:   func(stack.Stack, string) string { return "" },
 	}
@@ -129,9 +129,9 @@ func TestSelectInEveryMode(t *testing.T) {
 			in := inputs(c.request, appliedAt(slices.Concat(unmoved, specs("edited v1", "gone v1", "refused v1", "rejected v1"))...),
 				slices.Concat(unmoved, specs("added v1", "edited v2", "rejected v2"))...)
 			in.Findings.Changes = changes
-			in.edit("rejected", func(l *Ledger) { l.Wanted = "v2" })
-			in.edit("reverted", func(l *Ledger) { l.Wanted = "v2" })
-			in.edit("refused", func(l *Ledger) { l.Wanted = Gone })
+			in.edit("rejected", func(l *Ledger) { l.Attempted = "v2" })
+			in.edit("reverted", func(l *Ledger) { l.Attempted = "v2" })
+			in.edit("refused", func(l *Ledger) { l.Attempted = Gone })
 			in.edit("same", func(l *Ledger) { l.Outputs = "new outputs" })
 
 			selection := choose(t, in)
@@ -157,32 +157,32 @@ func TestSelectNamesWhatItCannotFind(t *testing.T) {
 }
 
 func TestABaselineIsUnappliedOnceItsUpstreamHasApplied(t *testing.T) {
-	baseline := Ledger{Name: "app", Wanted: "v1", Applied: "v1", Unverified: true, After: []string{"net"}}
-	net := Ledger{Name: "net", Wanted: "v1", Applied: "v1", Outputs: "hash"}
-	equal(t, "after a plan without changes", Standings([]Ledger{baseline, net})["app"], StandsUnverified)
+	baseline := Ledger{Name: "app", Attempted: "v1", Applied: "v1", Unverified: true, After: []string{"net"}}
+	net := Ledger{Name: "net", Attempted: "v1", Applied: "v1", Outputs: "hash"}
+	equal(t, "after a plan without changes", Standings(nil, []Ledger{baseline, net})["app"], StandsUnverified)
 	net.Apply = &Begun{}
-	equal(t, "after an apply", Standings([]Ledger{baseline, net})["app"], StandsUnapplied)
+	equal(t, "after an apply", Standings(nil, []Ledger{baseline, net})["app"], StandsUnapplied)
 }
 
 func TestTheFirstPushIsABaseline(t *testing.T) {
 	in := inputs(Request{Select: Changed}, appliedAt(spec("named v1")), specs("a v1", "b v1 named", "named v2")...)
-	in.Connected = false
+	in.Repository.Covered = ""
 	selection := choose(t, in)
 	equal(t, "selection", selection.String(), "named")
-	equal(t, "whole", selection.Whole, true)
+	equal(t, "whole", selection.Complete, true)
 	for _, name := range []string{"a", "b"} {
-		equal(t, name, in.Ledgers[name].Standing(), StandsUnverified)
+		equal(t, name, in.Ledgers[name].Standing(nil), StandsUnverified)
 	}
 
 	// A baseline is what a removal is destroyed from.
 	next := inputs(Request{Select: Changed}, in.Ledgers, specs("b v1 named", "c v1", "named v2")...)
-	next.Order, next.Clone.Tree = 3, "later tree"
+	next.Repository.Order, next.Clone.Tree = 3, "later tree"
 	selection = choose(t, next)
 	equal(t, "selection", selection.String(), "-a c")
 	equal(t, "tree", selection.Stacks[0].Source.Tree, "tree")
 
 	asked := inputs(Request{Select: Unapplied}, map[string]Ledger{}, spec("a v1"))
-	asked.Connected = false
+	asked.Repository.Covered = ""
 	equal(t, "a first run that was asked for", choose(t, asked).String(), "a")
 }
 
@@ -265,10 +265,10 @@ func TestMoves(t *testing.T) {
 			equal(t, "the ledger's state", in.Ledgers["new"].StateID("new"), c.state)
 			mentions(t, strings.Join(selection.Warnings, "\n"), c.warning)
 			if c.want == "new" {
-				equal(t, "the old name's standing", in.Ledgers["old"].Standing(), "")
+				equal(t, "the old name's standing", in.Ledgers["old"].Standing(nil), "")
 				equal(t, "a new stack of the old name gets its state", in.Ledgers["old"].StateID("old") == "old", false)
 			}
-			in.Order++
+			in.Repository.Order++
 			equal(t, "the next push", choose(t, in).String(), "")
 		})
 	}
@@ -286,7 +286,7 @@ func TestOrderAcrossRuns(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			in := inputs(Request{Select: Changed}, appliedAt(specs("a v1", "b v1 a")...), specs("a v2", "b v2 a")...)
-			in.edit("a", func(l *Ledger) { l.Wanted, l.Apply = "v2", &Begun{Ref: apply} })
+			in.edit("a", func(l *Ledger) { l.Attempted, l.Apply = "v2", &Begun{Ref: apply} })
 			in.Unended = c.unended
 			selection := choose(t, in)
 			equal(t, "selection", selection.String(), c.want)

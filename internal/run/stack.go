@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
@@ -45,6 +46,11 @@ func (s StackStatus) InJob() bool { return s == Planning || s == Applying }
 // Clean reports whether the stack ended with the world as its code has it.
 func (s StackStatus) Clean() bool { return s == Applied || s == Unchanged }
 
+// Stopped reports whether the stack ended on its own failure or on a person's word, or for want of that.
+func (s StackStatus) Stopped() bool {
+	return s == Failed || s == Canceled || s == Rejected || s == Expired
+}
+
 // Ref locates a stack's record.
 type Ref struct {
 	Run   string `json:"run"`
@@ -60,8 +66,7 @@ type Upstream struct {
 	Needed bool `json:"needed,omitempty"`
 }
 
-// Stack is the record of one stack in one run. Its wait, its job and its
-// decisions are all in it, so that one conditional write settles every race.
+// Stack is the record of one stack in one run, with its wait, its jobs and its decisions.
 type Stack struct {
 	Ref
 	Repository string `json:"repository"`
@@ -84,6 +89,10 @@ type Stack struct {
 	Against string `json:"against,omitempty"`
 	// Given is what the latest plan was made with, and until then what the selection saw.
 	Given Given `json:"given,omitzero"`
+	// Asked is true when a person asked for this very stack, and it is no mere dependant.
+	Asked bool `json:"asked,omitempty"`
+	// RerunScripts has a plan without changes applied all the same, for the scripts after its apply.
+	RerunScripts bool `json:"rerun_scripts,omitempty"`
 	// Forced plans the stack even when nothing that it reads has moved.
 	Forced bool        `json:"forced,omitempty"`
 	Waits  []Upstream  `json:"waits,omitempty"`
@@ -96,16 +105,14 @@ type Stack struct {
 	Token     string    `json:"token,omitempty"`
 	WaitingIn step.Next `json:"waiting_in,omitempty"`
 	Jobs      []JobRef  `json:"jobs,omitempty"`
-	// Forfeits counts the leases that the stack had no use for. Each voids its earlier tickets.
-	Forfeits int `json:"forfeits,omitempty"`
 	// Losses counts the jobs that vanished without doing anything lasting.
 	Losses int `json:"losses,omitempty"`
 	// Stales counts the plans that went stale.
 	Stales int `json:"stales,omitempty"`
 	// Basis is what the latest plan job started from.
-	Basis Basis `json:"basis,omitzero"`
-	Plan  *Plan `json:"plan,omitempty"`
-	Gate  *Gate `json:"gate,omitempty"`
+	Basis Basis          `json:"basis,omitzero"`
+	Plan  *Plan          `json:"plan,omitempty"`
+	Gate  *approval.Gate `json:"gate,omitempty"`
 	// Policy is nil until a plan has been checked, and where there are no policies.
 	Policy *Policy `json:"policy,omitempty"`
 
@@ -173,6 +180,14 @@ type Plan struct {
 // Name is the stack's name in its repository.
 func (s Stack) Name() string { return s.Source.Spec.Name }
 
+// Target is the fingerprint that a deploy takes the stack to, or Gone.
+func (s Stack) Target() string {
+	if s.Removed {
+		return Gone
+	}
+	return s.Source.Spec.Fingerprint
+}
+
 // PlanKey locates one of the objects of the stack's plan.
 func (s Stack) PlanKey(name job.Object) string {
 	return ObjectKey(cmp.Or(s.Plan.From, s.Ref), s.Plan.Attempt, name)
@@ -192,6 +207,8 @@ func (s Stack) Runs(id string) bool { return s.Status.InJob() && s.Job().ID == i
 // NextJob is the kind of job that the stack needs next.
 func (s Stack) NextJob() job.Kind {
 	switch {
+	case s.Kind == Unlock:
+		return job.Unlock
 	case s.Gate != nil && !s.Checking():
 		return job.Apply
 	case s.Kind == Preview:
@@ -207,11 +224,14 @@ func (s Stack) Next() step.Next {
 	switch {
 	case s.Status.Ended():
 		return step.ToEnd
-	case s.Gate != nil && !s.Checking():
+	case s.NextJob().Runner() == job.Apply:
 		return step.ToApproval
 	}
 	return step.ToTurn
 }
+
+// InItsWait reports whether the stack's execution waits in the state from which its next job starts.
+func (s Stack) InItsWait() bool { return s.Token != "" && s.WaitingIn == s.Next() }
 
 // End gives the stack a final status.
 func (s *Stack) End(status StackStatus, detail string) {
@@ -222,25 +242,29 @@ func (s *Stack) End(status StackStatus, detail string) {
 func (s *Stack) Start(id string, f Facts) {
 	kind := s.NextJob()
 	s.Jobs = append(s.Jobs, JobRef{ID: id, Kind: kind, Queued: f.Now})
-	if kind == job.Apply {
+	if kind.Runner() == job.Apply {
 		s.Status, s.Detail = Applying, ""
 		return
 	}
 	s.Status, s.Basis = Planning, f.Basis
+	s.RerunScripts = s.Kind == Deploy && f.Ledger.FailedScripts.Pending() && s.round().Verifies()
 	if s.Wait != nil {
 		s.Detail = ""
 	}
 }
 
+// stateMoved is why a plan is stale.
+const stateMoved = "the state moved"
+
 // maxStales keeps a state that never rests from looping a run for ever.
 const maxStales = 5
 
 // Replan throws the plan away, and its approvals with it.
-func (s *Stack) Replan() {
+func (s *Stack) Replan(why string) {
 	s.Plan, s.Gate, s.Policy = nil, nil, nil
 	if s.Stales++; s.Stales > maxStales {
 		s.End(Failed, fmt.Sprintf("%d plans in a row went stale before their apply: something else keeps writing this state", s.Stales))
 		return
 	}
-	s.Status, s.Detail = Queued, "the state moved after the plan, so nothing was applied and it is planned again"
+	s.Status, s.Detail = Queued, why+" after the plan, so nothing was applied and it is planned again"
 }

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,15 +9,17 @@ import (
 
 // Takeover is a deploy's change to one ledger.
 type Takeover struct {
-	Name    string   `json:"name"`
-	Wanted  string   `json:"wanted,omitempty"`
-	Given   Given    `json:"given,omitzero"`
-	Owner   Ref      `json:"owner,omitzero"`
-	After   []string `json:"after,omitempty"`
-	Held    string   `json:"held,omitempty"`
-	Changes []Change `json:"changes,omitempty"`
+	Name      string   `json:"name"`
+	Attempted string   `json:"wanted,omitempty"`
+	Given     Given    `json:"given,omitzero"`
+	Owner     Ref      `json:"owner,omitzero"`
+	After     []string `json:"after,omitempty"`
+	Held      string   `json:"held,omitempty"`
+	Changes   []Change `json:"changes,omitempty"`
 	// Previous is the owner that this one supersedes.
 	Previous Ref `json:"previous,omitzero"`
+	// Canceled is the deploy that was to bring this change, and was canceled before it knew that.
+	Canceled string `json:"canceled,omitempty"`
 	// Baseline is code that is taken as applied, unseen.
 	Baseline *Source `json:"baseline,omitempty"`
 	// Inherit is the ledger that the stack had before it moved.
@@ -35,27 +38,30 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 	if l.Order >= order {
 		return false
 	}
-	adopts := l.lacksGiven(t.Wanted, t.Given)
+	adopts := l.lacksGiven(t.Attempted, t.Given)
 	if adopts {
-		l.Given, l.WantedGiven = t.Given, t.Given
+		l.Given, l.AttemptedGiven = t.Given, t.Given
 	}
 	if t.GivenOnly {
 		return adopts
 	}
-	l.Name, l.Order, l.Wanted, l.Owner, l.After, l.Held = t.Name, order, t.Wanted, t.Owner, t.After, t.Held
-	l.Changes, l.WantedGiven = t.Changes, t.Given
+	l.Name, l.Order, l.Attempted, l.Owner, l.After, l.Held = t.Name, order, t.Attempted, t.Owner, t.After, t.Held
+	l.Changes, l.AttemptedGiven = t.Changes, t.Given
+	if t.Canceled != "" {
+		l.Stopped = &Stop{Run: t.Canceled, Status: Canceled, Fingerprint: t.Attempted}
+	}
 	switch old := t.Inherit; {
 	case t.Baseline != nil:
-		l.Applied, l.Given, l.Unverified, l.Last = t.Wanted, t.Given, true, t.Baseline
+		l.Applied, l.Given, l.Unverified, l.Last = t.Attempted, t.Given, true, t.Baseline
 	case old != nil:
 		l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", old.StateID(old.Name), old.Last, old.Dirty, old.Outputs
-		l.Exports = old.Exports
+		l.Exports, l.FailedScripts, l.Stopped = old.Exports, old.FailedScripts, cmp.Or(l.Stopped, old.Stopped)
 	case t.Vacate:
 		l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", fmt.Sprintf("%s#%d", t.Name, order), nil, false, ""
-		l.Exports = nil
+		l.Exports, l.FailedScripts, l.Stopped = nil, nil, nil
 	case t.Unused && l.Last != nil:
 		// Its first apply has begun since, so there is something to destroy after all.
-		l.Wanted = Gone
+		l.Attempted = Gone
 	}
 	return true
 }
@@ -71,9 +77,9 @@ func (s *selector) takeovers(names []string) []Takeover {
 	for _, name := range names {
 		entry := s.picked[name]
 		spec := entry.Source.Spec
-		t := Takeover{Name: name, Wanted: spec.Fingerprint, Given: entry.Given, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes}
-		if entry.Removed {
-			t.Wanted = Gone
+		t := Takeover{Name: name, Attempted: entry.Target(), Given: entry.Given, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes}
+		if !s.ledger(name).Tried(entry.Target(), entry.Given) {
+			t.Canceled = s.Repository.Canceled
 		}
 		if old, moved := s.Ledgers[entry.MovedFrom]; moved {
 			t.Inherit = &old
@@ -83,9 +89,9 @@ func (s *selector) takeovers(names []string) []Takeover {
 	for _, spec := range s.Findings.Catalog.Stacks {
 		if s.picked[spec.Name] == nil && s.baselines(spec.Name) {
 			source := &Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Clone: s.Clone}
-			add(Takeover{Name: spec.Name, Wanted: spec.Fingerprint, Given: s.given(spec.Name, Deploy), After: spec.After, Held: spec.Held, Baseline: source})
+			add(Takeover{Name: spec.Name, Attempted: spec.Fingerprint, Given: s.given(spec.Name, Deploy), After: spec.After, Held: spec.Held, Baseline: source})
 		} else if given := s.given(spec.Name, Deploy); s.picked[spec.Name] == nil && s.Ledgers[spec.Name].lacksGiven(spec.Fingerprint, given) {
-			all = append(all, Takeover{Name: spec.Name, Wanted: spec.Fingerprint, Given: given, GivenOnly: true})
+			all = append(all, Takeover{Name: spec.Name, Attempted: spec.Fingerprint, Given: given, GivenOnly: true})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Ledgers)) {
@@ -97,7 +103,7 @@ func (s *selector) takeovers(names []string) []Takeover {
 		switch {
 		case moved && (s.picked[to] != nil || s.heirs[to] != name):
 			add(Takeover{Name: name, Vacate: true})
-		case ledger.Wanted != "" && s.lastSource(name) == nil && s.covers(name):
+		case ledger.Attempted != "" && s.lastSource(name) == nil && s.covers(name):
 			// It was never applied, or is excluded now: only its waiting plan must go.
 			add(Takeover{Name: name, Unused: ledger.Last == nil})
 			if ledger.Last != nil {
@@ -117,4 +123,19 @@ func (s *selector) covers(name string) bool {
 		}
 	}
 	return s.whole()
+}
+
+// attemptsAll reports whether the takeovers leave every ledger at the commit's fingerprint.
+func (s *selector) attemptsAll(takeovers []Takeover) bool {
+	attempted := Catalog{}
+	for name, ledger := range s.Ledgers {
+		attempted[name] = ledger.Attempted
+	}
+	for _, t := range takeovers {
+		if !t.GivenOnly {
+			attempted[t.Name] = t.Attempted
+		}
+	}
+	maps.DeleteFunc(attempted, func(_, fingerprint string) bool { return fingerprint == "" || fingerprint == Gone })
+	return maps.Equal(attempted, CatalogOf(s.Findings.Catalog))
 }

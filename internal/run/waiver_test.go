@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/plan"
 )
 
@@ -37,21 +37,21 @@ func TestADenialHoldsAPlanUntilItIsWaived(t *testing.T) {
 	s := planned(true, waivable)
 	s.OpenGate(GateFacts{
 		Facts: Facts{Now: now, Run: Run{Request: Request{Dir: "/work", Yes: true}}},
-		Rule:  deployment.Rule{Approval: deployment.Approval{None: true, Timeout: time.Hour}},
+		Rule:  approval.Rule{None: true, Stages: []approval.Stage{{Needed: 1, Timeout: time.Hour}}},
 	})
-	if err := s.Decide(Decision{Actor: "ann", Approve: true, Digest: "d", Time: now}); s.Approved() || err == nil || !strings.Contains(err.Error(), "stepform waive") {
+	if err := s.Decide(approval.Decision{Actor: "ann", Approve: true, Digest: "d", Time: now}); s.Approved() || err == nil || !strings.Contains(err.Error(), "stepform waive") {
 		t.Fatalf("a denied plan took an approval: %v", err)
 	}
 
 	s = planned(true, waivable)
-	s.OpenGate(GateFacts{Facts: Facts{Now: now}, Rule: deployment.Rule{Approval: deployment.Approval{None: true, Timeout: time.Hour}}})
-	if s.Gate.Admits("bob", []string{"sre"}, true) == nil || s.Decide(Decision{Actor: "ann", Approve: true, Waiver: true, Digest: "other", Time: now}) == nil {
+	s.OpenGate(GateFacts{Facts: Facts{Now: now}, Rule: approval.Rule{None: true, Stages: []approval.Stage{{Needed: 1, Timeout: time.Hour}}}})
+	if s.Gate.Admits("bob", []string{"sre"}, true) == nil || s.Decide(approval.Decision{Actor: "ann", Approve: true, Waiver: true, Digest: "other", Time: now}) == nil {
 		t.Fatal("a waiver counts from outside the team, or for another digest")
 	}
-	if err := s.Decide(Decision{Actor: "ann", Approve: true, Waiver: true, Digest: "d", Time: now}); err != nil || s.Approved() || len(s.Approvers()) > 0 {
+	if err := s.Decide(approval.Decision{Actor: "ann", Approve: true, Waiver: true, Digest: "d", Time: now}); err != nil || s.Approved() || len(s.Gate.Approvers()) > 0 {
 		t.Fatalf("the waiver failed, or stood in for an approval: %v", err)
 	}
-	if err := s.Decide(Decision{Actor: "ann", Approve: true, Stage: 1, Digest: "d", Time: now}); err != nil || !s.Approved() {
+	if err := s.Decide(approval.Decision{Actor: "ann", Approve: true, Stage: 1, Digest: "d", Time: now}); err != nil || !s.Approved() {
 		t.Fatalf("the waived plan cannot be approved: %v", err)
 	}
 }

@@ -111,8 +111,8 @@ func (f *flowJob) offerStoredPlan(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("getting the plan for scripts: %w", err)
 	}
-	// Only a plan with changes is stored, and its JSON lacks those that touch only the state.
-	summary.Changes = true
+	// The plan's JSON lacks the changes that touch only the state.
+	summary.Changes = summary.Changes || !f.Work.SavePlan
 	return errors.Join(f.offerPlan(document, summary.Facts), f.checkSeal())
 }
 

@@ -49,7 +49,7 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			return fmt.Errorf("selecting the workspace: %w", err)
 		}
 	}
-	options := engine.InitOptions{KeepModules: s.Kind == job.Apply && s.Work.Unlock == ""}
+	options := engine.InitOptions{KeepModules: s.Kind == job.Apply}
 	if stack := s.Work.Stack; own {
 		options.BackendConfig = s.fromStack(stack.BackendFiles)
 		for _, key := range slices.Sorted(maps.Keys(stack.BackendConfig)) {

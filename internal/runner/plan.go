@@ -116,7 +116,7 @@ func (p *planJob) deliver(ctx context.Context, document []byte, standIn bool, re
 		})
 		return err
 	})
-	if p.Kind == job.Plan && summary.Changes {
+	if p.Kind == job.Plan && (summary.Changes || p.Work.SavePlan) {
 		m := manifest{EmptyState: summary.EmptyState, StandIn: standIn, HasData: p.hasData}
 		if p.backend != nil {
 			m.KeptState = stateVersion(p.backend.State())

@@ -133,7 +133,7 @@ func (r *runner) do(ctx context.Context, result *job.Result) error {
 		work = checkoutJob{r}.publishTags
 	case r.Kind == job.Checkout && r.Source != nil:
 		work = checkoutJob{r}.checkout
-	case r.Kind == job.Apply && r.Work != nil && r.Work.Unlock != "":
+	case r.Kind == job.Unlock && r.Work != nil:
 		work = r.unlock
 	case r.Kind == job.Apply && r.Work != nil:
 		work = r.apply

@@ -9,10 +9,10 @@ import (
 
 	"golang.org/x/oauth2"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 )
 
 // This file is the server's half of `stepform login` and `terraform login`: OAuth's
@@ -33,9 +33,9 @@ func (v visit) returnAddress() (*url.URL, error) {
 	back, err := url.Parse(query.Get("redirect_uri"))
 	switch {
 	case err != nil || back.Scheme != "http" || back.User != nil || !deployment.Loopback(back.Hostname()):
-		return nil, pipeline.Refuse(pipeline.Invalid, "a token can go only to a program on your own machine: log in again")
+		return nil, access.Refuse(access.Invalid, "a token can go only to a program on your own machine: log in again")
 	case query.Get("code_challenge_method") != "S256" || len(query.Get("code_challenge")) != challengeLength:
-		return nil, pipeline.Refuse(pipeline.Invalid, "part of the address is missing: log in again")
+		return nil, access.Refuse(access.Invalid, "part of the address is missing: log in again")
 	}
 	return &url.URL{Scheme: back.Scheme, Host: back.Host, Path: back.Path}, nil
 }
@@ -59,7 +59,7 @@ func (v visit) authorize(c Caller) error {
 	}
 	query, id := v.r.URL.Query(), c.delegated()
 	id.ModulesOnly = v.byEngine()
-	code, _, err := v.issue(v.r.Context(), codes, credential{identity: id, Challenge: query.Get("code_challenge")}, codeLife)
+	code, _, err := v.issue(v.r.Context(), codes, credential{identity: id, Challenge: query.Get("code_challenge")}, codeLife, nil)
 	if err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func (v visit) redeem() (api.Token, error) {
 	}
 	// Being asked to sign in again is clearer than silently losing one's teams.
 	if v.needsProof(code.identity) {
-		request.Seconds = max(int64(v.lapses(code.Proof).Sub(v.Pipeline.Now()).Seconds()), 1)
+		request.Seconds = max(int64(v.lapses(code.Proof).Sub(v.DB.Now()).Seconds()), 1)
 	}
 	return caller.NewToken(v.r.Context(), request)
 }

@@ -1,15 +1,15 @@
 package signin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"net/mail"
 	"strings"
 	"unicode"
 
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 )
 
@@ -138,44 +138,27 @@ func (a *Authority) pin(ctx context.Context, want pin) error {
 		}
 		return deny("this account first signed in as %s: if its address has changed, an admin runs `stepform logout %[1]s --unpin`", have.Email)
 	}
-	// Reading first keeps a refused account from taking the address.
-	have, err := store.GetOrZero[pin](ctx, a.Pipeline.Records, want.bySubject())
-	if err != nil {
-		return fmt.Errorf("reading a pin: %w", err)
-	}
-	if err := check(have); err != nil {
-		return err
-	}
-	for _, key := range []store.Key{want.byEmail(), want.bySubject()} {
-		_, err := store.Upsert(ctx, a.Pipeline.Records, key, func(have *pin) error {
-			if *have == want {
-				return store.ErrKeep
+	return a.DB.Transact(ctx, func(tx records.Tx) error {
+		for _, key := range []store.Key{want.bySubject(), want.byEmail()} {
+			have, err := store.GetOrZero[pin](ctx, tx, key)
+			if err := cmp.Or(err, check(have)); err != nil {
+				return err
 			}
-			err := check(*have)
-			*have = want
-			return err
-		})
-		if err != nil {
-			return err
+			tx.Put(key, want)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
-func (a *Authority) unpin(ctx context.Context, email string) (bool, error) {
-	provider, records := a.config().Provider, a.Pipeline.Records
+// pinsOf returns the records that tie an address to an account, if it has any.
+func (a *Authority) pinsOf(ctx context.Context, email string) ([]store.Key, error) {
+	provider := a.config().Provider
 	if provider == nil {
-		return false, nil
+		return nil, nil
 	}
-	have, err := store.Get[pin](ctx, records, pin{Issuer: provider.Issuer, Email: email}.byEmail())
-	if errors.Is(err, store.ErrNotFound) {
-		return false, nil
+	have, err := store.GetOrZero[pin](ctx, a.DB.Records, pin{Issuer: provider.Issuer, Email: email}.byEmail())
+	if have == (pin{}) {
+		return nil, err
 	}
-	if err == nil {
-		err = records.Delete(ctx, have.bySubject())
-	}
-	if err == nil {
-		err = records.Delete(ctx, have.byEmail())
-	}
-	return err == nil, err
+	return []store.Key{have.bySubject(), have.byEmail()}, nil
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 )
 
@@ -61,9 +62,10 @@ func hash(secret string) string {
 func (k kind) at(key string) store.Key { return store.Key{Partition: k.partition, Sort: key} }
 
 // issue stores a credential that lasts for life, or for as long as what it rests on.
-func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.Duration) (string, credential, error) {
+// also adds to the commit, and may be nil.
+func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.Duration, also func(records.Tx, credential)) (string, credential, error) {
 	secret := k.prefix + rand.Text()
-	c.Key, c.Created = hash(secret), a.Pipeline.Now()
+	c.Key, c.Created = hash(secret), a.DB.Now()
 	c.Expires = c.Created.Add(life)
 	if !c.Listed {
 		c.Expires = earlier(c.Expires, a.lapses(c.Proof))
@@ -78,7 +80,13 @@ func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.D
 	if err := a.prune(ctx, k); err != nil {
 		return "", c, err
 	}
-	if err := store.Ensure(ctx, a.Pipeline.Records, k.at(c.Key), c); err != nil {
+	err := a.DB.Transact(ctx, func(tx records.Tx) error {
+		if tx.Put(k.at(c.Key), c); also != nil {
+			also(tx, c)
+		}
+		return nil
+	})
+	if err != nil {
 		return "", c, fmt.Errorf("storing a credential: %w", err)
 	}
 	return secret, c, nil
@@ -96,7 +104,7 @@ func (a *Authority) prune(ctx context.Context, k kind) error {
 	all, err := a.list(ctx, k)
 	pruned := 0
 	for _, c := range all {
-		if err == nil && pruned < mostPruned && a.Pipeline.Now().Sub(c.Expires) > keepExpired {
+		if err == nil && pruned < mostPruned && a.DB.Now().Sub(c.Expires) > keepExpired {
 			err = a.end(ctx, k, c.Key)
 			pruned++
 		}
@@ -105,7 +113,7 @@ func (a *Authority) prune(ctx context.Context, k kind) error {
 }
 
 func (a *Authority) list(ctx context.Context, k kind) ([]credential, error) {
-	all, err := store.List[credential](ctx, a.Pipeline.Records, store.Query{Partition: k.partition})
+	all, err := store.List[credential](ctx, a.DB.Records, store.Query{Partition: k.partition})
 	if err != nil {
 		return nil, fmt.Errorf("listing %s: %w", k.partition, err)
 	}
@@ -113,7 +121,7 @@ func (a *Authority) list(ctx context.Context, k kind) ([]credential, error) {
 }
 
 func (a *Authority) end(ctx context.Context, k kind, key string) error {
-	if err := a.Pipeline.Records.Delete(ctx, k.at(key)); err != nil {
+	if err := store.Remove(ctx, a.DB.Records, k.at(key)); err != nil {
 		return fmt.Errorf("ending a credential: %w", err)
 	}
 	return nil
@@ -125,7 +133,7 @@ func (a *Authority) find(ctx context.Context, k kind, secret string) (credential
 }
 
 func (a *Authority) byKey(ctx context.Context, k kind, key string) (credential, error) {
-	c, err := store.Get[credential](ctx, a.Pipeline.Records, k.at(key))
+	c, err := store.Get[credential](ctx, a.DB.Records, k.at(key))
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return c, k.unknown
@@ -133,7 +141,7 @@ func (a *Authority) byKey(ctx context.Context, k kind, key string) (credential, 
 		return c, fmt.Errorf("reading a credential: %w", err)
 	case c.Used:
 		return c, errUsed
-	case !a.Pipeline.Now().Before(c.Expires):
+	case !a.DB.Now().Before(c.Expires):
 		return c, k.expired
 	case c.Parent != "":
 		if _, err = a.byKey(ctx, tokens, c.Parent); denied(err) {
@@ -149,7 +157,7 @@ func (a *Authority) useOnce(ctx context.Context, k kind, secret string) (credent
 	if err != nil {
 		return c, err
 	}
-	c, err = store.Update(ctx, a.Pipeline.Records, k.at(c.Key), func(c *credential) error {
+	c, err = store.Update(ctx, a.DB.Records, k.at(c.Key), func(c *credential) error {
 		if c.Used {
 			return errUsed
 		}

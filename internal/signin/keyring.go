@@ -10,9 +10,11 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/audit"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -27,10 +29,6 @@ const (
 	idLength     = 12
 	longestLabel = 100
 )
-
-func (c Caller) record(ctx context.Context, action, detail string) error {
-	return c.authority.Pipeline.Record(ctx, c.Actor, run.Event{Action: action, Detail: detail})
-}
 
 // delegated is the identity of what the caller makes. What a token makes ends with
 // it, or a stolen one could renew itself for ever.
@@ -65,7 +63,7 @@ func (a *Authority) live(ctx context.Context) (live []credential, err error) {
 	for before := -1; before != len(live); {
 		before = len(live)
 		for _, c := range all {
-			if !works[c.Key] && works[c.Parent] && a.Pipeline.Now().Before(c.Expires) {
+			if !works[c.Key] && works[c.Parent] && a.DB.Now().Before(c.Expires) {
 				works[c.Key], live = true, append(live, c)
 			}
 		}
@@ -77,7 +75,7 @@ func (a *Authority) live(ctx context.Context) (live []credential, err error) {
 func (c Caller) Tokens(ctx context.Context, all bool) (api.Tokens, error) {
 	out := api.Tokens{Tokens: []api.Token{}}
 	if all && !c.Admin {
-		return out, pipeline.Refuse(pipeline.Forbidden, "only the admins of deployment.yaml may list other people's tokens")
+		return out, access.Refuse(access.Forbidden, "only the admins of deployment.yaml may list other people's tokens")
 	}
 	live, err := c.authority.live(ctx)
 	for _, token := range slices.Backward(live) {
@@ -96,26 +94,29 @@ func (c Caller) NewToken(ctx context.Context, request api.NewToken) (api.Token, 
 func (c Caller) newToken(ctx context.Context, id identity, request api.NewToken) (api.Token, error) {
 	label := strings.TrimSpace(request.Label)
 	if utf8.RuneCountInString(label) > longestLabel || strings.ContainsFunc(label, unicode.IsControl) {
-		return api.Token{}, pipeline.Refuse(pipeline.Invalid, "a token's label is one line of at most %d characters", longestLabel)
+		return api.Token{}, access.Refuse(access.Invalid, "a token's label is one line of at most %d characters", longestLabel)
 	}
 	if request.Seconds < 0 || request.Seconds > int64(LongestTokenLife/time.Second) {
-		return api.Token{}, pipeline.Refuse(pipeline.Invalid, "a token lasts from one second to 365 days")
+		return api.Token{}, access.Refuse(access.Invalid, "a token lasts from one second to 365 days")
 	}
 	life := cmp.Or(time.Duration(request.Seconds)*time.Second, DefaultTokenLife)
-	secret, made, err := c.authority.issue(ctx, tokens, credential{identity: id, Label: label}, life)
+	secret, made, err := c.authority.issue(ctx, tokens, credential{identity: id, Label: label}, life, func(tx records.Tx, made credential) {
+		token := c.authority.describe(made)
+		tx.Audit(c.Actor, audit.Event{Action: "create-token", Detail: fmt.Sprintf("%s for %s, until %s", token.ID, token.Owner, token.Expires.Format(time.RFC3339))})
+	})
 	if err != nil {
 		return api.Token{}, err
 	}
 	token := c.authority.describe(made)
 	token.Secret = secret
-	return token, c.record(ctx, "create-token", fmt.Sprintf("%s for %s, until %s", token.ID, token.Owner, token.Expires.Format(time.RFC3339)))
+	return token, nil
 }
 
 // RevokeToken ends one of the caller's tokens, or anyone's for an admin.
 func (c Caller) RevokeToken(ctx context.Context, request api.RevokeToken) (api.Token, error) {
 	id := cmp.Or(strings.TrimSpace(request.ID), text.Prefix(c.token, idLength))
 	if id == "" {
-		return api.Token{}, pipeline.Refuse(pipeline.Invalid, "say which token, by its id")
+		return api.Token{}, access.Refuse(access.Invalid, "say which token, by its id")
 	}
 	live, err := c.authority.live(ctx)
 	if err != nil {
@@ -124,25 +125,38 @@ func (c Caller) RevokeToken(ctx context.Context, request api.RevokeToken) (api.T
 	i := slices.IndexFunc(live, func(t credential) bool { return t.Key[:idLength] == id && (c.Admin || t.Name == c.Name) })
 	if i < 0 {
 		// The id is not repeated, since it may be the token itself.
-		return api.Token{}, pipeline.Refuse(pipeline.NotFound, "you have no token with that id: `stepform token --list` lists them")
+		return api.Token{}, access.Refuse(access.NotFound, "you have no token with that id: `stepform token --list` lists them")
 	}
-	if err := c.authority.end(ctx, tokens, live[i].Key); err != nil {
-		return api.Token{}, err
+	return c.authority.describe(live[i]), c.revoke(ctx, []store.Key{tokens.at(live[i].Key)}, audit.Event{Action: "revoke-token", Detail: id + " of " + live[i].Name})
+}
+
+// revoke deletes records, with the event in the first commit however many they need.
+func (c Caller) revoke(ctx context.Context, keys []store.Key, event audit.Event) error {
+	first := text.First(keys, store.MaxOps-1)
+	err := c.authority.DB.Transact(ctx, func(tx records.Tx) error {
+		for _, key := range first {
+			tx.Delete(key)
+		}
+		tx.Audit(c.Actor, event)
+		return nil
+	})
+	if err != nil {
+		return err
 	}
-	return c.authority.describe(live[i]), c.record(ctx, "revoke-token", id+" of "+live[i].Name)
+	return store.Each(keys[len(first):], func(key store.Key) error { return store.Remove(ctx, c.authority.DB.Records, key) })
 }
 
 // ConsoleLink returns a link that signs a browser in as the caller, once.
 func (c Caller) ConsoleLink(ctx context.Context) (api.ConsoleLink, error) {
-	return c.authority.link(ctx, c.delegated())
+	return c.authority.link(ctx, c.delegated(), nil)
 }
 
-func (a *Authority) link(ctx context.Context, id identity) (api.ConsoleLink, error) {
+func (a *Authority) link(ctx context.Context, id identity, also func(records.Tx, credential)) (api.ConsoleLink, error) {
 	site, err := a.site(ctx)
 	if err != nil {
 		return api.ConsoleLink{}, err
 	}
-	secret, made, err := a.issue(ctx, links, credential{identity: id}, linkLife)
+	secret, made, err := a.issue(ctx, links, credential{identity: id}, linkLife, also)
 	return api.ConsoleLink{URL: site.url + linkPath + secret, Name: id.Name, Expires: made.Expires.Truncate(time.Second)}, err
 }
 
@@ -150,31 +164,29 @@ func (a *Authority) link(ctx context.Context, id identity) (api.ConsoleLink, err
 func (c Caller) SignOut(ctx context.Context, request api.SignOut) (out api.SignedOut, err error) {
 	a, name := c.authority, cmp.Or(strings.TrimSpace(request.Name), c.Name)
 	if !c.Admin && (request.Unpin || !strings.EqualFold(name, c.Name)) {
-		return out, pipeline.Refuse(pipeline.Forbidden, "only the admins of deployment.yaml may sign out someone else, or unpin an address")
+		return out, access.Refuse(access.Forbidden, "only the admins of deployment.yaml may sign out someone else, or unpin an address")
 	}
+	var keys []store.Key
 	for _, k := range []kind{links, codes, sessions, tokens} {
 		all, err := a.list(ctx, k)
 		if err != nil {
 			return out, err
 		}
 		for _, held := range all {
-			if !strings.EqualFold(held.Name, name) || held.Used || !a.Pipeline.Now().Before(held.Expires) {
-				continue
+			if strings.EqualFold(held.Name, name) && !held.Used && a.DB.Now().Before(held.Expires) {
+				keys = append(keys, k.at(held.Key))
 			}
-			if err := a.end(ctx, k, held.Key); err != nil {
-				return out, err
-			}
-			out.Ended++
 		}
 	}
-	detail := name + ", everywhere"
-	if request.Unpin {
-		if out.Unpinned, err = a.unpin(ctx, strings.ToLower(name)); err != nil {
+	event := audit.Event{Action: "sign-out", Detail: name + ", everywhere"}
+	if out.Ended = len(keys); request.Unpin {
+		pinned, err := a.pinsOf(ctx, strings.ToLower(name))
+		if err != nil {
 			return out, err
 		}
-		detail += ", and unpinned"
+		keys, out.Unpinned, event.Detail = append(pinned, keys...), len(pinned) > 0, event.Detail+", and unpinned"
 	}
-	return out, c.record(ctx, "sign-out", detail)
+	return out, c.revoke(ctx, keys, event)
 }
 
 // Owner is whoever can open the data directory. They can read and write all of
@@ -183,14 +195,14 @@ type Owner struct{ Caller }
 
 // Operator returns the data directory's owner.
 func (a *Authority) Operator() Owner {
-	actor := pipeline.Actor{Name: pipeline.Operator, Channel: "cli", Admin: true}
+	actor := access.Actor{Name: access.Operator, Channel: "cli", Admin: true}
 	return Owner{Caller{Actor: actor, authority: a, identity: a.identify(actor.Name, proof{Operator: true})}}
 }
 
 func (o Owner) person(email string) (identity, error) {
 	person, ok := o.authority.config().Person(strings.TrimSpace(email))
 	if !ok {
-		return identity{}, pipeline.Refuse(pipeline.NotFound, "%s is not among the people of deployment.yaml", email)
+		return identity{}, access.Refuse(access.NotFound, "%s is not among the people of deployment.yaml", email)
 	}
 	return o.authority.identify(person.Email, proof{}), nil
 }
@@ -210,11 +222,9 @@ func (o Owner) LinkFor(ctx context.Context, email string) (api.ConsoleLink, erro
 	if err != nil {
 		return api.ConsoleLink{}, err
 	}
-	link, err := o.authority.link(ctx, id)
-	if err != nil {
-		return link, err
-	}
-	return link, o.record(ctx, "create-link", "for "+id.Name)
+	return o.authority.link(ctx, id, func(tx records.Tx, _ credential) {
+		tx.Audit(o.Actor, audit.Event{Action: "create-link", Detail: "for " + id.Name})
+	})
 }
 
 // ConsoleLink returns a link that signs in an admin: the first person in
@@ -224,12 +234,12 @@ func (o Owner) ConsoleLink(ctx context.Context) (api.ConsoleLink, error) {
 	a, config := o.authority, o.authority.config()
 	for _, admin := range config.Admins {
 		if id, err := o.person(admin); err == nil {
-			return a.link(ctx, id)
+			return a.link(ctx, id, nil)
 		}
 	}
-	name := pipeline.Operator
+	name := access.Operator
 	if len(config.People) == 1 {
 		name = config.People[0].Email
 	}
-	return a.link(ctx, a.identify(name, proof{Operator: true}))
+	return a.link(ctx, a.identify(name, proof{Operator: true}), nil)
 }

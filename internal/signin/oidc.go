@@ -149,7 +149,7 @@ func (v visit) callback() error {
 
 func (v visit) verify(ctx context.Context, c client, token *oauth2.Token, nonce string) (account, error) {
 	raw, _ := token.Extra("id_token").(string)
-	verified, err := c.provider.Verifier(&oidc.Config{ClientID: c.ClientID, Now: v.Pipeline.Now}).Verify(ctx, raw)
+	verified, err := c.provider.Verifier(&oidc.Config{ClientID: c.ClientID, Now: v.DB.Now}).Verify(ctx, raw)
 	// The library flattens this error, so its words are all that tells an outage from a forgery.
 	if err != nil && strings.Contains(err.Error(), "fetching keys") {
 		return account{}, err

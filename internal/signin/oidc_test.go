@@ -16,6 +16,7 @@ import (
 	"golang.org/x/oauth2"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
 )
 
@@ -187,7 +188,7 @@ func TestTheWayToTheProviderAndBack(t *testing.T) {
 	}
 	b.is(ann + " [sre]")
 	b.get(first.String()).has(http.StatusForbidden)
-	events, err := s.Rig.Pipeline.Audit(t.Context(), s.Operator().Actor, "", 10)
+	events, err := audit.List(t.Context(), s.Rig.DB.Records, s.Operator().Actor, "", 10)
 	if len(events) != 1 || events[0].Action != "sign-in" || events[0].Actor != ann {
 		t.Errorf("the audit trail has %+v, %v", events, err)
 	}

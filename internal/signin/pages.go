@@ -10,9 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -74,9 +76,9 @@ func (a *Authority) handler(serve func(visit) error) http.Handler {
 		switch {
 		case err != nil:
 		case page.Foreign(r, site.url):
-			err = pipeline.Refuse(pipeline.Forbidden, "the form was sent from another site")
+			err = access.Refuse(access.Forbidden, "the form was sent from another site")
 		case r.ParseForm() != nil:
-			err = pipeline.Refuse(pipeline.Invalid, "the request cannot be read")
+			err = access.Refuse(access.Invalid, "the request cannot be read")
 		default:
 			err = serve(v)
 		}
@@ -105,14 +107,14 @@ func (a *Authority) private(serve func(visit, Caller) error) http.Handler {
 
 func (v visit) fail(err error) {
 	m := page.Message{Title: "Sign-in is not working just now", Text: "Try again in a moment. The server's log says why.", Status: http.StatusServiceUnavailable}
-	if refusal, ok := errors.AsType[*pipeline.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*access.Refusal](err); ok {
 		m = page.Message{Title: "Nothing was done", Text: sentence(refusal.Message), Status: api.Statuses[refusal.Reason]}
 	} else if denied(err) {
 		m = page.Message{Title: "That did not sign you in", Text: sentence(err.Error()), Status: http.StatusForbidden}
 		m.Link = page.Link{Text: "Sign in", URL: v.site.url + LoginPath}
 	} else {
 		// Paths and queries here hold secrets, and the pattern holds none.
-		v.Pipeline.Logger().Error("signing in", "route", v.r.Pattern, "error", err)
+		v.DB.Logger().Error("signing in", "route", v.r.Pattern, "error", err)
 	}
 	m.Write(v.w)
 }
@@ -161,11 +163,10 @@ func (v visit) begin(id identity, how, next string) error {
 			return err
 		}
 	}
-	secret, session, err := v.issue(ctx, sessions, credential{identity: id}, v.config().SessionLife())
+	secret, session, err := v.issue(ctx, sessions, credential{identity: id}, v.config().SessionLife(), func(tx records.Tx, _ credential) {
+		tx.Audit(caller.Actor, audit.Event{Action: "sign-in", Detail: how})
+	})
 	if err != nil {
-		return err
-	}
-	if err := caller.record(ctx, "sign-in", how); err != nil {
 		return err
 	}
 	v.site.setCookie(v.w, sessionCookie, secret, session.Expires.Sub(session.Created))
@@ -192,7 +193,7 @@ func (v visit) showLink() error {
 	return v.show("link", page.Frame{Title: "Sign in", Narrow: true}, struct {
 		Name     string
 		Nameless bool
-	}{link.Name, link.Name == pipeline.Operator})
+	}{link.Name, link.Name == access.Operator})
 }
 
 func (v visit) useLink() error {
@@ -220,7 +221,7 @@ func (v visit) showTokens(c Caller) error { return v.tokensPage(c, api.Token{}) 
 func (v visit) makeToken(c Caller) error {
 	days, err := strconv.ParseInt(cmp.Or(v.r.PostForm.Get("days"), "30"), 10, 16)
 	if err != nil || days < 1 {
-		return pipeline.Refuse(pipeline.Invalid, "a token lasts from 1 to 365 days")
+		return access.Refuse(access.Invalid, "a token lasts from 1 to 365 days")
 	}
 	made, err := c.NewToken(v.r.Context(), api.NewToken{Label: v.r.PostForm.Get("label"), Seconds: days * int64(24*time.Hour/time.Second)})
 	if err != nil {

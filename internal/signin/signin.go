@@ -18,18 +18,19 @@ import (
 
 	"github.com/coreos/go-oidc/v3/oidc"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 )
 
 // Authority makes and checks credentials. It calls nothing until it is asked to.
 type Authority struct {
-	// Pipeline must have a Config.
-	Pipeline *pipeline.Pipeline
-	Secrets  func(context.Context, deployment.Secret) (string, error)
+	DB      *records.DB
+	Access  *access.Authorizer
+	Secrets func(context.Context, deployment.Secret) (string, error)
 	// URL returns the address at which people reach the deployment, with no final slash.
 	URL func(context.Context) (string, error)
 	// VerifyIAM returns the ARN behind an IAM token, and wraps awsutil.ErrTokenRefused
@@ -75,31 +76,31 @@ type proof struct {
 	Operator bool `json:"operator,omitempty"`
 }
 
-func (a *Authority) config() *deployment.Config { return a.Pipeline.Config }
+func (a *Authority) config() *deployment.Config { return a.Access.Config }
 
 func (a *Authority) lapses(p proof) time.Time { return p.At.Add(a.config().SessionLife()) }
 
 // identify starts an identity from a fresh proof.
 func (a *Authority) identify(name string, p proof) identity {
 	_, listed := a.config().Person(name)
-	p.At = a.Pipeline.Now()
+	p.At = a.DB.Now()
 	return identity{Name: name, Listed: listed, Proof: p}
 }
 
 // actor looks an identity up in the deployment as it is now.
-func (a *Authority) actor(id identity) (pipeline.Actor, error) {
+func (a *Authority) actor(id identity) (access.Actor, error) {
 	config, p := a.config(), id.Proof
-	if !a.Pipeline.Now().Before(a.lapses(p)) {
+	if !a.DB.Now().Before(a.lapses(p)) {
 		p = proof{}
 	}
-	actor := pipeline.Actor{Name: id.Name}
+	actor := access.Actor{Name: id.Name}
 	person, admitted := config.Person(id.Name)
 	if admitted {
 		actor.Teams, actor.Admin = person.Teams, config.IsAdmin(person.Email)
 	} else if id.Listed {
-		return pipeline.Actor{}, deny("%s is no longer among the people of deployment.yaml", id.Name)
+		return access.Actor{}, deny("%s is no longer among the people of deployment.yaml", id.Name)
 	}
-	byARN, known := pipeline.ActorFor(config, id.Proof.ARN)
+	byARN, known := access.ActorFor(config, id.Proof.ARN)
 	switch provider := config.Provider; {
 	case id.Proof.ARN != "" && (!known || byARN.Name != id.Name):
 		admitted = false
@@ -117,14 +118,14 @@ func (a *Authority) actor(id identity) (pipeline.Actor, error) {
 		actor.Teams = slices.Compact(slices.Sorted(slices.Values(append(teams, actor.Teams...))))
 	}
 	if !admitted {
-		return pipeline.Actor{}, deny("the deployment does not know %s: its operator adds people in deployment.yaml", id.Name)
+		return access.Actor{}, deny("the deployment does not know %s: its operator adds people in deployment.yaml", id.Name)
 	}
 	return actor, nil
 }
 
 // Caller is someone who is signed in. It is their api.Keyring.
 type Caller struct {
-	pipeline.Actor
+	access.Actor
 	authority *Authority
 	identity  identity
 	// token is the key of the token that they called with, if they did.
@@ -147,7 +148,7 @@ func (a *Authority) Caller(r *http.Request) (Caller, error) {
 }
 
 // ModuleReader is Caller for the module registry, which also takes a token from `terraform login`.
-func (a *Authority) ModuleReader(r *http.Request) (pipeline.Actor, error) {
+func (a *Authority) ModuleReader(r *http.Request) (access.Actor, error) {
 	c, err := a.anyCaller(r)
 	return c.Actor, err
 }
@@ -171,7 +172,7 @@ func (a *Authority) anyCaller(r *http.Request) (Caller, error) {
 }
 
 // Authenticate is Caller in the form that api.Server takes.
-func (a *Authority) Authenticate(r *http.Request) (pipeline.Actor, error) {
+func (a *Authority) Authenticate(r *http.Request) (access.Actor, error) {
 	c, err := a.Caller(r)
 	if err != nil && !denied(err) {
 		err = fmt.Errorf("%w: %w", api.ErrUnavailable, err)
@@ -194,7 +195,7 @@ func (a *Authority) byIAM(r *http.Request, token string) (Caller, error) {
 	} else if err != nil {
 		return Caller{}, err
 	}
-	actor, known := pipeline.ActorFor(a.config(), arn)
+	actor, known := access.ActorFor(a.config(), arn)
 	if !known {
 		return Caller{}, deny("the deployment does not know %s: run `stepform login`, or add it to one person's iam, or to admins, in deployment.yaml", arn)
 	}

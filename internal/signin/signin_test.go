@@ -2,6 +2,7 @@ package signin
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -13,10 +14,10 @@ import (
 
 	"golang.org/x/oauth2"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
@@ -27,7 +28,7 @@ func TestATokensLife(t *testing.T) {
 	var written atomic.Value
 	written.Store("")
 	s.Intercept(func(op pipelinetest.Op, do func() error) error {
-		written.Store(written.Load().(string) + op.Key + string(op.Value))
+		written.Store(written.Load().(string) + fmt.Sprintf("%s %s", op.Key, op.Value) + partsOf(op))
 		return do()
 	})
 	first, second, bobs := s.token(ann), s.token(ann), s.token(bob)
@@ -168,8 +169,8 @@ func TestWhomTheOperatorsLinkSignsIn(t *testing.T) {
 	for yaml, want := range map[string]string{
 		people: boss + " [] true",
 		repository + "people: [{email: ann@example.com, teams: [sre]}]":             ann + " [sre] true",
-		repository + "people: [{email: ann@example.com}, {email: bob@example.com}]": pipeline.Operator + " [] true",
-		repository: pipeline.Operator + " [] true",
+		repository + "people: [{email: ann@example.com}, {email: bob@example.com}]": access.Operator + " [] true",
+		repository: access.Operator + " [] true",
 	} {
 		s := newSite(t, yaml)
 		link, err := s.Operator().ConsoleLink(t.Context())
@@ -270,4 +271,11 @@ func TestTheCommandLinesCode(t *testing.T) {
 		b.post(AuthorizePath+"?"+query.Encode(), nil).has(http.StatusBadRequest, "your own machine")
 	}
 	b.post(AuthorizePath+"?redirect_uri=http://127.0.0.1:1/", nil).has(http.StatusBadRequest, "missing")
+}
+
+func partsOf(op pipelinetest.Op) (written string) {
+	for _, part := range op.Parts {
+		written += fmt.Sprintf("%v %s", part.Key, part.Value)
+	}
+	return written
 }

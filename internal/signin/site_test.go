@@ -50,9 +50,9 @@ func newSite(t *testing.T, yaml string) *testSite {
 	s.server.StartTLS()
 	t.Cleanup(s.server.Close)
 	s.Authority = &Authority{
-		Pipeline: s.Rig.Pipeline,
-		Secrets:  func(context.Context, deployment.Secret) (string, error) { return clientSecret, nil },
-		URL:      func(context.Context) (string, error) { return s.server.URL, nil },
+		DB: s.Rig.DB, Access: s.Rig.Access,
+		Secrets: func(context.Context, deployment.Secret) (string, error) { return clientSecret, nil },
+		URL:     func(context.Context) (string, error) { return s.server.URL, nil },
 		VerifyIAM: func(_ *http.Request, token string) (string, error) {
 			switch arn := strings.TrimPrefix(token, awsutil.TokenPrefix); arn {
 			case "outage":
@@ -67,7 +67,7 @@ func newSite(t *testing.T, yaml string) *testSite {
 	for pattern, handler := range s.Routes() {
 		mux.Handle(pattern, handler)
 	}
-	mux.Handle("/api/", &api.Server{Pipeline: s.Rig.Pipeline, Authenticate: s.Authenticate, Keyring: s.Keyring})
+	mux.Handle("/api/", &api.Server{DB: s.Rig.DB, Access: s.Rig.Access, Control: s.Rig.Control, Authenticate: s.Authenticate, Keyring: s.Keyring})
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if _, err := s.Authenticate(r); err != nil {
 			s.Invite().ServeHTTP(w, r)

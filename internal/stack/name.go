@@ -183,3 +183,11 @@ func (c Catalog) submodule(dir string) string {
 	}
 	return ""
 }
+
+// CleanNames is CleanName for each.
+func CleanNames(names []string) (clean []string) {
+	for _, name := range names {
+		clean = append(clean, CleanName(name))
+	}
+	return clean
+}

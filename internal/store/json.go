@@ -1,12 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"time"
 
 	"github.com/stepform/stepform/internal/bounded"
 )
@@ -15,7 +14,7 @@ import (
 var ErrKeep = errors.New("keep the record")
 
 // Get reads a record that holds JSON.
-func Get[T any](ctx context.Context, r Records, key Key) (T, error) {
+func Get[T any](ctx context.Context, r Reader, key Key) (T, error) {
 	record, err := r.Get(ctx, key)
 	if err != nil {
 		var zero T
@@ -25,7 +24,7 @@ func Get[T any](ctx context.Context, r Records, key Key) (T, error) {
 }
 
 // GetOrZero is Get for records whose absence means their zero value.
-func GetOrZero[T any](ctx context.Context, r Records, key Key) (T, error) {
+func GetOrZero[T any](ctx context.Context, r Reader, key Key) (T, error) {
 	value, err := Get[T](ctx, r, key)
 	if errors.Is(err, ErrNotFound) {
 		return value, nil
@@ -35,62 +34,65 @@ func GetOrZero[T any](ctx context.Context, r Records, key Key) (T, error) {
 
 // Ensure creates a record, and leaves alone one that exists.
 func Ensure[T any](ctx context.Context, r Records, key Key, value T) error {
-	raw, err := json.Marshal(value)
-	if err != nil {
+	return Transact(ctx, r, func(tx *Tx) error { return Create(ctx, tx, key, value) })
+}
+
+// Create is Ensure within a transaction.
+func Create[T any](ctx context.Context, tx *Tx, key Key, value T) error {
+	if _, err := tx.Get(ctx, key); !errors.Is(err, ErrNotFound) {
 		return err
 	}
-	if err := r.Put(ctx, key, 0, raw); !errors.Is(err, ErrConflict) {
-		return err
-	}
+	tx.Put(key, value)
 	return nil
 }
 
-// Update changes a record, which must exist, and returns it. It calls change
-// again whenever another writer got in first, so change must have no effects
-// of its own.
+// Remove deletes a record, if there is one.
+func Remove(ctx context.Context, r Records, key Key) error {
+	return Transact(ctx, r, func(tx *Tx) error { tx.Delete(key); return nil })
+}
+
+// Set writes a record, whatever it held.
+func Set[T any](ctx context.Context, r Records, key Key, value T) error {
+	return Transact(ctx, r, func(tx *Tx) error { return Replace(ctx, tx, key, value) })
+}
+
+// Replace is Set within a transaction.
+func Replace[T any](ctx context.Context, tx *Tx, key Key, value T) error {
+	if _, err := tx.Get(ctx, key); err != nil && !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	tx.Put(key, value)
+	return nil
+}
+
+// Update is a transaction that changes one record, which must exist, and returns it.
 func Update[T any](ctx context.Context, r Records, key Key, change func(*T) error) (T, error) {
-	return update(ctx, r, key, false, change)
+	return update(ctx, r, key, Get[T], change)
 }
 
 // Upsert is Update for records whose absence means their zero value.
 func Upsert[T any](ctx context.Context, r Records, key Key, change func(*T) error) (T, error) {
-	return update(ctx, r, key, true, change)
+	return update(ctx, r, key, GetOrZero[T], change)
 }
 
-func update[T any](ctx context.Context, r Records, key Key, create bool, change func(*T) error) (T, error) {
-	for attempt := 0; ; attempt++ {
-		var value T
-		record, err := r.Get(ctx, key)
-		switch {
-		case err == nil:
-			if value, err = decode[T](record); err != nil {
-				return value, err
-			}
-		case !create || !errors.Is(err, ErrNotFound):
-			return value, err
+func update[T any](ctx context.Context, r Records, key Key, get func(context.Context, Reader, Key) (T, error), change func(*T) error) (value T, err error) {
+	err = Transact(ctx, r, func(tx *Tx) (err error) {
+		if value, err = get(ctx, tx, key); err == nil {
+			err = change(&value)
 		}
-		if err := change(&value); errors.Is(err, ErrKeep) {
-			return value, nil
-		} else if err != nil {
-			return value, err
+		if err == nil {
+			tx.Put(key, value)
 		}
-		raw, err := json.Marshal(value)
-		if err != nil {
-			return value, err
-		}
-		if err := r.Put(ctx, key, record.Version, raw); !errors.Is(err, ErrConflict) {
-			return value, err
-		}
-		select {
-		case <-ctx.Done():
-			return value, ctx.Err()
-		case <-time.After(rand.N(time.Millisecond << min(attempt, 7))):
-		}
+		return err
+	})
+	if errors.Is(err, ErrKeep) {
+		return value, nil
 	}
+	return value, err
 }
 
 // List reads the records of a query.
-func List[T any](ctx context.Context, r Records, q Query) ([]T, error) {
+func List[T any](ctx context.Context, r Reader, q Query) ([]T, error) {
 	records, err := r.Query(ctx, q)
 	if err != nil {
 		return nil, err
@@ -137,3 +139,16 @@ func ReadJSON[T any](ctx context.Context, o Objects, key string) (T, error) {
 	}
 	return value, nil
 }
+
+// WriteJSON encodes an object.
+func WriteJSON[T any](ctx context.Context, o Objects, key string, value T) error {
+	raw, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", key, err)
+	}
+	return o.Put(ctx, key, raw)
+}
+
+// Each works on a few items at a time, since every one is a round trip on AWS.
+// One failure stops none of the others, and the first is returned.
+func Each[T any](items []T, do func(T) error) error { return cmp.Or(bounded.Map(8, items, do)...) }

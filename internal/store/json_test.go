@@ -72,6 +72,7 @@ func TestAnUpdateThatKeepsLosingEndsWithItsContext(t *testing.T) {
 		if *n == 3 {
 			cancel()
 		}
+		*n = -1
 		_, err := store.Upsert(t.Context(), records, key, increment)
 		return err
 	})
@@ -82,7 +83,7 @@ func TestAnUpdateThatKeepsLosingEndsWithItsContext(t *testing.T) {
 
 func TestWhatDoesNotParseIsNamedAndNeverOverwritten(t *testing.T) {
 	ctx, records, objects := t.Context(), open(t), files.New(t.TempDir(), "")
-	if err := errors.Join(records.Put(ctx, key, 0, []byte("{")), objects.Put(ctx, "counters/one", []byte("{"))); err != nil {
+	if err := errors.Join(records.Commit(ctx, store.Op{Verb: store.Put, Key: key, Value: []byte("{")}), objects.Put(ctx, "counters/one", []byte("{"))); err != nil {
 		t.Fatal(err)
 	}
 	_, get := store.GetOrZero[int](ctx, records, key)
@@ -96,5 +97,22 @@ func TestWhatDoesNotParseIsNamedAndNeverOverwritten(t *testing.T) {
 	}
 	if _, err := store.ReadJSON[int](ctx, objects, "missing"); !errors.Is(err, store.ErrNotFound) {
 		t.Errorf("a missing object: %v", err)
+	}
+}
+
+func TestATransactionChecksWhatItOnlyRead(t *testing.T) {
+	ctx, records, copied := t.Context(), open(t), store.Key{Partition: "counters", Sort: "copy"}
+	tries, afters := 0, 0
+	err := store.Transact(ctx, records, func(tx *store.Tx) error {
+		n, err := store.GetOrZero[int](ctx, tx, key)
+		tx.Put(copied, n)
+		tx.After(func() { afters++ })
+		if tries++; tries == 1 {
+			err = store.Set(ctx, records, key, 5)
+		}
+		return err
+	})
+	if n, _ := store.Get[int](ctx, records, copied); n != 5 || tries != 2 || afters != 1 || err != nil {
+		t.Errorf("copied %d in %d tries, with %d calls afterwards: %v", n, tries, afters, err)
 	}
 }

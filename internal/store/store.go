@@ -1,6 +1,5 @@
 // Package store declares the two ports that separate AWS from the embedded
-// engine: records and objects. They offer no transactions, so every queue and
-// lock above them rests on the conditional write of a single record.
+// engine: records, with transactions, and objects.
 package store
 
 import (
@@ -8,19 +7,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 )
 
 // Errors that callers branch on.
 var (
 	ErrNotFound = errors.New("not found")
-	// ErrConflict means that a record was not at the expected version.
+	// ErrConflict means that a commit wrote nothing, because a record was not at
+	// the expected version or another commit was touching it.
 	ErrConflict = errors.New("the record has changed")
 )
 
 // Format is the version of what the records hold. A store writes it with them,
 // and refuses to read a later one, which it could only damage.
-const Format = 1
+const Format = 2
 
 // CheckFormat returns an error for a later format.
 func CheckFormat(format int) error {
@@ -57,16 +58,60 @@ type Query struct {
 	Limit int
 }
 
-// Records is a strongly consistent table.
-type Records interface {
+// Verb says what an Op does.
+type Verb int
+
+// The verbs.
+const (
+	Check Verb = iota
+	Put
+	Delete
+)
+
+// AnyVersion is for a Delete that has no condition.
+const AnyVersion = -1
+
+// Op is one part of a commit.
+type Op struct {
+	Verb Verb
+	Key  Key
+	// Version is the one that the record must be at. Zero means absent.
+	Version int64
+	Value   []byte
+}
+
+// MaxOps is the most that DynamoDB takes in one transaction.
+const MaxOps = 100
+
+// CheckOps says why no store takes a commit.
+func CheckOps(ops []Op) error {
+	if len(ops) > MaxOps {
+		return fmt.Errorf("a commit has %d parts, over the limit of %d", len(ops), MaxOps)
+	}
+	for i, op := range ops {
+		if len(op.Value) > MaxRecord {
+			return fmt.Errorf("the record %v has %d bytes, over the limit of %d", op.Key, len(op.Value), MaxRecord)
+		}
+		if slices.ContainsFunc(ops[:i], func(other Op) bool { return other.Key == op.Key }) {
+			return fmt.Errorf("a commit names the record %v twice", op.Key)
+		}
+	}
+	return nil
+}
+
+// Reader is the part of Records that a transaction has too.
+type Reader interface {
 	// Get returns ErrNotFound for a missing record.
 	Get(ctx context.Context, key Key) (Record, error)
-	// Put writes value if the record is at version, where 0 means absent, and
-	// otherwise returns ErrConflict. It refuses a value over MaxRecord.
-	Put(ctx context.Context, key Key, version int64, value []byte) error
-	// Delete removes the record, if there is one.
-	Delete(ctx context.Context, key Key) error
 	Query(ctx context.Context, q Query) ([]Record, error)
+}
+
+// Records is a strongly consistent table.
+type Records interface {
+	Reader
+	// Commit carries out all of the ops, or none. After an error other than
+	// ErrConflict it may have been either.
+	Commit(ctx context.Context, ops ...Op) error
 }
 
 // Objects holds files by slash-separated key.

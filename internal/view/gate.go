@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -20,7 +21,7 @@ type Gate struct {
 }
 
 // GateOf returns the current stage.
-func GateOf(g *run.Gate) Gate {
+func GateOf(g *approval.Gate) Gate {
 	return Gate{Number: g.Passed + 1, Of: g.Passed + 1 + len(g.Later), Needed: g.Needed, Name: g.Name, Teams: g.Teams, Waiver: g.Waiver}
 }
 

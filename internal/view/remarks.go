@@ -17,7 +17,7 @@ type Finding struct {
 
 // remark adds what policies and scripts have said of the stack.
 func (d *Stack) remark(s run.Stack) {
-	verdict, waiver := s.Policy.Verdict(), s.Waiver()
+	verdict, waiver := s.Policy.Verdict(), s.Gate.Waived()
 	if waiver != nil {
 		d.Findings = append(d.Findings, Finding{Text: Line("Waived by " + waiver.Actor + ": " + waiver.Comment)})
 	}

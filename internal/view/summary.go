@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
@@ -79,17 +79,17 @@ type Change struct {
 }
 
 // Summarize describes some stacks of a run, and links them to the console at base.
-func Summarize(config *deployment.Config, base string, r run.Run, stacks []run.Stack) Summary {
+func Summarize(rules *access.Authorizer, base string, r run.Run, stacks []run.Stack) Summary {
 	sum := Summary{
 		Repository: r.Request.Repository, Run: r.ID, URL: RunURL(base, r.ID),
 		Commit: text.Prefix(r.Commit, 8), Subject: Line(r.Subject), Error: Line(text.Headline(r.Error)),
 	}
-	if person, ok := config.Person(r.Actor); ok {
+	if person, ok := rules.Config.Person(r.Actor); ok {
 		sum.Starter = person.Email
 	}
 	for _, s := range slices.SortedStableFunc(slices.Values(stacks), ByRisk) {
 		sum.Stacks = append(sum.Stacks, describe(base, s))
-		sum.credit(s.AuthorNames(config), s.Changes)
+		sum.credit(rules.Authors(s), s.Changes)
 	}
 	if len(sum.Authors) == 0 && len(r.Askers()) == 0 {
 		sum.Committer = Line(r.Committer)

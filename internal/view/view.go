@@ -86,7 +86,7 @@ func Undelivered(r run.Run) (warnings []string) {
 // checkout's. It reports whether no more will follow.
 func LogJobs(r run.Run, s *run.Stack) (jobs []string, done bool) {
 	if s == nil {
-		return r.Checkouts, r.Selected || r.Status.Ended()
+		return r.Checkouts, r.Selected() || r.Status.Ended()
 	}
 	for _, j := range s.Jobs {
 		jobs = append(jobs, j.ID)

@@ -11,26 +11,24 @@ import (
 
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/signin"
 	"github.com/stepform/stepform/internal/store"
 )
 
-// servedAt is the record of the server's address, from which other commands make links.
-var servedAt = store.Key{Partition: "local", Sort: "address"}
-
 // Operator returns the power to make tokens and links for the deployment that is served here.
 func (h *Host) Operator() (signin.Owner, error) {
-	if h.pipeline.Config == nil {
+	if h.access.Config == nil {
 		return signin.Owner{}, fmt.Errorf("no deployment has been served from %s: run `stepform serve` with the same --data first", h.dir)
 	}
-	return (&signin.Authority{Pipeline: h.pipeline, URL: h.servedAddress}).Operator(), nil
+	return (&signin.Authority{DB: h.db, Access: h.access, URL: h.servedAddress}).Operator(), nil
 }
 
 func (h *Host) servedAddress(ctx context.Context) (string, error) {
-	if !h.served() {
+	if !served(h.dir) {
 		return "", errors.New("no server is running on " + h.dir + ": start `stepform serve`")
 	}
-	return store.Get[string](ctx, h.records, servedAt)
+	return store.Get[string](ctx, h.db.Records, records.AddressKey)
 }
 
 // publicAddress is where browsers reach the server.

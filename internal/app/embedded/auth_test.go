@@ -100,7 +100,7 @@ func TestOneServerToADirectory(t *testing.T) {
 	if err := openHost(t, dir).Serve(t.Context(), listener, config); err == nil || !strings.Contains(err.Error(), "another stepform serve") {
 		t.Errorf("a second server: %v", err)
 	}
-	if people := openHost(t, dir).pipeline.Config.People; len(people) != 2 {
+	if people := openHost(t, dir).access.Config.People; len(people) != 2 {
 		t.Errorf("the second server replaced the deployment: %v", people)
 	}
 }
@@ -109,7 +109,7 @@ func TestAJobInheritsNoneOfTheDeploymentsSecrets(t *testing.T) {
 	t.Setenv("DB_PASSWORD", "hunter2")
 	t.Setenv("DB_PASSWORD_HINT", "kept")
 	h := openHost(t, t.TempDir())
-	h.pipeline.Config = &deployment.Config{Rules: []deployment.Rule{{Variables: map[string]deployment.Variable{
+	h.access.Config = &deployment.Config{Rules: []deployment.Rule{{Variables: map[string]deployment.Variable{
 		"password": {Setting: deployment.Setting{Secret: "env:DB_PASSWORD"}},
 	}}}}
 	environ := strings.Join(h.environ(), "\n")

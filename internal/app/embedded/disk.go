@@ -27,7 +27,7 @@ func (h *Host) watchDisk() (stop func()) {
 			var disk syscall.Statfs_t
 			full := syscall.Statfs(h.dir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < leastRoom
 			if full && !wasFull {
-				h.pipeline.Logger().Error(store.NoRoom+", and the jobs that wait for it go on", "directory", h.dir)
+				h.db.Logger().Error(store.NoRoom+", and the jobs that wait for it go on", "directory", h.dir)
 			}
 			wasFull = full
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/asl"
+	"github.com/stepform/stepform/internal/steps"
 )
 
 // lingering bounds how long Close waits for steps, which the next process can finish.
@@ -51,7 +52,7 @@ func (h *Host) drive(change func()) {
 		h.driver.started = true
 		go func() {
 			for err := h.engine.Run(context.Background()); err != nil && !h.leaving(); err = h.engine.Run(context.Background()) {
-				h.pipeline.Logger().Error("the engine stopped, and will start again", "error", err)
+				h.db.Logger().Error("the engine stopped, and will start again", "error", err)
 				time.Sleep(time.Second)
 			}
 		}()
@@ -79,19 +80,19 @@ func (h *Host) wants(ctx context.Context, call asl.Call) bool {
 	h.driver.with(func() {
 		attended, serving = h.driver.attended[call.Execution] && !h.driver.leaving, h.driver.serving && !h.driver.leaving
 	})
-	r, err := h.pipeline.Run(ctx, call.Execution)
+	r, err := h.db.Run(ctx, call.Execution)
 	if err != nil {
 		return attended || serving
 	}
-	if r.Local() && attended || !r.Local() && (serving || attended && !h.served()) {
+	if r.Local() && attended || !r.Local() && (serving || attended && !served(h.dir)) {
 		return true
 	}
 	// Anyone may see off a job that will start no process.
-	j, err := h.pipeline.Job(ctx, jobID(call))
+	j, err := h.db.Job(ctx, jobID(call))
 	if err != nil {
 		return false
 	}
-	wanted, err := h.pipeline.Wanted(ctx, j)
+	wanted, err := steps.Wanted(ctx, h.db, j)
 	return j.Claimed() || err == nil && !wanted
 }
 
@@ -123,7 +124,7 @@ func (h *Host) drain() {
 
 // quiet reports whether there is nothing that only this process would do.
 func (h *Host) quiet(ctx context.Context) bool {
-	ids, err := h.pipeline.OpenRuns(ctx)
+	ids, err := h.db.OpenRuns(ctx)
 	if err != nil {
 		return true
 	}
@@ -147,10 +148,10 @@ func (h *Host) quiet(ctx context.Context) bool {
 // because it waits for another run whose process has died.
 func (h *Host) Stalled(ctx context.Context, runID string) (bool, error) {
 	defer h.engine.Wake()
-	if err := h.pipeline.Sweep(ctx); err != nil {
+	if err := h.control.Steps.Sweep(ctx); err != nil {
 		return false, err
 	}
-	ids, err := h.pipeline.OpenRuns(ctx)
+	ids, err := h.db.OpenRuns(ctx)
 	if err != nil || !slices.Contains(ids, runID) {
 		return false, err
 	}

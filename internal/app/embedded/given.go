@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/runner"
+	"github.com/stepform/stepform/internal/variables"
 )
 
 func (d *data) inherited(hasRoles bool) map[string]string {
@@ -17,23 +17,23 @@ func (d *data) inherited(hasRoles bool) map[string]string {
 // lookAgain reads what this process would give the repository's jobs. A command
 // beside a server has neither its environment nor its credentials, but sees the same files.
 func (h *Host) lookAgain(ctx context.Context, repository string) error {
-	from := pipeline.Sources{Secrets: h.service.Secrets, Inherited: h.inherited}
+	from := variables.Sources{Secrets: h.service.Secrets, Inherited: h.inherited}
 	serving := false
 	h.driver.with(func() { serving = h.driver.serving })
-	if config := h.pipeline.Config; config != nil && !serving {
+	if config := h.access.Config; config != nil && !serving {
 		if _, deployed := config.Repository(repository); deployed {
-			from = pipeline.Sources{Secrets: h.secretsIn(deployment.SchemeFile)}
+			from = variables.Sources{Secrets: h.secretsIn(deployment.SchemeFile)}
 		}
 	}
-	_, _, err := h.pipeline.Look(ctx, repository, from)
+	_, _, err := h.variables().Look(ctx, repository, from)
 	return err
 }
 
 // noteEnvironment records a new server's environment, for the commands beside it.
 func (h *Host) noteEnvironment(ctx context.Context) error {
-	for _, repository := range h.pipeline.Config.Repositories {
-		from := pipeline.Sources{Secrets: h.secretsIn(deployment.SchemeEnv, deployment.SchemeFile), Inherited: h.inherited}
-		if _, _, err := h.pipeline.Look(ctx, repository.Name, from); err != nil {
+	for _, repository := range h.access.Config.Repositories {
+		from := variables.Sources{Secrets: h.secretsIn(deployment.SchemeEnv, deployment.SchemeFile), Inherited: h.inherited}
+		if _, _, err := h.variables().Look(ctx, repository.Name, from); err != nil {
 			return err
 		}
 	}

@@ -6,20 +6,18 @@ import (
 	"slices"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/store/kept"
+	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/text"
 )
 
 // warnOfLocalState names the states that local runs kept for a working copy that
 // is now served. The deployment does not see them, and would create everything again.
 func (h *Host) warnOfLocalState(ctx context.Context) error {
-	locals, err := store.GetOrZero[[]pipeline.LocalRepository](ctx, h.records, pipeline.LocalRepositories)
+	locals, err := h.db.Locals(ctx)
 	if err != nil {
 		return err
 	}
-	for _, served := range h.pipeline.Config.Repositories {
+	for _, served := range h.access.Config.Repositories {
 		for _, local := range locals {
 			if !slices.ContainsFunc(local.Dirs, func(dir string) bool { return serves(served, dir, local.Origin) }) {
 				continue
@@ -33,7 +31,7 @@ func (h *Host) warnOfLocalState(ctx context.Context) error {
 }
 
 func (h *Host) warnOfStates(ctx context.Context, local string, served deployment.Repository) error {
-	ledgers, err := h.pipeline.Ledgers(ctx, local)
+	ledgers, err := h.db.Ledgers(ctx, local)
 	if err != nil {
 		return err
 	}
@@ -41,18 +39,18 @@ func (h *Host) warnOfStates(ctx context.Context, local string, served deployment
 		if l.Last == nil {
 			continue
 		}
-		ours, err := h.pipeline.Kept().Head(ctx, kept.ID{Repository: local, State: l.StateID(l.Name)})
+		ours, err := h.states().Head(ctx, state.ID{Repository: local, State: l.StateID(l.Name)})
 		if err != nil {
 			return err
 		}
-		theirs, err := h.pipeline.Kept().Head(ctx, kept.ID{Repository: served.Name, State: l.Name})
+		theirs, err := h.states().Head(ctx, state.ID{Repository: served.Name, State: l.Name})
 		if err != nil {
 			return err
 		}
 		if ours.Current.Number > 0 && theirs.Current.Number == 0 {
 			handover := fmt.Sprintf("stepform state pull %s --repository %s | stepform state push %[1]s - --repository %[3]s",
 				text.ShellQuote(l.Name), text.ShellQuote(local), text.ShellQuote(served.Name))
-			h.pipeline.Logger().Warn("local runs kept a state that the deployment lacks: hand it over before the stack is applied", "command", handover)
+			h.db.Logger().Warn("local runs kept a state that the deployment lacks: hand it over before the stack is applied", "command", handover)
 		}
 	}
 	return nil

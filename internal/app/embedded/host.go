@@ -17,18 +17,23 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/asl"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/control"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/files"
 	"github.com/stepform/stepform/internal/store/sqlite"
+	"github.com/stepform/stepform/internal/variables"
 	"github.com/stepform/stepform/internal/wakeup"
 )
+
+const recordsFile = "records.db"
 
 // configFile holds the deployment that was last served from the directory.
 const configFile = "deployment.json"
@@ -58,36 +63,45 @@ type Options struct {
 
 // data is a data directory's stores, which is all that a job's process needs of it.
 type data struct {
-	dir      string
-	records  *sqlite.Records
-	objects  *files.Objects
-	pipeline *pipeline.Pipeline
-	service  *service.Service
+	dir     string
+	table   *sqlite.Records
+	objects *files.Objects
+	db      *records.DB
+	access  *access.Authorizer
+	control *control.Control
+	service *service.Service
 }
 
 func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
-	records, err := sqlite.Open(filepath.Join(dir, "records.db"), func() { wakeup.Ring(filepath.Join(dir, "bell")) })
+	table, err := sqlite.Open(filepath.Join(dir, recordsFile), func() { wakeup.Ring(filepath.Join(dir, "bell")) })
 	if err != nil {
 		return nil, err
 	}
-	d := &data{dir: dir, records: records, objects: files.New(filepath.Join(dir, "objects"), linkBase)}
-	d.pipeline = &pipeline.Pipeline{Records: records, Objects: d.objects, Log: log, Supervised: true}
-	// A write rings the bell, which is kick enough, and only the one server does chores.
-	d.pipeline.Chores = &outbox.Queue{Records: records, Sole: true, Log: log}
-	d.service = &service.Service{Pipeline: d.pipeline, Secrets: awsutil.NewSecrets().Resolve}
-	d.service.URL = func(ctx context.Context) (string, error) { return store.Get[string](ctx, records, servedAt) }
-	d.pipeline.Landed = d.service.Landed
+	d := &data{dir: dir, table: table, objects: files.New(filepath.Join(dir, "objects"), linkBase)}
+	d.db, d.access = records.Open(table, d.objects, log), &access.Authorizer{Embedded: true}
+	// Every write wakes the other processes, and only the one server does tasks.
+	d.db.Outbox.Sole = true
+	d.control = control.New(d.db, d.access, nil)
+	d.service = &service.Service{DB: d.db, Access: d.access, Control: d.control, Secrets: awsutil.NewSecrets().Resolve}
+	d.service.URL = func(ctx context.Context) (string, error) {
+		return store.Get[string](ctx, d.db.Records, records.AddressKey)
+	}
+	d.control.Steps.Landed = d.service.Landed
 	raw, err := os.ReadFile(filepath.Join(dir, configFile))
 	if err == nil {
-		d.pipeline.Config = &deployment.Config{}
-		err = json.Unmarshal(raw, d.pipeline.Config)
+		d.access.Config = &deployment.Config{}
+		err = json.Unmarshal(raw, d.access.Config)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		records.Close()
+		table.Close()
 		return nil, fmt.Errorf("reading %s: %w", filepath.Join(dir, configFile), err)
 	}
 	return d, nil
 }
+
+func (d *data) states() state.Store { return state.Store{DB: d.db} }
+
+func (d *data) variables() variables.Hasher { return variables.Hasher{DB: d.db, Access: d.access} }
 
 // Host is one process's hold on a data directory.
 type Host struct {
@@ -111,6 +125,9 @@ func Open(opts Options) (_ *Host, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the data directory: %w", err)
 	}
+	if served(dir) && sqlite.Outdated(filepath.Join(dir, recordsFile)) {
+		return nil, fmt.Errorf("an older stepform serve is using %s: stop it before this release upgrades the data there", dir)
+	}
 	if h.bell, err = wakeup.Listen(filepath.Join(dir, "bell")); err != nil {
 		return nil, err
 	}
@@ -118,9 +135,10 @@ func Open(opts Options) (_ *Host, err error) {
 		return nil, errors.Join(err, h.bell.Close())
 	}
 	if h.engine, err = asl.Open(asl.Options{Dir: dir, Integrations: h.integrations(), Logger: opts.Log}); err != nil {
-		return nil, errors.Join(err, h.bell.Close(), h.records.Close())
+		return nil, errors.Join(err, h.bell.Close(), h.table.Close())
 	}
-	h.pipeline.Machine, h.pipeline.Judge, h.pipeline.LookAgain = machine{h.engine}, judge(), h.lookAgain
+	h.control.Steps.Machine, h.control.Steps.Judge, h.control.Rehash = machine{h.engine}, judge(), h.lookAgain
+	h.service.Forget = h.engine.Forget
 	return h, nil
 }
 
@@ -148,7 +166,7 @@ func prepare(dir string) (string, error) {
 func (h *Host) Close() error {
 	h.drain()
 	h.prune()
-	return errors.Join(h.engine.Close(), h.bell.Close(), h.records.Close())
+	return errors.Join(h.engine.Close(), h.bell.Close(), h.table.Close())
 }
 
 // Changed returns a channel that is closed when any record next changes.
@@ -162,11 +180,11 @@ func (h *Host) History(ctx context.Context, runID string) ([]asl.Event, error) {
 // Client calls the API in process. Whoever can open the directory can read all
 // of it, so the caller is an admin, and is taken at their word as to their name.
 func (h *Host) Client(name string) *api.Client {
-	authenticate := func(*http.Request) (pipeline.Actor, error) {
-		actor, _ := pipeline.ActorFor(h.pipeline.Config, name)
-		return pipeline.Actor{Name: cmp.Or(actor.Name, name), Teams: actor.Teams, Channel: "cli", Admin: true, Local: true}, nil
+	authenticate := func(*http.Request) (access.Actor, error) {
+		actor, _ := access.ActorFor(h.access.Config, name)
+		return access.Actor{Name: cmp.Or(actor.Name, name), Teams: actor.Teams, Channel: "cli", Admin: true, Local: true}, nil
 	}
-	server := &api.Server{Pipeline: h.pipeline, Authenticate: authenticate, Checks: h.checks}
+	server := &api.Server{DB: h.db, Access: h.access, Control: h.control, Authenticate: authenticate, Checks: h.checks}
 	return &api.Client{URL: "http://embedded", Transport: inProcess{h.withObjects(server)}}
 }
 

@@ -79,11 +79,11 @@ func runJob(ctx context.Context, dir, id string) error {
 	if err != nil {
 		return err
 	}
-	defer d.records.Close()
+	defer d.table.Close()
 
 	mux := http.NewServeMux()
 	mux.Handle(files.Route, d.objects)
-	b := &broker.Broker{Pipeline: d.pipeline, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: awsutil.NewMinter(awsutil.OwnResources{}).Mint}
+	b := &broker.Broker{DB: d.db, Access: d.access, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: awsutil.NewMinter(awsutil.OwnResources{}).Mint}
 	d.service.Equip(b)
 	mux.Handle("/", b)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
@@ -103,12 +103,12 @@ func runJob(ctx context.Context, dir, id string) error {
 // mayInstall downloads nothing onto someone's own machine unless their code
 // asks for a version.
 func (d *data) mayInstall(ctx context.Context, id string) (bool, error) {
-	j, err := d.pipeline.Job(ctx, id)
+	j, err := d.db.Job(ctx, id)
 	if err != nil || j.Kind == job.Checkout {
 		return false, err
 	}
-	r, runErr := d.pipeline.Run(ctx, j.Ref.Run)
-	s, err := d.pipeline.Stack(ctx, j.Ref)
+	r, runErr := d.db.Run(ctx, j.Ref.Run)
+	s, err := d.db.Stack(ctx, j.Ref)
 	return !r.Local() || s.Source.Spec.Version != "", errors.Join(runErr, err)
 }
 
@@ -116,10 +116,10 @@ func (d *data) mayInstall(ctx context.Context, id string) (bool, error) {
 // reach a job only as its rule says.
 func (d *data) environ() []string {
 	environ := os.Environ()
-	if d.pipeline.Config == nil {
+	if d.access.Config == nil {
 		return environ
 	}
-	for _, name := range d.pipeline.Config.Secrets() {
+	for _, name := range d.access.Config.Secrets() {
 		if variable, ok := strings.CutPrefix(string(name), "env:"); ok {
 			environ = slices.DeleteFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
 		}

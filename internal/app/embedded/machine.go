@@ -8,14 +8,14 @@ import (
 	"sync"
 
 	"github.com/stepform/stepform/internal/asl"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/step"
+	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/statemachine/definition"
 )
 
 var loadDefinition = sync.OnceValues(func() (*asl.Definition, error) { return asl.Load(definition.JSON) })
 
-// machine implements pipeline.Machine.
+// machine implements steps.Machine.
 type machine struct{ engine *asl.Engine }
 
 func (m machine) Start(ctx context.Context, name string, input []byte) error {
@@ -32,7 +32,7 @@ func (m machine) Start(ctx context.Context, name string, input []byte) error {
 func (m machine) Wake(ctx context.Context, token string, output []byte) error {
 	err := m.engine.SendTaskSuccess(ctx, token, output)
 	if errors.Is(err, asl.ErrTaskTimedOut) || errors.Is(err, asl.ErrInvalidToken) {
-		return pipeline.ErrTokenGone
+		return steps.ErrTokenGone
 	}
 	return err
 }
@@ -40,7 +40,7 @@ func (m machine) Wake(ctx context.Context, token string, output []byte) error {
 func (m machine) Running(ctx context.Context, name string) (bool, error) {
 	execution, err := m.engine.Describe(ctx, name)
 	if errors.Is(err, asl.ErrNoExecution) {
-		return false, pipeline.ErrNoExecution
+		return false, steps.ErrNoExecution
 	}
 	return execution.Status == asl.Running, err
 }
@@ -65,11 +65,11 @@ func (h *Host) invoke(ctx context.Context, call asl.Call) (json.RawMessage, erro
 		return nil, fmt.Errorf("reading the payload of %s: %w", call.State, err)
 	}
 	// A step is short, and finishing it leaves less for the next process.
-	state, err := h.pipeline.Handle(context.WithoutCancel(ctx), in.Payload)
+	state, err := h.control.Steps.Handle(context.WithoutCancel(ctx), in.Payload)
 	if busy, ok := errors.AsType[*step.Busy](err); ok {
 		return nil, &asl.Error{Name: "Busy", Cause: busy.Reason}
 	} else if err != nil {
-		h.pipeline.Logger().Warn("a step failed", "run", call.Execution, "state", call.State, "error", err)
+		h.db.Logger().Warn("a step failed", "run", call.Execution, "state", call.State, "error", err)
 		return nil, err
 	}
 	return json.Marshal(struct{ Payload step.State }{state})

@@ -4,16 +4,17 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
+	"github.com/stepform/stepform/internal/steps"
 )
 
 // judge reads the mandatory policies for each plan, since any process that has
 // the data directory open may be the one to review it.
-func judge() pipeline.Judge {
-	return pipeline.Judge{Evaluate: opa.Evaluate, Mandatory: policy.ReadMandatory}
+func judge() steps.Judge {
+	return steps.Judge{Evaluate: opa.Evaluate, Mandatory: policy.ReadMandatory}
 }
 
 // usablePolicies keeps a server from starting only to block every plan.
@@ -29,13 +30,13 @@ func usablePolicies(config *deployment.Config) error {
 
 // PolicyCase returns a stack's stored plan as policies see it.
 func (h *Host) PolicyCase(ctx context.Context, runID, stackName string) (policy.Case, error) {
-	r, stacks, err := h.pipeline.Open(ctx, pipeline.Actor{Admin: true, Local: true}, runID, []string{stackName})
+	r, stacks, err := h.control.Open(ctx, access.Actor{Admin: true, Local: true}, runID, []string{stackName})
 	if err != nil {
 		return policy.Case{}, err
 	} else if stacks[0].Plan == nil {
 		return policy.Case{}, fmt.Errorf("%s has no plan in run %s", stackName, runID)
 	}
-	c, err := h.pipeline.PolicyCase(ctx, r, stacks[0])
+	c, err := h.control.Steps.PolicyCase(ctx, r, stacks[0])
 	if err != nil {
 		return c, fmt.Errorf("reading the plan of %s: %w", stackName, err)
 	}

@@ -8,9 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/git"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 )
 
@@ -26,7 +27,7 @@ type Target struct {
 // same path does not, since planning it against them would destroy things.
 func (h *Host) Repository(ctx context.Context, repo *git.Repo) (Target, error) {
 	dir, origin := mainCheckout(repo.Root()), git.RemoteKey(repo.Origin(ctx))
-	if config := h.pipeline.Config; config != nil {
+	if config := h.access.Config; config != nil {
 		for _, r := range config.Repositories {
 			if serves(r, dir, origin) {
 				return Target{Name: r.Name}, nil
@@ -38,11 +39,11 @@ func (h *Host) Repository(ctx context.Context, repo *git.Repo) (Target, error) {
 		return Target{}, err
 	}
 	target := Target{Dir: repo.Root()}
-	_, err = store.Upsert(ctx, h.records, pipeline.LocalRepositories, func(known *[]pipeline.LocalRepository) error {
+	_, err = store.Upsert(ctx, h.db.Records, records.LocalsKey, func(known *[]records.LocalRepository) error {
 		i := recognise(ctx, *known, repo, dir, origin)
 		if i < 0 {
 			i = len(*known)
-			*known = append(*known, pipeline.LocalRepository{Name: filepath.Base(dir) + pipeline.LocalMark + strings.ToLower(rand.Text()[:6])})
+			*known = append(*known, records.LocalRepository{Name: filepath.Base(dir) + access.LocalMark + strings.ToLower(rand.Text()[:6])})
 		}
 		r := &(*known)[i]
 		target.Name = r.Name
@@ -67,20 +68,20 @@ func serves(r deployment.Repository, dir, origin string) bool {
 	return remote == origin || remote == git.RemoteKey(dir)
 }
 
-func recognise(ctx context.Context, known []pipeline.LocalRepository, repo *git.Repo, dir, origin string) int {
-	related := func(r pipeline.LocalRepository) bool { return shares(ctx, repo, r) }
+func recognise(ctx context.Context, known []records.LocalRepository, repo *git.Repo, dir, origin string) int {
+	related := func(r records.LocalRepository) bool { return shares(ctx, repo, r) }
 	// A copy of a working copy that is still there is another project.
-	moved := func(r pipeline.LocalRepository) bool {
+	moved := func(r records.LocalRepository) bool {
 		old, err := git.Open(ctx, r.Dirs[0])
 		return err != nil || !shares(ctx, old, r)
 	}
-	for _, match := range []func(pipeline.LocalRepository) bool{
-		func(r pipeline.LocalRepository) bool { return slices.Contains(r.Dirs, dir) && related(r) },
-		func(r pipeline.LocalRepository) bool { return origin != "" && r.Origin == origin },
-		func(r pipeline.LocalRepository) bool {
+	for _, match := range []func(records.LocalRepository) bool{
+		func(r records.LocalRepository) bool { return slices.Contains(r.Dirs, dir) && related(r) },
+		func(r records.LocalRepository) bool { return origin != "" && r.Origin == origin },
+		func(r records.LocalRepository) bool {
 			return slices.ContainsFunc(r.Dirs, func(d string) bool { return git.RemoteKey(d) == origin }) && related(r)
 		},
-		func(r pipeline.LocalRepository) bool {
+		func(r records.LocalRepository) bool {
 			return (origin == "" || r.Origin == "") && related(r) && moved(r)
 		},
 	} {
@@ -91,7 +92,7 @@ func recognise(ctx context.Context, known []pipeline.LocalRepository, repo *git.
 	return -1
 }
 
-func shares(ctx context.Context, repo *git.Repo, r pipeline.LocalRepository) bool {
+func shares(ctx context.Context, repo *git.Repo, r records.LocalRepository) bool {
 	return slices.ContainsFunc(r.Commits, func(commit string) bool { return repo.Has(ctx, commit) })
 }
 

@@ -15,11 +15,11 @@ func (d *data) workDir() string { return filepath.Join(d.dir, "work") }
 // salvage follows a runner's end. If that was killed during an apply, its engine
 // is still stopping, and has nowhere to write kept state but its directory.
 func (d *data) salvage(ctx context.Context, id string) error {
-	j, err := d.pipeline.Job(ctx, id)
+	j, err := d.db.Job(ctx, id)
 	if err != nil || j.Kind != job.Apply || !j.Claimed() || j.Result != nil {
 		return err
 	}
-	s, err := d.pipeline.Stack(ctx, j.Ref)
+	s, err := d.db.Stack(ctx, j.Ref)
 	if err != nil {
 		return err
 	}
@@ -27,9 +27,9 @@ func (d *data) salvage(ctx context.Context, id string) error {
 	if err != nil || file == "" {
 		return err
 	}
-	state, err := os.ReadFile(file)
+	unsaved, err := os.ReadFile(file)
 	if err == nil {
-		err = d.pipeline.Salvage(ctx, j, s, state)
+		err = d.states().Salvage(ctx, j, s, unsaved)
 	}
 	if err != nil {
 		return fmt.Errorf("the state that the engine could not write is in %s: %w", file, err)

@@ -19,17 +19,18 @@ import (
 	"github.com/stepform/stepform/internal/app/service/checkup"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/codecommit"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/files"
 )
 
 const sweepEvery = time.Minute
 
-func (h *Host) serveLock() *flock.Flock { return flock.New(filepath.Join(h.dir, "serve.lock")) }
+func serveLock(dir string) *flock.Flock { return flock.New(filepath.Join(dir, "serve.lock")) }
 
 // served reports whether a server is running on the directory.
-func (h *Host) served() bool {
-	lock := h.serveLock()
+func served(dir string) bool {
+	lock := serveLock(dir)
 	defer lock.Close()
 	free, err := lock.TryRLock()
 	return err == nil && !free
@@ -40,7 +41,7 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	if err := errors.Join(codecommit.Usable(config.Repositories), usablePolicies(config)); err != nil {
 		return err
 	}
-	lock := h.serveLock()
+	lock := serveLock(h.dir)
 	defer lock.Close()
 	// Another process may hold the lock for an instant, only to see if it is held.
 	moment, cancel := context.WithTimeout(ctx, time.Second)
@@ -51,19 +52,19 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 		return err
 	}
 	// Jobs and other commands on this directory read the deployment from here, and its address.
-	address, served := publicAddress(config, listener.Addr()), *config
-	served.URL = address
-	raw, err := json.Marshal(served)
+	address, saved := publicAddress(config, listener.Addr()), *config
+	saved.URL = address
+	raw, err := json.Marshal(saved)
 	if err != nil {
 		return err
 	}
 	if err := files.New(h.dir, "").Put(ctx, configFile, raw); err != nil {
 		return err
 	}
-	if _, err := store.Upsert(ctx, h.records, servedAt, func(at *string) error { *at = address; return nil }); err != nil {
+	if err := store.Set(ctx, h.db.Records, records.AddressKey, address); err != nil {
 		return err
 	}
-	h.pipeline.Config = config
+	h.access.Config = config
 	if err := h.warnOfLocalState(ctx); err != nil {
 		return fmt.Errorf("looking for the state of local runs: %w", err)
 	}
@@ -81,12 +82,12 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	worker.Go(func() { h.service.Work(ctx, h.Changed) })
 
 	server := &http.Server{Handler: h.withObjects(h.expectingJobs(h.service.Handler())), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
-	server.ErrorLog = slog.NewLogLogger(h.pipeline.Logger().Handler(), slog.LevelInfo)
+	server.ErrorLog = slog.NewLogLogger(h.db.Logger().Handler(), slog.LevelInfo)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	for {
-		if err := h.pipeline.Sweep(ctx); err != nil && ctx.Err() == nil {
-			h.pipeline.Logger().Error("the sweep failed", "error", err)
+		if err := h.control.Steps.Sweep(ctx); err != nil && ctx.Err() == nil {
+			h.db.Logger().Error("the sweep failed", "error", err)
 		}
 		h.engine.Wake()
 		select {
@@ -131,8 +132,8 @@ func (w *statusWriter) WriteHeader(status int) {
 func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (h *Host) checks(ctx context.Context) []api.Check {
-	if h.pipeline.Config == nil {
+	if h.access.Config == nil {
 		return nil
 	}
-	return append(checkup.Access(ctx, h.pipeline.Config), checkup.Repositories(ctx, h.pipeline.Config.Repositories, h.service.Remote)...)
+	return append(checkup.Access(ctx, h.access.Config), checkup.Repositories(ctx, h.access.Config.Repositories, h.service.Remote)...)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stepform/stepform/internal/asl"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/steps"
 )
 
 var noResult = json.RawMessage(`{}`)
@@ -38,11 +39,11 @@ func (h *Host) startJob(ctx context.Context, call asl.Call) (json.RawMessage, er
 	h.driver.with(func() { h.driver.children++ })
 	defer h.driver.with(func() { h.driver.children-- })
 	defer h.watchDisk()()
-	j, err := h.pipeline.Job(ctx, jobID(call))
+	j, err := h.db.Job(ctx, jobID(call))
 	if err != nil {
 		return nil, fmt.Errorf("reading the job: %w", err)
 	}
-	if wanted, err := h.pipeline.Wanted(ctx, j); err != nil || !wanted {
+	if wanted, err := steps.Wanted(ctx, h.db, j); err != nil || !wanted {
 		return noResult, err
 	}
 

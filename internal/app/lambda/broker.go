@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/app/service/checkup"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
+	"github.com/stepform/stepform/internal/variables"
 )
 
 // BrokerEvent is a request to the broker's URL, or the web function's direct
@@ -34,20 +35,20 @@ type BrokerAnswer struct {
 // Broker handles the broker function, which alone has the jobs' roles and secrets.
 func Broker(d *Deployment) func(context.Context, BrokerEvent) (BrokerAnswer, error) {
 	handler := &broker.Broker{
-		Pipeline: d.pipeline,
-		Secrets:  d.service.Secrets,
-		Mint:     awsutil.NewMinter(d.own).Mint,
-		Caller:   func(r *http.Request) (broker.Caller, error) { return d.runner(lambdahttp.Identity(r)) },
+		DB: d.db, Access: d.access,
+		Secrets: d.service.Secrets,
+		Mint:    awsutil.NewMinter(d.own).Mint,
+		Caller:  func(r *http.Request) (broker.Caller, error) { return d.runner(lambdahttp.Identity(r)) },
 		// Runners on AWS share no disk.
 		SharesProviders: true,
 	}
 	d.service.Equip(handler)
 	return func(ctx context.Context, event BrokerEvent) (BrokerAnswer, error) {
 		if event.Doctor && event.RequestContext.HTTP.Method == "" {
-			return BrokerAnswer{Checks: append(d.checkSecrets(ctx, "broker"), checkup.Roles(ctx, d.pipeline.Config)...)}, nil
+			return BrokerAnswer{Checks: append(d.checkSecrets(ctx, "broker"), checkup.Roles(ctx, d.access.Config)...)}, nil
 		}
 		if event.Look != "" && event.RequestContext.HTTP.Method == "" {
-			_, _, err := d.pipeline.Look(ctx, event.Look, handler.Sources())
+			_, _, err := variables.Hasher{DB: d.db, Access: d.access}.Look(ctx, event.Look, handler.Sources())
 			return BrokerAnswer{}, err
 		}
 		response := lambdahttp.Serve(ctx, handler, event.Request)

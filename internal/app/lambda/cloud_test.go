@@ -16,7 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
 
@@ -69,7 +69,7 @@ func event[T any](t *testing.T, text string) (event T) {
 
 func TestStartUp(t *testing.T) {
 	d := start(t, func(_ http.ResponseWriter, r *http.Request) { t.Error("start-up called AWS:", r.Header) })
-	if rules := d.pipeline.Config.Rules; rules[0].PlanRole != role+"read" || rules[1].PlanRole != role+"plan" || rules[1].ApplyRole != role+"apply" {
+	if rules := d.access.Config.Rules; rules[0].PlanRole != role+"read" || rules[1].PlanRole != role+"plan" || rules[1].ApplyRole != role+"apply" {
 		t.Errorf("got %+v", rules)
 	}
 	if got := d.own.ApplyRoles; len(got) != 2 {
@@ -83,13 +83,13 @@ func TestStartUp(t *testing.T) {
 
 func TestMachineTranslatesErrors(t *testing.T) {
 	var code string
-	m := start(t, refuseAll(&code)).pipeline.Machine
+	m := start(t, refuseAll(&code)).control.Steps.Machine
 	for _, code = range []string{"TaskTimedOut", "TaskDoesNotExist", "InvalidToken", "ExecutionAlreadyExists", "ExecutionDoesNotExist", "AccessDeniedException"} {
 		started, woken := m.Start(t.Context(), "run", []byte("{}")), m.Wake(t.Context(), "token", []byte("{}"))
 		_, described := m.Running(t.Context(), "run")
 		if (started == nil) != (code == "ExecutionAlreadyExists") || woken == nil || described == nil ||
-			errors.Is(woken, pipeline.ErrTokenGone) != (strings.HasPrefix(code, "Task") || code == "InvalidToken") ||
-			errors.Is(described, pipeline.ErrNoExecution) != (code == "ExecutionDoesNotExist") {
+			errors.Is(woken, steps.ErrTokenGone) != (strings.HasPrefix(code, "Task") || code == "InvalidToken") ||
+			errors.Is(described, steps.ErrNoExecution) != (code == "ExecutionDoesNotExist") {
 			t.Errorf("%s: got %v; %v; %v", code, started, woken, described)
 		}
 	}
@@ -133,7 +133,7 @@ func TestEventsReportEachFailure(t *testing.T) {
 	response, err := handle(t.Context(), event[Event](t, `{"Records": [`+strings.Join([]string{
 		status("child", machineARN+"/Stacks", "FAILED"), status("running", machineARN, "RUNNING"),
 		status("unreadable table", machineARN, "ABORTED"), `{"messageId": "junk", "body": "{}"}`,
-		fmt.Sprintf(`{"messageId": "chores", "body": %q}`, choresMessage), fmt.Sprintf(`{"messageId": "incurable", "body": %q}`, `{"source": "aws.codecommit"}`),
+		fmt.Sprintf(`{"messageId": "chores", "body": %q}`, tasksMessage), fmt.Sprintf(`{"messageId": "incurable", "body": %q}`, `{"source": "aws.codecommit"}`),
 	}, ",")+`]}`))
 	if got := fmt.Sprint(response.BatchItemFailures); err != nil || got != "[{unreadable table} {junk}]" {
 		t.Errorf("got %s, %v", got, err)

@@ -22,7 +22,7 @@ func (d *Deployment) checks(ctx context.Context) []api.Check {
 	all.Go(func() { parts[0] = d.ask(ctx, "broker") })
 	all.Go(func() { parts[1] = d.ask(ctx, "events") })
 	all.Go(func() { parts[2] = d.checkSecrets(ctx, "web") })
-	all.Go(func() { parts[3] = checkup.Account(ctx, d.aws, d.pipeline.Config) })
+	all.Go(func() { parts[3] = checkup.Account(ctx, d.aws, d.access.Config) })
 	all.Wait()
 	// A secret that several functions read is listed once, and fails if any cannot.
 	var checks []api.Check
@@ -37,7 +37,7 @@ func (d *Deployment) checks(ctx context.Context) []api.Check {
 }
 
 func (d *Deployment) checkSecrets(ctx context.Context, function string) []api.Check {
-	return checkup.Secrets(ctx, d.pipeline.Config.FunctionSecrets()[function])
+	return checkup.Secrets(ctx, d.access.Config.FunctionSecrets()[function])
 }
 
 // ask returns whether a function answers, and then its checks.

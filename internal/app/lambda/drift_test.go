@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/steps"
 )
 
 // started is a state machine that only notes its executions.
 type started struct {
-	pipeline.Machine
+	steps.Machine
 	names map[string]bool
 }
 
@@ -28,7 +28,7 @@ rules: [{match: "prod/**", drift: {schedule: rate(1 hour)}}]`))
 	if err != nil {
 		t.Fatal(err)
 	}
-	w.pipeline.Config, w.pipeline.Machine = config, machine
+	w.access.Config, w.control.Steps.Machine = config, machine
 	send := func(rule string, at time.Time) error {
 		return w.checkDrift(t.Context(), *event[Event](t, `{"drift":{"repository":"infra","rule":"`+rule+`","time":"`+at.UTC().Format(time.RFC3339)+`"}}`).Drift)
 	}

@@ -43,16 +43,16 @@ type EventAnswer struct {
 	events.SQSEventResponse
 }
 
-// Events handles the events function, which alone does chores. A message that
+// Events handles the events function, which alone does tasks. A message that
 // fails is delivered again by itself, and in the end becomes a dead letter.
 func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
 	// A poll would otherwise pay for reading its token every minute.
-	d.service.Secrets = remember(d.service.Secrets, d.pipeline.Now)
-	handlers := inTime(d.service.Chores())
+	d.service.Secrets = remember(d.service.Secrets, d.db.Now)
+	handlers := inTime(d.service.Tasks())
 	return func(ctx context.Context, event Event) (answer EventAnswer, err error) {
 		answer.BatchItemFailures = []events.SQSBatchItemFailure{}
 		if event.Doctor {
-			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.pipeline.Config.Repositories, (&service.Service{Secrets: awsutil.NewSecrets().Resolve}).Remote)...)
+			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.access.Config.Repositories, (&service.Service{Secrets: awsutil.NewSecrets().Resolve}).Remote)...)
 			return answer, nil
 		}
 		if end, ok := ctx.Deadline(); ok {
@@ -61,7 +61,7 @@ func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
 			defer cancel()
 		}
 		if event.Sweep {
-			err = errors.Join(d.pipeline.Sweep(ctx), api.WriteCloudWatch(ctx, d.pipeline, os.Stdout))
+			err = errors.Join(d.control.Steps.Sweep(ctx), api.WriteCloudWatch(ctx, d.control.Drift().Tracker, os.Stdout))
 		}
 		if event.Drift != nil {
 			err = errors.Join(err, d.checkDrift(ctx, *event.Drift))
@@ -77,17 +77,17 @@ func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
 		}
 		failure := d.work(ctx, handlers)
 		if failure != nil && len(event.Records) > 0 {
-			// The chores are stored and the next tick tries them, so the batch need not come again.
-			slog.Error("doing chores", "error", failure)
+			// The tasks are stored and the next tick tries them, so the batch need not come again.
+			slog.Error("working the outbox", "error", failure)
 			failure = nil
 		}
 		return answer, errors.Join(err, failure)
 	}
 }
 
-// take turns a message into records, from which the chores go on.
+// take turns a message into records, from which the tasks go on.
 func (d *Deployment) take(ctx context.Context, body string) error {
-	if body == choresMessage {
+	if body == tasksMessage {
 		return nil
 	}
 	if !codecommit.IsEvent([]byte(body)) {
@@ -115,25 +115,25 @@ func (d *Deployment) statusChanged(ctx context.Context, body string) error {
 	case execution.StateMachineARN != d.own.StateMachine, execution.Status == "RUNNING", execution.Status == "PENDING_REDRIVE":
 		return nil
 	default:
-		return d.pipeline.Ended(ctx, execution.Name)
+		return d.control.Steps.Ended(ctx, execution.Name)
 	}
 }
 
-// work does the chores that are due, and sees to being called for the next.
-func (d *Deployment) work(ctx context.Context, handlers map[string]outbox.Handler) error {
+// work does the tasks that are due, and sees to being called for the next.
+func (d *Deployment) work(ctx context.Context, handlers map[outbox.Kind]outbox.Handler) error {
 	for {
-		d.bell.added.Store(false)
-		next, err := d.pipeline.Chores.Work(ctx, handlers)
+		d.wakeup.added.Store(false)
+		next, err := d.db.Outbox.Work(ctx, handlers)
 		switch {
 		case ctx.Err() != nil:
 			// The time is up, so another invocation carries on.
-			d.bell.added.Store(true)
+			d.wakeup.added.Store(true)
 			return nil
 		case err != nil:
 			return err
-		// Work does not look again after a handler that added a chore and then failed.
-		case !d.bell.added.Load():
-			return d.bell.ringAt(ctx, next, d.pipeline.Now())
+		// Work does not look again after a handler that added a task and then failed.
+		case !d.wakeup.added.Load():
+			return d.wakeup.ringAt(ctx, next, d.db.Now())
 		}
 	}
 }
@@ -141,9 +141,9 @@ func (d *Deployment) work(ctx context.Context, handlers map[string]outbox.Handle
 // endKey holds the time at which an invocation's work is cut short.
 type endKey struct{}
 
-// inTime puts off a chore that could not have all of its time, since an email
+// inTime puts off a task that could not have all of its time, since an email
 // that is cut short may be sent twice.
-func inTime(handlers map[string]outbox.Handler) map[string]outbox.Handler {
+func inTime(handlers map[outbox.Kind]outbox.Handler) map[outbox.Kind]outbox.Handler {
 	for kind, handle := range handlers {
 		handlers[kind] = func(ctx context.Context, key string, payloads []json.RawMessage) error {
 			if end, ok := ctx.Value(endKey{}).(time.Time); ok && time.Until(end) < outbox.Limit {

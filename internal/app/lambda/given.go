@@ -17,8 +17,8 @@ const lookEvery = time.Minute
 func (d *Deployment) askBrokerToLook() func(context.Context, string) error {
 	var asked sync.Map
 	return func(ctx context.Context, repository string) error {
-		now := d.pipeline.Now()
-		if last, ok := asked.Load(repository); ok && now.Sub(last.(time.Time)) < lookEvery || len(d.pipeline.Config.VariableSecrets(repository)) == 0 {
+		now := d.db.Now()
+		if last, ok := asked.Load(repository); ok && now.Sub(last.(time.Time)) < lookEvery || len(d.access.Config.VariableSecrets(repository)) == 0 {
 			return nil
 		}
 		asked.Store(repository, now)

@@ -36,13 +36,13 @@ func TestWebHasTheBrokerLookForRotatedSecrets(t *testing.T) {
 	broker = start(t, aws)
 	web := start(t, aws)
 	for _, d := range []*Deployment{broker, web} {
-		d.pipeline.Records, d.pipeline.Objects, d.pipeline.Config, d.pipeline.Clock = rig.Pipeline.Records, rig.Pipeline.Objects, rig.Pipeline.Config, rig.Now
+		d.db.Reader, d.db.Records, d.db.Objects, d.access.Config, d.db.Clock = rig.DB.Reader, rig.DB.Records, rig.DB.Objects, rig.Access.Config, rig.Now
 	}
 	Web(web)
 	check := func(want run.Standing, wantReads int) {
 		t.Helper()
-		ledgers, _ := web.pipeline.Ledgers(t.Context(), "infra")
-		if got, err := web.pipeline.FreshStandings(t.Context(), "infra", ledgers); err != nil || got["a"] != want || reads != wantReads {
+		ledgers, _ := web.db.Ledgers(t.Context(), "infra")
+		if got, err := web.control.Standings(t.Context(), "infra", ledgers); err != nil || got["a"] != want || reads != wantReads {
 			t.Errorf("got %v after %d reads (%v), want %s after %d", got, reads, err, want, wantReads)
 		}
 	}

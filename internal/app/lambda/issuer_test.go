@@ -21,7 +21,7 @@ func TestTheFunctionsSignWithKMSAsTheirOwnAddress(t *testing.T) {
 		}
 		_, _ = w.Write([]byte(`{"Signature": "c2lnbmVk"}`))
 	})
-	d.pipeline.Config.URL, d.pipeline.Config.Rules[0].Tokens = "", map[string]deployment.Token{"vault": {Audience: "vault"}}
+	d.access.Config.URL, d.access.Config.Rules[0].Tokens = "", map[string]deployment.Token{"vault": {Audience: "vault"}}
 	answer, err := Web(d)(t.Context(), event[lambdahttp.Request](t,
 		`{"rawPath": "`+issuer.DiscoveryPath+`", "requestContext": {"domainName": "web.example.com", "http": {"method": "GET"}}}`))
 	document, _ := base64.StdEncoding.DecodeString(answer.Body)

@@ -12,10 +12,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sfn/types"
 	"github.com/aws/smithy-go"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/steps"
 )
 
-// machine implements pipeline.Machine on Step Functions.
+// machine implements steps.Machine on Step Functions.
 type machine struct {
 	client *sfn.Client
 	arn    string
@@ -39,7 +39,7 @@ func (m machine) Start(ctx context.Context, name string, input []byte) error {
 func (m machine) Wake(ctx context.Context, token string, output []byte) error {
 	_, err := m.client.SendTaskSuccess(ctx, &sfn.SendTaskSuccessInput{TaskToken: &token, Output: aws.String(string(output))})
 	if hasCode(err, "TaskTimedOut", "TaskDoesNotExist", "InvalidToken") {
-		return pipeline.ErrTokenGone
+		return steps.ErrTokenGone
 	}
 	if err != nil {
 		return fmt.Errorf("waking an execution: %w", err)
@@ -51,7 +51,7 @@ func (m machine) Running(ctx context.Context, name string) (bool, error) {
 	execution := strings.Replace(m.arn, ":stateMachine:", ":execution:", 1) + ":" + name
 	out, err := m.client.DescribeExecution(ctx, &sfn.DescribeExecutionInput{ExecutionArn: &execution})
 	if hasCode(err, "ExecutionDoesNotExist") {
-		return false, pipeline.ErrNoExecution
+		return false, steps.ErrNoExecution
 	}
 	if err != nil {
 		return false, fmt.Errorf("reading the execution %s: %w", name, err)

@@ -26,7 +26,7 @@ func TestOutlastsThrottling(t *testing.T) {
 	var all sync.WaitGroup
 	for range reads {
 		all.Go(func() {
-			if _, err := d.pipeline.Records.Get(t.Context(), store.Key{Partition: "run", Sort: "1"}); !errors.Is(err, store.ErrNotFound) {
+			if _, err := d.db.Records.Get(t.Context(), store.Key{Partition: "run", Sort: "1"}); !errors.Is(err, store.ErrNotFound) {
 				t.Error(err)
 			}
 		})

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/step"
+	"github.com/stepform/stepform/internal/steps"
 )
 
 // Review is Steps with an evaluator of policies, which the review function
@@ -23,7 +23,7 @@ func Review(evaluate policy.Evaluator) func(*Deployment) func(context.Context, s
 			debug.SetMemoryLimit(megabytes << 20 * 3 / 4)
 		}
 		mandatory := sync.OnceValue(readMandatory)
-		d.pipeline.Judge = pipeline.Judge{Evaluate: evaluate, Mandatory: func([]string) policy.Set { return mandatory() }}
+		d.control.Steps.Judge = steps.Judge{Evaluate: evaluate, Mandatory: func([]string) policy.Set { return mandatory() }}
 		return Steps(d)
 	}
 }

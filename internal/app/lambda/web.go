@@ -17,10 +17,10 @@ import (
 func Web(d *Deployment) func(context.Context, lambdahttp.Request) (lambdahttp.Response, error) {
 	verifier := new(awsutil.TokenVerifier)
 	d.service.VerifyIAM = func(r *http.Request, token string) (string, error) { return d.verify(verifier, r, token) }
-	d.service.Checks, d.pipeline.LookAgain = d.checks, d.askBrokerToLook()
+	d.service.Checks, d.control.Rehash = d.checks, d.askBrokerToLook()
 	handler := d.service.Handler()
 	return func(ctx context.Context, event lambdahttp.Request) (lambdahttp.Response, error) {
-		d.address.Store(new(cmp.Or(d.pipeline.Config.URL, "https://"+event.RequestContext.DomainName)))
+		d.address.Store(new(cmp.Or(d.access.Config.URL, "https://"+event.RequestContext.DomainName)))
 		return lambdahttp.Serve(ctx, handler, event), nil
 	}
 }
@@ -28,7 +28,7 @@ func Web(d *Deployment) func(context.Context, lambdahttp.Request) (lambdahttp.Re
 func (d *Deployment) verify(verifier *awsutil.TokenVerifier, r *http.Request, token string) (string, error) {
 	identity, err := verifier.Verify(r.Context(), token, r.Host)
 	// Behind a custom domain, the caller signs for a name that the function does not see.
-	if public, _ := url.Parse(d.pipeline.Config.URL); errors.Is(err, awsutil.ErrTokenRefused) && public != nil && public.Host != "" {
+	if public, _ := url.Parse(d.access.Config.URL); errors.Is(err, awsutil.ErrTokenRefused) && public != nil && public.Host != "" {
 		identity, err = verifier.Verify(r.Context(), token, public.Host)
 	}
 	if err != nil {

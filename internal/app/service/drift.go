@@ -6,7 +6,6 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
 )
 
 // Drift is what differs between the engines for drift checks.
@@ -17,12 +16,11 @@ type Drift struct {
 
 func (s *Service) driftPart() part {
 	p := part{
-		routes: map[string]http.Handler{api.MetricsRoute: api.Metrics{Pipeline: s.Pipeline, Authenticate: s.SignIn().Authenticate}},
-		tick:   func(ctx context.Context) error { return s.Pipeline.TickDrift(ctx, !s.Drift.Scheduler) },
+		routes: map[string]http.Handler{api.MetricsRoute: api.Metrics{DB: s.DB, Access: s.Access, Control: s.Control, Authenticate: s.SignIn().Authenticate}},
+		tick:   func(ctx context.Context) error { return s.Control.Drift().Tick(ctx, !s.Drift.Scheduler) },
 	}
-	// Each kind of chore costs a query at every tick.
-	if s.Pipeline.Config.Remediates() {
-		p.chores = map[string]outbox.Handler{pipeline.ChoreRemediate: s.Pipeline.RemediateByRule}
+	if s.Access.Config.Remediates() {
+		p.tasks = map[outbox.Kind]outbox.Handler{outbox.Remediate: s.Control.Drift().RemediateByRule}
 	}
 	return p
 }

@@ -14,32 +14,31 @@ import (
 	"github.com/stepform/stepform/internal/forge/github"
 	"github.com/stepform/stepform/internal/forge/plaingit"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/report"
 	"github.com/stepform/stepform/internal/run"
 )
 
 func (s *Service) forgePart() part {
 	follower := s.follower()
-	chores := follower.Chores()
-	chores[follow.ChoreShow] = (&report.Reporter{Follower: follower, URL: s.URL}).Show
-	inbox := &follow.Inbox{Pipeline: s.Pipeline}
-	return part{chores: chores, tick: follower.Tick, routes: map[string]http.Handler{
-		"/webhooks/github": github.Webhook(s.Pipeline.Config.Repositories, s.Secrets, inbox.Take, s.Pipeline.Logger()),
+	tasks := follower.Tasks()
+	tasks[outbox.Show] = (&report.Reporter{Follower: follower, URL: s.URL}).Show
+	return part{tasks: tasks, tick: follower.Tick, routes: map[string]http.Handler{
+		"/webhooks/github": github.Webhook(s.Access.Config.Repositories, s.Secrets, follower.Take, s.DB.Logger()),
 	}}
 }
 
 // CodeCommitEvent queues an EventBridge event for which codecommit.IsEvent is true.
 func (s *Service) CodeCommitEvent(ctx context.Context, home codecommit.Home, message []byte) error {
-	inbox := &follow.Inbox{Pipeline: s.Pipeline}
-	return codecommit.Events(ctx, home, s.Pipeline.Config.Repositories, message, inbox.Take, s.Pipeline.Logger())
+	return codecommit.Events(ctx, home, s.Access.Config.Repositories, message, s.follower().Take, s.DB.Logger())
 }
 
-// Landed is the pipeline's Landed. It needs only Pipeline and Secrets.
+// Landed is that of steps.Steps.
 func (s *Service) Landed(ctx context.Context, repository, from, to string) ([]run.Change, error) {
 	return s.follower().Landed(ctx, repository, from, to)
 }
 
-// Equip gives a broker its Git credentials. It needs only Pipeline and Secrets.
+// Equip gives a broker its Git credentials.
 func (s *Service) Equip(b *broker.Broker) {
 	s.equipIssuer(b)
 	s.equipRegistry(b)
@@ -63,7 +62,7 @@ func (s *Service) Equip(b *broker.Broker) {
 // all of the settings, because an embedded host outlives its deployment.yaml.
 func (s *Service) follower() *follow.Follower {
 	var clients sync.Map
-	return &follow.Follower{Pipeline: s.Pipeline, Remote: func(r deployment.Repository) forge.Remote {
+	return &follow.Follower{DB: s.DB, Access: s.Access, Control: s.Control, Remote: func(r deployment.Repository) forge.Remote {
 		settings, _ := json.Marshal(r) // It holds nothing that cannot be encoded.
 		client, ok := clients.Load(string(settings))
 		if !ok {

@@ -20,12 +20,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store/sqlite"
 	"github.com/stepform/stepform/internal/testkit/githubtest"
 	"github.com/stepform/stepform/internal/wakeup"
@@ -38,8 +39,8 @@ func forgeService(t testing.TB, repository string) *service.Service {
 		t.Fatal(err)
 	}
 	return &service.Service{
-		Pipeline: &pipeline.Pipeline{Config: config, Log: slog.New(slog.DiscardHandler)},
-		Secrets:  func(_ context.Context, name deployment.Secret) (string, error) { return string(name), nil },
+		DB: records.New(nil, nil, slog.New(slog.DiscardHandler)), Access: &access.Authorizer{Config: config},
+		Secrets: func(_ context.Context, name deployment.Secret) (string, error) { return string(name), nil },
 	}
 }
 
@@ -50,14 +51,14 @@ func TestPlansGetTheModulesTokenAndNeverTheRepositorys(t *testing.T) {
 	} {
 		s, b := forgeService(t, "name: acme/infra, provider: github, token: 'env:WRITE'"+keys), &broker.Broker{}
 		s.Equip(b)
-		if got, err := b.ModuleLogins(t.Context(), s.Pipeline.Config.Repositories[0]); err != nil || !slices.Equal(got, want) {
+		if got, err := b.ModuleLogins(t.Context(), s.Access.Config.Repositories[0]); err != nil || !slices.Equal(got, want) {
 			t.Errorf("with %q: got %v, %v", keys, got, err)
 		}
 	}
 }
 
 // BenchmarkWebhookBurst sends 200 deliveries at once to the routes of a server
-// whose records are on disk and whose chores are running. None is lost if the
+// whose records are on disk and whose tasks are running. None is lost if the
 // forge is then asked about every one of their pull requests.
 func BenchmarkWebhookBurst(b *testing.B) {
 	b.Run("handler", func(b *testing.B) { webhookBurst(b, directly) })
@@ -109,12 +110,13 @@ func webhookBurst(b *testing.B, prepare sender) {
 		b.Fatal(err)
 	}
 	defer changed.Close()
-	records, err := sqlite.Open(filepath.Join(b.TempDir(), "records.db"), func() { wakeup.Ring(bells) })
+	table, err := sqlite.Open(filepath.Join(b.TempDir(), "records.db"), func() { wakeup.Ring(bells) })
 	if err != nil {
 		b.Fatal(err)
 	}
-	defer records.Close()
-	s.Pipeline.Records, s.Pipeline.Chores = records, &outbox.Queue{Records: records, Sole: true, Log: s.Pipeline.Log}
+	defer table.Close()
+	s.DB = records.New(table, nil, s.DB.Log)
+	s.DB.Outbox.Sole, s.Control = true, control.New(s.DB, s.Access, nil)
 	var worker sync.WaitGroup
 	defer worker.Wait()
 	ctx, stop := context.WithCancel(b.Context())

@@ -20,15 +20,15 @@ type Issuer struct {
 }
 
 func (s *Service) keptKeys() *issuer.Kept {
-	return &issuer.Kept{Records: s.Pipeline.Records, Names: s.Pipeline.Config.IssuerKeys()}
+	return &issuer.Kept{Records: s.DB.Records, Names: s.Access.Config.IssuerKeys()}
 }
 
 // newIssuer returns nil unless a rule asks for a token.
 func (s *Service) newIssuer() *issuer.Issuer {
-	if config := s.Pipeline.Config; config == nil || len(config.IssuerKeys()) == 0 {
+	if config := s.Access.Config; config == nil || len(config.IssuerKeys()) == 0 {
 		return nil
 	}
-	i := &issuer.Issuer{URL: s.issuerURL, Keys: s.Issuer.Keys, Now: s.Pipeline.Now}
+	i := &issuer.Issuer{URL: s.issuerURL, Keys: s.Issuer.Keys, Now: s.DB.Now}
 	if i.Keys == nil {
 		i.Keys = s.keptKeys().Keys
 	}
@@ -36,7 +36,7 @@ func (s *Service) newIssuer() *issuer.Issuer {
 }
 
 func (s *Service) issuerURL(ctx context.Context) (string, error) {
-	if url := cmp.Or(s.Pipeline.Config.Issuer.URL, s.Pipeline.Config.URL); url != "" {
+	if url := cmp.Or(s.Access.Config.Issuer.URL, s.Access.Config.URL); url != "" {
 		return url, nil
 	} else if s.URL == nil {
 		return "", errors.New("the deployment's address is not known: set url in deployment.yaml")
@@ -56,12 +56,12 @@ func (s *Service) issuerPart() part {
 		// Only the server prunes, since a job's process may have an older list.
 		kept := s.keptKeys()
 		kept.Prunes, i.Keys = true, kept.Keys
-		return part{routes: i.Routes(s.Pipeline.Logger()), tick: func(ctx context.Context) error {
+		return part{routes: i.Routes(s.DB.Logger()), tick: func(ctx context.Context) error {
 			_, err := kept.Keys(ctx)
 			return err
 		}}
 	}
-	return part{routes: i.Routes(s.Pipeline.Logger())}
+	return part{routes: i.Routes(s.DB.Logger())}
 }
 
 // checks adds the issuer's check to those of the engine.
@@ -69,7 +69,7 @@ func (s *Service) checks(ctx context.Context) (all []api.Check) {
 	if s.Checks != nil {
 		all = s.Checks(ctx)
 	}
-	i, config := s.newIssuer(), s.Pipeline.Config
+	i, config := s.newIssuer(), s.Access.Config
 	if i == nil {
 		return all
 	}

@@ -11,17 +11,17 @@ import (
 )
 
 func (s *Service) noticePart() part {
-	config := s.Pipeline.Config
+	config := s.Access.Config
 	notifier := &notify.Notifier{
-		Pipeline: s.Pipeline, URL: s.URL, Slack: slack.Client{Config: config.Slack, Secrets: s.Secrets}, Console: config.Provider != nil,
+		DB: s.DB, Access: s.Access, Control: s.Control, URL: s.URL, Slack: slack.Client{Config: config.Slack, Secrets: s.Secrets}, Console: config.Provider != nil,
 	}
 	if config.Email != nil {
 		notifier.Mail = (&email.Sender{Config: *config.Email, Secrets: s.Secrets}).Send
 	}
-	routes := map[string]http.Handler{link.Route: &link.Handler{Pipeline: s.Pipeline, URL: s.URL, SignedIn: s.signedIn}}
+	routes := map[string]http.Handler{link.Route: &link.Handler{DB: s.DB, Access: s.Access, Control: s.Control, URL: s.URL, SignedIn: s.signedIn}}
 	if config.Slack != nil && config.Slack.SigningSecret != "" {
 		secret := func(ctx context.Context) (string, error) { return s.Secrets(ctx, config.Slack.SigningSecret) }
-		routes[slack.Route] = &slack.Actions{Secret: secret, Take: notifier.Take, Log: s.Pipeline.Logger()}
+		routes[slack.Route] = &slack.Actions{Secret: secret, Take: notifier.Take, Log: s.DB.Logger()}
 	}
-	return part{routes: routes, chores: notifier.Chores()}
+	return part{routes: routes, tasks: notifier.Tasks()}
 }

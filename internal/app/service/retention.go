@@ -5,17 +5,18 @@ import (
 	"encoding/json"
 
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/retention"
 )
 
-const chorePrune = "prune"
+// Pruner is the deployment's retention.
+func (s *Service) Pruner() retention.Pruner {
+	return retention.Pruner{DB: s.DB, Access: s.Access, Forget: s.Forget}
+}
 
 func (s *Service) retentionPart() part {
-	prune := func(ctx context.Context, _ string, _ []json.RawMessage) error { return s.Pipeline.Prune(ctx) }
+	prune := func(ctx context.Context, _ string, _ []json.RawMessage) error { return s.Pruner().Prune(ctx) }
 	return part{
-		chores: map[string]outbox.Handler{chorePrune: prune},
-		tick: func(ctx context.Context) error {
-			return s.Pipeline.Chores.Every(ctx, chorePrune, "", pipeline.PruneEvery)
-		},
+		tasks: map[outbox.Kind]outbox.Handler{outbox.Prune: prune},
+		tick:  func(ctx context.Context) error { return s.DB.Outbox.Every(ctx, outbox.Prune, "", retention.Every) },
 	}
 }

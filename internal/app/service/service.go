@@ -1,5 +1,5 @@
 // Package service puts together what a deployment offers to the outside: its
-// routes, and the chores that talk to forges, email and chat. stepform serve
+// routes, and the tasks that talk to forges, email and chat. stepform serve
 // and the Lambda functions both run it, so the two engines cannot drift apart.
 package service
 
@@ -10,26 +10,32 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/signin"
 )
 
-// Service needs a Pipeline that has a Config and Chores. It calls nothing
+// Service needs a deployment. It calls nothing
 // outside until it is asked to, so a function starts quickly.
 type Service struct {
-	Pipeline *pipeline.Pipeline
-	Secrets  func(context.Context, deployment.Secret) (string, error)
+	DB      *records.DB
+	Access  *access.Authorizer
+	Control *control.Control
+	Secrets func(context.Context, deployment.Secret) (string, error)
 	// URL returns the address at which people reach the deployment, with no final slash.
 	URL func(context.Context) (string, error)
 	// VerifyIAM returns the ARN behind an IAM token, and wraps awsutil.ErrTokenRefused
 	// for a bad one. It may be nil.
 	VerifyIAM func(r *http.Request, token string) (string, error)
 	Checks    func(context.Context) []api.Check
-	Drift     Drift
-	Issuer    Issuer
+	// Forget is that of retention.Pruner.
+	Forget func(ctx context.Context, name string) error
+	Drift  Drift
+	Issuer Issuer
 
 	once  sync.Once
 	built []part
@@ -42,7 +48,7 @@ type Service struct {
 type part struct {
 	// routes are keyed by http.ServeMux pattern.
 	routes map[string]http.Handler
-	chores map[string]outbox.Handler
+	tasks  map[outbox.Kind]outbox.Handler
 	tick   func(context.Context) error
 }
 
@@ -64,16 +70,16 @@ func (s *Service) Handler() http.Handler {
 	return mux
 }
 
-// Chores returns the handler of each kind of chore.
-func (s *Service) Chores() map[string]outbox.Handler {
-	handlers := map[string]outbox.Handler{}
+// Tasks returns the handler of each kind of task.
+func (s *Service) Tasks() map[outbox.Kind]outbox.Handler {
+	handlers := map[outbox.Kind]outbox.Handler{}
 	for _, part := range s.parts() {
-		maps.Copy(handlers, part.chores)
+		maps.Copy(handlers, part.tasks)
 	}
 	return handlers
 }
 
-// Tick queues the periodic chores that are due. It may be called as often as once a second.
+// Tick queues the periodic tasks that are due. It may be called as often as once a second.
 func (s *Service) Tick(ctx context.Context) (err error) {
 	for _, part := range s.parts() {
 		if part.tick != nil {

@@ -17,10 +17,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/registry/modulefiles"
@@ -45,9 +45,9 @@ type fixture struct {
 func newFixture(t *testing.T, yaml string) *fixture {
 	f := &fixture{Rig: pipelinetest.New(t, yaml), t: t, credited: map[string]http.Header{}}
 	f.service = &Service{
-		Pipeline: f.Pipeline,
-		Secrets:  func(_ context.Context, name deployment.Secret) (string, error) { return string(name), nil },
-		URL:      func(context.Context) (string, error) { return address, nil },
+		DB: f.DB, Access: f.Access, Control: f.Control,
+		Secrets: func(_ context.Context, name deployment.Secret) (string, error) { return string(name), nil },
+		URL:     func(context.Context) (string, error) { return address, nil },
 	}
 	f.handler = f.service.Handler()
 	return f
@@ -103,7 +103,7 @@ func (f *fixture) change() string {
 
 // value makes what a row needs, anew if the last caller used it up.
 func (f *fixture) value(word, email string) string {
-	ctx, ann := f.t.Context(), pipeline.Actor{Name: pipelinetest.Ann, Admin: true}
+	ctx, ann := f.t.Context(), access.Actor{Name: pipelinetest.Ann, Admin: true}
 	switch word {
 	case "WAITING", "DENIED":
 		if denied := word == "DENIED"; f.waiting == "" || f.Show(f.waiting).Status != run.Waiting || f.Show(f.waiting).Stacks[0].Approval.Waiver != denied {
@@ -125,7 +125,7 @@ func (f *fixture) value(word, email string) string {
 	case "ARCHIVE":
 		packed, err := modulefiles.Files{"main.tf": {Content: []byte("locals {}")}}.Pack()
 		f.check(err)
-		upload, link, err := registry.Registry{Pipeline: f.Pipeline}.Upload(ctx, ann, "acme/vpc/aws", "1.0.0")
+		upload, link, err := registry.Registry{DB: f.DB, Access: f.Access}.Upload(ctx, ann, "acme/vpc/aws", "1.0.0")
 		f.check(err)
 		f.Mux.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPut, link, bytes.NewReader(packed)))
 		return upload
@@ -136,7 +136,7 @@ func (f *fixture) value(word, email string) string {
 		fallthrough
 	case "ANNS_FREEZE":
 		pattern := "held-by-" + strings.ReplaceAll(ann.Name, "@", "-")
-		f.check(f.Pipeline.Freeze(ctx, ann, "", pattern, "a test"))
+		f.check(f.Control.Freeze(ctx, ann, "", pattern, "a test"))
 		return pattern
 	case "OWN_TOKEN":
 		return f.token(cmp.Or(email, ann.Name)).ID
@@ -149,7 +149,7 @@ func (f *fixture) value(word, email string) string {
 	case "ASSET":
 		return regexp.MustCompile(`/assets/[^"]+`).FindString(f.send(http.MethodGet, "/", "", nil).Body.String())
 	case "UPLOAD":
-		state, err := f.Pipeline.State(ctx, ann, "", guarded)
+		state, err := f.Control.State(ctx, ann, "", guarded)
 		f.check(err)
 		upload, link, err := state.Upload(ctx)
 		f.check(err)
@@ -165,7 +165,7 @@ func (f *fixture) value(word, email string) string {
 func TestEveryRouteForEveryRole(t *testing.T) {
 	f := newFixture(t, everyRole)
 	f.Enforce("", "")
-	f.Pipeline.Judge.Evaluate = func(context.Context, policy.Case) (found []policy.Finding, _ error) {
+	f.Steps.Judge.Evaluate = func(context.Context, policy.Case) (found []policy.Finding, _ error) {
 		if f.denying.Load() {
 			found = append(found, policy.Finding{Level: policy.Deny, Rule: "deny", Message: "no"})
 		}
@@ -277,7 +277,7 @@ func TestEveryRouteHasARow(t *testing.T) {
 func TestTheNamelessOperatorSeesAndCannotDecide(t *testing.T) {
 	f := newFixture(t, strings.Replace(everyRole, "admins: [admin@example.com]\n", "", 1))
 	header, id := f.session(f.service.SignIn().Operator().ConsoleLink(t.Context())), f.value("WAITING", "")
-	if got := f.send(http.MethodGet, "/audit", "", header); got.Code != ok || !strings.Contains(got.Body.String(), pipeline.Operator) {
+	if got := f.send(http.MethodGet, "/audit", "", header); got.Code != ok || !strings.Contains(got.Body.String(), access.Operator) {
 		t.Errorf("the audit trail: %d", got.Code)
 	}
 	if got := f.send(http.MethodPost, v1+"/runs/"+id+"/approve", "", header); got.Code != http.StatusForbidden {

@@ -8,37 +8,37 @@ import (
 	"github.com/stepform/stepform/internal/outbox"
 )
 
-// longestRest bounds how long a chore waits for others to be done with it.
+// longestRest bounds how long a task waits for others to be done with it.
 const longestRest = 250 * time.Millisecond
 
-// Work does chores and ticks until ctx ends, for a process that stays up.
-// changed returns a channel that is closed when a chore may have been added.
+// Work does tasks and ticks until ctx ends, for a process that stays up.
+// changed returns a channel that is closed when a task may have been added.
 func (s *Service) Work(ctx context.Context, changed func() <-chan struct{}) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	// Each kind has its own loop, so that one slow service holds up no other.
-	for kind, handler := range s.Chores() {
+	for kind, handler := range s.Tasks() {
 		workers.Go(func() { s.workOn(ctx, kind, handler, changed) })
 	}
 	for ; ctx.Err() == nil; pause(ctx, time.Second, nil) {
 		if err := s.Tick(ctx); err != nil && ctx.Err() == nil {
-			s.Pipeline.Logger().Error("queueing periodic chores", "error", err)
+			s.DB.Logger().Error("queueing periodic tasks", "error", err)
 		}
 	}
 }
 
-func (s *Service) workOn(ctx context.Context, kind string, handler outbox.Handler, changed func() <-chan struct{}) {
-	added := s.Pipeline.Chores.Added(kind)
+func (s *Service) workOn(ctx context.Context, kind outbox.Kind, handler outbox.Handler, changed func() <-chan struct{}) {
+	added := s.DB.Outbox.Added(kind)
 	for busySince := time.Now(); ctx.Err() == nil; {
 		ring, wait := changed(), time.Minute
-		next, err := s.Pipeline.Chores.Work(ctx, map[string]outbox.Handler{kind: handler})
+		next, err := s.DB.Outbox.Work(ctx, map[outbox.Kind]outbox.Handler{kind: handler})
 		if err != nil && ctx.Err() == nil {
-			s.Pipeline.Logger().Error("doing chores", "error", err)
+			s.DB.Logger().Error("working the outbox", "error", err)
 			wait = 5 * time.Second
 		} else if !next.IsZero() {
-			wait = min(wait, next.Sub(s.Pipeline.Now()))
+			wait = min(wait, next.Sub(s.DB.Now()))
 		}
-		// The chores of the first second are done at once. Those of a long run are better done together.
+		// The tasks of the first second are done at once. Those of a long run are better done together.
 		rest, began := min(max(time.Since(busySince)-time.Second, 0)/20, longestRest), time.Now()
 		pause(ctx, rest, nil)
 		more := false
@@ -48,7 +48,7 @@ func (s *Service) workOn(ctx context.Context, kind string, handler outbox.Handle
 		case <-added:
 			more = true
 		case <-ring:
-			// Every write rings, and few are chores from another process.
+			// Every write rings, and few are tasks from another process.
 			more = pause(ctx, min(wait, longestRest), added)
 		}
 		if !more || time.Since(began) > rest+longestRest {

@@ -162,3 +162,6 @@ func (c checker) checkScope(s section, what, repository string, match *string) {
 		s.in("match").refuse("%q is not a pattern of stacks, such as envs/*/prod", *match)
 	}
 }
+
+// HasRoles reports whether the rule's jobs get their credentials from the broker.
+func (r Rule) HasRoles() bool { return r.PlanRole != "" || len(r.Profiles) > 0 }

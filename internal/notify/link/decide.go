@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 )
 
 const mostForm = 64 << 10
@@ -56,11 +56,11 @@ func (v *visit) decide() error {
 		items = others
 	}
 	if answer == waive {
-		err = v.Waive(v.r.Context(), v.actor, v.run.ID, Refs(items), comment)
+		err = v.Control.Waive(v.r.Context(), v.actor, v.run.ID, Refs(items), comment)
 	} else {
-		err = v.Decide(v.r.Context(), v.actor, v.run.ID, answer == approve, Refs(items), comment)
+		err = v.Control.Decide(v.r.Context(), v.actor, v.run.ID, answer == approve, Refs(items), comment)
 	}
-	refused, wasRefused := errors.AsType[*pipeline.Refusal](err)
+	refused, wasRefused := errors.AsType[*access.Refusal](err)
 	if err != nil && !wasRefused {
 		return err
 	}
@@ -73,9 +73,9 @@ func (v *visit) decide() error {
 	}
 	_, others := v.split(items)
 	switch {
-	case wasRefused && refused.Reason == pipeline.Conflict && len(others) > 0:
+	case wasRefused && refused.Reason == access.Conflict && len(others) > 0:
 		return v.outcome(v.whyNotWaiting(others), items)
-	case wasRefused && refused.Reason == pipeline.Forbidden:
+	case wasRefused && refused.Reason == access.Forbidden:
 		return v.outcome(page.Message{Status: http.StatusForbidden, Title: "You cannot decide this", Text: refused.Message}, items)
 	case wasRefused:
 		return v.outcome(page.Message{Status: http.StatusConflict, Title: "Nothing was decided", Text: refused.Message}, items)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
@@ -37,7 +38,7 @@ type question struct {
 	// Own is true when the visitor wrote one of the changes, and so can only reject.
 	Own bool
 	// Decisions are other people's, on the one plan of a page with a Diff.
-	Decisions []run.Decision
+	Decisions []approval.Decision
 	Diff      *page.Diff
 	// Only is the stack of that one plan.
 	Only   run.Stack
@@ -55,13 +56,13 @@ type statusList struct {
 
 type statusRow struct {
 	Name, Words, Tone string
-	Decisions         []run.Decision
+	Decisions         []approval.Decision
 }
 
 func (v *visit) statusList(items []Item) statusList {
 	f := statusList{More: max(0, len(items)-perPage)}
 	for _, it := range items[:len(items)-f.More] {
-		row := statusRow{Name: it.Stack.Name(), Words: it.Status(v.Now()), Decisions: it.Decisions(), Tone: "quiet"}
+		row := statusRow{Name: it.Stack.Name(), Words: it.Status(v.DB.Now()), Decisions: it.Decisions(), Tone: "quiet"}
 		if it.Current() {
 			row.Tone = page.Tone(string(it.Stack.Status))
 		}
@@ -91,7 +92,7 @@ func (v *visit) show() error {
 	stacks := Stacks(waiting)
 	read := detailed
 	if len(stacks) == 1 {
-		summary, err := v.Summary(v.r.Context(), stacks[0])
+		summary, err := v.DB.Summary(v.r.Context(), stacks[0])
 		if err != nil {
 			return fmt.Errorf("reading the plan of %s: %w", stacks[0].Name(), err)
 		}
@@ -104,12 +105,12 @@ func (v *visit) show() error {
 		stacks, q.Pager = page.Slice(v.r.URL, stacks, perPage)
 	}
 	q.Own = slices.ContainsFunc(stacks, func(s run.Stack) bool { return s.Gate.Admits(v.actor.Name, v.actor.Teams, true) != nil })
-	freezes, err := v.Freezes(v.r.Context(), v.actor)
+	freezes, err := v.Control.Freezes(v.r.Context(), v.actor)
 	if err != nil {
 		return err
 	}
 	q.Holds = view.Holds(freezes, stacks...)
-	if q.Summary, err = Describe(v.r.Context(), v.Pipeline, "", v.run, stacks, read); err != nil {
+	if q.Summary, err = Describe(v.r.Context(), v.DB, v.Access, "", v.run, stacks, read); err != nil {
 		return err
 	}
 	pages.Write(v.w, "question", page.Frame{Title: q.Question(), Narrow: q.Diff == nil}, q)

@@ -9,8 +9,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -91,18 +93,18 @@ func LoadRequest(ctx context.Context, records store.Records, runID, id string, s
 }
 
 // ReadRequest is Load for a caller that has not read the run yet.
-func ReadRequest(ctx context.Context, p *pipeline.Pipeline, runID, id string) (run.Run, []Item, error) {
-	r, err := p.Run(ctx, runID)
-	if _, refused := errors.AsType[*pipeline.Refusal](err); refused {
+func ReadRequest(ctx context.Context, db *records.DB, runID, id string) (run.Run, []Item, error) {
+	r, err := db.Run(ctx, runID)
+	if _, refused := errors.AsType[*access.Refusal](err); refused {
 		return r, nil, store.ErrNotFound
 	} else if err != nil {
 		return r, nil, err
 	}
-	stacks, err := p.Stacks(ctx, r)
+	stacks, err := db.Stacks(ctx, r)
 	if err != nil {
 		return r, nil, err
 	}
-	items, err := LoadRequest(ctx, p.Records, runID, id, stacks)
+	items, err := LoadRequest(ctx, db.Records, runID, id, stacks)
 	return r, items, err
 }
 
@@ -142,25 +144,25 @@ func (it Item) Standing(now time.Time) Standing {
 }
 
 // Decisions lists the answers to this plan at this gate.
-func (it Item) Decisions() []run.Decision {
+func (it Item) Decisions() []approval.Decision {
 	if !it.Current() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(it.Stack.Gate.Decisions), func(d run.Decision) bool { return d.Stage != it.Stage })
+	return slices.DeleteFunc(slices.Clone(it.Stack.Gate.Decisions), func(d approval.Decision) bool { return d.Stage != it.Stage })
 }
 
 // DecidedBy reports whether that person has answered already.
 func (it Item) DecidedBy(person string) bool {
-	return slices.ContainsFunc(it.Decisions(), func(d run.Decision) bool { return d.Actor == person })
+	return slices.ContainsFunc(it.Decisions(), func(d approval.Decision) bool { return d.Actor == person })
 }
 
 // Admits reports whether an open plan is the actor's to read, and at least to reject.
-func (it Item) Admits(p *pipeline.Pipeline, actor pipeline.Actor) bool {
+func (it Item) Admits(rules *access.Authorizer, actor access.Actor) bool {
 	s := it.Stack
-	return s.Gate.Admits(actor.Name, actor.Teams, false) == nil && p.Role(actor, s.Repository, s.Name()).Includes(deployment.Approver)
+	return s.Gate.Admits(actor.Name, actor.Teams, false) == nil && rules.Role(actor, s.Repository, s.Name()).Includes(deployment.Approver)
 }
 
-// Refs names the plans for pipeline.Decide.
+// Refs names the plans for control.Decide.
 func Refs(items []Item) []run.PlanRef {
 	refs := make([]run.PlanRef, len(items))
 	for i, it := range items {
@@ -201,7 +203,7 @@ func (it Item) Status(now time.Time) string {
 		return "awaiting approval"
 	case s.CanceledBy != "" && !s.Status.Ended():
 		return "canceled"
-	case !s.Status.Ended() && slices.ContainsFunc(it.Decisions(), func(d run.Decision) bool { return d.Waiver }):
+	case !s.Status.Ended() && slices.ContainsFunc(it.Decisions(), func(d approval.Decision) bool { return d.Waiver }):
 		return "waived"
 	case s.Status == run.AwaitingApproval || s.Checking() && !s.Status.Ended():
 		return "passed on to the next gate"

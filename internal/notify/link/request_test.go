@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/sqlite"
@@ -20,7 +21,7 @@ func TestARequestPinsAnyNumberOfDigests(t *testing.T) {
 	defer records.Close()
 	stacks := make([]run.Stack, 10_000)
 	for i := range stacks {
-		stacks[i] = run.Stack{Ref: run.Ref{Index: i}, Plan: &run.Plan{Digest: fmt.Sprintf("sha256:%064x", i)}, Gate: &run.Gate{}}
+		stacks[i] = run.Stack{Ref: run.Ref{Index: i}, Plan: &run.Plan{Digest: fmt.Sprintf("sha256:%064x", i)}, Gate: &approval.Gate{}}
 	}
 	backwards := slices.Clone(stacks)
 	slices.Reverse(backwards)

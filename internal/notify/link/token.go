@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -50,18 +50,18 @@ type claim struct {
 
 // Make returns the link through which a person decides on the current plans of
 // some stacks of one run. It lasts as long as the last of them waits.
-func Make(ctx context.Context, p *pipeline.Pipeline, base, person, channel string, stacks []run.Stack) (string, error) {
+func Make(ctx context.Context, db *records.DB, base, person, channel string, stacks []run.Stack) (string, error) {
 	c := claim{run: stacks[0].Run, channel: channel, person: person}
 	for _, s := range stacks {
 		if s.Gate.Expires.After(c.expires) {
 			c.expires = s.Gate.Expires
 		}
 	}
-	key, err := p.SigningKey(ctx, keyPurpose)
+	key, err := db.SigningKey(ctx, keyPurpose)
 	if err != nil {
 		return "", fmt.Errorf("reading the key for links: %w", err)
 	}
-	if c.request, err = SaveRequest(ctx, p.Records, c.run, stacks); err != nil {
+	if c.request, err = SaveRequest(ctx, db.Records, c.run, stacks); err != nil {
 		return "", err
 	}
 	return base + Route + c.seal(key), nil

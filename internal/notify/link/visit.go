@@ -9,8 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/view"
@@ -18,7 +20,9 @@ import (
 
 // Handler serves Route. GET and HEAD change nothing.
 type Handler struct {
-	Pipeline *pipeline.Pipeline
+	DB      *records.DB
+	Access  *access.Authorizer
+	Control *control.Control
 	// URL returns the deployment's own address.
 	URL func(context.Context) (string, error)
 	// SignedIn says who has signed in, and whether someone must. It is nil where nobody can.
@@ -27,11 +31,11 @@ type Handler struct {
 
 // visit is a request with a sound link, from someone whom the deployment still knows.
 type visit struct {
-	*pipeline.Pipeline
+	*Handler
 	w     http.ResponseWriter
 	r     *http.Request
 	claim claim
-	actor pipeline.Actor
+	actor access.Actor
 	run   run.Run
 	// items are the link's plans that the actor may still read.
 	items []Item
@@ -56,13 +60,13 @@ func (d originOnly) WriteHeader(status int) {
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := &visit{Pipeline: h.Pipeline, w: originOnly{w}, r: r}
+	v := &visit{Handler: h, w: originOnly{w}, r: r}
 	page.Secure(w.Header())
 	err := h.serve(v)
 	if shown, ok := errors.AsType[refusal](err); ok {
 		shown.Write(v.w)
 	} else if err != nil {
-		h.Pipeline.Logger().Error("serving an approval link", "run", v.claim.run, "error", err)
+		h.DB.Logger().Error("serving an approval link", "run", v.claim.run, "error", err)
 		refuse(http.StatusInternalServerError, "Something went wrong", "Open the link again to see where the plan stands.").Write(v.w)
 	}
 }
@@ -108,7 +112,7 @@ func (h *Handler) serve(v *visit) error {
 }
 
 func (v *visit) readLink() error {
-	key, err := v.SigningKey(v.r.Context(), keyPurpose)
+	key, err := v.DB.SigningKey(v.r.Context(), keyPurpose)
 	if err != nil {
 		return fmt.Errorf("reading the key for links: %w", err)
 	}
@@ -117,7 +121,7 @@ func (v *visit) readLink() error {
 		return refuse(http.StatusForbidden, "This link is for another deployment", "It was made by a different installation of Stepform, and means nothing to this one.")
 	case err != nil:
 		return refuse(http.StatusBadRequest, "This link has been altered", "Part of it is missing or changed. Open it again from the message, or copy all of it.")
-	case v.Now().Unix() > v.claim.expires.Unix():
+	case v.DB.Now().Unix() > v.claim.expires.Unix():
 		return refuse(http.StatusGone, "This link has expired", "If its plan is still wanted, “stepform retry "+v.claim.run+"” plans it again and sends a new link.")
 	}
 	return nil
@@ -127,18 +131,18 @@ func (v *visit) readLink() error {
 func (v *visit) readPlans() (err error) {
 	ctx, known := v.r.Context(), false
 	removed := refuse(http.StatusForbidden, "You can no longer decide on this", v.claim.person+" is no longer among the approvers of these plans.")
-	if v.actor, known = pipeline.ActorFor(v.Config, v.claim.person); !known {
+	if v.actor, known = access.ActorFor(v.Access.Config, v.claim.person); !known {
 		return removed
 	}
 	v.actor.Channel = v.claim.channel
-	v.run, v.items, err = ReadRequest(ctx, v.Pipeline, v.claim.run, v.claim.request)
+	v.run, v.items, err = ReadRequest(ctx, v.DB, v.claim.run, v.claim.request)
 	if errors.Is(err, store.ErrNotFound) {
 		return refuse(http.StatusNotFound, "This link's run is gone", "The deployment no longer has its records.")
 	} else if err != nil {
 		return err
 	}
 	v.items = slices.DeleteFunc(v.items, func(it Item) bool {
-		return !v.Sees(v.actor, it.Stack.Repository, it.Stack.Name()) || it.Standing(v.Now()) == Open && !it.Admits(v.Pipeline, v.actor)
+		return !v.Access.Sees(v.actor, it.Stack.Repository, it.Stack.Name()) || it.Standing(v.DB.Now()) == Open && !it.Admits(v.Access, v.actor)
 	})
 	if len(v.items) == 0 {
 		return removed
@@ -148,7 +152,7 @@ func (v *visit) readPlans() (err error) {
 
 // waits reports whether a plan is still the visitor's to decide on.
 func (v *visit) waits(it Item) bool {
-	return it.Standing(v.Now()) == Open && !it.DecidedBy(v.actor.Name)
+	return it.Standing(v.DB.Now()) == Open && !it.DecidedBy(v.actor.Name)
 }
 
 // split parts plans into those that wait for the visitor and the others.
@@ -166,7 +170,7 @@ func (v *visit) split(items []Item) (waiting, others []Item) {
 // whyNotWaiting says why some plans do not wait for the visitor.
 func (v *visit) whyNotWaiting(items []Item) page.Message {
 	some := func(standing Standing) bool {
-		return slices.ContainsFunc(items, func(it Item) bool { return it.Standing(v.Now()) == standing })
+		return slices.ContainsFunc(items, func(it Item) bool { return it.Standing(v.DB.Now()) == standing })
 	}
 	m := page.Message{Status: http.StatusGone}
 	switch {

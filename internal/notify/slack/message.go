@@ -9,7 +9,7 @@ import (
 
 	api "github.com/slack-go/slack"
 
-	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
 )
@@ -40,7 +40,7 @@ type Request struct {
 	Console bool
 	// Statuses says where each stack stands, by its index.
 	Statuses  map[int]PlanStatus
-	Decisions []run.Decision
+	Decisions []approval.Decision
 	// Approvers are the people who may approve what still waits.
 	Approvers []string
 	Members   Members

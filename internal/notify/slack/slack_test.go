@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/plan"
@@ -29,7 +30,7 @@ func request(text string, stacks, repeats int) slack.Request {
 		r.Authors, r.Approvers, s.Cautions = append(r.Authors, text), append(r.Approvers, text), append(s.Cautions, text)
 		s.Reasons = s.Cautions
 		r.Pulls = append(r.Pulls, view.Pull{Number: text, Title: "x" + text, URL: "https://example.com/?" + text})
-		r.Decisions = append(r.Decisions, run.Decision{Actor: fmt.Sprint(i), Approve: true, Comment: text})
+		r.Decisions = append(r.Decisions, approval.Decision{Actor: fmt.Sprint(i), Approve: true, Comment: text})
 		s.Changes = append(s.Changes, view.Change{Verb: "destroy", Address: text, Attributes: text, Destroys: true})
 	}
 	for s.Index = range stacks {

@@ -3,6 +3,7 @@ package dynamo
 import (
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -16,49 +17,46 @@ import (
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
 
-// The contract test runs in e2e/deployed. An emulator never loses an answer, so this does.
-func TestPutAfterALostAnswer(t *testing.T) {
+// The contract test runs in e2e/deployed. An emulator gives none of these answers, which are from DynamoDB's API reference.
+func TestWhatDynamoDBAnswersToACommit(t *testing.T) {
+	canceled := func(code string) string {
+		return `{"__type": "TransactionCanceledException", "CancellationReasons": [{"Code": "None"}, {"Code": "` + code + `"}]}`
+	}
+	const lost, done = "", "{}"
 	for name, c := range map[string]struct {
-		lost, written bool
-		now           string
-		want          string
+		answers []string
+		want    string
 	}{
-		"it was written":               {true, true, "4", "written"},
-		"and others have written":      {true, true, "11", "written"},
-		"somebody else won":            {true, false, "4", "conflict"},
-		"the mark is gone":             {true, false, "12", "unknown"},
-		"an old version, nothing lost": {false, false, "12", "conflict"},
+		"a lost answer":       {[]string{lost, `{"__type": "TransactionInProgressException"}`, done}, "written"},
+		"an old version":      {[]string{canceled("ConditionalCheckFailed")}, "conflict"},
+		"another transaction": {[]string{canceled("TransactionConflict")}, "conflict"},
+		"throttling":          {[]string{canceled("ThrottlingError")}, "conflict"},
+		"a bad item":          {[]string{canceled("ValidationError")}, "failed"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			tokens := map[string]bool{}
 			awsenv.Serve(t, func(w http.ResponseWriter, r *http.Request) {
-				if c.lost {
-					c.lost = false
-					w.WriteHeader(http.StatusInternalServerError)
-					return
-				}
-				var in struct {
-					ExpressionAttributeNames  map[string]string
-					ExpressionAttributeValues map[string]any
-				}
+				var in struct{ ClientRequestToken string }
 				_ = json.NewDecoder(r.Body).Decode(&in)
-				item := map[string]any{"version": map[string]string{"N": c.now}, "body": map[string]string{"B": ""}}
-				if c.written {
-					item[in.ExpressionAttributeNames["#slot"]] = in.ExpressionAttributeValues[":mark"]
+				answer := c.answers[0]
+				if tokens[in.ClientRequestToken], c.answers = true, c.answers[1:]; answer == lost {
+					w.WriteHeader(http.StatusInternalServerError)
+				} else if answer != done {
+					w.WriteHeader(http.StatusBadRequest)
 				}
-				w.WriteHeader(http.StatusBadRequest)
-				_ = json.NewEncoder(w).Encode(map[string]any{"__type": "ConditionalCheckFailedException", "Item": item})
+				_, _ = io.WriteString(w, answer)
 			})
 			cfg, _ := new(awsutil.LazyConfig).Get(t.Context())
 			cfg.Retryer = func() aws.Retryer { return retry.AddWithMaxBackoffDelay(retry.NewStandard(), time.Millisecond) }
-			err := New(cfg, "records").Put(t.Context(), store.Key{Partition: "a", Sort: "b"}, 3, nil)
-			got := "unknown"
+			err := New(cfg, "records").Commit(t.Context(), store.Op{Verb: store.Put, Key: store.Key{Partition: "a", Sort: "b"}, Version: 3})
+			got := "failed"
 			if err == nil {
 				got = "written"
 			} else if errors.Is(err, store.ErrConflict) {
 				got = "conflict"
 			}
-			if got != c.want {
-				t.Errorf("got %v, want %s", err, c.want)
+			if got != c.want || len(tokens) != 1 || tokens[""] {
+				t.Errorf("got %v with the tokens %v, want %s with one", err, tokens, c.want)
 			}
 		})
 	}

@@ -49,6 +49,17 @@ func migrate(db *sql.DB) error {
 	return err
 }
 
+// Outdated reports whether the database is known to have an earlier format, which Open would raise.
+func Outdated(path string) bool {
+	db, err := sqlitedb.Open(path)
+	if err != nil {
+		return false
+	}
+	defer db.Close()
+	var version int
+	return db.QueryRow(`PRAGMA user_version`).Scan(&version) == nil && version < store.Format
+}
+
 // Close releases the database.
 func (r *Records) Close() error { return r.db.Close() }
 
@@ -76,44 +87,57 @@ func (r *Records) Get(ctx context.Context, key store.Key) (store.Record, error) 
 	return record, err
 }
 
-// Put implements store.Records.
-func (r *Records) Put(ctx context.Context, key store.Key, version int64, value []byte) error {
-	if len(value) > store.MaxRecord {
-		return fmt.Errorf("record %s %s has %d bytes, over the limit of %d", key.Partition, key.Sort, len(value), store.MaxRecord)
+// Commit implements store.Records.
+func (r *Records) Commit(ctx context.Context, ops ...store.Op) error {
+	if err := store.CheckOps(ops); err != nil {
+		return err
 	}
-	statement := `UPDATE records SET version = ?3 + 1, value = ?4 WHERE pk = ?1 AND sk = ?2 AND version = ?3`
-	if version == 0 {
-		statement = `INSERT INTO records VALUES (?1, ?2, ?3 + 1, ?4) ON CONFLICT DO NOTHING`
+	if err := r.commit(ctx, ops); err != nil {
+		return err
 	}
-	written, err := r.write(ctx, statement, key.Partition, key.Sort, version, value)
-	if err == nil && !written {
+	r.changed()
+	return nil
+}
+
+func (r *Records) commit(ctx context.Context, ops []store.Op) error {
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	tx, err := r.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	for _, op := range ops {
+		if err := r.apply(ctx, tx, op); err != nil {
+			return err
+		}
+	}
+	return tx.Commit()
+}
+
+func (r *Records) apply(ctx context.Context, tx *sql.Tx, op store.Op) error {
+	read, err := r.prepare(ctx, `SELECT coalesce(max(version), 0) FROM records WHERE pk = ? AND sk = ?`)
+	if err != nil {
+		return err
+	}
+	var version int64
+	if err := tx.StmtContext(ctx, read).QueryRowContext(ctx, op.Key.Partition, op.Key.Sort).Scan(&version); err != nil {
+		return err
+	} else if version != op.Version && op.Version != store.AnyVersion {
 		return store.ErrConflict
 	}
+	query, args := `DELETE FROM records WHERE pk = ? AND sk = ?`, []any{op.Key.Partition, op.Key.Sort}
+	switch op.Verb {
+	case store.Check:
+		return nil
+	case store.Put:
+		query, args = `REPLACE INTO records VALUES (?, ?, ?, ?)`, append(args, version+1, op.Value)
+	}
+	write, err := r.prepare(ctx, query)
+	if err == nil {
+		_, err = tx.StmtContext(ctx, write).ExecContext(ctx, args...)
+	}
 	return err
-}
-
-// Delete implements store.Records.
-func (r *Records) Delete(ctx context.Context, key store.Key) error {
-	_, err := r.write(ctx, `DELETE FROM records WHERE pk = ? AND sk = ?`, key.Partition, key.Sort)
-	return err
-}
-
-func (r *Records) write(ctx context.Context, query string, args ...any) (bool, error) {
-	statement, err := r.prepare(ctx, query)
-	if err != nil {
-		return false, err
-	}
-	r.writing.Lock()
-	result, err := statement.ExecContext(ctx, args...)
-	r.writing.Unlock()
-	if err != nil {
-		return false, err
-	}
-	n, err := result.RowsAffected()
-	if n > 0 {
-		r.changed()
-	}
-	return n > 0, err
 }
 
 // Query implements store.Records.

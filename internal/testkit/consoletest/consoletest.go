@@ -9,9 +9,9 @@ import (
 	"net/http/httptest"
 	"testing"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/console"
 	"github.com/stepform/stepform/internal/page"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
@@ -63,21 +63,21 @@ type Site struct {
 func New(t testing.TB, yaml string) *Site {
 	t.Helper()
 	s := &Site{Rig: pipelinetest.New(t, yaml)}
-	s.Console = &console.Console{Pipeline: s.Pipeline, Authenticate: s.authenticate, SignIn: http.HandlerFunc(signIn)}
-	s.Console.URL = func(context.Context) (string, error) { return s.Pipeline.Config.URL, nil }
+	s.Console = &console.Console{DB: s.DB, Access: s.Access, Control: s.Control, Authenticate: s.authenticate, SignIn: http.HandlerFunc(signIn)}
+	s.Console.URL = func(context.Context) (string, error) { return s.Access.Config.URL, nil }
 	server := httptest.NewServer(s.Console)
 	t.Cleanup(server.Close)
 	s.URL = server.URL
 	return s
 }
 
-func (s *Site) authenticate(r *http.Request) (pipeline.Actor, error) {
+func (s *Site) authenticate(r *http.Request) (access.Actor, error) {
 	if cookie, err := r.Cookie(Cookie); err == nil {
-		if actor, known := pipeline.ActorFor(s.Pipeline.Config, cookie.Value); known {
+		if actor, known := access.ActorFor(s.Access.Config, cookie.Value); known {
 			return actor, nil
 		}
 	}
-	return pipeline.Actor{}, errors.New("nobody is signed in")
+	return access.Actor{}, errors.New("nobody is signed in")
 }
 
 func signIn(w http.ResponseWriter, _ *http.Request) {

@@ -3,8 +3,8 @@ package consoletest
 import (
 	"testing"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -42,12 +42,13 @@ func NewGuarded(t testing.TB) *Guarded {
 	})
 	g.On(job.Preview, "data/orders", noted)
 	g.On(job.Plan, "data/orders", noted)
-	g.Preview = run.NewID(g.Now())
 	pull := &run.Pull{Number: "412", Title: "Encrypt the orders database", Author: "github:pat", Head: commit("v3")}
 	request := run.Request{Repository: "infra", Kind: run.Preview, Stacks: []string{"data/orders"}}
-	if _, err := g.Pipeline.SubmitAs(t.Context(), g.Preview, pipeline.Itself, request, run.Origin{Pull: pull}); err != nil {
+	preview, err := g.Control.Submit(t.Context(), access.Itself, request, run.Origin{Pull: pull})
+	if err != nil {
 		t.Fatal(err)
 	}
+	g.Preview = preview.ID
 	g.Await(g.Preview, run.RunFailed)
 	g.Deploy = g.Submit(run.Request{})
 	g.Await(g.Deploy, run.Waiting)

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
@@ -39,7 +39,7 @@ func NewScene(t testing.TB) *Scene {
 			return pipelinetest.Kept(name, "v"+versions[name], after...)
 		}
 		change := run.Change{Number: number, Title: subject, URL: "https://git.example.com/infra/pull/" + number, Authors: []string{"github:pat"}}
-		s.Pipeline.Landed = func(context.Context, string, string, string) ([]run.Change, error) { return []run.Change{change}, nil }
+		s.Steps.Landed = func(context.Context, string, string, string) ([]run.Change, error) { return []run.Change{change}, nil }
 		s.CommitFindings("", job.Findings{Subject: subject, Catalog: stack.Catalog{Stacks: []stack.Stack{
 			kept("network"), kept("data/orders", "network"), kept("services/api", "network"), kept("services/worker", "data/orders", "network"),
 			kept("platform/dns"), pipelinetest.Stack("sandbox/lab", "v1"),
@@ -71,8 +71,8 @@ func NewScene(t testing.TB) *Scene {
 	s.Approve(s.Waiting, "network")
 	s.Await(s.Waiting, run.Waiting)
 
-	actor, _ := pipeline.ActorFor(s.Pipeline.Config, Second)
-	if err := s.Pipeline.Freeze(t.Context(), actor, "infra", "sandbox/**", "A load test runs until Friday"); err != nil {
+	actor, _ := access.ActorFor(s.Access.Config, Second)
+	if err := s.Control.Freeze(t.Context(), actor, "infra", "sandbox/**", "A load test runs until Friday"); err != nil {
 		t.Fatal(err)
 	}
 	s.Advance(time.Minute)

@@ -14,7 +14,7 @@ import (
 )
 
 // Forge is a forge in memory, for the made-up commits of a scripted repository.
-// A test may use its fields whenever no chore or deploy is running.
+// A test may use its fields whenever no task or deploy is running.
 type Forge struct {
 	mu sync.Mutex
 

@@ -1,5 +1,5 @@
 // Package followtest connects pipelinetest's deployment to a forge in memory.
-// Chores are done only within Settle, so a test decides what races with what.
+// Tasks are done only within Settle, so a test decides what races with what.
 package followtest
 
 import (
@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/report"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
@@ -35,14 +35,13 @@ type Rig struct {
 	*pipelinetest.Rig
 	Forge    *Forge
 	Follower *follow.Follower
-	Inbox    *follow.Inbox
 	// Lose keeps events from being sent.
 	Lose bool
 
-	t      testing.TB
-	chores map[string]outbox.Handler
-	trees  map[string]Tree
-	edits  map[string]Tree
+	t     testing.TB
+	tasks map[outbox.Kind]outbox.Handler
+	trees map[string]Tree
+	edits map[string]Tree
 }
 
 // Tree maps stacks' names to their versions. "app<network" comes after network.
@@ -60,10 +59,10 @@ func New(t testing.TB, keys ...string) *Rig {
 		Pulls: map[string]*forge.Pull{}, Threads: map[string][]forge.Comment{}, Labels: map[string][]string{},
 		Checks: map[string]forge.Check{}, Landings: map[string]forge.Landing{},
 	}}
-	r.Follower = &follow.Follower{Pipeline: r.Pipeline, Remote: func(deployment.Repository) forge.Remote { return r.Forge }}
-	r.Inbox, r.Pipeline.Landed, r.chores = &follow.Inbox{Pipeline: r.Pipeline}, r.Follower.Landed, r.Follower.Chores()
+	r.Follower = &follow.Follower{DB: r.DB, Access: r.Access, Control: r.Control, Remote: func(deployment.Repository) forge.Remote { return r.Forge }}
+	r.Steps.Landed, r.tasks = r.Follower.Landed, r.Follower.Tasks()
 	url := func(context.Context) (string, error) { return "https://stepform.example.com", nil }
-	r.chores[follow.ChoreShow] = (&report.Reporter{Follower: r.Follower, URL: url}).Show
+	r.tasks[outbox.Show] = (&report.Reporter{Follower: r.Follower, URL: url}).Show
 	r.Push(Tree{"a": "v1", "b": "v1", "c<a": "v1"})
 	for _, name := range []string{"a", "b", "c"} {
 		r.SetWorld(name, "v1")
@@ -79,13 +78,13 @@ func (r *Rig) must(err error) {
 	}
 }
 
-// Settle does chores until they and the pipeline have nothing left that is due within a second.
+// Settle does tasks until they and the pipeline have nothing left that is due within a second.
 func (r *Rig) Settle() {
 	r.t.Helper()
 	for calm := 0; calm < 2; calm++ {
 		r.Quiet()
 		runs := len(r.Jobs(""))
-		next, err := r.Pipeline.Chores.Work(r.t.Context(), r.chores)
+		next, err := r.DB.Outbox.Work(r.t.Context(), r.tasks)
 		r.must(err)
 		if wait := next.Sub(r.Now()); !next.IsZero() && wait <= time.Second {
 			r.Advance(max(wait, 0))
@@ -108,7 +107,7 @@ func (r *Rig) After(d time.Duration) {
 func (r *Rig) Send(event forge.Event) {
 	r.t.Helper()
 	if event.Repository = Repository; !r.Lose {
-		r.must(r.Inbox.Take(r.t.Context(), event))
+		r.must(r.Follower.Take(r.t.Context(), event))
 	}
 }
 
@@ -208,7 +207,7 @@ func (r *Rig) Say(number, author, body string) forge.Event {
 // Runs lists the runs of a kind, oldest first.
 func (r *Rig) Runs(kind run.Kind) []run.Run {
 	r.t.Helper()
-	runs, err := r.Pipeline.Runs(r.t.Context(), pipeline.Filter{Kind: kind})
+	runs, err := r.Control.Runs(r.t.Context(), control.Filter{Kind: kind})
 	r.must(err)
 	slices.Reverse(runs)
 	return runs

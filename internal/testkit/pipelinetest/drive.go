@@ -7,9 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/asl"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/control"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -33,12 +35,12 @@ func (r *Rig) Submit(request run.Request) string {
 // LocalRepository registers a working copy, and returns its name.
 func (r *Rig) LocalRepository(dir string) string {
 	r.t.Helper()
-	name := "local" + pipeline.LocalMark + strings.Trim(dir, "/")
-	_, err := store.Upsert(r.ctx, r.Pipeline.Records, pipeline.LocalRepositories, func(known *[]pipeline.LocalRepository) error {
-		if slices.ContainsFunc(*known, func(other pipeline.LocalRepository) bool { return other.Name == name }) {
+	name := "local" + access.LocalMark + strings.Trim(dir, "/")
+	_, err := store.Upsert(r.ctx, r.DB.Records, records.LocalsKey, func(known *[]records.LocalRepository) error {
+		if slices.ContainsFunc(*known, func(other records.LocalRepository) bool { return other.Name == name }) {
 			return store.ErrKeep
 		}
-		*known = append(*known, pipeline.LocalRepository{Name: name, Dirs: []string{dir}})
+		*known = append(*known, records.LocalRepository{Name: name, Dirs: []string{dir}})
 		return nil
 	})
 	r.must(err)
@@ -49,7 +51,7 @@ func (r *Rig) LocalRepository(dir string) string {
 func (r *Rig) SubmitPull(origin run.Origin) string {
 	r.t.Helper()
 	request := run.Request{Kind: run.Preview, Commit: origin.Pull.Head, Base: "main"}
-	started, err := r.Pipeline.SubmitAs(r.ctx, run.NewID(r.Now()), pipeline.Itself, request, origin)
+	started, err := r.Control.Submit(r.ctx, access.Itself, request, origin)
 	r.must(err)
 	return started.ID
 }
@@ -87,7 +89,7 @@ func (r *Rig) Deploy(request run.Request) string {
 // Sweep runs the scheduled sweep once.
 func (r *Rig) Sweep() {
 	r.t.Helper()
-	r.must(r.Pipeline.Sweep(r.ctx))
+	r.must(r.Steps.Sweep(r.ctx))
 }
 
 // Show returns a run as the API shows it.
@@ -125,7 +127,7 @@ func (r *Rig) Await(id string, status run.Status) (shown api.Run) {
 func (r *Rig) AwaitStack(id, name string, status run.StackStatus) (s run.Stack) {
 	r.t.Helper()
 	r.Until(fmt.Sprintf("%s of run %s is %s", name, id, status), func() bool {
-		record, err := r.Pipeline.Run(r.ctx, id)
+		record, err := r.DB.Run(r.ctx, id)
 		r.must(err)
 		var found bool
 		s, found = r.find(id, name)
@@ -138,7 +140,7 @@ func (r *Rig) AwaitStack(id, name string, status run.StackStatus) (s run.Stack) 
 }
 
 func (r *Rig) find(id, name string) (run.Stack, bool) {
-	_, stacks, err := r.Pipeline.Open(r.ctx, pipeline.Actor{Name: Local, Admin: true, Local: true}, id, []string{name})
+	_, stacks, err := r.Control.Open(r.ctx, access.Actor{Name: Local, Admin: true, Local: true}, id, []string{name})
 	if err != nil {
 		return run.Stack{}, false
 	}
@@ -186,7 +188,7 @@ func (r *Rig) Until(what string, holds func() bool) {
 }
 
 func (r *Rig) runs() []run.Run {
-	runs, err := r.Pipeline.Runs(r.ctx, pipeline.Filter{})
+	runs, err := r.Control.Runs(r.ctx, control.Filter{})
 	r.must(err)
 	return runs
 }
@@ -216,10 +218,10 @@ func (r *Rig) IsQuiet() bool {
 func (r *Rig) CheckIdle() {
 	r.t.Helper()
 	r.Quiet()
-	open, err := r.Pipeline.OpenRuns(r.ctx)
+	open, err := r.DB.OpenRuns(r.ctx)
 	r.must(err)
 	for _, record := range r.runs() {
-		if running, _ := r.Pipeline.Machine.Running(r.ctx, record.ID); running || !record.Status.Ended() {
+		if running, _ := r.Steps.Machine.Running(r.ctx, record.ID); running || !record.Status.Ended() {
 			open = append(open, record.ID)
 		}
 	}
@@ -229,14 +231,14 @@ func (r *Rig) CheckIdle() {
 }
 
 // Slots returns the leases of every pool, and the deployment's queue.
-func (r *Rig) Slots() (leases, queue []run.Ticket) {
+func (r *Rig) Slots() (leases, queue []run.Ref) {
 	r.t.Helper()
-	pools, err := store.List[run.Slots](r.ctx, r.Pipeline.Records, store.Query{Partition: "slots"})
+	pools, err := store.List[run.Slots](r.ctx, r.DB.Records, store.Query{Partition: "slots"})
 	r.must(err)
 	for _, pool := range pools {
 		leases = append(leases, pool.Leases...)
 	}
-	queue, err = store.List[run.Ticket](r.ctx, r.Pipeline.Records, store.Query{Partition: "queue/deployment"})
+	queue, err = store.List[run.Ref](r.ctx, r.DB.Records, store.Query{Partition: "queue/deployment"})
 	r.must(err)
 	return leases, queue
 }
@@ -246,7 +248,7 @@ func (r *Rig) Describe() string {
 	var text strings.Builder
 	for _, record := range r.runs() {
 		fmt.Fprintf(&text, "%s %s of %.7s: %s %q, jobs %q\n", record.ID, record.Request.Kind, record.Commit, record.Status, record.Error, r.Jobs(record.ID))
-		stacks, _ := r.Pipeline.Stacks(r.ctx, record)
+		stacks, _ := r.DB.Stacks(r.ctx, record)
 		for _, s := range stacks[:min(len(stacks), 20)] {
 			fmt.Fprintf(&text, "  %s at %s: %s %q, token %t in %q\n", s.Name(), s.Source.Spec.Fingerprint, s.Status, s.Detail, s.Token != "", s.WaitingIn)
 		}

@@ -105,9 +105,9 @@ func (r *Rig) build(ctx context.Context, call asl.Call) (json.RawMessage, error)
 			j.ID = variable.Value
 		}
 	}
-	record, err := r.Pipeline.Job(r.ctx, j.ID)
+	record, err := r.DB.Job(r.ctx, j.ID)
 	if err == nil && j.Kind != job.Checkout {
-		s, readErr := r.Pipeline.Stack(r.ctx, record.Ref)
+		s, readErr := r.DB.Stack(r.ctx, record.Ref)
 		j.Stack, j.ref, err = s.Name(), s.Ref, readErr
 	}
 	if err != nil {
@@ -166,9 +166,9 @@ func (j *Job) place() string { return cmp.Or(j.Description.Work.Stack.State.Key,
 func (r *Rig) beginApply(j *Job) {
 	digest := j.Description.Work.Digest
 	// A test may end just as its last apply begins, and that apply is checked too.
-	if s, err := r.Pipeline.Stack(context.WithoutCancel(r.ctx), j.ref); err != nil {
+	if s, err := r.DB.Stack(context.WithoutCancel(r.ctx), j.ref); err != nil {
 		r.t.Errorf("checking the approval of %s: %v", j.Stack, err)
-	} else if s.Gate == nil || s.Plan.Digest != digest || len(s.Gate.Later) > 0 || len(slices.Compact(slices.Sorted(slices.Values(s.Approvers())))) < s.Gate.Needed {
+	} else if s.Gate == nil || s.Plan.Digest != digest || len(s.Gate.Later) > 0 || len(slices.Compact(slices.Sorted(slices.Values(s.Gate.Approvers())))) < s.Gate.Needed {
 		r.t.Errorf("run %s applies %s without approval of %s", j.Run, j.Stack, digest)
 	}
 	r.with(func() {

@@ -3,6 +3,8 @@ package pipelinetest
 import (
 	"context"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/stepform/stepform/internal/store"
 )
@@ -14,8 +16,7 @@ type Verb string
 const (
 	Get       Verb = "get"
 	Query     Verb = "query"
-	Put       Verb = "put"
-	Delete    Verb = "delete"
+	Commit    Verb = "commit"
 	GetObject Verb = "get object"
 	PutObject Verb = "put object"
 	Start     Verb = "start"
@@ -28,6 +29,13 @@ type Op struct {
 	Verb  Verb
 	Key   string
 	Value []byte
+	// Parts are those of a commit, which has no Key or Value of its own.
+	Parts []store.Op
+}
+
+// Changes reports whether the operation puts or deletes a record whose key starts with prefix.
+func (o Op) Changes(prefix string) bool {
+	return slices.ContainsFunc(o.Parts, func(part store.Op) bool { return part.Verb != store.Check && strings.HasPrefix(flat(part.Key), prefix) })
 }
 
 // Writes reports whether the operation changes anything.
@@ -79,12 +87,8 @@ func (w watchedRecords) Query(ctx context.Context, q store.Query) (records []sto
 	return records, err
 }
 
-func (w watchedRecords) Put(ctx context.Context, key store.Key, version int64, value []byte) error {
-	return w.rig.watch(ctx, Op{Verb: Put, Key: flat(key), Value: value}, func() error { return w.Records.Put(ctx, key, version, value) })
-}
-
-func (w watchedRecords) Delete(ctx context.Context, key store.Key) error {
-	return w.rig.watch(ctx, Op{Verb: Delete, Key: flat(key)}, func() error { return w.Records.Delete(ctx, key) })
+func (w watchedRecords) Commit(ctx context.Context, ops ...store.Op) error {
+	return w.rig.watch(ctx, Op{Verb: Commit, Parts: ops}, func() error { return w.Records.Commit(ctx, ops...) })
 }
 
 // Rows counts the records that queries have returned.

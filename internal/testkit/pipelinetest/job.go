@@ -97,7 +97,7 @@ func (j *Job) Claim() error {
 	switch {
 	case first && j.Kind == job.Checkout:
 		j.rig.with(func() { j.found, j.notFound = j.rig.survey(*claim.Description.Source) })
-	case first && j.Kind == job.Apply && claim.Description.Work.Unlock == "":
+	case first && j.Kind == job.Apply && claim.Description.Kind == job.Apply:
 		j.rig.beginApply(j)
 	}
 	return nil

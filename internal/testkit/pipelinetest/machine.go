@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/asl"
-	"github.com/stepform/stepform/internal/pipeline"
 	"github.com/stepform/stepform/internal/step"
+	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/statemachine/definition"
 )
 
@@ -88,7 +88,7 @@ func (m machine) Wake(ctx context.Context, token string, output []byte) error {
 	return m.watch(ctx, Op{Verb: Wake, Key: token, Value: output}, func() error {
 		err := m.Engine.SendTaskSuccess(ctx, token, output)
 		if errors.Is(err, asl.ErrTaskTimedOut) || errors.Is(err, asl.ErrInvalidToken) {
-			return pipeline.ErrTokenGone
+			return steps.ErrTokenGone
 		}
 		return err
 	})
@@ -97,7 +97,7 @@ func (m machine) Wake(ctx context.Context, token string, output []byte) error {
 func (m machine) Running(ctx context.Context, name string) (bool, error) {
 	execution, err := m.Engine.Describe(ctx, name)
 	if errors.Is(err, asl.ErrNoExecution) {
-		return false, pipeline.ErrNoExecution
+		return false, steps.ErrNoExecution
 	}
 	return execution.Status == asl.Running, err
 }
@@ -118,7 +118,7 @@ func (r *Rig) invoke(ctx context.Context, call asl.Call) (json.RawMessage, error
 	}
 	var out step.State
 	err := r.watch(ctx, Op{Verb: Step, Key: string(in.Payload.Step), Value: call.Parameters}, func() (err error) {
-		out, err = r.Pipeline.Handle(context.WithoutCancel(ctx), in.Payload)
+		out, err = r.Steps.Handle(context.WithoutCancel(ctx), in.Payload)
 		return err
 	})
 	key, repeat := fmt.Sprint(call.Execution, call.State, in.Payload.State.Stack), false
@@ -134,7 +134,7 @@ func (r *Rig) invoke(ctx context.Context, call asl.Call) (json.RawMessage, error
 		return json.Marshal(struct{ Payload step.State }{out})
 	}
 	if !busy {
-		r.Pipeline.Logger().Warn("a step failed", "run", call.Execution, "state", call.State, "error", err)
+		r.DB.Logger().Warn("a step failed", "run", call.Execution, "state", call.State, "error", err)
 	}
 	if !repeat {
 		return nil, err

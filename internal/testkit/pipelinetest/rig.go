@@ -28,14 +28,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/asl"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/pipeline"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/internal/store/files"
 	"github.com/stepform/stepform/internal/store/sqlite"
 )
@@ -71,11 +73,14 @@ type TB interface {
 	Fatalf(format string, args ...any)
 }
 
-// Rig is one deployment. Change its parts before the first run. Chores wait
-// in Pipeline.Chores until the test calls its Work.
+// Rig is one deployment. Change its parts before the first run. Tasks wait
+// in DB.Outbox until the test calls its Work.
 type Rig struct {
-	Pipeline *pipeline.Pipeline
-	Broker   *broker.Broker
+	DB      *records.DB
+	Access  *access.Authorizer
+	Control *control.Control
+	Steps   *steps.Steps
+	Broker  *broker.Broker
 	// Server takes a caller's email or ARN as their bearer token.
 	Server *api.Server
 	Engine *asl.Engine
@@ -109,21 +114,21 @@ func New(t TB, yaml string) *Rig {
 	dir, err := scratch()
 	r.must(err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	records, err := sqlite.Open(filepath.Join(dir, "records.db"), r.ring)
+	table, err := sqlite.Open(filepath.Join(dir, "records.db"), r.ring)
 	r.must(err)
-	t.Cleanup(func() { records.Close() })
+	t.Cleanup(func() { table.Close() })
 	objects := files.New(filepath.Join(dir, "objects"), "")
 	log := slog.New(slog.NewJSONHandler(logWriter{r}, nil))
-	r.Pipeline = &pipeline.Pipeline{
-		Records: watchedRecords{r, records}, Objects: watchedObjects{r, objects}, Machine: machine{r}, Log: log, Clock: r.Now,
-	}
-	r.Pipeline.Chores, r.Pipeline.Landed = &outbox.Queue{Records: r.Pipeline.Records, Clock: r.Now, Log: log}, r.landed
+	r.DB, r.Access = records.New(watchedRecords{r, table}, watchedObjects{r, objects}, log), &access.Authorizer{}
+	r.Control = control.New(r.DB, r.Access, machine{r})
+	r.Steps = r.Control.Steps
+	r.DB.Clock, r.Steps.Landed = r.Now, r.landed
 	if yaml != "" {
-		r.Pipeline.Config, err = deployment.Parse("deployment.yaml", []byte(yaml))
+		r.Access.Config, err = deployment.Parse("deployment.yaml", []byte(yaml))
 		r.must(err)
 	}
-	r.Broker = &broker.Broker{Pipeline: r.Pipeline, Secrets: secretValue, Mint: r.mint, Caller: caller}
-	r.Server = &api.Server{Pipeline: r.Pipeline, Authenticate: r.authenticate}
+	r.Broker = &broker.Broker{DB: r.DB, Access: r.Access, Secrets: secretValue, Mint: r.mint, Caller: caller}
+	r.Server = &api.Server{DB: r.DB, Access: r.Access, Control: r.Control, Authenticate: r.authenticate}
 	r.Mux = http.NewServeMux()
 	r.Mux.Handle(files.Route, objects)
 	r.Mux.Handle("/", r.Server)
@@ -211,14 +216,14 @@ func (r *Rig) Sessions() (sessions []awsutil.Session) {
 // Local is the token, and the name, of someone who has opened the data directory itself.
 const Local = "local"
 
-func (r *Rig) authenticate(request *http.Request) (pipeline.Actor, error) {
+func (r *Rig) authenticate(request *http.Request) (access.Actor, error) {
 	name := strings.TrimPrefix(request.Header.Get("Authorization"), "Bearer ")
 	if name == Local {
-		return pipeline.Actor{Name: Local, Admin: true, Local: true}, nil
+		return access.Actor{Name: Local, Admin: true, Local: true}, nil
 	}
-	actor, known := pipeline.ActorFor(r.Pipeline.Config, name)
+	actor, known := access.ActorFor(r.Access.Config, name)
 	if !known {
-		return pipeline.Actor{}, errors.New("the deployment does not know this caller")
+		return access.Actor{}, errors.New("the deployment does not know this caller")
 	}
 	return actor, nil
 }

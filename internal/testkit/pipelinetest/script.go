@@ -184,7 +184,8 @@ func (j *Job) SavePlan(summary plan.Summary, document []byte) (job.Result, error
 	err = errors.Join(err, writer.Close(), j.Upload(job.ObjectSummary, raw), j.Upload(job.ObjectPlan, zipped.Bytes()))
 	if !summary.Changes {
 		result.Outputs = j.wants()
-	} else if j.Kind == job.Plan {
+	}
+	if j.Kind == job.Plan && (summary.Changes || j.Description.Work.SavePlan) {
 		bundle := []byte(rand.Text())
 		result.Digest, err = digest(bundle), errors.Join(err, j.Upload(job.ObjectBundle, bundle))
 	}

@@ -3,6 +3,7 @@ package storetest
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,9 +16,16 @@ import (
 // Records checks an empty table.
 func Records(t *testing.T, r store.Records) {
 	t.Run("writes are conditional", func(t *testing.T) { conditionalWrites(t, r) })
+	t.Run("a commit is whole or nothing", func(t *testing.T) { wholeCommits(t, r) })
+	t.Run("a commit has limits", func(t *testing.T) { limits(t, r) })
+	t.Run("concurrent transactions keep a sum", func(t *testing.T) { transfers(t, r) })
 	t.Run("queries are ordered and paged", func(t *testing.T) { queries(t, r) })
 	t.Run("large records", func(t *testing.T) { largeRecords(t, r) })
 	t.Run("concurrent updates lose nothing", func(t *testing.T) { concurrentUpdates(t, r) })
+}
+
+func put(ctx context.Context, r store.Records, key store.Key, version int64, value []byte) error {
+	return r.Commit(ctx, store.Op{Verb: store.Put, Key: key, Version: version, Value: value})
 }
 
 func want(t *testing.T, what string, got, wanted error) {
@@ -31,25 +39,25 @@ func conditionalWrites(t *testing.T, r store.Records) {
 	ctx, key := t.Context(), store.Key{Partition: "writes/é", Sort: "a b"}
 	_, err := r.Get(ctx, key)
 	want(t, "reading what is missing", err, store.ErrNotFound)
-	want(t, "updating what is missing", r.Put(ctx, key, 1, []byte("x")), store.ErrConflict)
-	want(t, "creating", r.Put(ctx, key, 0, []byte("one")), nil)
-	want(t, "creating again", r.Put(ctx, key, 0, []byte("one")), store.ErrConflict)
-	want(t, "updating", r.Put(ctx, key, 1, []byte("\x00\xfftwo")), nil)
-	want(t, "updating an old version", r.Put(ctx, key, 1, []byte("x")), store.ErrConflict)
+	want(t, "updating what is missing", put(ctx, r, key, 1, []byte("x")), store.ErrConflict)
+	want(t, "creating", put(ctx, r, key, 0, []byte("one")), nil)
+	want(t, "creating again", put(ctx, r, key, 0, []byte("one")), store.ErrConflict)
+	want(t, "updating", put(ctx, r, key, 1, []byte("\x00\xfftwo")), nil)
+	want(t, "updating an old version", put(ctx, r, key, 1, []byte("x")), store.ErrConflict)
 	got, err := r.Get(ctx, key)
 	if err != nil || got.Key != key || got.Version != 2 || string(got.Value) != "\x00\xfftwo" {
 		t.Fatalf("got %+v, %v", got, err)
 	}
-	want(t, "deleting", r.Delete(ctx, key), nil)
-	want(t, "deleting again", r.Delete(ctx, key), nil)
-	want(t, "creating after a delete", r.Put(ctx, key, 0, []byte("three")), nil)
+	want(t, "deleting", r.Commit(ctx, store.Op{Verb: store.Delete, Key: key, Version: store.AnyVersion}), nil)
+	want(t, "deleting again", r.Commit(ctx, store.Op{Verb: store.Delete, Key: key, Version: store.AnyVersion}), nil)
+	want(t, "creating after a delete", put(ctx, r, key, 0, []byte("three")), nil)
 }
 
 func queries(t *testing.T, r store.Records) {
 	for _, sort := range []string{"b", "é", "B", "10", "a/b", "9", "a"} {
-		want(t, sort, r.Put(t.Context(), store.Key{Partition: "order", Sort: sort}, 0, []byte(sort)), nil)
+		want(t, sort, put(t.Context(), r, store.Key{Partition: "order", Sort: sort}, 0, []byte(sort)), nil)
 	}
-	want(t, "a neighbour", r.Put(t.Context(), store.Key{Partition: "order/x", Sort: "a"}, 0, []byte("x")), nil)
+	want(t, "a neighbour", put(t.Context(), r, store.Key{Partition: "order/x", Sort: "a"}, 0, []byte("x")), nil)
 	for _, c := range []struct {
 		query store.Query
 		want  []string
@@ -81,7 +89,7 @@ func queries(t *testing.T, r store.Records) {
 func largeRecords(t *testing.T, r store.Records) {
 	value := bytes.Repeat([]byte("x"), store.MaxRecord*2/3)
 	for i := range 8 {
-		want(t, "writing", r.Put(t.Context(), store.Key{Partition: "large", Sort: fmt.Sprint(i)}, 0, value), nil)
+		want(t, "writing", put(t.Context(), r, store.Key{Partition: "large", Sort: fmt.Sprint(i)}, 0, value), nil)
 	}
 	for limit, count := range map[int]int{0: 8, 7: 7} {
 		records, err := r.Query(t.Context(), store.Query{Partition: "large", Limit: limit})
@@ -89,7 +97,7 @@ func largeRecords(t *testing.T, r store.Records) {
 			t.Fatalf("limit %d: got %d records, %v", limit, len(records), err)
 		}
 	}
-	if r.Put(t.Context(), store.Key{Partition: "large", Sort: "over"}, 0, make([]byte, store.MaxRecord+1)) == nil {
+	if put(t.Context(), r, store.Key{Partition: "large", Sort: "over"}, 0, make([]byte, store.MaxRecord+1)) == nil {
 		t.Fatal("a record over the limit was accepted")
 	}
 }

@@ -1,0 +1,327 @@
+package records
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/stepform/stepform/internal/audit"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/store"
+)
+
+// storedRun also reads a run of format 1, which had no phase. There is no bound
+// on their number, so each is brought up to date as it is read.
+type storedRun struct {
+	run.Run
+	WasSelected bool `json:"selected"`
+}
+
+func (s storedRun) current() run.Run {
+	r := s.Run
+	switch {
+	case r.Phase != "" || r.ID == "":
+	case r.Status.Ended():
+		r.Phase = run.Closed
+	case r.Selection != "" && !s.WasSelected:
+		r.Phase = run.Selecting
+	case r.Selection != "":
+		r.Phase = run.Working
+	case r.Abandoned != "":
+		if r.Phase = run.Closing; r.CanceledBy == "" {
+			r.Error = cmp.Or(r.Error, r.Abandoned)
+		}
+	default:
+		r.Phase = run.CheckingOut
+	}
+	return r
+}
+
+// line was a repository's order and its lock. It is overwritten and not deleted,
+// since on AWS a function of format 1 then refuses to go on.
+type line struct {
+	Holder  string `json:"holder,omitempty"`
+	Order   int64  `json:"order,omitempty"`
+	Commit  string `json:"commit,omitempty"`
+	Covered string `json:"covered,omitempty"`
+	Strayed bool   `json:"strayed,omitempty"`
+}
+
+func (db *DB) fromFormat1(ctx context.Context) error {
+	lines, err := db.Records.Query(ctx, All(key("lines", "")))
+	for _, l := range lines {
+		name := l.Key.Sort
+		if err := db.upgrade(ctx, func(tx Tx) error { return db.upgradeRepository(ctx, tx, name) }); err != nil {
+			return err
+		}
+		if err := errors.Join(db.upgradeLedgers(ctx, name), db.upgradePulls(ctx, name)); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(err, db.upgradeFreezes(ctx), db.upgradeOpenRuns(ctx))
+}
+
+func (db *DB) upgradeRepository(ctx context.Context, tx Tx, name string) error {
+	old, err := store.Get[line](ctx, tx, key("lines", name))
+	if err != nil || old == (line{}) {
+		return err
+	}
+	repository := run.Repository{Order: old.Order, Head: old.Commit, Covered: old.Covered, Attempted: old.Commit == old.Covered && !old.Strayed}
+	holder, holderErr := db.FindRun(ctx, old.Holder)
+	if holder.Selection != "" && holder.Phase != run.Closed {
+		selection, err := store.ReadJSON[struct {
+			run.Selection
+			Whole bool `json:"whole"`
+		}](ctx, db.Objects, holder.Selection)
+		if selection.Complete = selection.Whole; err != nil {
+			return err
+		}
+		if repository.Record(holder, selection.Selection, ""); holder.Phase != run.Selecting {
+			repository.Pending = ""
+		}
+	}
+	// A cancel used to be handed on from one try at a push to the next.
+	branch, branchErr := store.GetOrZero[struct{ Run, Commit string }](ctx, db.Records, BranchKey(name))
+	last, err := db.FindRun(ctx, branch.Run)
+	if last.CanceledBy != "" && last.Selection == "" && !repository.Covers(branch.Commit) {
+		repository.Canceled = last.ID
+	}
+	tx.Put(RepositoryKey(name), repository)
+	tx.Put(key("lines", name), line{})
+	return cmp.Or(holderErr, branchErr, err)
+}
+
+// keyed gives format 1's plain hash of a state's outputs the key that every hash now has.
+func (db *DB) keyed(ctx context.Context, repository, stateID, hash string) (string, error) {
+	if hash == "" || strings.HasPrefix(hash, "hmac:") {
+		return hash, nil
+	}
+	hashKey, err := db.HashKey(ctx)
+	plain, recoveries, stamped := strings.Cut(hash, "#")
+	if hash = hashKey.Outputs(repository, stateID, plain); stamped {
+		hash += "#" + recoveries
+	}
+	return hash, err
+}
+
+func (db *DB) keyUpstreams(ctx context.Context, repository string, outputs map[string]string) error {
+	for name, hash := range outputs {
+		upstream, err := db.Ledger(ctx, repository, name)
+		if err == nil {
+			outputs[name], err = db.keyed(ctx, repository, upstream.StateID(name), hash)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// upgradeLedgers changes nothing in a ledger of today's, so its commits need no check of the format.
+func (db *DB) upgradeLedgers(ctx context.Context, repository string) error {
+	ledgers, err := db.Ledgers(ctx, repository)
+	if err != nil {
+		return err
+	}
+	return store.Each(ledgers, func(l run.Ledger) error {
+		_, err := store.Update(ctx, db.Records, LedgerKey(repository, l.Name), func(l *run.Ledger) (err error) {
+			if l.Outputs, err = db.keyed(ctx, repository, l.StateID(l.Name), l.Outputs); err != nil {
+				return err
+			}
+			return cmp.Or(db.keyUpstreams(ctx, repository, l.Upstream), db.recallStop(ctx, l))
+		})
+		return err
+	})
+}
+
+// recallStop puts in a ledger how its last deploy ended, which format 1 left in the run alone.
+func (db *DB) recallStop(ctx context.Context, l *run.Ledger) error {
+	if l.Dirty && l.Apply != nil && l.FailedScripts == nil {
+		s, err := db.Stack(ctx, l.Apply.Ref)
+		if err != nil {
+			return err
+		} else if s.Status.Stopped() {
+			l.FailScripts(s)
+		}
+	}
+	if l.Owner.Run == "" || l.Stopped != nil || l.Applied == l.Attempted {
+		return nil
+	}
+	s, err := db.Stack(ctx, l.Owner)
+	if s.Status.Stopped() {
+		l.Stop(s, s.Status, nil)
+	}
+	return err
+}
+
+// upgradePulls has a pull request read afresh if its preview was decided on, and may not have started.
+func (db *DB) upgradePulls(ctx context.Context, repository string) error {
+	pulls, err := db.Records.Query(ctx, All(PullKey(repository, "")))
+	for _, stored := range pulls {
+		var pull struct {
+			Run      string
+			Starting json.RawMessage
+		}
+		if json.Unmarshal(stored.Value, &pull) != nil || pull.Starting == nil {
+			continue
+		}
+		err := db.upgrade(ctx, func(tx Tx) error {
+			fields, err := store.Get[map[string]json.RawMessage](ctx, tx, stored.Key)
+			started, runErr := db.FindRun(ctx, pull.Run)
+			if delete(fields, "starting"); started.ID == "" {
+				delete(fields, "pull")
+				delete(fields, "run")
+			}
+			tx.Put(stored.Key, fields)
+			return cmp.Or(err, runErr)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (db *DB) upgradeFreezes(ctx context.Context) (err error) {
+	for more := true; more && err == nil; {
+		err = db.upgrade(ctx, func(tx Tx) error {
+			all, err := store.GetOrZero[[]run.Freeze](ctx, tx, key("freezes", "all"))
+			if more = len(all) > 0; !more {
+				return err
+			}
+			tx.Put(key("freezes", "all"), all[1:])
+			return tx.SetFreeze(ctx, all[0], true)
+		})
+	}
+	return err
+}
+
+// upgradeOpenRuns finishes whatever a handler of format 1 left between two writes.
+func (db *DB) upgradeOpenRuns(ctx context.Context) error {
+	ids, err := db.OpenRuns(ctx)
+	leases := map[string][]run.Ref{run.Run{}.Pool(): nil}
+	for _, id := range ids {
+		r, err := db.FindRun(ctx, id)
+		if err != nil {
+			return err
+		}
+		stacks, err := db.Stacks(ctx, r)
+		err = cmp.Or(err, db.upgrade(ctx, func(tx Tx) error { return upgradeRun(ctx, tx, id) }))
+		if r.ID != "" {
+			leases[r.Pool()] = append([]run.Ref{}, leases[r.Pool()]...)
+		}
+		for _, s := range stacks {
+			if s.Status.InJob() {
+				leases[r.Pool()] = append(leases[r.Pool()], s.Ref)
+			}
+			if err == nil && (!s.Status.Ended() || s.Token != "") {
+				err = db.upgrade(ctx, func(tx Tx) error { return db.upgradeStack(ctx, tx, s.Ref) })
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for pool, refs := range leases {
+		err = cmp.Or(err, db.upgrade(ctx, func(tx Tx) error {
+			slots, err := store.GetOrZero[run.Slots](ctx, tx, SlotsKey(pool))
+			if len(slots.Leases)+len(refs) > 0 {
+				tx.Put(SlotsKey(pool), run.Slots{Leases: refs})
+			}
+			return err
+		}))
+	}
+	return err
+}
+
+func upgradeRun(ctx context.Context, tx Tx, id string) error {
+	r, err := tx.FindRun(ctx, id)
+	if r.ID == "" || r.Phase == run.Closed {
+		tx.Delete(OpenKey(id))
+	} else if err == nil && len(r.Checkouts) > 0 {
+		err = store.Create(ctx, tx.Tx, JobKey(r.CurrentCheckout().ID), r.CurrentCheckout())
+	}
+	return err
+}
+
+func (db *DB) upgradeStack(ctx context.Context, tx Tx, ref run.Ref) error {
+	s, err := tx.Stack(ctx, ref)
+	if err != nil {
+		return err
+	}
+	if s.Kind == run.Unlock {
+		// It was an apply, with an invented plan.
+		s.Plan, s.Gate = nil, nil
+		for i := range s.Jobs {
+			s.Jobs[i].Kind = job.Unlock
+		}
+	}
+	for _, d := range s.Gate.DecisionsSince(nil) {
+		// A decision was stored before its entry, which had this id.
+		event := audit.Decided(s, d).Tagged(fmt.Sprintf("%.4x", sha256.Sum256(fmt.Append(nil, s.Ref, d.Actor, d.Approve, d.Digest))))
+		if s.Kind == run.Deploy {
+			err = cmp.Or(err, store.Create(ctx, tx.Tx, event.Key(), event))
+		}
+	}
+	err = cmp.Or(err, db.keyUpstreams(ctx, s.Repository, s.Basis.Outputs))
+	if tx.Put(StackKey(ref), s); err != nil || !s.Status.InJob() {
+		return err
+	}
+	j, jobErr := store.GetOrZero[run.Job](ctx, tx, JobKey(s.Job().ID))
+	ledger, err := db.Ledger(ctx, s.Repository, s.Name())
+	if j.JobRef, j.Ref, j.Attempt = s.Job(), s.Ref, len(s.Jobs); j.Kind == job.Apply && !ledger.Began(s) {
+		// It was claimed and had not begun. Its runner, if there is one, is still asking.
+		j.Proof, j.Session = "", ""
+	}
+	if j.Result != nil && err == nil {
+		j.Result.Outputs, err = db.keyed(ctx, s.Repository, s.StateID, j.Result.Outputs)
+	}
+	tx.Put(JobKey(j.ID), j)
+	return cmp.Or(jobErr, err)
+}
+
+// UpgradeHistory keys the hashes in the jobs of format 1's runs, which nothing reads
+// any more. There may be any number, so it goes on from where its last call ended.
+func (db *DB) UpgradeHistory(ctx context.Context) error {
+	const finished = "~"
+	at := key("format", "history")
+	after, err := store.GetOrZero[string](ctx, db.Records, at)
+	for err == nil && after != finished {
+		runs, err := db.ListRuns(ctx, store.Query{After: after, Limit: 10})
+		if err := cmp.Or(err, store.Each(runs, func(r run.Run) error { return db.upgradeJobs(ctx, r) })); err != nil {
+			return err
+		}
+		if after = finished; len(runs) > 0 {
+			after = runs[len(runs)-1].ID
+		}
+		if err := store.Set(ctx, db.Records, at, after); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func (db *DB) upgradeJobs(ctx context.Context, r run.Run) error {
+	stacks, err := db.Stacks(ctx, r)
+	for _, s := range stacks {
+		if err == nil && len(s.Basis.Outputs) > 0 {
+			_, err = store.Update(ctx, db.Records, StackKey(s.Ref), func(s *run.Stack) error { return db.keyUpstreams(ctx, s.Repository, s.Basis.Outputs) })
+		}
+		for _, ref := range s.Jobs {
+			_, failure := store.Upsert(ctx, db.Records, JobKey(ref.ID), func(j *run.Job) (err error) {
+				if j.Result == nil {
+					return store.ErrKeep
+				}
+				j.Result.Outputs, err = db.keyed(ctx, s.Repository, s.StateID, j.Result.Outputs)
+				return err
+			})
+			err = cmp.Or(err, failure)
+		}
+	}
+	return err
+}

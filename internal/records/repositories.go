@@ -1,0 +1,103 @@
+package records
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/store"
+)
+
+// LocalRepository is a working copy that has had local runs.
+type LocalRepository struct {
+	Name   string   `json:"name"`
+	Dirs   []string `json:"dirs"`
+	Origin string   `json:"origin,omitempty"`
+	// Commits are some that it has had, by which it is known after a move.
+	Commits []string `json:"commits,omitempty"`
+}
+
+// Locals lists the working copies that have had local runs.
+func (rd Reader) Locals(ctx context.Context) ([]LocalRepository, error) {
+	return store.GetOrZero[[]LocalRepository](ctx, rd.from, LocalsKey)
+}
+
+// Repository is zero for one that has had no deploy.
+func (rd Reader) Repository(ctx context.Context, name string) (run.Repository, error) {
+	return store.GetOrZero[run.Repository](ctx, rd.from, RepositoryKey(name))
+}
+
+// Catalog returns the fingerprints at a repository's head.
+func (db *DB) Catalog(ctx context.Context, name string) (run.Catalog, error) {
+	repository, err := db.Repository(ctx, name)
+	if err != nil || repository.Catalog == "" {
+		return nil, err
+	}
+	return store.ReadJSON[run.Catalog](ctx, db.Objects, repository.Catalog)
+}
+
+// Ledgers returns what is remembered of a repository's stacks, by name.
+func (rd Reader) Ledgers(ctx context.Context, repository string) ([]run.Ledger, error) {
+	return store.List[run.Ledger](ctx, rd.from, All(LedgerKey(repository, "")))
+}
+
+// Ledger is zero for a stack that no deploy has taken.
+func (rd Reader) Ledger(ctx context.Context, repository, name string) (run.Ledger, error) {
+	return store.GetOrZero[run.Ledger](ctx, rd.from, LedgerKey(repository, name))
+}
+
+// NamedLedgers reads the ledgers of some stacks.
+func (rd Reader) NamedLedgers(ctx context.Context, repository string, names []string) (ledgers map[string]run.Ledger, err error) {
+	ledgers = map[string]run.Ledger{}
+	for _, name := range names {
+		if ledgers[name], err = rd.Ledger(ctx, repository, name); err != nil {
+			return nil, err
+		}
+	}
+	return ledgers, nil
+}
+
+// Freezes lists those of every repository, oldest first.
+func (rd Reader) Freezes(ctx context.Context) ([]run.Freeze, error) {
+	freezes, err := store.List[run.Freeze](ctx, rd.from, All(freezeKey(run.Freeze{})))
+	slices.SortStableFunc(freezes, func(a, b run.Freeze) int { return a.Since.Compare(b.Since) })
+	return freezes, err
+}
+
+// FreezesOf lists a repository's freezes. A transaction that calls it commits only if they are still so.
+func (rd Reader) FreezesOf(ctx context.Context, repository string) ([]run.Freeze, error) {
+	if edits, err := store.GetOrZero[int](ctx, rd.from, freezeEditsKey(repository)); err != nil || edits == 0 {
+		return nil, err
+	}
+	freezes, err := rd.Freezes(ctx)
+	return slices.DeleteFunc(freezes, func(f run.Freeze) bool { return f.Repository != repository }), err
+}
+
+// SetFreeze adds or lifts one person's freeze of one pattern.
+func (tx Tx) SetFreeze(ctx context.Context, f run.Freeze, on bool) error {
+	edits, err := store.GetOrZero[int](ctx, tx, freezeEditsKey(f.Repository))
+	if err == nil {
+		_, err = store.GetOrZero[run.Freeze](ctx, tx, freezeKey(f))
+	}
+	if tx.Put(freezeEditsKey(f.Repository), edits+1); on {
+		tx.Put(freezeKey(f), f)
+	} else {
+		tx.Delete(freezeKey(f))
+	}
+	return err
+}
+
+// Signal is a raised signal. It counts only for the stacks that one of its raisers may plan.
+type Signal struct {
+	run.Signal
+	Raisers []Raiser `json:"raisers"`
+}
+
+// Raiser is someone who has raised a signal.
+type Raiser struct {
+	Name  string    `json:"name"`
+	Teams []string  `json:"teams,omitempty"`
+	Admin bool      `json:"admin,omitempty"`
+	Time  time.Time `json:"time"`
+}

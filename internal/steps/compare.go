@@ -1,0 +1,108 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/approval"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
+)
+
+const maxDifferences = 20
+
+func unreviewed(format string, args ...any) approval.Review {
+	return approval.Review{Differences: []string{fmt.Sprintf(format, args...)}}
+}
+
+// reviewOf looks for an approved pull request whose preview showed exactly the stack's plan.
+func (p *Steps) reviewOf(ctx context.Context, s run.Stack) (approval.Review, error) {
+	if len(s.Changes) == 0 {
+		return unreviewed("no pull request led to this plan"), nil
+	}
+	for _, change := range s.Changes {
+		if change.Number == "" {
+			return unreviewed("a commit reached the branch without a pull request"), nil
+		} else if !change.Approved {
+			return unreviewed("the last revision of pull request %s was not approved", change.Number), nil
+		}
+	}
+	change := s.Changes[len(s.Changes)-1]
+	var previewed []run.Stack
+	preview, err := p.DB.Run(ctx, change.Preview)
+	if err == nil {
+		previewed, err = p.DB.NamedStacks(ctx, preview, []string{s.Name()})
+	}
+	if access.IsRefusal(err) || err == nil && previewed[0].Plan == nil {
+		return unreviewed("pull request %s showed no plan for this stack", change.Number), nil
+	} else if err != nil {
+		return approval.Review{}, err
+	}
+	differences, err := p.differences(ctx, previewed[0], s)
+	switch more := len(differences) - maxDifferences; {
+	case errors.Is(err, store.ErrNotFound) || errors.Is(err, records.ErrUnreadable):
+		return unreviewed("the plan of pull request %s can no longer be read", change.Number), nil
+	case err != nil:
+		return approval.Review{}, err
+	case len(differences) == 0:
+		return approval.Review{Number: change.Number}, nil
+	case more > 0:
+		differences = append(differences[:maxDifferences], fmt.Sprintf("and %d more", more))
+	}
+	review := unreviewed("this plan differs from the one that pull request %s showed:", change.Number)
+	for _, line := range differences {
+		review.Differences = append(review.Differences, text.Cut(line, 500))
+	}
+	return review, nil
+}
+
+// differences compares the values, and then what the reviewers were shown: a
+// preview runs the pull request's own code, which could make the two disagree.
+func (p *Steps) differences(ctx context.Context, previewed, s run.Stack) ([]string, error) {
+	earlier, err := p.DB.PlanJSON(ctx, previewed)
+	if err != nil {
+		return nil, err
+	}
+	later, err := p.DB.PlanJSON(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	differences, err := plan.Differences(earlier, later)
+	if err != nil {
+		return nil, errors.Join(records.ErrUnreadable, err)
+	} else if len(differences) > 0 {
+		return differences, nil
+	}
+	shown, err := p.DB.Summary(ctx, previewed)
+	if err != nil {
+		return nil, errors.Join(records.ErrUnreadable, err)
+	}
+	summary, err := p.DB.Summary(ctx, s)
+	if previewed.Plan.Facts.Counts != s.Plan.Facts.Counts || !reflect.DeepEqual(shown.Resources, summary.Resources) || !reflect.DeepEqual(shown.Outputs, summary.Outputs) {
+		return []string{"its summary is not the one that was shown"}, err
+	}
+	return nil, err
+}
+
+// sameAsStopped reports whether a plan that nobody asked for does just what one that people stopped did.
+func (p *Steps) sameAsStopped(ctx context.Context, s run.Stack, stop *run.Stop) (bool, error) {
+	if s.Asked || stop == nil || stop.Plan.Run == "" {
+		return false, nil
+	}
+	stopped, err := p.DB.Stack(ctx, stop.Plan)
+	if err != nil || stopped.Plan == nil {
+		return false, err
+	}
+	differences, err := p.differences(ctx, stopped, s)
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, records.ErrUnreadable) {
+		// It may be, so a person is asked.
+		return true, nil
+	}
+	return len(differences) == 0, err
+}

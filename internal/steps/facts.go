@@ -1,0 +1,115 @@
+package steps
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/variables"
+)
+
+// maxUpstreamCautions keeps a stack's record small.
+const maxUpstreamCautions = 3
+
+// Standing reads the facts that say whether a stack is still wanted. A deploy's
+// ledger comes from own, which may be a transaction's reader.
+func Standing(ctx context.Context, db *records.DB, own records.Reader, s run.Stack) (facts run.Facts, err error) {
+	facts.Now = db.Now()
+	if facts.Run, err = db.Run(ctx, s.Run); err != nil {
+		return facts, err
+	}
+	if s.Kind != run.Deploy {
+		own = db.Reader
+	}
+	facts.Ledger, err = own.Ledger(ctx, s.Repository, s.Name())
+	return facts, err
+}
+
+// facts reads all that run.Judge needs.
+func (p *Steps) facts(ctx context.Context, tx records.Tx, s run.Stack) (run.Facts, error) {
+	facts, err := Standing(ctx, p.DB, tx.Reader, s)
+	if err == nil {
+		facts.Signals, err = p.raised(ctx, s)
+	}
+	if err != nil || s.Kind != run.Deploy || s.Status == run.AwaitingApproval {
+		return facts, err
+	}
+	facts.Blocker, err = run.Blocker(s.Ahead(facts.Ledger), func(ref run.Ref) (run.Stack, error) { return p.DB.Stack(ctx, ref) })
+	if err != nil || facts.Blocker != nil {
+		return facts, err
+	}
+	if s.Gate != nil {
+		freezes, err := p.DB.FreezesOf(ctx, s.Repository)
+		if facts.Freeze = s.Frozen(freezes); err == nil && s.Gate.Unattended {
+			facts.UnappliedUpstreams, err = p.unappliedUpstreams(ctx, s)
+		}
+		if err != nil {
+			return facts, err
+		}
+	}
+	if facts.Basis.Outputs, err = p.upstreamOutputs(ctx, s); err != nil {
+		return facts, err
+	}
+	head, err := p.states().HeadOf(ctx, s)
+	facts.Basis.State = head.Current.Number
+	return facts, err
+}
+
+func (p *Steps) upstreamOutputs(ctx context.Context, s run.Stack) (map[string]string, error) {
+	ledgers, err := p.DB.NamedLedgers(ctx, s.Repository, s.Source.Spec.After)
+	return run.OutputsOf(s.Source.Spec.After, func(name string) run.Ledger { return ledgers[name] }), err
+}
+
+// unappliedUpstreams looks through applied stacks too: a change can skip the one in the middle.
+func (p *Steps) unappliedUpstreams(ctx context.Context, s run.Stack) (cautions []string, err error) {
+	if s.Destroy || len(s.Source.Spec.After) == 0 {
+		return nil, nil
+	}
+	var ledgers []run.Ledger
+	seen := map[string]bool{s.Name(): true}
+	for names := slices.Clone(s.Source.Spec.After); len(names) > 0; names = names[1:] {
+		if seen[names[0]] {
+			continue
+		}
+		seen[names[0]] = true
+		ledger, err := p.DB.Ledger(ctx, s.Repository, names[0])
+		if err != nil {
+			return nil, err
+		} else if ledger.Name != "" {
+			ledgers, names = append(ledgers, ledger), append(names, ledger.After...)
+		}
+	}
+	standings, err := variables.Hasher{DB: p.DB, Access: p.Access}.Standings(ctx, s.Repository, ledgers)
+	for _, ledger := range ledgers {
+		if standings[ledger.Name] == run.StandsUnapplied {
+			cautions = append(cautions, ledger.UpstreamCaution())
+		}
+	}
+	if more := len(cautions) - maxUpstreamCautions; more > 0 {
+		cautions = append(cautions[:maxUpstreamCautions], fmt.Sprintf("and %d more of the stacks before it are not applied", more))
+	}
+	return cautions, err
+}
+
+// raised says when each of the signals that a stack needs was last raised.
+func (p *Steps) raised(ctx context.Context, s run.Stack) (map[string]time.Time, error) {
+	times := map[string]time.Time{}
+	for _, name := range s.Signals() {
+		raised, err := store.GetOrZero[records.Signal](ctx, p.DB.Records, records.SignalKey(s.Repository, name))
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range raised.Raisers {
+			if r.Admin || p.Access.Role(access.Actor{Name: r.Name, Teams: r.Teams}, s.Repository, s.Name()).Includes(deployment.Planner) {
+				times[name] = r.Time
+			}
+		}
+	}
+	return times, nil
+}
