@@ -17,6 +17,7 @@ import (
 	"github.com/aws/constructs-go/constructs/v10"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/policy"
 )
 
@@ -92,7 +93,7 @@ func prepare(scope constructs.Construct, props PipelineProps) (*files, error) {
 
 // addPolicies puts the mandatory policies beside the review function, where nothing that runs can change them.
 func (f *files) addPolicies(dirs []string) error {
-	set := policy.ReadMandatory(dirs)
+	set := discover.MandatoryPolicies(dirs)
 	if set.Error != "" {
 		return fmt.Errorf("reading the mandatory policies: %s", set.Error)
 	}

@@ -11,7 +11,7 @@ import (
 	h "github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/store/sqlitedb"
+	"github.com/stepform/stepform/internal/store/sqlite"
 )
 
 func check(t *testing.T, err error) {
@@ -70,7 +70,7 @@ func (w *team) verify() {
 	w.until("the runners to exit", func() bool { return len(runnersIn(w.groups)) == 0 })
 	w.server.Stop(w.t)
 	for _, name := range []string{"records.db", "engine.db"} {
-		db, err := sqlitedb.Open(filepath.Join(w.Data, name))
+		db, err := sqlite.OpenDB(filepath.Join(w.Data, name))
 		check(w.t, err)
 		var verdict string
 		check(w.t, db.QueryRow("PRAGMA integrity_check").Scan(&verdict))

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/registry/modulefiles"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/testkit"
 	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
@@ -28,7 +28,7 @@ func (s *site) modules(t *testing.T) {
 	const name = "acme/app/aws"
 	s.hub.SendTo(s.local(s.template.Outputs["WebhookURL"]))
 	s.platform.Tag("ana", "v1.0.0", s.platform.Head(githubtest.Main))
-	packed, err := modulefiles.Files{"uploaded.tf": {}}.Pack()
+	packed, err := archive.Module{"uploaded.tf": {}}.Pack()
 	check(t, err)
 	_, err = s.PublishModule(t.Context(), api.ModuleVersion{Module: name, Version: "2.0.0"}, packed)
 	check(t, err)

@@ -13,7 +13,6 @@ import (
 	h "github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // bare is a person with git and the engine, who clones afresh for each stack.
@@ -92,7 +91,7 @@ func (b bare) writeInputs(s stack, dir string) string {
 	values := map[string]json.RawMessage{}
 	for name, input := range s.Inputs {
 		// Only the first stack is ever an upstream.
-		outputs, err := tfstate.Outputs(readFile(b.t, stateFile(b.states, b.repo.stacks()[0])))
+		outputs, err := plan.StateOutputs(readFile(b.t, stateFile(b.states, b.repo.stacks()[0])))
 		must(b.t, err)
 		values[name] = outputs[input.Output].Value
 	}

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/archive"
-	"github.com/stepform/stepform/internal/store/sqlitedb"
+	"github.com/stepform/stepform/internal/store/sqlite"
 )
 
 const (
@@ -65,7 +65,7 @@ func eachFile(t *testing.T, dir string, visit func(path string)) {
 
 func inDatabase(t *testing.T, path string, use func(*sql.DB)) {
 	t.Helper()
-	db, err := sqlitedb.Open(path)
+	db, err := sqlite.OpenDB(path)
 	check(t, err)
 	use(db)
 	check(t, db.Close())

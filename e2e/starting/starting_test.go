@@ -13,7 +13,6 @@ import (
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -63,7 +62,7 @@ func TestFromAnEmptyRepositoryToAnAppliedService(t *testing.T) {
 	untouched(t, s)
 
 	s.Run(t, harness.Done, "run", "--yes").Want(t, harness.Stacks{"services/billing/staging": run.Applied, "services/billing/production": run.Applied})
-	outputs, err := tfstate.Outputs([]byte(s.Text(t, harness.Done, "state", "pull", "services/billing/production").Stdout))
+	outputs, err := plan.StateOutputs([]byte(s.Text(t, harness.Done, "state", "pull", "services/billing/production").Stdout))
 	var tags map[string]string
 	if err != nil || json.Unmarshal(outputs["tags"].Value, &tags) != nil || tags["Team"] != team || tags["Environment"] != "production" {
 		t.Fatalf("the engine read the tags as %q: %v", tags, err)

@@ -10,11 +10,11 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/registry"
-	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/run"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
@@ -140,7 +140,7 @@ func TestEveryRouteNeedsItsRoleMatchesItsSchemaAndLeaksNoKey(t *testing.T) {
 	name, link, err := upload.Upload(t.Context())
 	must(t, err)
 	rig.Mux.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPut, link, bytes.NewReader(pt.State("lineage-a", 2))))
-	packed, err := modulefiles.Files{"main.tf": {Content: []byte("locals {}")}}.Pack()
+	packed, err := archive.Module{"main.tf": {Content: []byte("locals {}")}}.Pack()
 	must(t, err)
 	module, link, err := registry.Registry{DB: rig.DB, Access: rig.Access}.Upload(t.Context(), access.Itself, "acme/vpc/aws", "1.0.0")
 	must(t, err)

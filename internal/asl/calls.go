@@ -24,24 +24,24 @@ func (d *driver) room(resource string) int {
 }
 
 // accept returns the tasks that this process is willing to take and has room for.
-func (d *driver) accept(ctx context.Context) (accepted []offer, err error) {
+func (d *driver) accept(ctx context.Context) (accepted []pendingTask, err error) {
 	for resource, integration := range d.integrations {
 		var after int64
 		for room, page := d.room(resource), 8; room > 0; page = min(2*page, batchSize) {
-			var offers []offer
+			var tasks []pendingTask
 			if err := d.read(ctx, func(t *txn) error {
-				offers = t.offers(resource, after, page)
+				tasks = t.pending(resource, after, page)
 				return nil
 			}); err != nil {
 				return nil, err
 			}
-			for _, o := range offers {
-				if after = o.thread; room > 0 && (integration.Accept == nil || integration.Accept(o.call)) {
-					accepted = append(accepted, o)
+			for _, task := range tasks {
+				if after = task.thread; room > 0 && (integration.Accept == nil || integration.Accept(task.call)) {
+					accepted = append(accepted, task)
 					room--
 				}
 			}
-			if len(offers) < page {
+			if len(tasks) < page {
 				break
 			}
 		}
@@ -51,32 +51,32 @@ func (d *driver) accept(ctx context.Context) (accepted []offer, err error) {
 
 // claim takes the accepted tasks. Where there is no Accept to ask, it also
 // takes those that this transaction has just scheduled, which saves a commit.
-func (d *driver) claim(t *txn, accepted []offer) (claimed []offer) {
-	offers := slices.DeleteFunc(accepted, func(o offer) bool { return d.integrations[o.call.Resource].Accept == nil })
+func (d *driver) claim(t *txn, accepted []pendingTask) (claimed []pendingTask) {
+	tasks := slices.DeleteFunc(accepted, func(task pendingTask) bool { return d.integrations[task.call.Resource].Accept == nil })
 	for resource, integration := range d.integrations {
 		if integration.Accept == nil {
-			offers = append(offers, t.offers(resource, 0, d.room(resource))...)
+			tasks = append(tasks, t.pending(resource, 0, d.room(resource))...)
 		}
 	}
-	for _, o := range offers {
-		if t.claim(&o, d.name) {
-			claimed = append(claimed, o)
+	for _, task := range tasks {
+		if t.claim(&task, d.name) {
+			claimed = append(claimed, task)
 		}
 	}
 	return claimed
 }
 
-func (d *driver) launch(ctx context.Context, o offer) {
+func (d *driver) launch(ctx context.Context, task pendingTask) {
 	ctx, cancel := context.WithCancel(ctx)
-	d.calls[o.call.ID] = cancel
-	d.busy[o.call.Resource]++
+	d.calls[task.call.ID] = cancel
+	d.busy[task.call.Resource]++
 	go func() {
 		defer cancel()
-		output, err := d.invoke(ctx, o)
-		if strings.HasSuffix(o.call.Resource, tokenSuffix) {
+		output, err := d.invoke(ctx, task)
+		if strings.HasSuffix(task.call.Resource, tokenSuffix) {
 			output = nil
 		}
-		r := result{offer: o, outcome: outcomeOf(output, err), interrupted: err != nil && ctx.Err() != nil}
+		r := result{pendingTask: task, outcome: outcomeOf(output, err), interrupted: err != nil && ctx.Err() != nil}
 		d.mu.Lock()
 		d.inbox = append(d.inbox, r)
 		d.mu.Unlock()
@@ -84,20 +84,20 @@ func (d *driver) launch(ctx context.Context, o offer) {
 	}()
 }
 
-func (d *driver) invoke(ctx context.Context, o offer) (output json.RawMessage, err error) {
+func (d *driver) invoke(ctx context.Context, task pendingTask) (output json.RawMessage, err error) {
 	// One task's bug must not take down the calls beside it.
 	defer func() {
 		if p := recover(); p != nil {
-			d.logger.Error("a task panicked", "execution", o.call.Execution, "state", o.call.State, "panic", p, "stack", string(debug.Stack()))
+			d.logger.Error("a task panicked", "execution", task.call.Execution, "state", task.call.State, "panic", p, "stack", string(debug.Stack()))
 			err = fmt.Errorf("panic: %v", p)
 		}
 	}()
-	integration := d.integrations[o.call.Resource]
+	integration := d.integrations[task.call.Resource]
 	switch {
-	case !o.orphan:
-		return integration.Start(ctx, o.call)
+	case !task.orphan:
+		return integration.Start(ctx, task.call)
 	case integration.Recover != nil:
-		return integration.Recover(ctx, o.call)
+		return integration.Recover(ctx, task.call)
 	}
 	return nil, errors.New("the process that started the task has gone")
 }

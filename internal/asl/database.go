@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stepform/stepform/internal/wakeup"
+	"github.com/stepform/stepform/internal/store/sqlite"
 )
 
 // schemaVersion also changes when Load learns a feature, since every process
@@ -154,7 +154,7 @@ func (e *Engine) read(ctx context.Context, body func(*txn) error) error {
 	return err
 }
 
-// write runs body and every state that it makes runnable, commits, and rings.
+// write runs body and every state that it makes runnable, commits, and wakes the other processes.
 func (e *Engine) write(ctx context.Context, body func(*txn) error) error {
 	// Writers of one process queue here, because SQLite would make them sleep.
 	select {
@@ -175,7 +175,7 @@ func (e *Engine) write(ctx context.Context, body func(*txn) error) error {
 		return nil
 	})
 	if wrote && err == nil {
-		wakeup.Ring(e.bellDir)
+		sqlite.Wake(e.wakeupDir)
 		e.Wake()
 	}
 	return err

@@ -22,7 +22,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/stepform/stepform/internal/store/sqlitedb"
+	"github.com/stepform/stepform/internal/store/sqlite"
 )
 
 // Call is one attempt at a Task state.
@@ -46,7 +46,7 @@ type Integration struct {
 	// down after recording its start. If nil, the task fails with States.TaskFailed.
 	Recover func(ctx context.Context, call Call) (json.RawMessage, error)
 	// Accept says whether this process may take a task, which another may
-	// still take first. A refused task is offered again after Wake or a ring.
+	// still take first. A refused task is offered again after any wakeup.
 	// It runs outside any transaction, and should be quick. If nil, all are taken.
 	Accept func(call Call) bool
 	// Limit is the most calls at once in this process. 0 is no limit.
@@ -55,7 +55,7 @@ type Integration struct {
 
 // Options configure an Engine.
 type Options struct {
-	// Dir holds the database, the owners' locks and the bell directory "bell".
+	// Dir holds the database, the owners' locks and the wakeup directory "bell".
 	Dir string
 	// Integrations are keyed by Resource, as the definition has it. The tasks
 	// of any other Resource are left to other processes.
@@ -68,7 +68,7 @@ type Options struct {
 type Engine struct {
 	db           *sql.DB
 	tokenKey     string
-	bellDir      string
+	wakeupDir    string
 	owners       owners
 	integrations map[string]Integration
 	logger       *slog.Logger
@@ -100,7 +100,7 @@ func Open(opts Options) (*Engine, error) {
 		return nil, fmt.Errorf("opening the engine: %w", err)
 	}
 	path := filepath.Join(dir, "engine.db")
-	db, err := sqlitedb.Open(path)
+	db, err := sqlite.OpenDB(path)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func Open(opts Options) (*Engine, error) {
 	e := &Engine{
 		db:           db,
 		tokenKey:     key,
-		bellDir:      filepath.Join(dir, "bell"),
+		wakeupDir:    filepath.Join(dir, "bell"),
 		owners:       owners(filepath.Join(dir, "owners")),
 		integrations: maps.Clone(opts.Integrations),
 		logger:       cmp.Or(opts.Logger, slog.Default()),

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stepform/stepform/internal/wakeup"
+	"github.com/stepform/stepform/internal/store/sqlite"
 )
 
 const (
@@ -32,7 +32,7 @@ func (e *Engine) Run(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(e.closed, cancel)()
 
-	listener, err := wakeup.Listen(e.bellDir)
+	listener, err := sqlite.Listen(e.wakeupDir)
 	if err != nil {
 		return during("running the engine", err)
 	}
@@ -67,15 +67,15 @@ type driver struct {
 }
 
 type result struct {
-	offer
+	pendingTask
 	outcome
 	// interrupted is true of an error that followed the call's cancellation.
 	interrupted bool
 }
 
-func (d *driver) loop(ctx context.Context, listener *wakeup.Listener) error {
+func (d *driver) loop(ctx context.Context, listener *sqlite.Listener) error {
 	for failures := 0; ; {
-		rung := listener.Wait()
+		changed := listener.Wait()
 		stopping := ctx.Err() != nil
 		d.collect()
 		var next int64
@@ -108,7 +108,7 @@ func (d *driver) loop(ctx context.Context, listener *wakeup.Listener) error {
 		select {
 		case <-ctx.Done():
 		case <-d.woken:
-		case <-rung:
+		case <-changed:
 		case <-timer:
 		}
 	}
@@ -133,7 +133,7 @@ func (d *driver) step(ctx context.Context) (next int64, err error) {
 	if err != nil || len(d.results)+len(gone)+len(accepted) == 0 && (next == 0 || next > now) {
 		return next, err
 	}
-	var claimed []offer
+	var claimed []pendingTask
 	err = d.write(steady, func(t *txn) error {
 		d.recordResults(t)
 		for _, owner := range gone {
@@ -150,8 +150,8 @@ func (d *driver) step(ctx context.Context) (next int64, err error) {
 		return 0, err
 	}
 	d.results = nil
-	for _, o := range claimed {
-		d.launch(ctx, o)
+	for _, task := range claimed {
+		d.launch(ctx, task)
 	}
 	return now, nil
 }
@@ -174,7 +174,7 @@ func (d *driver) windDown(ctx context.Context) error {
 func (d *driver) recordResults(t *txn) {
 	for _, r := range d.results {
 		if !r.interrupted {
-			t.returned(r.offer, d.name, r.outcome)
+			t.returned(r.pendingTask, d.name, r.outcome)
 		}
 	}
 }

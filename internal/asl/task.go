@@ -33,33 +33,33 @@ func (t *txn) schedule(th *thread) (err error) {
 	return nil
 }
 
-// An offer is a task that no process held when it was read.
-type offer struct {
+// A pendingTask is one that no process held when it was read.
+type pendingTask struct {
 	thread int64
 	call   Call
 	// orphan is true if the task was started before.
 	orphan bool
 }
 
-// offers lists up to limit unclaimed tasks, from the thread after the one given.
-func (t *txn) offers(resource string, after int64, limit int) (offers []offer) {
-	o := offer{call: Call{Resource: resource}}
-	t.each(into(&o.thread, &o.call.ID, &o.call.Execution, &o.call.State, (*[]byte)(&o.call.Parameters)),
-		func() { offers = append(offers, o) },
+// pending lists up to limit unclaimed tasks, from the thread after the one given.
+func (t *txn) pending(resource string, after int64, limit int) (tasks []pendingTask) {
+	task := pendingTask{call: Call{Resource: resource}}
+	t.each(into(&task.thread, &task.call.ID, &task.call.Execution, &task.call.State, (*[]byte)(&task.call.Parameters)),
+		func() { tasks = append(tasks, task) },
 		`SELECT t.id, attempt, name, state, parameters
 		FROM threads t INDEXED BY threads_unclaimed CROSS JOIN executions x ON x.id = execution
 		WHERE phase IN ('ready', 'orphaned') AND resource = ? AND t.id > ? ORDER BY t.id LIMIT ?`,
 		resource, after, limit)
-	return offers
+	return tasks
 }
 
 // claim records that owner is about to make the call, unless another was first.
-func (t *txn) claim(o *offer, owner string) bool {
-	th := t.thread(o.thread)
-	if th == nil || th.attempt != o.call.ID || th.phase != ready && th.phase != orphaned {
+func (t *txn) claim(task *pendingTask, owner string) bool {
+	th := t.thread(task.thread)
+	if th == nil || th.attempt != task.call.ID || th.phase != ready && th.phase != orphaned {
 		return false
 	}
-	if o.orphan = th.phase == orphaned; o.orphan {
+	if task.orphan = th.phase == orphaned; task.orphan {
 		t.log(th, "TaskRecovering", nil)
 	} else {
 		t.log(th, "TaskStarted", nil)
@@ -71,9 +71,9 @@ func (t *txn) claim(o *offer, owner string) bool {
 }
 
 // returned records the end of a call, if the task is still waiting for it.
-func (t *txn) returned(o offer, owner string, result outcome) {
-	th := t.thread(o.thread)
-	if th == nil || th.attempt != o.call.ID || th.owner != owner {
+func (t *txn) returned(task pendingTask, owner string, result outcome) {
+	th := t.thread(task.thread)
+	if th == nil || th.attempt != task.call.ID || th.owner != owner {
 		return
 	}
 	switch {

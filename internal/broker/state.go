@@ -6,12 +6,12 @@ import (
 	"net/http"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // state returns the job's stack and the id of its kept state.
@@ -137,7 +137,7 @@ func (c *call) outputs(ctx context.Context, in job.OutputsRequest) (job.Outputs,
 	if err != nil {
 		return job.Outputs{}, err
 	}
-	if raw, err = tfstate.OutputsOnly(raw); err != nil {
+	if raw, err = plan.OutputsOnly(raw); err != nil {
 		return job.Outputs{}, refuse(http.StatusUnprocessableEntity, "reading the outputs of %s: %v", in.Stack, err)
 	}
 	return job.Outputs{State: raw}, nil

@@ -14,8 +14,8 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/migrate/importer"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 func importHCPCommand(a *app) *cobra.Command {
@@ -187,7 +187,7 @@ func (to stateDestination) compare(ctx context.Context, ref api.StateRef, state 
 	if err != nil || len(history.Versions) == 0 {
 		return importer.StateCopied, err
 	}
-	header, _ := tfstate.Parse(state)
+	header, _ := plan.ParseState(state)
 	current, applied := history.Versions[0], false
 	for _, version := range history.Versions {
 		applied = applied || version.Run != ""

@@ -15,8 +15,8 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/migrate"
-	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -63,7 +63,7 @@ func (g *generator) initialize(ctx context.Context, starter bool) error {
 	found.Email = g.Repo.UserEmail(ctx)
 	var warnings []string
 	// Rego that does not compile would block every plan.
-	if set := policy.ReadDirs(g.Root, found.Policies); len(found.Policies) > 0 {
+	if set := discover.PoliciesIn(g.Root, found.Policies); len(found.Policies) > 0 {
 		if _, err := opa.Validate(set); err != nil {
 			warnings = append(warnings, fmt.Sprintf("the policies in %s are not turned on: %v", strings.Join(found.Policies, ", "), err))
 			found.Policies = []string{}

@@ -11,8 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/archive"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/registry"
-	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -115,7 +116,7 @@ func modulePublishCommand(a *app) *cobra.Command {
 		Short: "Publish a directory or a .tar.gz as a version, which never changes",
 		Long: "Publish a directory, by default the current one, or a .tar.gz as a version of a module.\n" +
 			"State, saved plans and .terraform are left out, as is what Git ignores in a directory.\n" +
-			fmt.Sprintf("The limits are %d MiB packed, %d MiB unpacked and %d files.", modulefiles.MaxPacked>>20, modulefiles.MaxUnpacked>>20, modulefiles.MaxFiles),
+			fmt.Sprintf("The limits are %d MiB packed, %d MiB unpacked and %d files.", archive.MaxModulePacked>>20, archive.MaxModuleUnpacked>>20, archive.MaxModuleFiles),
 		Example: "  stepform module publish acme/vpc/aws 1.2.0 modules/vpc",
 		Args:    takes(1, "MODULE", "VERSION"),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
@@ -153,7 +154,7 @@ func modulePublishCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion, files modulefiles.Files) error {
+func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion, files archive.Module) error {
 	if err := s.client.MayPublishModule(ctx, version); err != nil {
 		return err
 	}
@@ -180,15 +181,15 @@ func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion,
 	return nil
 }
 
-func readModule(ctx context.Context, path string) (modulefiles.Files, error) {
+func readModule(ctx context.Context, path string) (archive.Module, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("reading the module: %w", err)
 	}
 	defer f.Close()
 	if info, err := f.Stat(); err == nil && info.IsDir() {
-		return modulefiles.OfDirectory(ctx, path)
+		return git.ModuleOnDisk(ctx, path)
 	}
-	files, err := modulefiles.Read(f)
+	files, err := archive.ReadModule(f)
 	return files.Unwrapped(), err
 }

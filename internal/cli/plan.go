@@ -20,9 +20,9 @@ import (
 	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 func planCommand(a *app) *cobra.Command {
@@ -134,7 +134,7 @@ func warnOfLocalStates(ctx context.Context, s *session, catalog stack.Catalog, c
 		if !st.State.Kept || file == "" || len(chosen) > 0 && !slices.Contains(chosen, st.Name) {
 			continue
 		}
-		if raw, err := os.ReadFile(filepath.Join(s.copy.Root(), file)); err != nil || tfstate.Empty(raw) {
+		if raw, err := os.ReadFile(filepath.Join(s.copy.Root(), file)); err != nil || plan.StateIsEmpty(raw) {
 			continue
 		}
 		if ignored, _ := git.Ignores(ctx, s.copy.Root(), file); ignored {

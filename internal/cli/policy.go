@@ -15,6 +15,7 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
@@ -46,10 +47,10 @@ func (g *globals) policySets(ctx context.Context, c policyChoice) (sets []policy
 		if err != nil {
 			return nil, err
 		}
-		sets = append(sets, policy.ReadMandatory(config.Mandatory))
+		sets = append(sets, discover.MandatoryPolicies(config.Mandatory))
 	}
 	if len(c.dirs) > 0 {
-		sets = append(sets, policy.ReadDirs("", c.dirs))
+		sets = append(sets, discover.PoliciesIn("", c.dirs))
 	} else {
 		root := cmp.Or(g.repo, ".")
 		if repo, err := g.workingCopy(ctx); err == nil {
@@ -81,10 +82,10 @@ func draftPolicies(root string) (policy.Set, error) {
 	}
 	for i, dir := range config.Policies {
 		if _, err := os.Stat(filepath.Join(root, dir)); errors.Is(err, fs.ErrNotExist) {
-			return policy.Set{Error: config.Errorf([]any{"policies", i}, "%w", policy.Missing(dir)).Error()}, nil
+			return policy.Set{Error: config.Errorf([]any{"policies", i}, "%w", discover.MissingPolicies(dir)).Error()}, nil
 		}
 	}
-	return policy.ReadDirs(root, config.Policies), nil
+	return discover.PoliciesIn(root, config.Policies), nil
 }
 
 // policies compiles the repository's policies and the mandatory ones. repo and config may be nil.
@@ -92,12 +93,12 @@ func (v *validation) policies(ctx context.Context, repo *git.Repo, rev string, c
 	var own, mandatory policy.Set
 	// Whatever keeps stepform.yaml from being read has been reported with the stacks.
 	if repo != nil && (rev != "" || repo.Bare()) {
-		own, _ = policy.ReadCommit(ctx, repo, cmp.Or(rev, "HEAD"))
+		own, _ = discover.PoliciesAt(ctx, repo, cmp.Or(rev, "HEAD"))
 	} else if repo != nil {
 		own, _ = draftPolicies(repo.Root())
 	}
 	if config != nil {
-		mandatory = policy.ReadDirs("", config.Mandatory)
+		mandatory = discover.PoliciesIn("", config.Mandatory)
 		mandatory.Mandatory = true
 	}
 	for _, set := range []policy.Set{own, mandatory} {

@@ -14,11 +14,11 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 func stateCommand(a *app) *cobra.Command {
@@ -150,7 +150,7 @@ func pushCommand(a *app) *cobra.Command {
 				return err
 			}
 			raw = text.Decode(raw)
-			if _, err := tfstate.Parse(raw); err != nil {
+			if _, err := plan.ParseState(raw); err != nil {
 				return fmt.Errorf("reading %s: %w", source, err)
 			}
 			version, err := s.client.PushState(ctx, state.StateRef, raw, force)

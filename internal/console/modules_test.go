@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/registry/modulefiles"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/run"
 	ct "github.com/stepform/stepform/internal/testkit/consoletest"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -14,7 +14,7 @@ import (
 func TestModulePages(t *testing.T) {
 	site := ct.New(t, ct.Deployment+`registry: [{module: acme/vault/aws, read: [sre]}, {module: acme/vpc/aws, read: ["*"]}]`)
 	for version, variable := range map[string]string{"1.0.0": "old_name", "1.1.0": "cidr"} {
-		packed, err := modulefiles.Files{
+		packed, err := archive.Module{
 			"main.tf":   {Content: []byte(`variable "` + variable + `" { description = "<b>its range</b>" }` + "\n" + `output "vpc_id" { value = 1 }`)},
 			"README.md": {Content: []byte("## Peering\n<script>alert(1)</script>")},
 		}.Pack()

@@ -33,6 +33,16 @@ type Refusal struct {
 	Error string `json:"error"`
 }
 
+// Refused is an answer that another try would not change.
+type Refused struct {
+	Status int
+	Reason string
+	// ByBroker is false when something in front of the broker answered.
+	ByBroker bool
+}
+
+func (r *Refused) Error() string { return r.Reason }
+
 // ClaimRequest takes a job. Nonce is random for each process, which tells a
 // repeated request from a second claimant.
 type ClaimRequest struct {

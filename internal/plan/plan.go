@@ -1,5 +1,6 @@
 // Package plan reads the engines' JSON plan into what people and rules need:
 // counts, changed addresses, and a diff in which sensitive values are masked.
+// It reads their state files too.
 package plan
 
 import (

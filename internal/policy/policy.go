@@ -5,6 +5,7 @@ package policy
 
 import (
 	"context"
+	"path"
 	"time"
 )
 
@@ -105,4 +106,46 @@ type Stack struct {
 type Person struct {
 	Name  string   `json:"name"`
 	Teams []string `json:"teams"`
+}
+
+// The limits on one set. MaxSize is in bytes.
+const (
+	MaxFiles = 2000
+	MaxSize  = 16 << 20
+)
+
+// MandatoryFile holds the operator's Set, beside the review function's program.
+const MandatoryFile = "policies.json"
+
+// Set is Rego and data that are compiled together.
+type Set struct {
+	Mandatory bool   `json:"mandatory,omitempty"`
+	Files     []File `json:"files,omitempty"`
+	// Error says why the set could not be read. Such a set blocks every plan.
+	Error string `json:"error,omitempty"`
+}
+
+// File is Rego, or data in JSON or YAML.
+type File struct {
+	// Dir is the directory that was listed, and Name is the path below it.
+	Dir  string `json:"dir"`
+	Name string `json:"name"`
+	Text string `json:"text"`
+}
+
+// Path names the file in messages.
+func (f File) Path() string { return path.Join(f.Dir, f.Name) }
+
+// IsRego tells rules from data.
+func (f File) IsRego() bool { return path.Ext(f.Name) == ".rego" }
+
+// Empty reports whether there is nothing to check a plan against.
+func (s Set) Empty() bool { return len(s.Files) == 0 && s.Error == "" }
+
+// Title names the set in messages.
+func (s Set) Title() string {
+	if s.Mandatory {
+		return "the mandatory policies"
+	}
+	return "the repository's policies"
 }

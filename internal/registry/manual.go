@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/stepform/stepform/internal/registry/modulefiles"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -51,7 +51,7 @@ type Output struct {
 
 // reader gathers the settings of the root module's blocks, by type, label and name.
 type reader struct {
-	files   modulefiles.Files
+	files   archive.Module
 	blocks  map[string]map[string]settings
 	visited map[string]bool
 }
@@ -75,12 +75,12 @@ func (s setting) text() string {
 func (s setting) set() bool { return s.source != "" && strings.Trim(s.source, `"`) != "false" }
 
 // describe refuses, with an archive.Invalid, a module that no engine could load.
-func describe(files modulefiles.Files) (Manual, error) {
+func describe(files archive.Module) (Manual, error) {
 	r := reader{files: files, blocks: map[string]map[string]settings{"variable": {}, "output": {}}, visited: map[string]bool{}}
 	names := files.Names()
 	// A module may be nothing but submodules.
-	if !slices.ContainsFunc(names, modulefiles.IsConfiguration) {
-		return Manual{}, modulefiles.Invalidf("the module has no .tf or .tofu file")
+	if !slices.ContainsFunc(names, archive.IsConfiguration) {
+		return Manual{}, archive.Invalidf("the module has no .tf or .tofu file")
 	}
 	if err := r.readDirectory(names, "."); err != nil {
 		return Manual{}, err
@@ -116,7 +116,7 @@ func (r reader) readDirectory(names []string, dir string) error {
 	for _, name := range names {
 		stem, _, _ := strings.Cut(path.Base(name), ".")
 		switch {
-		case path.Dir(name) != dir || !modulefiles.IsConfiguration(name):
+		case path.Dir(name) != dir || !archive.IsConfiguration(name):
 		case stem == "override" || strings.HasSuffix(stem, "_override"):
 			overrides = append(overrides, name)
 		default:
@@ -131,7 +131,7 @@ func (r reader) readDirectory(names []string, dir string) error {
 		for _, source := range sources {
 			called := path.Join(dir, source)
 			if strings.HasPrefix(called+"/", "../") {
-				return modulefiles.Invalidf("%s calls %.200q, which is outside the module and would be missing: move it inside, or call it by its registry address", name, source)
+				return archive.Invalidf("%s calls %.200q, which is outside the module and would be missing: move it inside, or call it by its registry address", name, source)
 			}
 			if err := r.readDirectory(names, called); err != nil {
 				return err
@@ -154,13 +154,13 @@ func (r reader) readFile(name string) (sources []string, err error) {
 		{Type: "variable", LabelNames: label}, {Type: "output", LabelNames: label}, {Type: "module", LabelNames: label},
 	}})
 	if diags.HasErrors() {
-		return nil, modulefiles.Invalidf("%.500s", diags.Error())
+		return nil, archive.Invalidf("%.500s", diags.Error())
 	}
 	for _, block := range content.Blocks {
 		s, kept := readSettings(block.Body, data), r.blocks[block.Type]
 		switch source := s["source"].text(); {
 		case !hclsyntax.ValidIdentifier(block.Labels[0]):
-			return nil, modulefiles.Invalidf("%s:%d: %.100q is not a valid name", name, block.DefRange.Start.Line, block.Labels[0])
+			return nil, archive.Invalidf("%s:%d: %.100q is not a valid name", name, block.DefRange.Start.Line, block.Labels[0])
 		case block.Type == "module" && (strings.HasPrefix(source, "./") || strings.HasPrefix(source, "../")):
 			sources = append(sources, source)
 		case block.Type == "module" || path.Dir(name) != ".":

@@ -6,13 +6,13 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/stepform/stepform/internal/registry/modulefiles"
+	"github.com/stepform/stepform/internal/archive"
 )
 
-func filesOf(texts map[string]string) modulefiles.Files {
-	files := modulefiles.Files{}
+func filesOf(texts map[string]string) archive.Module {
+	files := archive.Module{}
 	for name, text := range texts {
-		files[name] = modulefiles.File{Content: []byte(text)}
+		files[name] = archive.ModuleFile{Content: []byte(text)}
 	}
 	return files
 }

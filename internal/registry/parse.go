@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
 
-	"github.com/stepform/stepform/internal/registry/modulefiles"
+	"github.com/stepform/stepform/internal/archive"
 )
 
 // The parsers are recursive, and a stack that overflows takes the server with it.
@@ -22,20 +22,20 @@ func parse(name string, data []byte) (hcl.Body, error) {
 	var diags hcl.Diagnostics
 	switch {
 	case len(data) > maxConfiguration:
-		return nil, modulefiles.Invalidf("%s is larger than %d KiB: split it", name, maxConfiguration>>10)
+		return nil, archive.Invalidf("%s is larger than %d KiB: split it", name, maxConfiguration>>10)
 	case strings.HasSuffix(name, ".json"):
 		// This one has a limit on depth.
 		if err := json.Unmarshal(data, new(json.RawMessage)); err != nil {
-			return nil, modulefiles.Invalidf("%s: %v", name, err)
+			return nil, archive.Invalidf("%s: %v", name, err)
 		}
 		file, diags = hcljson.Parse(data, name)
 	case tooDeep(data):
-		return nil, modulefiles.Invalidf("%s nests its expressions too deeply", name)
+		return nil, archive.Invalidf("%s nests its expressions too deeply", name)
 	default:
 		file, diags = hclsyntax.ParseConfig(data, name, hcl.InitialPos)
 	}
 	if diags.HasErrors() {
-		return nil, modulefiles.Invalidf("%.500s", diags.Error())
+		return nil, archive.Invalidf("%.500s", diags.Error())
 	}
 	return file.Body, nil
 }

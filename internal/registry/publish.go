@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/records"
-	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/store"
 )
 
@@ -91,7 +91,7 @@ func errTaken(name, version string) error {
 
 // Accepts says why a module would refuse these files as that version, for a dry
 // run. Digests has the digest of each version that it has.
-func Accepts(name string, digests map[string]string, version string, files modulefiles.Files) error {
+func Accepts(name string, digests map[string]string, version string, files archive.Module) error {
 	plain, _ := deployment.ModuleVersion(strings.TrimSpace(version))
 	if digest, taken := digests[plain]; taken && digest != files.Digest() {
 		return errTaken(name, plain)
@@ -101,13 +101,13 @@ func Accepts(name string, digests map[string]string, version string, files modul
 }
 
 func refuseInvalid(err error) error {
-	if invalid, ok := errors.AsType[modulefiles.Invalid](err); ok {
+	if invalid, ok := errors.AsType[archive.Invalid](err); ok {
 		return access.Refuse(access.Invalid, "%s", invalid)
 	}
 	return err
 }
 
-func (r Registry) examine(ctx context.Context, key string) (modulefiles.Files, Manual, error) {
+func (r Registry) examine(ctx context.Context, key string) (archive.Module, Manual, error) {
 	body, err := r.DB.Objects.Open(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, Manual{}, access.Refuse(access.NotFound, "nothing has been uploaded with that id")
@@ -115,7 +115,7 @@ func (r Registry) examine(ctx context.Context, key string) (modulefiles.Files, M
 		return nil, Manual{}, err
 	}
 	defer body.Close()
-	files, err := modulefiles.Read(body)
+	files, err := archive.ReadModule(body)
 	if err != nil {
 		return nil, Manual{}, err
 	}
@@ -123,7 +123,7 @@ func (r Registry) examine(ctx context.Context, key string) (modulefiles.Files, M
 	return files, manual, err
 }
 
-func (r Registry) keep(ctx context.Context, name string, v Version, files modulefiles.Files, manual Manual) error {
+func (r Registry) keep(ctx context.Context, name string, v Version, files archive.Module, manual Manual) error {
 	packed, err := files.Pack()
 	if err != nil {
 		return err
@@ -132,7 +132,7 @@ func (r Registry) keep(ctx context.Context, name string, v Version, files module
 	if err != nil {
 		return err
 	} else if len(described) > maxManual {
-		return modulefiles.Invalidf("the module's README, inputs and outputs take more than %d MiB to describe", maxManual>>20)
+		return archive.Invalidf("the module's README, inputs and outputs take more than %d MiB to describe", maxManual>>20)
 	}
 	return errors.Join(
 		r.DB.Objects.Put(ctx, v.object(name, archiveExtension), packed),

@@ -15,10 +15,10 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/service"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/registry"
-	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/run"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
@@ -67,7 +67,7 @@ func (r *rig) must(err error) {
 }
 
 func module(text string) []byte {
-	packed, _ := modulefiles.Files{"main.tf": {Content: []byte("# " + text)}}.Pack()
+	packed, _ := archive.Module{"main.tf": {Content: []byte("# " + text)}}.Pack()
 	return packed
 }
 
@@ -95,7 +95,7 @@ func (r *rig) token(email string) string {
 func (r *rig) download(name, version string) string {
 	r.t.Helper()
 	link := r.get(name+"/"+version+"/download", r.token(pt.Ann)).Header().Get("X-Terraform-Get")
-	files, err := modulefiles.Read(call(r.Mux, http.MethodGet, link, "", nil).Body)
+	files, err := archive.ReadModule(call(r.Mux, http.MethodGet, link, "", nil).Body)
 	r.must(err)
 	return string(files["main.tf"].Content)
 }

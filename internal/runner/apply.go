@@ -17,7 +17,6 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // stateLockWait lets a person's own short command finish before an apply gives up on the lock.
@@ -115,7 +114,7 @@ func (a applyJob) initApply(ctx context.Context, m manifest) error {
 	// The engines can miss that somebody else made the first state: they compare
 	// serials, and both no state and a pushed one may have serial 0.
 	state, err := a.cli.PullState(ctx)
-	if err == nil && tfstate.Manages(state) {
+	if err == nil && plan.StateManages(state) {
 		return errStale
 	}
 	return err
@@ -200,7 +199,7 @@ func (a applyJob) outputs() (job.Exports, error) {
 	values := job.Exports{}
 	if a.backend != nil {
 		// This spares a command, unless the state is encrypted.
-		if outputs, err := tfstate.Outputs(a.backend.State()); err == nil {
+		if outputs, err := plan.StateOutputs(a.backend.State()); err == nil {
 			for name, output := range outputs {
 				values[name] = job.Export(output)
 			}

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // firstState is somebody else's, with the serial that no state has too.
@@ -121,7 +121,7 @@ func TestStateThatCannotBeWrittenIsSaved(t *testing.T) {
 		r.provision("true")
 		r.Set(failRoute(job.RouteStateCommit, http.StatusConflict))
 		applied := r.run(r.addApply(r.plan()), job.Failed)
-		if !applied.Result().ErroredState || !tfstate.Manages(applied.Object(job.ObjectErroredState)) {
+		if !applied.Result().ErroredState || !plan.StateManages(applied.Object(job.ObjectErroredState)) {
 			r.Errorf("result %+v with %s", applied.Result(), applied.Object(job.ObjectErroredState))
 		}
 		r.has(text.FirstLine(applied.Result().Error), "`stepform state pull envs/app --errored run-1`", "`stepform state push envs/app FILE`")
@@ -142,7 +142,7 @@ func TestStateThatCannotBeUploadedStaysOnTheMachine(t *testing.T) {
 	})
 	got := r.run(r.addApply(r.plan()), job.Failed).Result()
 	kept, _ := filepath.Glob(filepath.Join(r.opts.WorkDir, "errored", "run-1-*.tfstate"))
-	if got.ErroredState || len(kept) != 1 || !tfstate.Manages([]byte(r.read(kept[0]))) {
+	if got.ErroredState || len(kept) != 1 || !plan.StateManages([]byte(r.read(kept[0]))) {
 		r.Fatalf("result %+v with %v", got, kept)
 	}
 	r.has(got.Error, kept[0])
@@ -198,7 +198,7 @@ func TestEveryCallSurvivesAFlakyBroker(t *testing.T) {
 		}
 	})
 	r.opts.lease = time.Hour
-	if log := r.deploy().Log(); strings.Count(log, "Apply complete!") != 1 || !tfstate.Manages(r.Get().State) {
+	if log := r.deploy().Log(); strings.Count(log, "Apply complete!") != 1 || !plan.StateManages(r.Get().State) {
 		r.Errorf("state %s after:\n%s", r.Get().State, log)
 	}
 }

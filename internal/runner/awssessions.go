@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/mask"
-	"github.com/stepform/stepform/internal/runner/brokerclient"
 )
 
 const envAWSToken = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
@@ -25,12 +23,12 @@ const envAWSToken = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
 // credential_process that asks the same endpoint. A plan therefore freezes at
 // most a profile's name, which the apply job maps to another role.
 type awsSessions struct {
-	Broker   *brokerclient.Client
+	Broker   *brokerClient
 	Role     bool
 	Profiles []string
 	Region   string
 	// Secrets learns each session before the engine does.
-	Secrets *mask.Set
+	Secrets *masker
 	Log     io.Writer
 
 	*loopbackServer

@@ -17,8 +17,8 @@ import (
 	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // checkoutJob is a job that reads a repository, and runs no engine.
@@ -168,9 +168,9 @@ func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingC
 			if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 				return nil, err
 			}
-			header, _ := tfstate.Parse(raw)
+			header, _ := plan.ParseState(raw)
 			stray := job.Stray{Stack: s.Name, Path: path, Lineage: header.Lineage, Serial: header.Serial}
-			if !tfstate.Empty(raw) && !slices.Contains(found, stray) {
+			if !plan.StateIsEmpty(raw) && !slices.Contains(found, stray) {
 				found = append(found, stray)
 			}
 		}

@@ -14,8 +14,6 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/mask"
-	"github.com/stepform/stepform/internal/runner/brokerclient"
 )
 
 // EnvFile, with a token's name in capitals after it, has the path of that token's file.
@@ -29,10 +27,10 @@ const longestNap = 20 * time.Second
 // the bundle, so a saved plan holds neither a token nor the identity that made it.
 // Set its exported fields, then Start it.
 type idTokens struct {
-	Broker   *brokerclient.Client
+	Broker   *brokerClient
 	Identity job.Identity
 	// Secrets learns each token before the engine does.
-	Secrets *mask.Set
+	Secrets *masker
 	Log     io.Writer
 
 	dir      string

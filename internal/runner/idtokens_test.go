@@ -15,8 +15,6 @@ import (
 	"golang.org/x/oauth2/google/externalaccount"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/mask"
-	"github.com/stepform/stepform/internal/runner/brokerclient"
 )
 
 func must(t *testing.T, err error) {
@@ -46,8 +44,8 @@ func TestBothCloudsSeeARenewedToken(t *testing.T) {
 	}))
 	defer sts.Close()
 
-	secrets := &mask.Set{}
-	source := &idTokens{Broker: &brokerclient.Client{URL: broker.URL, Patience: time.Minute}, Secrets: secrets, Log: io.Discard, Identity: job.Identity{
+	secrets := &masker{}
+	source := &idTokens{Broker: &brokerClient{URL: broker.URL, Patience: time.Minute}, Secrets: secrets, Log: io.Discard, Identity: job.Identity{
 		Tokens: []job.TokenUse{{Name: "one", FileEnv: "ITS_FILE"}}, Google: &job.Google{Token: "one", Provider: "p"}, Azure: &job.Azure{Token: "one"},
 	}}
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -84,7 +82,7 @@ func TestBothCloudsSeeARenewedToken(t *testing.T) {
 			}
 		}
 		token, err := google.Token()
-		if must(t, err); token.AccessToken != want || secrets.String(want) != mask.Hidden {
+		if must(t, err); token.AccessToken != want || secrets.String(want) != hiddenMark {
 			t.Errorf("Google got %s, and a log would show %s", token.AccessToken, secrets.String(want))
 		}
 		renewing.Store(true)

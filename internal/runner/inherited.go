@@ -5,14 +5,13 @@ import (
 
 	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/mask"
 	"github.com/stepform/stepform/internal/stack"
 )
 
 // InheritedVariables returns, by variable, the TF_VAR_ that a runner with Inherit takes
 // from environ, and its job.Encryption.
 func InheritedVariables(environ []string, hasRoles bool) map[string]string {
-	r := &runner{secrets: new(mask.Set)}
+	r := &runner{secrets: new(masker)}
 	r.Inherit, r.Environ, r.Work = true, environ, &job.Work{Role: hasRoles}
 	// The job itself reports an environment that it cannot use.
 	env, _ := r.inherited()

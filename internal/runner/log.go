@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/mask"
-	"github.com/stepform/stepform/internal/runner/brokerclient"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -22,7 +20,7 @@ const maxBacklog = 32 << 20
 
 // jobLog queues the job's masked output for the heartbeats.
 type jobLog struct {
-	secrets *mask.Set
+	secrets *masker
 	// written has a value when there is new output.
 	written chan struct{}
 
@@ -31,7 +29,7 @@ type jobLog struct {
 	dropped int
 }
 
-func newJobLog(secrets *mask.Set) *jobLog {
+func newJobLog(secrets *masker) *jobLog {
 	return &jobLog{secrets: secrets, written: make(chan struct{}, 1)}
 }
 
@@ -164,9 +162,9 @@ func (h *heartbeats) load() bool {
 func (h *heartbeats) send(call func(context.Context, string, any, any) error) bool {
 	var pulse job.Pulse
 	if err := call(h.lasting, job.RouteHeartbeat, h.next, &pulse); err != nil {
-		if refused, ok := errors.AsType[*brokerclient.Refused](err); ok && refused.ByBroker {
+		if refused, ok := errors.AsType[*job.Refused](err); ok && refused.ByBroker {
 			h.stop(&ending{job.Interrupted, "the broker no longer accepts the job: " + refused.Reason})
-		} else if h.Kind == job.Apply && errors.Is(err, brokerclient.ErrNoRoom) {
+		} else if h.Kind == job.Apply && errors.Is(err, errNoRoom) {
 			// Stopping an apply would free little, and it has yet to save its state.
 			h.answered = time.Now()
 		} else if time.Since(h.answered) >= h.lease/2 {

@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/mask"
 )
 
 func TestOutputDoesNotWaitForTheNextHeartbeat(t *testing.T) {
@@ -26,7 +25,7 @@ func TestOutputDoesNotWaitForTheNextHeartbeat(t *testing.T) {
 }
 
 func TestABacklogIsCutVisiblyAndKeepsItsEnd(t *testing.T) {
-	log := newJobLog(&mask.Set{})
+	log := newJobLog(&masker{})
 	for range maxBacklog>>20 + 1 {
 		log.queue([]byte(strings.Repeat("€", 1<<20/3)))
 	}

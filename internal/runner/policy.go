@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/policy"
 )
 
 // uploadPolicies returns the hash of what it uploads, or nothing without policies.
@@ -28,7 +28,7 @@ func (c checkoutJob) uploadPolicies(ctx context.Context, repo *git.Repo, fetched
 			return "", fmt.Errorf("getting the default branch for its policies: %w", err)
 		}
 	}
-	set, err := policy.ReadCommit(ctx, repo, fetched)
+	set, err := discover.PoliciesAt(ctx, repo, fetched)
 	if err != nil {
 		return "", fmt.Errorf("reading the policies of %.12s: %w", fetched, err)
 	} else if set.Empty() {

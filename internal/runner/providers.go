@@ -10,7 +10,6 @@ import (
 
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokerclient"
 	"github.com/stepform/stepform/internal/runner/providercache"
 )
 
@@ -116,7 +115,7 @@ func (b *brokerProviders) Fetch(ctx context.Context, p job.Package, to string) e
 		file = b.file()
 	}
 	err := b.broker.DownloadProvider(ctx, p, file)
-	if refused, ok := errors.AsType[*brokerclient.Refused](err); ok && refused.Status == http.StatusNotFound {
+	if refused, ok := errors.AsType[*job.Refused](err); ok && refused.Status == http.StatusNotFound {
 		return fs.ErrNotExist
 	} else if err != nil || p.Hash == "" {
 		return err

@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/registry/modulefiles"
 )
 
 // publishTags is a checkout that hands the broker the modules of some tags. It
@@ -28,7 +28,7 @@ func (c checkoutJob) publishTags(ctx context.Context, dir string, _ *job.Result)
 			_, err = repo.FetchRev(ctx, tag.Commit)
 		}
 		if errors.Is(err, git.ErrUnknownRevision) {
-			err = c.publishModule(ctx, i, tag.Module, nil, modulefiles.Invalidf("the tag leads to no commit"))
+			err = c.publishModule(ctx, i, tag.Module, nil, archive.Invalidf("the tag leads to no commit"))
 		} else if err == nil {
 			err = c.publishTag(ctx, repo, i)
 		}
@@ -41,7 +41,7 @@ func (c checkoutJob) publishTags(ctx context.Context, dir string, _ *job.Result)
 
 func (c checkoutJob) publishTag(ctx context.Context, repo *git.Repo, i int) error {
 	tag := c.Source.Tags[i]
-	tree, err := modulefiles.OfCommit(ctx, repo, tag.Commit)
+	tree, err := git.ModulesAt(ctx, repo, tag.Commit)
 	if err != nil {
 		return err
 	}
@@ -61,13 +61,13 @@ func (c checkoutJob) publishTag(ctx context.Context, repo *git.Repo, i int) erro
 }
 
 // publishModule sends a module's files, or the fault for which there are none.
-func (c checkoutJob) publishModule(ctx context.Context, i int, name string, files modulefiles.Files, fault error) error {
+func (c checkoutJob) publishModule(ctx context.Context, i int, name string, files archive.Module, fault error) error {
 	var packed []byte
 	if fault == nil {
 		packed, fault = files.Pack()
 	}
 	found := job.TaggedModule{Tag: i, Module: name}
-	if invalid, ok := errors.AsType[modulefiles.Invalid](fault); ok {
+	if invalid, ok := errors.AsType[archive.Invalid](fault); ok {
 		found.Problem = string(invalid)
 	} else if fault != nil {
 		return fault

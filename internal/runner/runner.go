@@ -19,8 +19,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/mask"
-	"github.com/stepform/stepform/internal/runner/brokerclient"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -58,8 +56,8 @@ type Options struct {
 type runner struct {
 	Options
 	job.Description
-	broker  *brokerclient.Client
-	secrets *mask.Set
+	broker  *brokerClient
+	secrets *masker
 	log     *jobLog
 	// lasting never ends with the work. It is for state, uploads and the report.
 	lasting context.Context
@@ -76,12 +74,12 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	r := &runner{
-		Options: opts, secrets: &mask.Set{}, lasting: context.WithoutCancel(ctx),
-		broker: &brokerclient.Client{URL: opts.Broker, Job: opts.Job, HTTP: opts.Client, Patience: opts.lease / 10},
+		Options: opts, secrets: &masker{}, lasting: context.WithoutCancel(ctx),
+		broker: &brokerClient{URL: opts.Broker, Job: opts.Job, HTTP: opts.Client, Patience: opts.lease / 10},
 	}
 	defer context.AfterFunc(ctx, r.broker.Hurry)()
 	claim, err := r.broker.Claim(r.lasting)
-	if refused, ok := errors.AsType[*brokerclient.Refused](err); ok && refused.Status == http.StatusGone {
+	if refused, ok := errors.AsType[*job.Refused](err); ok && refused.Status == http.StatusGone {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("claiming the job: %w", err)

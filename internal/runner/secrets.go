@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/stepform/stepform/internal/engine"
-	"github.com/stepform/stepform/internal/tfstate"
+	"github.com/stepform/stepform/internal/plan"
 )
 
 // maskState hides the sensitive values that have lost their mark, as they do in
@@ -20,7 +20,7 @@ func (s *session) maskState(ctx context.Context, hasData bool) (read bool, err e
 	var upstream []string
 	for _, read := range s.Work.Stack.Reads {
 		state, _ := s.tree.ReadFile(read.Path)
-		outputs, _ := tfstate.Outputs(state)
+		outputs, _ := plan.StateOutputs(state)
 		for name, output := range outputs {
 			if output.Sensitive {
 				upstream = append(upstream, name)
@@ -32,7 +32,7 @@ func (s *session) maskState(ctx context.Context, hasData bool) (read bool, err e
 	if s.backend != nil {
 		own = s.backend.State()
 	}
-	if _, unreadable := tfstate.Outputs(own); s.backend == nil || len(own) > 0 && unreadable != nil {
+	if _, unreadable := plan.StateOutputs(own); s.backend == nil || len(own) > 0 && unreadable != nil {
 		if len(upstream) == 0 && !hasData {
 			return false, nil
 		}
@@ -40,7 +40,7 @@ func (s *session) maskState(ctx context.Context, hasData bool) (read bool, err e
 			return false, err
 		}
 	}
-	for _, value := range tfstate.Sensitive(own, upstream) {
+	for _, value := range plan.SensitiveInState(own, upstream) {
 		s.secrets.AddJSON(value)
 	}
 	return true, nil

@@ -16,14 +16,14 @@ import (
 	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // output returns an output of the kept state, as JSON on one line.
 func (r *rig) output(name string) string {
 	r.Helper()
-	outputs, err := tfstate.Outputs(r.Get().State)
+	outputs, err := plan.StateOutputs(r.Get().State)
 	r.must(err)
 	var line bytes.Buffer
 	r.must(json.Compact(&line, outputs[name].Value))

@@ -13,7 +13,6 @@ import (
 	"sync"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/brokerclient"
 )
 
 // stateBackend serves a stack's kept state to the engine as an http backend, and
@@ -23,7 +22,7 @@ type stateBackend struct {
 	Password string
 
 	ctx    context.Context
-	broker *brokerclient.Client
+	broker *brokerClient
 	// planned is the stateVersion that an apply's plan saw. Other jobs have none, and cannot write.
 	planned string
 
@@ -49,7 +48,7 @@ type stateReport struct {
 
 // startStateBackend serves the state. An apply gives the stateVersion that its plan saw, which
 // allows locks and writes.
-func startStateBackend(ctx context.Context, broker *brokerclient.Client, planned string) (*stateBackend, error) {
+func startStateBackend(ctx context.Context, broker *brokerClient, planned string) (*stateBackend, error) {
 	b := &stateBackend{Password: rand.Text(), ctx: ctx, broker: broker, planned: planned}
 	var err error
 	b.loopbackServer, err = serveLoopback(b.Password, func(r *http.Request) string { return path.Base(r.URL.Path) }, b.serve)

@@ -14,7 +14,6 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/mask"
 )
 
 // watchFile, in a job's directory, has the run and the path at which its apply
@@ -67,7 +66,7 @@ func rescued(dir, run string) string {
 // It waits for the engine, and returns the file with the state that the engine
 // could not write, or "" if it left none.
 func Unsaved(ctx context.Context, workDir, repository, stack, run string) (string, error) {
-	r := &runner{Options: Options{WorkDir: workDir, Shared: true, Stderr: io.Discard}, log: newJobLog(&mask.Set{})}
+	r := &runner{Options: Options{WorkDir: workDir, Shared: true, Stderr: io.Discard}, log: newJobLog(&masker{})}
 	r.Kind, r.Repository, r.Work = job.Apply, repository, &job.Work{}
 	r.Work.Stack.Name = stack
 	dir, release, err := r.takeDirectory(ctx)

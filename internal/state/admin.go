@@ -13,12 +13,12 @@ import (
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // Handle is an admin's hold on one stack's kept state.
@@ -96,7 +96,7 @@ func (s *Handle) Push(ctx context.Context, upload string, force bool) (Version, 
 		return Version{}, err
 	}
 	raw = text.Decode(raw)
-	header, err := tfstate.Parse(raw)
+	header, err := plan.ParseState(raw)
 	if err != nil {
 		return Version{}, access.Refuse(access.Invalid, "%s", err)
 	}
@@ -125,7 +125,7 @@ func (s *Handle) Push(ctx context.Context, upload string, force bool) (Version, 
 	})
 }
 
-func (s *Handle) holds(ctx context.Context, head Head, header tfstate.Header, raw []byte) (bool, error) {
+func (s *Handle) holds(ctx context.Context, head Head, header plan.StateHeader, raw []byte) (bool, error) {
 	if current := head.Current; current.Number == 0 || current.Lineage != header.Lineage || current.Serial != header.Serial {
 		return false, nil
 	}
@@ -133,7 +133,7 @@ func (s *Handle) holds(ctx context.Context, head Head, header tfstate.Header, ra
 	return slices.Equal(current, raw), err
 }
 
-func (s *Handle) mayReplace(head Head, header tfstate.Header, force bool) error {
+func (s *Handle) mayReplace(head Head, header plan.StateHeader, force bool) error {
 	switch current := head.Current; {
 	case head.Lock != nil:
 		return access.Refuse(access.Conflict, "%s", run.LockAdvice(s.name, head.Lock.LockHolder))

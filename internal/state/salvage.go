@@ -8,10 +8,10 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 var errNotNext = errors.New("not the next version")
@@ -23,7 +23,7 @@ func (k Store) Salvage(ctx context.Context, j run.Job, s run.Stack, unsaved []by
 	const killed = "the runner was lost during the apply; some changes may have been made, "
 	result := job.Result{Outcome: job.Failed, Error: killed + "and the state has all that the engine finished"}
 	// A repeat must arrive at the same lineage.
-	unsaved = tfstate.WithLineage(unsaved, uuid.NewSHA1(uuid.Nil, []byte(j.ID)).String())
+	unsaved = plan.WithLineage(unsaved, uuid.NewSHA1(uuid.Nil, []byte(j.ID)).String())
 	err := k.restore(ctx, j, s, unsaved)
 	if errors.Is(err, errNotNext) {
 		result.ErroredState = true
@@ -39,7 +39,7 @@ func (k Store) Salvage(ctx context.Context, j run.Job, s run.Stack, unsaved []by
 }
 
 func (k Store) restore(ctx context.Context, j run.Job, s run.Stack, unsaved []byte) error {
-	header, err := tfstate.Parse(unsaved)
+	header, err := plan.ParseState(unsaved)
 	if err != nil || !s.Source.Spec.State.Kept {
 		return errNotNext
 	}

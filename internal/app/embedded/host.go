@@ -30,7 +30,6 @@ import (
 	"github.com/stepform/stepform/internal/store/files"
 	"github.com/stepform/stepform/internal/store/sqlite"
 	"github.com/stepform/stepform/internal/variables"
-	"github.com/stepform/stepform/internal/wakeup"
 )
 
 const recordsFile = "records.db"
@@ -73,7 +72,7 @@ type data struct {
 }
 
 func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
-	table, err := sqlite.Open(filepath.Join(dir, recordsFile), func() { wakeup.Ring(filepath.Join(dir, "bell")) })
+	table, err := sqlite.Open(filepath.Join(dir, recordsFile), func() { sqlite.Wake(filepath.Join(dir, "bell")) })
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +107,7 @@ type Host struct {
 	*data
 	executable string
 	engine     *asl.Engine
-	bell       *wakeup.Listener
+	changes    *sqlite.Listener
 	driver     driver
 }
 
@@ -128,14 +127,14 @@ func Open(opts Options) (_ *Host, err error) {
 	if served(dir) && sqlite.Outdated(filepath.Join(dir, recordsFile)) {
 		return nil, fmt.Errorf("an older stepform serve is using %s: stop it before this release upgrades the data there", dir)
 	}
-	if h.bell, err = wakeup.Listen(filepath.Join(dir, "bell")); err != nil {
+	if h.changes, err = sqlite.Listen(filepath.Join(dir, "bell")); err != nil {
 		return nil, err
 	}
 	if h.data, err = openData(dir, "", opts.Log); err != nil {
-		return nil, errors.Join(err, h.bell.Close())
+		return nil, errors.Join(err, h.changes.Close())
 	}
 	if h.engine, err = asl.Open(asl.Options{Dir: dir, Integrations: h.integrations(), Logger: opts.Log}); err != nil {
-		return nil, errors.Join(err, h.bell.Close(), h.table.Close())
+		return nil, errors.Join(err, h.changes.Close(), h.table.Close())
 	}
 	h.control.Steps.Machine, h.control.Steps.Judge, h.control.Rehash = machine{h.engine}, judge(), h.lookAgain
 	h.service.Forget = h.engine.Forget
@@ -166,11 +165,11 @@ func prepare(dir string) (string, error) {
 func (h *Host) Close() error {
 	h.drain()
 	h.prune()
-	return errors.Join(h.engine.Close(), h.bell.Close(), h.table.Close())
+	return errors.Join(h.engine.Close(), h.changes.Close(), h.table.Close())
 }
 
 // Changed returns a channel that is closed when any record next changes.
-func (h *Host) Changed() <-chan struct{} { return h.bell.Wait() }
+func (h *Host) Changed() <-chan struct{} { return h.changes.Wait() }
 
 // History returns the events of a run's execution.
 func (h *Host) History(ctx context.Context, runID string) ([]asl.Event, error) {

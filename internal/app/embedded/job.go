@@ -46,8 +46,8 @@ func RunJob(args []string) int {
 	ctx, orphaned := context.WithCancel(ctx)
 	defer orphaned()
 	lifeline := os.NewFile(lifelineFD, "lifeline")
-	offers := receiveOffers(lifeline, orphaned)
-	for next := (offer{id, os.NewFile(lockFD, "lock")}); ; {
+	handoffs := receiveHandoffs(lifeline, orphaned)
+	for next := (handoff{id, os.NewFile(lockFD, "lock")}); ; {
 		if next.id != noJob {
 			if err := runJob(ctx, args[len(args)-1], next.id); err != nil {
 				fmt.Fprintln(os.Stderr, err)
@@ -59,7 +59,7 @@ func RunJob(args []string) int {
 			}
 		}
 		select {
-		case next = <-offers:
+		case next = <-handoffs:
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil || !answer(lifeline) {

@@ -12,13 +12,13 @@ import (
 const (
 	// lockFD holds its first job's lock until the job or the process ends, however that is.
 	lockFD = 3
-	// lifelineFD is a socket that closes when the parent goes. It carries offers
-	// one way. The other way, one byte takes an offer and one more ends a job.
+	// lifelineFD is a socket that closes when the parent goes. It carries handoffs
+	// one way. The other way, one byte takes a handoff and one more ends a job.
 	lifelineFD = 4
 )
 
-// offer is a further job, with the file that holds its lock.
-type offer struct {
+// handoff is a further job, with the file that holds its lock.
+type handoff struct {
 	id   string
 	lock *os.File
 }
@@ -45,7 +45,7 @@ func newLifeline() (parent *net.UnixConn, child *os.File, err error) {
 }
 
 // send reports whether the runner has taken the job. If not, it never will.
-func (o offer) send(lifeline *net.UnixConn) bool {
+func (o handoff) send(lifeline *net.UnixConn) bool {
 	_, _, err := lifeline.WriteMsgUnix([]byte(o.id), syscall.UnixRights(int(o.lock.Fd())), nil)
 	return err == nil && answered(lifeline)
 }
@@ -60,9 +60,9 @@ func answered(lifeline io.Reader) bool {
 	return err == nil
 }
 
-// receiveOffers passes on offers until the parent lets go, and then calls orphaned.
-func receiveOffers(lifeline *os.File, orphaned func()) <-chan offer {
-	offers := make(chan offer, 1)
+// receiveHandoffs passes on handoffs until the parent lets go, and then calls orphaned.
+func receiveHandoffs(lifeline *os.File, orphaned func()) <-chan handoff {
+	handoffs := make(chan handoff, 1)
 	go func() {
 		defer orphaned()
 		conn, err := net.FileConn(lifeline)
@@ -84,8 +84,8 @@ func receiveOffers(lifeline *os.File, orphaned func()) <-chan offer {
 			if len(files) != 1 {
 				return
 			}
-			offers <- offer{string(id[:n]), os.NewFile(uintptr(files[0]), "lock")}
+			handoffs <- handoff{string(id[:n]), os.NewFile(uintptr(files[0]), "lock")}
 		}
 	}()
-	return offers
+	return handoffs
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/gofrs/flock"
 )
 
-func TestAnOfferCarriesItsLockAndIsTakenOnlyByAnAnswer(t *testing.T) {
+func TestAHandoffCarriesItsLockAndIsTakenOnlyByAnAnswer(t *testing.T) {
 	must := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -23,7 +23,7 @@ func TestAnOfferCarriesItsLockAndIsTakenOnlyByAnAnswer(t *testing.T) {
 	parent, child, err := newLifeline()
 	must(err)
 	must(child.Close())
-	if (offer{"one", lock}).send(parent) {
+	if (handoff{"one", lock}).send(parent) {
 		t.Error("a runner that has died took a job")
 	}
 	must(parent.Close())
@@ -31,13 +31,13 @@ func TestAnOfferCarriesItsLockAndIsTakenOnlyByAnAnswer(t *testing.T) {
 	parent, child, err = newLifeline()
 	must(err)
 	defer child.Close()
-	orphaned, taken := make(chan struct{}), make(chan offer, 1)
-	offers := receiveOffers(child, func() { close(orphaned) })
+	orphaned, taken := make(chan struct{}), make(chan handoff, 1)
+	handoffs := receiveHandoffs(child, func() { close(orphaned) })
 	go func() {
-		taken <- <-offers
+		taken <- <-handoffs
 		answer(child)
 	}()
-	if !(offer{"two", lock}).send(parent) {
+	if !(handoff{"two", lock}).send(parent) {
 		t.Fatal("the job was not taken")
 	}
 	must(lock.Close())

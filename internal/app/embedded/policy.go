@@ -6,6 +6,7 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
 	"github.com/stepform/stepform/internal/steps"
@@ -14,7 +15,7 @@ import (
 // judge reads the mandatory policies for each plan, since any process that has
 // the data directory open may be the one to review it.
 func judge() steps.Judge {
-	return steps.Judge{Evaluate: opa.Evaluate, Mandatory: policy.ReadMandatory}
+	return steps.Judge{Evaluate: opa.Evaluate, Mandatory: discover.MandatoryPolicies}
 }
 
 // usablePolicies keeps a server from starting only to block every plan.
@@ -22,7 +23,7 @@ func usablePolicies(config *deployment.Config) error {
 	if len(config.Mandatory) == 0 {
 		return nil
 	}
-	if _, err := opa.Validate(policy.ReadDirs("", config.Mandatory)); err != nil {
+	if _, err := opa.Validate(discover.PoliciesIn("", config.Mandatory)); err != nil {
 		return fmt.Errorf("reading the mandatory policies: %w", err)
 	}
 	return nil

@@ -22,7 +22,7 @@ const (
 	mostJobs = 100
 	// startingGC spares a process the collections of its packages' initialisation.
 	startingGC = "401"
-	// noJob is the first job of a process that is to wait for an offer.
+	// noJob is the first job of a process that is to wait for a handoff.
 	noJob = "none"
 )
 
@@ -68,7 +68,7 @@ func (s *said) take() string {
 // When ctx ends the runner stops as if this process had died.
 func (r *runners) run(ctx context.Context, h *Host, id string, lock *os.File) (err error) {
 	p := r.take()
-	for ; p != nil && !(offer{id, lock}).send(p.lifeline); p = r.take() {
+	for ; p != nil && !(handoff{id, lock}).send(p.lifeline); p = r.take() {
 		_ = p.end()
 	}
 	if p == nil {

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func TestAnAcceptedWebhookStartsARunnerThatTakesAnOffer(t *testing.T) {
+func TestAnAcceptedWebhookStartsARunnerThatTakesAHandoff(t *testing.T) {
 	t.Parallel()
 	h := openHost(t, t.TempDir())
 	deliver := func(status int) {
@@ -36,8 +36,8 @@ func TestAnAcceptedWebhookStartsARunnerThatTakesAnOffer(t *testing.T) {
 	lock, err := os.Create(filepath.Join(t.TempDir(), "lock"))
 	must(t, err)
 	defer lock.Close()
-	if !(offer{"unknown", lock}).send(p.lifeline) {
-		t.Fatalf("the process took no offer: %v", p.end())
+	if !(handoff{"unknown", lock}).send(p.lifeline) {
+		t.Fatalf("the process took no handoff: %v", p.end())
 	}
 	if answered(p.lifeline) || p.end() == nil {
 		t.Error("it said that it had done a job that does not exist")

@@ -16,7 +16,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/app/service/checkup"
+	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/codecommit"
 	"github.com/stepform/stepform/internal/records"
@@ -135,5 +135,5 @@ func (h *Host) checks(ctx context.Context) []api.Check {
 	if h.access.Config == nil {
 		return nil
 	}
-	return append(checkup.Access(ctx, h.access.Config), checkup.Repositories(ctx, h.access.Config.Repositories, h.service.Remote)...)
+	return append(service.CheckAccess(ctx, h.access.Config), service.CheckRepositories(ctx, h.access.Config.Repositories, h.service.Remote)...)
 }

@@ -9,8 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
-	"github.com/stepform/stepform/internal/app/service/checkup"
+	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/variables"
@@ -23,13 +22,13 @@ type BrokerEvent struct {
 	Doctor bool `json:"doctor"`
 	// Look names a repository whose secrets may have been rotated.
 	Look string `json:"look"`
-	lambdahttp.Request
+	HTTPRequest
 }
 
 // BrokerAnswer has the part that the event asked for.
 type BrokerAnswer struct {
 	Checks []api.Check `json:"checks,omitempty"`
-	*lambdahttp.Response
+	*HTTPResponse
 }
 
 // Broker handles the broker function, which alone has the jobs' roles and secrets.
@@ -38,21 +37,21 @@ func Broker(d *Deployment) func(context.Context, BrokerEvent) (BrokerAnswer, err
 		DB: d.db, Access: d.access,
 		Secrets: d.service.Secrets,
 		Mint:    awsutil.NewMinter(d.own).Mint,
-		Caller:  func(r *http.Request) (broker.Caller, error) { return d.runner(lambdahttp.Identity(r)) },
+		Caller:  func(r *http.Request) (broker.Caller, error) { return d.runner(callerARN(r)) },
 		// Runners on AWS share no disk.
 		SharesProviders: true,
 	}
 	d.service.Equip(handler)
 	return func(ctx context.Context, event BrokerEvent) (BrokerAnswer, error) {
 		if event.Doctor && event.RequestContext.HTTP.Method == "" {
-			return BrokerAnswer{Checks: append(d.checkSecrets(ctx, "broker"), checkup.Roles(ctx, d.access.Config)...)}, nil
+			return BrokerAnswer{Checks: append(d.checkSecrets(ctx, "broker"), service.CheckRoles(ctx, d.access.Config)...)}, nil
 		}
 		if event.Look != "" && event.RequestContext.HTTP.Method == "" {
 			_, _, err := variables.Hasher{DB: d.db, Access: d.access}.Look(ctx, event.Look, handler.Sources())
 			return BrokerAnswer{}, err
 		}
-		response := lambdahttp.Serve(ctx, handler, event.Request)
-		return BrokerAnswer{Response: &response}, nil
+		response := serveHTTP(ctx, handler, event.HTTPRequest)
+		return BrokerAnswer{HTTPResponse: &response}, nil
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -114,7 +113,7 @@ func TestOnlyOwnRunnersHaveAKind(t *testing.T) {
 func TestNoURLRequestRunsDoctor(t *testing.T) {
 	code := "AccessDenied"
 	handle := Broker(start(t, refuseAll(&code)))
-	if answer, _ := handle(t.Context(), event[BrokerEvent](t, `{"doctor": true}`)); len(answer.Checks) != 4 || answer.Response != nil {
+	if answer, _ := handle(t.Context(), event[BrokerEvent](t, `{"doctor": true}`)); len(answer.Checks) != 4 || answer.HTTPResponse != nil {
 		t.Errorf("invoked directly: %+v", answer)
 	}
 	answer, _ := handle(t.Context(), event[BrokerEvent](t, `{"doctor": true, "rawPath": "/v1/claim", "body": "{\"doctor\": true}", "requestContext": {"http": {"method": "POST"}}}`))
@@ -161,7 +160,7 @@ func TestSignIn(t *testing.T) {
 			t.Fatal(err)
 		}
 		caller = session + name + "/a"
-		request := event[lambdahttp.Request](t, `{"rawPath": "/api/v1/whoami", "headers": {"authorization": "Bearer `+token+`"},
+		request := event[HTTPRequest](t, `{"rawPath": "/api/v1/whoami", "headers": {"authorization": "Bearer `+token+`"},
 			"requestContext": {"domainName": "id.lambda-url.us-east-1.on.aws", "http": {"method": "GET"}}}`)
 		response, _ := web(t.Context(), request)
 		if body, _ := base64.StdEncoding.DecodeString(response.Body); !strings.Contains(string(body), want) {

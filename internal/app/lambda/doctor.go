@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambda"
 
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/app/service/checkup"
+	"github.com/stepform/stepform/internal/app/service"
 )
 
 // checks has each function try its own roles and secrets, so that web needs no right to them.
@@ -22,7 +22,7 @@ func (d *Deployment) checks(ctx context.Context) []api.Check {
 	all.Go(func() { parts[0] = d.ask(ctx, "broker") })
 	all.Go(func() { parts[1] = d.ask(ctx, "events") })
 	all.Go(func() { parts[2] = d.checkSecrets(ctx, "web") })
-	all.Go(func() { parts[3] = checkup.Account(ctx, d.aws, d.access.Config) })
+	all.Go(func() { parts[3] = service.CheckAccount(ctx, d.aws, d.access.Config) })
 	all.Wait()
 	// A secret that several functions read is listed once, and fails if any cannot.
 	var checks []api.Check
@@ -37,7 +37,7 @@ func (d *Deployment) checks(ctx context.Context) []api.Check {
 }
 
 func (d *Deployment) checkSecrets(ctx context.Context, function string) []api.Check {
-	return checkup.Secrets(ctx, d.access.Config.FunctionSecrets()[function])
+	return service.CheckSecrets(ctx, d.access.Config.FunctionSecrets()[function])
 }
 
 // ask returns whether a function answers, and then its checks.

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
 	"github.com/stepform/stepform/internal/awsutil"
 )
 
@@ -29,7 +28,7 @@ func TestWebAnswersTheEventsOfACustomDomain(t *testing.T) {
 		{"POST", "/auth/logout", `"origin": "https://stepform.example.com"`, "__Host-stepform_session="},
 		{"POST", "/auth/logout", `"origin": "https://other.example.com"`, "another site"},
 	} {
-		response, _ := web(t.Context(), event[lambdahttp.Request](t, fmt.Sprintf(`{"version": "2.0", "routeKey": "$default", "rawPath": %q, "headers": {%s},
+		response, _ := web(t.Context(), event[HTTPRequest](t, fmt.Sprintf(`{"version": "2.0", "routeKey": "$default", "rawPath": %q, "headers": {%s},
 			"requestContext": {"apiId": "a1b2c3", "stage": "$default", "domainName": "stepform.example.com", "http": {"method": %q}}}`, c.path, c.header, c.method)))
 		if body, _ := base64.StdEncoding.DecodeString(response.Body); !strings.Contains(fmt.Sprint(response.Cookies, string(body)), c.want) {
 			t.Errorf("%s: got %d %v %s", c.path, response.StatusCode, response.Cookies, body)

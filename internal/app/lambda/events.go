@@ -13,7 +13,6 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/service"
-	"github.com/stepform/stepform/internal/app/service/checkup"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/forge/codecommit"
 	"github.com/stepform/stepform/internal/outbox"
@@ -52,7 +51,7 @@ func Events(d *Deployment) func(context.Context, Event) (EventAnswer, error) {
 	return func(ctx context.Context, event Event) (answer EventAnswer, err error) {
 		answer.BatchItemFailures = []events.SQSBatchItemFailure{}
 		if event.Doctor {
-			answer.Checks = append(d.checkSecrets(ctx, "events"), checkup.Repositories(ctx, d.access.Config.Repositories, (&service.Service{Secrets: awsutil.NewSecrets().Resolve}).Remote)...)
+			answer.Checks = append(d.checkSecrets(ctx, "events"), service.CheckRepositories(ctx, d.access.Config.Repositories, (&service.Service{Secrets: awsutil.NewSecrets().Resolve}).Remote)...)
 			return answer, nil
 		}
 		if end, ok := ctx.Deadline(); ok {
@@ -133,7 +132,7 @@ func (d *Deployment) work(ctx context.Context, handlers map[outbox.Kind]outbox.H
 			return err
 		// Work does not look again after a handler that added a task and then failed.
 		case !d.wakeup.added.Load():
-			return d.wakeup.ringAt(ctx, next, d.db.Now())
+			return d.wakeup.wakeAt(ctx, next, d.db.Now())
 		}
 	}
 }

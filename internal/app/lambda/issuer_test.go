@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/issuer"
@@ -22,7 +21,7 @@ func TestTheFunctionsSignWithKMSAsTheirOwnAddress(t *testing.T) {
 		_, _ = w.Write([]byte(`{"Signature": "c2lnbmVk"}`))
 	})
 	d.access.Config.URL, d.access.Config.Rules[0].Tokens = "", map[string]deployment.Token{"vault": {Audience: "vault"}}
-	answer, err := Web(d)(t.Context(), event[lambdahttp.Request](t,
+	answer, err := Web(d)(t.Context(), event[HTTPRequest](t,
 		`{"rawPath": "`+issuer.DiscoveryPath+`", "requestContext": {"domainName": "web.example.com", "http": {"method": "GET"}}}`))
 	document, _ := base64.StdEncoding.DecodeString(answer.Body)
 	if err != nil || !strings.Contains(answer.Body+string(document), `"issuer":`+want) {

@@ -8,20 +8,19 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/stepform/stepform/internal/app/lambda/lambdahttp"
 	"github.com/stepform/stepform/internal/awsutil"
 )
 
 // Web handles the web function. Its environment cannot hold its own address,
 // which would be a cycle, so it keeps the one by which AWS reached it.
-func Web(d *Deployment) func(context.Context, lambdahttp.Request) (lambdahttp.Response, error) {
+func Web(d *Deployment) func(context.Context, HTTPRequest) (HTTPResponse, error) {
 	verifier := new(awsutil.TokenVerifier)
 	d.service.VerifyIAM = func(r *http.Request, token string) (string, error) { return d.verify(verifier, r, token) }
 	d.service.Checks, d.control.Rehash = d.checks, d.askBrokerToLook()
 	handler := d.service.Handler()
-	return func(ctx context.Context, event lambdahttp.Request) (lambdahttp.Response, error) {
+	return func(ctx context.Context, event HTTPRequest) (HTTPResponse, error) {
 		d.address.Store(new(cmp.Or(d.access.Config.URL, "https://"+event.RequestContext.DomainName)))
-		return lambdahttp.Serve(ctx, handler, event), nil
+		return serveHTTP(ctx, handler, event), nil
 	}
 }
 

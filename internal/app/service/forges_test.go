@@ -29,7 +29,6 @@ import (
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store/sqlite"
 	"github.com/stepform/stepform/internal/testkit/githubtest"
-	"github.com/stepform/stepform/internal/wakeup"
 )
 
 // forgeService has one repository, and each secret's value is its name.
@@ -105,12 +104,12 @@ func webhookBurst(b *testing.B, prepare sender) {
 	defer api.Close()
 	s := forgeService(b, "name: acme/infra, provider: github, token: 'env:T', webhook_secret: 'env:S', api_url: '"+api.URL+"'")
 	bells := b.TempDir()
-	changed, err := wakeup.Listen(bells)
+	changed, err := sqlite.Listen(bells)
 	if err != nil {
 		b.Fatal(err)
 	}
 	defer changed.Close()
-	table, err := sqlite.Open(filepath.Join(b.TempDir(), "records.db"), func() { wakeup.Ring(bells) })
+	table, err := sqlite.Open(filepath.Join(b.TempDir(), "records.db"), func() { sqlite.Wake(bells) })
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -19,11 +19,11 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/registry"
-	"github.com/stepform/stepform/internal/registry/modulefiles"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
@@ -123,7 +123,7 @@ func (f *fixture) value(word, email string) string {
 		f.Await(f.Submit(run.Request{Kind: run.Drift}), run.Succeeded)
 		return guarded
 	case "ARCHIVE":
-		packed, err := modulefiles.Files{"main.tf": {Content: []byte("locals {}")}}.Pack()
+		packed, err := archive.Module{"main.tf": {Content: []byte("locals {}")}}.Pack()
 		f.check(err)
 		upload, link, err := registry.Registry{DB: f.DB, Access: f.Access}.Upload(ctx, ann, "acme/vpc/aws", "1.0.0")
 		f.check(err)

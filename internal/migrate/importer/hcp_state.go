@@ -7,8 +7,8 @@ import (
 
 	tfe "github.com/hashicorp/go-tfe"
 
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // What becomes of a workspace's state, or would in a dry run.
@@ -63,7 +63,7 @@ func (c *HCPClient) currentState(ctx context.Context, w *Workspace) ([]byte, err
 	if err != nil {
 		return nil, c.explain("its state", err)
 	}
-	if _, err := tfstate.Parse(state); err != nil {
+	if _, err := plan.ParseState(state); err != nil {
 		return nil, fmt.Errorf("the download is %w", err)
 	}
 	return text.Decode(state), nil

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/policy"
 )
 
@@ -43,7 +44,7 @@ func largePlan(n int) []byte {
 
 // twenty is the three example policies and seventeen more, each of which goes through every resource.
 func twenty() policy.Set {
-	set := policy.ReadDirs("", []string{examples})
+	set := discover.PoliciesIn("", []string{examples})
 	conditions := []string{
 		`r.type == "aws_type_%d"; r.change.after.size > r.change.before.size`,
 		`some rule in r.change.after.ingress; rule.port == 2%d; net.cidr_contains("10.0.0.0/8", rule.cidrs[_])`,

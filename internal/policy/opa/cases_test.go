@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/policy"
 )
 
@@ -116,7 +117,7 @@ func setOf(all files) (set policy.Set) {
 
 // outcome words the findings of a directory as the cases do.
 func outcome(t *testing.T, dir string, plan []byte) (lines []string) {
-	findings, err := Evaluate(t.Context(), policy.Case{Plan: plan, Sets: []policy.Set{policy.ReadDirs("", []string{dir})}})
+	findings, err := Evaluate(t.Context(), policy.Case{Plan: plan, Sets: []policy.Set{discover.PoliciesIn("", []string{dir})}})
 	if err != nil {
 		t.Log(err)
 		return fails

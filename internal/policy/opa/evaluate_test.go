@@ -15,6 +15,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"pgregory.net/rapid"
 
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/policy"
 )
 
@@ -128,7 +129,7 @@ func TestAGreedyOrCrashingCheckIsStopped(t *testing.T) {
 }
 
 func TestTheExamples(t *testing.T) {
-	tests, err := RunTests(t.Context(), policy.ReadDirs("", []string{examples}))
+	tests, err := RunTests(t.Context(), discover.PoliciesIn("", []string{examples}))
 	if err != nil || len(tests) == 0 || slices.ContainsFunc(tests, func(test Test) bool { return test.Outcome != Passed }) {
 		t.Errorf("got %v, %v", tests, err)
 	}

@@ -1,4 +1,5 @@
-// Package sqlite keeps records in a file that many processes can share.
+// Package sqlite keeps records in a file that many processes can share, and
+// wakes those processes when it changes.
 package sqlite
 
 import (
@@ -9,7 +10,6 @@ import (
 	"sync"
 
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/store/sqlitedb"
 )
 
 // Records implements store.Records.
@@ -24,7 +24,7 @@ type Records struct {
 
 // Open opens or creates the database. It calls changed after every write.
 func Open(path string, changed func()) (*Records, error) {
-	db, err := sqlitedb.Open(path)
+	db, err := OpenDB(path)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func migrate(db *sql.DB) error {
 
 // Outdated reports whether the database is known to have an earlier format, which Open would raise.
 func Outdated(path string) bool {
-	db, err := sqlitedb.Open(path)
+	db, err := OpenDB(path)
 	if err != nil {
 		return false
 	}

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/tfstate"
+	"github.com/stepform/stepform/internal/plan"
 )
 
 // Broker serves any number of jobs that share one kept state and its lock.
@@ -206,7 +206,7 @@ func (j *Job) answer(route string, body []byte) any {
 		})
 		return shared.Minted[len(shared.Minted)-1]
 	case job.RouteOutputs:
-		outputs, _ := tfstate.OutputsOnly(shared.Outputs[decode[job.OutputsRequest](body).Stack])
+		outputs, _ := plan.OutputsOnly(shared.Outputs[decode[job.OutputsRequest](body).Stack])
 		return job.Outputs{State: outputs}
 	case job.RouteStateRead:
 		if shared.State == nil {
@@ -260,7 +260,7 @@ func (j *Job) changeState(route string, body []byte) any {
 	case job.RouteStateCommit:
 		commit := decode[job.StateCommit](body)
 		state := b.blobs[j.blob(job.Object(commit.Upload))]
-		if header, err := tfstate.Parse(state); err != nil || header != (tfstate.Header{Lineage: commit.Lineage, Serial: commit.Serial}) {
+		if header, err := plan.ParseState(state); err != nil || header != (plan.StateHeader{Lineage: commit.Lineage, Serial: commit.Serial}) {
 			return nil
 		}
 		shared.State = state

@@ -12,7 +12,6 @@ import (
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/runner/brokerclient"
 )
 
 // The headers in which a runner's platform vouches for it.
@@ -49,7 +48,7 @@ type Job struct {
 
 // Status returns the HTTP status behind an error of Call, and 200 for none.
 func Status(err error) int {
-	if refused, ok := errors.AsType[*brokerclient.Refused](err); ok {
+	if refused, ok := errors.AsType[*job.Refused](err); ok {
 		return refused.Status
 	} else if err != nil {
 		return 0
@@ -76,7 +75,7 @@ func (j *Job) Call(route string, in, out any) error {
 		case answer.Code != http.StatusOK:
 			var refusal job.Refusal
 			byBroker := json.Unmarshal(answer.Body.Bytes(), &refusal) == nil
-			return &brokerclient.Refused{Status: answer.Code, Reason: refusal.Error, ByBroker: byBroker}
+			return &job.Refused{Status: answer.Code, Reason: refusal.Error, ByBroker: byBroker}
 		case out == nil:
 			return nil
 		default:
@@ -122,7 +121,7 @@ func (j *Job) Follow(method string, link job.Link, body []byte) ([]byte, error) 
 	answer := httptest.NewRecorder()
 	j.rig.Mux.ServeHTTP(answer, httptest.NewRequest(method, link.URL, bytes.NewReader(body)))
 	if answer.Code >= http.StatusMultipleChoices {
-		return nil, &brokerclient.Refused{Status: answer.Code, Reason: answer.Body.String()}
+		return nil, &job.Refused{Status: answer.Code, Reason: answer.Body.String()}
 	}
 	return answer.Body.Bytes(), nil
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/tfstate"
 )
 
 // Script is a runner's whole life. Its error is that of the build.
@@ -217,10 +216,10 @@ func (j *Job) advanceState() error {
 	} else if holder != nil {
 		return fmt.Errorf("the state is locked by run %s", holder.Run)
 	}
-	header := tfstate.Header{Lineage: "lineage-" + j.Stack}
+	header := plan.StateHeader{Lineage: "lineage-" + j.Stack}
 	raw, err := j.ReadState()
 	if err == nil && raw != nil {
-		header, err = tfstate.Parse(raw)
+		header, err = plan.ParseState(raw)
 	}
 	if err == nil {
 		err = j.WriteState(header.Lineage, header.Serial+1)

@@ -1,0 +1,268 @@
+package plan
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/stepform/stepform/internal/text"
+)
+
+// Stepform reads only the few fields of a state file that it needs in order to keep it. The rest belongs to the engine.
+
+// StateHeader places a state in its history.
+type StateHeader struct {
+	Lineage string
+	Serial  uint64
+}
+
+// stateFile holds the top-level keys of a state, and those that give away the files
+// that people mistake for one.
+type stateFile struct {
+	Version   *int            `json:"version"`
+	Engine    string          `json:"terraform_version"`
+	Serial    *uint64         `json:"serial"`
+	Lineage   string          `json:"lineage"`
+	Outputs   json.RawMessage `json:"outputs"`
+	Resources []stateResource `json:"resources"`
+	// Modules holds the outputs and resources of format 3.
+	Modules    []struct{} `json:"modules"`
+	Encryption string     `json:"encryption_version"`
+
+	FormatVersion string    `json:"format_version"`
+	Backend       *struct{} `json:"backend"`
+}
+
+type stateResource struct {
+	Mode      string     `json:"mode"`
+	Instances []struct{} `json:"instances"`
+}
+
+// ParseState returns a state's header, or says why raw is not a state. A state that
+// OpenTofu encrypted has its header in clear.
+func ParseState(raw []byte) (StateHeader, error) {
+	f, err := readStateFile(raw)
+	if err != nil {
+		return StateHeader{}, err
+	}
+	return StateHeader{Lineage: f.Lineage, Serial: *f.Serial}, nil
+}
+
+// WithLineage gives one to a first state that never reached its backend, and so
+// has none. Any other text, an encrypted state's too, is returned as it is.
+func WithLineage(raw []byte, lineage string) []byte {
+	var keys map[string]json.RawMessage
+	if json.Unmarshal(raw, &keys) != nil || string(keys["lineage"]) != `""` || keys["encryption_version"] != nil {
+		return raw
+	}
+	// A string and valid JSON always encode.
+	keys["lineage"], _ = json.Marshal(lineage)
+	filled, _ := json.Marshal(keys)
+	return filled
+}
+
+// StateIsEmpty reports whether raw is known to track no resources: it is blank, as the
+// engines leave a local state after moving it, or a state that lists none.
+func StateIsEmpty(raw []byte) bool {
+	if len(bytes.TrimSpace(text.Decode(raw))) == 0 {
+		return true
+	}
+	f, err := readStateFile(raw)
+	return err == nil && f.Encryption == "" && len(f.Resources) == 0 && len(f.Modules) == 0
+}
+
+// StateManages reports whether raw is a state that lists a managed resource.
+func StateManages(raw []byte) bool {
+	f, err := readStateFile(raw)
+	return err == nil && slices.ContainsFunc(f.Resources, func(r stateResource) bool { return r.Mode != "data" && len(r.Instances) > 0 })
+}
+
+// Output is one of a root module's outputs.
+type Output struct {
+	Value     json.RawMessage `json:"value"`
+	Sensitive bool            `json:"sensitive"`
+}
+
+// StateOutputs returns a state's outputs by name.
+func StateOutputs(raw []byte) (map[string]Output, error) {
+	f, err := readClear(raw)
+	if err != nil {
+		return nil, err
+	}
+	var outputs map[string]Output
+	if err := json.Unmarshal(f.Outputs, &outputs); err != nil {
+		return nil, fmt.Errorf("reading the state's outputs: %w", err)
+	}
+	return outputs, nil
+}
+
+// OutputsOnly returns a valid state with raw's outputs and no resources, so
+// that a dependant learns no more than terraform_remote_state gives it.
+func OutputsOnly(raw []byte) ([]byte, error) {
+	f, err := readClear(raw)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(struct {
+		Version   int             `json:"version"`
+		Engine    string          `json:"terraform_version,omitempty"`
+		Serial    uint64          `json:"serial"`
+		Lineage   string          `json:"lineage"`
+		Outputs   json.RawMessage `json:"outputs"`
+		Resources []struct{}      `json:"resources"`
+	}{*f.Version, f.Engine, *f.Serial, f.Lineage, f.Outputs, []struct{}{}})
+}
+
+// readClear reads a state whose outputs can be had.
+func readClear(raw []byte) (stateFile, error) {
+	f, err := readStateFile(raw)
+	switch {
+	case err != nil:
+		return f, err
+	case f.Encryption != "":
+		return f, errors.New("the state is encrypted by OpenTofu, so its outputs cannot be read apart from its resources")
+	case *f.Version != 4:
+		return f, fmt.Errorf("the state has format %d, and outputs are read from format 4: apply the stack once to upgrade it", *f.Version)
+	}
+	if len(f.Outputs) == 0 || string(f.Outputs) == "null" {
+		f.Outputs = json.RawMessage("{}")
+	}
+	return f, nil
+}
+
+func readStateFile(raw []byte) (stateFile, error) {
+	var f stateFile
+	if why := f.decode(bytes.TrimSpace(text.Decode(raw))); why != "" {
+		return stateFile{}, errors.New("not a state file: " + why)
+	}
+	return f, nil
+}
+
+// decode fills f, or says what is wrong without quoting raw, which holds secrets.
+func (f *stateFile) decode(raw []byte) string {
+	switch {
+	case len(raw) == 0:
+		return "it is empty"
+	case bytes.HasPrefix(raw, []byte("PK\x03\x04")):
+		return "it is a zip archive, such as a saved plan"
+	case raw[0] != '{':
+		return "it is not a JSON object"
+	}
+	var syntax *json.SyntaxError
+	var mismatch *json.UnmarshalTypeError
+	switch err := json.Unmarshal(raw, f); {
+	case errors.As(err, &syntax) && errors.Is(json.NewDecoder(bytes.NewReader(raw)).Decode(&struct{}{}), io.ErrUnexpectedEOF):
+		return "its JSON is cut short"
+	case errors.As(err, &syntax):
+		return fmt.Sprintf("its JSON is invalid on line %d", 1+bytes.Count(raw[:syntax.Offset], []byte("\n")))
+	case errors.As(err, &mismatch):
+		return fmt.Sprintf("its %q has the wrong type", mismatch.Field)
+	case err != nil:
+		return err.Error()
+	case f.FormatVersion != "":
+		return "it is the output of `show -json`; use that of `state pull`"
+	case f.Backend != nil:
+		return "it holds backend settings, as .terraform/terraform.tfstate does; use the output of `state pull`"
+	case f.Lineage == "":
+		return "it has no lineage"
+	case f.Serial == nil:
+		return "it has no serial"
+	case f.Version == nil && f.Encryption == "":
+		return "it has no version"
+	}
+	return ""
+}
+
+// markedInstance has the parts of a resource's instance that can hold an unmarked copy of a secret.
+type markedInstance struct {
+	Attributes map[string]json.RawMessage `json:"attributes"`
+	Sensitive  [][]struct {
+		// Value is an attribute's name, or an index with its type.
+		Value json.RawMessage `json:"value"`
+	} `json:"sensitive_attributes"`
+}
+
+// SensitiveInState returns the values in a state that a plan may print although they
+// were marked sensitive. Those are its sensitive outputs, what terraform_data
+// copies from a sensitive input, and what terraform_remote_state read from the
+// upstream outputs with the given names. A state that cannot be read has none.
+func SensitiveInState(raw []byte, upstream []string) []json.RawMessage {
+	var state struct {
+		Outputs   map[string]Output `json:"outputs"`
+		Resources []struct {
+			Type      string           `json:"type"`
+			Instances []markedInstance `json:"instances"`
+		} `json:"resources"`
+	}
+	// What does decode is still worth hiding.
+	_ = json.Unmarshal(text.Decode(raw), &state)
+	var found []json.RawMessage
+	keep := func(value json.RawMessage) {
+		if value != nil {
+			found = append(found, value)
+		}
+	}
+	for _, output := range state.Outputs {
+		if output.Sensitive {
+			keep(output.Value)
+		}
+	}
+	for _, resource := range state.Resources {
+		for _, in := range resource.Instances {
+			switch resource.Type {
+			case "terraform_data":
+				for _, value := range in.sensitive() {
+					keep(value)
+				}
+			case "terraform_remote_state":
+				for _, name := range upstream {
+					keep(field(field(in.Attributes["outputs"], "value"), name))
+				}
+			}
+		}
+	}
+	return found
+}
+
+// sensitive follows each marked path into an attribute that is stored with its type.
+func (in markedInstance) sensitive() []json.RawMessage {
+	var values []json.RawMessage
+	for _, path := range in.Sensitive {
+		var name string
+		if len(path) == 0 || json.Unmarshal(path[0].Value, &name) != nil {
+			continue
+		}
+		value := field(in.Attributes[name], "value")
+		for _, step := range path[1:] {
+			value = follow(value, step.Value)
+		}
+		values = append(values, value)
+	}
+	return values
+}
+
+// follow takes one step of a path, and returns nil where there is nothing.
+func follow(value, step json.RawMessage) json.RawMessage {
+	if key := field(step, "value"); key != nil {
+		step = key
+	}
+	var name string
+	if json.Unmarshal(step, &name) == nil {
+		return field(value, name)
+	}
+	var index uint
+	var list []json.RawMessage
+	if json.Unmarshal(step, &index) != nil || json.Unmarshal(value, &list) != nil || index >= uint(len(list)) {
+		return nil
+	}
+	return list[index]
+}
+
+func field(object json.RawMessage, name string) json.RawMessage {
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(object, &fields)
+	return fields[name]
+}
