@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +14,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/migrate/importer"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/text"
 )
 
 func importCommand(a *app) *cobra.Command {
@@ -156,4 +161,195 @@ func importTerrakubeCommand(a *app) *cobra.Command {
 	cmd.Flags().StringVar(&o.Commands, "commands", "", "read importCommands from the checkout in `DIR`")
 	cmd.Flags().BoolVar(&o.Skip, "skip-unsupported", false, "leave out what has no equivalent, in place of refusing the templates")
 	return cmd
+}
+
+func importHCPCommand(a *app) *cobra.Command {
+	var o importer.HCPOptions
+	var host string
+	var noState bool
+	im := &importRun{app: a, tool: "HCP Terraform"}
+	cmd := &cobra.Command{
+		Use:   "hcp ORGANIZATION",
+		Short: "Bring in workspaces of HCP Terraform, with variables and state",
+		Long: "Make stacks of the workspaces that belong to this repository, with their variables and state.\n" +
+			"State goes to the embedded store, or to the deployment of --server. Nothing changes in the organization.\n" +
+			"The token comes from TF_TOKEN_<host>, TFE_TOKEN or the credentials that `terraform login` saved.",
+		Args: takes(0, "ORGANIZATION"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			if err := im.open(ctx); err != nil {
+				return err
+			}
+			if im.Repo == nil {
+				return im.NoRepo
+			}
+			client, err := connectHCP(host, args[0])
+			if err != nil {
+				return err
+			}
+			o.Tree, o.Origin, o.Branch = os.DirFS(im.Root), im.origin, im.branch
+			o.Ignored = func(path string) bool {
+				ignored, _ := git.Ignores(ctx, im.Root, path)
+				return ignored
+			}
+			result, err := client.Convert(ctx, o)
+			if err != nil {
+				return fmt.Errorf("%w\nNothing was written", err)
+			}
+			im.edits = result.Edits
+			im.report.Workspaces, im.report.Secrets, im.report.Readers = result.Workspaces, result.Secrets, result.Readers
+			if noState {
+				result.Notes.Addf(args[0], "no state was copied, so a plan would create everything again: import without --no-state before the first run")
+				return im.finish(ctx, result.Result, nil)
+			}
+			return im.finish(ctx, result.Result, func() error { return im.copyStates(ctx, client) })
+		},
+	}
+	im.flags(cmd)
+	im.branchFlag(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&host, "hostname", "", "read from `HOST` (or TFE_HOSTNAME; default: "+importer.DefaultHCPHost+")")
+	flags.StringArrayVar(&o.Only, "workspace", nil, "import only the workspaces that match `PATTERN`; may be repeated")
+	flags.StringToStringVar(&o.Map, "map", nil, "say which directory a workspace runs, as `WORKSPACE=DIR`")
+	flags.StringVar(&o.VCSRepo, "vcs-repo", "", "take the workspaces that follow `OWNER/NAME` (default: origin)")
+	flags.BoolVar(&o.RemoveBlocks, "remove-cloud-blocks", false, "delete the cloud blocks and remote backends of the imported directories")
+	flags.BoolVar(&noState, "no-state", false, "leave the states where they are")
+	return cmd
+}
+
+func connectHCP(host, organization string) (*importer.HCPClient, error) {
+	address, err := importer.ParseHCPAddress(cmp.Or(host, os.Getenv("TFE_ADDRESS"), os.Getenv("TFE_HOSTNAME"), os.Getenv("TF_CLOUD_HOSTNAME"), importer.DefaultHCPHost))
+	if err != nil {
+		return nil, err
+	}
+	token, err := importer.HCPToken(address.Host, os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	return importer.ConnectHCP(address, token, strings.TrimSpace(organization))
+}
+
+func (r importReport) writeHCP(v *screen) {
+	if len(r.Workspaces) == 0 {
+		return
+	}
+	var rows [][]string
+	for _, w := range r.Workspaces {
+		state := cmp.Or(w.State, "not copied")
+		if r.DryRun && (state == importer.StateCopied || state == importer.StateUpdated) {
+			state = "would be " + state
+		}
+		rows = append(rows, []string{safe(w.Name), safe(w.Stack), state})
+	}
+	v.Table([]string{"WORKSPACE", "STACK", "STATE"}, rows)
+	if r.Store != "" {
+		v.Linef("The states' store is %s.", safe(r.Store))
+	}
+	if rows = nil; len(r.Secrets) > 0 {
+		v.Linef("\n%s", v.Paint(toneStrong, "Secrets to create, which the suggested rules name (previews get none unless a rule gives a preview value):"))
+		for _, s := range r.Secrets {
+			rows = append(rows, []string{safe(s.Variable), safe(s.Name), safe(text.List(s.Stacks, 3))})
+		}
+		v.Table([]string{"VARIABLE", "SECRET", "STACKS"}, rows)
+	}
+	if len(r.Readers) > 0 {
+		v.Linef("\n%s", v.Paint(toneStrong, "Data sources to replace, since the outputs there will no longer change:"))
+	}
+	for _, reader := range r.Readers {
+		v.Linef("  %s: %s reads %s", safe(reader.Where), safe(reader.Address), safe(cmp.Or(reader.Workspace, "a workspace")))
+		if len(reader.Inputs) > 0 {
+			v.Linef("    Declare these variables, and add to the entry of %s:\n      inputs:", safe(cmp.Or(reader.Stack, "the stack")))
+		}
+		for _, in := range reader.Inputs {
+			v.Linef("        %s", safe(fmt.Sprintf("%s: {stack: %q, output: %s}  # var.%[1]s replaces %[4]s", in.Variable, in.Stack, in.Output, strings.Join(in.Replaces, ", "))))
+		}
+		if reader.Advice != "" {
+			v.Linef("    Note: %s.", safe(reader.Advice))
+		}
+	}
+	v.Linef("")
+}
+
+func (im *importRun) copyStates(ctx context.Context, client *importer.HCPClient) error {
+	to := stateDestination{dryRun: im.options.DryRun, update: im.options.Force}
+	s := &session{app: im.app, copy: im.Repo}
+	dir, err := s.dataDir()
+	if im.report.Store = s.serverURL(); im.report.Store == "" {
+		if im.report.Store = dir; err != nil {
+			return err
+		}
+		// Opening a store makes one.
+		entries, _ := os.ReadDir(dir)
+		if len(entries) == 0 && to.dryRun {
+			return client.CopyStates(ctx, im.report.Workspaces, to.put)
+		}
+		// A new store ignores itself.
+		if ignored, err := git.Ignores(ctx, dir, "objects/state/a"); len(entries) > 0 && err == nil && !ignored {
+			return fmt.Errorf("the data directory %s is where Git would commit states, which hold secrets: ignore it, or choose another with --data", dir)
+		}
+	}
+	return s.around(ctx, func(ctx context.Context) error {
+		target, err := s.target(ctx)
+		if err != nil {
+			return err
+		}
+		to.client, to.repository = s.client, target.Name
+		if err := client.CopyStates(ctx, im.report.Workspaces, to.put); err != nil {
+			return errors.New("not every state could be copied\n" + indented(err.Error()))
+		}
+		return nil
+	})
+}
+
+// stateDestination is where states go. They are never written to a file on the way.
+type stateDestination struct {
+	// client may be nil in a dry run, for a store that does not exist yet.
+	client     *api.Client
+	repository string
+	dryRun     bool
+	// update lets a later state of the service's follow the one that was imported.
+	update bool
+}
+
+func (to stateDestination) put(ctx context.Context, stack string, state []byte) (string, error) {
+	if state == nil {
+		return importer.StateNone, nil
+	}
+	if to.client == nil {
+		return importer.StateCopied, nil
+	}
+	ref := api.StateRef{Repository: to.repository, Stack: stack}
+	outcome, err := to.compare(ctx, ref, state)
+	if err == nil && outcome != importer.StatePresent && !to.dryRun {
+		_, err = to.client.PushState(ctx, ref, state, false)
+	}
+	return outcome, err
+}
+
+// compare says what a state is to those that the stack has had.
+func (to stateDestination) compare(ctx context.Context, ref api.StateRef, state []byte) (string, error) {
+	history, err := to.client.StateHistory(ctx, ref)
+	if err != nil || len(history.Versions) == 0 {
+		return importer.StateCopied, err
+	}
+	header, _ := plan.ParseState(state)
+	current, applied := history.Versions[0], false
+	for _, version := range history.Versions {
+		applied = applied || version.Run != ""
+		if version.Lineage == header.Lineage && version.Serial == header.Serial && current.Lineage == header.Lineage {
+			if kept, err := to.client.PullState(ctx, ref, version.Version); err != nil || bytes.Equal(kept, state) {
+				return importer.StatePresent, err
+			}
+		}
+	}
+	const byHand = "choose between them with `terraform state pull` and `stepform state push --force`"
+	switch {
+	case current.Lineage != header.Lineage:
+		return "", fmt.Errorf("%s already has another state, of lineage %s, which stays: %s", ref.Stack, current.Lineage, byHand)
+	case applied || header.Serial <= current.Serial:
+		return "", fmt.Errorf("its state (serial %d) and that of %s (serial %d) have each changed: %s", header.Serial, ref.Stack, current.Serial, byHand)
+	case !to.update:
+		return "", fmt.Errorf("its state has gone from serial %d to %d since it was imported: pass --force to follow it", current.Serial, header.Serial)
+	}
+	return importer.StateUpdated, nil
 }

@@ -1,6 +1,8 @@
 package console
 
 import (
+	"cmp"
+	"net/url"
 	"slices"
 
 	"github.com/stepform/stepform/internal/access"
@@ -8,6 +10,7 @@ import (
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // runPages serves the pages of runs and of their plans and logs.
@@ -114,4 +117,33 @@ func (v runPages) newRun() error {
 		return access.Refuse(access.Forbidden, "%s does not have the planner role in any repository", v.actor.Name)
 	}
 	return v.show("new-run", page.Frame{Title: "Start a run", Narrow: true}, data)
+}
+
+// runURL leads to a run and, given a stack, to that stack's steps and log.
+func runURL(id, stackName string) string {
+	if stackName == "" {
+		return view.RunURL("", id)
+	}
+	return view.RunURL("", id) + "?stack=" + url.QueryEscape(stackName) + "#log"
+}
+
+func planURL(s run.Stack) string { return view.PlanURL("", s.Run, s.Name()) }
+
+func stackURL(repository, name string) string {
+	return "/stacks/show?" + url.Values{"repository": {repository}, "stack": {name}}.Encode()
+}
+
+// title is what people know a run by.
+func title(r run.Run) string {
+	switch {
+	case r.Origin.Pull != nil:
+		return "#" + r.Origin.Pull.Number + " " + r.Origin.Pull.Title
+	case r.Request.Kind == run.Drift:
+		return "Drift check"
+	case r.Request.Kind == run.Unlock:
+		return "Unlock a state"
+	case r.Request.Destroy:
+		return "Destroy"
+	}
+	return cmp.Or(r.Subject, "Run "+r.ID)
 }

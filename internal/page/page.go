@@ -20,14 +20,21 @@ package page
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"embed"
 	"fmt"
 	"html/template"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/url"
+	"path"
+	"strconv"
+	"strings"
 	"sync"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 //go:embed templates
@@ -149,4 +156,119 @@ func Foreign(r *http.Request, base string) bool {
 		_ = protection.AddTrustedOrigin(own.Scheme + "://" + own.Host) // A malformed origin is merely not trusted.
 	}
 	return protection.Check(r) != nil
+}
+
+// Limits in bytes on one piece of someone's text.
+const (
+	maxLine  = 1 << 10
+	maxLines = 8 << 10
+)
+
+var functions = template.FuncMap{
+	"asset":  func(extension string) string { return assets()[extension].url },
+	"text":   func(s string) string { return text.Clip(text.Safe(s), maxLine) },
+	"lines":  func(s string) string { return text.Clip(text.SafeLines(s), maxLines) },
+	"short":  short,
+	"plural": text.Plural,
+	"words":  func(status any) string { return strings.ReplaceAll(fmt.Sprint(status), "_", " ") },
+	"tone":   func(status any) string { return Tone(fmt.Sprint(status)) },
+}
+
+func short(hash string) string {
+	return text.Prefix(strings.TrimPrefix(hash, "sha256:"), 8)
+}
+
+// Tone is the class that colours a status.
+func Tone(status string) string {
+	switch status {
+	case "succeeded", "applied", "approved":
+		return "good"
+	case "failed", "blocked", "rejected", "dirty":
+		return "bad"
+	case "awaiting_approval", "drifted", "expired", "unapplied", "locked":
+		return "warn"
+	case "running", "planning", "applying":
+		return "busy"
+	case "planned", "frozen":
+		return "info"
+	}
+	return "quiet"
+}
+
+// AssetPrefix is where Assets must be mounted.
+const AssetPrefix = "/assets/"
+
+//go:embed assets
+var assetFiles embed.FS
+
+type asset struct {
+	url, contentType string
+	body             []byte
+}
+
+// assets has, for each extension, all the files that end in it joined as one.
+var assets = sync.OnceValue(func() map[string]asset {
+	all := map[string]asset{}
+	for extension, contentType := range map[string]string{
+		".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
+	} {
+		var body []byte
+		names, _ := fs.Glob(assetFiles, "assets/*"+extension) // Embedded files cannot fail to be read.
+		for _, name := range names {
+			part, _ := assetFiles.ReadFile(name)
+			body = append(body, part...)
+		}
+		sum := sha256.Sum256(body)
+		all[extension] = asset{fmt.Sprintf("%sstepform-%x%s", AssetPrefix, sum[:6], extension), contentType, body}
+	}
+	return all
+})
+
+// Assets serves the style sheet, the script and the icon, to anyone.
+func Assets() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		Secure(w.Header())
+		found := assets()[path.Ext(r.URL.Path)]
+		if found.url != r.URL.Path {
+			http.NotFound(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", found.contentType)
+		w.Header().Set("Cache-Control", "public, max-age=31536000, immutable")
+		_, _ = w.Write(found.body)
+	})
+}
+
+// Pager links a page of a list to its neighbours. An empty link is not shown.
+type Pager struct {
+	Previous, Next string
+	// Page counts from 1. Pages is zero when it is not known.
+	Page, Pages int
+}
+
+// NewPager picks, of so many pages, the nearest to the one that the address asks for.
+func NewPager(address *url.URL, pages int) Pager {
+	asked, _ := strconv.Atoi(address.Query().Get("page"))
+	p := Pager{Page: max(1, min(asked, pages)), Pages: max(1, pages)}
+	if p.Page > 1 {
+		p.Previous = With(address, "page", strconv.Itoa(p.Page-1))
+	}
+	if p.Page < p.Pages {
+		p.Next = With(address, "page", strconv.Itoa(p.Page+1))
+	}
+	return p
+}
+
+// Slice returns the part of a list that the address asks for.
+func Slice[T any](address *url.URL, list []T, size int) ([]T, Pager) {
+	p := NewPager(address, (len(list)+size-1)/size)
+	return list[(p.Page-1)*size : min(p.Page*size, len(list))], p
+}
+
+// With links to the same page with one parameter changed, or removed if value is empty.
+func With(address *url.URL, name, value string) string {
+	query := address.Query()
+	query.Set(name, value)
+	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
+	return "?" + query.Encode()
 }

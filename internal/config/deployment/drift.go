@@ -3,9 +3,13 @@ package deployment
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
+	_ "time/tzdata" // A small container has no zones of its own.
 )
 
 // Drift says when a rule's stacks are checked, and what follows when one has drifted.
@@ -78,4 +82,90 @@ func checkSchedule(s section, d *Drift) {
 	if d.TimeZone != "" {
 		s.in("time_zone").refuse("time_zone is for a cron() schedule: write one, or remove time_zone")
 	}
+}
+
+const (
+	// longest is Scheduler's limit on an expression.
+	longestSchedule = 256
+	day             = 24 * time.Hour
+	slowestRate     = 3650 * day
+)
+
+// Schedule is one of EventBridge Scheduler's recurring expressions, rate() or cron().
+// Only the forms that AWS documents are read, so that one file means the same on both engines.
+type Schedule struct {
+	text  string
+	every time.Duration
+	cron  *cron
+}
+
+// ParseSchedule reads an expression. Its errors say what to write instead.
+func ParseSchedule(expression string) (Schedule, error) {
+	expression = strings.TrimSpace(expression)
+	form, body, opened := strings.Cut(expression, "(")
+	body, closed := strings.CutSuffix(body, ")")
+	form, fields := strings.ToLower(strings.TrimSpace(form)), strings.Fields(body)
+	switch bare := strings.Fields(expression); {
+	case len(expression) > longestSchedule:
+		return Schedule{}, fmt.Errorf("it is over %d characters long", longestSchedule)
+	case form == "rate" && closed:
+		return parseRate(fields)
+	case form == "cron" && closed && len(fields) == 5:
+		return Schedule{}, fiveFields(fields)
+	case form == "cron" && closed:
+		c, err := parseCron(fields)
+		return Schedule{text: "cron(" + strings.ToUpper(strings.Join(fields, " ")) + ")", cron: c}, err
+	case form == "rate" && opened, form == "cron" && opened:
+		return Schedule{}, errors.New("it does not end with a closing bracket: if it has a comma or a #, put it in quotes")
+	case form == "at":
+		return Schedule{}, errors.New("at() happens only once: use rate() or cron()")
+	case !opened && len(bare) == 5:
+		return Schedule{}, fiveFields(bare)
+	case !opened && len(bare) == 6:
+		return Schedule{}, fmt.Errorf("write it as cron(%s)", strings.Join(bare, " "))
+	}
+	return Schedule{}, errors.New("write rate(6 hours), or cron(0 6 * * ? *) for 06:00 every day")
+}
+
+func parseRate(fields []string) (Schedule, error) {
+	if len(fields) != 2 {
+		return Schedule{}, errors.New("a rate is a number and a unit, as in rate(6 hours)")
+	}
+	name := strings.TrimSuffix(strings.ToLower(fields[1]), "s")
+	unit := map[string]time.Duration{"minute": time.Minute, "hour": time.Hour, "day": day}[name]
+	n, err := strconv.ParseUint(fields[0], 10, 31)
+	switch {
+	case unit == 0:
+		return Schedule{}, fmt.Errorf("%q is not a unit: use minutes, hours or days", fields[1])
+	case err != nil || n == 0 || time.Duration(n) > slowestRate/unit:
+		return Schedule{}, fmt.Errorf("a rate takes a whole number of %ss from 1 to %d", name, slowestRate/unit)
+	case n > 1:
+		name += "s"
+	}
+	return Schedule{text: fmt.Sprintf("rate(%d %s)", n, name), every: time.Duration(n) * unit}, nil
+}
+
+// LoadZone reads an IANA time zone's name. An empty one is UTC.
+func LoadZone(name string) (*time.Location, error) {
+	zone, err := time.LoadLocation(cmp.Or(name, "UTC"))
+	if err != nil || name == "Local" {
+		return nil, fmt.Errorf("%q is not a time zone such as Europe/Berlin or UTC", name)
+	}
+	return zone, nil
+}
+
+// String is the expression in the spelling that AWS takes.
+func (s Schedule) String() string { return s.text }
+
+// IsRate reports whether the schedule goes by an interval. Such a one is first
+// due when it is made, and has no use for a time zone.
+func (s Schedule) IsRate() bool { return s.every > 0 }
+
+// Next returns the first time after the given one at which the schedule is due,
+// or the zero time if there is none. A rate counts from the given time.
+func (s Schedule) Next(after time.Time, zone *time.Location) time.Time {
+	if s.IsRate() {
+		return after.Add(s.every)
+	}
+	return s.cron.next(after, zone)
 }

@@ -3,13 +3,23 @@
 package importer
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/zclconf/go-cty/cty"
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/config/yamlfile"
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/migrate"
 )
 
@@ -104,4 +114,119 @@ func rulesFile(tool string, rules []Rule) ([]byte, error) {
 	header := "# Rules that follow the settings of " + tool + ". Nothing reads this file:\n" +
 		"# review each rule, give it its roles, and move it into deployment.yaml.\n"
 	return append([]byte(header), text...), err
+}
+
+// literalPattern returns the pattern that matches only name.
+func literalPattern(name string) string {
+	return strings.NewReplacer("[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`, "?", `\?`, "*", "[*]").Replace(name)
+}
+
+// slug makes a name of lower-case letters, digits, - and _ from any text.
+func slug(text string) string {
+	return strings.Trim(regexp.MustCompile(`[^a-z0-9_]+`).ReplaceAllString(strings.ToLower(text), "-"), "-_")
+}
+
+// flowName returns a name that a flow may have.
+func flowName(text string) string {
+	name := slug(text)
+	if name == "" || name == repoconfig.PlainFlow || name[0] <= '9' {
+		name = "flow-" + name
+	}
+	return strings.TrimRight(name[:min(len(name), 56)], "-")
+}
+
+// looksSecret reports whether a setting's name suggests that its value must stay out of Git.
+func looksSecret(name string) bool {
+	return regexp.MustCompile(`(?i)(^|[_-])(token|secret|password|passwd|passphrase|credentials|conn_str|(api|access|secret|private|app)_?key)$`).MatchString(name)
+}
+
+// refusal returns why stepform.yaml cannot have these settings, or nothing.
+// Asking the parser keeps the importers from repeating its rules.
+func refusal(config repoconfig.Config) string {
+	text, err := yamlfile.Encode(config)
+	if err == nil {
+		_, err = repoconfig.Parse("", text)
+	}
+	if err == nil {
+		return ""
+	}
+	return withoutPlace(err)
+}
+
+// entryRefusal is refusal for the settings of one entry.
+func entryRefusal(entry repoconfig.Entry) string {
+	entry.Path, entry.Match, entry.Flow = "", "**", ""
+	return refusal(repoconfig.Config{Stacks: []repoconfig.Entry{entry}})
+}
+
+// withoutPlace returns the message of an error in a file that the user never sees.
+func withoutPlace(err error) string {
+	return regexp.MustCompile(`(?m)^[^:\s]*:\d+: `).ReplaceAllString(err.Error(), "")
+}
+
+// put sets a key of a map that may still be nil.
+func put[V any](m *map[string]V, key string, value V) {
+	if *m == nil {
+		*m = map[string]V{}
+	}
+	(*m)[key] = value
+}
+
+// Order collects which stacks apply after which, and never has a cycle.
+type Order map[string][]string
+
+// Add makes a stack apply after an upstream, and reports false if that would close a cycle.
+func (o Order) Add(stack, upstream string) bool {
+	if slices.Contains(o[stack], upstream) {
+		return true
+	}
+	seen := map[string]bool{}
+	var reaches func(string) bool
+	reaches = func(from string) bool {
+		visited := seen[from]
+		seen[from] = true
+		return from == stack || !visited && slices.ContainsFunc(o[from], reaches)
+	}
+	if reaches(upstream) {
+		return false
+	}
+	o[stack] = append(o[stack], upstream)
+	return true
+}
+
+// overriding returns the last var file of a directory that sets a variable, or
+// nothing. The engine prefers such a file to a rule's or an entry's variables.
+func overriding(tree fs.FS, dir string, varFiles []string, name string) string {
+	var files []string
+	entries, _ := fs.ReadDir(tree, dir)
+	for _, e := range entries {
+		if tfconfig.IsAutoVars(e.Name()) {
+			files = append(files, e.Name())
+		}
+	}
+	quoted := regexp.QuoteMeta(strings.ToValidUTF8(name, ""))
+	sets := regexp.MustCompile(`(?m)^[ \t\x{feff}]*` + quoted + `\s*=|"` + quoted + `"\s*:`)
+	for _, file := range slices.Backward(append(files, varFiles...)) {
+		if text, _ := fs.ReadFile(tree, path.Join(dir, file)); sets.Match(text) {
+			return file
+		}
+	}
+	return ""
+}
+
+// assignment returns a variable's line in a var file, and its value. The text
+// is a string, or else HCL, which must be one constant.
+func assignment(name, text string, isHCL bool) (string, cty.Value, error) {
+	if !isHCL {
+		text = string(hclwrite.TokensForValue(cty.StringVal(text)).Bytes())
+	}
+	line := fmt.Sprintf("%s = %s\n", name, strings.TrimSpace(text))
+	if file, faults := hclsyntax.ParseConfig([]byte(line), "", hcl.InitialPos); !faults.HasErrors() {
+		if given, faults := file.Body.JustAttributes(); !faults.HasErrors() && len(given) == 1 && given[name] != nil {
+			if value, faults := given[name].Expr.Value(nil); !faults.HasErrors() {
+				return line, value, nil
+			}
+		}
+	}
+	return "", cty.NilVal, errors.New("its value is not one constant of HCL")
 }

@@ -9,9 +9,74 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/aymanbagabas/go-udiff/lcs"
+
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
 )
+
+// Action is a way in which something changes, as people are shown it.
+type Action struct {
+	// Name is the plan's word for it, and Verb ours.
+	Name, Verb string
+	// Sign is for pages, and ASCII for terminals.
+	Sign, ASCII string
+	Tone        string
+	// Rank orders a diff.
+	Rank int
+}
+
+// The entry without a name stands for any unknown action.
+var actions = []Action{
+	{Name: "delete", Verb: "destroy", Sign: "−", ASCII: "-", Tone: "bad"},
+	{Name: "replace", Verb: "replace", Sign: "±", ASCII: "-/+", Tone: "bad"},
+	{Sign: "?", ASCII: "?", Tone: "warn"},
+	{Name: "invoke", Verb: "invoke", Sign: "!", ASCII: "!", Tone: "warn"},
+	{Name: "forget", Verb: "forget", Sign: "·", ASCII: ".", Tone: "info"},
+	{Name: "update", Verb: "update", Sign: "~", ASCII: "~", Tone: "warn"},
+	{Name: "create", Verb: "create", Sign: "+", ASCII: "+", Tone: "good"},
+	{Name: "import", Verb: "import", Sign: "←", ASCII: "<-", Tone: "info"},
+	{Name: "move", Verb: "move", Sign: "→", ASCII: "->", Tone: "info"},
+	{Name: plan.ActionRecord, Verb: "record", Sign: "≡", ASCII: "=", Tone: "info"},
+	{Name: "read", Verb: "read", Sign: "=", ASCII: "<=", Tone: "quiet"},
+	{Name: "output", Verb: "output", Sign: "»", ASCII: "?", Tone: "info"},
+	{Name: "drift", Verb: "drift", Sign: "≠", ASCII: "?", Tone: "quiet"},
+}
+
+// ActionOf returns the action with that name, known or not.
+func ActionOf(name string) Action {
+	rank := slices.IndexFunc(actions, func(a Action) bool { return a.Name == name })
+	if rank < 0 {
+		unknown := ActionOf("")
+		unknown.Name, unknown.Verb = name, name
+		return unknown
+	}
+	action := actions[rank]
+	action.Rank = rank
+	return action
+}
+
+// Destroys reports whether the action loses a resource.
+func (a Action) Destroys() bool { return a.Name == "delete" || a.Name == "replace" }
+
+// Notes says what a resource's action leaves out.
+func Notes(r plan.Resource) (notes []string) {
+	if r.MovedFrom != "" {
+		notes = append(notes, "moved from "+r.MovedFrom)
+	}
+	if r.Imported && r.Action != "import" {
+		notes = append(notes, "imported first")
+	}
+	switch {
+	case r.Action == plan.ActionRecord:
+		notes = append(notes, "only in the state: "+r.Reason)
+	case r.Action == "forget":
+		notes = append(notes, "leaves the state, and is not destroyed")
+	case r.Reason != "":
+		notes = append(notes, r.Reason)
+	}
+	return notes
+}
 
 // style is an ANSI graphic rendition. The basic colours follow the terminal's theme.
 type style string
@@ -165,4 +230,59 @@ func (p printer) totals(s plan.Summary, lost []plan.Resource) {
 		total = "Plan: no counted changes, but applying it may have effects."
 	}
 	p.line(p.paint(bold, cmp.Or(total, "No changes.")))
+}
+
+// contextLines is how many unchanged lines are shown on each side of a change.
+const contextLines = 2
+
+// DiffLine is a line of a text. Class is added, removed, same or gap.
+type DiffLine struct{ Class, Text string }
+
+// textLines splits one side of an attribute, and reports whether it is a text of several lines.
+func textLines(side string) ([]string, bool) {
+	if side == "" {
+		return nil, false
+	}
+	text, ok := strings.CutPrefix(side, plan.TextOpen)
+	if !ok {
+		return []string{side}, false
+	}
+	return strings.Split(strings.TrimSuffix(text, plan.TextClose), "\n"), true
+}
+
+// DiffLines lists the lines of an attribute that differ, amid a few that do
+// not. It reports whether either side is a text of several lines.
+func DiffLines(a plan.Attribute) (diff []DiffLine, multiline bool) {
+	before, longBefore := textLines(a.Before)
+	after, longAfter := textLines(a.After)
+	if !longBefore && !longAfter {
+		return nil, false
+	}
+	// A final line break is worth a line only when it is what changes.
+	ended := func(lines []string) bool { return len(lines) == 0 || lines[len(lines)-1] == "" }
+	if ended(before) && ended(after) {
+		before, after = before[:max(0, len(before)-1)], after[:max(0, len(after)-1)]
+	}
+	add := func(class string, lines []string) {
+		for _, line := range lines {
+			diff = append(diff, DiffLine{class, line})
+		}
+	}
+	unchanged := func(lines []string, head, tail int) {
+		if hidden := len(lines) - head - tail; hidden > 1 {
+			add("same", lines[:head])
+			add("gap", []string{fmt.Sprintf("(%d unchanged lines)", hidden)})
+			lines = lines[len(lines)-tail:]
+		}
+		add("same", lines)
+	}
+	at, head := 0, 0
+	for _, d := range lcs.DiffLines(before, after) {
+		unchanged(before[at:d.Start], head, contextLines)
+		add("removed", before[d.Start:d.End])
+		add("added", after[d.ReplStart:d.ReplEnd])
+		at, head = d.End, contextLines
+	}
+	unchanged(before[at:], head, 0)
+	return diff, true
 }
