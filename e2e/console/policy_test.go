@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/testkit/browser"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // complaints counts the breaches that would have failed a test.
@@ -31,7 +31,7 @@ func (c *complaints) Errorf(format string, args ...any) {
 // The other tests rely on this: their silence means that nothing was blocked.
 func TestInlineScriptAndStyleAreBlockedAndReported(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		page.Secure(w.Header())
+		view.Secure(w.Header())
 		_, _ = io.WriteString(w, `<!doctype html><p style="display: none">shown</p><script>document.title = "ran"</script>`)
 	}))
 	t.Cleanup(server.Close)

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
-	"github.com/stepform/stepform/internal/migrate/importer"
+	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/hcptest"
 )
@@ -54,7 +54,7 @@ func states(t *testing.T, s h.Shell, exit int, want string, args ...string) {
 	t.Helper()
 	result := s.Text(t, exit, append(args, "--json")...)
 	var got []string
-	for _, w := range h.Decode[struct{ Workspaces []importer.Workspace }](t, result).Workspaces {
+	for _, w := range h.Decode[struct{ Workspaces []migrate.Workspace }](t, result).Workspaces {
 		got = append(got, w.Stack+" "+w.State)
 	}
 	if strings.Join(got, ", ") != want {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/migrate"
-	"github.com/stepform/stepform/internal/migrate/importer"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -127,11 +126,11 @@ type importReport struct {
 	// Warnings has what stepform validate will say.
 	Warnings []string `json:"warnings"`
 
-	Workspaces []importer.Workspace `json:"workspaces,omitempty"`
-	Store      string               `json:"store,omitempty"`
-	Secrets    []importer.Secret    `json:"secrets,omitempty"`
-	Readers    []importer.Reader    `json:"readers,omitempty"`
-	Error      string               `json:"error,omitempty"`
+	Workspaces []migrate.Workspace `json:"workspaces,omitempty"`
+	Store      string              `json:"store,omitempty"`
+	Secrets    []migrate.Secret    `json:"secrets,omitempty"`
+	Readers    []migrate.Reader    `json:"readers,omitempty"`
+	Error      string              `json:"error,omitempty"`
 }
 
 type importedStack struct {
@@ -157,7 +156,7 @@ func (im *importRun) open(ctx context.Context) (err error) {
 
 // finish checks a result, calls before if nothing stands in the way, and then
 // writes the files. What they describe thus never exists only in part.
-func (im *importRun) finish(ctx context.Context, result importer.Result, before func() error) error {
+func (im *importRun) finish(ctx context.Context, result migrate.Import, before func() error) error {
 	im.report.DryRun, im.report.NotCarried = im.options.DryRun, list(result.Notes)
 	files, config, err := result.Render(im.tool, im.Config, im.options.Force)
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/git"
-	"github.com/stepform/stepform/internal/migrate/importer"
+	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -65,8 +65,8 @@ func importAtlantisCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFile, id string) (in importer.AtlantisInput, err error) {
-	in = importer.AtlantisInput{Tree: os.DirFS(im.Root), RepoID: id, Branch: im.branch, Configured: im.Config != nil}
+func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFile, id string) (in migrate.AtlantisInput, err error) {
+	in = migrate.AtlantisInput{Tree: os.DirFS(im.Root), RepoID: id, Branch: im.branch, Configured: im.Config != nil}
 	if origin := im.origin; id == "" && origin != "" && !filepath.IsAbs(git.RemoteKey(origin)) {
 		// Atlantis compares ids in the forge's own case.
 		in.RepoID = git.RemoteKey(origin)
@@ -76,9 +76,9 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 		}
 	}
 	if serverFile != "" {
-		data, err := bounded.ReadFile(serverFile, importer.MaxAtlantisSize)
+		data, err := bounded.ReadFile(serverFile, migrate.MaxAtlantisSize)
 		if err == nil {
-			in.Server, err = importer.ReadAtlantisServer(importer.Source{Name: serverFile, Data: data}, in.RepoID)
+			in.Server, err = migrate.ReadAtlantisServer(migrate.Source{Name: serverFile, Data: data}, in.RepoID)
 		}
 		if err != nil {
 			return in, err
@@ -89,7 +89,7 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 	if len(args) > 0 {
 		in.File.Name, file = args[0], args[0]
 	}
-	in.File.Data, err = bounded.ReadFile(file, importer.MaxAtlantisSize)
+	in.File.Data, err = bounded.ReadFile(file, migrate.MaxAtlantisSize)
 	switch missing := errors.Is(err, fs.ErrNotExist) && len(args) == 0; {
 	case missing && in.Server != nil:
 		// The server's settings then apply to whatever it discovers.
@@ -110,13 +110,13 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 }
 
 // convertAtlantis converts twice if discovery finds that stacks of the first result need their workspace listed.
-func (im *importRun) convertAtlantis(ctx context.Context, in importer.AtlantisInput) (importer.Result, error) {
-	result, err := importer.ConvertAtlantis(in)
+func (im *importRun) convertAtlantis(ctx context.Context, in migrate.AtlantisInput) (migrate.Import, error) {
+	result, err := migrate.ConvertAtlantis(in)
 	if err != nil {
 		return result, err
 	}
 	// A fault in the result is for finish to report.
-	config, _ := importer.Merge(nil, result.Config)
+	config, _ := migrate.Merge(nil, result.Config)
 	catalog, _ := im.Stacks(ctx, config, result.Files)
 	for _, s := range catalog.Stacks {
 		if strings.Contains(s.Held, "reads terraform.workspace") {
@@ -126,11 +126,11 @@ func (im *importRun) convertAtlantis(ctx context.Context, in importer.AtlantisIn
 	if len(in.ReadWorkspace) == 0 {
 		return result, nil
 	}
-	return importer.ConvertAtlantis(in)
+	return migrate.ConvertAtlantis(in)
 }
 
 func importTerrakubeCommand(a *app) *cobra.Command {
-	var o importer.TerrakubeOptions
+	var o migrate.TerrakubeOptions
 	im := &importRun{app: a, tool: "Terrakube"}
 	cmd := &cobra.Command{
 		Use:   "terrakube FILE...",
@@ -142,13 +142,13 @@ func importTerrakubeCommand(a *app) *cobra.Command {
 			if err := im.open(cmd.Context()); err != nil {
 				return err
 			}
-			templates, err := importer.ReadTerrakube(args)
+			templates, err := migrate.ReadTerrakube(args)
 			if err != nil {
 				return err
 			} else if len(templates) > 1 && o.Name+o.Match != "" {
 				return usagef("--name and --stacks are for one template, and there are %d", len(templates))
 			}
-			result, err := importer.ConvertTerrakube(templates, o)
+			result, err := migrate.ConvertTerrakube(templates, o)
 			if err != nil {
 				return err
 			}
@@ -164,7 +164,7 @@ func importTerrakubeCommand(a *app) *cobra.Command {
 }
 
 func importHCPCommand(a *app) *cobra.Command {
-	var o importer.HCPOptions
+	var o migrate.HCPOptions
 	var host string
 	var noState bool
 	im := &importRun{app: a, tool: "HCP Terraform"}
@@ -200,15 +200,15 @@ func importHCPCommand(a *app) *cobra.Command {
 			im.report.Workspaces, im.report.Secrets, im.report.Readers = result.Workspaces, result.Secrets, result.Readers
 			if noState {
 				result.Notes.Addf(args[0], "no state was copied, so a plan would create everything again: import without --no-state before the first run")
-				return im.finish(ctx, result.Result, nil)
+				return im.finish(ctx, result.Import, nil)
 			}
-			return im.finish(ctx, result.Result, func() error { return im.copyStates(ctx, client) })
+			return im.finish(ctx, result.Import, func() error { return im.copyStates(ctx, client) })
 		},
 	}
 	im.flags(cmd)
 	im.branchFlag(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&host, "hostname", "", "read from `HOST` (or TFE_HOSTNAME; default: "+importer.DefaultHCPHost+")")
+	flags.StringVar(&host, "hostname", "", "read from `HOST` (or TFE_HOSTNAME; default: "+migrate.DefaultHCPHost+")")
 	flags.StringArrayVar(&o.Only, "workspace", nil, "import only the workspaces that match `PATTERN`; may be repeated")
 	flags.StringToStringVar(&o.Map, "map", nil, "say which directory a workspace runs, as `WORKSPACE=DIR`")
 	flags.StringVar(&o.VCSRepo, "vcs-repo", "", "take the workspaces that follow `OWNER/NAME` (default: origin)")
@@ -217,16 +217,16 @@ func importHCPCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func connectHCP(host, organization string) (*importer.HCPClient, error) {
-	address, err := importer.ParseHCPAddress(cmp.Or(host, os.Getenv("TFE_ADDRESS"), os.Getenv("TFE_HOSTNAME"), os.Getenv("TF_CLOUD_HOSTNAME"), importer.DefaultHCPHost))
+func connectHCP(host, organization string) (*migrate.HCPClient, error) {
+	address, err := migrate.ParseHCPAddress(cmp.Or(host, os.Getenv("TFE_ADDRESS"), os.Getenv("TFE_HOSTNAME"), os.Getenv("TF_CLOUD_HOSTNAME"), migrate.DefaultHCPHost))
 	if err != nil {
 		return nil, err
 	}
-	token, err := importer.HCPToken(address.Host, os.Getenv)
+	token, err := migrate.HCPToken(address.Host, os.Getenv)
 	if err != nil {
 		return nil, err
 	}
-	return importer.ConnectHCP(address, token, strings.TrimSpace(organization))
+	return migrate.ConnectHCP(address, token, strings.TrimSpace(organization))
 }
 
 func (r importReport) writeHCP(v *screen) {
@@ -236,7 +236,7 @@ func (r importReport) writeHCP(v *screen) {
 	var rows [][]string
 	for _, w := range r.Workspaces {
 		state := cmp.Or(w.State, "not copied")
-		if r.DryRun && (state == importer.StateCopied || state == importer.StateUpdated) {
+		if r.DryRun && (state == migrate.StateCopied || state == migrate.StateUpdated) {
 			state = "would be " + state
 		}
 		rows = append(rows, []string{safe(w.Name), safe(w.Stack), state})
@@ -270,7 +270,7 @@ func (r importReport) writeHCP(v *screen) {
 	v.Linef("")
 }
 
-func (im *importRun) copyStates(ctx context.Context, client *importer.HCPClient) error {
+func (im *importRun) copyStates(ctx context.Context, client *migrate.HCPClient) error {
 	to := stateDestination{dryRun: im.options.DryRun, update: im.options.Force}
 	s := &session{app: im.app, copy: im.Repo}
 	dir, err := s.dataDir()
@@ -313,14 +313,14 @@ type stateDestination struct {
 
 func (to stateDestination) put(ctx context.Context, stack string, state []byte) (string, error) {
 	if state == nil {
-		return importer.StateNone, nil
+		return migrate.StateNone, nil
 	}
 	if to.client == nil {
-		return importer.StateCopied, nil
+		return migrate.StateCopied, nil
 	}
 	ref := api.StateRef{Repository: to.repository, Stack: stack}
 	outcome, err := to.compare(ctx, ref, state)
-	if err == nil && outcome != importer.StatePresent && !to.dryRun {
+	if err == nil && outcome != migrate.StatePresent && !to.dryRun {
 		_, err = to.client.PushState(ctx, ref, state, false)
 	}
 	return outcome, err
@@ -330,7 +330,7 @@ func (to stateDestination) put(ctx context.Context, stack string, state []byte) 
 func (to stateDestination) compare(ctx context.Context, ref api.StateRef, state []byte) (string, error) {
 	history, err := to.client.StateHistory(ctx, ref)
 	if err != nil || len(history.Versions) == 0 {
-		return importer.StateCopied, err
+		return migrate.StateCopied, err
 	}
 	header, _ := plan.ParseState(state)
 	current, applied := history.Versions[0], false
@@ -338,7 +338,7 @@ func (to stateDestination) compare(ctx context.Context, ref api.StateRef, state 
 		applied = applied || version.Run != ""
 		if version.Lineage == header.Lineage && version.Serial == header.Serial && current.Lineage == header.Lineage {
 			if kept, err := to.client.PullState(ctx, ref, version.Version); err != nil || bytes.Equal(kept, state) {
-				return importer.StatePresent, err
+				return migrate.StatePresent, err
 			}
 		}
 	}
@@ -351,5 +351,5 @@ func (to stateDestination) compare(ctx context.Context, ref api.StateRef, state 
 	case !to.update:
 		return "", fmt.Errorf("its state has gone from serial %d to %d since it was imported: pass --force to follow it", current.Serial, header.Serial)
 	}
-	return importer.StateUpdated, nil
+	return migrate.StateUpdated, nil
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/audit"
-	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // auditPages serves the audit trail and its export.
@@ -19,7 +19,7 @@ const (
 	eventsInPage = 50
 	// eventsSearched bounds the time of one page of a search.
 	eventsSearched = 5000
-	// exportSize leaves room under page.MaxSize for the event that crosses it.
+	// exportSize leaves room under view.MaxPageSize for the event that crosses it.
 	exportSize = 3 << 20
 )
 
@@ -42,12 +42,12 @@ func (v auditPages) walkAudit(batch int, take func(audit.Event) bool) (string, e
 }
 
 // older pages through the trail from the id that walkAudit returned.
-func (v auditPages) older(last string) (pager page.Pager) {
+func (v auditPages) older(last string) (pager view.Pager) {
 	if last != "" {
-		pager.Next = page.With(v.r.URL, "before", last)
+		pager.Next = view.LinkWith(v.r.URL, "before", last)
 	}
 	if v.param("before") != "" {
-		pager.Previous = page.With(v.r.URL, "before", "")
+		pager.Previous = view.LinkWith(v.r.URL, "before", "")
 	}
 	return pager
 }
@@ -55,7 +55,7 @@ func (v auditPages) older(last string) (pager page.Pager) {
 type auditPage struct {
 	Query  string
 	Events []audit.Event
-	Pager  page.Pager
+	Pager  view.Pager
 }
 
 func (v auditPages) audit() error {
@@ -74,7 +74,7 @@ func (v auditPages) audit() error {
 		return err
 	}
 	data.Pager = v.older(last)
-	return v.show("audit", page.Frame{Title: "Audit trail"}, data)
+	return v.show("audit", view.Frame{Title: "Audit trail"}, data)
 }
 
 // matches reports whether each word of a search is in one of the fields.
@@ -87,7 +87,7 @@ func matches(query string, fields ...string) bool {
 type auditFile struct {
 	Count          int
 	Newest, Oldest audit.Event
-	Pager          page.Pager
+	Pager          view.Pager
 	lines          bytes.Buffer
 }
 
@@ -117,7 +117,7 @@ func (v auditPages) export() error {
 	if err != nil {
 		return err
 	}
-	return v.show("export", page.Frame{Title: "Export the audit trail", Narrow: true}, file)
+	return v.show("export", view.Frame{Title: "Export the audit trail", Narrow: true}, file)
 }
 
 func (v auditPages) download() error {

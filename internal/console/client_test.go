@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/net/html"
 
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/testkit/consoletest"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // client is someone at the console, without a browser.
@@ -41,7 +41,7 @@ func (c client) send(method, address string, form url.Values, headers ...string)
 	r.AddCookie(&http.Cookie{Name: consoletest.Cookie, Value: c.person})
 	w := httptest.NewRecorder()
 	c.site.Console.ServeHTTP(w, r)
-	if w.Code >= 500 || w.Body.Len() > page.MaxSize {
+	if w.Code >= 500 || w.Body.Len() > view.MaxPageSize {
 		c.Fatalf("%s %s: status %d, %d bytes\n%s", method, address, w.Code, w.Body.Len(), c.site.Describe())
 	}
 	root, err := html.Parse(strings.NewReader(w.Body.String()))

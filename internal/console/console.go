@@ -17,15 +17,15 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 //go:embed templates
 var templates embed.FS
 
-var pages = page.NewSet(templates, "templates/*.html", template.FuncMap{
+var pages = view.NewPages(templates, "templates/*.html", template.FuncMap{
 	"runURL": runURL, "planURL": planURL, "stackURL": stackURL, "title": title, "firstLine": text.FirstLine, "join": strings.Join,
 })
 
@@ -94,20 +94,20 @@ func on[Part ~struct{ *visit }](serve func(Part) error) func(*visit) error {
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.once.Do(func() {
 		c.mux = http.NewServeMux()
-		c.mux.Handle("GET "+page.AssetPrefix, page.Assets())
+		c.mux.Handle("GET "+view.AssetPrefix, view.Assets())
 		c.mux.Handle("/", c.handler(func(*visit) error { return access.Refuse(access.NotFound, "there is no such page") }))
 		for pattern, serve := range routes {
 			c.mux.Handle(pattern, c.handler(serve))
 		}
 	})
-	page.Secure(w.Header())
+	view.Secure(w.Header())
 	c.mux.ServeHTTP(w, r)
 }
 
 func (c *Console) handler(serve func(*visit) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if c.foreign(r) {
-			page.Message{Title: "Nothing was done", Text: "The form was sent from another site.", Status: http.StatusForbidden}.Write(w)
+			view.Message{Title: "Nothing was done", Text: "The form was sent from another site.", Status: http.StatusForbidden}.Write(w)
 			return
 		}
 		actor, err := c.Authenticate(r)
@@ -133,11 +133,11 @@ func (c *Console) handler(serve func(*visit) error) http.HandlerFunc {
 
 // foreign looks the deployment's address up only for a request that needs it.
 func (c *Console) foreign(r *http.Request) bool {
-	if !page.Foreign(r, "") {
+	if !view.Foreign(r, "") {
 		return false
 	}
 	address, _ := c.URL(r.Context()) // With no address, nothing more is trusted.
-	return page.Foreign(r, address)
+	return view.Foreign(r, address)
 }
 
 func (v *visit) has(role deployment.Role, repository, stackName string) bool {
@@ -160,19 +160,19 @@ func (v *visit) repositories(role deployment.Role) (names []string) {
 // param returns a field of the form or of the address.
 func (v *visit) param(name string) string { return v.r.Form.Get(name) }
 
-func (v *visit) show(name string, frame page.Frame, data any) error {
+func (v *visit) show(name string, frame view.Frame, data any) error {
 	frame.User = v.actor.Name
 	if v.has(deployment.Viewer, "", "") {
-		frame.Nav = []page.Link{
+		frame.Nav = []view.Link{
 			{Text: "Waiting", URL: "/"}, {Text: "Runs", URL: "/runs"}, {Text: "Stacks", URL: "/stacks"},
 			{Text: "Freezes", URL: "/freezes"}, {Text: "Drift", URL: "/drift"},
 		}
 	}
 	if v.registry().ReadsAny(v.actor) {
-		frame.Nav = append(frame.Nav, page.Link{Text: "Modules", URL: "/modules"})
+		frame.Nav = append(frame.Nav, view.Link{Text: "Modules", URL: "/modules"})
 	}
 	if v.actor.Admin {
-		frame.Nav = append(frame.Nav, page.Link{Text: "Audit", URL: "/audit"})
+		frame.Nav = append(frame.Nav, view.Link{Text: "Audit", URL: "/audit"})
 	}
 	for i, link := range frame.Nav {
 		frame.Nav[i].Current = strings.HasPrefix(v.r.URL.Path+"/", link.URL+"/")
@@ -189,7 +189,7 @@ func (v *visit) then(address string, err error) error {
 	return err
 }
 
-var refusals = map[access.Reason]page.Message{
+var refusals = map[access.Reason]view.Message{
 	access.Invalid:   {Title: "That request is not valid", Status: http.StatusBadRequest},
 	access.Forbidden: {Title: "You may not do that", Status: http.StatusForbidden},
 	access.NotFound:  {Title: "Not found", Status: http.StatusNotFound},
@@ -197,7 +197,7 @@ var refusals = map[access.Reason]page.Message{
 }
 
 func (v *visit) fail(err error) {
-	m := page.Message{Title: "Something went wrong", Text: "The server failed. Its log says why.", Status: http.StatusInternalServerError}
+	m := view.Message{Title: "Something went wrong", Text: "The server failed. Its log says why.", Status: http.StatusInternalServerError}
 	if refusal, ok := errors.AsType[*access.Refusal](err); ok {
 		m = refusals[refusal.Reason]
 		m.Text = refusal.Message
@@ -205,7 +205,7 @@ func (v *visit) fail(err error) {
 		v.DB.Logger().Error("a console request failed", "route", v.r.Pattern, "error", err)
 	}
 	if id := v.r.PathValue("run"); id != "" && v.r.Method == http.MethodPost {
-		m.Link = page.Link{Text: "Back to the run", URL: runURL(id, "")}
+		m.Link = view.Link{Text: "Back to the run", URL: runURL(id, "")}
 	}
-	_ = v.show("message", page.Frame{Title: m.Title, Status: m.Status, Narrow: true}, m)
+	_ = v.show("message", view.Frame{Title: m.Title, Status: m.Status, Narrow: true}, m)
 }

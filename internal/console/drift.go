@@ -5,8 +5,8 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // driftPages serves the drift page, and its forms.
@@ -22,7 +22,7 @@ type driftPage struct {
 	// Correctable names the drifted stacks of this page that the actor can deploy now.
 	Correctable []string
 	Schedules   []drift.Timetable
-	Pager       page.Pager
+	Pager       view.Pager
 }
 
 type driftTotal struct {
@@ -79,7 +79,7 @@ func (v driftPages) drift() error {
 			shown = append(shown, slices.DeleteFunc(some, func(d drift.Record) bool { return !matches(data.Query, d.Stack) })...)
 		}
 	}
-	shown, data.Pager = page.Slice(v.r.URL, shown, stacksInPage)
+	shown, data.Pager = view.Paged(v.r.URL, shown, stacksInPage)
 	if data.Rows, err = v.driftRows(repository, shown); err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (v driftPages) drift() error {
 			data.Correctable = append(data.Correctable, row.Stack)
 		}
 	}
-	return v.show("drift", page.Frame{Title: "Drift"}, data)
+	return v.show("drift", view.Frame{Title: "Drift"}, data)
 }
 
 func (v driftPages) checkDrift() error {

@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // freezePages serves the list of freezes, and its forms.
@@ -46,7 +46,7 @@ func (v freezePages) freezes() error {
 			MayLift: v.actor.Admin || f.Actor == v.actor.Name && v.has(deployment.Approver, f.Repository, ""),
 		})
 	}
-	return v.show("freezes", page.Frame{Title: "Freezes"}, data)
+	return v.show("freezes", view.Frame{Title: "Freezes"}, data)
 }
 
 func (v freezePages) freeze() error {

@@ -13,9 +13,9 @@ import (
 	"github.com/yuin/goldmark/renderer"
 	"github.com/yuin/goldmark/util"
 
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/registry"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // modulePages serves the registry's pages.
@@ -43,7 +43,7 @@ func (v modulePages) modules() error {
 	}
 	query := strings.ToLower(strings.TrimSpace(v.param("q")))
 	all = slices.DeleteFunc(all, func(m registry.Summary) bool { return !strings.Contains(m.Name, query) })
-	return v.show("modules", page.Frame{Title: "Modules"}, modulesPage{Query: v.param("q"), Rows: all})
+	return v.show("modules", view.Frame{Title: "Modules"}, modulesPage{Query: v.param("q"), Rows: all})
 }
 
 type modulePage struct {
@@ -63,7 +63,7 @@ func (v modulePages) module() error {
 	recent := min(len(d.Versions), shownVersions)
 	data := modulePage{Detail: d, Recent: d.Versions[:recent], Older: d.Versions[recent:], Rendered: renderReadme(d.Readme)}
 	data.Host, _, _ = strings.Cut(d.Source, "/")
-	return v.show("module", page.Frame{Title: d.Name}, data)
+	return v.show("module", view.Frame{Title: d.Name}, data)
 }
 
 // Markdown that is made to be slow, or to grow, is shown as it was written.

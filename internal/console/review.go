@@ -13,7 +13,6 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
@@ -142,7 +141,7 @@ func each[T any](v *visit, items []T, do func(*T) error) error {
 
 // excerpt is the start of a plan, without its values.
 type excerpt struct {
-	Entries []page.Entry
+	Entries []view.Entry
 	// More counts the entries left out, and MoreDestroys those of them that destroy.
 	More, MoreDestroys int
 }
@@ -150,10 +149,10 @@ type excerpt struct {
 func newExcerpt(s plan.Summary) (g excerpt) {
 	const destroys, others = 10, 6
 	s.Drift = nil
-	for i, e := range page.Entries(s) {
+	for i, e := range view.Entries(s) {
 		switch {
 		case i < others || i < destroys && e.Action.Destroys():
-			g.Entries = append(g.Entries, page.Entry{Action: e.Action, Address: e.Address})
+			g.Entries = append(g.Entries, view.Entry{Action: e.Action, Address: e.Address})
 		case e.Action.Destroys():
 			g.MoreDestroys++
 			fallthrough
@@ -200,7 +199,7 @@ type waitingPage struct {
 	// Key is that of all the forms, and Total counts the plans on all pages.
 	Key     string
 	Total   int
-	Pager   page.Pager
+	Pager   view.Pager
 	Freezes []run.Freeze
 	// Others are the open runs that ask nothing of the actor.
 	Others []runRow
@@ -224,7 +223,7 @@ func (v runPages) waiting() error {
 		}
 	}
 	data.Total = len(asked)
-	asked, data.Pager = page.Slice(v.r.URL, asked, stacksInPage)
+	asked, data.Pager = view.Paged(v.r.URL, asked, stacksInPage)
 	for _, r := range runs {
 		own := slices.DeleteFunc(slices.Clone(asked), func(s run.Stack) bool { return s.Run != r.ID })
 		if len(own) == 0 {
@@ -241,7 +240,7 @@ func (v runPages) waiting() error {
 	if data.Freezes, err = v.Control.Freezes(v.ctx, v.actor); err != nil {
 		return err
 	}
-	frame := page.Frame{Title: "Nothing waits", Live: true}
+	frame := view.Frame{Title: "Nothing waits", Live: true}
 	if data.Total > 0 {
 		frame.Title = fmt.Sprintf("(%d) Waiting", data.Total)
 	}

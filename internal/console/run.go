@@ -12,7 +12,6 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
@@ -28,7 +27,7 @@ type runPage struct {
 	Warnings []string
 	Form     approvalForm
 	Rows     []stackRow
-	Pager    page.Pager
+	Pager    view.Pager
 	// Hidden counts the stacks on which the actor has no role.
 	Hidden              int
 	MayCancel, MayRetry bool
@@ -79,7 +78,7 @@ func (v runPages) run() error {
 	if focus != nil {
 		data.Focus = new(row(*focus))
 	}
-	stacks, data.Pager = page.Slice(v.r.URL, stacks, stacksInPage)
+	stacks, data.Pager = view.Paged(v.r.URL, stacks, stacksInPage)
 	for _, s := range stacks {
 		data.Rows = append(data.Rows, row(s))
 		data.Rows[len(data.Rows)-1].Focused = focus != nil && focus.Ref == s.Ref
@@ -91,7 +90,7 @@ func (v runPages) run() error {
 	if data.Form, err = v.approvalForm(r, stacks, true); err != nil {
 		return err
 	}
-	return v.show("run", page.Frame{Title: title(r), Live: !r.Status.Ended()}, data)
+	return v.show("run", view.Frame{Title: title(r), Live: !r.Status.Ended()}, data)
 }
 
 // focus returns the stack that the address names, or else the most urgent one that has a log.
@@ -143,7 +142,7 @@ type planPage struct {
 	Run   run.Run
 	Stack run.Stack
 	Form  approvalForm
-	Diff  page.Diff
+	Diff  view.Diff
 	// Waive names a preview's denied plan in a form, if the actor may waive that.
 	Waive string
 }
@@ -166,14 +165,14 @@ func (v runPages) plan() error {
 	if s.Overdue(v.DB.Now()) {
 		s.End(run.Expired, "nobody decided in time")
 	}
-	data := planPage{Run: r, Stack: s, Diff: page.NewDiff(summary, v.r.URL)}
+	data := planPage{Run: r, Stack: s, Diff: view.NewDiff(summary, v.r.URL)}
 	if data.Form, err = v.approvalForm(r, []run.Stack{s}, false); err != nil {
 		return err
 	}
 	if s.Gate, err = v.Control.PreviewGate(v.actor, r, s); err == nil {
 		data.Waive = planID(s)
 	}
-	return v.show("plan", page.Frame{Title: "Plan of " + s.Name()}, data)
+	return v.show("plan", view.Frame{Title: "Plan of " + s.Name()}, data)
 }
 
 // refreshHeader marks the script's fetch of a page whose log it already has.

@@ -8,7 +8,6 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/view"
 )
@@ -66,7 +65,7 @@ func choose[T ~string](v *visit, name, anyText string, options ...T) choice {
 type runsPage struct {
 	Filters []choice
 	Rows    []runRow
-	Pager   page.Pager
+	Pager   view.Pager
 	MayRun  bool
 }
 
@@ -96,14 +95,14 @@ func (v runPages) runs() error {
 	data.Rows = slices.DeleteFunc(data.Rows, func(row runRow) bool { return open && row.Status != status })
 	if len(data.Rows) > runsInPage {
 		data.Rows = data.Rows[:runsInPage]
-		data.Pager.Next = page.With(v.r.URL, "before", data.Rows[runsInPage-1].Run.ID)
+		data.Pager.Next = view.LinkWith(v.r.URL, "before", data.Rows[runsInPage-1].Run.ID)
 	} else if rest != "" {
-		data.Pager.Next = page.With(v.r.URL, "before", rest)
+		data.Pager.Next = view.LinkWith(v.r.URL, "before", rest)
 	}
 	if filter.Before != "" {
-		data.Pager.Previous = page.With(v.r.URL, "before", "")
+		data.Pager.Previous = view.LinkWith(v.r.URL, "before", "")
 	}
-	return v.show("runs", page.Frame{Title: "Runs", Live: filter.Before == ""}, data)
+	return v.show("runs", view.Frame{Title: "Runs", Live: filter.Before == ""}, data)
 }
 
 type newRunPage struct {
@@ -116,7 +115,7 @@ func (v runPages) newRun() error {
 	if len(data.Repository.Options) == 0 {
 		return access.Refuse(access.Forbidden, "%s does not have the planner role in any repository", v.actor.Name)
 	}
-	return v.show("new-run", page.Frame{Title: "Start a run", Narrow: true}, data)
+	return v.show("new-run", view.Frame{Title: "Start a run", Narrow: true}, data)
 }
 
 // runURL leads to a run and, given a stack, to that stack's steps and log.

@@ -17,7 +17,7 @@ import (
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
-// The client fails any response over page.MaxSize, so these tests only have to ask.
+// The client fails any response over view.MaxPageSize, so these tests only have to ask.
 
 func largePlan(t testing.TB) (site *ct.Site, address string) {
 	summary := plan.Summary{Facts: plan.Facts{Changes: true, Counts: plan.Counts{Add: 4970, Destroy: 30}}}

@@ -10,11 +10,11 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // stackPages serves the pages of a repository's stacks.
@@ -109,7 +109,7 @@ type stacksPage struct {
 	// Total counts the stacks before the search.
 	Total int
 	Rows  []knownStack
-	Pager page.Pager
+	Pager view.Pager
 	// Graph is nil in the list.
 	Graph *drawing
 }
@@ -132,11 +132,11 @@ func (v stackPages) stacks() error {
 	if err != nil {
 		return err
 	}
-	data.Rows, data.Pager = page.Slice(v.r.URL, data.Rows, stacksInPage)
+	data.Rows, data.Pager = view.Paged(v.r.URL, data.Rows, stacksInPage)
 	if err := each(v.visit, data.Rows, v.addRuns); err != nil {
 		return err
 	}
-	return v.show("stacks", page.Frame{Title: "Stacks"}, data)
+	return v.show("stacks", view.Frame{Title: "Stacks"}, data)
 }
 
 func (v stackPages) graph() error {
@@ -145,7 +145,7 @@ func (v stackPages) graph() error {
 		return err
 	}
 	data.Graph = new(draw(all, data.Rows))
-	return v.show("stacks", page.Frame{Title: "Dependencies"}, data)
+	return v.show("stacks", view.Frame{Title: "Dependencies"}, data)
 }
 
 // draw shows the chosen stacks, with those directly before and after them.
@@ -179,7 +179,7 @@ type stackPage struct {
 	// Checked is nil until the stack has had a drift check.
 	Checked  *driftRow
 	Versions []state.Version
-	Pager    page.Pager
+	Pager    view.Pager
 }
 
 func (v stackPages) stack() error {
@@ -216,9 +216,9 @@ func (v stackPages) stack() error {
 		if err != nil {
 			return err
 		}
-		data.Versions, data.Pager = page.Slice(v.r.URL, data.Versions, runsInPage)
+		data.Versions, data.Pager = view.Paged(v.r.URL, data.Versions, runsInPage)
 	}
-	return v.show("stack", page.Frame{Title: name}, data)
+	return v.show("stack", view.Frame{Title: name}, data)
 }
 
 // unlock takes the lock's id, so that an old page cannot remove a newer lock.

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // span is a stretch of a stack's time in a run. It has no end while it lasts.
@@ -122,7 +122,7 @@ func events(r run.Run, s *run.Stack) []event {
 }
 
 func ending(status string, at time.Time) event {
-	return event{Time: at, What: text.Capitalize(status), Tone: page.Tone(status)}
+	return event{Time: at, What: text.Capitalize(status), Tone: view.Tone(status)}
 }
 
 // took words the time between two moments, and is empty until the second has come.

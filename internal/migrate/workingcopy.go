@@ -1,5 +1,6 @@
 // Package migrate adds files to a working copy: a repository's first configuration,
-// a new service's stacks from its template, and what the packages below it convert.
+// a new service's stacks from its template, and what Atlantis, HCP Terraform and
+// Terrakube have, as stepform.yaml, var files and suggested rules.
 package migrate
 
 import (

@@ -12,7 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // This file is the server's half of `stepform login` and `terraform login`: OAuth's
@@ -46,7 +46,7 @@ func (v visit) askToAuthorize(c Caller) error {
 	if _, err := v.returnAddress(); err != nil {
 		return err
 	}
-	return v.show("authorize", page.Frame{Title: "Sign in the command line", User: c.Name, Narrow: true}, struct {
+	return v.show("authorize", view.Frame{Title: "Sign in the command line", User: c.Name, Narrow: true}, struct {
 		Name   string
 		Engine bool
 	}{c.Name, v.byEngine()})
@@ -66,10 +66,10 @@ func (v visit) authorize(c Caller) error {
 	back.RawQuery = url.Values{"code": {code}, "state": {query.Get("state")}}.Encode()
 	// The content security policy lets no form's answer redirect to another origin.
 	v.w.Header().Set("Refresh", "0; url="+back.String())
-	page.Message{
+	view.Message{
 		Title: "Returning to the command line",
 		Text:  "If it runs on another machine, make a token under API tokens and paste it there.",
-		Link:  page.Link{Text: "Continue", URL: back.String()},
+		Link:  view.Link{Text: "Continue", URL: back.String()},
 	}.Write(v.w)
 	return nil
 }

@@ -16,15 +16,15 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/audit"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 //go:embed templates
 var templates embed.FS
 
-var pages = page.NewSet(templates, "templates/*.html", nil)
+var pages = view.NewPages(templates, "templates/*.html", nil)
 
 // Paths that others link to.
 const (
@@ -72,13 +72,13 @@ func (a *Authority) Invite() http.Handler {
 
 func (a *Authority) handler(serve func(visit) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		page.Secure(w.Header())
+		view.Secure(w.Header())
 		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 		site, err := a.site(r.Context())
 		v := visit{a, site, w, r}
 		switch {
 		case err != nil:
-		case page.Foreign(r, site.url):
+		case view.Foreign(r, site.url):
 			err = access.Refuse(access.Forbidden, "the form was sent from another site")
 		case r.ParseForm() != nil:
 			err = access.Refuse(access.Invalid, "the request cannot be read")
@@ -109,12 +109,12 @@ func (a *Authority) private(serve func(visit, Caller) error) http.Handler {
 }
 
 func (v visit) fail(err error) {
-	m := page.Message{Title: "Sign-in is not working just now", Text: "Try again in a moment. The server's log says why.", Status: http.StatusServiceUnavailable}
+	m := view.Message{Title: "Sign-in is not working just now", Text: "Try again in a moment. The server's log says why.", Status: http.StatusServiceUnavailable}
 	if refusal, ok := errors.AsType[*access.Refusal](err); ok {
-		m = page.Message{Title: "Nothing was done", Text: sentence(refusal.Message), Status: api.Statuses[refusal.Reason]}
+		m = view.Message{Title: "Nothing was done", Text: sentence(refusal.Message), Status: api.Statuses[refusal.Reason]}
 	} else if denied(err) {
-		m = page.Message{Title: "That did not sign you in", Text: sentence(err.Error()), Status: http.StatusForbidden}
-		m.Link = page.Link{Text: "Sign in", URL: v.site.url + LoginPath}
+		m = view.Message{Title: "That did not sign you in", Text: sentence(err.Error()), Status: http.StatusForbidden}
+		m.Link = view.Link{Text: "Sign in", URL: v.site.url + LoginPath}
 	} else {
 		// Paths and queries here hold secrets, and the pattern holds none.
 		v.DB.Logger().Error("signing in", "route", v.r.Pattern, "error", err)
@@ -130,7 +130,7 @@ func sentence(message string) string {
 	return text.Capitalize(message) + "."
 }
 
-func (v visit) show(name string, frame page.Frame, data any) error {
+func (v visit) show(name string, frame view.Frame, data any) error {
 	pages.Write(v.w, name, frame, data)
 	return nil
 }
@@ -151,7 +151,7 @@ func (v visit) invite(next string, why error) {
 	if v.config().Provider != nil {
 		data.Login = v.site.url + LoginPath + "?" + url.Values{"next": {next}}.Encode()
 	}
-	pages.Write(v.w, "invite", page.Frame{Title: "Sign in", Status: http.StatusUnauthorized, Narrow: true}, data)
+	pages.Write(v.w, "invite", view.Frame{Title: "Sign in", Status: http.StatusUnauthorized, Narrow: true}, data)
 }
 
 // begin gives the browser a session, in place of any that it had.
@@ -183,7 +183,7 @@ func (v visit) logout() error {
 		}
 	}
 	v.site.setCookie(v.w, sessionCookie, "", 0)
-	page.Message{Title: "You have signed out", Link: page.Link{Text: "Sign in again", URL: LoginPath}}.Write(v.w)
+	view.Message{Title: "You have signed out", Link: view.Link{Text: "Sign in again", URL: LoginPath}}.Write(v.w)
 	return nil
 }
 
@@ -193,7 +193,7 @@ func (v visit) showLink() error {
 	if err != nil {
 		return err
 	}
-	return v.show("link", page.Frame{Title: "Sign in", Narrow: true}, struct {
+	return v.show("link", view.Frame{Title: "Sign in", Narrow: true}, struct {
 		Name     string
 		Nameless bool
 	}{link.Name, link.Name == access.Operator})
@@ -216,7 +216,7 @@ func (v visit) tokensPage(c Caller, made api.Token) error {
 		Tokens []api.Token
 		Made   api.Token
 	}{own.Tokens, made}
-	return v.show("tokens", page.Frame{Title: "API tokens", User: c.Name, Nav: []page.Link{{Text: "Console", URL: "/"}}}, data)
+	return v.show("tokens", view.Frame{Title: "API tokens", User: c.Name, Nav: []view.Link{{Text: "Console", URL: "/"}}}, data)
 }
 
 func (v visit) showTokens(c Caller) error { return v.tokensPage(c, api.Token{}) }

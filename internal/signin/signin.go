@@ -22,8 +22,8 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // Authority makes and checks credentials. It calls nothing until it is asked to.
@@ -214,7 +214,7 @@ func (a *Authority) bySession(r *http.Request) (Caller, error) {
 	if secret == "" {
 		return Caller{}, needsToken
 	}
-	if page.Foreign(r, site.url) {
+	if view.Foreign(r, site.url) {
 		return Caller{}, Denied("a session does not count for a request from another site")
 	}
 	found, err := a.find(r.Context(), sessions, secret)

@@ -1,6 +1,7 @@
 // Package view words and orders a run for people: its counts, gates, cautions,
 // links and plans. The terminal, the pull request's comment, mail, chat, the
-// console and the API all take them from here. It does no I/O.
+// console and the API all take them from here. It also has what every web page
+// shares: the layout, the assets and the security headers. It reads no record.
 package view
 
 import (

@@ -12,7 +12,6 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/approval"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
@@ -28,7 +27,7 @@ const (
 //go:embed templates
 var templates embed.FS
 
-var pages = page.NewSet(templates, "templates/*.html", nil)
+var pages = view.NewPages(templates, "templates/*.html", nil)
 
 // question is a page with a form.
 type question struct {
@@ -42,10 +41,10 @@ type question struct {
 	Own bool
 	// Decisions are other people's, on the one plan of a page with a Diff.
 	Decisions []approval.Decision
-	Diff      *page.Diff
+	Diff      *view.Diff
 	// Only is the stack of that one plan.
 	Only   run.Stack
-	Pager  page.Pager
+	Pager  view.Pager
 	Others statusList
 	// Holds words the freezes under which an approval would wait.
 	Holds []string
@@ -67,7 +66,7 @@ func (v *visit) statusList(items []Item) statusList {
 	for _, it := range items[:len(items)-f.More] {
 		row := statusRow{Name: it.Stack.Name(), Words: it.Status(v.DB.Now()), Decisions: it.Decisions(), Tone: "quiet"}
 		if it.Current() {
-			row.Tone = page.Tone(string(it.Stack.Status))
+			row.Tone = view.Tone(string(it.Stack.Status))
 		}
 		if row.Words == "approved" || row.Words == "waived" {
 			row.Tone = "good"
@@ -100,12 +99,12 @@ func (v *visit) show() error {
 			return fmt.Errorf("reading the plan of %s: %w", stacks[0].Name(), err)
 		}
 		// A search must stay on this plan, whatever else comes to wait or is decided.
-		address := &url.URL{RawQuery: page.With(v.r.URL, "plan", strconv.Itoa(stacks[0].Index))[1:]}
+		address := &url.URL{RawQuery: view.LinkWith(v.r.URL, "plan", strconv.Itoa(stacks[0].Index))[1:]}
 		q.Only = stacks[0]
-		q.Diff, q.Decisions, read = new(page.NewDiff(summary, address)), waiting[0].Decisions(), 0
+		q.Diff, q.Decisions, read = new(view.NewDiff(summary, address)), waiting[0].Decisions(), 0
 	} else {
 		slices.SortStableFunc(stacks, view.ByRisk)
-		stacks, q.Pager = page.Slice(v.r.URL, stacks, perPage)
+		stacks, q.Pager = view.Paged(v.r.URL, stacks, perPage)
 	}
 	q.Own = slices.ContainsFunc(stacks, func(s run.Stack) bool { return s.Gate.Admits(v.actor.Name, v.actor.Teams, true) != nil })
 	freezes, err := v.Control.Freezes(v.r.Context(), v.actor)
@@ -116,19 +115,19 @@ func (v *visit) show() error {
 	if q.Summary, err = Describe(v.r.Context(), v.DB, v.Access, "", v.run, stacks, read); err != nil {
 		return err
 	}
-	pages.Write(v.w, "question", page.Frame{Title: q.Question(), Narrow: q.Diff == nil}, q)
+	pages.Write(v.w, "question", view.Frame{Title: q.Question(), Narrow: q.Diff == nil}, q)
 	return nil
 }
 
 // outcome answers with a message, and where each of the plans stands.
-func (v *visit) outcome(m page.Message, items []Item) error {
-	m.Link = page.Link{Text: "Follow the run in the console", URL: view.RunURL("", v.run.ID)}
+func (v *visit) outcome(m view.Message, items []Item) error {
+	m.Link = view.Link{Text: "Follow the run in the console", URL: view.RunURL("", v.run.ID)}
 	waiting, _ := v.split(v.items)
 	if len(waiting) > 0 {
-		m.Link = page.Link{Text: "Go on to " + text.Plural(len(waiting), "waiting plan"), URL: v.r.URL.Path}
+		m.Link = view.Link{Text: "Go on to " + text.Plural(len(waiting), "waiting plan"), URL: v.r.URL.Path}
 	}
-	pages.Write(v.w, "outcome", page.Frame{Title: m.Title, Status: m.Status, Narrow: true}, struct {
-		page.Message
+	pages.Write(v.w, "outcome", view.Frame{Title: m.Title, Status: m.Status, Narrow: true}, struct {
+		view.Message
 		Statuses statusList
 		Waiting  bool
 	}{m, v.statusList(items), len(waiting) > 0})
@@ -200,13 +199,13 @@ func (v *visit) decide() error {
 	case wasRefused && refused.Reason == access.Conflict && len(others) > 0:
 		return v.outcome(v.whyNotWaiting(others), items)
 	case wasRefused && refused.Reason == access.Forbidden:
-		return v.outcome(page.Message{Status: http.StatusForbidden, Title: "You cannot decide this", Text: refused.Message}, items)
+		return v.outcome(view.Message{Status: http.StatusForbidden, Title: "You cannot decide this", Text: refused.Message}, items)
 	case wasRefused:
-		return v.outcome(page.Message{Status: http.StatusConflict, Title: "Nothing was decided", Text: refused.Message}, items)
+		return v.outcome(view.Message{Status: http.StatusConflict, Title: "Nothing was decided", Text: refused.Message}, items)
 	case answer == waive:
-		return v.outcome(page.Message{Title: "Waived", Text: "The waiver holds for this plan alone, which now goes to its approvers."}, items)
+		return v.outcome(view.Message{Title: "Waived", Text: "The waiver holds for this plan alone, which now goes to its approvers."}, items)
 	case answer == approve:
-		return v.outcome(page.Message{Title: "Approved", Text: "Once a plan has all its approvals, exactly that plan is applied."}, items)
+		return v.outcome(view.Message{Title: "Approved", Text: "Once a plan has all its approvals, exactly that plan is applied."}, items)
 	}
-	return v.outcome(page.Message{Title: "Rejected", Text: "A rejected plan is never applied."}, items)
+	return v.outcome(view.Message{Title: "Rejected", Text: "A rejected plan is never applied."}, items)
 }

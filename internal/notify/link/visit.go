@@ -11,7 +11,6 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/control"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -42,12 +41,12 @@ type visit struct {
 }
 
 // refusal is an error that is a page.
-type refusal struct{ page.Message }
+type refusal struct{ view.Message }
 
 func (r refusal) Error() string { return r.Title }
 
 func refuse(status int, title, text string) refusal {
-	return refusal{page.Message{Status: status, Title: title, Text: text}}
+	return refusal{view.Message{Status: status, Title: title, Text: text}}
 }
 
 // originOnly keeps the link out of Referer headers, even those to this site,
@@ -61,7 +60,7 @@ func (d originOnly) WriteHeader(status int) {
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	v := &visit{Handler: h, w: originOnly{w}, r: r}
-	page.Secure(w.Header())
+	view.Secure(w.Header())
 	err := h.serve(v)
 	if shown, ok := errors.AsType[refusal](err); ok {
 		shown.Write(v.w)
@@ -89,11 +88,11 @@ func (h *Handler) serve(v *visit) error {
 			return nil
 		case email == "":
 			shown := refuse(http.StatusUnauthorized, "Sign in first", "Your session has ended, so nothing was decided.")
-			shown.Link = page.Link{Text: "Sign in", URL: login}
+			shown.Link = view.Link{Text: "Sign in", URL: login}
 			return shown
 		case !strings.EqualFold(email, v.claim.person):
 			shown := refuse(http.StatusForbidden, "This link is someone else's", "You are signed in as "+email+", and it was sent to another person.")
-			shown.Link = page.Link{Text: "Open the run as yourself", URL: view.RunURL("", v.claim.run)}
+			shown.Link = view.Link{Text: "Open the run as yourself", URL: view.RunURL("", v.claim.run)}
 			return shown
 		}
 	}
@@ -105,7 +104,7 @@ func (h *Handler) serve(v *visit) error {
 	}
 	if base, err := h.URL(v.r.Context()); err != nil {
 		return err
-	} else if page.Foreign(v.r, base) {
+	} else if view.Foreign(v.r, base) {
 		return refuse(http.StatusForbidden, "This came from another site", "Nothing was decided. Open the link itself, and decide there.")
 	}
 	return v.decide()
@@ -168,11 +167,11 @@ func (v *visit) split(items []Item) (waiting, others []Item) {
 }
 
 // whyNotWaiting says why some plans do not wait for the visitor.
-func (v *visit) whyNotWaiting(items []Item) page.Message {
+func (v *visit) whyNotWaiting(items []Item) view.Message {
 	some := func(standing Standing) bool {
 		return slices.ContainsFunc(items, func(it Item) bool { return it.Standing(v.DB.Now()) == standing })
 	}
-	m := page.Message{Status: http.StatusGone}
+	m := view.Message{Status: http.StatusGone}
 	switch {
 	case !slices.ContainsFunc(items, func(it Item) bool { return !it.DecidedBy(v.actor.Name) }):
 		m.Title, m.Text = "This link has been used", "You have already decided, and a decision cannot be changed."

@@ -11,8 +11,8 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/console"
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
+	"github.com/stepform/stepform/internal/view"
 )
 
 // Cookie holds the email of whoever is signed in.
@@ -81,5 +81,5 @@ func (s *Site) authenticate(r *http.Request) (access.Actor, error) {
 }
 
 func signIn(w http.ResponseWriter, _ *http.Request) {
-	page.Message{Title: "Sign in", Status: http.StatusUnauthorized}.Write(w)
+	view.Message{Title: "Sign in", Status: http.StatusUnauthorized}.Write(w)
 }

@@ -16,13 +16,13 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/github"
-	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/view"
 )
 
 //go:embed start.html
 var templates embed.FS
 
-var pages = page.NewSet(templates, "start.html", nil)
+var pages = view.NewPages(templates, "start.html", nil)
 
 // Result describes the new App. It holds nothing secret.
 type Result struct {
@@ -68,7 +68,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /assets/", page.Assets())
+	mux.Handle("GET /assets/", view.Assets())
 	mux.HandleFunc("GET /{$}", f.guarded(f.start))
 	mux.HandleFunc("GET /created", f.guarded(func(w http.ResponseWriter, r *http.Request) { f.created(ctx, r.FormValue("code")).Write(w) }))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
@@ -95,7 +95,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 func (f *flow) guarded(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if subtle.ConstantTimeCompare([]byte(r.FormValue("state")), []byte(f.state)) != 1 {
-			page.Message{Status: http.StatusForbidden, Title: "This link is not the current one", Text: "Open the link that stepform setup github printed."}.Write(w)
+			view.Message{Status: http.StatusForbidden, Title: "This link is not the current one", Text: "Open the link that stepform setup github printed."}.Write(w)
 			return
 		}
 		next(w, r)
@@ -105,7 +105,7 @@ func (f *flow) guarded(next http.HandlerFunc) http.HandlerFunc {
 func (f *flow) start(w http.ResponseWriter, _ *http.Request) {
 	manifest := f.manifest(f.origin + "/created")
 	text, _ := json.Marshal(manifest)
-	pages.Write(leavingForm{w}, "start", page.Frame{Title: "Create the GitHub App", Narrow: true}, struct {
+	pages.Write(leavingForm{w}, "start", view.Frame{Title: "Create the GitHub App", Narrow: true}, struct {
 		github.Manifest
 		Action, JSON, Org, Secret string
 	}{manifest, f.formURL(f.state), string(text), f.Org, string(f.Secret)})
@@ -120,18 +120,18 @@ func (w leavingForm) WriteHeader(status int) {
 	w.ResponseWriter.WriteHeader(status)
 }
 
-func (f *flow) created(ctx context.Context, code string) page.Message {
+func (f *flow) created(ctx context.Context, code string) view.Message {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.result.ID == "" {
 		if code == "" || ctx.Err() != nil {
-			return page.Message{Status: http.StatusBadRequest, Title: "No App was received", Text: "Start again from the terminal."}
+			return view.Message{Status: http.StatusBadRequest, Title: "No App was received", Text: "Start again from the terminal."}
 		}
 		made, err := github.Register(context.WithoutCancel(ctx), f.APIURL, code)
 		if err != nil {
 			text := fmt.Sprintf("GitHub did not hand over the App: %v\nReload the page to try again, within an hour of confirming the App.", err)
 			f.Warn(text)
-			return page.Message{Status: http.StatusBadGateway, Title: "The App's key did not arrive", Text: text}
+			return view.Message{Status: http.StatusBadGateway, Title: "The App's key did not arrive", Text: text}
 		}
 		f.result = Result{ID: made.App.ID, Name: made.Name, Owner: made.Owner, InstallURL: made.URL + "/installations/new"}
 		if f.URL != "" {
@@ -144,11 +144,11 @@ func (f *flow) created(ctx context.Context, code string) page.Message {
 		close(f.ended)
 	}
 	if f.err != nil {
-		return page.Message{Status: http.StatusInternalServerError, Title: "The App was created, but not stored as asked", Text: f.err.Error()}
+		return view.Message{Status: http.StatusInternalServerError, Title: "The App was created, but not stored as asked", Text: f.err.Error()}
 	}
-	return page.Message{
+	return view.Message{
 		Title: f.result.Name + " was created", Text: "Its key is stored. Now install it on your repositories, and on those of your private modules.",
-		Link: page.Link{Text: "Install the App", URL: f.result.InstallURL},
+		Link: view.Link{Text: "Install the App", URL: f.result.InstallURL},
 	}
 }
 

@@ -1,4 +1,4 @@
-package importer
+package migrate
 
 import (
 	"cmp"
@@ -13,7 +13,6 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/flow"
-	"github.com/stepform/stepform/internal/migrate"
 )
 
 var aliases = []repoconfig.Alias{
@@ -352,7 +351,7 @@ func (f *workflowReader) outrankFiles() {
 	// Many repositories ignore *.tfvars.
 	name := "atlantis." + cmp.Or(slug(f.t.Name), f.t.Workspace) + ".tfvars.hcl"
 	f.entry.VarFiles = append(f.entry.VarFiles, name)
-	f.c.Files = append(f.c.Files, migrate.File{Path: path.Join(f.t.Dir, name), Content: []byte("# The workflow's -var arguments, which win over the other var files.\n" + text)})
+	f.c.Files = append(f.c.Files, File{Path: path.Join(f.t.Dir, name), Content: []byte("# The workflow's -var arguments, which win over the other var files.\n" + text)})
 }
 
 // private reports whether a value may be a secret that the repository has never held.

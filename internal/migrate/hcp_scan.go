@@ -1,4 +1,4 @@
-package importer
+package migrate
 
 import (
 	"bytes"
@@ -221,12 +221,12 @@ type Reader struct {
 	// Workspace is the one that it reads, and is empty when that is computed.
 	Workspace string `json:"workspace,omitempty"`
 	// Inputs replace it. Advice says what they leave open.
-	Inputs []Input `json:"inputs"`
-	Advice string  `json:"advice,omitempty"`
+	Inputs []ReaderInput `json:"inputs"`
+	Advice string        `json:"advice,omitempty"`
 }
 
-// Input is an item of an entry's inputs, and the expressions for which its variable stands.
-type Input struct {
+// ReaderInput is an item of an entry's inputs, and the expressions for which its variable stands.
+type ReaderInput struct {
 	Variable string   `json:"variable"`
 	Stack    string   `json:"stack"`
 	Output   string   `json:"output"`
@@ -279,9 +279,9 @@ func (c *hcpImport) report(d *directory, r reader, stack string, values map[stri
 			}
 		}
 	}
-	out.Inputs = []Input{}
+	out.Inputs = []ReaderInput{}
 	for _, output := range slices.Sorted(maps.Keys(replaced)) {
-		out.Inputs = append(out.Inputs, Input{fmt.Sprintf("%s_%s", slug(r.name), output), from, output, replaced[output]})
+		out.Inputs = append(out.Inputs, ReaderInput{fmt.Sprintf("%s_%s", slug(r.name), output), from, output, replaced[output]})
 	}
 	if len(out.Inputs) == 0 {
 		out.Advice = cmp.Or(out.Advice, "no expression here names one of its outputs: add an input from "+from+" for each that is needed")

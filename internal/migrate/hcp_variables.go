@@ -1,4 +1,4 @@
-package importer
+package migrate
 
 import (
 	"cmp"
@@ -15,7 +15,6 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/migrate"
 )
 
 type variable struct {
@@ -123,7 +122,7 @@ func (c *hcpImport) variables(w *workspace, entry *repoconfig.Entry, rule *Rule)
 	if c.Ignored(path.Join(w.dir, file)) {
 		file += ".hcl"
 	}
-	c.Files = append(c.Files, migrate.File{Path: path.Join(w.dir, file), Content: hclwrite.Format([]byte(text))})
+	c.Files = append(c.Files, File{Path: path.Join(w.dir, file), Content: hclwrite.Format([]byte(text))})
 	if entry.VarFiles = []string{file}; w.ExecutionMode == "local" && len(all) > 0 {
 		entry.VarFiles, entry.Env, entry.Variables, rule.Env, rule.Variables = nil, nil, nil, nil, nil
 		c.Notes.Addf(w.Name, "its runs were local, and so never got the service's variables: nor does the stack, until var_files lists the var file that has them")

@@ -1,4 +1,4 @@
-package page
+package view
 
 import (
 	"net/url"
@@ -7,11 +7,10 @@ import (
 
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
-	"github.com/stepform/stepform/internal/view"
 )
 
 // A page of a diff ends at whichever limit comes first. Escaping can make text
-// five times as long, and the page must still be under MaxSize.
+// five times as long, and the page must still be under MaxPageSize.
 const (
 	pageEntries = 200
 	pageWeight  = 400 << 10
@@ -26,7 +25,7 @@ type Diff struct {
 	Hidden string
 	Query  string
 	// Kinds has what the plan holds, for the filter.
-	Kinds []Kind
+	Kinds []DiffKind
 	// Kept has the address's other parameters, which a search must keep.
 	Kept    url.Values
 	Entries []Entry
@@ -35,16 +34,16 @@ type Diff struct {
 	Pager          Pager
 }
 
-// Kind is an option of the filter.
-type Kind struct {
-	view.Action
+// DiffKind is an option of the filter.
+type DiffKind struct {
+	Action
 	Count  int
 	Chosen bool
 }
 
 // Entry is a resource or an output, or as much of one as fits on a page.
 type Entry struct {
-	Action     view.Action
+	Action     Action
 	Address    string
 	Notes      []string
 	Open       bool
@@ -52,7 +51,7 @@ type Entry struct {
 }
 
 func newEntry(action string, r plan.Resource) Entry {
-	e := Entry{Action: view.ActionOf(action), Address: r.Address, Notes: view.Notes(r), attributes: r.Attributes}
+	e := Entry{Action: ActionOf(action), Address: r.Address, Notes: Notes(r), attributes: r.Attributes}
 	if action == "drift" && r.Action == "delete" {
 		e.Notes = append(e.Notes, "deleted outside the engine")
 	} else if action == "drift" {
@@ -87,9 +86,9 @@ func NewDiff(s plan.Summary, address *url.URL) Diff {
 		query.Del(own)
 	}
 	for _, e := range all {
-		at := slices.IndexFunc(d.Kinds, func(k Kind) bool { return k.Action == e.Action })
+		at := slices.IndexFunc(d.Kinds, func(k DiffKind) bool { return k.Action == e.Action })
 		if at < 0 {
-			at, d.Kinds = len(d.Kinds), append(d.Kinds, Kind{Action: e.Action, Chosen: e.Action.Name == action})
+			at, d.Kinds = len(d.Kinds), append(d.Kinds, DiffKind{Action: e.Action, Chosen: e.Action.Name == action})
 		}
 		d.Kinds[at].Count++
 	}
@@ -153,22 +152,22 @@ func weigh(texts ...string) (weight int) {
 // Name is the entry's whole address, made safe to read.
 func (e Entry) Name() string { return text.Clip(text.Safe(e.Address), maxLines) }
 
-// Value is a changed attribute: its two sides or, for a text of several lines, the lines that differ.
-type Value struct {
+// DiffValue is a changed attribute: its two sides or, for a text of several lines, the lines that differ.
+type DiffValue struct {
 	plan.Attribute
-	Lines []view.DiffLine
+	Lines []DiffLine
 }
 
 // Values returns the entry's attributes, made safe to read.
-func (e Entry) Values() []Value {
-	values := make([]Value, len(e.attributes))
+func (e Entry) Values() []DiffValue {
+	values := make([]DiffValue, len(e.attributes))
 	for i, a := range e.attributes {
-		lines, _ := view.DiffLines(a)
+		lines, _ := DiffLines(a)
 		for j, line := range lines {
 			lines[j].Text = text.SafeLines(line.Text)
 		}
 		a.Path, a.Before, a.After = text.Safe(a.Path), text.Safe(a.Before), text.Safe(a.After)
-		values[i] = Value{a, lines}
+		values[i] = DiffValue{a, lines}
 	}
 	return values
 }

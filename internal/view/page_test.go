@@ -1,4 +1,4 @@
-package page_test
+package view_test
 
 import (
 	"net/http"
@@ -8,19 +8,19 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/stepform/stepform/internal/page"
+	"github.com/stepform/stepform/internal/view"
 )
 
 func render(template string, data any) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	files := fstest.MapFS{"own.html": {Data: []byte(template)}}
-	page.NewSet(files, "*.html", nil).Write(w, "own.html", page.Frame{Title: "Test"}, data)
+	view.NewPages(files, "*.html", nil).Write(w, "own.html", view.Frame{Title: "Test"}, data)
 	return w
 }
 
 func TestMessageKeepsTextAsText(t *testing.T) {
 	w := httptest.NewRecorder()
-	page.Message{Title: "<b>Gone</b>", Text: "one\ntwo\u202e", Status: http.StatusGone, Link: page.Link{Text: "On", URL: "javascript:1"}}.Write(w)
+	view.Message{Title: "<b>Gone</b>", Text: "one\ntwo\u202e", Status: http.StatusGone, Link: view.Link{Text: "On", URL: "javascript:1"}}.Write(w)
 	body := w.Body.String()
 	if w.Code != http.StatusGone || !strings.Contains(body, "&lt;b&gt;Gone") || !strings.Contains(body, "one\ntwo\\u202e") || strings.Contains(body, "javascript:") {
 		t.Errorf("got %d:\n%s", w.Code, body)
@@ -42,7 +42,7 @@ func TestAssetsAreCachedUnderTheirHash(t *testing.T) {
 	for _, address := range addresses {
 		for path, want := range map[string]int{address: http.StatusOK, strings.Replace(address, "-", "-0", 1): http.StatusNotFound} {
 			w := httptest.NewRecorder()
-			page.Assets().ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+			view.Assets().ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
 			if cached := strings.Contains(w.Header().Get("Cache-Control"), "immutable"); w.Code != want || cached != (want == http.StatusOK) {
 				t.Errorf("%s: status %d, cached %v", path, w.Code, cached)
 			}
@@ -51,7 +51,7 @@ func TestAssetsAreCachedUnderTheirHash(t *testing.T) {
 }
 
 func TestAPageThatFailsShowsNoneOfItself(t *testing.T) {
-	for _, w := range []*httptest.ResponseRecorder{render("private {{.Missing}}", 1), render("private {{.}}", strings.Repeat("x", page.MaxSize))} {
+	for _, w := range []*httptest.ResponseRecorder{render("private {{.Missing}}", 1), render("private {{.}}", strings.Repeat("x", view.MaxPageSize))} {
 		if w.Code != http.StatusInternalServerError || strings.Contains(w.Body.String(), "private") {
 			t.Errorf("got %d: %.100s", w.Code, w.Body)
 		}

@@ -1,4 +1,4 @@
-package page_test
+package view_test
 
 import (
 	"encoding/json"
@@ -9,14 +9,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stepform/stepform/internal/page"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/view"
 )
 
 const diffPage = `{{template "diff" .}}`
 
-func diffAt(s plan.Summary, query string) page.Diff {
-	return page.NewDiff(s, &url.URL{RawQuery: query})
+func diffAt(s plan.Summary, query string) view.Diff {
+	return view.NewDiff(s, &url.URL{RawQuery: query})
 }
 
 var mixed = plan.Summary{

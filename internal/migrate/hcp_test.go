@@ -1,4 +1,4 @@
-package importer
+package migrate
 
 import (
 	"context"
@@ -176,12 +176,12 @@ func TestPlacesAndOrder(t *testing.T) {
 	has(t, r.Notes, "other: not imported: it follows the repository acme/other", "stray: not imported", "app-eu: it runs after other", "network: running after dns would make a cycle",
 		`"[oops"`, "network: notifications", "network: auto-destroy", "policy set tags", "dns/main.tf.json:1: this cloud block is in JSON")
 	has(t, r.Edits[0].Content, "\ufeffterraform {\r\n  required_version = \">= 1\" # Stays.\r\n}\r\n")
-	want := [][]Input{
+	want := [][]ReaderInput{
 		{{"up_zone_id", "dns", "zone_id", []string{"data.tfe_outputs.up.values.zone_id"}}},
 		{{"up_zone_id", "STACK", "zone_id", []string{"data.tfe_outputs.up.values.zone_id"}}},
 		{{"net_vpc", "network", "vpc", []string{`data.terraform_remote_state.net.outputs["vpc"]`}}},
 	}
-	if diff := cmp.Diff(want, [][]Input{r.Readers[0].Inputs, r.Readers[1].Inputs, r.Readers[2].Inputs}); diff != "" {
+	if diff := cmp.Diff(want, [][]ReaderInput{r.Readers[0].Inputs, r.Readers[1].Inputs, r.Readers[2].Inputs}); diff != "" {
 		t.Error(diff)
 	}
 

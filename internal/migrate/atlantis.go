@@ -1,4 +1,4 @@
-package importer
+package migrate
 
 import (
 	"cmp"
@@ -37,7 +37,7 @@ type AtlantisInput struct {
 
 type atlantisImport struct {
 	AtlantisInput
-	Result
+	Import
 	file repoFile
 	top  yamlfile.Place
 	// used has the repository's workflows that a project names.
@@ -72,21 +72,21 @@ func (t *target) pattern() string {
 // ConvertAtlantis reads atlantis.yaml, and the server's own file if there is one. A project that
 // might get another state or other variables than Atlantis gave it is excluded, by name.
 // It fails on a file that Atlantis would not read either.
-func ConvertAtlantis(in AtlantisInput) (Result, error) {
+func ConvertAtlantis(in AtlantisInput) (Import, error) {
 	c := &atlantisImport{AtlantisInput: in, used: map[string]bool{}}
 	var err error
 	if c.top, err = yamlfile.Decode(in.File.Name, in.File.Data, &c.file); err != nil {
-		return Result{}, err
+		return Import{}, err
 	}
 	if c.file.Version != 2 && c.file.Version != 3 {
-		return Result{}, c.top.In("version").Errorf("an Atlantis repository's file needs version: 3, or 2")
+		return Import{}, c.top.In("version").Errorf("an Atlantis repository's file needs version: 3, or 2")
 	}
 	targets, err := c.targets()
 	if err != nil {
-		return Result{}, err
+		return Import{}, err
 	}
 	if targets, err = c.addDiscovered(targets); err != nil {
-		return Result{}, err
+		return Import{}, err
 	}
 	for _, t := range targets {
 		c.settings(t)
@@ -109,7 +109,7 @@ func ConvertAtlantis(in AtlantisInput) (Result, error) {
 		branch, _ := slashed(c.Server.repo.Controls.Branch)
 		c.noteIf(!branch.MatchString(c.Branch), c.Server.top.In("repos"), "branch does not match "+c.Branch+": set the repository's branch in deployment.yaml, and import with --branch")
 	}
-	return c.Result, nil
+	return c.Import, nil
 }
 
 func (c *atlantisImport) note(at yamlfile.Place, format string, args ...any) {

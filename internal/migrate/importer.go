@@ -1,6 +1,6 @@
-// Package importer converts what Atlantis, HCP Terraform and Terrakube have to
+// Package migrate converts what Atlantis, HCP Terraform and Terrakube have to
 // stepform.yaml, var files and suggested rules, and notes what it cannot carry.
-package importer
+package migrate
 
 import (
 	"errors"
@@ -20,14 +20,13 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/discover/tfconfig"
-	"github.com/stepform/stepform/internal/migrate"
 )
 
-// Result is another tool's configuration in Stepform's terms.
-type Result struct {
+// Import is another tool's configuration in Stepform's terms.
+type Import struct {
 	Config repoconfig.Config
 	// Files are the var files that Config names.
-	Files []migrate.File
+	Files []File
 	// Rules are suggestions for deployment.yaml, which no importer edits.
 	Rules []Rule
 	// Notes names what was not carried, or not exactly.
@@ -36,7 +35,7 @@ type Result struct {
 
 // Render returns all the files of an import from a tool: the var files, stepform.yaml and the
 // suggested rules, each as its own parser accepts it. Force replaces an existing file that is not valid.
-func (r Result) Render(tool string, existing []byte, force bool) (files []migrate.File, config []byte, err error) {
+func (r Import) Render(tool string, existing []byte, force bool) (files []File, config []byte, err error) {
 	if why := refusal(r.Config); why != "" {
 		return nil, nil, fmt.Errorf("nothing was written, because %s could not hold the result: %s", repoconfig.FileName, why)
 	}
@@ -49,7 +48,7 @@ func (r Result) Render(tool string, existing []byte, force bool) (files []migrat
 	if config, err = Merge(existing, r.Config); err != nil {
 		return nil, nil, fmt.Errorf("nothing was written, because the result does not fit into the existing %s: %s", repoconfig.FileName, withoutPlace(err))
 	}
-	files = append(slices.Clip(r.Files), migrate.File{Path: repoconfig.FileName, Content: config})
+	files = append(slices.Clip(r.Files), File{Path: repoconfig.FileName, Content: config})
 	if len(r.Rules) == 0 {
 		return files, config, nil
 	}
@@ -61,7 +60,7 @@ func (r Result) Render(tool string, existing []byte, force bool) (files []migrat
 	if err != nil {
 		return nil, nil, fmt.Errorf("nothing was written, because the suggested rules are not valid: %s", withoutPlace(err))
 	}
-	return append(files, migrate.File{Path: name, Content: rules}), config, nil
+	return append(files, File{Path: name, Content: rules}), config, nil
 }
 
 // Rule is the part of a rule of deployment.yaml that an importer can suggest.

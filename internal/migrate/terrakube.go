@@ -1,4 +1,4 @@
-package importer
+package migrate
 
 import (
 	"bytes"
@@ -89,7 +89,7 @@ type TerrakubeOptions struct {
 }
 
 // ConvertTerrakube makes a flow of each template.
-func ConvertTerrakube(templates []TerrakubeTemplate, o TerrakubeOptions) (result Result, err error) {
+func ConvertTerrakube(templates []TerrakubeTemplate, o TerrakubeOptions) (result Import, err error) {
 	var refused repoconfig.Notes
 	for _, t := range templates {
 		c, err := repoconfig.ConvertTerrakube(t.Source, t.Data, o.Commands)

@@ -1,21 +1,4 @@
-// Package page is the look that every web page of Stepform shares: the layout,
-// the assets, the security headers, and a plan as an approver reads it.
-//
-// A package keeps its own templates in a [Set], where they can call these:
-//
-//	{{template "badge" .Status}}   a run's or stack's status
-//	{{template "counts" .Counts}}  a plan.Counts
-//	{{template "time" .Created}}   a time.Time, as "5 min ago"; "moment" gives it exactly
-//	{{template "cautions" .List}}  a []string of warnings
-//	{{template "diff" .Diff}}      a Diff
-//	{{template "pager" .Pager}}    a Pager
-//	{{text .Name}}                 someone's text as one bounded line, with invisible characters spelled out
-//	{{lines .Error}}               the same, keeping line breaks
-//	{{short .Digest}}              the start of a digest or commit
-//	{{plural 2 "stack"}}           "2 stacks"
-//
-// assets/base.css has the classes. No page may have inline script or style.
-package page
+package view
 
 import (
 	"bytes"
@@ -40,9 +23,9 @@ import (
 //go:embed templates
 var templates embed.FS
 
-// MaxSize is the most that a page may weigh. It fits a Lambda function's
+// MaxPageSize is the most that a page may weigh. It fits a Lambda function's
 // response of 6 MB once it is encoded in base64.
-const MaxSize = 4 << 20
+const MaxPageSize = 4 << 20
 
 // Frame is what surrounds a page's content.
 type Frame struct {
@@ -65,14 +48,28 @@ type Link struct {
 	Current   bool
 }
 
-// Set is some templates, parsed on first use so that a function starts quickly.
-type Set struct {
+// Pages is a package's own templates, parsed on first use so that a function starts
+// quickly. They can call these:
+//
+//	{{template "badge" .Status}}   a run's or stack's status
+//	{{template "counts" .Counts}}  a plan.Counts
+//	{{template "time" .Created}}   a time.Time, as "5 min ago"; "moment" gives it exactly
+//	{{template "cautions" .List}}  a []string of warnings
+//	{{template "diff" .Diff}}      a Diff
+//	{{template "pager" .Pager}}    a Pager
+//	{{text .Name}}                 someone's text as one bounded line, with invisible characters spelled out
+//	{{lines .Error}}               the same, keeping line breaks
+//	{{short .Digest}}              the start of a digest or commit
+//	{{plural 2 "stack"}}           "2 stacks"
+//
+// assets/base.css has the classes. No page may have inline script or style.
+type Pages struct {
 	parsed func() (*template.Template, error)
 }
 
-// NewSet takes the files in files that match pattern, and the functions that they need.
-func NewSet(files fs.FS, pattern string, extra template.FuncMap) *Set {
-	return &Set{parsed: sync.OnceValues(func() (*template.Template, error) {
+// NewPages takes the files in files that match pattern, and the functions that they need.
+func NewPages(files fs.FS, pattern string, extra template.FuncMap) *Pages {
+	return &Pages{parsed: sync.OnceValues(func() (*template.Template, error) {
 		shared, err := template.New("").Funcs(functions).Funcs(extra).ParseFS(templates, "templates/*.html")
 		if err != nil {
 			return nil, err
@@ -82,7 +79,7 @@ func NewSet(files fs.FS, pattern string, extra template.FuncMap) *Set {
 }
 
 // Write answers with the named template inside the layout.
-func (s *Set) Write(w http.ResponseWriter, name string, frame Frame, data any) {
+func (s *Pages) Write(w http.ResponseWriter, name string, frame Frame, data any) {
 	Secure(w.Header())
 	body, err := s.render(name, frame, data)
 	if err != nil {
@@ -95,7 +92,7 @@ func (s *Set) Write(w http.ResponseWriter, name string, frame Frame, data any) {
 	_, _ = w.Write(body)
 }
 
-func (s *Set) render(name string, frame Frame, data any) ([]byte, error) {
+func (s *Pages) render(name string, frame Frame, data any) ([]byte, error) {
 	set, err := s.parsed()
 	if err != nil {
 		return nil, err
@@ -109,19 +106,19 @@ func (s *Set) render(name string, frame Frame, data any) ([]byte, error) {
 			return nil, err
 		}
 	}
-	if body.Len() > MaxSize {
-		return nil, fmt.Errorf("the page has %d bytes, and the limit is %d", body.Len(), MaxSize)
+	if body.Len() > MaxPageSize {
+		return nil, fmt.Errorf("the page has %d bytes, and the limit is %d", body.Len(), MaxPageSize)
 	}
 	return body.Bytes(), nil
 }
 
-// policy also stops a form's answer from redirecting to another site.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+// securityPolicy also stops a form's answer from redirecting to another site.
+const securityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
 // Secure sets the headers of a private answer. Write does so itself; redirects and downloads need it too.
 func Secure(h http.Header) {
-	h.Set("Content-Security-Policy", policy)
+	h.Set("Content-Security-Policy", securityPolicy)
 	// Under no-referrer, browsers post forms with "Origin: null", which looks like another site.
 	h.Set("Referrer-Policy", "same-origin")
 	h.Set("X-Frame-Options", "DENY")
@@ -140,9 +137,9 @@ type Message struct {
 	Link Link
 }
 
-var kit = NewSet(templates, "templates/message.html", nil)
+var kit = NewPages(templates, "templates/message.html", nil)
 
-// Write answers with the message. A Set's pages can show one as the template "message".
+// Write answers with the message. Other Pages can show one as the template "message".
 func (m Message) Write(w http.ResponseWriter) {
 	kit.Write(w, "message", Frame{Title: m.Title, Status: m.Status, Narrow: true}, m)
 }
@@ -251,22 +248,22 @@ func NewPager(address *url.URL, pages int) Pager {
 	asked, _ := strconv.Atoi(address.Query().Get("page"))
 	p := Pager{Page: max(1, min(asked, pages)), Pages: max(1, pages)}
 	if p.Page > 1 {
-		p.Previous = With(address, "page", strconv.Itoa(p.Page-1))
+		p.Previous = LinkWith(address, "page", strconv.Itoa(p.Page-1))
 	}
 	if p.Page < p.Pages {
-		p.Next = With(address, "page", strconv.Itoa(p.Page+1))
+		p.Next = LinkWith(address, "page", strconv.Itoa(p.Page+1))
 	}
 	return p
 }
 
-// Slice returns the part of a list that the address asks for.
-func Slice[T any](address *url.URL, list []T, size int) ([]T, Pager) {
+// Paged returns the part of a list that the address asks for.
+func Paged[T any](address *url.URL, list []T, size int) ([]T, Pager) {
 	p := NewPager(address, (len(list)+size-1)/size)
 	return list[(p.Page-1)*size : min(p.Page*size, len(list))], p
 }
 
-// With links to the same page with one parameter changed, or removed if value is empty.
-func With(address *url.URL, name, value string) string {
+// LinkWith links to the same page with one parameter changed, or removed if value is empty.
+func LinkWith(address *url.URL, name, value string) string {
 	query := address.Query()
 	query.Set(name, value)
 	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })

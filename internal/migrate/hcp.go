@@ -1,4 +1,4 @@
-package importer
+package migrate
 
 import (
 	"cmp"
@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
-	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -31,9 +30,9 @@ type HCPOptions struct {
 
 // HCPResult is an organization's part in one repository.
 type HCPResult struct {
-	Result
+	Import
 	// Edits are configuration files, less their blocks.
-	Edits      []migrate.File
+	Edits      []File
 	Workspaces []Workspace
 	Secrets    []Secret
 	Readers    []Reader
@@ -225,7 +224,7 @@ func (c *hcpImport) noteBackends(dir string) {
 		name := t.block.TypeRange.Filename
 		info, err := fs.Lstat(c.Tree, name)
 		if text, ok := without(d.texts[name], t.block); c.RemoveBlocks && ok && err == nil && info.Mode().IsRegular() {
-			c.Edits = append(c.Edits, migrate.File{Path: name, Content: text})
+			c.Edits = append(c.Edits, File{Path: name, Content: text})
 		} else if c.RemoveBlocks {
 			c.Notes.Addf(place(t.block.TypeRange), "this %s is in JSON or behind a symlink: delete it by hand, and the stack uses the imported state", t.kind)
 		} else {

@@ -1,4 +1,4 @@
-package importer
+package migrate
 
 import (
 	"cmp"
