@@ -211,7 +211,7 @@ func (w *site) work(kind outbox.Kind, delay time.Duration) {
 		}
 		var next time.Time
 		w.workers[kind]++
-		err := w.invoke("chore", func(ctx context.Context) (err error) {
+		err := w.invoke("task", func(ctx context.Context) (err error) {
 			next, err = w.db.Outbox.Work(ctx, map[outbox.Kind]outbox.Handler{kind: w.tasks[kind]})
 			return err
 		})

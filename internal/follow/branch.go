@@ -58,8 +58,8 @@ func (f *Follower) branch(ctx context.Context, repository deployment.Repository)
 	if err != nil {
 		return err
 	} else if last.Phase == run.CheckingOut || last.Phase == run.Closing && !last.Selected() {
-		// Its checkout may yet see the newest push.
-		return awaitRun(f.DB.Now().Sub(last.Created))
+		// Its checkout may yet see the newest push. Its selection, or its end, brings this task back.
+		return nil
 	}
 	head, err := f.Remote(repository).Head(ctx)
 	if errors.Is(err, forge.ErrNotFound) {
@@ -82,12 +82,10 @@ func (f *Follower) branch(ctx context.Context, repository deployment.Repository)
 		}
 		next.Retries = record.Retries + 1
 	}
-	err = f.DB.Transact(ctx, func(tx records.Tx) error {
+	return f.DB.Transact(ctx, func(tx records.Tx) error {
 		request := run.Request{Repository: repository.Name, Kind: run.Deploy, Select: run.Changed}
 		r, err := f.Control.SubmitIn(ctx, tx, access.Itself, request, run.Origin{Pushed: head.Commit})
 		next.Run = r.ID
 		return cmp.Or(err, store.Replace(ctx, tx.Tx, key, next))
 	})
-	// Come back to see that it has covered the head.
-	return cmp.Or[error](err, &outbox.Later{After: 500 * time.Millisecond})
 }

@@ -83,7 +83,6 @@ func (f *Follower) deployMoved(ctx context.Context, id string) error {
 }
 
 // refreshAfter has previews looked at when a deploy has selected its stacks, and whenever it rests.
-// So is the branch, once, after a deploy that was not for a push: its commit may have come and gone unseen.
 func (f *Follower) refreshAfter(ctx context.Context, d deploy) error {
 	key := records.RefreshedKey(d.Request.Repository)
 	last, err := store.GetOrZero[string](ctx, f.DB.Records, key)
@@ -91,9 +90,7 @@ func (f *Follower) refreshAfter(ctx context.Context, d deploy) error {
 		return err
 	}
 	return f.DB.Transact(ctx, func(tx records.Tx) error {
-		if tx.Enqueue(outbox.Refresh, d.Request.Repository, nil); last != d.ID && d.Origin.Pushed == "" {
-			tx.Enqueue(outbox.Branch, d.Request.Repository, nil)
-		}
+		tx.Enqueue(outbox.Refresh, d.Request.Repository, nil)
 		return store.Replace(ctx, tx.Tx, key, d.ID)
 	})
 }

@@ -1,7 +1,6 @@
 package follow
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -34,7 +33,7 @@ type tagsRecord struct {
 	Failed   time.Time      `json:"failed,omitzero"`
 }
 
-// tags starts a run for the tags that no run has dealt with, and waits for it.
+// tags starts a run for the tags that no run has dealt with. That run's end brings this task back.
 func (f *Follower) tags(ctx context.Context, repository deployment.Repository) error {
 	key := records.TagRunKey(repository.Name)
 	modules := registry.Registry{DB: f.DB, Access: f.Access}
@@ -46,7 +45,7 @@ func (f *Follower) tags(ctx context.Context, repository deployment.Repository) e
 	switch {
 	case err != nil || last.ID == "":
 	case !last.Status.Ended():
-		return awaitRun(f.DB.Now().Sub(last.Created))
+		return nil
 	case last.Status == run.Succeeded:
 		if err = modules.Settle(ctx, repository.Name, last.Origin.Tags); err == nil {
 			err = store.Set(ctx, f.DB.Records, key, record.after(last))
@@ -69,16 +68,10 @@ func (f *Follower) tags(ctx context.Context, repository deployment.Repository) e
 	if due.After(f.DB.Now()) {
 		return f.DB.Outbox.AddAt(ctx, outbox.Tags, repository.Name, due)
 	}
-	err = f.DB.Transact(ctx, func(tx records.Tx) error {
+	return f.DB.Transact(ctx, func(tx records.Tx) error {
 		record.Run = f.Control.SubmitTags(ctx, tx, repository.Name, some)
 		return store.Replace(ctx, tx.Tx, key, record)
 	})
-	return cmp.Or(err, awaitRun(0))
-}
-
-// awaitRun puts a task off, for longer the older its run is.
-func awaitRun(age time.Duration) error {
-	return &outbox.Later{After: min(max(age/4, 500*time.Millisecond), 30*time.Second)}
 }
 
 // after takes in a run that has ended, and returns the record.

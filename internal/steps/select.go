@@ -284,6 +284,7 @@ func (p *Steps) writeSelection(ctx context.Context, r run.Run, selection run.Sel
 		if p.Announce(tx, r); r.Request.Kind != run.Deploy {
 			return nil
 		}
+		p.resumeFollower(tx, r)
 		repository, err := tx.Repository(ctx, name)
 		repository.Pending = ""
 		tx.Put(records.RepositoryKey(name), repository)

@@ -99,13 +99,30 @@ func (p *Steps) Announce(tx records.Tx, r run.Run) {
 	if p.Access.Config == nil || r.Local() {
 		return
 	}
-	repository, _ := p.Access.Config.Repository(r.Request.Repository)
-	if repository.Provider != deployment.ProviderGit && (r.Origin.Pull != nil || r.Request.Kind == run.Deploy) {
+	if p.hasForge(r) && (r.Origin.Pull != nil || r.Request.Kind == run.Deploy) {
 		tx.Enqueue(outbox.Report, r.ID, nil)
 	}
 	if p.Access.Config.Notifies() && (r.Request.Kind == run.Deploy || r.Request.Kind == run.Unlock) {
 		tx.Enqueue(outbox.Notify, r.ID, nil)
 	}
+}
+
+// resumeFollower is for a run that has selected its stacks, or has ended without. The follower
+// waits for its own runs to get so far. A person's deploy may have seen a commit that came and went.
+func (p *Steps) resumeFollower(tx records.Tx, r run.Run) {
+	if r.Request.Kind == run.Publish && r.Status.Ended() {
+		tx.Enqueue(outbox.Tags, r.Request.Repository, nil)
+	} else if r.Request.Kind == run.Deploy && (r.Origin.Pushed != "" || p.hasForge(r)) {
+		tx.Enqueue(outbox.Branch, r.Request.Repository, nil)
+	}
+}
+
+func (p *Steps) hasForge(r run.Run) bool {
+	if !p.Access.Deploys(r.Request.Repository) {
+		return false
+	}
+	repository, _ := p.Access.Config.Repository(r.Request.Repository)
+	return repository.Provider != deployment.ProviderGit
 }
 
 func (p *Steps) states() state.Store  { return state.Store{DB: p.DB} }

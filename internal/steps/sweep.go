@@ -62,6 +62,9 @@ func (p *Steps) close(ctx context.Context, id, why string) error {
 		if p.Announce(tx, r); r.Local() {
 			tx.Delete(records.SlotsKey(p.poolOf(r).name))
 		}
+		if !r.Selected() || r.Request.Kind == run.Publish {
+			p.resumeFollower(tx, r)
+		}
 		return p.drift().RunEnded(ctx, tx, r)
 	})
 }
