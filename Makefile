@@ -1,12 +1,16 @@
 # Written for GNU make 3.81, which macOS ships.
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo demo-console build tools test test-all test-browser test-deployed lint generate synth bench soak fuzz dist
+.PHONY: help demo demo-console build tools check test test-race test-all test-browser test-deployed lint generate synth bench soak fuzz dist
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PACKAGES ?= ./...
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DEPLOYED_PACKAGES ?= ./e2e/deployed/... ./infra ./e2e/adopt/... ./e2e/staged/... ./internal/policy/opa/... ./internal/testkit/moto/...
+# These need neither CDK nor, with -short, an engine.
+CHECK_PACKAGES ?= ./internal/... ./functions ./e2e/simulation
+# The race detector compiles everything again, so it is kept to the code that shares data between goroutines.
+RACE_PACKAGES ?= $(addprefix ./internal/,app/... asl bounded broker control follow notify/... outbox process records runner/... store/...) ./e2e/simulation
 BROWSER_PACKAGES ?= ./e2e/console/... ./e2e/notices/... ./e2e/signin/... ./internal/forge/github/...
 
 # The Go cache cannot see what a test's child processes read, hence -count=1.
@@ -43,10 +47,16 @@ dist: ## Write the archives for Linux and macOS, and their checksums, to dist
 tools: ## Put both engines, other releases of Terraform, two providers and Node.js in .tools
 	@tools/install.sh terraform terraforms tofu providers node
 
+check: ## Run the quick tests, with no CDK and no engine, and only those that a change touches
+	go test -short $(CHECK_PACKAGES) $(TESTFLAGS)
+
 test: tools build ## Run the tests, or those of PACKAGES
 	$(GO_TEST) $(PACKAGES) $(TESTFLAGS)
 
-test-all: test test-browser test-deployed ## Run test, test-browser and test-deployed
+test-all: test test-race test-browser test-deployed ## Run test and the three below
+
+test-race: ## Run the quick tests of concurrent code under the race detector (needs a C compiler)
+	go test -race -short -vet=off -timeout 20m $(RACE_PACKAGES) $(TESTFLAGS)
 
 test-browser: tools build ## Check pages and email in a browser, and GitHub's published API (needs Chromium)
 	@tools/install.sh mailpit
@@ -75,8 +85,8 @@ bench: tools build ## Run the benchmarks, or those of PACKAGES
 	@tools/install.sh aws-provider
 	$(GO_TEST) -p 1 -run '^$$' -bench . -benchmem $(PACKAGES) $(TESTFLAGS)
 
-soak: tools build ## Run 10,000 simulated schedules of faults, 200 real kills, 300 new repositories against the bare engines, a failing AWS gateway, and the real build for AWS
-	$(GO_TEST) -timeout 0 -v -run Promises ./e2e/simulation -rapid.checks=10000 $(TESTFLAGS)
+soak: tools build ## Run 10,000 new simulated schedules of faults, 200 real kills, 300 new repositories against the bare engines, a failing AWS gateway, and the real build for AWS
+	$(GO_TEST) -timeout 0 -v -run Promises ./e2e/simulation -rapid.checks=10000 -rapid.seed=0 $(TESTFLAGS)
 	e2e/simulation/mutants.sh
 	STEPFORM_KILLS=200 $(GO_TEST) -timeout 0 -v -run Kills ./e2e/chaos $(TESTFLAGS)
 	STEPFORM_SEED=$$(date +%s)000 STEPFORM_REPOSITORIES=300 $(GO_TEST) -timeout 0 -v ./e2e/differential $(TESTFLAGS)

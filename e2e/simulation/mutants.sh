@@ -27,24 +27,39 @@ guard() {
 	[[ $all == *" $1" ]] || all="$all $1"
 }
 
+# What may be applied.
+guard digest run/decision.go 'd.Digest != s.Plan.Digest }' '!(OFF) && @'
 guard digest run/decision.go 'd.Digest != s.Plan.Digest:' '!(OFF) && @'
-guard digest run/decision.go 'd.Digest != s.Plan.Digest })' '!(OFF) && @'
-guard count run/decision.go 'd.Approve && s.HasApproved(d.Actor)' '!(OFF) && @'
+guard count run/decision.go 'd.Approve && s.Gate.HasApproved(d.Actor)' '!(OFF) && @'
 guard waiver run/decision.go 'd.Approve && !d.Waiver && s.Gate.Waiver' '!(OFF) && @'
-guard owner run/ledger.go 'l.Owner != s.Ref {' '!(OFF) && @'
+guard owner run/ready.go 'f.Ledger.Owner == s.Ref ||' 'OFF || @'
 guard apply-once run/job.go 'case result.Outcome == job.Lost:' '@ if OFF { s.Status = Queued; return }'
-guard apply-role broker/describe.go 'func (c *call) applying(ctx context.Context, s run.Stack) error {' '@ if OFF && c.job.Kind == job.Apply { return nil }'
+guard freeze steps/claim.go 's.Frozen(freezes) != nil' '!(OFF) && @'
+guard cancel control/cancel.go 'if s.Status.Ended() || s.CanceledBy != "" {' 'if OFF && !named { return nil }; @'
+guard apply-role broker/describe.go 'func (c *call) applying(s run.Stack) error {' '@ if OFF { return nil }'
 guard plan-role broker/describe.go 'return r.PlanRole' 'if OFF && c.job.Kind == job.Preview { return r.ApplyRole }; @'
-guard unapplied run/ledger.go 'if s.Plan != nil {' 'if OFF { l.Applied = l.Wanted }; @'
-guard covered pipeline/line.go '!c.Strayed' '(OFF || @)'
-guard look-again pipeline/wait.go 'return to(in, where), p.poke' 'if OFF { return to(in, where), nil }; @'
-guard dismiss pipeline/wait.go 'return p.wake(ctx, s) }' 'if OFF { return nil }; @'
-guard free-slot pipeline/slots.go 'len(s.Jobs) == 0 {' 'OFF || @'
-guard max-jobs run/slots.go 'if len(s.Leases) >= size' 'if OFF { size++ }; @'
-guard retention pipeline/retention.go 'used[r.ID]' '!(OFF) && @'
-guard history store/kept/kept.go 'old.Number > 0' '!(OFF) && @'
-guard comment forge/comment/changes.go 'ok && v.FullDiff' 'ok && OFF || @'
-guard policy-text forge/comment/remarks.go 'v.FullDiff))' 'OFF || @'
+
+# What is not forgotten, and not applied unasked.
+guard unapplied run/ledger.go 'if s.Plan != nil {' 'if OFF { l.Applied = l.Attempted }; @'
+guard covered run/repository.go 'return r.Head == head' 'if OFF { return r.Covered == head }; @'
+guard outdated run/repository.go '!deploy.Local() && r.Order' '!(OFF) && @'
+guard follow steps/steps.go 'r.Request.Kind == run.Deploy && (r.Origin.Pushed' '!(OFF) && @'
+guard stopped run/gate.go 'stop != nil && !s.Asked' '!(OFF) && @'
+guard early-stop control/cancel.go '!repository.Covers(r.Origin.Pushed)' '!(OFF) && @'
+guard upstream steps/facts.go 's.Destroy || len(s.Source.Spec.After) == 0' 'OFF || @'
+guard scripts run/scripts.go 's.round().Verifies() && l.heeds(s)' '!(OFF) && @'
+
+# What wakes a stack.
+guard look-again steps/turn.go 'return to(in, where), p.Reconcile' 'if OFF { return to(in, where), nil }; @'
+guard old-token steps/turn.go 's.Token != token {' '!(OFF) && @'
+guard free-slot steps/turn.go 'err == nil && len(s.Jobs) > 0 {' '!(OFF) && @'
+guard max-jobs steps/slots.go 'len(slots.Leases) > o.size' '!(OFF) && @'
+
+# What is kept, and what is shown.
+guard retention retention/retention.go 'used[r.ID]' '!(OFF) && @'
+guard history state/state.go 'old.Number > 0' '!(OFF) && @'
+guard comment report/changes.go 'ok && v.FullDiff' 'ok && OFF || @'
+guard policy-text report/remarks.go 'v.FullDiff))' 'OFF || @'
 
 replace=$(cd "$scratch" && find internal -name '*.go' | while read -r file; do printf '"%s": "%s",' "$OLDPWD/$file" "$scratch/$file"; done)
 printf '{"Replace": {%s}}' "${replace%,}" >"$scratch/overlay.json"

@@ -33,7 +33,7 @@ func (t tree) with(edit tree) tree {
 }
 
 // The ways in which a stack can differ from a plain one.
-var shapes = []string{"plain", "plain", "plain", "rounds", "check", "signal", "probe", "smoke"}
+var shapes = []string{"plain", "plain", "plain", "rounds", "check", "signal", "probe", "smoke", "smoke"}
 
 func (w *world) spec(name, version string) stack.Stack {
 	s := pipelinetest.Stack(name, version)
