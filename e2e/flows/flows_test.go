@@ -134,3 +134,35 @@ stacks:
 	s.Write(h.Files{"stepform.yaml": config, "ci/template.yaml": "flow:\n- type: terraformPlan\n  step: 1\n  commands:\n  - {runtime: GROOVY, script: x, after: true}"})
 	h.Contains(t, s.Text(t, h.Failed, "validate").Stderr, "ci/template.yaml:5: GROOVY does not run here")
 }
+
+func TestAFailedScriptAfterAnApplyHoldsUntilItPassesOrIsWaived(t *testing.T) {
+	t.Parallel()
+	s := h.New(t, h.Terraform)
+	said, healthy := trail(s.Mark("trail")), s.Mark("healthy")
+	files := func(version string) h.Files {
+		resource := fmt.Sprintf(`resource "terraform_data" "a" { input = %q }`, version)
+		return h.Files{"stg/main.tf": resource, "prod/main.tf": resource}
+	}
+	s.Commit(files("v1"))
+	s.Commit(h.Files{"stepform.yaml": fmt.Sprintf(`flows:
+  smoke: [plan, {apply: {after: 'echo smoke >>"$TRAIL"; test -e "$HEALTHY"'}}]
+stacks:
+  - {match: stg, flow: smoke, env: {TRAIL: %q, HEALTHY: %q}}
+  - {match: prod, depends_on: [stg]}
+`, said, healthy)})
+	s.Run(t, h.Failed, "run", "--yes").Want(t, h.Stacks{"prod": run.Skipped, "stg": run.Failed})
+	s.Run(t, h.Failed, "retry", "last", "--yes").Want(t, h.Stacks{"prod": run.Skipped, "stg": run.Failed})
+	said.want(t, "smoke", "smoke")
+
+	h.Contains(t, s.Text(t, h.Done, "waive", "last", "stg", "--reason", "the probe is wrong").Stdout, "Waived")
+	s.Run(t, h.Done, "retry", "last", "--yes").Want(t, h.Stacks{"prod": run.Applied, "stg": run.Unchanged})
+	said.want(t)
+
+	s.Commit(files("v2"))
+	s.Run(t, h.Failed, "run", "--yes").Want(t, h.Stacks{"prod": run.Skipped, "stg": run.Failed})
+	if err := os.WriteFile(string(healthy), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s.Run(t, h.Done, "retry", "last", "--yes").Want(t, h.Stacks{"prod": run.Applied, "stg": run.Applied})
+	said.want(t, "smoke", "smoke")
+}

@@ -213,7 +213,7 @@ func (r *runner) change(p *saved, real *resources) (job.Result, error) {
 			return job.Result{}, err
 		}
 	}
-	if real.has = p.wants; real.untested && r.odds > 0 && r.roll(2, "script", r.id) == 0 {
+	if real.has = p.wants; len(r.Work.Hooks.After) > 0 && r.odds > 0 && r.roll(2, "script", r.id) == 0 {
 		r.seen["script failed"]++
 		return job.Result{}, errors.New("the script failed")
 	}

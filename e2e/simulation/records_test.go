@@ -82,7 +82,7 @@ func (s *site) committed(ops []store.Op, before []store.Record) {
 	}
 }
 
-// checkLedger is for the moment at which an apply begins.
+// checkLedger is for the moment at which an apply begins, or failed scripts are waived.
 func (w *world) checkLedger(old, stored []byte) {
 	type ledger struct {
 		Owner run.Ref
@@ -90,8 +90,14 @@ func (w *world) checkLedger(old, stored []byte) {
 			run.Ref
 			Attempt int
 		}
+		Name          string
+		FailedScripts run.FailedScripts `json:"failed_scripts"`
 	}
 	before, now := decode[ledger](old), decode[ledger](stored)
+	if before.FailedScripts.WaivedBy == "" && now.FailedScripts.WaivedBy != "" {
+		w.least["decision"]++
+		w.cloud[now.Name].untested = false
+	}
 	switch {
 	case now.Apply == before.Apply:
 	case now.Apply.Ref != before.Owner:

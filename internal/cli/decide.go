@@ -238,10 +238,11 @@ func waiveCommand(a *app) *cobra.Command {
 	var d decision
 	cmd := &cobra.Command{
 		Use:   "waive RUN [STACK...] --reason TEXT",
-		Short: "Waive a policy's denial of a plan",
+		Short: "Waive a policy's denial, or the scripts that failed after an apply",
 		Long: "Waive the denials of the plans that wait for that, or of the named stacks' plans. A waiver\n" +
 			"holds for one digest, goes in the audit trail, and leaves the plan to be approved.\n" +
-			"In a pull request's preview it lets the check pass.\n\n" + aboutRunArgument,
+			"In a pull request's preview it lets the check pass. For a stack that has failed, it\n" +
+			"waives the scripts that have yet to pass after its apply.\n\n" + aboutRunArgument,
 		SuggestFor: []string{"override", "exempt"},
 		Args:       takes(anyNumber, "RUN"),
 		PreRunE: func(*cobra.Command, []string) error {
@@ -256,15 +257,23 @@ func waiveCommand(a *app) *cobra.Command {
 				return err
 			}
 			f := s.follower()
+			if len(stacks) == 0 {
+				stacks = r.Stacks
+			}
+			denied := slices.ContainsFunc(stacks, func(s api.Stack) bool { return s.Status == run.AwaitingApproval && s.Approval.Waiver })
 			if r, err = s.client.Waive(ctx, r.ID, api.Waive{Plans: request.Plans, Reason: d.comment}); err != nil {
 				return err
 			}
-			if r.Kind == run.Preview {
-				s.document = runDocument(r)
+			switch {
+			case r.Kind == run.Preview:
 				s.view().Linef("Waived. The pull request's check passes once nothing else holds it up. Its deploy will need a waiver of its own.")
-				return nil
+			case denied:
+				return f.followToEnd(ctx, r)
+			default:
+				s.view().Linef("Waived. `stepform retry %s` now goes on without those scripts.", r.ID)
 			}
-			return f.followToEnd(ctx, r)
+			s.document = runDocument(r)
+			return nil
 		}),
 	}
 	cmd.Flags().StringVar(&d.comment, "reason", "", "record `TEXT` as the reason")

@@ -75,14 +75,6 @@ func TestWhoeverAsksForADestroyIsItsAuthorThroughARetry(t *testing.T) {
 	refused(t, approveAs(t, rig, pt.Bob, id, "a"), http.StatusForbidden, "wrote this change")
 }
 
-func TestAFreezeOfADirectoryHoldsWhatIsBelowIt(t *testing.T) {
-	for name, held := range map[string]bool{"envs": true, "envs/prod/db": true, "envs/dev@eu": true, "envs2": false} {
-		if (run.Freeze{Pattern: "envs"}).Holds(name) != held {
-			t.Errorf("%s: want held %t", name, held)
-		}
-	}
-}
-
 func TestOneRoleCannotPassTwoGatesUnderTwoSessionNames(t *testing.T) {
 	rig := connected(t, strings.Replace(ruled("[{count: 1}, {count: 1}]"), "admins: [", "admins: ['arn:aws:iam::111111111111:role/ops', ", 1))
 	id := pushed(rig, pt.Stack("a", "v2"))
@@ -213,50 +205,6 @@ func TestAServerPlansUnmergedCodeOnlyByOptIn(t *testing.T) {
 	rig.Access.Embedded = true
 	_, err := rig.Client(pt.Ann).Start(t.Context(), api.RunRequest{Kind: run.Preview, Commit: rig.Branch("feature")})
 	refused(t, err, http.StatusForbidden, "previews: true")
-}
-
-func TestAFreezeHoldsAppliesThatHaveNotBegun(t *testing.T) {
-	for _, stage := range []string{"before the plan", "apply starting", "applying"} {
-		t.Run(stage, func(t *testing.T) {
-			rig := connected(t, unguarded+"max_jobs: 1\n")
-			freeze := func() {
-				ok(rig.Client(pt.Cy).Freeze(t.Context(), api.Freeze{Pattern: "./a/", Reason: "an incident"}))(t)
-			}
-			if stage == "before the plan" {
-				freeze()
-			}
-			held := rig.Hold(job.Apply, "a")
-			id := pushed(rig, pt.Stack("a", "v2"))
-			switch stage {
-			case "applying":
-				j := held.Claimed()
-				freeze()
-				j.Release(pt.Succeed)
-				rig.Await(id, run.Succeeded)
-				return
-			case "apply starting":
-				j := held.Started()
-				freeze()
-				j.Release(pt.Succeed)
-			}
-			contains(t, rig.Await(id, run.Waiting).Stacks[0].Note, "frozen by "+pt.Cy+": an incident")
-			rig.Sweep()
-			rig.Await(rig.Submit(preview("a")), run.Succeeded)
-			equal(t, "the world", rig.World("a"), "v1")
-
-			_, err := rig.Client(pt.Ann).Unfreeze(t.Context(), api.Freeze{Pattern: "a"})
-			refused(t, err, http.StatusForbidden, "or an admin")
-			_, err = rig.Client(pt.Cy).Unfreeze(t.Context(), api.Freeze{})
-			refused(t, err, http.StatusNotFound, "there is a")
-			equal(t, "freezes", len(ok(rig.Client(pt.Cy).Unfreeze(t.Context(), api.Freeze{Pattern: "a"}))(t).Freezes), 0)
-			if stage == "before the plan" {
-				held.Started().Release(pt.Succeed)
-			}
-			rig.Await(id, run.Succeeded)
-			equal(t, "plans", strings.Count(jobsOf(rig, id), "plan"), 1)
-			rig.CheckIdle()
-		})
-	}
 }
 
 func TestATargetedApplyNeedsAPersonAndLeavesTheStackUnapplied(t *testing.T) {

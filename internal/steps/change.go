@@ -67,7 +67,7 @@ func (p *Steps) recordStop(ctx context.Context, tx records.Tx, s run.Stack) erro
 	if s.Status.Ended() {
 		status = s.Status
 	}
-	outputs, err := p.upstreamOutputs(ctx, s)
+	outputs, err := upstreamOutputs(ctx, p.DB, s)
 	ledger.Stop(s, status, outputs)
 	tx.Put(records.LedgerKey(s.Repository, s.Name()), ledger)
 	return err

@@ -52,7 +52,7 @@ func (p *Steps) selectStacks(ctx context.Context, in step.State) (step.State, er
 	if failed, ok := errors.AsType[*noSelection](err); ok && failed.again {
 		return p.checkout(ctx, in, len(r.Checkouts)+1)
 	} else if ok {
-		err = p.giveUp(ctx, r.ID, failed)
+		err = giveUp(ctx, p.DB, r.ID, failed)
 	}
 	if err == nil || errors.Is(err, run.ErrPhase) {
 		r, err = p.FinishSelection(ctx, in.Run)
@@ -78,8 +78,8 @@ type noSelection struct {
 
 func (n *noSelection) Error() string { return n.reason }
 
-func (p *Steps) giveUp(ctx context.Context, id string, why *noSelection) error {
-	_, err := p.DB.UpdateRun(ctx, id, func(r *run.Run) error {
+func giveUp(ctx context.Context, db *records.DB, id string, why *noSelection) error {
+	_, err := db.UpdateRun(ctx, id, func(r *run.Run) error {
 		if r.Phase != run.CheckingOut {
 			return run.ErrPhase
 		}
@@ -114,7 +114,7 @@ func (p *Steps) readCheckout(ctx context.Context, r run.Run, cause *step.Failure
 		}
 	case r.Request.Kind == run.Publish:
 		// The checkout was all of its work.
-		_, err := p.DB.UpdateRun(ctx, r.ID, func(r *run.Run) error { return p.storeSelection(ctx, r, run.Selection{}) })
+		_, err := p.DB.UpdateRun(ctx, r.ID, func(r *run.Run) error { return storeSelection(ctx, p.DB, r, run.Selection{}) })
 		return err
 	}
 	findings, err := store.ReadJSON[job.Findings](ctx, p.DB.Objects, j.Key(job.ObjectFindings))

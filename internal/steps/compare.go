@@ -22,7 +22,7 @@ func unreviewed(format string, args ...any) approval.Review {
 }
 
 // reviewOf looks for an approved pull request whose preview showed exactly the stack's plan.
-func (p *Steps) reviewOf(ctx context.Context, s run.Stack) (approval.Review, error) {
+func reviewOf(ctx context.Context, db *records.DB, s run.Stack) (approval.Review, error) {
 	if len(s.Changes) == 0 {
 		return unreviewed("no pull request led to this plan"), nil
 	}
@@ -35,16 +35,16 @@ func (p *Steps) reviewOf(ctx context.Context, s run.Stack) (approval.Review, err
 	}
 	change := s.Changes[len(s.Changes)-1]
 	var previewed []run.Stack
-	preview, err := p.DB.Run(ctx, change.Preview)
+	preview, err := db.Run(ctx, change.Preview)
 	if err == nil {
-		previewed, err = p.DB.NamedStacks(ctx, preview, []string{s.Name()})
+		previewed, err = db.NamedStacks(ctx, preview, []string{s.Name()})
 	}
 	if access.IsRefusal(err) || err == nil && previewed[0].Plan == nil {
 		return unreviewed("pull request %s showed no plan for this stack", change.Number), nil
 	} else if err != nil {
 		return approval.Review{}, err
 	}
-	differences, err := p.differences(ctx, previewed[0], s)
+	differences, err := comparePlans(ctx, db, previewed[0], s)
 	switch more := len(differences) - maxDifferences; {
 	case errors.Is(err, store.ErrNotFound) || errors.Is(err, records.ErrUnreadable):
 		return unreviewed("the plan of pull request %s can no longer be read", change.Number), nil
@@ -62,14 +62,14 @@ func (p *Steps) reviewOf(ctx context.Context, s run.Stack) (approval.Review, err
 	return review, nil
 }
 
-// differences compares the values, and then what the reviewers were shown: a
+// comparePlans compares the values, and then what the reviewers were shown: a
 // preview runs the pull request's own code, which could make the two disagree.
-func (p *Steps) differences(ctx context.Context, previewed, s run.Stack) ([]string, error) {
-	earlier, err := p.DB.PlanJSON(ctx, previewed)
+func comparePlans(ctx context.Context, db *records.DB, previewed, s run.Stack) ([]string, error) {
+	earlier, err := db.PlanJSON(ctx, previewed)
 	if err != nil {
 		return nil, err
 	}
-	later, err := p.DB.PlanJSON(ctx, s)
+	later, err := db.PlanJSON(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -79,11 +79,11 @@ func (p *Steps) differences(ctx context.Context, previewed, s run.Stack) ([]stri
 	} else if len(differences) > 0 {
 		return differences, nil
 	}
-	shown, err := p.DB.Summary(ctx, previewed)
+	shown, err := db.Summary(ctx, previewed)
 	if err != nil {
 		return nil, errors.Join(records.ErrUnreadable, err)
 	}
-	summary, err := p.DB.Summary(ctx, s)
+	summary, err := db.Summary(ctx, s)
 	if previewed.Plan.Facts.Counts != s.Plan.Facts.Counts || !reflect.DeepEqual(shown.Resources, summary.Resources) || !reflect.DeepEqual(shown.Outputs, summary.Outputs) {
 		return []string{"its summary is not the one that was shown"}, err
 	}
@@ -91,15 +91,15 @@ func (p *Steps) differences(ctx context.Context, previewed, s run.Stack) ([]stri
 }
 
 // sameAsStopped reports whether a plan that nobody asked for does just what one that people stopped did.
-func (p *Steps) sameAsStopped(ctx context.Context, s run.Stack, stop *run.Stop) (bool, error) {
+func sameAsStopped(ctx context.Context, db *records.DB, s run.Stack, stop *run.Stop) (bool, error) {
 	if s.Asked || stop == nil || stop.Plan.Run == "" {
 		return false, nil
 	}
-	stopped, err := p.DB.Stack(ctx, stop.Plan)
+	stopped, err := db.Stack(ctx, stop.Plan)
 	if err != nil || stopped.Plan == nil {
 		return false, err
 	}
-	differences, err := p.differences(ctx, stopped, s)
+	differences, err := comparePlans(ctx, db, stopped, s)
 	if errors.Is(err, store.ErrNotFound) || errors.Is(err, records.ErrUnreadable) {
 		// It may be, so a person is asked.
 		return true, nil

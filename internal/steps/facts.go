@@ -53,7 +53,7 @@ func (p *Steps) facts(ctx context.Context, tx records.Tx, s run.Stack) (run.Fact
 			return facts, err
 		}
 	}
-	if facts.Basis.Outputs, err = p.upstreamOutputs(ctx, s); err != nil {
+	if facts.Basis.Outputs, err = upstreamOutputs(ctx, p.DB, s); err != nil {
 		return facts, err
 	}
 	head, err := p.states().HeadOf(ctx, s)
@@ -61,8 +61,8 @@ func (p *Steps) facts(ctx context.Context, tx records.Tx, s run.Stack) (run.Fact
 	return facts, err
 }
 
-func (p *Steps) upstreamOutputs(ctx context.Context, s run.Stack) (map[string]string, error) {
-	ledgers, err := p.DB.NamedLedgers(ctx, s.Repository, s.Source.Spec.After)
+func upstreamOutputs(ctx context.Context, db *records.DB, s run.Stack) (map[string]string, error) {
+	ledgers, err := db.NamedLedgers(ctx, s.Repository, s.Source.Spec.After)
 	return run.OutputsOf(s.Source.Spec.After, func(name string) run.Ledger { return ledgers[name] }), err
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/records"
@@ -74,18 +75,18 @@ func (p *Steps) PolicyCase(ctx context.Context, r run.Run, s run.Stack) (c polic
 	if c.Secrets, err = store.ReadJSON[[]string](ctx, p.DB.Objects, s.PlanKey(job.ObjectUnmarked)); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return c, err
 	}
-	if c.Facts = p.policyFacts(r, s); !r.Local() && p.Access.Config != nil {
+	if c.Facts = policyFacts(p.Access, r, s); !r.Local() && p.Access.Config != nil {
 		c.Timeout = p.Access.Config.PolicyTimeout
 	}
 	return c, nil
 }
 
-func (p *Steps) policyFacts(r run.Run, s run.Stack) policy.Facts {
+func policyFacts(people *access.Authorizer, r run.Run, s run.Stack) policy.Facts {
 	spec := s.Source.Spec
 	facts := policy.Facts{
 		Run: policy.Run{
 			ID: r.ID, Kind: string(r.Request.Kind), Repository: r.Request.Repository, Commit: r.Commit,
-			Local: r.Local(), Actor: p.policyPerson(r.Actor),
+			Local: r.Local(), Actor: policyPerson(people, r.Actor),
 		},
 		Stack: policy.Stack{Name: spec.Name, Path: spec.Dir, Workspace: spec.Workspace, Destroy: s.Destroy},
 	}
@@ -101,7 +102,7 @@ func (p *Steps) policyFacts(r run.Run, s run.Stack) policy.Facts {
 		authors = []string{r.Actor}
 	}
 	for _, account := range authors {
-		person := p.policyPerson(account)
+		person := policyPerson(people, account)
 		if account != "" && !slices.ContainsFunc(facts.Authors, func(other policy.Person) bool { return other.Name == person.Name }) {
 			facts.Authors = append(facts.Authors, person)
 		}
@@ -109,7 +110,7 @@ func (p *Steps) policyFacts(r run.Run, s run.Stack) policy.Facts {
 	return facts
 }
 
-func (p *Steps) policyPerson(account string) policy.Person {
-	person := p.Access.Person(account)
+func policyPerson(people *access.Authorizer, account string) policy.Person {
+	person := people.Person(account)
 	return policy.Person{Name: person.Email, Teams: person.Teams}
 }

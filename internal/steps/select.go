@@ -65,7 +65,7 @@ func (p *Steps) selectFrom(ctx context.Context, tx records.Tx, checkout run.Job,
 		in.Repository.Record(r, selection, catalog)
 		tx.Put(records.RepositoryKey(request.Repository), in.Repository)
 	}
-	err = p.storeSelection(ctx, &r, selection)
+	err = storeSelection(ctx, p.DB, &r, selection)
 	describeRun(&r, in, selection.Warnings)
 	tx.PutRun(r)
 	return err
@@ -81,9 +81,9 @@ func (p *Steps) settledRepository(ctx context.Context, tx records.Tx, name strin
 	return repository, cmp.Or(err, store.ErrConflict)
 }
 
-func (p *Steps) storeSelection(ctx context.Context, r *run.Run, selection run.Selection) error {
+func storeSelection(ctx context.Context, db *records.DB, r *run.Run, selection run.Selection) error {
 	key := fmt.Sprintf("runs/%s/selection-%s.json", r.ID, rand.Text()[:8])
-	return cmp.Or(r.Select(key, len(selection.Stacks)), store.WriteJSON(ctx, p.DB.Objects, key, selection))
+	return cmp.Or(r.Select(key, len(selection.Stacks)), store.WriteJSON(ctx, db.Objects, key, selection))
 }
 
 // describeRun puts on a run what people see of its commit.
@@ -143,7 +143,7 @@ func (p *Steps) choose(ctx context.Context, in run.Inputs, sight run.Sight) (run
 	if !r.Local() || in.Repository.Order > 0 {
 		return selection, nil
 	}
-	warnings, err := p.predecessors(ctx, r.Request)
+	warnings, err := predecessors(ctx, p.DB, r.Request)
 	selection.Warnings = append(warnings, selection.Warnings...)
 	return selection, err
 }
@@ -174,8 +174,8 @@ func oversizedLedger(takeovers []run.Takeover) string {
 
 // predecessors warns a working copy that starts afresh where another one had
 // runs, since its history may only have been rewritten.
-func (p *Steps) predecessors(ctx context.Context, request run.Request) (warnings []string, err error) {
-	locals, err := p.DB.Locals(ctx)
+func predecessors(ctx context.Context, db *records.DB, request run.Request) (warnings []string, err error) {
+	locals, err := db.Locals(ctx)
 	for _, local := range locals {
 		if local.Name != request.Repository && slices.Contains(local.Dirs, request.Dir) {
 			warnings = append(warnings, fmt.Sprintf(
@@ -207,7 +207,7 @@ func (p *Steps) gather(ctx context.Context, in *run.Inputs) error {
 		}
 	}
 	if in.Run.Request.Kind != run.Deploy {
-		return p.gatherPrevious(ctx, in)
+		return gatherPrevious(ctx, p.DB, in)
 	}
 	open, err := p.DB.OpenStacks(ctx, repository)
 	for _, s := range open {
@@ -227,12 +227,12 @@ func (p *Steps) gather(ctx context.Context, in *run.Inputs) error {
 	return nil
 }
 
-func (p *Steps) gatherPrevious(ctx context.Context, in *run.Inputs) error {
-	previous, err := p.DB.FindRun(ctx, in.Run.Origin.Previous)
+func gatherPrevious(ctx context.Context, db *records.DB, in *run.Inputs) error {
+	previous, err := db.FindRun(ctx, in.Run.Origin.Previous)
 	if err != nil {
 		return err
 	}
-	stacks, err := p.DB.Stacks(ctx, previous)
+	stacks, err := db.Stacks(ctx, previous)
 	for _, s := range stacks {
 		in.Previous[s.Name()] = s
 	}

@@ -134,11 +134,11 @@ func (p *Steps) openGate(ctx context.Context, s *run.Stack, facts run.GateFacts)
 	if facts.UnappliedUpstreams, err = p.unappliedUpstreams(ctx, *s); err != nil {
 		return err
 	}
-	if facts.SameAsStopped, err = p.sameAsStopped(ctx, *s, facts.Ledger.Stopped); err != nil {
+	if facts.SameAsStopped, err = sameAsStopped(ctx, p.DB, *s, facts.Ledger.Stopped); err != nil {
 		return err
 	}
 	if rule.Approval.UnlessReviewed {
-		if facts.Review, err = p.reviewOf(ctx, *s); err != nil {
+		if facts.Review, err = reviewOf(ctx, p.DB, *s); err != nil {
 			return err
 		}
 	}

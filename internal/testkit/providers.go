@@ -12,6 +12,7 @@ import (
 // and hashicorp/archive, for both engines.
 func ProviderMirror(t testing.TB) string {
 	t.Helper()
+	NeedsTools(t)
 	mirror := filepath.Join(Root(), ".tools", "plugins")
 	for _, registry := range []string{"registry.terraform.io", "registry.opentofu.org"} {
 		for _, name := range []string{"null", "archive"} {

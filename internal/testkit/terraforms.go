@@ -9,6 +9,7 @@ import (
 // Terraforms maps the version of each further release that `make tools` obtains to its program.
 func Terraforms(t testing.TB) map[string]string {
 	t.Helper()
+	NeedsTools(t)
 	dir := filepath.Join(Root(), ".tools", "terraforms")
 	entries, _ := os.ReadDir(dir)
 	if len(entries) == 0 {

@@ -31,10 +31,18 @@ func Root() string {
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
 
+// NeedsTools leaves a test out of `make check`, which obtains no tools.
+func NeedsTools(t testing.TB) {
+	if testing.Short() {
+		t.Skip("-short leaves out tests that need an engine")
+	}
+}
+
 // Program returns the path of a program in .tools/bin or on PATH. A missing
 // one fails the test: a skipped test would pass for a green one.
 func Program(t testing.TB, name string) string {
 	t.Helper()
+	NeedsTools(t)
 	path := filepath.Join(Root(), ".tools", "bin", name)
 	if _, err := os.Stat(path); err == nil {
 		return path

@@ -1,0 +1,191 @@
+package control_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/flow"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
+	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
+)
+
+// failedScript is an apply that makes its changes, and whose script then fails.
+var failedScript = pt.Work(func(j *pt.Job) (job.Result, error) {
+	_, err := j.Do()
+	return job.Result{Outcome: job.Failed, Error: "the script failed"}, err
+})
+
+// byRule starts the deploy that the follower would, which no person has asked for.
+func byRule(t *testing.T, rig *pt.Rig, head string) string {
+	t.Helper()
+	return ok(rig.Control.Submit(t.Context(), access.Itself, push, run.Origin{Pushed: head}))(t).ID
+}
+
+// smokeFailed returns a run in which staging was applied, its script failed, and production was skipped.
+func smokeFailed(t *testing.T, yaml string) (*pt.Rig, string) {
+	t.Helper()
+	staging := func(version string) stack.Stack {
+		return withFlow(pt.Stack("stg", version), flow.Round{Apply: after("smoke")})
+	}
+	rig := deployed(t, yaml, staging("v1"), pt.Stack("prod", "v1", "stg"))
+	rig.On(job.Apply, "stg", failedScript)
+	id := pushed(rig, staging("v2"), pt.Stack("prod", "v2", "stg"))
+	contains(t, ends(t, rig, id, run.RunFailed, "prod:skipped stg:failed", "plan stg, apply stg").Stacks[1].Error, "stepform waive")
+	return rig, id
+}
+
+func retried(t *testing.T, rig *pt.Rig, id string) string {
+	t.Helper()
+	return ok(rig.Client(pt.Ann).Retry(t.Context(), id, api.Retry{}))(t).ID
+}
+
+func TestAStackStaysFailedUntilItsScriptPasses(t *testing.T) {
+	rig, id := smokeFailed(t, unguarded)
+	rig.On(job.Apply, "stg", failedScript)
+	id = retried(t, rig, id)
+	contains(t, cautions(rig.AwaitStack(id, "stg", run.AwaitingApproval)), "to run the scripts")
+	rig.Approve(id, "stg")
+	ends(t, rig, id, run.RunFailed, "prod:skipped stg:failed", "plan stg, apply stg")
+	equal(t, "standings", standings(t, rig), "prod:unapplied stg:unapplied")
+	equal(t, "production", rig.World("prod"), "v1")
+
+	id = retried(t, rig, id)
+	rig.Approve(id, "stg")
+	ends(t, rig, id, run.Succeeded, "prod:applied stg:applied", "plan stg, apply stg, plan prod, apply prod")
+}
+
+func TestAFailedScriptIsWaivedOnTheRecord(t *testing.T) {
+	rig, id := smokeFailed(t, unguarded+"waivers: [sre]\n")
+	waiver := api.Waive{Reason: "the probe is wrong"}
+	_, err := rig.Client(pt.Cy).Waive(t.Context(), id, waiver)
+	refused(t, err, http.StatusForbidden, "not in the team sre")
+	ok(rig.Client(pt.Bob).Waive(t.Context(), id, waiver))(t)
+	_, err = rig.Client(pt.Bob).Waive(t.Context(), id, waiver)
+	refused(t, err, http.StatusConflict, "no denial or failed script")
+	entry := ok(rig.Client(pt.Admin).Audit(t.Context(), "", 1))(t).Events[0]
+	equal(t, "the entry", entry.Action+" "+entry.Actor+" "+entry.Stack, "waive "+pt.Bob+" stg")
+	contains(t, entry.Detail, waiver.Reason)
+
+	ends(t, rig, retried(t, rig, id), run.Succeeded, "prod:applied stg:unchanged", "plan stg, plan prod, apply prod")
+}
+
+func TestACommitThatDropsAFailedScriptDoesNotPassIt(t *testing.T) {
+	rig, _ := smokeFailed(t, unguarded)
+	id := pushed(rig, pt.Stack("stg", "v3"), pt.Stack("prod", "v2", "stg"))
+	rig.Await(id, run.RunFailed)
+	contains(t, rig.AwaitStack(id, "stg", run.Failed).Detail, "have yet to pass")
+	equal(t, "production", rig.World("prod"), "v1")
+}
+
+func TestAnUnappliedUpstreamAlwaysAsksAPerson(t *testing.T) {
+	chain := func(staging, production string) []stack.Stack {
+		return []stack.Stack{pt.Stack("stg", staging), pt.Stack("canary", "v1", "stg"), pt.Stack("prod", production, "canary")}
+	}
+	for name, c := range map[string]struct {
+		yaml    string
+		request run.Request
+	}{
+		"no approval": {unguarded, run.Request{}},
+		"--yes":       {"", run.Request{Dir: "/work", Yes: true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			rig := pt.New(t, c.yaml)
+			rig.Commit(chain("v1", "v1")...)
+			rig.Deploy(c.request)
+			rig.On(job.Plan, "stg", pt.Fail("no quota"))
+			rig.Commit(chain("v2", "v1")...)
+			rig.Await(rig.Submit(c.request), run.RunFailed)
+
+			rig.Commit(chain("v2", "v2")...)
+			c.request.Stacks = []string{"prod"}
+			id := rig.Submit(c.request)
+			shown := rig.Await(id, run.Waiting).Stacks[0]
+			contains(t, strings.Join(shown.Approval.Cautions, "\n"), "stg")
+			rig.Approve(id, "prod")
+			rig.Await(id, run.Succeeded)
+		})
+	}
+}
+
+func TestAReviewDoesNotPassAChangeThatStagingRejected(t *testing.T) {
+	rig := deployed(t, ruled("unless_reviewed"), pt.Stack("stg", "v1"), pt.Stack("prod", "v1", "stg"))
+	id := pushed(rig, pt.Stack("stg", "v2"), pt.Stack("prod", "v2", "stg"))
+	rig.AwaitStack(id, "stg", run.AwaitingApproval)
+	ok(rig.Client(pt.Ann).Reject(t.Context(), id, api.Decide{}))(t)
+	rig.Await(id, run.RunRejected)
+
+	comment := []stack.Stack{pt.Stack("stg", "v2"), pt.Stack("prod", "v3", "stg")}
+	preview := rig.SubmitPull(run.Origin{Pull: &run.Pull{Number: "7", Head: rig.Branch("feature", comment...)}})
+	rig.Await(preview, run.Succeeded)
+	id = byRule(t, rig, rig.Land(run.Change{Number: "7", Authors: []string{pt.Bob}, Approved: true, Preview: preview}, comment...))
+	contains(t, cautions(rig.AwaitStack(id, "prod", run.AwaitingApproval)), "rejected")
+	equal(t, "production", rig.World("prod"), "v1")
+}
+
+func TestAnUpstreamThatFailsAfterThePlanTakesBackItsPass(t *testing.T) {
+	rig := deployed(t, unguarded, pt.Stack("stg", "v1"), pt.Stack("prod", "v1", "stg"))
+	freeze := api.Freeze{Pattern: "prod", Reason: "an incident"}
+	ok(rig.Client(pt.Ann).Freeze(t.Context(), freeze))(t)
+	id := pushed(rig, pt.Stack("stg", "v1"), pt.Stack("prod", "v2", "stg"))
+	rig.Await(id, run.Waiting)
+	rig.On(job.Plan, "stg", pt.Fail("no quota"))
+	rig.Commit(pt.Stack("stg", "v2"), pt.Stack("prod", "v2", "stg"))
+	rig.Await(rig.Submit(run.Request{Stacks: []string{"stg"}}), run.RunFailed)
+	ok(rig.Client(pt.Ann).Unfreeze(t.Context(), freeze))(t)
+	contains(t, cautions(rig.AwaitStack(id, "prod", run.AwaitingApproval)), "stg")
+}
+
+func TestACanceledChangeIsNotAppliedUnasked(t *testing.T) {
+	destroy := pt.Plan(plan.Summary{
+		Facts:     plan.Facts{Changes: true, Counts: plan.Counts{Destroy: 1}},
+		Resources: []plan.Resource{{Address: "aws_db_instance.main", Action: "delete"}},
+	})
+	for name, comment := range map[string][]stack.Stack{
+		"a comment in its upstream": {pt.Stack("net", "v2"), pt.Stack("app", "v2", "net")},
+		"a comment of its own":      {pt.Stack("net", "v1"), pt.Stack("app", "v3", "net")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig := deployed(t, unguarded, pt.Stack("net", "v1"), pt.Stack("app", "v1", "net"))
+			rig.On(job.Plan, "app", destroy, destroy, destroy)
+			held := rig.Hold(job.Apply, "app")
+			id := byRule(t, rig, rig.Commit(pt.Stack("net", "v1"), pt.Stack("app", "v2", "net")))
+			apply := held.Started()
+			ok(rig.Client(pt.Ann).Cancel(t.Context(), id, api.Cancel{}))(t)
+			apply.Release(pt.Succeed)
+			rig.Await(id, run.RunCanceled)
+
+			later := byRule(t, rig, rig.Commit(comment...))
+			contains(t, cautions(rig.AwaitStack(later, "app", run.AwaitingApproval)), "ended as canceled in run "+id)
+			equal(t, "the world", rig.World("app"), "v1")
+
+			// A person who runs it has asked for it.
+			rig.Await(rig.Submit(run.Request{Stacks: []string{"app"}}), run.Succeeded)
+		})
+	}
+}
+
+func TestARepeatedSettleAuditsOneApplyOnce(t *testing.T) {
+	rig, id := waiting(t, pt.Deployment)
+	rig.Intercept(func(op pt.Op, do func() error) error {
+		if isStep("settle")(op) {
+			_ = do()
+		}
+		return do()
+	})
+	rig.Approve(id, "a")
+	rig.Await(id, run.Succeeded)
+	var actions []string
+	for _, e := range ok(rig.Client(pt.Admin).Audit(t.Context(), "", 100))(t).Events {
+		if e.Run == id {
+			actions = append(actions, e.Action)
+		}
+	}
+	equal(t, "the audit trail", strings.Join(actions, " "), "apply approve run")
+}
