@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/config/yamlfile"
@@ -91,7 +92,7 @@ func ConvertAtlantis(in AtlantisInput) (Import, error) {
 	for _, t := range targets {
 		c.settings(t)
 	}
-	dirs := byDir(targets)
+	dirs := lo.PartitionBy(targets, func(t *target) string { return t.Dir })
 	for _, group := range dirs {
 		c.label(group)
 	}
@@ -282,19 +283,6 @@ func (c *atlantisImport) watch(t *target, at yamlfile.Place, pattern string) {
 	}
 }
 
-// byDir groups targets, in the order in which the file first names each directory.
-func byDir(targets []*target) (groups [][]*target) {
-	index := map[string]int{}
-	for _, t := range targets {
-		i, ok := index[t.Dir]
-		if !ok {
-			i, index[t.Dir], groups = len(groups), len(groups), append(groups, nil)
-		}
-		groups[i] = append(groups[i], t)
-	}
-	return groups
-}
-
 // label names a directory's stacks. Projects in one workspace, which backend
 // settings tell apart, take their own names and keep selecting that workspace.
 func (c *atlantisImport) label(group []*target) {
@@ -326,7 +314,7 @@ func (t *target) sameState(other *target) bool {
 
 // order turns depends_on, and then the order groups, into depends_on.
 func (c *atlantisImport) order(targets []*target) {
-	order, named, groups := Order{}, map[string]*target{}, map[int][]*target{}
+	order, named, groups := Order[string]{}, map[string]*target{}, map[int][]*target{}
 	// A dependency on what is not a stack would fail the dependant.
 	runs := func(t *target) bool { return !t.excluded && (c.hasConfig(t.Dir) || len(c.Found) == 0) }
 	for _, t := range targets {

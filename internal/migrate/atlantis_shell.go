@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -174,10 +175,7 @@ func changesShell(s *syntax.Stmt) (found bool) {
 
 // shellOf turns "bash" with "-e -c" into the program and options that take a script's file.
 func shellOf(s step) string {
-	all := []string{"sh"}
-	if s.Shell != "" {
-		all[0] = s.Shell
-	}
+	all := []string{cmp.Or(s.Shell, "sh")}
 	for _, arg := range strings.Fields(strings.Join(s.ShellArgs, " ")) {
 		if strings.HasPrefix(arg, "-") && !strings.HasPrefix(arg, "--") {
 			arg = strings.ReplaceAll(arg, "c", "")

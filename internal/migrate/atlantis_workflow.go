@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+	"go.yaml.in/yaml/v3"
+
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/flow"
@@ -127,14 +130,11 @@ func (f *workflowReader) stage(main string, s stage, hooks *repoconfig.Hooks, st
 }
 
 // outputs lists how a step's output is treated. A filter has no name.
-func outputs(s step) (names []string) {
+func outputs(s step) []string {
 	if s.Output.Value != "" {
 		return []string{s.Output.Value}
 	}
-	for _, item := range s.Output.Content {
-		names = append(names, item.Value)
-	}
-	return names
+	return lo.Map(s.Output.Content, func(item *yaml.Node, _ int) string { return item.Value })
 }
 
 func (f *workflowReader) engine(at yamlfile.Place, verb string, args []string) {

@@ -57,12 +57,12 @@ type hcpImport struct {
 	dirs   map[string]*directory
 	all    []*workspace
 	sets   map[string]*variableSet
-	order  Order
+	order  Order[string]
 }
 
 // Convert turns the workspaces of one repository into stacks. It reads all but their states.
 func (client *HCPClient) Convert(ctx context.Context, o HCPOptions) (HCPResult, error) {
-	c := &hcpImport{HCPOptions: o, client: client, order: Order{}}
+	c := &hcpImport{HCPOptions: o, client: client, order: Order[string]{}}
 	var err error
 	if c.dirs, err = scan(o.Tree); err != nil {
 		return HCPResult{}, err
@@ -88,11 +88,16 @@ func (client *HCPClient) Convert(ctx context.Context, o HCPOptions) (HCPResult, 
 	for _, w := range chosen {
 		c.add(w, chosen)
 	}
-	c.noteOtherReaders(chosen)
 	for _, dir := range slices.Sorted(maps.Keys(c.dirs)) {
 		if slices.ContainsFunc(chosen, func(w *workspace) bool { return w.dir == dir }) {
 			c.noteBackends(dir)
-		} else if len(c.dirs[dir].imported) == 0 && slices.ContainsFunc(c.all, func(w *workspace) bool { return w.dir == dir }) {
+			continue
+		}
+		// These readers are in modules, and in stacks that stay behind.
+		for _, r := range c.dirs[dir].readers {
+			c.report(c.dirs[dir], r, "", nil)
+		}
+		if len(c.dirs[dir].imported) == 0 && slices.ContainsFunc(c.all, func(w *workspace) bool { return w.dir == dir }) {
 			// Without its state, a plan would create everything again.
 			c.Config.Exclude = append(c.Config.Exclude, literalPattern(dir)+"@"+stack.DefaultWorkspace)
 			c.Notes.Addf(dir, "excluded until its workspace is imported")
@@ -111,11 +116,11 @@ func (c *hcpImport) add(w *workspace, chosen []*workspace) {
 		rule.Approval = Nobody
 	}
 	if w.shared {
-		if !slices.ContainsFunc(c.Config.Stacks, func(e repoconfig.Entry) bool { return e.Path == w.dir }) {
-			c.Config.Stacks = append(c.Config.Stacks, repoconfig.Entry{Path: w.dir})
+		head := slices.IndexFunc(c.Config.Stacks, func(e repoconfig.Entry) bool { return e.Path == w.dir })
+		if head < 0 {
+			head, c.Config.Stacks = len(c.Config.Stacks), append(c.Config.Stacks, repoconfig.Entry{Path: w.dir})
 		}
-		head := &c.Config.Stacks[slices.IndexFunc(c.Config.Stacks, func(e repoconfig.Entry) bool { return e.Path == w.dir })]
-		head.Workspaces = append(head.Workspaces, w.Name)
+		c.Config.Stacks[head].Workspaces = append(c.Config.Stacks[head].Workspaces, w.Name)
 		entry.Path, entry.Match = "", w.pattern()
 	}
 	// A local run uses whatever is installed.

@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 	tfe "github.com/hashicorp/go-tfe"
 	"github.com/hashicorp/hcl/v2"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -205,10 +206,7 @@ func (c *HCPClient) workspaces(ctx context.Context) ([]*workspace, error) {
 	listed, err := pages(func(o tfe.ListOptions) (*tfe.WorkspaceList, error) {
 		return c.api.Workspaces.List(ctx, c.organization, &tfe.WorkspaceListOptions{ListOptions: o})
 	})
-	var all []*workspace
-	for _, w := range listed {
-		all = append(all, &workspace{Workspace: w})
-	}
+	all := lo.Map(listed, func(w *tfe.Workspace, _ int) *workspace { return &workspace{Workspace: w} })
 	slices.SortFunc(all, func(a, b *workspace) int { return cmp.Compare(a.Name, b.Name) })
 	// One made while the pages were read shifts another onto two of them.
 	return slices.CompactFunc(all, func(a, b *workspace) bool { return a.ID == b.ID }), c.explain("the organization "+c.organization, err)
@@ -254,16 +252,12 @@ func (c *HCPClient) details(ctx context.Context, chosen []*workspace) (map[strin
 		return nil, err
 	}
 	sets := map[string]*variableSet{}
-	var unread []*variableSet
 	for _, w := range chosen {
 		for _, set := range w.sets {
-			if sets[set.ID] == nil {
-				sets[set.ID] = &variableSet{VariableSet: set}
-				unread = append(unread, sets[set.ID])
-			}
+			sets[set.ID] = cmp.Or(sets[set.ID], &variableSet{VariableSet: set})
 		}
 	}
-	return sets, bounded.Each(ctx, together, unread, c.setVariables)
+	return sets, bounded.Each(ctx, together, lo.Values(sets), c.setVariables)
 }
 
 func (c *HCPClient) setVariables(ctx context.Context, _ int, set *variableSet) error {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
@@ -32,18 +34,17 @@ func (w *workspace) pattern() string {
 	return literalPattern(w.dir)
 }
 
+func (w *workspace) matches(pattern string) bool {
+	ok, _ := path.Match(pattern, w.Name)
+	return ok
+}
+
 func (c *hcpImport) named(name string) *workspace {
-	if i := slices.IndexFunc(c.all, func(w *workspace) bool { return strings.EqualFold(w.Name, name) }); i >= 0 {
-		return c.all[i]
-	}
-	return nil
+	return lo.FindOrElse(c.all, nil, func(w *workspace) bool { return strings.EqualFold(w.Name, name) })
 }
 
 func (c *hcpImport) unknown(name string) error {
-	var names []string
-	for _, w := range c.all {
-		names = append(names, w.Name)
-	}
+	names := lo.Map(c.all, func(w *workspace, _ int) string { return w.Name })
 	if near := text.Suggest(name, names); near != "" {
 		return fmt.Errorf("%s has no workspace %q: did you mean %q?", c.client.organization, name, near)
 	}
@@ -67,15 +68,14 @@ func (c *hcpImport) place(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	inDir := map[string]int{}
 	for _, w := range c.all {
 		if w.dir == "" {
 			if w.dir, w.elsewhere, err = c.locate(ctx, w, repository); err != nil {
 				return err
 			}
 		}
-		inDir[w.dir]++
 	}
+	inDir := lo.CountValuesBy(c.all, func(w *workspace) string { return w.dir })
 	for _, w := range c.all {
 		w.shared = inDir[w.dir] > 1
 	}
@@ -175,21 +175,14 @@ func (c *hcpImport) names(ctx context.Context, t cloudBlock, w *workspace) (bool
 
 // choose returns the workspaces to import, and notes the others.
 func (c *hcpImport) choose() (chosen []*workspace, err error) {
-	wanted := map[*workspace]bool{}
 	for _, pattern := range c.Only {
-		matched := false
-		for _, w := range c.all {
-			if ok, _ := path.Match(pattern, w.Name); ok {
-				wanted[w], matched = true, true
-			}
-		}
-		if !matched {
+		if !slices.ContainsFunc(c.all, func(w *workspace) bool { return w.matches(pattern) }) {
 			return nil, c.unknown(pattern)
 		}
 	}
 	for _, w := range c.all {
 		switch {
-		case len(c.Only) > 0 && !wanted[w]:
+		case len(c.Only) > 0 && !slices.ContainsFunc(c.Only, w.matches):
 		case w.dir == "":
 			c.Notes.Addf(w.Name, "not imported: %s", w.elsewhere)
 		default:

@@ -242,17 +242,6 @@ func (c *hcpImport) readers(w *workspace, values map[string]cty.Value, entry *re
 	}
 }
 
-// noteOtherReaders reports those in modules, and in stacks that stay behind.
-func (c *hcpImport) noteOtherReaders(chosen []*workspace) {
-	for _, dir := range slices.Sorted(maps.Keys(c.dirs)) {
-		if !slices.ContainsFunc(chosen, func(w *workspace) bool { return w.dir == dir }) {
-			for _, r := range c.dirs[dir].readers {
-				c.report(c.dirs[dir], r, "", nil)
-			}
-		}
-	}
-}
-
 // report returns the workspace that is read, if it has a place in the repository.
 func (c *hcpImport) report(d *directory, r reader, stack string, values map[string]cty.Value) *workspace {
 	out := Reader{Where: place(r.at), Address: "data." + r.kind + "." + r.name, Stack: stack, Workspace: textOf(r.workspace, values)}

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -172,16 +173,16 @@ func put[V any](m *map[string]V, key string, value V) {
 }
 
 // Order collects which stacks apply after which, and never has a cycle.
-type Order map[string][]string
+type Order[T comparable] map[T][]T
 
 // Add makes a stack apply after an upstream, and reports false if that would close a cycle.
-func (o Order) Add(stack, upstream string) bool {
+func (o Order[T]) Add(stack, upstream T) bool {
 	if slices.Contains(o[stack], upstream) {
 		return true
 	}
-	seen := map[string]bool{}
-	var reaches func(string) bool
-	reaches = func(from string) bool {
+	seen := map[T]bool{}
+	var reaches func(T) bool
+	reaches = func(from T) bool {
 		visited := seen[from]
 		seen[from] = true
 		return from == stack || !visited && slices.ContainsFunc(o[from], reaches)
@@ -196,13 +197,8 @@ func (o Order) Add(stack, upstream string) bool {
 // overriding returns the last var file of a directory that sets a variable, or
 // nothing. The engine prefers such a file to a rule's or an entry's variables.
 func overriding(tree fs.FS, dir string, varFiles []string, name string) string {
-	var files []string
 	entries, _ := fs.ReadDir(tree, dir)
-	for _, e := range entries {
-		if tfconfig.IsAutoVars(e.Name()) {
-			files = append(files, e.Name())
-		}
-	}
+	files := lo.FilterMap(entries, func(e fs.DirEntry, _ int) (string, bool) { return e.Name(), tfconfig.IsAutoVars(e.Name()) })
 	quoted := regexp.QuoteMeta(strings.ToValidUTF8(name, ""))
 	sets := regexp.MustCompile(`(?m)^[ \t\x{feff}]*` + quoted + `\s*=|"` + quoted + `"\s*:`)
 	for _, file := range slices.Backward(append(files, varFiles...)) {

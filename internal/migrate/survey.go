@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -65,11 +66,9 @@ func NewSurvey(root string, files []string, catalog stack.Catalog, origin string
 		if found.State.Backend == "cloud" || found.State.Backend == "remote" {
 			s.Cloud = append(s.Cloud, found.Name)
 		}
-		if engine := cmp.Or(found.Engine, lockedEngine(read(path.Join(found.Dir, ".terraform.lock.hcl")))); engine != "" && !slices.Contains(engines, engine) {
-			engines = append(engines, engine)
-		}
+		engines = append(engines, cmp.Or(found.Engine, lockedEngine(read(path.Join(found.Dir, ".terraform.lock.hcl")))))
 	}
-	if len(engines) == 1 {
+	if engines = lo.Uniq(lo.Compact(engines)); len(engines) == 1 {
 		s.Engine = engines[0]
 	}
 	var dirs []string

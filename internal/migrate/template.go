@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/stepform/stepform/internal/config/yamlfile"
@@ -202,9 +203,7 @@ func (t *Template) Render(service string, environments []string, given map[strin
 		for _, name := range slices.Sorted(maps.Keys(chosen)) {
 			file, origin := chosen[name], path.Join(t.dir, chosen[name].Path)
 			for _, warning := range misspelled(file.Content, filled) {
-				if warning = origin + ": " + warning; !slices.Contains(s.Warnings, warning) {
-					s.Warnings = append(s.Warnings, warning)
-				}
+				s.Warnings = append(s.Warnings, origin+": "+warning)
 			}
 			if file.Content, err = expand(name, file.Content, filled); err != nil {
 				return s, fmt.Errorf("filling in %s: %w", origin, err)
@@ -213,6 +212,7 @@ func (t *Template) Render(service string, environments []string, given map[strin
 			s.Files = append(s.Files, file)
 		}
 	}
+	s.Warnings = lo.Uniq(s.Warnings)
 	return s, nil
 }
 
@@ -242,10 +242,7 @@ func (t *Template) values(service string, given map[string]string) (map[string]s
 
 // CheckGiven refuses a value that does not fit its input, or that has none.
 func (t *Template) CheckGiven(given map[string]string) error {
-	var names []string
-	for _, in := range t.Inputs {
-		names = append(names, in.Name)
-	}
+	names := lo.Map(t.Inputs, func(in Input, _ int) string { return in.Name })
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		i := slices.Index(names, name)
 		if i < 0 {

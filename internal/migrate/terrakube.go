@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/stack"
@@ -71,15 +73,12 @@ func listTemplates(name string, data []byte) ([]listedTemplate, error) {
 	if answer.Data[0] == '{' {
 		answer.Data = fmt.Appendf(nil, "[%s]", answer.Data)
 	}
-	var items []struct{ Attributes listedTemplate }
+	type resource struct{ Attributes listedTemplate }
+	var items []resource
 	if err := json.Unmarshal(answer.Data, &items); err != nil || len(items) == 0 {
 		return nil, fmt.Errorf(`%s:1: "data" lists no templates`, name)
 	}
-	all := make([]listedTemplate, len(items))
-	for i, item := range items {
-		all[i] = item.Attributes
-	}
-	return all, nil
+	return lo.Map(items, func(item resource, _ int) listedTemplate { return item.Attributes }), nil
 }
 
 // TerrakubeOptions are the flags of an import.

@@ -18,6 +18,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/discover"
@@ -77,12 +79,7 @@ func Write(dir string, files []File, options WriteOptions) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	var taken []string
-	for _, change := range changes {
-		if change.Action == Replace {
-			taken = append(taken, change.Path)
-		}
-	}
+	taken := lo.FilterMap(changes, func(c Change, _ int) (string, bool) { return c.Path, c.Action == Replace })
 	if len(taken) > 0 && !options.Force {
 		return changes, &ExistsError{taken}
 	}
@@ -127,10 +124,7 @@ func cleaned(files []File) ([]File, error) {
 
 // compareFiles compares files with what is in dir, and settles their modes.
 func compareFiles(dir string, files []File) ([]Change, error) {
-	changes := make([]Change, len(files))
-	for i, file := range files {
-		changes[i] = Change{file.Path, Create}
-	}
+	changes := lo.Map(files, func(file File, _ int) Change { return Change{file.Path, Create} })
 	root, err := os.OpenRoot(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return changes, nil

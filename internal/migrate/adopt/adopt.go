@@ -97,23 +97,18 @@ func Split(options Options) (*Result, error) {
 	stacks := s.place()
 
 	result := &Result{imports: map[string][]imported{}}
-	var drafts []draft
 	for _, dir := range slices.Sorted(maps.Keys(stacks)) {
 		w := newWriter(s, dir)
 		files, err := w.write(stacks[dir])
 		if err != nil {
 			return nil, fmt.Errorf("the stack %s: %w", dir, err)
 		}
-		drafts, result.imports[dir] = append(drafts, files...), w.imports
-	}
-	files, err := finish(drafts)
-	if err != nil {
-		return nil, err
+		result.Files, result.imports[dir] = append(result.Files, files...), w.imports
 	}
 	aside := s.setAside()
 	s.report.Resources = len(s.resources)
 	result.Report = s.report
-	result.Files = append(files,
+	result.Files = append(result.Files,
 		migrate.File{Path: path.Join(s.ReportDir, ReportFile), Content: s.report.markdown()},
 		migrate.File{Path: path.Join(s.ReportDir, SetAsideFile), Content: aside})
 	return result, nil

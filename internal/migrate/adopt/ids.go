@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 )
 
@@ -258,10 +259,7 @@ func (b *block) settleInstances() {
 
 // missingKey returns an instance that count or for_each is known to ask for, and that has no id.
 func (b *block) missingKey() string {
-	has := map[string]bool{}
-	for _, in := range b.instances {
-		has[in.key] = true
-	}
+	has := lo.Associate(b.instances, func(in *instance) (string, bool) { return in.key, true })
 	if count := b.literal("count"); isIndex(count) {
 		for i := 0; fmt.Sprint(i) != count; i++ {
 			if key := fmt.Sprintf("[%d]", i); !has[key] {

@@ -2,9 +2,10 @@ package adopt
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // placed is a stack's resources and outputs, with the placeholders that made its path.
@@ -28,11 +29,7 @@ func (b *block) subject(in *instance) subject {
 	}
 	// An Auto Scaling group has a block for each tag.
 	for _, tag := range elements(in.attrs["tag"]) {
-		fields := map[string]string{}
-		for key, value := range elements(tag) {
-			fields[asText(key)] = asText(value)
-		}
-		s.tags[fields["key"]] = fields["value"]
+		s.tags[asText(field(tag, "key"))] = asText(field(tag, "value"))
 	}
 	s.names = []string{s.tags["Name"]}
 	for _, name := range nameAttributes {
@@ -78,12 +75,9 @@ func (s *splitter) place() map[string]*placed {
 		if len(hits) == 0 {
 			return
 		}
-		var matches []Match
-		var claims []string
-		for _, h := range hits {
-			matches, claims = append(matches, h.Match), append(claims, fmt.Sprintf("rule %d gives %s", h.Rule, h.Stack))
-		}
+		matches := lo.Map(hits, func(h hit, _ int) Match { return h.Match })
 		if slices.ContainsFunc(hits, func(h hit) bool { return h.Stack != hits[0].Stack }) {
+			claims := lo.Map(hits, func(h hit, _ int) string { return fmt.Sprintf("rule %d gives %s", h.Rule, h.Stack) })
 			b.leave(Ambiguous, strings.Join(claims, ", and "))
 			b.aside.Matches = matches
 			return
@@ -183,12 +177,8 @@ func (s *splitter) follow(decide func(*block, []hit)) {
 			if len(rules) == 0 {
 				continue
 			}
-			stacks := map[string]bool{}
-			for _, other := range b.owners() {
-				stacks[other.stack] = true
-			}
-			delete(stacks, "")
-			for _, stack := range slices.Sorted(maps.Keys(stacks)) {
+			stacks := lo.UniqMap(b.owners(), func(owner *block, _ int) string { return owner.stack })
+			for _, stack := range slices.Sorted(slices.Values(lo.Compact(stacks))) {
 				round[b] = append(round[b], hit{Match: Match{rules[0].Rule, stack}})
 			}
 		}

@@ -9,25 +9,15 @@ import (
 
 	"github.com/hashicorp/go-version"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 )
 
-// providers is a stack's provider configurations. Two directories of input, such
-// as two regions, each have a default one, and in one stack the second needs an alias.
-type providers struct {
-	// chosen has each configuration's address here, such as aws.west.
-	chosen map[configuration]string
-	// users has the directories that use each provider.
-	users map[string][]*source
-}
-
+// configuration is one of a provider's. Two directories of input, such as two
+// regions, each have a default one, and in one stack the second needs an alias.
 type configuration struct {
 	source  *source
 	address string
-}
-
-func newProviders() providers {
-	return providers{chosen: map[configuration]string{}, users: map[string][]*source{}}
 }
 
 // providerName is the configuration that a resource or a data source uses in the input.
@@ -67,13 +57,13 @@ func (b *block) insert(argument string) []edit {
 }
 
 func (w *writer) provider(c configuration) string {
-	if chosen := w.providers.chosen[c]; chosen != "" {
+	if chosen := w.chosen[c]; chosen != "" {
 		return chosen
 	}
-	w.providers.chosen[c] = c.address // For a data source that the provider itself reads.
+	w.chosen[c] = c.address // For a data source that the provider itself reads.
 	name, alias, _ := strings.Cut(c.address, ".")
-	if !slices.Contains(w.providers.users[name], c.source) {
-		w.providers.users[name] = append(w.providers.users[name], c.source)
+	if !slices.Contains(w.users[name], c.source) {
+		w.users[name] = append(w.users[name], c.source)
 	}
 	b := c.source.named["provider."+c.address]
 	var edits []edit
@@ -109,20 +99,14 @@ func (w *writer) provider(c configuration) string {
 			w.sections[kindProvider], b.used = append(w.sections[kindProvider], b.edited(edits)), true
 		}
 	}
-	w.providers.chosen[c] = w.shared[key]
+	w.chosen[c] = w.shared[key]
 	return w.shared[key]
 }
 
 // settings writes the terraform block. The input's backend is never carried, since the stacks would share its state.
 func (w *writer) settings(p *placed) ([]string, error) {
 	var comments, constraints []string
-	var sources []*source
-	for _, b := range p.resources {
-		if !slices.Contains(sources, b.source) {
-			sources = append(sources, b.source)
-		}
-	}
-	for _, src := range sources {
+	for _, src := range lo.UniqMap(p.resources, func(b *block, _ int) *source { return b.source }) {
 		for _, b := range src.settings() {
 			if b.used = true; b.comments() != "" && !slices.Contains(comments, b.comments()+"\n") {
 				comments = append(comments, b.comments()+"\n")
@@ -134,7 +118,7 @@ func (w *writer) settings(p *placed) ([]string, error) {
 	}
 	parts := []string{"required_version = " + quoted(cmp.Or(strings.Join(constraints, ", "), ">= 1.5")) + "\n"}
 	required := ""
-	for _, name := range slices.Sorted(maps.Keys(w.providers.users)) {
+	for _, name := range slices.Sorted(maps.Keys(w.users)) {
 		required += w.requirement(name)
 	}
 	if required != "" {
@@ -181,7 +165,7 @@ func (w *writer) requiredVersion(b *block) string {
 // requirement is a provider's entry in required_providers: the first that its users give.
 func (w *writer) requirement(name string) string {
 	entry := ""
-	for _, src := range w.providers.users[name] {
+	for _, src := range w.users[name] {
 		given := src.requirement(name)
 		if entry = cmp.Or(entry, given); given != "" && !slices.Equal(strings.Fields(given), strings.Fields(entry)) {
 			w.note(src.dir, "its requirement for the provider %s differs from another directory's, which %s has", name, w.dir)
@@ -215,9 +199,7 @@ func (w *writer) backend(p *placed) (string, error) {
 		}
 		return w.Backend(w.dir)
 	}
-	values := map[string]string{}
-	maps.Copy(values, p.values)
-	values["stack"] = w.dir
+	values := lo.Assign(p.values, map[string]string{"stack": w.dir})
 	text := "backend " + quoted(w.Rules.Backend) + " {\n"
 	for _, key := range slices.Sorted(maps.Keys(w.Rules.BackendConfig)) {
 		setting, missing := fill(w.Rules.BackendConfig[key], func(name string) string { return values[name] })

@@ -10,6 +10,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+
+	"github.com/stepform/stepform/internal/migrate"
 )
 
 // form is how a reference is written.
@@ -223,12 +225,7 @@ func (r resolver) throughState(b *block, ref *reference, output string) {
 func nearest(candidates []*block, from, state *block) *block {
 	if len(candidates) > 1 && state != nil {
 		config, _ := state.value("config")
-		dir := ""
-		for key, value := range elements(config) {
-			if asText(key) == "path" {
-				dir = path.Dir(asText(value))
-			}
-		}
+		dir := path.Dir(asText(field(config, "path")))
 		// The path runs through the top directory, which may have been renamed since.
 		wanted, _ := filepath.Abs(filepath.Join(from.source.dir, dir))
 		likeness := func(c *block) (n int) {
@@ -280,15 +277,7 @@ func (r resolver) writtenID(b *block, id, argument string, span hcl.Range) {
 // breakCycles keeps as values those of terraformer's references that would close
 // a cycle once they are direct, as between security groups that admit each other.
 func (s *splitter) breakCycles() {
-	edges := map[*block][]*block{}
-	var reaches func(from, to *block, seen map[*block]bool) bool
-	reaches = func(from, to *block, seen map[*block]bool) bool {
-		if from == to || seen[from] {
-			return from == to
-		}
-		seen[from] = true
-		return slices.ContainsFunc(edges[from], func(next *block) bool { return reaches(next, to, seen) })
-	}
+	order := migrate.Order[*block]{}
 	for _, pass := range [][]form{{direct, ordering}, {remote}} {
 		for _, src := range s.sources {
 			for _, b := range src.blocks {
@@ -296,11 +285,10 @@ func (s *splitter) breakCycles() {
 					if ref.target == nil || !slices.Contains(pass, ref.form) {
 						continue
 					}
-					if ref.form != remote || !reaches(ref.target, b, map[*block]bool{}) {
-						edges[b] = append(edges[b], ref.target)
-						if ref.form == remote {
-							ref.form = direct
-						}
+					if ref.form != remote {
+						order[b] = append(order[b], ref.target)
+					} else if order.Add(b, ref.target) {
+						ref.form = direct
 					}
 				}
 			}

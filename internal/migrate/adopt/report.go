@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -180,10 +182,7 @@ func (r Report) markdown() []byte {
 	fmt.Fprintf(&out, "# Adoption report\n\nOf %d resources, %d are in stacks and %d are in %s.\n", r.Resources, len(r.Placed), len(r.SetAside), SetAsideFile)
 	for _, t := range append(r.Findings(),
 		table("Matched by several rules that agree", "Resource,Rules,Stack", r.Agreed, func(a Agreed) []string {
-			var rules []string
-			for _, m := range a.Matches {
-				rules = append(rules, strconv.Itoa(m.Rule))
-			}
+			rules := lo.Map(a.Matches, func(m Match, _ int) string { return strconv.Itoa(m.Rule) })
 			return []string{a.Address, strings.Join(rules, ", "), a.Matches[0].Stack}
 		}),
 		table("Placed", "Resource,Stack,Now,Arguments removed", r.Placed, func(p Placed) []string {

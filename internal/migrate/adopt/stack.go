@@ -3,17 +3,15 @@ package adopt
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"fmt"
 	"path"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/samber/lo"
 
-	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
@@ -45,16 +43,20 @@ type writer struct {
 	shared   map[string]string
 	sections map[string][]string
 	// standIns are the locals that hold other stacks' values.
-	standIns  []string
-	imports   []imported
-	providers providers
-	crossed   map[Crossing]bool
+	standIns []string
+	imports  []imported
+	crossed  map[Crossing]bool
+	// chosen has each provider configuration's address here, such as aws.west.
+	chosen map[configuration]string
+	// users has the directories that use each provider.
+	users map[string][]*source
 }
 
 func newWriter(s *splitter, dir string) *writer {
 	return &writer{
 		splitter: s, dir: dir, names: map[*block]string{}, taken: map[string]bool{}, shared: map[string]string{},
-		sections: map[string][]string{}, crossed: map[Crossing]bool{}, providers: newProviders(),
+		sections: map[string][]string{}, crossed: map[Crossing]bool{},
+		chosen: map[configuration]string{}, users: map[string][]*source{},
 	}
 }
 
@@ -71,7 +73,7 @@ func (w *writer) claim(prefix, name string) string {
 
 func (b *block) prefix() string { return strings.TrimSuffix(b.address(), b.name) }
 
-func (w *writer) write(p *placed) ([]draft, error) {
+func (w *writer) write(p *placed) ([]migrate.File, error) {
 	// Resources that keep their names choose first.
 	for _, renamed := range []bool{false, true} {
 		for _, b := range p.resources {
@@ -105,11 +107,12 @@ func (w *writer) write(p *placed) ([]draft, error) {
 	main := slices.Concat([]string{mainHeader}, w.sections[kindVariable], localsBlock("", w.sections[kindLocal]),
 		localsBlock("# Values of resources that this stack cannot refer to, as they were when it was adopted.\n", w.standIns),
 		w.sections[kindData], w.sections[kindResource], w.sections[kindOutput])
-	return []draft{
-		{path.Join(w.dir, mainFile), main},
-		{path.Join(w.dir, importsFile), imports},
-		{path.Join(w.dir, providersFile), append(settings, w.sections[kindProvider]...)},
-	}, nil
+	var files [3]migrate.File
+	var faults [3]error
+	files[0], faults[0] = w.file(mainFile, main)
+	files[1], faults[1] = w.file(importsFile, imports)
+	files[2], faults[2] = w.file(providersFile, append(settings, w.sections[kindProvider]...))
+	return files[:], cmp.Or(faults[:]...)
 }
 
 func localsBlock(comment string, entries []string) []string {
@@ -258,11 +261,7 @@ func (s *splitter) setAside() []byte {
 				why = "move it by hand if a stack needs it"
 				s.note(b.where(), "%s is not carried: %s", b.address(), why)
 			}
-			var edits []edit
-			for _, secret := range b.secrets {
-				edits = append(edits, replace(secret.span, "null"))
-			}
-			source := b.edited(edits)
+			source := b.edited(lo.Map(b.secrets, func(s secretArgument, _ int) edit { return replace(s.span, "null") }))
 			if b.kind == kindLocal {
 				source = localsBlock("", []string{b.edited(slices.Clone(b.cuts))})[0]
 			}
@@ -276,126 +275,19 @@ func (src *source) fromTerraformer() bool {
 	return slices.ContainsFunc(src.blocks, func(b *block) bool { return strings.HasPrefix(b.name, terraformerPrefix) })
 }
 
-// draft is a file before it is formatted. Each part is whole blocks or comments.
-type draft struct {
-	path  string
-	parts []string
-}
-
-// finish formats the stacks' files, on every core.
-func finish(drafts []draft) ([]migrate.File, error) {
-	files := make([]migrate.File, len(drafts))
-	return files, bounded.Each(context.Background(), runtime.GOMAXPROCS(0), drafts, func(_ context.Context, i int, d draft) (err error) {
-		files[i].Path = d.path
-		files[i].Content, err = d.formatted()
-		return err
-	})
-}
-
-func (d draft) formatted() ([]byte, error) {
-	parts := make([][]byte, len(d.parts))
-	for i, part := range d.parts {
-		var plain bool
-		if parts[i], plain = formatPlain(part); plain {
-			continue
-		}
-		parts[i] = hclwrite.Format([]byte(part))
-		if _, _, err := parse(d.path, parts[i]); err != nil {
-			return nil, fmt.Errorf("the input has something that does not survive the split: %w", err)
+// file formats one of the stack's files. Each part is whole blocks or comments.
+func (w *writer) file(name string, parts []string) (migrate.File, error) {
+	name = path.Join(w.dir, name)
+	formatted := make([][]byte, len(parts))
+	for i, part := range parts {
+		formatted[i] = hclwrite.Format([]byte(part))
+		if _, _, err := parse(name, formatted[i]); err != nil {
+			return migrate.File{}, fmt.Errorf("the input has something that does not survive the split: %w", err)
 		}
 	}
-	text := bytes.Join(parts, []byte("\n"))
-	if len(text) > stack.MaxFileSize {
-		return nil, fmt.Errorf("%s would be over the limit of %d MiB: divide the stack with further rules", d.path, stack.MaxFileSize>>20)
+	content := bytes.Join(formatted, []byte("\n"))
+	if len(content) > stack.MaxFileSize {
+		return migrate.File{}, fmt.Errorf("%s would be over the limit of %d MiB: divide the stack with further rules", name, stack.MaxFileSize>>20)
 	}
-	return text, nil
-}
-
-// formatPlain gives what hclwrite.Format would, for text whose every line is
-// one that generators mostly write: a comment, a brace, or a name with a simple
-// value. The library allocates 8 KiB for each line, which would be half of a split's time.
-func formatPlain(text string) (out []byte, ok bool) {
-	// Neighbouring arguments line up their equals signs.
-	var run [][2]string
-	depth, width := 0, 0
-	flush := func() {
-		for _, argument := range run {
-			out = fmt.Appendf(out, "%*s%-*s = %s\n", 2*depth, "", width, argument[0], argument[1])
-		}
-		run, width = run[:0], 0
-	}
-	for line := range strings.Lines(text) {
-		line, ended := strings.CutSuffix(strings.TrimLeft(line, " \t"), "\n")
-		name, value, assigns := strings.Cut(line, "=")
-		name, value = strings.TrimRight(name, " "), strings.Trim(value, " ")
-		assigns = assigns && (isWord(name) || isPlainString(name) && isASCII(name))
-		if ended && assigns && isPlainValue(value) {
-			run, width = append(run, [2]string{name, value}), max(width, len(name))
-			continue
-		}
-		flush()
-		indent := 2 * depth
-		switch {
-		case !ended:
-			return nil, false
-		case line == "":
-			indent = 0
-		case line[0] == '#':
-		case line == "}" && depth > 0:
-			depth, indent = depth-1, indent-2
-		case assigns && value == "{":
-			depth, line = depth+1, name+" = {"
-		case isHeader(line):
-			depth++
-		default:
-			return nil, false
-		}
-		out = fmt.Appendf(out, "%*s%s\n", indent, "", line)
-	}
-	flush()
-	return out, depth == 0
-}
-
-func isASCII(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
-}
-
-func isLetter(r rune) bool { return r == '_' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' }
-
-func isWord(text string) bool {
-	other := func(r rune) bool { return !isLetter(r) && r != '-' && (r < '0' || r > '9') }
-	return text != "" && isLetter(rune(text[0])) && !strings.ContainsFunc(text, other)
-}
-
-// isPlainString reports whether text is in quotes, with no escape or template.
-func isPlainString(text string) bool {
-	return len(text) >= 2 && text[0] == '"' && text[len(text)-1] == '"' && !strings.ContainsAny(text[1:len(text)-1], "\"\\$%\r")
-}
-
-// isPlainValue accepts a plain string, a whole number, a dotted name, an empty object, or a list of plain strings.
-func isPlainValue(text string) bool {
-	if isPlainString(text) || text == "[]" || text == "{}" || text != "" && strings.Trim(text, "0123456789") == "" {
-		return true
-	}
-	if inner, ok := strings.CutPrefix(text, "["); ok {
-		inner, ok = strings.CutSuffix(inner, "]")
-		return ok && every(inner, ", ", isPlainString)
-	}
-	return every(text, ".", isWord)
-}
-
-// isHeader reports whether a line opens a block.
-func isHeader(line string) bool {
-	line, opens := strings.CutSuffix(line, " {")
-	kind, labels, labelled := strings.Cut(line, " ")
-	return opens && isWord(kind) && (!labelled || every(labels, " ", isPlainString))
-}
-
-func every(text, separator string, is func(string) bool) bool {
-	for part := range strings.SplitSeq(text, separator) {
-		if !is(part) {
-			return false
-		}
-	}
-	return true
+	return migrate.File{Path: name, Content: content}, nil
 }

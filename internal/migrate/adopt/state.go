@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 )
 
@@ -188,8 +189,8 @@ func (s stateInstance) decode(resourceType string) *instance {
 
 // inner unwraps {"value": ..., "type": ...}.
 func inner(value cty.Value) cty.Value {
-	if value != cty.NilVal && value.Type().IsObjectType() && value.Type().HasAttribute("value") {
-		return value.GetAttr("value")
+	if wrapped := field(value, "value"); wrapped != cty.NilVal {
+		return wrapped
 	}
 	return value
 }
@@ -230,11 +231,8 @@ func unflatten(flat map[string]string) map[string]cty.Value {
 			fields = unflatten(parts)
 		}
 		if values[name] = cty.ObjectVal(fields); isList {
-			var items []cty.Value
-			for _, index := range slices.SortedFunc(maps.Keys(fields), byNumber) {
-				items = append(items, fields[index])
-			}
-			values[name] = cty.TupleVal(items)
+			indexes := slices.SortedFunc(maps.Keys(fields), byNumber)
+			values[name] = cty.TupleVal(lo.Map(indexes, func(index string, _ int) cty.Value { return fields[index] }))
 		}
 	}
 	return values

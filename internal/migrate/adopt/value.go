@@ -87,6 +87,16 @@ func elements(value cty.Value) func(func(key, element cty.Value) bool) {
 	}
 }
 
+// field returns an attribute of an object, or cty.NilVal.
+func field(object cty.Value, name string) cty.Value {
+	for key, value := range elements(object) {
+		if asText(key) == name {
+			return value
+		}
+	}
+	return cty.NilVal
+}
+
 // written is a value in HCL, in which text stays text.
 func written(value cty.Value) string { return string(hclwrite.TokensForValue(value).Bytes()) }
 
@@ -265,18 +275,6 @@ func (src *source) collectMarked(in *instance, at []string, value cty.Value) {
 	}
 }
 
-// isSecretName remembers its answers, since thousands of resources have the same few arguments.
-func (src *source) isSecretName(name string) bool {
-	secret, asked := src.secretNames[name]
-	if !asked {
-		if secret = secretName.MatchString(name) && !harmlessName.MatchString(name); src.secretNames == nil {
-			src.secretNames = map[string]bool{}
-		}
-		src.secretNames[name] = secret
-	}
-	return secret
-}
-
 // secretArgument is a secret that the generator copied from the state into the configuration.
 type secretArgument struct {
 	span hcl.Range
@@ -302,7 +300,7 @@ func (b *block) findSecrets(expr hclsyntax.Expression, at []string) {
 	empty := known && (value.IsNull() || value.CanIterateElements() && value.LengthInt() == 0)
 	secret := slices.ContainsFunc(b.instances, func(in *instance) bool { return in.marked(at) }) && !empty
 	if !secret && !empty && (!known || !value.Type().IsPrimitiveType() || !harmlessText.MatchString(asText(value))) {
-		secret = b.source.isSecretName(name) && !strings.HasPrefix(at[0], "tags")
+		secret = secretName.MatchString(name) && !harmlessName.MatchString(name) && !strings.HasPrefix(at[0], "tags")
 	}
 	if len(at) == 1 && name == "value" && b.typ == "aws_ssm_parameter" {
 		// -generate-config-out writes null, and the provider wants a value.
