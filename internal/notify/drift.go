@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/notify/email"
@@ -57,7 +58,7 @@ func watchers(config *deployment.Config, rule deployment.Rule, repository, name 
 	for _, chosen := range []func(deployment.Person) bool{
 		func(p deployment.Person) bool {
 			return slices.ContainsFunc(rule.Approval.Gates(), func(gate deployment.Approval) bool {
-				return len(gate.Deciders()) > 0 && deployment.InAny(p.Teams, gate.Deciders())
+				return len(gate.Deciders()) > 0 && approval.InAny(p.Teams, gate.Deciders())
 			})
 		},
 		func(p deployment.Person) bool { return config.IsAdmin(p.Email) },

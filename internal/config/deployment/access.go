@@ -9,6 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -69,7 +72,7 @@ func (c *Config) RoleOf(email string, teams []string, repository, stackName stri
 		if !inRepository(rule.Repository) || stackName != "" && !stack.Match(rule.Match, stackName) {
 			continue
 		}
-		if slices.ContainsFunc(rule.Approval.Gates(), func(gate Approval) bool { return InAny(teams, gate.Deciders()) }) {
+		if slices.ContainsFunc(rule.Approval.Gates(), func(gate Approval) bool { return approval.InAny(teams, gate.Deciders()) }) {
 			raise(Approver)
 		}
 		if stackName != "" {
@@ -79,8 +82,8 @@ func (c *Config) RoleOf(email string, teams []string, repository, stackName stri
 	return best
 }
 
-func (c checker) checkGrant(s section, g *Grant) {
-	c.checkScope(s, "grant", g.Repository, &g.Match)
+func checkGrant(c *Config, s section, g *Grant) {
+	checkScope(c, s, "grant", g.Repository, &g.Match)
 	if len(g.Teams) == 0 {
 		s.refuse("this grant has no teams: write them as in teams: {developers: planner}")
 	}
@@ -89,7 +92,7 @@ func (c checker) checkGrant(s section, g *Grant) {
 			s.in("teams", team).refuse("unknown role %q: use viewer, planner, approver or admin", role)
 		}
 		if team != Everyone {
-			c.checkTeam(s.in("teams", team), team)
+			checkTeam(c, s.in("teams", team), team)
 		}
 	}
 }
@@ -138,14 +141,12 @@ func parseIdentity(arn string) (identity, bool) {
 	return id, id.name != "" && id.session != ""
 }
 
-var accountID = regexp.MustCompile(`^\d{12}$`)
-
 func checkIdentityPattern(pattern string) error {
 	id, ok := parseIdentity(pattern)
 	switch {
 	case !ok:
 		return errors.New("is not an IAM identity: write arn:aws:iam::ACCOUNT:role/NAME, arn:aws:iam::ACCOUNT:user/NAME or arn:aws:sts::ACCOUNT:assumed-role/NAME/SESSION")
-	case !accountID.MatchString(id.account):
+	case !accountShape.matches(id.account):
 		return errors.New("needs an account's 12 digits, with no wildcard: anyone can create that name in an account of their own")
 	case strings.HasPrefix(id.name, "*"):
 		return errors.New("is too wide: begin the user's or role's name with fixed text, as in role/AWSReservedSSO_Admin_*")
@@ -166,12 +167,7 @@ func matchesAny(patterns []string, arn string) bool {
 
 // Person finds someone by email, in any case.
 func (c *Config) Person(email string) (Person, bool) {
-	for _, p := range c.People {
-		if strings.EqualFold(p.Email, email) {
-			return p, true
-		}
-	}
-	return Person{}, false
+	return lo.Find(c.People, func(p Person) bool { return strings.EqualFold(p.Email, email) })
 }
 
 // PersonByAccount finds someone by a forge's account: "github:LOGIN", an IAM ARN, or an email.
@@ -183,23 +179,13 @@ func (c *Config) PersonByAccount(account string) (Person, bool) {
 	if !ok {
 		return c.Person(account)
 	}
-	for _, p := range c.People {
-		if login != "" && strings.EqualFold(p.GitHub, login) {
-			return p, true
-		}
-	}
-	return Person{}, false
+	return lo.Find(c.People, func(p Person) bool { return login != "" && strings.EqualFold(p.GitHub, login) })
 }
 
 // PersonByARN finds the person whose patterns match a caller's ARN. One that
 // several people's patterns match is nobody's, or it could vote as either.
 func (c *Config) PersonByARN(arn string) (Person, bool) {
-	var found []Person
-	for _, p := range c.People {
-		if matchesAny(p.IAM, arn) {
-			found = append(found, p)
-		}
-	}
+	found := lo.Filter(c.People, func(p Person, _ int) bool { return matchesAny(p.IAM, arn) })
 	if len(found) != 1 {
 		return Person{}, false
 	}

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
-)
 
-// MaxApprovalTimeout is the longest that a plan may wait for its approval.
-const MaxApprovalTimeout = 30 * 24 * time.Hour
+	"github.com/stepform/stepform/internal/approval"
+)
 
 // Approval is the gate before an apply, and those that follow it.
 type Approval struct {
@@ -81,7 +81,7 @@ func (a *Approval) readGates(node *yaml.Node) error {
 	return nil
 }
 
-func (c checker) checkApproval(s section, a *Approval) {
+func checkApproval(c *Config, s section, a *Approval) {
 	if a.Count == 0 {
 		*a = oneApprover()
 	}
@@ -95,7 +95,7 @@ func (c checker) checkApproval(s section, a *Approval) {
 		if i > 0 && gate.UnlessReviewed {
 			at.in("unless_reviewed").refuse("only the first gate can be passed by a review")
 		}
-		voters := c.checkGate(at, gate)
+		voters := checkGate(c, at, gate)
 		everyone, needed = distinct(append(everyone, voters...)), needed+gate.Count
 		if i > 0 && len(everyone) < needed && !c.HasGroups() {
 			at.refuse("these gates need %d different people, and their teams have only %s", needed, persons(len(everyone)))
@@ -104,20 +104,20 @@ func (c checker) checkApproval(s section, a *Approval) {
 }
 
 // checkGate returns the people who may decide at the gate.
-func (c checker) checkGate(s section, a Approval) []string {
-	if a.Timeout < time.Second || a.Timeout > MaxApprovalTimeout {
+func checkGate(c *Config, s section, a Approval) []string {
+	if a.Timeout < time.Second || a.Timeout > approval.MaxTimeout {
 		s.in("timeout").refuse("the timeout must be from 1s to 30d")
 	}
 	if a.Reminder != 0 && (a.Reminder < time.Second || a.Reminder >= a.Timeout) {
 		s.in("reminder").refuse("the reminder must come before the timeout of %s", a.Timeout)
 	}
-	known := c.checkTeam(s.in("team"), a.Team)
+	known := checkTeam(c, s.in("team"), a.Team)
 	for i, team := range a.Teams {
-		known = c.checkTeam(s.in("teams", i), team) && known
+		known = checkTeam(c, s.in("teams", i), team) && known
 	}
 	var voters []string
 	for _, p := range c.People {
-		if len(a.Deciders()) == 0 || InAny(p.Teams, a.Deciders()) {
+		if len(a.Deciders()) == 0 || approval.InAny(p.Teams, a.Deciders()) {
 			voters = append(voters, p.Email)
 		}
 	}
@@ -133,21 +133,13 @@ func (c checker) checkGate(s section, a Approval) []string {
 }
 
 // checkTeam accepts any name when an identity provider's groups may supply it.
-func (c checker) checkTeam(s section, team string) bool {
-	var teams []string
-	for _, p := range c.People {
-		teams = append(teams, p.Teams...)
-	}
+func checkTeam(c *Config, s section, team string) bool {
+	teams := lo.FlatMap(c.People, func(p Person, _ int) []string { return p.Teams })
 	if team == "" || c.HasGroups() || slices.Contains(teams, team) {
 		return true
 	}
 	s.refuse("nobody is in the team %q: %s", team, advice(team, distinct(teams), "add it to someone's teams in people"))
 	return false
-}
-
-// InAny reports whether the two lists of teams share one.
-func InAny(teams, wanted []string) bool {
-	return slices.ContainsFunc(teams, func(team string) bool { return slices.Contains(wanted, team) })
 }
 
 func persons(n int) string {
@@ -175,26 +167,26 @@ func (p Policies) WaiversFor(rule Rule) []string {
 	return p.Waivers
 }
 
-func (c checker) checkPolicies(s section) {
+func checkPolicies(c *Config, s section) {
 	for i, dir := range c.Mandatory {
 		if dir = strings.TrimSpace(dir); dir == "" {
 			s.in("policies", i).refuse("name a directory of Rego, such as policy")
 		}
-		c.Mandatory[i] = c.resolve(dir)
+		c.Mandatory[i] = s.resolve(dir)
 	}
 	if t := c.PolicyTimeout; t != 0 && (t < time.Second || t > maxPolicyTimeout) {
 		s.in("policy_timeout").refuse("policy_timeout must be from 1s to %.0fm", maxPolicyTimeout.Minutes())
 	}
-	c.checkWaivers(s.in("waivers"), c.Waivers)
+	checkWaivers(c, s.in("waivers"), c.Waivers)
 	for i, rule := range c.Rules {
-		c.checkWaivers(s.in("rules", i, "waivers"), rule.Waivers)
+		checkWaivers(c, s.in("rules", i, "waivers"), rule.Waivers)
 	}
 }
 
-func (c checker) checkWaivers(s section, teams []string) {
+func checkWaivers(c *Config, s section, teams []string) {
 	s.each(teams, teamShape)
 	for i, team := range teams {
-		c.checkTeam(s.in(i), team)
+		checkTeam(c, s.in(i), team)
 	}
 }
 

@@ -130,12 +130,6 @@ var (
 	roleShape    = shape{`arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/*-]*\w[\w+=,.@/*-]*`, "a role's ARN such as arn:aws:iam::111111111111:role/Admin"}
 )
 
-// check fills in defaults and refuses what CloudFormation would refuse much later.
-func (a *AWS) check(top section) {
-	a.Runner.check(top.in("runner"))
-	a.Cloud.check(top.in("aws"), a.Runner)
-}
-
 func (r *Runners) check(s section) {
 	names := []string{string(CodeBuild), string(Fargate), string(Lambda)}
 	if r.Deploy == r.Preview && r.Deploy == r.Drift && r.Deploy != "" && !slices.Contains(names, string(r.Deploy)) {
@@ -150,6 +144,7 @@ func (r *Runners) check(s section) {
 	}
 }
 
+// check fills in defaults and refuses what CloudFormation would refuse much later.
 func (c *Cloud) check(s section, runners Runners) {
 	s.in("account").optional(c.Account, accountShape)
 	s.in("region").optional(c.Region, regionShape)
@@ -227,7 +222,7 @@ func (c *Config) FunctionSecrets() map[string][]Secret {
 	return map[string][]Secret{
 		"steps":  landed,
 		"broker": distinct(slices.Concat(c.RuleSecrets(), c.CheckoutSecrets())),
-		"web":    distinct(slices.Concat(c.WebhookSecrets(), c.ButtonSecrets(), c.SignIn.Secrets())),
+		"web":    distinct(slices.Concat(c.WebhookSecrets(), c.ButtonSecrets(), c.signInSecrets())),
 		"events": distinct(slices.Concat(c.ForgeSecrets(), c.SendingSecrets())),
 	}
 }
@@ -246,7 +241,7 @@ var (
 	domainURLShape   = shape{`https://([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+[a-z][a-z0-9-]*`, "an address that aws.domain can serve: https and a name, with no port or path"}
 )
 
-func (c checker) checkDomain(s section) {
+func checkDomain(c *Config, s section) {
 	if u, err := url.Parse(c.URL); err == nil && u.Path != "" && len(c.Registry) > 0 {
 		s.in("url").refuse("the engines look for a registry at the root of its host, so url can have no path")
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -26,14 +28,8 @@ var (
 	scpLike   = regexp.MustCompile(`^(\w[\w.-]*@)?\w[\w.-]*:[^:@]+$`)
 )
 
-// checker cleans a Config, fills in its defaults and finds its faults.
-type checker struct {
-	*Config
-	// dir is the file's directory.
-	dir string
-}
-
-func (c checker) checkAll(s section) {
+// checkAll cleans a Config, fills in its defaults and finds its faults.
+func checkAll(c *Config, s section) {
 	if c.Version != 1 {
 		s.in("version").refuse("the file must say version: 1, the only version that this Stepform reads")
 	}
@@ -46,7 +42,7 @@ func (c checker) checkAll(s section) {
 
 	names := claims{}
 	for i := range c.Repositories {
-		c.checkRepository(s.in("repositories", i), &c.Repositories[i])
+		checkRepository(s.in("repositories", i), &c.Repositories[i])
 		names.take(s.in("repositories", i, "name"), "repository", c.Repositories[i].Name)
 	}
 	identities := claims{}
@@ -54,22 +50,24 @@ func (c checker) checkAll(s section) {
 		checkPerson(s.in("people", i), &c.People[i], identities)
 	}
 	for i := range c.Admins {
-		c.checkAdmin(s.in("admins", i), &c.Admins[i])
+		checkAdmin(c, s.in("admins", i), &c.Admins[i])
 	}
-	c.checkSignIn(s)
-	c.checkNotices(s)
+	checkSignIn(c, s)
+	checkNotices(c, s)
 	for i := range c.Access {
-		c.checkGrant(s.in("access", i), &c.Access[i])
+		checkGrant(c, s.in("access", i), &c.Access[i])
 	}
 	for i := range c.Rules {
-		c.checkRule(s.in("rules", i), &c.Rules[i])
+		checkRule(c, s.in("rules", i), &c.Rules[i])
 	}
-	c.checkRolesApart(s.in("rules"))
-	c.checkPolicies(s)
-	c.checkDrift(s)
-	c.checkFederation(s)
-	c.checkModules(s)
-	c.checkRetention(s)
+	checkRolesApart(c, s.in("rules"))
+	checkPolicies(c, s)
+	checkDrift(c, s)
+	checkFederation(c, s)
+	checkModules(c, s)
+	checkRetention(c, s)
+	c.Runner.check(s.in("runner"))
+	c.Cloud.check(s.in("aws"), c.Runner)
 }
 
 // claims finds the values that are given twice, in any case.
@@ -105,7 +103,7 @@ func checkURL(s section, value *string) {
 	}
 }
 
-func (c checker) checkSecret(s section, key string, name *Secret) {
+func checkSecret(s section, key string, name *Secret) {
 	if *name == "" {
 		return
 	}
@@ -115,7 +113,7 @@ func (c checker) checkSecret(s section, key string, name *Secret) {
 	if err := name.Check(); err != nil {
 		s.in(key).refuse("%s %w", key, err)
 	} else if scheme, path, _ := name.Parts(); scheme == SchemeFile {
-		*name = Secret(SchemeFile + ":" + c.resolve(path))
+		*name = Secret(SchemeFile + ":" + s.resolve(path))
 	}
 }
 
@@ -151,7 +149,7 @@ func checkPerson(s section, p *Person, taken claims) {
 	s.in("teams").each(p.Teams, teamShape)
 }
 
-func (c checker) checkAdmin(s section, admin *string) {
+func checkAdmin(c *Config, s section, admin *string) {
 	if strings.HasPrefix(strings.TrimSpace(*admin), "arn:") {
 		checkIdentity(s, admin)
 		return
@@ -160,10 +158,7 @@ func (c checker) checkAdmin(s section, admin *string) {
 		return
 	}
 	if _, ok := c.Person(*admin); !ok {
-		var emails []string
-		for _, p := range c.People {
-			emails = append(emails, p.Email)
-		}
+		emails := lo.Map(c.People, func(p Person, _ int) string { return p.Email })
 		s.refuse("the admin %q is not in people: %s", *admin, advice(*admin, emails, "add that person"))
 	}
 }
@@ -177,12 +172,14 @@ func (s shape) matches(value string) bool {
 
 // section collects the faults under one key, so that one attempt reports them all.
 type section struct {
-	at     yamlfile.Place
+	at yamlfile.Place
+	// dir is the file's directory.
+	dir    string
 	faults *[]error
 }
 
 func (s section) in(keys ...any) section {
-	return section{s.at.In(keys...), s.faults}
+	return section{s.at.In(keys...), s.dir, s.faults}
 }
 
 func (s section) refuse(format string, args ...any) {

@@ -1,6 +1,7 @@
 package deployment
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -54,10 +55,8 @@ func parseCron(fields []string) (*cron, error) {
 	}
 	c.months, faults[3] = monthField.list(fields[3])
 	c.years, faults[4] = yearField.list(fields[5])
-	for _, err := range faults {
-		if err != nil {
-			return nil, err
-		}
+	if err := cmp.Or(faults[:]...); err != nil {
+		return nil, err
 	}
 	if c.next(time.Unix(-1, 0), time.UTC).IsZero() {
 		return nil, errors.New("no date has that day, month and year")

@@ -6,12 +6,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/yamlfile"
@@ -46,13 +47,14 @@ type Config struct {
 	// Access gives teams their roles. Without it, everyone in People is an approver.
 	Access []Grant `yaml:"access" json:"access,omitempty"`
 
-	Notices `yaml:",inline"`
-	SignIn  `yaml:",inline"`
-	AWS     `yaml:",inline"`
+	Notices  `yaml:",inline"`
+	Provider *IdentityProvider `yaml:"sign_in" json:"sign_in,omitempty"`
+	AWS      `yaml:",inline"`
 
-	Policies   `yaml:",inline"`
-	Federation `yaml:",inline"`
-	Modules    `yaml:",inline"`
+	Policies `yaml:",inline"`
+	Issuer   Issuer `yaml:"issuer" json:"issuer,omitzero"`
+	// Registry is searched in order, and the first entry that fits a name rules it.
+	Registry []Module `yaml:"registry" json:"registry,omitempty"`
 
 	// RetentionDays is how long after a run's end its plans and logs are kept.
 	// It defaults to aws.run_days.
@@ -140,9 +142,8 @@ func Parse(name string, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("locating %s: %w", name, err)
 	}
-	top := section{at: f, faults: new([]error)}
-	checker{Config: c, dir: dir}.checkAll(top)
-	c.check(top)
+	top := section{at: f, dir: dir, faults: new([]error)}
+	checkAll(c, top)
 	if err := errors.Join(*top.faults...); err != nil {
 		return nil, err
 	}
@@ -151,31 +152,20 @@ func Parse(name string, data []byte) (*Config, error) {
 
 // Repository finds a repository by name.
 func (c *Config) Repository(name string) (Repository, bool) {
-	for _, r := range c.Repositories {
-		if r.Name == name {
-			return r, true
-		}
-	}
-	return Repository{}, false
+	return lo.Find(c.Repositories, func(r Repository) bool { return r.Name == name })
 }
 
 // RuleFor returns the first rule that matches a stack. A stack with no rule is blocked.
 func (c *Config) RuleFor(repository, stackName string) (Rule, bool) {
-	for _, r := range c.Rules {
-		if cmp.Or(r.Repository, repository) == repository && stack.Match(r.Match, stackName) {
-			return r, true
-		}
-	}
-	return Rule{}, false
+	return lo.Find(c.Rules, func(r Rule) bool {
+		return cmp.Or(r.Repository, repository) == repository && stack.Match(r.Match, stackName)
+	})
 }
 
 // Secrets lists every secret that the file names, sorted.
 func (c *Config) Secrets() []Secret {
-	all := slices.Concat(c.RuleSecrets(), c.SendingSecrets(), c.ButtonSecrets(), c.SignIn.Secrets())
-	for _, r := range c.Repositories {
-		all = append(all, r.Secrets()...)
-	}
-	return distinct(all)
+	all := slices.Concat(c.RuleSecrets(), c.SendingSecrets(), c.ButtonSecrets(), c.signInSecrets())
+	return distinct(append(all, c.repositorySecrets(Repository.Secrets)...))
 }
 
 // RuleSecrets lists the secrets that jobs get as variables, sorted.
@@ -205,9 +195,7 @@ func (r Rule) Valued() map[string]Variable {
 	if !ok {
 		return r.Variables
 	}
-	all := map[string]Variable{job.Encryption: encryption}
-	maps.Copy(all, r.Variables)
-	return all
+	return lo.Assign(map[string]Variable{job.Encryption: encryption}, r.Variables)
 }
 
 func secretsOf(variables map[string]Variable) (all []Secret) {
@@ -252,7 +240,7 @@ func distinct[S ~string](all []S) []S {
 }
 
 // resolve makes a path of the file absolute.
-func (c checker) resolve(path string) string {
+func (s section) resolve(path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		if home, err := os.UserHomeDir(); err == nil {
 			return filepath.Join(home, rest)
@@ -261,7 +249,7 @@ func (c checker) resolve(path string) string {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
-	return filepath.Join(c.dir, path)
+	return filepath.Join(s.dir, path)
 }
 
 const (
@@ -279,7 +267,7 @@ func (c *Config) Retention() time.Duration {
 	return time.Duration(min(days, mostRetentionDays)) * 24 * time.Hour
 }
 
-func (c checker) checkRetention(s section) {
+func checkRetention(c *Config, s section) {
 	if c.RetentionDays < 0 || c.RetentionDays > mostRetentionDays {
 		s.in("retention_days").refuse("retention_days must be from 1 to %d", mostRetentionDays)
 	}

@@ -48,7 +48,7 @@ func (c *Config) Remediates() bool {
 	return slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.Drift.Remediate })
 }
 
-func (c checker) checkDrift(s section) {
+func checkDrift(c *Config, s section) {
 	for i, rule := range c.Rules {
 		if rule.Drift == (Drift{}) {
 			continue

@@ -1,10 +1,13 @@
 package deployment
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // The names of the tokens that a rule's google and azure ask for.
@@ -37,11 +40,6 @@ const (
 	googleRivals = `^(GOOGLE_(CREDENTIALS|CLOUD_KEYFILE_JSON|APPLICATION_CREDENTIALS|OAUTH_ACCESS_TOKEN|BACKEND_CREDENTIALS)|GCLOUD_KEYFILE_JSON|CLOUDSDK_AUTH_.*)$`
 	azureRivals  = `^ARM_(CLIENT_.*|TENANT_ID|OIDC_.*|USE_(OIDC|CLI|MSI|AKS_WORKLOAD_IDENTITY)|ADO_.*|ACCESS_KEY|SAS_TOKEN)$`
 )
-
-// Federation is the file's part for the OIDC issuer.
-type Federation struct {
-	Issuer Issuer `yaml:"issuer" json:"issuer,omitzero"`
-}
 
 // Issuer adjusts how the deployment vouches for its jobs.
 type Issuer struct {
@@ -89,10 +87,7 @@ type Token struct {
 
 // Audiences has the audience of each of the rule's tokens, by name.
 func (r RuleClouds) Audiences() map[string]string {
-	all := map[string]string{}
-	for name, token := range r.Tokens {
-		all[name] = token.Audience
-	}
+	all := lo.MapValues(r.Tokens, func(t Token, _ string) string { return t.Audience })
 	if r.Google != nil {
 		all[TokenGoogle] = "https://iam.googleapis.com/" + r.Google.Provider
 	}
@@ -114,7 +109,7 @@ func (c *Config) IssuerKeys() []string {
 	return c.Issuer.Keys
 }
 
-func (c checker) checkFederation(s section) {
+func checkFederation(c *Config, s section) {
 	checkURL(s.in("issuer", "url"), &c.Issuer.URL)
 	s.in("issuer", "keys").each(c.Issuer.Keys, keyNameShape)
 	if len(c.Issuer.Keys) > mostIssuerKeys {
@@ -175,9 +170,7 @@ func (a *Azure) check(s section) {
 	s.in("subscription_id").optional(a.SubscriptionID, guidShape)
 	s.in("plan_client_id").optional(a.PlanClientID, guidShape)
 	s.in("apply_client_id").optional(a.ApplyClientID, guidShape)
-	if a.Audience == "" {
-		a.Audience = azureAudience
-	}
+	a.Audience = cmp.Or(a.Audience, azureAudience)
 	s.in("audience").require(a.Audience, audienceShape)
 }
 

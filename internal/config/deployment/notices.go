@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // DefaultSlackAPI is where Slack's Web API is, outside GovSlack.
@@ -74,30 +76,22 @@ func (e Email) Address() string {
 
 // ButtonSecrets lists the secrets that answering Slack's buttons needs.
 func (n Notices) ButtonSecrets() []Secret {
-	if n.Slack == nil {
-		return nil
-	}
-	return distinct([]Secret{n.Slack.SigningSecret})
+	return distinct([]Secret{lo.FromPtr(n.Slack).SigningSecret})
 }
 
 // SendingSecrets lists the secrets that sending email and chat needs, sorted.
 func (c *Config) SendingSecrets() []Secret {
-	var all []Secret
-	if c.Email != nil {
-		all = append(all, c.Email.Password)
-	}
-	if c.Slack != nil {
-		all = append(all, c.Slack.Token, c.Slack.Webhook)
-	}
+	slack := lo.FromPtr(c.Slack)
+	all := []Secret{lo.FromPtr(c.Email).Password, slack.Token, slack.Webhook}
 	for _, r := range c.Rules {
 		all = append(all, r.SlackWebhook)
 	}
 	return distinct(all)
 }
 
-func (c checker) checkNotices(s section) {
+func checkNotices(c *Config, s section) {
 	if c.Email != nil {
-		c.checkMail(s.in("email"), c.Email)
+		checkMail(s.in("email"), c.Email)
 	}
 	hasApp, hasChannel := c.Slack != nil && c.Slack.Token != "", false
 	checkChannel := func(s section, channel *string) {
@@ -113,16 +107,16 @@ func (c checker) checkNotices(s section) {
 	}
 	for i := range c.Rules {
 		checkChannel(s.in("rules", i, "slack_channel"), &c.Rules[i].SlackChannel)
-		c.checkSecret(s.in("rules", i), "slack_webhook", &c.Rules[i].SlackWebhook)
+		checkSecret(s.in("rules", i), "slack_webhook", &c.Rules[i].SlackWebhook)
 	}
 	if c.Slack == nil {
 		return
 	}
 	s = s.in("slack")
 	checkChannel(s.in("channel"), &c.Slack.Channel)
-	c.checkSecret(s, "token", &c.Slack.Token)
-	c.checkSecret(s, "signing_secret", &c.Slack.SigningSecret)
-	c.checkSecret(s, "webhook", &c.Slack.Webhook)
+	checkSecret(s, "token", &c.Slack.Token)
+	checkSecret(s, "signing_secret", &c.Slack.SigningSecret)
+	checkSecret(s, "webhook", &c.Slack.Webhook)
 	if checkURL(s.in("api_url"), &c.Slack.APIURL); c.Slack.APIURL == "" {
 		c.Slack.APIURL = DefaultSlackAPI
 	}
@@ -136,12 +130,12 @@ func (c checker) checkNotices(s section) {
 	}
 }
 
-func (c checker) checkMail(s section, e *Email) {
+func checkMail(s section, e *Email) {
 	if e.From = strings.TrimSpace(e.From); e.Address() == "" {
 		s.in("from").refuse(`email needs from, as in stepform@example.com or "Stepform <stepform@example.com>"`)
 	}
 	s.in("region").optional(e.Region, regionShape)
-	c.checkSecret(s, "password", &e.Password)
+	checkSecret(s, "password", &e.Password)
 	if e.SMTP = strings.TrimRight(strings.TrimSpace(e.SMTP), "/"); e.SMTP == "" {
 		if e.Username != "" || e.Password != "" || e.Plaintext {
 			s.refuse("username, password and plaintext are for SMTP: add smtp, or remove them to send through SES")

@@ -10,14 +10,9 @@ import (
 
 	"golang.org/x/mod/semver"
 
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/stack"
 )
-
-// Modules is the file's part for the module registry.
-type Modules struct {
-	// Registry is searched in order, and the first entry that fits a name rules it.
-	Registry []Module `yaml:"registry" json:"registry,omitempty"`
-}
 
 // Module declares a module of the registry or, with a * in its name, many.
 type Module struct {
@@ -116,11 +111,11 @@ func (m Module) Tagged(tag string) (Module, string, bool) {
 
 // ReadBy reports whether someone in these teams may read the module.
 func (m Module) ReadBy(teams []string) bool {
-	return slices.Contains(m.Read, Everyone) || InAny(teams, m.Read) || m.PublishedBy(teams)
+	return slices.Contains(m.Read, Everyone) || approval.InAny(teams, m.Read) || m.PublishedBy(teams)
 }
 
 // PublishedBy reports whether someone in these teams may upload a version.
-func (m Module) PublishedBy(teams []string) bool { return InAny(teams, m.Publish) }
+func (m Module) PublishedBy(teams []string) bool { return approval.InAny(teams, m.Publish) }
 
 // OpenTo reports whether the operator has given the module to a stack's jobs, whoever is behind them.
 func (m Module) OpenTo(repository, stackName string) bool {
@@ -164,11 +159,11 @@ func (c *Config) ReadersOwn(m Module, repository, stackName string) bool {
 }
 
 // HasModules reports whether a repository's tags are published.
-func (m Modules) HasModules(repository string) bool {
-	return slices.ContainsFunc(m.Registry, func(m Module) bool { return m.Repository == repository })
+func (c *Config) HasModules(repository string) bool {
+	return slices.ContainsFunc(c.Registry, func(m Module) bool { return m.Repository == repository })
 }
 
-func (c checker) checkModules(s section) {
+func checkModules(c *Config, s section) {
 	for i := range c.Registry {
 		at, m := s.in("registry", i), &c.Registry[i]
 		m.Name = strings.ToLower(strings.TrimSpace(m.Name))
@@ -178,24 +173,24 @@ func (c checker) checkModules(s section) {
 				at.in("module").refuse("%s would never count, because %s comes first and fits it: remove one, or put this one first", m.Name, earlier.Name)
 			}
 		}
-		c.checkModuleSource(at, m)
+		checkModuleSource(c, at, m)
 		if len(m.Read) == 0 {
 			at.refuse(`say which teams may read %s, or write read: ["*"] for everyone who can sign in`, m.Name)
 		}
 		for j, team := range m.Read {
 			if team != Everyone {
-				c.checkTeam(at.in("read", j), team)
+				checkTeam(c, at.in("read", j), team)
 			}
 		}
 		for j, team := range m.Publish {
 			if team == Everyone {
 				at.in("publish", j).refuse("name the teams that may publish: a module's code runs with the roles of the stacks that use it")
 			} else {
-				c.checkTeam(at.in("publish", j), team)
+				checkTeam(c, at.in("publish", j), team)
 			}
 		}
 		for j := range m.Stacks {
-			c.checkScope(at.in("stacks", j), "entry", m.Stacks[j].Repository, &m.Stacks[j].Match)
+			checkScope(c, at.in("stacks", j), "entry", m.Stacks[j].Repository, &m.Stacks[j].Match)
 		}
 	}
 	for i, r := range c.Repositories {
@@ -203,10 +198,10 @@ func (c checker) checkModules(s section) {
 			s.in("repositories", i, "registry_only").refuse("nothing in registry names the repository %s, so it would do nothing", r.Name)
 		}
 	}
-	c.checkDomain(s)
+	checkDomain(c, s)
 }
 
-func (c checker) checkModuleSource(s section, m *Module) {
+func checkModuleSource(c *Config, s section, m *Module) {
 	m.Repository, m.Directory, m.TagPrefix = strings.TrimSpace(m.Repository), strings.TrimSpace(m.Directory), strings.TrimSpace(m.TagPrefix)
 	if m.Repository == "" {
 		if m.Directory != "" || m.TagPrefix != "" {
@@ -215,7 +210,7 @@ func (c checker) checkModuleSource(s section, m *Module) {
 		return
 	}
 	all := "**"
-	c.checkScope(s, "module", m.Repository, &all)
+	checkScope(c, s, "module", m.Repository, &all)
 	stars := strings.Count(m.Name, "*")
 	switch m.Directory = path.Clean(m.Directory); {
 	case path.IsAbs(m.Directory) || strings.HasPrefix(m.Directory+"/", "../") || strings.Contains(m.Directory, `\`):

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/samber/lo"
 )
 
 // The services that can host a repository.
@@ -102,11 +104,7 @@ func (c *Config) CheckoutSecrets() []Secret {
 }
 
 func (c *Config) repositorySecrets(pick func(Repository) []Secret) []Secret {
-	var all []Secret
-	for _, r := range c.Repositories {
-		all = append(all, pick(r)...)
-	}
-	return distinct(all)
+	return distinct(lo.FlatMap(c.Repositories, func(r Repository, _ int) []Secret { return pick(r) }))
 }
 
 // ModuleURL is the clone address of one of Modules. A name is looked for beside the repository.
@@ -127,7 +125,7 @@ func CodeCommitURL(region, name string) string {
 	return "https://git-codecommit." + region + "." + domain + "/v1/repos/" + name
 }
 
-func (c checker) checkRepository(s section, r *Repository) {
+func checkRepository(s section, r *Repository) {
 	if r.Name == "" {
 		s.refuse("this repository has no name: add one, such as name: infra")
 	}
@@ -139,17 +137,17 @@ func (c checker) checkRepository(s section, r *Repository) {
 	if strings.ContainsFunc(r.Username, unicode.IsControl) || strings.Contains(r.Username, ":") || credential.MatchString(r.Username) {
 		s.in("username").refuse("username takes a user's name alone: name the password with token")
 	}
-	c.checkSecret(s, "token", &r.Token)
-	c.checkSecret(s, "app", &r.App)
-	c.checkSecret(s, "webhook_secret", &r.WebhookSecret)
-	c.checkSecret(s, "modules_token", &r.ModulesToken)
+	checkSecret(s, "token", &r.Token)
+	checkSecret(s, "app", &r.App)
+	checkSecret(s, "webhook_secret", &r.WebhookSecret)
+	checkSecret(s, "modules_token", &r.ModulesToken)
 	checkURL(s.in("api_url"), &r.APIURL)
 	if r.Poll != nil && *r.Poll != 0 && *r.Poll < time.Second {
 		s.in("poll").refuse("poll takes a second or more, such as 30s, or 0s for never")
 	}
 	switch r.Provider = cmp.Or(r.Provider, ProviderGit); r.Provider {
 	case ProviderGit:
-		c.checkRemote(s.in("url"), &r.URL)
+		checkRemote(s.in("url"), &r.URL)
 	case ProviderGitHub:
 		checkGitHub(s, r)
 	case ProviderCodeCommit:
@@ -159,7 +157,7 @@ func (c checker) checkRepository(s section, r *Repository) {
 		return
 	}
 	checkForeignKeys(s, *r)
-	checkModules(s, r)
+	checkPrivateModules(s, r)
 }
 
 // checkForeignKeys refuses the keys that would do nothing for the provider.
@@ -235,7 +233,7 @@ func checkCodeCommit(s section, r *Repository) {
 	}
 }
 
-func checkModules(s section, r *Repository) {
+func checkPrivateModules(s section, r *Repository) {
 	// Unmerged code gets the credential, so one that can write must never stand in.
 	narrows := r.App != "" || r.Provider == ProviderCodeCommit
 	switch {
@@ -261,7 +259,7 @@ func checkModules(s section, r *Repository) {
 	}
 }
 
-func (c checker) checkRemote(s section, remote *string) {
+func checkRemote(s section, remote *string) {
 	*remote = strings.TrimSpace(*remote)
 	const forms = "write an https:// or ssh:// address, user@host:path, or a directory"
 	before, _, hasColon := strings.Cut(*remote, ":")
@@ -271,7 +269,7 @@ func (c checker) checkRemote(s section, remote *string) {
 	case strings.HasPrefix(*remote, "-") || strings.ContainsFunc(*remote, unicode.IsControl):
 		s.refuse("url is not a Git remote: " + forms)
 	case !hasColon || strings.Contains(before, "/"):
-		*remote = c.resolve(*remote)
+		*remote = s.resolve(*remote)
 	case strings.Contains(*remote, "://"):
 		u, err := url.Parse(*remote)
 		if err != nil || !slices.Contains([]string{"https", "http", "ssh", "git", "file"}, u.Scheme) ||

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/stepform/stepform/internal/flow"
@@ -68,9 +69,9 @@ func (v *Variable) UnmarshalYAML(node *yaml.Node) error {
 	return err
 }
 
-func (c checker) checkRule(s section, r *Rule) {
-	c.checkScope(s, "rule", r.Repository, &r.Match)
-	c.checkApproval(s.in("approval"), &r.Approval)
+func checkRule(c *Config, s section, r *Rule) {
+	checkScope(c, s, "rule", r.Repository, &r.Match)
+	checkApproval(c, s.in("approval"), &r.Approval)
 	if r.Roles != (Roles{}) {
 		checkRoles(s, r.Roles)
 	}
@@ -83,8 +84,8 @@ func (c checker) checkRule(s section, r *Rule) {
 		}
 		checkRoles(at, r.Profiles[name])
 	}
-	c.checkVariables(s.in("variables"), r.Variables, variableShape)
-	c.checkVariables(s.in("env"), r.Env, envShape)
+	checkVariables(s.in("variables"), r.Variables, variableShape)
+	checkVariables(s.in("env"), r.Env, envShape)
 	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
 		advice := flow.Controlled(name)
 		for _, group := range reserved {
@@ -108,7 +109,7 @@ func checkRoles(s section, r Roles) {
 
 // checkRolesApart looks across rules: a plan role goes to unreviewed code,
 // whichever rule applies with it.
-func (c checker) checkRolesApart(s section) {
+func checkRolesApart(c *Config, s section) {
 	applyRoles := c.ApplyRoles()
 	check := func(s section, r Roles) {
 		if matchesAny(applyRoles, r.PlanRole) {
@@ -123,9 +124,9 @@ func (c checker) checkRolesApart(s section) {
 	}
 }
 
-func (c checker) checkVariables(s section, variables map[string]Variable, form shape) {
+func checkVariables(s section, variables map[string]Variable, form shape) {
 	check := func(s section, setting *Setting) {
-		c.checkSecret(s, "secret", &setting.Secret)
+		checkSecret(s, "secret", &setting.Secret)
 		if credential.MatchString(setting.Value) {
 			s.in("value").refuse("this value is a token or private key: keep it elsewhere and name it, as in {secret: secretsmanager:ID}")
 		}
@@ -142,11 +143,8 @@ func (c checker) checkVariables(s section, variables map[string]Variable, form s
 }
 
 // checkScope checks which stacks a rule or a grant is for.
-func (c checker) checkScope(s section, what, repository string, match *string) {
-	var names []string
-	for _, r := range c.Repositories {
-		names = append(names, r.Name)
-	}
+func checkScope(c *Config, s section, what, repository string, match *string) {
+	names := lo.Map(c.Repositories, func(r Repository, _ int) string { return r.Name })
 	switch {
 	case repository == "" && len(names) > 1:
 		s.refuse("this %s must say which repository it is for: add repository, with one of %s", what, strings.Join(names, ", "))

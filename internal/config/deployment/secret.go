@@ -4,6 +4,8 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+
+	"github.com/stepform/stepform/internal/flow"
 )
 
 // Where a secret can be kept.
@@ -15,7 +17,6 @@ const (
 )
 
 var (
-	envName      = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	secretID     = regexp.MustCompile(`^(arn:aws[a-z-]*:secretsmanager:[a-z0-9-]+:\d{12}:secret:)?[\w/+=.@!-]+$`)
 	parameterID  = regexp.MustCompile(`^(arn:aws[a-z-]*:ssm:[a-z0-9-]+:\d{12}:parameter/[\w./-]+|/[\w./-]+|[\w.-]+)$`)
 	secretScheme = regexp.MustCompile(`^(env|file|secretsmanager|ssm):`)
@@ -47,7 +48,7 @@ func (s Secret) Check() error {
 		return errors.New("is a bare ARN: put ssm: before it")
 	case !secretScheme.MatchString(string(s)) || credential.MatchString(id):
 		return errors.New("must name a secret, never hold one: write env:NAME, file:PATH, secretsmanager:ID or ssm:NAME")
-	case scheme == SchemeEnv && !envName.MatchString(id):
+	case scheme == SchemeEnv && !flow.IsEnvName(id):
 		return errors.New("needs a variable's name after env:, such as env:GIT_TOKEN")
 	case scheme == SchemeFile && id == "":
 		return errors.New("needs a path after file:, such as file:secrets/token")

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // How long a sign-in lasts.
@@ -24,11 +26,6 @@ var (
 	domainShape = shape{`([a-z0-9-]+\.)+[a-z0-9-]+`, "a domain such as example.com"}
 	scopeShape  = shape{`[!#-\[\]-~]+`, "one scope such as groups"}
 )
-
-// SignIn holds the keys for the identity provider.
-type SignIn struct {
-	Provider *IdentityProvider `yaml:"sign_in" json:"sign_in,omitempty"`
-}
 
 // IdentityProvider is an OpenID Connect provider.
 type IdentityProvider struct {
@@ -49,22 +46,13 @@ type IdentityProvider struct {
 }
 
 // HasGroups reports whether the identity provider may put anyone in a team.
-func (s SignIn) HasGroups() bool { return s.Provider != nil && s.Provider.GroupsClaim != "" }
+func (c *Config) HasGroups() bool { return c.Provider != nil && c.Provider.GroupsClaim != "" }
 
-// Secrets lists the secrets that signing in needs.
-func (s SignIn) Secrets() []Secret {
-	if s.Provider == nil {
-		return nil
-	}
-	return distinct([]Secret{s.Provider.ClientSecret})
-}
+func (c *Config) signInSecrets() []Secret { return []Secret{lo.FromPtr(c.Provider).ClientSecret} }
 
 // SessionLife is how long a sign-in lasts, by any means.
-func (s SignIn) SessionLife() time.Duration {
-	if s.Provider == nil {
-		return DefaultSession
-	}
-	return cmp.Or(s.Provider.Session, DefaultSession)
+func (c *Config) SessionLife() time.Duration {
+	return cmp.Or(lo.FromPtr(c.Provider).Session, DefaultSession)
 }
 
 // TeamsOf returns the teams that a provider's groups stand for, leaving out
@@ -103,7 +91,7 @@ func Loopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
 }
 
-func (c checker) checkSignIn(s section) {
+func checkSignIn(c *Config, s section) {
 	p := c.Provider
 	if p == nil {
 		return
@@ -113,7 +101,7 @@ func (c checker) checkSignIn(s section) {
 	if p.ClientID = strings.TrimSpace(p.ClientID); p.ClientID == "" {
 		s.refuse("sign_in needs the client_id that the provider gave this deployment")
 	}
-	c.checkSecret(s, "client_secret", &p.ClientSecret)
+	checkSecret(s, "client_secret", &p.ClientSecret)
 	for i, domain := range p.Domains {
 		p.Domains[i] = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(domain)), "@")
 	}

@@ -12,96 +12,109 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/hashicorp/go-version"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
 
-// list is a key whose items are each checked and cleaned by one function.
-type list struct {
-	key   string
-	items []string
-	clean func(string) (string, error)
-}
-
 func (c *Config) check() error {
 	if c.Version != 0 && c.Version != 1 {
-		return c.Errorf([]any{"version"}, "version %d is not supported: this Stepform reads version 1", c.Version)
+		return under(fmt.Errorf("version %d is not supported: this Stepform reads version 1", c.Version), "version")
 	}
-	if err := c.checkTooling(nil, &c.Tooling); err != nil {
-		return err
-	}
-	if err := c.checkLists(nil, list{"exclude", c.Exclude, rootPattern}, list{"policies", c.Policies, rootPath}); err != nil {
-		return err
-	}
-	if err := c.checkFlows(); err != nil {
-		return err
-	}
-	for i := range c.Stacks {
-		if err := c.checkEntry([]any{"stacks", i}, &c.Stacks[i]); err != nil {
-			return err
+	return cmp.Or(c.Tooling.check(),
+		cleanList("exclude", c.Exclude, rootPattern), cleanList("policies", c.Policies, rootPath),
+		eachKey("flows", c.Flows, c.checkFlow), eachItem("stacks", c.Stacks, c.checkEntry))
+}
+
+// eachKey returns the first fault among the keys of the mapping at key.
+func eachKey[V any](key string, mapping map[string]V, check func(name string) error) error {
+	for _, name := range slices.Sorted(maps.Keys(mapping)) {
+		if err := check(name); err != nil {
+			return under(err, key, name)
 		}
 	}
 	return nil
 }
 
-func (c *Config) checkEntry(at []any, e *Entry) (err error) {
+// eachItem returns the first fault among the items of the list at key.
+func eachItem[T any](key string, list []T, check func(*T) error) error {
+	for i := range list {
+		if err := check(&list[i]); err != nil {
+			return under(err, key, i)
+		}
+	}
+	return nil
+}
+
+// cleanList checks each item, and puts it in its usual form.
+func cleanList(key string, list []string, clean func(string) (string, error)) error {
+	return eachItem(key, list, func(item *string) (err error) {
+		if strings.TrimSpace(*item) == "" {
+			return fmt.Errorf("%s: an item is empty", key)
+		}
+		*item, err = clean(*item)
+		return named(key, err)
+	})
+}
+
+// named starts the message of err, which may be nil, with a key.
+func named(key string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", key, err)
+	}
+	return nil
+}
+
+func (c *Config) checkEntry(e *Entry) error {
+	e.Flow = strings.TrimSpace(e.Flow)
+	return cmp.Or(e.checkTarget(), e.checkWorkspaces(), e.Tooling.check(),
+		eachKey("backend_config", e.BackendConfig, checkBackendSetting),
+		under(c.checkFlowName(e.Flow), "flow"),
+		eachKey("variables", e.Variables, checkVariable), eachKey("env", e.Env, CheckEnv),
+		eachKey("inputs", e.Inputs, e.checkInput), e.checkConditions(),
+		cleanList("workspaces", e.Workspaces, workspaces()),
+		cleanList("depends_on", e.DependsOn, pattern), cleanList("watch", e.Watch, pattern),
+		cleanList("var_files", e.VarFiles, stackPath), cleanList("backend_files", e.BackendFiles, stackPath))
+}
+
+func (e *Entry) checkTarget() (err error) {
 	switch {
 	case (e.Match == "") == (e.Path == ""):
-		return c.Errorf(at, `an entry needs either "match", a pattern of stacks, or "path", one directory`)
+		return errors.New(`an entry needs either "match", a pattern of stacks, or "path", one directory`)
 	case e.Match != "":
-		if e.Match, err = rootPattern(e.Match); err != nil {
-			return c.Errorf(append(at, "match"), "match: %w", err)
-		}
+		e.Match, err = rootPattern(e.Match)
+		return under(named("match", err), "match")
 	case strings.Contains(e.Path, "*"):
-		return c.Errorf(append(at, "path"), `path names one directory: use "match" for the pattern %q`, e.Path)
-	default:
-		if e.Path, err = rootPath(e.Path); err != nil {
-			return c.Errorf(append(at, "path"), "path: %w", err)
-		}
+		return under(fmt.Errorf(`path names one directory: use "match" for the pattern %q`, e.Path), "path")
 	}
-	if e.Workspaces != nil && len(e.Workspaces) == 0 {
-		return c.Errorf(append(at, "workspaces"), "workspaces is empty: name at least one, or use exclude")
-	}
-	if e.EngineWorkspace = strings.TrimSpace(e.EngineWorkspace); e.EngineWorkspace != "" {
-		if _, err := workspaces()(strings.ReplaceAll(e.EngineWorkspace, Placeholder, "default")); err != nil {
-			return c.Errorf(append(at, "engine_workspace"), "engine_workspace: %w", err)
-		}
-	}
-	if err := c.checkTooling(at, &e.Tooling); err != nil {
-		return err
-	}
-	for _, key := range slices.Sorted(maps.Keys(e.BackendConfig)) {
-		if key == "" || strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
-			return c.Errorf(append(at, "backend_config", key), "%q is not the name of a backend setting", key)
-		}
-	}
-	if err := c.located(at, c.checkStaging(e)); err != nil {
-		return err
-	}
-	return c.checkLists(at,
-		list{"workspaces", e.Workspaces, workspaces()},
-		list{"depends_on", e.DependsOn, pattern}, list{"watch", e.Watch, pattern},
-		list{"var_files", e.VarFiles, stackPath}, list{"backend_files", e.BackendFiles, stackPath})
+	e.Path, err = rootPath(e.Path)
+	return under(named("path", err), "path")
 }
 
-func (c *Config) checkLists(at []any, lists ...list) error {
-	for _, l := range lists {
-		for i, item := range l.items {
-			err := errors.New("an item is empty")
-			if strings.TrimSpace(item) != "" {
-				l.items[i], err = l.clean(item)
-			}
-			if err != nil {
-				return c.Errorf(append(at, l.key, i), "%s: %w", l.key, err)
-			}
-		}
+func (e *Entry) checkWorkspaces() (err error) {
+	if e.Workspaces != nil && len(e.Workspaces) == 0 {
+		return under(errors.New("workspaces is empty: name at least one, or use exclude"), "workspaces")
+	}
+	if e.EngineWorkspace = strings.TrimSpace(e.EngineWorkspace); e.EngineWorkspace != "" {
+		_, err = workspaces()(inDefault(e.EngineWorkspace))
+	}
+	return under(named("engine_workspace", err), "engine_workspace")
+}
+
+func inDefault(text string) string {
+	return strings.ReplaceAll(text, Placeholder, stack.DefaultWorkspace)
+}
+
+func checkBackendSetting(key string) error {
+	if key == "" || strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
+		return fmt.Errorf("%q is not the name of a backend setting", key)
 	}
 	return nil
 }
 
-func (c *Config) checkTooling(at []any, t *Tooling) error {
+func (t *Tooling) check() error {
 	switch name := strings.ToLower(strings.TrimSpace(t.Engine)); name {
 	case "", Terraform, OpenTofu:
 		t.Engine = name
@@ -109,12 +122,12 @@ func (c *Config) checkTooling(at []any, t *Tooling) error {
 		t.Engine = OpenTofu
 	default:
 		advice := text.DidYouMean(name, []string{Terraform, OpenTofu}, "use terraform or opentofu")
-		return c.Errorf(append(at, "engine"), "unknown engine %q: %s", t.Engine, advice)
+		return under(fmt.Errorf("unknown engine %q: %s", t.Engine, advice), "engine")
 	}
 	t.EngineVersion = strings.TrimPrefix(strings.TrimSpace(t.EngineVersion), "v")
 	if t.EngineVersion != "" {
 		if _, err := version.NewConstraint(t.EngineVersion); err != nil {
-			return c.Errorf(append(at, "engine_version"), `%q is not a version such as 1.9.8, nor a constraint such as "~> 1.9"`, t.EngineVersion)
+			return under(fmt.Errorf(`%q is not a version such as 1.9.8, nor a constraint such as "~> 1.9"`, t.EngineVersion), "engine_version")
 		}
 	}
 	return nil
@@ -180,44 +193,6 @@ const (
 	maxConditions       = 10
 )
 
-// checkStaging checks an entry's flow, values, inputs and conditions.
-func (c *Config) checkStaging(e *Entry) error {
-	e.Flow = strings.TrimSpace(e.Flow)
-	if err := c.checkFlowName(e.Flow); err != nil {
-		return under(err, "flow")
-	}
-	for _, name := range slices.Sorted(maps.Keys(e.Variables)) {
-		if err := checkVariable(name); err != nil {
-			return under(err, "variables", name)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(e.Env)) {
-		if err := CheckEnv(name); err != nil {
-			return under(err, "env", name)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(e.Inputs)) {
-		input := e.Inputs[name]
-		input.Stack, input.Output = stack.CleanName(input.Stack), cmp.Or(strings.TrimSpace(input.Output), name)
-		if err := cmp.Or(checkVariable(name), input.check()); err != nil {
-			return under(err, "inputs", name)
-		}
-		if _, twice := e.Variables[name]; twice {
-			return under(fmt.Errorf("%s is both an input and one of variables: keep one", name), "inputs", name)
-		}
-		e.Inputs[name] = input
-	}
-	if len(e.WaitFor) > maxConditions {
-		return under(fmt.Errorf("wait_for has more conditions than the limit of %d", maxConditions), "wait_for")
-	}
-	for i, condition := range e.WaitFor {
-		if _, err := condition.Compile(func(text string) string { return strings.ReplaceAll(text, Placeholder, "default") }); err != nil {
-			return under(err, "wait_for", i)
-		}
-	}
-	return nil
-}
-
 func checkVariable(name string) error {
 	if !isIdentifier(name) {
 		return fmt.Errorf("%q is not a variable's name, such as cluster_name", name)
@@ -240,16 +215,33 @@ func CheckEnv(name string) error {
 	return nil
 }
 
-func (i Input) check() error {
-	switch {
-	case i.Stack == "":
+func (e *Entry) checkInput(name string) error {
+	input := e.Inputs[name]
+	input.Stack, input.Output = stack.CleanName(input.Stack), cmp.Or(strings.TrimSpace(input.Output), name)
+	e.Inputs[name] = input
+	switch _, twice := e.Variables[name]; {
+	case !isIdentifier(name):
+		return checkVariable(name)
+	case input.Stack == "":
 		return errors.New("an input needs the stack that has the output, as in {stack: network, output: vpc_id}")
-	case strings.Contains(i.Stack, "*"):
-		return under(fmt.Errorf("an input comes from one stack, and %q is a pattern", i.Stack), "stack")
-	case !isIdentifier(i.Output):
-		return under(fmt.Errorf("%q is not an output's name: an input takes a whole output", i.Output), "output")
+	case strings.Contains(input.Stack, "*"):
+		return under(fmt.Errorf("an input comes from one stack, and %q is a pattern", input.Stack), "stack")
+	case !isIdentifier(input.Output):
+		return under(fmt.Errorf("%q is not an output's name: an input takes a whole output", input.Output), "output")
+	case twice:
+		return fmt.Errorf("%s is both an input and one of variables: keep one", name)
 	}
 	return nil
+}
+
+func (e *Entry) checkConditions() error {
+	if len(e.WaitFor) > maxConditions {
+		return under(fmt.Errorf("wait_for has more conditions than the limit of %d", maxConditions), "wait_for")
+	}
+	return eachItem("wait_for", e.WaitFor, func(c *Condition) error {
+		_, err := c.Compile(inDefault)
+		return err
+	})
 }
 
 // Compile checks a condition and fills in its defaults. Names go through expand first.
@@ -258,7 +250,7 @@ func (c Condition) Compile(expand func(string) string) (flow.Condition, error) {
 	name := func(text string) string { return expand(strings.TrimSpace(text)) }
 	var err error
 	switch {
-	case howMany(c.Signal != "", c.Probe != nil, c.ECSService != nil) != 1:
+	case lo.Count([]bool{c.Signal != "", c.Probe != nil, c.ECSService != nil}, true) != 1:
 		err = errors.New("a condition is exactly one of signal, probe and ecs_service: start each with its own dash")
 	case c.Probe != nil:
 		probe, invalid := Command(*c.Probe).compile()

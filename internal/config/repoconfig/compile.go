@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -39,29 +41,24 @@ func under(err error, at ...any) error {
 }
 
 // located gives a fault its file and line.
-func (c *Config) located(at []any, err error) error {
+func (c *Config) located(err error, at ...any) error {
 	if f, ok := errors.AsType[*fault](under(err, at...)); ok {
 		return c.Errorf(f.at, "%w", f.error)
 	}
 	return nil
 }
 
-// checkFlows leaves a flow with a template to CompileFlow, which can read that.
-func (c *Config) checkFlows() error {
-	for _, name := range slices.Sorted(maps.Keys(c.Flows)) {
-		at, steps := []any{"flows", name}, c.Flows[name]
-		if name == PlainFlow {
-			return c.Errorf(at, "the name %s stands for the default flow: choose another", PlainFlow)
-		} else if !isIdentifier(name) || len(name) > maxLabel {
-			return c.Errorf(at, "%q is not a flow's name: use up to %d letters, digits, - and _, starting with a letter", name, maxLabel)
-		}
-		if !slices.ContainsFunc(steps, func(s Step) bool { return s.Terrakube != "" }) {
-			if _, err := c.CompileFlow(name, nil); err != nil {
-				return err
-			}
-		}
+// checkFlow leaves a flow with a template to CompileFlow, which can read that.
+func (c *Config) checkFlow(name string) (err error) {
+	switch steps := c.Flows[name]; {
+	case name == PlainFlow:
+		err = fmt.Errorf("the name %s stands for the default flow: choose another", PlainFlow)
+	case !isIdentifier(name) || len(name) > maxLabel:
+		err = fmt.Errorf("%q is not a flow's name: use up to %d letters, digits, - and _, starting with a letter", name, maxLabel)
+	case !slices.ContainsFunc(steps, func(s Step) bool { return s.Terrakube != "" }):
+		_, err = steps.Compile(name)
 	}
-	return nil
+	return err
 }
 
 // CompileFlow compiles one of Flows. It calls load for the steps of each
@@ -69,7 +66,7 @@ func (c *Config) checkFlows() error {
 func (c *Config) CompileFlow(name string, load func(file string) (Flow, error)) (flow.Flow, error) {
 	b := builder{load: load}
 	compiled, err := b.compile(name, c.Flows[name])
-	return compiled, c.located([]any{"flows", name}, err)
+	return compiled, c.located(err, "flows", name)
 }
 
 // Compile checks a flow without templates, and sorts its steps into jobs.
@@ -114,7 +111,8 @@ func (b *builder) unapplied() *flow.Round {
 
 func (b *builder) add(s Step) error {
 	b.steps++
-	if howMany(s.Plan != nil, s.DestroyPlan != nil, s.Script != nil, s.Approval != nil, s.Apply != nil, s.Terrakube != "") != 1 {
+	kinds := []bool{s.Plan != nil, s.DestroyPlan != nil, s.Script != nil, s.Approval != nil, s.Apply != nil, s.Terrakube != ""}
+	if lo.Count(kinds, true) != 1 {
 		return errors.New("a step is exactly one of plan, destroy_plan, script, approval, apply and terrakube: start each with its own dash")
 	}
 	switch {
@@ -130,15 +128,6 @@ func (b *builder) add(s Step) error {
 		return under(b.apply(s.Apply), "apply")
 	}
 	return b.template(s.Terrakube)
-}
-
-func howMany(facts ...bool) (n int) {
-	for _, fact := range facts {
-		if fact {
-			n++
-		}
-	}
-	return n
 }
 
 func (b *builder) template(name string) error {

@@ -1,6 +1,7 @@
 package repoconfig
 
 import (
+	"cmp"
 	"errors"
 	"reflect"
 	"slices"
@@ -152,24 +153,18 @@ func (s *Step) UnmarshalYAML(n *yaml.Node) error {
 	for key := range keys {
 		switch key {
 		case "plan":
-			ensure(&s.Plan)
+			s.Plan = cmp.Or(s.Plan, new(Plan))
 		case "destroy_plan":
-			ensure(&s.DestroyPlan)
+			s.DestroyPlan = cmp.Or(s.DestroyPlan, new(Plan))
 		case "script":
-			ensure(&s.Script)
+			s.Script = cmp.Or(s.Script, new(ScriptStep))
 		case "approval":
-			ensure(&s.Approval)
+			s.Approval = cmp.Or(s.Approval, new(Approval))
 		case "apply":
-			ensure(&s.Apply)
+			s.Apply = cmp.Or(s.Apply, new(Hooks))
 		}
 	}
 	return nil
-}
-
-func ensure[T any](p **T) {
-	if *p == nil {
-		*p = new(T)
-	}
 }
 
 // MarshalYAML writes a step without settings as its name.

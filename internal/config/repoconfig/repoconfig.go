@@ -87,7 +87,7 @@ func Parse(name string, data []byte) (*Config, error) {
 	if c.top, err = yamlfile.Decode(name, data, c); err != nil {
 		return nil, err
 	}
-	if err := c.check(); err != nil {
+	if err := c.located(c.check()); err != nil {
 		return nil, err
 	}
 	return c, nil

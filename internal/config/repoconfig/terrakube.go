@@ -9,8 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/yamlfile"
@@ -59,10 +58,7 @@ func ConvertTerrakube(name string, data []byte, checkout string) (Conversion, er
 	if top = top.In("flow"); len(t.Flow) == 0 {
 		return Conversion{}, top.Errorf(`a template needs "flow", a list of steps`)
 	}
-	order := make([]int, len(t.Flow))
-	for i := range order {
-		order[i] = i
-	}
+	order := lo.Range(len(t.Flow))
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(t.Flow[a].Step, t.Flow[b].Step) })
 	c := converter{checkout: checkout}
 	for n, i := range order {
@@ -246,21 +242,12 @@ func decodeTemplate(name string, data []byte, into any) (yamlfile.Place, error) 
 		return yamlfile.Place{}, fmt.Errorf("%s: %w", name, bounded.TooLarge(MaxTemplateSize))
 	}
 	// YAML with a key has a colon, and base64 has none.
-	if text := unmarked(data); len(bytes.TrimSpace(text)) > 0 && !bytes.ContainsAny(text, ":#") {
-		packed := strings.Trim(strings.Join(strings.Fields(string(text)), ""), `"=`)
+	if plain := text.Decode(data); len(bytes.TrimSpace(plain)) > 0 && !bytes.ContainsAny(plain, ":#") {
+		packed := strings.Trim(strings.Join(strings.Fields(string(plain)), ""), `"=`)
 		var err error
 		if data, err = base64.RawStdEncoding.DecodeString(packed); err != nil || !bytes.Contains(data, []byte(":")) {
 			return yamlfile.Place{}, fmt.Errorf("%s:1: this is neither a template's YAML nor its base64", name)
 		}
 	}
 	return yamlfile.Decode(name, data, into)
-}
-
-// unmarked returns UTF-8 without a byte order mark.
-func unmarked(data []byte) []byte {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return data
-	}
-	return text
 }

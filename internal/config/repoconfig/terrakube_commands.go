@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/yamlfile"
 )
@@ -63,7 +65,7 @@ func (c *converter) gather(at yamlfile.Place, s *terrakubeStep) error {
 		from, key = s.OldImport, "importComands"
 	}
 	if from != nil {
-		s.Inputs = terrakubeInputs{overlay(from.Inputs.Env, s.Inputs.Env), overlay(from.Inputs.Terraform, s.Inputs.Terraform)}
+		s.Inputs = terrakubeInputs{lo.Assign(from.Inputs.Env, s.Inputs.Env), lo.Assign(from.Inputs.Terraform, s.Inputs.Terraform)}
 		if len(s.Commands) > 0 {
 			c.note(commandsAt, "%s replaces these commands, so Terrakube never runs them: they are left out", key)
 		}
@@ -90,16 +92,10 @@ func (c *converter) gather(at yamlfile.Place, s *terrakubeStep) error {
 		}
 		s.Commands = list.Commands
 	}
-	if err := c.checkInputs(at.In("inputsEnv"), s.Inputs.Env, "env"); err != nil {
-		return err
-	}
-	if err := c.checkInputs(at.In("inputsTerraform"), s.Inputs.Terraform, "variables"); err != nil {
-		return err
-	}
-	if err := locate(commandsAt, s.Commands); err != nil {
-		return err
-	}
-	return locate(at.In("onFailure"), s.OnFailure)
+	return cmp.Or(
+		c.checkInputs(at.In("inputsEnv"), s.Inputs.Env, "env"),
+		c.checkInputs(at.In("inputsTerraform"), s.Inputs.Terraform, "variables"),
+		locate(commandsAt, s.Commands), locate(at.In("onFailure"), s.OnFailure))
 }
 
 func locate(at yamlfile.Place, commands []terrakubeCommand) error {
@@ -109,13 +105,6 @@ func locate(at yamlfile.Place, commands []terrakubeCommand) error {
 		}
 	}
 	return nil
-}
-
-func overlay(under, over map[string]string) map[string]string {
-	all := map[string]string{}
-	maps.Copy(all, under)
-	maps.Copy(all, over)
-	return all
 }
 
 // checkInputs leaves the bare name of a global variable as each value.
