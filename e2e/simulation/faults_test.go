@@ -9,8 +9,7 @@ import (
 	"time"
 )
 
-// beat is the grain of simulated time. Every wait ends early in a beat, so the
-// store's own random pause after a conflict never reaches the next.
+// beat is the grain of simulated time. Every wait ends early in a beat.
 const beat = 64 * time.Millisecond
 
 var (

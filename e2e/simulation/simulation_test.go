@@ -237,7 +237,7 @@ func TestAScheduleRepeatsCallForCall(t *testing.T) {
 		// Goroutines that start together can be preempted before their first pause, so one try may differ.
 		traces := map[uint64]int{}
 		for try := 0; len(traces) == try; try++ {
-			if try == 4 {
+			if try == 3 {
 				t.Fatalf("schedule %d goes another way each time: does something make calls in a map's order?", seed)
 			}
 			trace, err := play(t, schedules.Example(seed), newCounts())

@@ -65,15 +65,15 @@ func (f *Follower) route(ctx context.Context, _ string, payloads []json.RawMessa
 			events[subject] = append(events[subject], e)
 		}
 	}
-	for name := range tagged {
+	for _, name := range slices.Sorted(maps.Keys(tagged)) {
 		if err := f.add(ctx, outbox.Tags, name); err != nil {
 			return err
 		}
 	}
-	for name, branches := range pushed {
+	for _, name := range slices.Sorted(maps.Keys(pushed)) {
 		repository, _ := f.Access.Config.Repository(name)
 		branch, err := f.knownBranch(ctx, repository)
-		if err == nil && (branch == "" || slices.Contains(branches, branch)) {
+		if err == nil && (branch == "" || slices.Contains(pushed[name], branch)) {
 			err = f.add(ctx, outbox.Branch, name)
 		}
 		if err != nil {

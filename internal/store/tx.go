@@ -3,10 +3,11 @@ package store
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"math/big"
 	"slices"
 	"time"
 )
@@ -42,10 +43,12 @@ func Transact(ctx context.Context, records Records, do func(*Tx) error) error {
 		if !errors.Is(err, ErrConflict) || attempt == maxAttempts {
 			return err
 		}
+		// Unlike math/rand, this source can be seeded by a test. It never fails.
+		pause, _ := rand.Int(rand.Reader, big.NewInt(int64(time.Millisecond)<<min(attempt-1, 7)))
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(rand.N(time.Millisecond << min(attempt-1, 7))):
+		case <-time.After(time.Duration(pause.Int64())):
 		}
 	}
 }
