@@ -5,6 +5,7 @@ package infra_test
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stepform/stepform/internal/testkit/iamsim"
@@ -66,7 +67,7 @@ func TestRunnersReachOnlyTheBroker(t *testing.T) {
 				c.ask("lambda:InvokeFunction", a.named(t, "Lambda::Function", "steps").ARN),
 				c.ask("s3:PutObject", a.only(t, "S3::Bucket").ARN+"/state/1"),
 				c.ask("s3:GetObject", "arn:aws:s3:::cdk-hnb659fds-assets-"+account+"-"+region+"/another.zip"),
-				c.ask("dynamodb:UpdateItem", a.only(t, "DynamoDB::Table").ARN),
+				c.ask("dynamodb:PutItem", a.only(t, "DynamoDB::Table").ARN),
 				c.ask("codebuild:StartBuild", "arn:aws:codebuild"+local+"project/"+a.config.Name+"-apply"),
 				c.ask("ecs:RunTask", "arn:aws:ecs"+local+"task-definition/"+a.config.Name+"-apply:1"),
 				c.ask("states:StartExecution", a.only(t, "StepFunctions::StateMachine").ARN),
@@ -91,7 +92,7 @@ func TestOutsidersCannotReadAndOperatorsAreNotLockedOut(t *testing.T) {
 
 	refused := append(append(reader.reads(t), plan.reads(t)...), admin.reads(t)...)
 	refused = append(refused,
-		admin.ask("dynamodb:UpdateItem", table), admin.ask("s3:DeleteObjectVersion", bucket+"/state/1"),
+		admin.ask("dynamodb:PutItem", table), admin.ask("s3:DeleteObjectVersion", bucket+"/state/1"),
 		// Histories hold task tokens.
 		plan.ask("states:GetExecutionHistory", "arn:aws:states"+local+"execution:stepform:1"),
 		plan.ask("states:GetExecutionHistory", "arn:aws:states"+local+"execution:stepform/Stacks:1"),
@@ -127,9 +128,14 @@ func TestEachFunctionHasOnlyItsOwnRights(t *testing.T) {
 				refused = append(refused, requests...)
 			}
 		}
-		onlyIf(true, c.ask("s3:GetObject", object), c.ask("dynamodb:UpdateItem", a.only(t, "DynamoDB::Table").ARN), c.ask("states:SendTaskSuccess", "*"),
+		onlyIf(true, c.ask("s3:GetObject", object), c.ask("dynamodb:PutItem", a.only(t, "DynamoDB::Table").ARN), c.ask("states:SendTaskSuccess", "*"),
 			c.ask("kms:Decrypt", a.only(t, "KMS::Key").ARN, "kms:ViaService", "s3."+region+".amazonaws.com"))
 		onlyIf(name != "review" && name != "events", c.ask("s3:PutObject", object))
+		onlyIf(true, c.ask("s3:PutObject", a.only(t, "S3::Bucket").ARN+"/keys/1"),
+			c.ask("kms:GenerateDataKey", a.only(t, "KMS::Key").ARN, "kms:ViaService", "s3."+region+".amazonaws.com"),
+			c.ask("dynamodb:DeleteItem", a.only(t, "DynamoDB::Table").ARN), c.ask("dynamodb:ConditionCheckItem", a.only(t, "DynamoDB::Table").ARN))
+		// An upgrade relies on this to stop the writes of format 1.
+		onlyIf(false, c.ask("dynamodb:UpdateItem", a.only(t, "DynamoDB::Table").ARN))
 		onlyIf(name == "web" || name == "events", c.ask("states:StartExecution", machine))
 		onlyIf(name == "web", c.ask("lambda:InvokeFunction", a.named(t, "Lambda::Function", "broker").ARN),
 			c.ask("lambda:InvokeFunction", a.named(t, "Lambda::Function", "events").ARN))
@@ -174,4 +180,18 @@ func TestStateMachineChoosesOnlyTheJob(t *testing.T) {
 		c.ask("states:StartExecution", a.only(t, "StepFunctions::StateMachine").ARN),
 		c.ask("states:DescribeExecution", "arn:aws:states"+local+"execution:stepform/Stacks:1"),
 	}, refused)
+}
+
+func TestEveryPolicyIsUpdatedBeforeAnyFunction(t *testing.T) {
+	a := variant(t, "fargate")
+	for _, policy := range a.OfType("AWS::IAM::Policy") {
+		if !strings.Contains(policy.Properties.At("PolicyDocument").String(), "dynamodb:PutItem") {
+			continue
+		}
+		for _, name := range functions {
+			if !slices.Contains(a.named(t, "Lambda::Function", name).DependsOn, policy.ID) {
+				t.Errorf("%s could upgrade the records while %s still allows the writes of format 1", name, policy.ID)
+			}
+		}
+	}
 }

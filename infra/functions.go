@@ -15,6 +15,7 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/records"
 )
 
 // The functions of the control plane, named as in functions/.
@@ -52,6 +53,13 @@ var functionSpecs = map[string]functionSpec{
 func (b *builder) addFunctions() awslambda.FunctionUrl {
 	for _, name := range functionNames {
 		b.functions[name] = b.addFunction(name)
+	}
+	// Functions of format 1 wrote with UpdateItem, which no role has now. So all of
+	// them have stopped writing before any new one can upgrade the records.
+	for _, function := range b.functions {
+		for _, other := range b.functions {
+			function.Node().DefaultChild().Node().AddDependency(other.Role())
+		}
 	}
 	b.grantNamed()
 	b.grantMail()
@@ -102,18 +110,19 @@ func (b *builder) addFunction(name string) awslambda.Function {
 	logs.GrantWrite(role)
 
 	// CDK's own grants would add scans, deletions of objects and direct use of the key.
-	objectActions, keyActions := []string{"s3:GetObject"}, []string{"kms:Decrypt"}
+	// Whichever function first needs the key for hashes makes it.
+	writable := "/" + records.HashKeyPrefix + "*"
 	if spec.writes {
-		objectActions, keyActions = append(objectActions, "s3:PutObject"), append(keyActions, "kms:GenerateDataKey")
+		writable = "/*"
 	}
 	grant(role,
 		// IAM judges a transaction by its parts.
-		allow("dynamodb:GetItem", "dynamodb:UpdateItem", "dynamodb:DeleteItem", "dynamodb:Query",
-			"dynamodb:PutItem", "dynamodb:ConditionCheckItem").on(*b.Table.TableArn()),
-		allow(objectActions...).on(*b.Bucket.BucketArn()+"/*"),
+		allow("dynamodb:GetItem", "dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem", "dynamodb:ConditionCheckItem").on(*b.Table.TableArn()),
+		allow("s3:GetObject").on(*b.Bucket.BucketArn()+"/*"),
+		allow("s3:PutObject").on(*b.Bucket.BucketArn()+writable),
 		// Without this S3 reports a missing object as forbidden.
 		allow("s3:ListBucket").on(*b.Bucket.BucketArn()),
-		allow(keyActions...).when("StringEquals", "kms:ViaService", b.via("s3"), b.via("dynamodb")).on(*b.Key.KeyArn()),
+		allow("kms:Decrypt", "kms:GenerateDataKey").when("StringEquals", "kms:ViaService", b.via("s3"), b.via("dynamodb")).on(*b.Key.KeyArn()),
 		allow("states:SendTaskSuccess").on("*"),
 		allow("sqs:SendMessage").on(*b.queue.QueueArn()))
 	if spec.starts {

@@ -212,6 +212,8 @@ func (s *site) pruning(t *testing.T) {
 	records := dynamo.New(s.aws, s.template.Outputs["Table"])
 	runs, err := store.List[run.Run](t.Context(), records, store.Query{Partition: "runs"})
 	check(t, err)
+	repository, err := store.Get[run.Repository](t.Context(), records, store.Key{Partition: "repositories", Sort: "infra"})
+	check(t, err)
 	gone := []string{"runs/"}
 	for _, r := range runs {
 		_, err := store.Update(t.Context(), records, store.Key{Partition: "runs", Sort: r.ID}, func(r *run.Run) error {
@@ -219,8 +221,8 @@ func (s *site) pruning(t *testing.T) {
 			return nil
 		})
 		check(t, err)
-		// Nothing was ever applied from these, so no destroy needs their source.
-		if slices.Equal(r.Request.Stacks, []string{"waiting"}) {
+		// Nothing was ever applied from these, so no destroy needs their source. The last deploy's has the catalog.
+		if slices.Equal(r.Request.Stacks, []string{"waiting"}) && r.ID != run.SourceRun(repository.Catalog) {
 			gone = append(gone, fmt.Sprint("source/", r.ID, "/"))
 		}
 	}

@@ -52,7 +52,12 @@ type call struct {
 	// action and params come from the JSON or query protocol, and are empty for REST.
 	action string
 	params url.Values
+	// parts are those of a transaction.
+	parts []part
 }
+
+// part is a Put, Delete or ConditionCheck.
+type part struct{ verb, table string }
 
 // rig is moto and the gateway in front of it.
 type rig struct {
@@ -156,6 +161,15 @@ func (r *rig) record(request *http.Request) (call, []byte) {
 		for name, value := range fields {
 			if text, ok := value.(string); ok {
 				c.params.Set(name, text)
+			}
+		}
+		var transaction struct {
+			TransactItems []map[string]struct{ TableName string }
+		}
+		_ = json.Unmarshal(body, &transaction)
+		for _, item := range transaction.TransactItems {
+			for verb, op := range item {
+				c.parts = append(c.parts, part{verb, op.TableName})
 			}
 		}
 		c.action = action

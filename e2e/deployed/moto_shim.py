@@ -1,9 +1,10 @@
-"""moto_server 5.1.22 with the fixes that its Step Functions engine, its event rules and its signing keys need."""
+"""moto_server 5.1.22 with the fixes that its Step Functions engine, its transactions, its event rules and its signing keys need."""
 
 import base64
 import copy
 import json
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +16,7 @@ from botocore.model import OperationModel
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, utils
 from moto.core.utils import get_service_model
+from moto.dynamodb import models as dynamodb
 from moto.dynamodb.responses import DynamoHandler
 from moto.events.models import Rule
 from moto.events.utils import EventTemplateParser
@@ -225,6 +227,30 @@ def call_alone(self: DynamoHandler) -> object:
 
 
 DynamoHandler.call_action = call_alone
+
+
+# A transaction deep-copies its table for each of its parts. A Put replaces an item whole, so the items can be shared.
+def copy_table(self: dynamodb.Table, memo: object) -> dynamodb.Table:
+    table = copy.copy(self)
+    table.items = defaultdict(dict, {key: dict(partition) for key, partition in self.items.items()})
+    return table
+
+
+dynamodb.Table.__deepcopy__ = copy_table
+
+# ClientRequestToken is ignored. DynamoDB answers the repeat of a transaction that succeeded, and writes nothing.
+transact = DynamoHandler.transact_write_items
+transacted: dict[str, object] = {}
+
+
+def transact_once(self: DynamoHandler) -> object:
+    token = self.body["ClientRequestToken"]
+    if token not in transacted:
+        transacted[token] = transact(self)
+    return transacted[token]
+
+
+DynamoHandler.transact_write_items = transact_once
 
 
 # CloudFormation makes every key symmetric.

@@ -48,6 +48,11 @@ func (s *site) needs(c call) (requests []iamsim.Request) {
 		})
 	}
 	switch action := c.service + ":" + c.action; {
+	case action == "dynamodb:TransactWriteItems":
+		for _, part := range c.parts {
+			need("dynamodb:"+part.verb+"Item", localARN("dynamodb", "table/"+part.table), nil)
+		}
+		useKey("kms:Decrypt", "dynamodb")
 	case c.service == "dynamodb":
 		need(action, localARN("dynamodb", "table/"+c.params.Get("TableName")), nil)
 		useKey("kms:Decrypt", "dynamodb")
@@ -151,8 +156,8 @@ var (
 		"job-drift": {"lambda:InvokeFunctionUrl"},
 	}
 	usedOnCodeBuild = map[string][]string{
-		"steps":      {"dynamodb:UpdateItem", "s3:GetObject", "states:SendTaskSuccess", "sqs:SendMessage", "secretsmanager:GetSecretValue", "sts:AssumeRole"},
-		"review":     {"dynamodb:UpdateItem"},
+		"steps":      {"dynamodb:PutItem", "dynamodb:DeleteItem", "dynamodb:ConditionCheckItem", "s3:GetObject", "states:SendTaskSuccess", "sqs:SendMessage", "secretsmanager:GetSecretValue", "sts:AssumeRole"},
+		"review":     {"dynamodb:PutItem"},
 		"broker":     {"sts:AssumeRole", "secretsmanager:GetSecretValue", "ssm:GetParameter", "s3:PutObject"},
 		"web":        {"states:StartExecution", "states:SendTaskSuccess", "s3:PutObject", "lambda:InvokeFunction", "sqs:SendMessage", "secretsmanager:GetSecretValue"},
 		"events":     {"states:StartExecution", "ses:SendRawEmail", "sqs:SendMessage", "sts:AssumeRole"},
@@ -198,7 +203,7 @@ func (s *site) nothingMore(t *testing.T) {
 			refuse(role, "s3:GetObject", bucket+key)
 			refuse(role, "s3:PutObject", bucket+key)
 		}
-		refuse(role, "dynamodb:UpdateItem", s.template.OfType("AWS::DynamoDB::Table")[0].ARN)
+		refuse(role, "dynamodb:PutItem", s.template.OfType("AWS::DynamoDB::Table")[0].ARN)
 	}
 	for _, role := range append(outsiders, "steps", "review", "web") {
 		refuse(role, "kms:Sign", s.keyARN("SIGN_VERIFY"))

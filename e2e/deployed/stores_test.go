@@ -6,12 +6,11 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/stepform/stepform/internal/store/dynamo"
 	s3store "github.com/stepform/stepform/internal/store/s3"
+	"github.com/stepform/stepform/internal/testkit/moto"
 	"github.com/stepform/stepform/internal/testkit/storetest"
 )
 
@@ -28,13 +27,7 @@ func (r *rig) createBucket(t *testing.T, name string) {
 }
 
 func (r *rig) recordsContract(t *testing.T) {
-	pk, sk := aws.String("pk"), aws.String("sk")
-	_, err := dynamodb.NewFromConfig(r.aws).CreateTable(t.Context(), &dynamodb.CreateTableInput{
-		TableName: aws.String("contract"), BillingMode: types.BillingModePayPerRequest,
-		KeySchema:            []types.KeySchemaElement{{AttributeName: pk, KeyType: "HASH"}, {AttributeName: sk, KeyType: "RANGE"}},
-		AttributeDefinitions: []types.AttributeDefinition{{AttributeName: pk, AttributeType: "S"}, {AttributeName: sk, AttributeType: "S"}},
-	})
-	check(t, err)
+	moto.CreateTable(t, r.aws, "contract")
 	storetest.Records(t, dynamo.New(r.aws, "contract"))
 }
 

@@ -16,6 +16,9 @@ import (
 // beside the plans and states that hold the same values in clear.
 type HashKey string
 
+// HashKeyPrefix is where the key's object lies.
+const HashKeyPrefix = "keys/"
+
 // Sum hashes its parts, of which the first says what the hash is for.
 func (k HashKey) Sum(parts ...string) string {
 	mac := hmac.New(sha256.New, []byte(k))
@@ -37,7 +40,7 @@ func (db *DB) HashKey(ctx context.Context) (HashKey, error) {
 				return err
 			}
 		}
-		*object, key = "keys/"+rand.Text(), HashKey(rand.Text())
+		*object, key = HashKeyPrefix+rand.Text(), HashKey(rand.Text())
 		return db.Objects.Put(ctx, *object, fmt.Appendf(nil, "%q", key))
 	})
 	if err != nil {

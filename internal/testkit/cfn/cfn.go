@@ -28,6 +28,8 @@ type Resource struct {
 	ARN                                 string
 	DeletionPolicy, UpdateReplacePolicy string
 	Properties                          Value
+	// DependsOn has logical ids.
+	DependsOn []string
 }
 
 // Load reads the template at path. A reference that it cannot resolve, or a

@@ -64,11 +64,12 @@ func (r *resolver) resource(id string) Resource {
 		return Resource{}
 	}
 	r.open = append(r.open, id)
-	for _, other := range (Value{d.DependsOn}).Strings() {
+	dependsOn := Value{d.DependsOn}.Strings()
+	for _, other := range dependsOn {
 		r.resource(other)
 	}
 	resource := Resource{ID: id, Type: d.Type, DeletionPolicy: d.DeletionPolicy, UpdateReplacePolicy: d.UpdateReplacePolicy, Properties: Value{r.value(d.Properties)}}
-	r.open = r.open[:len(r.open)-1]
+	r.open, resource.DependsOn = r.open[:len(r.open)-1], dependsOn
 
 	identity := identities[d.Type]
 	resource.Name = cmp.Or(resource.Properties.At(identity.property).String(), id)

@@ -14,11 +14,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/stepform/stepform/internal/process"
 	"github.com/stepform/stepform/internal/testkit"
@@ -46,12 +49,18 @@ func Start(t testing.TB) *Server {
 		Transport:    &http.Transport{DisableKeepAlives: true},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
 	}
+	var table sync.Mutex
 	gateway.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		switch {
 		case request.Method == http.MethodConnect:
 			http.Error(w, "the gateway reaches nothing outside", http.StatusForbidden)
 		case request.Header.Get("X-Amz-Target") == "AnyScaleFrontendService.ListTagsForResource":
 			fmt.Fprint(w, `{"Tags":{}}`)
+		case strings.HasPrefix(request.Header.Get("X-Amz-Target"), "DynamoDB_"):
+			// moto undoes a failed transaction by putting back a copy of the table, over others' writes.
+			table.Lock()
+			defer table.Unlock()
+			proxy.ServeHTTP(w, request)
 		default:
 			proxy.ServeHTTP(w, request)
 		}
@@ -73,6 +82,20 @@ func (s *Server) Config() aws.Config {
 	return aws.Config{
 		Region: awsenv.Region, BaseEndpoint: &s.URL,
 		Credentials: credentials.NewStaticCredentialsProvider(awsenv.AccessKey, awsenv.SecretKey, ""),
+	}
+}
+
+// CreateTable makes a table with the keys of Stepform's.
+func CreateTable(t testing.TB, cfg aws.Config, name string) {
+	t.Helper()
+	pk, sk := aws.String("pk"), aws.String("sk")
+	_, err := dynamodb.NewFromConfig(cfg).CreateTable(t.Context(), &dynamodb.CreateTableInput{
+		TableName: &name, BillingMode: types.BillingModePayPerRequest,
+		KeySchema:            []types.KeySchemaElement{{AttributeName: pk, KeyType: "HASH"}, {AttributeName: sk, KeyType: "RANGE"}},
+		AttributeDefinitions: []types.AttributeDefinition{{AttributeName: pk, AttributeType: "S"}, {AttributeName: sk, AttributeType: "S"}},
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 
