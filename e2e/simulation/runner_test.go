@@ -89,7 +89,7 @@ func (r *runner) run() error {
 		r.after(3*beat, r.id, func() { r.try(job.RouteCredentials, nil) })
 	}
 	var claim job.Claim
-	if err := r.post(job.RouteClaim, job.ClaimRequest{Nonce: r.nonce}, &claim); errors.Is(err, errRefused) {
+	if err := r.post(job.RouteClaim, job.ClaimRequest{Nonce: r.nonce, Format: job.Format}, &claim); errors.Is(err, errRefused) {
 		return nil
 	} else if err != nil {
 		return err

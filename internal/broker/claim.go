@@ -40,7 +40,10 @@ func (c *call) claim(ctx context.Context, in job.ClaimRequest) (job.Claim, error
 	var description job.Description
 	var refusal *job.Result
 	wanted, err := steps.Wanted(ctx, c.DB, c.job)
-	if wanted && (!c.job.Claimed() || c.holds(secret, c.job)) {
+	if wanted && in.Format < job.Format {
+		// It was launched just before an upgrade. The job is left unclaimed, so another takes its place.
+		refusal = &job.Result{Outcome: job.Lost, Error: "its runner is from an older Stepform"}
+	} else if wanted && (!c.job.Claimed() || c.holds(secret, c.job)) {
 		c.job.Proof = proof(secret) // The registry's token is signed with it.
 		description, err = c.describe(ctx)
 	}

@@ -13,7 +13,9 @@ import (
 // against its lock file, so whoever overwrites one causes a download and no more.
 
 func providersRoutes() map[string]handler {
-	return map[string]handler{job.RouteProvider: route((*call).provider)}
+	// A runner of format 1 that is at work during an upgrade fails its job unless this call succeeds.
+	seal := func(*call, context.Context, empty) (empty, error) { return empty{}, nil }
+	return map[string]handler{job.RouteProvider: route((*call).provider), job.RouteProvider + "/seal": route(seal)}
 }
 
 // addsProviders is true of the jobs that run the default branch.

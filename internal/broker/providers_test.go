@@ -59,7 +59,8 @@ func TestTheProviderStoreNamesOnlyPackages(t *testing.T) {
 func TestNoRouteTakesAVoucher(t *testing.T) {
 	rig, j := sharing(t, job.Drift)
 	voucher := `"address": "registry.terraform.io/hashicorp/aws", "version": "6.0.0", "platform": "linux_amd64", "origin": "o", "hash": "h1:` + strings.Repeat("A", 43) + `="`
-	answers(t, "vouching", j.Call("/v1/provider/seal", json.RawMessage(`{"vouchers": [{`+voucher+`}]}`), nil), http.StatusNotFound)
+	// A runner of format 1 is answered, and what it says is dropped.
+	answers(t, "vouching", j.Call("/v1/provider/seal", json.RawMessage(`{"vouchers": [{`+voucher+`}]}`), nil), http.StatusOK)
 	answers(t, "writing", j.Call(job.RouteProvider, json.RawMessage(`{"write": true, `+voucher+`}`), nil), http.StatusOK)
 
 	held := rig.Hold(job.Preview, "app")

@@ -47,6 +47,8 @@ func (r *Refused) Error() string { return r.Reason }
 // repeated request from a second claimant.
 type ClaimRequest struct {
 	Nonce string `json:"nonce"`
+	// Format is the latest that the runner reads. One of format 1 leaves it out.
+	Format int `json:"format,omitempty"`
 }
 
 // Claim is the job. A job that is no longer wanted is refused with 410, and

@@ -58,7 +58,7 @@ func (c *brokerClient) Claim(ctx context.Context) (job.Claim, error) {
 	if u, err := url.Parse(c.URL); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 		return claim, fmt.Errorf("the broker's address %q is not an HTTP URL", c.URL)
 	}
-	err := c.Call(ctx, job.RouteClaim, job.ClaimRequest{Nonce: rand.Text()}, &claim)
+	err := c.Call(ctx, job.RouteClaim, job.ClaimRequest{Nonce: rand.Text(), Format: job.Format}, &claim)
 	c.secret = claim.Secret
 	if format := claim.Description.Format; err == nil && format > job.Format {
 		err = fmt.Errorf("the job has format %d, from a newer Stepform than this runner", format)

@@ -88,7 +88,7 @@ func (j *Job) Call(route string, in, out any) error {
 // apply has begun to change the world.
 func (j *Job) Claim() error {
 	var claim job.Claim
-	if err := j.Call(job.RouteClaim, job.ClaimRequest{Nonce: j.Nonce}, &claim); err != nil {
+	if err := j.Call(job.RouteClaim, job.ClaimRequest{Nonce: j.Nonce, Format: job.Format}, &claim); err != nil {
 		return err
 	}
 	first := j.Secret == ""
