@@ -5,10 +5,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/testkit/followtest"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
 
@@ -100,6 +102,18 @@ func TestCallsGrowInStepWithStacks(t *testing.T) {
 		t.Errorf("120 stacks have a history of %d, a record of %d and a sweep of %d; 20 have %d, %d and %d",
 			many.history, many.record, many.waiting, few.history, few.record, few.waiting)
 	}
+}
+
+// The idle table in docs/cost.md allows this much for each poll and each reconcile task.
+func TestAnIdleTaskStaysWithinItsAllowance(t *testing.T) {
+	rig, c := followtest.New(t), &calls{verb: map[pt.Verb]int{}}
+	rig.After(time.Hour)
+	rig.Intercept(c.count)
+	rig.After(time.Hour)
+	if tasks := 2; c.writes != 10*tasks {
+		t.Errorf("a poll and a reconcile task take %d write units", c.writes)
+	}
+	t.Logf("with the outbox's queries, they take %d reads", c.reads)
 }
 
 // BenchmarkCalls gives the counts of the model in docs/cost.md.
