@@ -11,6 +11,7 @@ import (
 
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -78,7 +79,7 @@ func (db *DB) upgradeRepository(ctx context.Context, tx Tx, name string) error {
 			run.Selection
 			Whole bool `json:"whole"`
 		}](ctx, db.Objects, holder.Selection)
-		if selection.Complete = selection.Whole; err != nil {
+		if selection.Complete = selection.Whole || repository.Covers(selection.Commit); err != nil {
 			return err
 		}
 		if repository.Record(holder, selection.Selection, ""); holder.Phase != run.Selecting {
@@ -86,10 +87,13 @@ func (db *DB) upgradeRepository(ctx context.Context, tx Tx, name string) error {
 		}
 	}
 	// A cancel used to be handed on from one try at a push to the next.
-	branch, branchErr := store.GetOrZero[struct{ Run, Commit string }](ctx, db.Records, BranchKey(name))
+	branch, branchErr := store.GetOrZero[struct {
+		Run, Commit string
+		CanceledBy  string `json:"canceled_by"`
+	}](ctx, db.Records, BranchKey(name))
 	last, err := db.FindRun(ctx, branch.Run)
-	if last.CanceledBy != "" && last.Selection == "" && !repository.Covers(branch.Commit) {
-		repository.Canceled = last.ID
+	if cmp.Or(last.CanceledBy, branch.CanceledBy) != "" && last.Selection == "" && !repository.Covers(branch.Commit) {
+		repository.Canceled = branch.Run
 	}
 	tx.Put(RepositoryKey(name), repository)
 	tx.Put(key("lines", name), line{})
@@ -122,21 +126,19 @@ func (db *DB) keyUpstreams(ctx context.Context, repository string, outputs map[s
 	return nil
 }
 
-// upgradeLedgers changes nothing in a ledger of today's, so its commits need no check of the format.
 func (db *DB) upgradeLedgers(ctx context.Context, repository string) error {
 	ledgers, err := db.Ledgers(ctx, repository)
-	if err != nil {
-		return err
-	}
-	return store.Each(ledgers, func(l run.Ledger) error {
-		_, err := store.Update(ctx, db.Records, LedgerKey(repository, l.Name), func(l *run.Ledger) (err error) {
-			if l.Outputs, err = db.keyed(ctx, repository, l.StateID(l.Name), l.Outputs); err != nil {
-				return err
+	return cmp.Or(err, store.Each(ledgers, func(listed run.Ledger) error {
+		return db.upgrade(ctx, func(tx Tx) error {
+			l, err := tx.Ledger(ctx, repository, listed.Name)
+			if err == nil {
+				l.Outputs, err = db.keyed(ctx, repository, l.StateID(l.Name), l.Outputs)
 			}
-			return cmp.Or(db.keyUpstreams(ctx, repository, l.Upstream), db.recallStop(ctx, l))
+			err = cmp.Or(err, db.keyUpstreams(ctx, repository, l.Upstream), db.recallStop(ctx, &l))
+			tx.Put(LedgerKey(repository, listed.Name), l)
+			return err
 		})
-		return err
-	})
+	}))
 }
 
 // recallStop puts in a ledger how its last deploy ended, which format 1 left in the run alone.
@@ -149,13 +151,17 @@ func (db *DB) recallStop(ctx context.Context, l *run.Ledger) error {
 			l.FailScripts(s)
 		}
 	}
-	if l.Owner.Run == "" || l.Stopped != nil || l.Applied == l.Attempted {
+	if l.Owner.Run == "" {
 		return nil
 	}
 	s, err := db.Stack(ctx, l.Owner)
-	if s.Status.Stopped() {
-		l.Stop(s, s.Status, nil)
+	if err != nil || !s.Status.Stopped() {
+		return err
 	}
+	upstreams, err := db.NamedLedgers(ctx, s.Repository, s.Source.Spec.After)
+	outputs := run.OutputsOf(s.Source.Spec.After, func(name string) run.Ledger { return upstreams[name] })
+	err = cmp.Or(err, db.keyUpstreams(ctx, s.Repository, outputs))
+	l.Stop(s, s.Status, outputs)
 	return err
 }
 
@@ -204,6 +210,9 @@ func (db *DB) upgradeFreezes(ctx context.Context) (err error) {
 // upgradeOpenRuns finishes whatever a handler of format 1 left between two writes.
 func (db *DB) upgradeOpenRuns(ctx context.Context) error {
 	ids, err := db.OpenRuns(ctx)
+	if err != nil {
+		return err
+	}
 	leases := map[string][]run.Ref{run.Run{}.Pool(): nil}
 	for _, id := range ids {
 		r, err := db.FindRun(ctx, id)
@@ -211,21 +220,19 @@ func (db *DB) upgradeOpenRuns(ctx context.Context) error {
 			return err
 		}
 		stacks, err := db.Stacks(ctx, r)
-		err = cmp.Or(err, db.upgrade(ctx, func(tx Tx) error { return upgradeRun(ctx, tx, id) }))
-		if r.ID != "" {
-			leases[r.Pool()] = append([]run.Ref{}, leases[r.Pool()]...)
-		}
-		for _, s := range stacks {
-			if s.Status.InJob() {
-				leases[r.Pool()] = append(leases[r.Pool()], s.Ref)
-			}
-			if err == nil && (!s.Status.Ended() || s.Token != "") {
-				err = db.upgrade(ctx, func(tx Tx) error { return db.upgradeStack(ctx, tx, s.Ref) })
-			}
-		}
+		err = cmp.Or(err, db.upgrade(ctx, func(tx Tx) error { return db.upgradeRun(ctx, tx, id) }), store.Each(stacks, func(s run.Stack) error {
+			return db.upgrade(ctx, func(tx Tx) error { return db.upgradeStack(ctx, tx, s.Ref) })
+		}))
 		if err != nil {
 			return err
 		}
+		refs := leases[r.Pool()]
+		for _, s := range stacks {
+			if s.Status.InJob() {
+				refs = append(refs, s.Ref)
+			}
+		}
+		leases[r.Pool()] = refs
 	}
 	for pool, refs := range leases {
 		err = cmp.Or(err, db.upgrade(ctx, func(tx Tx) error {
@@ -239,14 +246,24 @@ func (db *DB) upgradeOpenRuns(ctx context.Context) error {
 	return err
 }
 
-func upgradeRun(ctx context.Context, tx Tx, id string) error {
+func (db *DB) upgradeRun(ctx context.Context, tx Tx, id string) error {
 	r, err := tx.FindRun(ctx, id)
-	if r.ID == "" || r.Phase == run.Closed {
+	if err != nil || r.ID == "" {
 		tx.Delete(OpenKey(id))
-	} else if err == nil && len(r.Checkouts) > 0 {
+		return err
+	}
+	if r.Phase == run.Closed {
+		// What follows from its end came in later writes, so it is closed again.
+		r.Phase = run.Closing
+	}
+	if tx.PutRun(r); len(r.Checkouts) > 0 {
 		err = store.Create(ctx, tx.Tx, JobKey(r.CurrentCheckout().ID), r.CurrentCheckout())
 	}
-	return err
+	if r.Local() {
+		return err
+	}
+	// Its last move may not have been announced. Neither task says anything twice.
+	return cmp.Or(err, db.Outbox.PutAt(ctx, tx.Tx, outbox.Report, id, r.Created), db.Outbox.PutAt(ctx, tx.Tx, outbox.Notify, id, r.Created))
 }
 
 func (db *DB) upgradeStack(ctx context.Context, tx Tx, ref run.Ref) error {
@@ -292,14 +309,17 @@ func (db *DB) UpgradeHistory(ctx context.Context) error {
 	at := key("format", "history")
 	after, err := store.GetOrZero[string](ctx, db.Records, at)
 	for err == nil && after != finished {
-		runs, err := db.ListRuns(ctx, store.Query{After: after, Limit: 10})
-		if err := cmp.Or(err, store.Each(runs, func(r run.Run) error { return db.upgradeJobs(ctx, r) })); err != nil {
+		runs, err := db.ListRuns(ctx, store.Query{After: after, Limit: 1})
+		if err != nil {
 			return err
 		}
 		if after = finished; len(runs) > 0 {
-			after = runs[len(runs)-1].ID
+			after, err = runs[0].ID, db.upgradeJobs(ctx, runs[0])
 		}
-		if err := store.Set(ctx, db.Records, at, after); err != nil {
+		if err == nil {
+			err = store.Set(ctx, db.Records, at, after)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -308,8 +328,8 @@ func (db *DB) UpgradeHistory(ctx context.Context) error {
 
 func (db *DB) upgradeJobs(ctx context.Context, r run.Run) error {
 	stacks, err := db.Stacks(ctx, r)
-	for _, s := range stacks {
-		if err == nil && len(s.Basis.Outputs) > 0 {
+	return cmp.Or(err, store.Each(stacks, func(s run.Stack) (err error) {
+		if len(s.Basis.Outputs) > 0 {
 			_, err = store.Update(ctx, db.Records, StackKey(s.Ref), func(s *run.Stack) error { return db.keyUpstreams(ctx, s.Repository, s.Basis.Outputs) })
 		}
 		for _, ref := range s.Jobs {
@@ -322,6 +342,6 @@ func (db *DB) upgradeJobs(ctx context.Context, r run.Run) error {
 			})
 			err = cmp.Or(err, failure)
 		}
-	}
-	return err
+		return err
+	}))
 }

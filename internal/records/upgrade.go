@@ -70,9 +70,13 @@ var errUpgraded = errors.New("the records have been upgraded")
 // once, and each part may be repeated, until one of them has finished.
 func (db *DB) upgrade(ctx context.Context, part func(Tx) error) error {
 	return db.Transact(ctx, func(tx Tx) error {
-		if format, err := store.GetOrZero[int](ctx, tx, formatKey); err != nil || format == store.Format {
-			return cmp.Or(err, errUpgraded)
+		err := part(tx)
+		// If this finds format 1, all that the part has read came before the end of the upgrade,
+		// and its commit checks that. To check this record too would have all parts conflict.
+		format, formatErr := store.GetOrZero[int](ctx, db.Records, formatKey)
+		if format == store.Format {
+			return errUpgraded
 		}
-		return part(tx)
+		return cmp.Or(err, formatErr)
 	})
 }
