@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stepform/stepform/internal/store"
@@ -65,6 +66,8 @@ type Outbox struct {
 
 	// added has a channel for each kind that Added was asked about.
 	added sync.Map
+	// additions counts the tasks that this process has added.
+	additions atomic.Int64
 }
 
 // Added returns a channel, for one receiver, that has a value once this process has added a task of the kind.
@@ -122,6 +125,7 @@ func (o *Outbox) putOnce(ctx context.Context, tx *store.Tx, t task, name string)
 }
 
 func (o *Outbox) announce(t task) {
+	o.additions.Add(1)
 	if signal, ok := o.added.Load(t.Kind); ok {
 		select {
 		case signal.(chan struct{}) <- struct{}{}:

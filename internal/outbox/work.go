@@ -64,14 +64,20 @@ type worker struct {
 	busy   map[string]bool
 	putOff map[string]time.Time
 	lanes  map[string]int
+	// listed saves an idle deployment a query of every kind after each poll.
+	listed map[Kind][]task
 }
 
 // Work does the tasks that are due, until none is or ctx ends. A slow handler holds
 // up only its own lane. It returns when the next task will be due, or the zero time.
 // A handler's failure is logged and put off: only the store's is returned.
 func (o *Outbox) Work(ctx context.Context, handlers map[Kind]Handler) (next time.Time, err error) {
-	w := worker{o, handlers, make(chan outcome), map[string]bool{}, map[string]time.Time{}, map[string]int{}}
-	for {
+	w := worker{o, handlers, make(chan outcome), map[string]bool{}, map[string]time.Time{}, map[string]int{}, map[Kind][]task{}}
+	for seen := int64(0); ; {
+		if additions := o.additions.Load(); additions != seen {
+			seen = additions
+			clear(w.listed)
+		}
 		if err == nil {
 			next, err = w.startDue(ctx)
 		}
@@ -81,22 +87,25 @@ func (o *Outbox) Work(ctx context.Context, handlers map[Kind]Handler) (next time
 		select {
 		case out := <-w.ended:
 			delete(w.busy, out.group())
+			delete(w.listed, out.Kind)
 			w.lanes[out.lane()]--
 			w.putOff[out.group()], err = out.until, cmp.Or(err, out.err)
 		case <-time.After(lookEvery):
+			clear(w.listed)
 			maps.DeleteFunc(w.putOff, func(_ string, until time.Time) bool { return !until.After(o.Clock()) })
 		}
 	}
 }
 
 // startDue starts what it can, and returns when the next of the rest is due.
-func (w worker) startDue(ctx context.Context) (next time.Time, _ error) {
+func (w worker) startDue(ctx context.Context) (next time.Time, err error) {
 	for _, kind := range slices.Sorted(maps.Keys(w.handlers)) {
-		tasks, err := store.List[task](ctx, w.Records, store.Query{Partition: task{Kind: kind}.at().Partition})
-		if err != nil {
-			return next, err
+		if _, known := w.listed[kind]; !known {
+			if w.listed[kind], err = store.List[task](ctx, w.Records, store.Query{Partition: task{Kind: kind}.at().Partition}); err != nil {
+				return next, err
+			}
 		}
-		for _, t := range tasks {
+		for _, t := range w.listed[kind] {
 			due := w.putOff[t.group()]
 			if t.Due.After(w.Clock()) && t.Due.After(due) {
 				due = t.Due
