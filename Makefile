@@ -88,6 +88,7 @@ bench: tools build ## Run the benchmarks, or those of PACKAGES
 soak: tools build ## Run 10,000 new simulated schedules of faults, 200 real kills, 300 new repositories against the bare engines, a failing AWS gateway, and the real build for AWS
 	$(GO_TEST) -timeout 0 -v -run Promises ./e2e/simulation -rapid.checks=10000 -rapid.seed=0 $(TESTFLAGS)
 	e2e/simulation/mutants.sh
+	$(GO_TEST) -run AnyWrite ./internal/records -every 1 $(TESTFLAGS)
 	STEPFORM_KILLS=200 $(GO_TEST) -timeout 0 -v -run Kills ./e2e/chaos $(TESTFLAGS)
 	STEPFORM_SEED=$$(date +%s)000 STEPFORM_REPOSITORIES=300 $(GO_TEST) -timeout 0 -v ./e2e/differential $(TESTFLAGS)
 	@tools/aws-rig.sh

@@ -1,6 +1,8 @@
 package scale
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"sync"
@@ -8,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/testkit/followtest"
@@ -104,16 +107,27 @@ func TestCallsGrowInStepWithStacks(t *testing.T) {
 	}
 }
 
-// The idle table in docs/cost.md allows this much for each poll and each reconcile task.
-func TestAnIdleTaskStaysWithinItsAllowance(t *testing.T) {
+// The idle table in docs/cost.md rests on these allowances.
+func TestAnIdleTickStaysWithinItsAllowance(t *testing.T) {
 	rig, c := followtest.New(t), &calls{verb: map[pt.Verb]int{}}
-	rig.After(time.Hour)
-	rig.Intercept(c.count)
-	rig.After(time.Hour)
-	if tasks := 2; c.writes != 10*tasks {
-		t.Errorf("a poll and a reconcile task take %d write units", c.writes)
+	handlers := rig.Follower.Tasks()
+	for _, kind := range []outbox.Kind{outbox.Show, outbox.Notify, outbox.Email, outbox.Chat, outbox.Click, outbox.Prune} {
+		handlers[kind] = func(context.Context, string, []json.RawMessage) error { return nil }
 	}
-	t.Logf("with the outbox's queries, they take %d reads", c.reads)
+	rig.After(time.Hour)
+	rig.Advance(time.Hour)
+	rig.Intercept(c.count)
+	if err := rig.Follower.Tick(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := rig.DB.Outbox.Work(t.Context(), handlers); err != nil {
+		t.Fatal(err)
+	}
+	// They are a poll and a reconcile task.
+	if tasks := 2; c.writes != 10*tasks || c.reads > 16+8*tasks {
+		t.Errorf("a tick takes %d reads and %d write units", c.reads, c.writes)
+	}
+	t.Log(c.reads, "reads")
 }
 
 // BenchmarkCalls gives the counts of the model in docs/cost.md.
