@@ -47,7 +47,7 @@ func serveSTS(t *testing.T, arn string) *atomic.Int32 {
 }
 
 func token(t *testing.T) string {
-	token, err := Token(t.Context(), "Stepform.example.com")
+	token, err := TokenSource("Stepform.example.com")(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}

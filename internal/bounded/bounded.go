@@ -4,12 +4,15 @@ package bounded
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // MaxAnswer bounds an answer of an outside service.
@@ -103,4 +106,25 @@ func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		}{Reader(response.Body, cmp.Or(t.Limit, MaxAnswer)), response.Body}
 	}
 	return response, err
+}
+
+// Each calls do with every item and its index, at most limit at once, and returns
+// the first error. That error cancels the context of the other calls.
+func Each[T any](ctx context.Context, limit int, items []T, do func(ctx context.Context, i int, item T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for i, item := range items {
+		group.Go(func() error { return do(ctx, i, item) })
+	}
+	return group.Wait()
+}
+
+// Map returns what do gives for each item, in the items' order, with at most limit calls at once.
+func Map[T, R any](limit int, items []T, do func(T) R) []R {
+	results := make([]R, len(items))
+	_ = Each(context.Background(), limit, items, func(_ context.Context, i int, item T) error {
+		results[i] = do(item)
+		return nil
+	})
+	return results
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/terraform-exec/tfexec"
 
 	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -92,9 +93,9 @@ func (c *CLI) Plan(ctx context.Context, o PlanOptions) error {
 }
 
 // Show returns a saved plan as the engine's own JSON, with whatever is newer than terraform-exec.
-func (c *CLI) Show(ctx context.Context, plan string) ([]byte, error) {
-	return c.read(ctx, command{name: "show", args: []string{"-json", "-no-color", plan}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
-		_, err := tf.ShowPlanFile(ctx, plan)
+func (c *CLI) Show(ctx context.Context, file string) ([]byte, error) {
+	return c.read(ctx, command{name: "show", args: []string{"-json", "-no-color", file}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		_, err := tf.ShowPlanFile(ctx, file)
 		return err
 	}})
 }
@@ -119,14 +120,8 @@ func (c *CLI) Apply(ctx context.Context, o ApplyOptions) error {
 	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold})
 }
 
-// Output is the value of one of a root module's outputs.
-type Output struct {
-	Value     json.RawMessage `json:"value"`
-	Sensitive bool            `json:"sensitive"`
-}
-
 // Outputs returns the state's outputs by name.
-func (c *CLI) Outputs(ctx context.Context) (map[string]Output, error) {
+func (c *CLI) Outputs(ctx context.Context) (map[string]plan.Output, error) {
 	document, err := c.read(ctx, command{name: "output", args: []string{"-no-color", "-json"}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
 		_, err := tf.Output(ctx)
 		return err
@@ -134,7 +129,7 @@ func (c *CLI) Outputs(ctx context.Context) (map[string]Output, error) {
 	if err != nil {
 		return nil, err
 	}
-	var outputs map[string]Output
+	var outputs map[string]plan.Output
 	if err := json.Unmarshal(document, &outputs); err != nil {
 		return nil, fmt.Errorf("reading the outputs: %w", err)
 	}

@@ -4,8 +4,11 @@
 package job
 
 import (
+	"regexp"
+	"sync"
 	"time"
 
+	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/stack"
 )
@@ -256,3 +259,68 @@ const (
 	// ObjectExports is an Exports, from an apply or a deploy's plan without changes.
 	ObjectExports Object = "exports.json"
 )
+
+// Scripted is the part of Work that flows, conditions and inputs decide.
+type Scripted struct {
+	// Flow is the flow's name, and Hooks are this job's scripts.
+	Flow  string     `json:"flow,omitempty"`
+	Hooks flow.Hooks `json:"hooks,omitzero"`
+	// Check makes a plan job restore the saved plan with Work.Digest, run Hooks on it, and plan nothing.
+	Check bool `json:"check,omitempty"`
+	// SavePlan has a plan saved even if it changes nothing.
+	SavePlan bool `json:"save_plan,omitempty"`
+	// WaitFor has the probes and ECS services to try, once each, before planning.
+	WaitFor []flow.Condition `json:"wait_for,omitempty"`
+	// Inputs has upstream outputs, by the name of the variable that each feeds.
+	Inputs Exports `json:"inputs,omitempty"`
+}
+
+// Exports has output values by name.
+type Exports map[string]plan.Output
+
+// The limits on what scripts add to the report. MaxNote and MaxExports are in bytes.
+const (
+	MaxNotes   = 10
+	MaxNote    = 4 << 10
+	MaxExports = 256 << 10
+)
+
+// Note is text that a script added to the report.
+type Note struct {
+	Script string `json:"script,omitempty"`
+	Text   string `json:"text"`
+}
+
+// ObjectUpload is someone's working tree as a gzipped tar. Only a checkout reads it.
+const ObjectUpload Object = "upload.tar.gz"
+
+// The limits on an uploaded working tree: in bytes as it is sent, in bytes
+// once it is unpacked, and in files.
+const (
+	MaxUpload         = 100 << 20
+	MaxUploadUnpacked = 500 << 20
+	MaxUploadFiles    = 100_000
+)
+
+// ObjectUnmarked lists the job's secrets that ObjectPlan holds, where the engine
+// may not have marked them. A plan that holds none has no such object.
+const ObjectUnmarked Object = "unmarked.json"
+
+// RouteTree takes a TreeRequest from a checkout, and gives a Link. The checkout
+// reads what is stored first, and writes only a tree that is missing or damaged.
+const RouteTree = "/v1/tree"
+
+// ObjectTree has the Git objects of a commit's tree, as a gzipped tar. It is stored
+// once for its content. Unpacked over ObjectSource, it completes a shallow clone.
+const ObjectTree Object = "tree.tar.gz"
+
+// TreeRequest names a tree by the digest of its ObjectTree.
+type TreeRequest struct {
+	Digest string `json:"digest"`
+	Write  bool   `json:"write,omitempty"`
+}
+
+var digestForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^sha256:[0-9a-f]{64}$`) })
+
+// Valid reports whether the digest is well formed.
+func (t TreeRequest) Valid() bool { return digestForm().MatchString(t.Digest) }

@@ -83,7 +83,7 @@ func StateManages(raw []byte) bool {
 // Output is one of a root module's outputs.
 type Output struct {
 	Value     json.RawMessage `json:"value"`
-	Sensitive bool            `json:"sensitive"`
+	Sensitive bool            `json:"sensitive,omitempty"`
 }
 
 // StateOutputs returns a state's outputs by name.

@@ -4,11 +4,16 @@
 package process
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"strconv"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -109,4 +114,123 @@ func (c Command) stop(g *Group, program *os.Process) {
 	// The group gets no interrupt, since a shim may pass its own on.
 	g.noteInterrupt()
 	_ = program.Signal(os.Interrupt)
+}
+
+// guardScript does nothing until its input ends, which is when this process has
+// died. Its first line is the program's id, and a second says that the program
+// has had its interrupt. The output is drained, since a broken pipe would kill.
+const guardScript = `trap '' INT TERM HUP
+read -r program && if read -r _; then read -r _; else kill -s INT "$program"; fi
+(sleep "$1" && kill -s KILL 0) &
+cat <&3 >/dev/null &
+cat <&4 >/dev/null
+wait $!
+kill -s KILL 0`
+
+// Group is a process group that does not outlive this process. A small shell, its
+// guard, leads it. Until that is dismissed, nothing else can take the group's id.
+type Group struct {
+	guard *exec.Cmd
+	input io.Writer
+}
+
+// NewGroup starts a group that is killed at once if this process dies. The caller must Dismiss it.
+func NewGroup() (*Group, error) { return newGroup(0) }
+
+// newGroup gives its program some seconds of grace. files are its stdout, its stderr and any that it holds.
+func newGroup(seconds int, files ...*os.File) (*Group, error) {
+	guard := exec.Command("/bin/sh", "-c", guardScript, "guard", strconv.Itoa(seconds))
+	guard.Env, guard.SysProcAttr = []string{"PATH=/usr/bin:/bin:" + os.Getenv("PATH")}, &syscall.SysProcAttr{Setpgid: true}
+	guard.ExtraFiles = files
+	input, err := guard.StdinPipe()
+	if err == nil {
+		err = guard.Start()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("starting a guard: %w", err)
+	}
+	return &Group{guard, input}, nil
+}
+
+// ID is the group's id.
+func (g *Group) ID() int { return g.guard.Process.Pid }
+
+// Add makes cmd start in the group.
+func (g *Group) Add(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.ID()}
+}
+
+// Signal sends a signal to every process in the group.
+func (g *Group) Signal(signal syscall.Signal) error { return syscall.Kill(-g.ID(), signal) }
+
+// Kill ends every process in the group.
+func (g *Group) Kill() error { return g.Signal(syscall.SIGKILL) }
+
+// Dismiss ends the guard, and leaves the rest of the group alone.
+func (g *Group) Dismiss() { _, _ = g.guard.Process.Kill(), g.guard.Wait() }
+
+func (g *Group) watch(program *os.Process) { _, _ = fmt.Fprintln(g.input, program.Pid) }
+
+func (g *Group) noteInterrupt() { _, _ = fmt.Fprintln(g.input, "interrupted") }
+
+// longestLine is the most output that is held back for want of a line's end.
+const longestLine = 1 << 20
+
+// output copies a program's pipes to their writers, until it is closed.
+type output struct {
+	pipes []pipe
+	// done is closed when every pipe has ended.
+	done chan struct{}
+
+	mu     sync.Mutex
+	closed bool
+}
+
+type pipe struct {
+	reader, writer *os.File
+	to             io.Writer
+}
+
+func (o *output) pipe(to io.Writer) (pipe, error) {
+	reader, writer, err := os.Pipe()
+	if err == nil {
+		o.pipes = append(o.pipes, pipe{reader, writer, to})
+	}
+	return pipe{reader, writer, to}, err
+}
+
+func (o *output) start() {
+	var copying sync.WaitGroup
+	for _, p := range o.pipes {
+		_ = p.writer.Close()
+		copying.Go(func() { o.copy(p) })
+	}
+	go func() {
+		copying.Wait()
+		close(o.done)
+	}()
+}
+
+func (o *output) copy(p pipe) {
+	lines := bufio.NewReaderSize(p.reader, longestLine)
+	for ended := false; !ended; {
+		line, err := lines.ReadSlice('\n')
+		if ended = err != nil && !errors.Is(err, bufio.ErrBufferFull); ended && len(line) > 0 {
+			line = append(line, '\n')
+		}
+		o.mu.Lock()
+		if !o.closed && len(line) > 0 {
+			_, _ = p.to.Write(line)
+		}
+		o.mu.Unlock()
+	}
+}
+
+func (o *output) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.closed = true
+	for _, p := range o.pipes {
+		_, _ = p.reader.Close(), p.writer.Close()
+	}
 }

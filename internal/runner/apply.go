@@ -196,26 +196,15 @@ func (a applyJob) saveErrored(file string, failure error, result *job.Result) er
 
 // outputs reads the outputs of the state that was just written.
 func (a applyJob) outputs() (job.Exports, error) {
-	values := job.Exports{}
 	if a.backend != nil {
 		// This spares a command, unless the state is encrypted.
 		if outputs, err := plan.StateOutputs(a.backend.State()); err == nil {
-			for name, output := range outputs {
-				values[name] = job.Export(output)
-			}
-			return values, nil
+			return outputs, nil
 		}
 	}
 	ctx, cancel := context.WithTimeout(a.lasting, a.grace)
 	defer cancel()
-	outputs, err := a.cli.Outputs(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for name, output := range outputs {
-		values[name] = job.Export(output)
-	}
-	return values, nil
+	return a.cli.Outputs(ctx)
 }
 
 func outputsHash(outputs job.Exports) string {

@@ -3,6 +3,9 @@ package runner
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,11 +13,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stepform/stepform/internal/archive"
+	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
@@ -207,4 +212,96 @@ func (c checkoutJob) uploadTree(ctx context.Context, repo *git.Repo, commit, scr
 		return "", err
 	}
 	return sum, c.broker.UploadTree(ctx, sum, file)
+}
+
+// merge returns the pull request merged into base. Planning its own head
+// would show everything that has landed since it forked as being reverted.
+func (c checkoutJob) merge(ctx context.Context, repo *git.Repo, base string) (string, error) {
+	head, err := repo.FetchRev(ctx, c.Source.Merge)
+	if errors.Is(err, git.ErrUnknownRevision) && c.Source.MergeRef != "" {
+		// The ref only brings objects. If it has moved on, its new head is not planned.
+		if _, err = repo.FetchRev(ctx, c.Source.MergeRef); err == nil {
+			head, err = repo.Resolve(ctx, c.Source.Merge)
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("fetching the pull request: %w", err)
+	}
+	if c.Source.UpToDate {
+		if current, err := repo.IsAncestor(ctx, base, head); err != nil {
+			return "", err
+		} else if !current {
+			return "", fmt.Errorf("the branch is behind its base, which is at %.12s: merge or rebase it, as require_up_to_date asks", base)
+		}
+	}
+	merged, err := repo.Merge(ctx, base, head)
+	if conflict, ok := errors.AsType[*git.Conflict](err); ok {
+		return "", fmt.Errorf("the pull request cannot be merged into its base: it has %w", conflict)
+	}
+	return merged, err
+}
+
+// uploaded puts a commit of the uploaded working tree, if there is one, in place
+// of head. That commit exists only in the job's directory.
+func (c checkoutJob) uploaded(ctx context.Context, repo *git.Repo, head, dir string) (_ *git.Repo, _ string, err error) {
+	source := c.Source
+	if source.Uploader == "" {
+		return repo, head, nil
+	}
+	parent := head
+	if source.Base != "" {
+		if parent, err = repo.FetchRev(ctx, source.Base); errors.Is(err, git.ErrUnknownRevision) {
+			c.log.Say("%.12s has not been pushed, so the working tree is compared with the branch's head", source.Base)
+			parent = head
+		} else if err != nil {
+			return nil, "", err
+		}
+		source.Base = parent
+	}
+	if source.Local {
+		if repo, err = repo.Borrow(ctx, filepath.Join(dir, "git")); err != nil {
+			return nil, "", err
+		}
+	}
+	archive, _, err := c.download(ctx, job.ObjectUpload, "", dir)
+	if err != nil {
+		return nil, "", err
+	}
+	defer archive.Close()
+	head, err = repo.Import(ctx, git.Upload{
+		Archive: io.LimitReader(archive, job.MaxUpload), MaxBytes: job.MaxUploadUnpacked, MaxFiles: job.MaxUploadFiles,
+		Parent: parent, Author: source.Uploader, Subject: "Working tree of " + source.Uploader,
+	})
+	if err != nil {
+		return nil, "", fmt.Errorf("the uploaded working tree cannot be read: %w", err)
+	}
+	return repo, head, nil
+}
+
+// uploadPolicies returns the hash of what it uploads, or nothing without policies.
+// fetched is the commit that the checkout began with, before any merge.
+func (c checkoutJob) uploadPolicies(ctx context.Context, repo *git.Repo, fetched string) (_ string, err error) {
+	// Unmerged code does not choose its own judge.
+	if source := c.Source; !source.Local && source.Commit != "" {
+		branch := "HEAD"
+		if source.Branch != "" {
+			branch = "refs/heads/" + strings.TrimPrefix(source.Branch, "refs/heads/")
+		}
+		if fetched, err = repo.FetchRev(ctx, branch); err != nil {
+			return "", fmt.Errorf("getting the default branch for its policies: %w", err)
+		}
+	}
+	set, err := discover.PoliciesAt(ctx, repo, fetched)
+	if err != nil {
+		return "", fmt.Errorf("reading the policies of %.12s: %w", fetched, err)
+	} else if set.Empty() {
+		return "", nil
+	}
+	c.log.Say("policy files at %.12s: %d", fetched, len(set.Files))
+	content, err := json.Marshal(set)
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256(content)
+	return hex.EncodeToString(sum[:]), c.broker.Upload(ctx, job.ObjectPolicies, content)
 }

@@ -9,7 +9,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"strconv"
 
 	"github.com/stepform/stepform/internal/flow"
@@ -117,11 +116,7 @@ func (f *flowJob) offerStoredPlan(ctx context.Context) error {
 }
 
 func (f *flowJob) downloadPlan(ctx context.Context) ([]byte, error) {
-	name := filepath.Join(f.dir, string(job.ObjectPlan))
-	if err := f.broker.Download(ctx, job.ObjectPlan, name); err != nil {
-		return nil, err
-	}
-	file, err := os.Open(name)
+	file, _, err := f.download(ctx, job.ObjectPlan, "", f.dir)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
 )
 
@@ -62,7 +63,7 @@ output "private" { value = 1 }`)
 		r.lacks(planned.Log(), "hunter2-in", "ni-2retnuh", "undeclared")
 		r.has(fmt.Sprint(planned.Result().Notes), "[{s0 plan envs/app true ***}]")
 
-		r.work.Inputs["for-scripts"] = job.Export{Value: json.RawMessage(`8`)}
+		r.work.Inputs["for-scripts"] = plan.Output{Value: json.RawMessage(`8`)}
 		checked := r.run(r.following(planned, job.Plan, flow.Hooks{After: scripts(`"$STEPFORM_ENGINE" show -no-color "$STEPFORM_PLAN"`)}), job.Succeeded)
 		r.has(checked.Log(), "Changes to Outputs")
 

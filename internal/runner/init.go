@@ -2,15 +2,21 @@ package runner
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/runner/providercache"
 )
 
 const (
@@ -102,4 +108,61 @@ func (s *session) createWorkspace(ctx context.Context) error {
 		return err
 	}
 	return s.cli.NewWorkspace(ctx, s.workspace())
+}
+
+// checkWorkspace refuses an installed module that would be told the wrong
+// workspace: kept state has none, so terraform.workspace is "default" there.
+// Discovery holds a stack whose own files read it, but cannot see a remote module.
+func (p *planJob) checkWorkspace() error {
+	if name := p.Work.Stack.Workspace; !p.Work.Stack.State.Kept || name == "" || name == "default" {
+		return nil
+	}
+	text, err := p.tree.ReadFile(p.inStack(dataDir + "/modules/modules.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	var installed struct{ Modules []struct{ Key, Dir string } }
+	if err == nil {
+		err = json.Unmarshal(text, &installed)
+	}
+	if err != nil {
+		return fmt.Errorf("listing the installed modules: %w", err)
+	}
+	for _, module := range installed.Modules {
+		dir := filepath.Join(p.stackDir, module.Dir)
+		// The engine has read them, and would have reported a failure.
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			format := tfconfig.Config
+			if stem, _ := tfconfig.Stem(entry.Name()); stem == "" {
+				continue
+			} else if filepath.Ext(entry.Name()) == ".json" {
+				format = tfconfig.ConfigJSON
+			}
+			if text, _ := os.ReadFile(filepath.Join(dir, entry.Name())); tfconfig.Parse(text, format).Workspace {
+				return fmt.Errorf("%s of the module %q reads terraform.workspace, and state that Stepform keeps has no workspaces: give the stack a backend", entry.Name(), module.Key)
+			}
+		}
+	}
+	return nil
+}
+
+// checkUncommittedLock refuses to plan with other providers than the working copy's
+// lock file pins. That file blocks no stack by itself, since every init by hand leaves one.
+func (p *planJob) checkUncommittedLock() error {
+	name := p.inStack(providercache.LockFile)
+	if p.Work.WorkingCopy == "" || p.clone.checkedOut.Has(name) {
+		return nil
+	}
+	// Either may have none.
+	theirs, _ := os.ReadFile(filepath.Join(p.Work.WorkingCopy, name))
+	ours, _ := p.tree.ReadFile(name)
+	pinned, chosen := providercache.Versions(theirs), providercache.Versions(ours)
+	for _, address := range slices.Sorted(maps.Keys(chosen)) {
+		if version, ok := pinned[address]; ok && version != chosen[address] {
+			return fmt.Errorf("%s, which Git ignores or has not committed, pins %s at %s, and without it the plan would use %s: commit it (git add -f), or move it away",
+				name, address, version, chosen[address])
+		}
+	}
+	return nil
 }

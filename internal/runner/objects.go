@@ -13,6 +13,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/stepform/stepform/internal/archive"
+	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
 )
 
@@ -75,3 +77,97 @@ func (r *runner) download(ctx context.Context, object job.Object, want, dir stri
 func whole(f *os.File) io.Reader { return io.NewSectionReader(f, 0, math.MaxInt64) }
 
 func digest(sum hash.Hash) string { return fmt.Sprintf("sha256:%x", sum.Sum(nil)) }
+
+// source has the digests of the two parts of a job's clone.
+type source struct {
+	Head string `json:"head,omitempty"`
+	// Tree is empty for a source of format 1, whose one archive has the files themselves.
+	Tree string `json:"tree,omitempty"`
+}
+
+// fewPaths is the size of a clone that is as quick to make again as to keep.
+const fewPaths = 100
+
+// clone is a job's checkout of its commit.
+type clone struct {
+	source
+	// checkedOut is how the job found it.
+	checkedOut git.Snapshot
+}
+
+// checkOut gives the job its clone. It refuses a part that has another digest than want, if that has one.
+func (r *runner) checkOut(ctx context.Context, dir string, want source) error {
+	root := filepath.Join(dir, bundleDir, treeDir)
+	head, sum, err := r.download(ctx, job.ObjectSource, want.Head, dir)
+	if err != nil {
+		return err
+	}
+	defer head.Close()
+	r.clone.source = source{Head: sum, Tree: want.Tree}
+	spare, err := r.spares().Claim(r.spareKey(), root)
+	if err == nil && spare == nil {
+		err = r.unpackClone(ctx, head, dir, root)
+	} else if err == nil && r.Kind == job.Apply {
+		// What it publishes must look newer than whatever was published while it waited.
+		err = spare.Touch(root)
+	}
+	if err == nil && want.Tree != "" {
+		err = git.CheckOut(ctx, root)
+	}
+	if err == nil {
+		r.clone.checkedOut, err = git.TakeSnapshot(root, spare, nil)
+	}
+	return err
+}
+
+func (r *runner) unpackClone(ctx context.Context, head io.Reader, dir, root string) error {
+	if err := archive.Tree.Unpack(head, root); err != nil {
+		return fmt.Errorf("unpacking %s: %w", job.ObjectSource, err)
+	} else if r.clone.Tree == "" {
+		return nil
+	}
+	tree, _, err := r.download(ctx, job.ObjectTree, r.clone.Tree, dir)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	if err := archive.Tree.Unpack(tree, root); err != nil {
+		return fmt.Errorf("unpacking %s: %w", job.ObjectTree, err)
+	}
+	return nil
+}
+
+func (r *runner) spares() git.Spares {
+	return git.Spares(filepath.Join(r.CacheDir, "clones"))
+}
+
+// spareKey keeps a clone within its run, and so a preview's from any deploy.
+func (r *runner) spareKey() string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, r.Run, r.clone.source)))
+}
+
+// spareClone leaves a finished job's clone to the next job of its run on this machine.
+func (r *runner) spareClone(dir string) {
+	if r.Shared && r.clone.Tree != "" && len(r.clone.checkedOut) > fewPaths {
+		// A clone that is not kept goes with the job's directory.
+		_ = r.spares().Add(r.spareKey(), filepath.Join(dir, bundleDir, treeDir), r.clone.checkedOut)
+	}
+}
+
+// openSource opens a session on a fresh clone of the commit.
+func (r *runner) openSource(ctx context.Context, dir string) (*session, error) {
+	if err := r.checkOut(ctx, dir, source{Tree: r.Work.Tree}); err != nil {
+		return nil, err
+	}
+	s, err := r.openSession(dir)
+	if err != nil {
+		return nil, err
+	}
+	// Somebody's committed .terraform must not choose the backend or the modules.
+	if err := s.tree.RemoveAll(s.inStack(dataDir)); err != nil {
+		s.close()
+		return nil, err
+	}
+	s.takeLiterals()
+	return s, nil
+}

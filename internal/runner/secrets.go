@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
+	"slices"
 	"sync"
 
 	"github.com/stepform/stepform/internal/engine"
+	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 )
 
@@ -92,4 +95,17 @@ func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error
 	}
 	_, _ = p.log.Write(diff)
 	return failure
+}
+
+// uploadUnmarked lets the review mask what only the job knows to be secret, should
+// a policy quote it. It uploads nothing that the plan does not already hold in clear.
+func (r *runner) uploadUnmarked(ctx context.Context, document []byte) error {
+	held := slices.DeleteFunc(r.secrets.Forms(), func(secret string) bool {
+		quoted, _ := json.Marshal(secret)
+		return !bytes.Contains(document, quoted[1:len(quoted)-1])
+	})
+	if len(held) == 0 {
+		return nil
+	}
+	return r.uploadJSON(ctx, job.ObjectUnmarked, held)
 }

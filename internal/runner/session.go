@@ -106,10 +106,16 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) e
 		maps.Copy(s.env, env)
 		s.closers = append(s.closers, source)
 	}
-	if err := s.startIdentity(ctx); err != nil {
-		return err
+	if s.Work.Identity != nil {
+		source := &idTokens{Broker: s.broker, Identity: *s.Work.Identity, Secrets: s.secrets, Log: s.log}
+		env, err := source.Start(ctx, s.dir)
+		if err != nil {
+			return err
+		}
+		maps.Copy(s.env, env)
+		s.closers = append(s.closers, source)
 	}
-	if err := s.startRegistry(ctx); err != nil {
+	if err := s.startRegistry(); err != nil {
 		return err
 	}
 	if s.Work.Stack.State.Kept {

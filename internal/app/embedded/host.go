@@ -205,3 +205,17 @@ func (t inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
 	t.ServeHTTP(recorder, r.WithContext(context.WithoutCancel(r.Context())))
 	return recorder.Result(), nil
 }
+
+// prune gives local runs their retention, which no server looks after.
+func (h *Host) prune() {
+	started := false
+	h.driver.with(func() { started = h.driver.started && !h.driver.serving })
+	if !started {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lingering)
+	defer cancel()
+	if err := h.service.Pruner().Prune(ctx); err != nil && ctx.Err() == nil {
+		h.db.Logger().Warn("removing old plans and logs", "error", err)
+	}
+}

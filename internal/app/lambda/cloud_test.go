@@ -155,7 +155,7 @@ func TestSignIn(t *testing.T) {
 	}
 	for name, want := range map[string]string{"Admin": `"admin":true`, "job-preview": "a runner cannot sign in", "Other": "does not know " + session + "Other/a"} {
 		web := Web(start(t, sts))
-		token, err := awsutil.Token(t.Context(), "stepform.example.com")
+		token, err := awsutil.TokenSource("stepform.example.com")(t.Context())
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -18,7 +18,7 @@ func TestWebAnswersTheEventsOfACustomDomain(t *testing.T) {
 		}
 		fmt.Fprintf(w, `<R><GetCallerIdentityResult><Arn>%sAdmin/a</Arn></GetCallerIdentityResult></R>`, session)
 	}))
-	token, err := awsutil.Token(t.Context(), "stepform.example.com")
+	token, err := awsutil.TokenSource("stepform.example.com")(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}

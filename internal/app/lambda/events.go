@@ -7,13 +7,16 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-lambda-go/events"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/awsutil"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/codecommit"
 	"github.com/stepform/stepform/internal/outbox"
 )
@@ -152,4 +155,45 @@ func inTime(handlers map[outbox.Kind]outbox.Handler) map[outbox.Kind]outbox.Hand
 		}
 	}
 	return handlers
+}
+
+// DriftEvent is what a rule's schedule sends. Its time tells a repeat from the next one.
+type DriftEvent struct {
+	Repository string    `json:"repository"`
+	Rule       string    `json:"rule"`
+	Time       time.Time `json:"time"`
+}
+
+func (d *Deployment) checkDrift(ctx context.Context, event DriftEvent) error {
+	err := d.control.Drift().Fire(ctx, event.Repository, event.Rule, event.Time)
+	// CloudFormation removes a rule's schedule some time after it has updated the function.
+	if refusal, ok := errors.AsType[*access.Refusal](err); ok && refusal.Reason == access.NotFound {
+		slog.Warn("ignoring an event", "error", err)
+		return nil
+	}
+	return err
+}
+
+// secretLife is how long the events function may go on using a rotated secret.
+const secretLife = 5 * time.Minute
+
+type resolver = func(context.Context, deployment.Secret) (string, error)
+
+// remember keeps each value for secretLife, and no failure.
+func remember(resolve resolver, now func() time.Time) resolver {
+	type entry struct {
+		value string
+		until time.Time
+	}
+	var known sync.Map
+	return func(ctx context.Context, name deployment.Secret) (string, error) {
+		if e, ok := known.Load(name); ok && now().Before(e.(entry).until) {
+			return e.(entry).value, nil
+		}
+		value, err := resolve(ctx, name)
+		if err == nil {
+			known.Store(name, entry{value, now().Add(secretLife)})
+		}
+		return value, err
+	}
 }

@@ -10,14 +10,19 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-lambda-go/lambda"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/stepform/stepform/internal/access"
@@ -25,9 +30,9 @@ import (
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
+	"github.com/stepform/stepform/internal/issuer"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/records"
-	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/store/dynamo"
 	"github.com/stepform/stepform/internal/store/s3"
 )
@@ -113,8 +118,7 @@ func open(ctx context.Context, dir string) (*Deployment, error) {
 	d.address.Store(new(strings.TrimSuffix(cmp.Or(config.URL, os.Getenv("STEPFORM_URL")), "/")))
 	d.service = &service.Service{DB: d.db, Access: d.access, Control: d.control, Secrets: awsutil.NewSecrets().Resolve, URL: d.url}
 	d.control.Steps.Landed = d.service.Landed
-	d.equipDrift()
-	d.equipIssuer()
+	d.service.Scheduled, d.service.IssuerKeys = true, issuerKeys(d.aws)
 	return d, nil
 }
 
@@ -144,14 +148,27 @@ func readConfig(path string) (*deployment.Config, error) {
 	return config, nil
 }
 
-// Steps handles the state machine's tasks, in the steps and review functions.
-func Steps(d *Deployment) func(context.Context, step.Request) (step.State, error) {
-	return func(ctx context.Context, request step.Request) (step.State, error) {
-		state, err := d.control.Steps.Handle(ctx, request)
-		// Lambda names an error by its outermost type.
-		if busy, ok := errors.AsType[*step.Busy](err); ok {
-			return state, busy
+// retryer suits a run whose stacks share a partition, which DynamoDB throttles
+// a second at a time. The SDK's own gives up after three tries, stops trying at
+// all after a hundred failures, and can spend most of Slack's three seconds on
+// its first pause. Every call that a function makes with it is safe to repeat.
+func retryer() aws.Retryer {
+	return retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts, o.RateLimiter = 8, ratelimit.None
+		o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) {
+			return rand.N(min(25*time.Millisecond<<attempt, 2*time.Second)), nil
+		})
+	})
+}
+
+// issuerKeys never leaves the service to keep keys in the table, where every function could sign with them.
+func issuerKeys(cfg aws.Config) func(context.Context) ([]issuer.Key, error) {
+	keys := sync.OnceValues(func() ([]issuer.Key, error) {
+		arns := os.Getenv("STEPFORM_ISSUER_KEYS")
+		if arns == "" {
+			return nil, errors.New("STEPFORM_ISSUER_KEYS is not set")
 		}
-		return state, err
-	}
+		return issuer.KMSKeys(cfg, strings.Split(arns, ",")), nil
+	})
+	return func(context.Context) ([]issuer.Key, error) { return keys() }
 }

@@ -3,7 +3,6 @@ package service
 import (
 	"context"
 	"encoding/json"
-	"net/http"
 	"sync"
 
 	"github.com/stepform/stepform/internal/broker"
@@ -14,19 +13,8 @@ import (
 	"github.com/stepform/stepform/internal/forge/github"
 	"github.com/stepform/stepform/internal/forge/plaingit"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/outbox"
-	"github.com/stepform/stepform/internal/report"
 	"github.com/stepform/stepform/internal/run"
 )
-
-func (s *Service) forgePart() part {
-	follower := s.follower()
-	tasks := follower.Tasks()
-	tasks[outbox.Show] = (&report.Reporter{Follower: follower, URL: s.URL}).Show
-	return part{tasks: tasks, tick: follower.Tick, routes: map[string]http.Handler{
-		"/webhooks/github": github.Webhook(s.Access.Config.Repositories, s.Secrets, follower.Take, s.DB.Logger()),
-	}}
-}
 
 // CodeCommitEvent queues an EventBridge event for which codecommit.IsEvent is true.
 func (s *Service) CodeCommitEvent(ctx context.Context, home codecommit.Home, message []byte) error {
@@ -38,10 +26,12 @@ func (s *Service) Landed(ctx context.Context, repository, from, to string) ([]ru
 	return s.follower().Landed(ctx, repository, from, to)
 }
 
-// Equip gives a broker its Git credentials.
+// Equip gives a broker its issuer, the registry's address and its Git credentials.
 func (s *Service) Equip(b *broker.Broker) {
-	s.equipIssuer(b)
-	s.equipRegistry(b)
+	if i := s.newIssuer(); i != nil {
+		b.Issuer = i
+	}
+	b.ModuleTokens = s.URL
 	remote := s.follower().Remote
 	b.Login = func(ctx context.Context, r deployment.Repository) (job.GitLogin, error) { return remote(r).Login(ctx) }
 	b.ModuleLogins = func(ctx context.Context, r deployment.Repository) (logins []job.GitLogin, err error) {

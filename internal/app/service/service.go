@@ -5,6 +5,7 @@ package service
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"net/http"
@@ -14,8 +15,14 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
+	"github.com/stepform/stepform/internal/issuer"
+	"github.com/stepform/stepform/internal/notify"
+	"github.com/stepform/stepform/internal/notify/email"
+	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/report"
+	"github.com/stepform/stepform/internal/retention"
 	"github.com/stepform/stepform/internal/signin"
 )
 
@@ -34,57 +41,52 @@ type Service struct {
 	Checks    func(context.Context) []api.Check
 	// Forget is that of retention.Pruner.
 	Forget func(ctx context.Context, name string) error
-	Drift  Drift
-	Issuer Issuer
-
-	once  sync.Once
-	built []part
+	// Scheduled is true where something outside says when a drift check is due. Otherwise Tick does.
+	Scheduled bool
+	// IssuerKeys returns the keys for identity tokens, the signing one first. When it is nil they are kept in the records.
+	IssuerKeys func(context.Context) ([]issuer.Key, error)
 
 	signInOnce sync.Once
 	signIn     *signin.Authority
-}
-
-// part is what one feature adds. Any of it may be absent.
-type part struct {
-	// routes are keyed by http.ServeMux pattern.
-	routes map[string]http.Handler
-	tasks  map[outbox.Kind]outbox.Handler
-	tick   func(context.Context) error
-}
-
-func (s *Service) parts() []part {
-	s.once.Do(func() {
-		s.built = []part{s.forgePart(), s.noticePart(), s.webPart(), s.driftPart(), s.issuerPart(), s.registryPart(), s.retentionPart()}
-	})
-	return s.built
-}
-
-// Handler serves every route.
-func (s *Service) Handler() http.Handler {
-	mux := http.NewServeMux()
-	for _, part := range s.parts() {
-		for pattern, handler := range part.routes {
-			mux.Handle(pattern, handler)
-		}
-	}
-	return mux
+	keysOnce   sync.Once
+	keys       *issuer.Kept
 }
 
 // Tasks returns the handler of each kind of task.
 func (s *Service) Tasks() map[outbox.Kind]outbox.Handler {
-	handlers := map[outbox.Kind]outbox.Handler{}
-	for _, part := range s.parts() {
-		maps.Copy(handlers, part.tasks)
+	follower := s.follower()
+	tasks := follower.Tasks()
+	maps.Copy(tasks, s.notifier().Tasks())
+	tasks[outbox.Show] = (&report.Reporter{Follower: follower, URL: s.URL}).Show
+	tasks[outbox.Prune] = func(ctx context.Context, _ string, _ []json.RawMessage) error { return s.Pruner().Prune(ctx) }
+	if s.Access.Config.Remediates() {
+		tasks[outbox.Remediate] = s.Control.Drift().RemediateByRule
 	}
-	return handlers
+	return tasks
 }
 
 // Tick queues the periodic tasks that are due. It may be called as often as once a second.
-func (s *Service) Tick(ctx context.Context) (err error) {
-	for _, part := range s.parts() {
-		if part.tick != nil {
-			err = errors.Join(err, part.tick(ctx))
-		}
+func (s *Service) Tick(ctx context.Context) error {
+	return errors.Join(
+		s.follower().Tick(ctx),
+		s.Control.Drift().Tick(ctx, !s.Scheduled),
+		s.prepareKeys(ctx),
+		s.DB.Outbox.Every(ctx, outbox.Prune, "", retention.Every),
+	)
+}
+
+func (s *Service) notifier() *notify.Notifier {
+	config := s.Access.Config
+	notifier := &notify.Notifier{
+		DB: s.DB, Access: s.Access, Control: s.Control, URL: s.URL, Slack: slack.Client{Config: config.Slack, Secrets: s.Secrets}, Console: config.Provider != nil,
 	}
-	return err
+	if config.Email != nil {
+		notifier.Mail = (&email.Sender{Config: *config.Email, Secrets: s.Secrets}).Send
+	}
+	return notifier
+}
+
+// Pruner is the deployment's retention.
+func (s *Service) Pruner() retention.Pruner {
+	return retention.Pruner{DB: s.DB, Access: s.Access, Forget: s.Forget}
 }

@@ -236,10 +236,8 @@ func TestEveryRouteForEveryRole(t *testing.T) {
 func TestEveryRouteHasARow(t *testing.T) {
 	f := newFixture(t, everyRole)
 	served := map[string]bool{}
-	for _, part := range f.service.parts() {
-		for pattern := range part.routes {
-			served[pattern] = true
-		}
+	for pattern := range f.service.routes() {
+		served[pattern] = true
 	}
 	var described struct {
 		Paths map[string]map[string]json.RawMessage

@@ -4,16 +4,22 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
-	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -24,8 +30,6 @@ import (
 const (
 	// maxDelivery is the most that GitHub sends.
 	maxDelivery = 25 << 20
-	// usualDelivery is the most that is set aside on a sender's word.
-	usualDelivery = 128 << 10
 	// keyLifetime is how long a replaced webhook secret may stay in use.
 	keyLifetime = time.Minute
 )
@@ -99,36 +103,11 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 	// GitHub hangs up after ten seconds, and the event is still wanted.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), requestTimeout)
 	defer cancel()
-	var events []forge.Event
-	if code, outcome, cause = h.read(ctx, w, r, &events); code != http.StatusAccepted {
-		return code, outcome, cause
-	}
-	for _, event := range events {
-		if err := h.sink(ctx, event); err != nil {
-			return http.StatusServiceUnavailable, "the event could not be stored", err
-		}
-	}
-	return code, outcome, nil
-}
-
-// bodies spares a burst most of its garbage: a body is done with before the wait for the disk.
-var bodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-// read gives the answer that is due once events are stored. Nothing that it returns refers to the body.
-func (h *webhook) read(ctx context.Context, w http.ResponseWriter, r *http.Request, events *[]forge.Event) (code int, outcome string, cause error) {
 	if r.Method != http.MethodPost {
 		w.Header().Set("Allow", http.MethodPost)
 		return http.StatusMethodNotAllowed, "webhooks are sent by POST", nil
 	}
-	buffer := bodies.Get().(*bytes.Buffer)
-	defer func() {
-		if buffer.Reset(); buffer.Cap() <= 2*usualDelivery {
-			bodies.Put(buffer)
-		}
-	}()
-	buffer.Grow(int(min(max(r.ContentLength, 0), usualDelivery)) + bytes.MinRead)
-	_, err := buffer.ReadFrom(http.MaxBytesReader(w, r.Body, maxDelivery))
-	body := buffer.Bytes()
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxDelivery))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return http.StatusRequestEntityTooLarge, "the body is over 25 MB", nil
 	} else if err != nil {
@@ -154,11 +133,12 @@ func (h *webhook) read(ctx context.Context, w http.ResponseWriter, r *http.Reque
 	}
 
 	name := rest.WebHookType(r)
-	switch read := readerOf(name); {
+	read := readerOf(name)
+	switch {
 	case name == "":
 		return http.StatusBadRequest, "the header X-GitHub-Event is missing", nil
 	case malformed != nil:
-		return http.StatusBadRequest, "the body is not a webhook's JSON", errors.New(malformed.Error())
+		return http.StatusBadRequest, "the body is not a webhook's JSON", malformed
 	case name == "ping":
 		return http.StatusOK, "pong", nil
 	case read == nil:
@@ -167,17 +147,20 @@ func (h *webhook) read(ctx context.Context, w http.ResponseWriter, r *http.Reque
 		return http.StatusBadRequest, "the payload names no repository", nil
 	case !known:
 		return http.StatusOK, fmt.Sprintf("ignored: the repository %q is not in deployment.yaml", clip(p.Repository.FullName)), nil
-	default:
-		if *events, err = read(p); err != nil {
-			return http.StatusBadRequest, "the payload is incomplete", err
-		} else if len(*events) == 0 {
-			return http.StatusOK, "ignored: it calls for nothing", nil
-		}
-		for i := range *events {
-			(*events)[i].Repository = repository.name
-		}
-		return http.StatusAccepted, "queued", nil
 	}
+	events, err := read(p)
+	if err != nil {
+		return http.StatusBadRequest, "the payload is incomplete", err
+	} else if len(events) == 0 {
+		return http.StatusOK, "ignored: it calls for nothing", nil
+	}
+	for _, event := range events {
+		event.Repository = repository.name
+		if err := h.sink(ctx, event); err != nil {
+			return http.StatusServiceUnavailable, "the event could not be stored", err
+		}
+	}
+	return http.StatusAccepted, "queued", nil
 }
 
 // verify returns nil if one of the keys made the signature.
@@ -204,3 +187,195 @@ func (k *key) read(ctx context.Context) (string, error) {
 
 // clip bounds what a stranger can put in the log.
 func clip(field string) string { return text.Prefix(field, 140) }
+
+// payload has the few fields that are read, so that a change to any other cannot lose an event.
+type payload struct {
+	Action     string `json:"action"`
+	Repository struct {
+		FullName string `json:"full_name"`
+	} `json:"repository"`
+	Sender user `json:"sender"`
+
+	Ref     string `json:"ref"`
+	After   string `json:"after"`
+	Deleted bool   `json:"deleted"`
+
+	PullRequest struct {
+		numbered
+		UpdatedAt time.Time `json:"updated_at"`
+		Head      struct {
+			SHA string `json:"sha"`
+		} `json:"head"`
+	} `json:"pull_request"`
+	Changes struct {
+		Base *struct{} `json:"base"`
+	} `json:"changes"`
+
+	Issue struct {
+		numbered
+		PullRequest *struct{} `json:"pull_request"`
+	} `json:"issue"`
+	Comment struct {
+		ID        int64     `json:"id"`
+		User      user      `json:"user"`
+		Body      string    `json:"body"`
+		CreatedAt time.Time `json:"created_at"`
+	} `json:"comment"`
+
+	MergeGroup struct {
+		HeadSHA string `json:"head_sha"`
+		HeadRef string `json:"head_ref"`
+		BaseSHA string `json:"base_sha"`
+	} `json:"merge_group"`
+
+	CheckRun   checked `json:"check_run"`
+	CheckSuite checked `json:"check_suite"`
+
+	raw []byte
+}
+
+type user struct {
+	Login string `json:"login"`
+}
+
+type numbered struct {
+	Number int `json:"number"`
+}
+
+// checked is a check run or a check suite.
+type checked struct {
+	HeadSHA      string `json:"head_sha"`
+	ExternalID   string `json:"external_id"`
+	PullRequests []struct {
+		numbered
+		Base struct {
+			Repo struct {
+				URL string `json:"url"`
+			} `json:"repo"`
+		} `json:"base"`
+	} `json:"pull_requests"`
+}
+
+// decode reads either encoding by its look, since the signature does not cover Content-Type.
+func decode(body []byte) (*payload, error) {
+	p := &payload{raw: body}
+	if form, ok := bytes.CutPrefix(body, []byte("payload=")); ok {
+		text, err := url.QueryUnescape(string(form))
+		if err != nil {
+			return p, err
+		}
+		p.raw = []byte(text)
+	}
+	// Nearly all of a payload is skipped, which this decoder does in one pass. A
+	// commit's message, which is not read, can hold any bytes.
+	return p, json.Unmarshal(p.raw, p, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+}
+
+// readerOf returns nil for an event that is not used. A reader returns no events
+// for an action that calls for nothing.
+func readerOf(event string) func(*payload) ([]forge.Event, error) {
+	switch event {
+	case "push":
+		return (*payload).push
+	case "pull_request":
+		return (*payload).pull
+	case "issue_comment":
+		return (*payload).comment
+	case "merge_group":
+		return (*payload).group
+	case "check_run":
+		return func(p *payload) ([]forge.Event, error) { return p.rerun(p.CheckRun) }
+	case "check_suite":
+		return func(p *payload) ([]forge.Event, error) { return p.rerun(p.CheckSuite) }
+	}
+	return nil
+}
+
+func (p *payload) push() ([]forge.Event, error) {
+	if p.Ref == "" || !isCommit(p.After) {
+		return nil, errors.New("a push needs ref and after")
+	}
+	if strings.HasPrefix(p.Ref, forge.TagPrefix) && !p.Deleted {
+		return []forge.Event{{Kind: forge.Tagged}}, nil
+	}
+	branch, isBranch := strings.CutPrefix(p.Ref, branchPrefix)
+	if !isBranch || p.Deleted || strings.HasPrefix(p.Ref, queuePrefix) {
+		return nil, nil
+	}
+	return []forge.Event{{Kind: forge.Pushed, Branch: branch, Head: p.After}}, nil
+}
+
+func (p *payload) pull() ([]forge.Event, error) {
+	pull := p.PullRequest
+	if pull.Number <= 0 || !isCommit(pull.Head.SHA) {
+		return nil, errors.New("a pull request needs a number and a head")
+	}
+	switch p.Action {
+	case "opened", "synchronize", "reopened", "closed", "ready_for_review", "converted_to_draft":
+	case "edited":
+		if p.Changes.Base == nil {
+			return nil, nil
+		}
+	default:
+		return nil, nil
+	}
+	return []forge.Event{{Kind: forge.PullChanged, Number: strconv.Itoa(pull.Number), Head: pull.Head.SHA, At: pull.UpdatedAt}}, nil
+}
+
+func (p *payload) comment() ([]forge.Event, error) {
+	c := p.Comment
+	if p.Issue.Number <= 0 || c.ID <= 0 {
+		return nil, errors.New("a comment needs an id and an issue")
+	}
+	if p.Action != "created" || p.Issue.PullRequest == nil || !forge.IsCommand(c.Body) {
+		return nil, nil
+	}
+	return []forge.Event{{Kind: forge.Commanded, Number: strconv.Itoa(p.Issue.Number), Comment: &forge.Comment{
+		ID: strconv.FormatInt(c.ID, 10), Author: account(c.User.Login), Body: c.Body, Created: c.CreatedAt,
+	}}}, nil
+}
+
+func (p *payload) group() ([]forge.Event, error) {
+	kind := forge.GroupQueued
+	if p.Action == "destroyed" {
+		kind = forge.GroupDropped
+	} else if p.Action != "checks_requested" {
+		return nil, nil
+	}
+	g := p.MergeGroup
+	group, ok := groupOf(branchPrefix+strings.TrimPrefix(g.HeadRef, branchPrefix), g.HeadSHA)
+	if group.Base = g.BaseSHA; !ok || !isCommit(group.Head) || !isCommit(group.Base) {
+		return nil, errors.New("a merge group needs a head, a base and a queue's branch")
+	}
+	return []forge.Event{{Kind: kind, Group: &group}}, nil
+}
+
+// rerun reads the re-run button as a command to plan, by whoever pressed it, for
+// the check's commit alone. Its id comes from the payload, so a repeat has the same.
+func (p *payload) rerun(check checked) ([]forge.Event, error) {
+	if p.Action != "rerequested" {
+		return nil, nil
+	}
+	if !isCommit(check.HeadSHA) {
+		return nil, errors.New("a check needs a commit")
+	}
+	var numbers []string
+	if _, err := parseNumber(check.ExternalID); err == nil {
+		numbers = []string{check.ExternalID}
+	} else {
+		for _, pull := range check.PullRequests {
+			// The list also has pull requests from here into other repositories.
+			if strings.HasSuffix(pull.Base.Repo.URL, "/"+p.Repository.FullName) {
+				numbers = append(numbers, strconv.Itoa(pull.Number))
+			}
+		}
+	}
+	sum := sha256.Sum256(p.raw)
+	var events []forge.Event
+	for _, number := range numbers {
+		events = append(events, forge.Event{Kind: forge.Commanded, Number: number, Head: check.HeadSHA, Comment: &forge.Comment{
+			ID: "rerun-" + hex.EncodeToString(sum[:8]), Author: account(p.Sender.Login), Body: forge.Prefix + " plan --commit " + check.HeadSHA,
+		}})
+	}
+	return events, nil
+}

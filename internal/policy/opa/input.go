@@ -1,10 +1,12 @@
 package opa
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/open-policy-agent/opa/v1/ast"
 )
 
@@ -15,7 +17,8 @@ func parseInput(document []byte) (*ast.Term, error) {
 	if !json.Valid(document) {
 		return nil, errors.New("the plan is not JSON")
 	}
-	r := termReader{text: string(document), seen: make(map[string]*ast.Term, len(document)/256)}
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(document), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	r := termReader{decoder: decoder, text: string(document), seen: make(map[string]*ast.Term, len(document)/256)}
 	return r.term(), nil
 }
 
@@ -24,47 +27,28 @@ const maxShared = 64 << 10
 
 // termReader reads JSON that is known to be valid.
 type termReader struct {
-	text string
-	at   int
-	seen map[string]*ast.Term
+	decoder *jsontext.Decoder
+	text    string
+	seen    map[string]*ast.Term
 	// parts has the members of the arrays and objects that are still open.
 	parts []*ast.Term
 }
 
-// next skips to the next token that is no separator.
-func (r *termReader) next() byte {
-	for ; ; r.at++ {
-		switch c := r.text[r.at]; c {
-		case ' ', '\t', '\r', '\n', ',', ':':
-		default:
-			return c
-		}
-	}
-}
-
 func (r *termReader) term() *ast.Term {
-	first := r.next()
-	start, open := r.at, len(r.parts)
-	switch r.at++; first {
-	case '{', '[':
-		for c := r.next(); c != '}' && c != ']'; c = r.next() {
+	start, open := 0, len(r.parts)
+	if kind := r.decoder.PeekKind(); kind == '{' || kind == '[' {
+		_, _ = r.decoder.ReadToken()
+		start = int(r.decoder.InputOffset()) - 1
+		for r.decoder.PeekKind() != '}' && r.decoder.PeekKind() != ']' {
 			part := r.term()
 			r.parts = append(r.parts, part)
 		}
-		r.at++
-	case '"':
-		for ; r.text[r.at] != '"'; r.at++ {
-			if r.text[r.at] == '\\' {
-				r.at++
-			}
-		}
-		r.at++
-	default:
-		for r.at < len(r.text) && r.text[r.at] > ' ' && r.text[r.at] != ',' && r.text[r.at] != ']' && r.text[r.at] != '}' {
-			r.at++
-		}
+		_, _ = r.decoder.ReadToken()
+	} else {
+		value, _ := r.decoder.ReadValue()
+		start = int(r.decoder.InputOffset()) - len(value)
 	}
-	text := r.text[start:r.at]
+	text := r.text[start:r.decoder.InputOffset()]
 	var term *ast.Term
 	if len(text) > maxShared {
 		term = build(text, r.parts[open:])

@@ -1,6 +1,7 @@
 package appsetup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,14 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
+	secrettypes "github.com/aws/aws-sdk-go-v2/service/secretsmanager/types"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+	ssmtypes "github.com/aws/aws-sdk-go-v2/service/ssm/types"
+
+	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 )
 
@@ -100,4 +109,115 @@ func writeNew(dir, pattern, value string) (string, error) {
 		return "", errors.Join(err, os.Remove(out.Name()))
 	}
 	return out.Name(), nil
+}
+
+// placeholder reserves a secret, and counts as empty for the next attempt.
+const placeholder = `{"note":"stepform setup github has not finished"}`
+
+// awsVault is a secret in Secrets Manager or Parameter Store.
+type awsVault struct {
+	// get returns "" for a secret that does not exist.
+	get       func(context.Context) (string, error)
+	put       func(context.Context, string) error
+	overwrite bool
+}
+
+func openAWS(ctx context.Context, scheme, id string, overwrite bool) (vault, error) {
+	cfg, err := new(awsutil.LazyConfig).Get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if named, err := arn.Parse(id); err == nil {
+		cfg.Region = named.Region
+	}
+	if cfg.Region == "" {
+		return nil, errors.New("no region is known: set AWS_REGION to the deployment's")
+	}
+	if scheme == deployment.SchemeSSM {
+		p := parameter{ssm.NewFromConfig(cfg), id}
+		return awsVault{p.get, p.put, overwrite}, nil
+	}
+	s := managedSecret{secretsmanager.NewFromConfig(cfg), id}
+	return awsVault{s.get, s.put, overwrite}, nil
+}
+
+func (v awsVault) reserve(ctx context.Context) error {
+	old, err := v.replaceable(ctx)
+	if err != nil {
+		return err
+	}
+	return v.put(ctx, cmp.Or(old, placeholder))
+}
+
+func (v awsVault) save(ctx context.Context, value string) error {
+	if _, err := v.replaceable(ctx); err != nil {
+		return err
+	}
+	return v.put(ctx, value)
+}
+
+func (v awsVault) replaceable(ctx context.Context) (string, error) {
+	old, err := v.get(ctx)
+	if err == nil && old != "" && old != placeholder && !v.overwrite {
+		return "", errTaken
+	}
+	return old, err
+}
+
+type managedSecret struct {
+	client *secretsmanager.Client
+	id     string
+}
+
+func noSuchSecret(err error) bool {
+	_, is := errors.AsType[*secrettypes.ResourceNotFoundException](err)
+	return is
+}
+
+func (s managedSecret) get(ctx context.Context) (string, error) {
+	out, err := s.client.GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &s.id})
+	switch {
+	case noSuchSecret(err):
+		return "", nil
+	case err != nil:
+		return "", err
+	case out.SecretBinary != nil:
+		return "", errors.New("it holds binary data: choose another --secret")
+	}
+	return aws.ToString(out.SecretString), nil
+}
+
+// put creates the secret empty, so that its first value takes the same permission as its last.
+func (s managedSecret) put(ctx context.Context, value string) error {
+	put := func() error {
+		_, err := s.client.PutSecretValue(ctx, &secretsmanager.PutSecretValueInput{SecretId: &s.id, SecretString: &value})
+		return err
+	}
+	if err := put(); !noSuchSecret(err) || arn.IsARN(s.id) {
+		return err
+	}
+	if _, err := s.client.CreateSecret(ctx, &secretsmanager.CreateSecretInput{Name: &s.id, Description: new("Stepform's GitHub App")}); err != nil {
+		return err
+	}
+	return put()
+}
+
+type parameter struct {
+	client *ssm.Client
+	name   string
+}
+
+func (p parameter) get(ctx context.Context) (string, error) {
+	out, err := p.client.GetParameter(ctx, &ssm.GetParameterInput{Name: &p.name, WithDecryption: new(true)})
+	if _, absent := errors.AsType[*ssmtypes.ParameterNotFound](err); absent {
+		return "", nil
+	} else if err != nil || out.Parameter == nil {
+		return "", err
+	}
+	return aws.ToString(out.Parameter.Value), nil
+}
+
+func (p parameter) put(ctx context.Context, value string) error {
+	_, err := p.client.PutParameter(ctx, &ssm.PutParameterInput{Name: &p.name, Value: &value, Type: ssmtypes.ParameterTypeSecureString, Overwrite: new(true)})
+	return err
 }

@@ -3,6 +3,7 @@ package lambda
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -13,6 +14,18 @@ import (
 	"github.com/stepform/stepform/internal/step"
 	"github.com/stepform/stepform/internal/steps"
 )
+
+// Steps handles the state machine's tasks, in the steps and review functions.
+func Steps(d *Deployment) func(context.Context, step.Request) (step.State, error) {
+	return func(ctx context.Context, request step.Request) (step.State, error) {
+		state, err := d.control.Steps.Handle(ctx, request)
+		// Lambda names an error by its outermost type.
+		if busy, ok := errors.AsType[*step.Busy](err); ok {
+			return state, busy
+		}
+		return state, err
+	}
+}
 
 // Review is Steps with an evaluator of policies, which the review function
 // passes in so that no other function links one.
