@@ -114,6 +114,7 @@ type Host struct {
 // Open opens a data directory, and creates it if need be. Nothing runs until Attend or Serve.
 func Open(opts Options) (_ *Host, err error) {
 	h := &Host{executable: opts.Executable, driver: driver{attended: map[string]bool{}, refused: map[string]string{}}}
+	h.driver.runners.idle = make(chan *process)
 	h.driver.checkouts, h.driver.stopCheckouts = context.WithCancel(context.Background())
 	if h.executable == "" {
 		if h.executable, err = os.Executable(); err != nil {
@@ -137,7 +138,7 @@ func Open(opts Options) (_ *Host, err error) {
 		return nil, errors.Join(err, h.changes.Close(), h.table.Close())
 	}
 	h.control.Steps.Machine, h.control.Steps.Judge, h.control.Rehash = machine{h.engine}, judge(), h.lookAgain
-	h.service.Forget = h.engine.Forget
+	h.service.Forget, h.service.ExpectJob = h.engine.Forget, func() { h.driver.runners.expect(h) }
 	return h, nil
 }
 

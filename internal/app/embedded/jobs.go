@@ -35,7 +35,7 @@ func jobID(call asl.Call) string {
 	return ""
 }
 
-func (h *Host) lockPath(id string) string { return filepath.Join(h.dir, "jobs", id+".lock") }
+func lockPath(dir, id string) string { return filepath.Join(dir, "jobs", id+".lock") }
 
 func (h *Host) startJob(ctx context.Context, call asl.Call) (json.RawMessage, error) {
 	h.driver.with(func() { h.driver.children++ })
@@ -49,29 +49,25 @@ func (h *Host) startJob(ctx context.Context, call asl.Call) (json.RawMessage, er
 		return noResult, err
 	}
 
-	// The lock is taken before the child exists, so that it is never alive and unlocked.
-	lock, err := os.OpenFile(h.lockPath(j.ID), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
+	lock := flock.New(lockPath(h.dir, j.ID))
+	if err := lock.RLock(); err != nil {
 		return nil, err
 	}
-	defer os.Remove(lock.Name())
+	defer os.Remove(lock.Path())
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, err
-	}
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	if j.Kind == job.Checkout {
 		defer context.AfterFunc(h.driver.checkouts, stop)()
 	}
-	err = h.driver.runners.run(running, h, j.ID, lock)
+	err = h.driver.runners.run(running, h, j.ID)
 	return noResult, errors.Join(err, h.salvage(ctx, j.ID))
 }
 
 // awaitJob takes over a job whose parent has died. The runner may still be
 // writing its state, so this waits for it, and never starts it again.
 func (h *Host) awaitJob(ctx context.Context, call asl.Call) (json.RawMessage, error) {
-	lock := flock.New(h.lockPath(jobID(call)))
+	lock := flock.New(lockPath(h.dir, jobID(call)))
 	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gofrs/flock"
+
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/job"
@@ -24,18 +27,28 @@ import (
 	"github.com/stepform/stepform/internal/store/files"
 )
 
+// A runner's process inherits two pipes.
+const (
+	// handoffFD has a job's id on each line. It closes when the parent goes, or wants the job stopped.
+	handoffFD = 3
+	// answerFD has one byte for a job that is taken, and one more when it ends.
+	answerFD = 4
+)
+
+// byHandoff stands for the job's id in the environment of a runner's process.
+const byHandoff = "handoff"
+
 // RunJob is the main of a runner's process. Its argument is the data directory.
 // The process serves its own broker on loopback, so that the runner can save
-// its state and its result even after the parent has died. It does the job that
-// its environment names, and then any that the parent sends.
+// its state and its result even after the parent has died. It does the jobs that
+// the parent hands it, one at a time.
 func RunJob(args []string) int {
-	id := os.Getenv(job.EnvID)
-	if len(args) == 0 || id == "" {
+	if len(args) == 0 || os.Getenv(job.EnvID) != byHandoff {
 		fmt.Fprintln(os.Stderr, "stepform starts this command itself")
 		return 1
 	}
-	syscall.CloseOnExec(lockFD)
-	syscall.CloseOnExec(lifelineFD)
+	syscall.CloseOnExec(handoffFD)
+	syscall.CloseOnExec(answerFD)
 	// A terminal's Ctrl-C is the parent's to turn into a cancel, and a dead
 	// parent's stderr is no reason to die.
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGPIPE)
@@ -44,27 +57,48 @@ func RunJob(args []string) int {
 	if os.Getenv("GOGC") == startingGC {
 		debug.SetGCPercent(200)
 	}
+	dir := args[len(args)-1]
+	err := takeJobs(ctx, dir, os.NewFile(handoffFD, "handoffs"), os.NewFile(answerFD, "answers"), runJob)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+// takeJobs does each job that is handed over, until ctx ends or the parent lets go.
+func takeJobs(ctx context.Context, dir string, handoffs io.Reader, answers io.Writer, do func(ctx context.Context, dir, id string) error) error {
 	ctx, orphaned := context.WithCancel(ctx)
 	defer orphaned()
-	lifeline := os.NewFile(lifelineFD, "lifeline")
-	handoffs := receiveHandoffs(lifeline, orphaned)
-	for next := (handoff{id, os.NewFile(lockFD, "lock")}); ; {
-		if next.id != noJob {
-			if err := runJob(ctx, args[len(args)-1], next.id); err != nil {
-				fmt.Fprintln(os.Stderr, err)
-				return 1
-			}
-			next.lock.Close()
-			if ctx.Err() != nil || !answer(lifeline) {
-				return 0
-			}
+	ids := make(chan string, 1)
+	go func() {
+		defer orphaned()
+		for lines := bufio.NewScanner(handoffs); lines.Scan(); {
+			ids <- lines.Text()
 		}
+	}()
+	answer := func() bool {
+		if ctx.Err() != nil {
+			return false
+		}
+		_, err := answers.Write([]byte{1})
+		return err == nil
+	}
+	for {
 		select {
-		case next = <-handoffs:
 		case <-ctx.Done():
-		}
-		if ctx.Err() != nil || !answer(lifeline) {
-			return 0
+			return nil
+		case id := <-ids:
+			// The parent shares the lock, and only a live one can be answered. So the job is never running and unlocked.
+			lock := flock.New(lockPath(dir, id), flock.SetFlag(os.O_RDONLY))
+			err := lock.RLock()
+			taken := err == nil && answer()
+			if taken {
+				err = do(ctx, dir, id)
+			}
+			if err = errors.Join(err, lock.Close()); err != nil || !taken || !answer() {
+				return err
+			}
 		}
 	}
 }
@@ -126,86 +160,4 @@ func (d *data) environ() []string {
 		}
 	}
 	return environ
-}
-
-// A runner's process inherits two files.
-const (
-	// lockFD holds its first job's lock until the job or the process ends, however that is.
-	lockFD = 3
-	// lifelineFD is a socket that closes when the parent goes. It carries handoffs
-	// one way. The other way, one byte takes a handoff and one more ends a job.
-	lifelineFD = 4
-)
-
-// handoff is a further job, with the file that holds its lock.
-type handoff struct {
-	id   string
-	lock *os.File
-}
-
-func newLifeline() (parent *net.UnixConn, child *os.File, err error) {
-	// No other child may inherit an end, and macOS cannot say so in the same call.
-	syscall.ForkLock.RLock()
-	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(ends[0])
-		syscall.CloseOnExec(ends[1])
-	}
-	syscall.ForkLock.RUnlock()
-	if err != nil {
-		return nil, nil, err
-	}
-	ours, child := os.NewFile(uintptr(ends[0]), "lifeline"), os.NewFile(uintptr(ends[1]), "lifeline")
-	defer ours.Close()
-	conn, err := net.FileConn(ours)
-	if err != nil {
-		return nil, nil, errors.Join(err, child.Close())
-	}
-	return conn.(*net.UnixConn), child, nil
-}
-
-// send reports whether the runner has taken the job. If not, it never will.
-func (o handoff) send(lifeline *net.UnixConn) bool {
-	_, _, err := lifeline.WriteMsgUnix([]byte(o.id), syscall.UnixRights(int(o.lock.Fd())), nil)
-	return err == nil && answered(lifeline)
-}
-
-func answer(lifeline io.Writer) bool {
-	_, err := lifeline.Write([]byte{1})
-	return err == nil
-}
-
-func answered(lifeline io.Reader) bool {
-	_, err := io.ReadFull(lifeline, make([]byte, 1))
-	return err == nil
-}
-
-// receiveHandoffs passes on handoffs until the parent lets go, and then calls orphaned.
-func receiveHandoffs(lifeline *os.File, orphaned func()) <-chan handoff {
-	handoffs := make(chan handoff, 1)
-	go func() {
-		defer orphaned()
-		conn, err := net.FileConn(lifeline)
-		if err != nil {
-			// A server that is older than this program gives a pipe.
-			_, _ = io.Copy(io.Discard, lifeline)
-			return
-		}
-		for id, rights := make([]byte, 256), make([]byte, syscall.CmsgSpace(4)); ; {
-			n, size, _, _, err := conn.(*net.UnixConn).ReadMsgUnix(id, rights)
-			if err != nil || n == 0 {
-				return
-			}
-			messages, _ := syscall.ParseSocketControlMessage(rights[:size])
-			if len(messages) != 1 {
-				return
-			}
-			files, _ := syscall.ParseUnixRights(&messages[0])
-			if len(files) != 1 {
-				return
-			}
-			handoffs <- handoff{string(id[:n]), os.NewFile(uintptr(files[0]), "lock")}
-		}
-	}()
-	return handoffs
 }

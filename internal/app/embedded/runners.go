@@ -1,9 +1,11 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"net"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -22,24 +24,21 @@ const (
 	mostJobs = 100
 	// startingGC spares a process the collections of its packages' initialisation.
 	startingGC = "401"
-	// noJob is the first job of a process that is to wait for a handoff.
-	noJob = "none"
 )
 
 // runners are the processes that are between jobs. Starting this program costs
 // as much as a small plan, for the sake of libraries that no job uses.
 type runners struct {
-	mu   sync.Mutex
-	idle []*process
+	// idle has a sender for each of them.
+	idle chan *process
 }
 
 // process is one runner, which does one job at a time.
 type process struct {
-	cmd      *exec.Cmd
-	lifeline *net.UnixConn
-	stderr   said
-	jobs     int
-	expiry   *time.Timer
+	cmd               *exec.Cmd
+	handoffs, answers *os.File
+	stderr            said
+	jobs              int
 }
 
 // said is a process's stderr since its last job ended. A job's failure quotes
@@ -66,96 +65,58 @@ func (s *said) take() string {
 
 // run has a process do a job whose lock is held, and waits for the job's end.
 // When ctx ends the runner stops as if this process had died.
-func (r *runners) run(ctx context.Context, h *Host, id string, lock *os.File) (err error) {
+func (r *runners) run(ctx context.Context, h *Host, id string) (err error) {
 	p := r.take()
-	for ; p != nil && !(handoff{id, lock}).send(p.lifeline); p = r.take() {
+	for ; p != nil && !p.handOff(id); p = r.take() {
 		_ = p.end()
 	}
 	if p == nil {
-		if p, err = startRunner(h, id, lock); err != nil {
+		if p, err = startRunner(h); err != nil {
 			return err
+		} else if !p.handOff(id) {
+			return p.end()
 		}
 	}
-	stop := context.AfterFunc(ctx, func() { _ = p.lifeline.CloseWrite() })
-	ready := answered(p.lifeline)
+	stop := context.AfterFunc(ctx, func() { _ = p.handoffs.Close() })
+	ready := p.answered()
 	if p.jobs++; !stop() || !ready || p.jobs == mostJobs {
 		return p.end()
 	}
 	p.stderr.take()
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	r.keep(p)
 	return nil
 }
 
-// keep makes a process idle. The caller holds mu.
-func (r *runners) keep(p *process) {
-	r.idle, p.expiry = append(r.idle, p), time.AfterFunc(linger, func() { r.expire(p) })
+// take returns an idle process, or nil.
+func (r *runners) take() *process {
+	select {
+	case p := <-r.idle:
+		return p
+	default:
+		return nil
+	}
 }
 
-// expect starts a process for a job that is likely to come, unless one is idle.
-// If it cannot, the job itself will say why.
+// keep makes a process idle for a while.
+func (r *runners) keep(p *process) {
+	go func() {
+		select {
+		case r.idle <- p:
+		case <-time.After(linger):
+			_ = p.end()
+		}
+	}()
+}
+
+// expect has a process ready for a job that is likely to come. If none can start, the job itself will say why.
 func (r *runners) expect(h *Host) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.idle) > 0 {
-		return
+	p := r.take()
+	if p == nil {
+		p, _ = startRunner(h)
 	}
-	noLock, err := os.Open(os.DevNull)
-	if err != nil {
-		return
-	}
-	defer noLock.Close()
-	if p, err := startRunner(h, noJob, noLock); err == nil {
+	if p != nil {
 		r.keep(p)
 	}
-}
-
-func startRunner(h *Host, id string, lock *os.File) (*process, error) {
-	lifeline, theirs, err := newLifeline()
-	if err != nil {
-		return nil, err
-	}
-	defer theirs.Close()
-	p := &process{cmd: exec.Command(h.executable, "job", h.dir), lifeline: lifeline}
-	p.cmd.Env = slices.Concat([]string{"GOGC=" + startingGC}, os.Environ(), []string{job.EnvID + "=" + id})
-	p.cmd.Stderr, p.cmd.ExtraFiles, p.cmd.WaitDelay = &p.stderr, []*os.File{lock, theirs}, time.Second
-	if err := p.cmd.Start(); err != nil {
-		return nil, errors.Join(err, lifeline.Close())
-	}
-	return p, nil
-}
-
-// take returns the process that was busy last, or nil.
-func (r *runners) take() (p *process) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if n := len(r.idle); n > 0 {
-		p, r.idle = r.idle[n-1], r.idle[:n-1]
-		p.expiry.Stop()
-	}
-	return p
-}
-
-func (r *runners) expire(p *process) {
-	r.mu.Lock()
-	i := slices.Index(r.idle, p)
-	if i >= 0 {
-		r.idle = slices.Delete(r.idle, i, i+1)
-	}
-	r.mu.Unlock()
-	if i >= 0 {
-		_ = p.end()
-	}
-}
-
-// end lets go of a process, and waits for it.
-func (p *process) end() error {
-	p.lifeline.Close()
-	if err := p.cmd.Wait(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		return errors.New(strings.TrimSpace(err.Error() + "\n" + p.stderr.take()))
-	}
-	return nil
 }
 
 // close ends the idle processes.
@@ -163,4 +124,42 @@ func (r *runners) close() {
 	for p := r.take(); p != nil; p = r.take() {
 		_ = p.end()
 	}
+}
+
+func startRunner(h *Host) (*process, error) {
+	theirHandoffs, handoffs, err := os.Pipe()
+	answers, theirAnswers, answersErr := os.Pipe()
+	defer theirHandoffs.Close()
+	defer theirAnswers.Close()
+	p := &process{cmd: exec.Command(h.executable, "job", h.dir), handoffs: handoffs, answers: answers}
+	p.cmd.Env = slices.Concat([]string{"GOGC=" + startingGC}, os.Environ(), []string{job.EnvID + "=" + byHandoff})
+	p.cmd.Stderr, p.cmd.ExtraFiles, p.cmd.WaitDelay = &p.stderr, []*os.File{theirHandoffs, theirAnswers}, time.Second
+	if err = cmp.Or(err, answersErr); err == nil {
+		err = p.cmd.Start()
+	}
+	if err != nil {
+		_, _ = handoffs.Close(), answers.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// handOff reports whether the runner has taken the job. If not, it never will.
+func (p *process) handOff(id string) bool {
+	_, err := fmt.Fprintln(p.handoffs, id)
+	return err == nil && p.answered()
+}
+
+func (p *process) answered() bool {
+	_, err := io.ReadFull(p.answers, make([]byte, 1))
+	return err == nil
+}
+
+// end lets go of a process, and waits for it.
+func (p *process) end() error {
+	_, _ = p.handoffs.Close(), p.answers.Close()
+	if err := p.cmd.Wait(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return errors.New(strings.TrimSpace(err.Error() + "\n" + p.stderr.take()))
+	}
+	return nil
 }

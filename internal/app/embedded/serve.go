@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -85,7 +84,7 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	defer stop()
 	worker.Go(func() { h.service.Work(ctx, h.Changed) })
 
-	server := &http.Server{Handler: h.withObjects(h.expectingJobs(h.service.Handler())), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	server := &http.Server{Handler: h.withObjects(h.service.Handler()), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
 	server.ErrorLog = slog.NewLogLogger(h.db.Logger().Handler(), slog.LevelInfo)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -105,35 +104,6 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 		}
 	}
 }
-
-// expectingJobs starts a runner's process for an accepted webhook, while the
-// forge is still being asked what it means.
-func (h *Host) expectingJobs(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.HasPrefix(r.URL.Path, "/webhooks/") {
-			answer := &statusWriter{ResponseWriter: w}
-			defer func() {
-				if answer.status == http.StatusAccepted {
-					go h.driver.runners.expect(h)
-				}
-			}()
-			w = answer
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-type statusWriter struct {
-	http.ResponseWriter
-	status int
-}
-
-func (w *statusWriter) WriteHeader(status int) {
-	w.status = status
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (h *Host) checks(ctx context.Context) []api.Check {
 	if h.access.Config == nil {

@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -56,6 +58,31 @@ func TestPlansGetTheModulesTokenAndNeverTheRepositorys(t *testing.T) {
 	}
 }
 
+func TestAnAcceptedWebhookExpectsAJob(t *testing.T) {
+	s := forgeService(t, "name: acme/infra, provider: github, token: 'env:T', webhook_secret: 'env:S'")
+	table, err := sqlite.Open(filepath.Join(t.TempDir(), "records.db"), func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer table.Close()
+	expected := make(chan struct{})
+	s.DB, s.ExpectJob = records.New(table, nil, s.DB.Log), func() { close(expected) }
+	body := `{"repository": {"full_name": "acme/infra"}, "ref": "refs/heads/main", "after": "` + strings.Repeat("a", 40) + `"}`
+	mac := hmac.New(sha256.New, []byte("env:S"))
+	mac.Write([]byte(body))
+	r, answer := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/webhooks/github", strings.NewReader(body)), httptest.NewRecorder()
+	r.Header.Set("X-GitHub-Event", "push")
+	r.Header.Set("X-Hub-Signature-256", fmt.Sprintf("sha256=%x", mac.Sum(nil)))
+	if s.Handler().ServeHTTP(answer, r); answer.Code != http.StatusAccepted {
+		t.Fatalf("got %d: %s", answer.Code, answer.Body)
+	}
+	select {
+	case <-expected:
+	case <-time.After(time.Minute):
+		t.Error("no job is expected")
+	}
+}
+
 // BenchmarkWebhookBurst sends 200 deliveries at once to the routes of a server
 // whose records are on disk and whose tasks are running. None is lost if the
 // forge is then asked about every one of their pull requests.
@@ -103,13 +130,13 @@ func webhookBurst(b *testing.B, prepare sender) {
 	}))
 	defer api.Close()
 	s := forgeService(b, "name: acme/infra, provider: github, token: 'env:T', webhook_secret: 'env:S', api_url: '"+api.URL+"'")
-	bells := b.TempDir()
-	changed, err := sqlite.Listen(bells)
+	wakeups := b.TempDir()
+	changed, err := sqlite.Listen(wakeups)
 	if err != nil {
 		b.Fatal(err)
 	}
 	defer changed.Close()
-	table, err := sqlite.Open(filepath.Join(b.TempDir(), "records.db"), func() { sqlite.Wake(bells) })
+	table, err := sqlite.Open(filepath.Join(b.TempDir(), "records.db"), func() { sqlite.Wake(wakeups) })
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/console"
+	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/forge/github"
 	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/notify/slack"
@@ -33,7 +34,7 @@ func (s *Service) routes() map[string]http.Handler {
 	routes["/api/"], routes["/healthz"] = server, server
 	routes["/"] = &console.Console{DB: s.DB, Access: s.Access, Control: s.Control, Authenticate: auth.Authenticate, SignIn: auth.Invite(), URL: s.URL}
 	routes[api.MetricsRoute] = api.Metrics{DB: s.DB, Access: s.Access, Control: s.Control, Authenticate: auth.Authenticate}
-	routes["/webhooks/github"] = github.Webhook(config.Repositories, s.Secrets, s.follower().Take, log)
+	routes["/webhooks/github"] = github.Webhook(config.Repositories, s.Secrets, s.takeWebhook, log)
 	routes[link.Route] = &link.Handler{DB: s.DB, Access: s.Access, Control: s.Control, URL: s.URL, SignedIn: s.signedIn}
 	if config.Slack != nil && config.Slack.SigningSecret != "" {
 		secret := func(ctx context.Context) (string, error) { return s.Secrets(ctx, config.Slack.SigningSecret) }
@@ -42,6 +43,14 @@ func (s *Service) routes() map[string]http.Handler {
 	maps.Copy(routes, s.issuerRoutes())
 	maps.Copy(routes, s.registryRoutes())
 	return routes
+}
+
+func (s *Service) takeWebhook(ctx context.Context, event forge.Event) error {
+	err := s.follower().Take(ctx, event)
+	if err == nil && s.ExpectJob != nil {
+		go s.ExpectJob()
+	}
+	return err
 }
 
 func (s *Service) registryRoutes() map[string]http.Handler {

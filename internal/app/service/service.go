@@ -41,6 +41,8 @@ type Service struct {
 	Checks    func(context.Context) []api.Check
 	// Forget is that of retention.Pruner.
 	Forget func(ctx context.Context, name string) error
+	// ExpectJob, if set, is called for an accepted webhook, while the forge is still being asked what it means.
+	ExpectJob func()
 	// Scheduled is true where something outside says when a drift check is due. Otherwise Tick does.
 	Scheduled bool
 	// IssuerKeys returns the keys for identity tokens, the signing one first. When it is nil they are kept in the records.
