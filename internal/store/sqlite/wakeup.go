@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"os"
@@ -37,10 +38,9 @@ func Wake(dir string) {
 // A wakeup carries no message, and wakeups may merge or be heard twice. A waiter
 // takes the channel, then checks its condition, then blocks.
 type Listener struct {
-	dir     string
-	closing chan struct{}
-	closed  chan struct{}
-	once    sync.Once
+	dir    string
+	stop   context.CancelFunc
+	closed chan struct{}
 
 	mu   sync.Mutex
 	next chan struct{}
@@ -56,12 +56,8 @@ func listen(dir string, newWatcher func() (*fsnotify.Watcher, error)) (*Listener
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("listening for other processes: %w", err)
 	}
-	l := &Listener{
-		dir:     filepath.Clean(dir),
-		closing: make(chan struct{}),
-		closed:  make(chan struct{}),
-		next:    make(chan struct{}),
-	}
+	ctx, stop := context.WithCancel(context.Background())
+	l := &Listener{dir: filepath.Clean(dir), stop: stop, closed: make(chan struct{}), next: make(chan struct{})}
 	watcher, err := newWatcher()
 	if err == nil {
 		if err = watcher.Add(l.dir); err != nil {
@@ -72,9 +68,9 @@ func listen(dir string, newWatcher func() (*fsnotify.Watcher, error)) (*Listener
 	go func() {
 		defer close(l.closed)
 		if err == nil {
-			l.watch(watcher)
+			l.watch(ctx, watcher)
 		}
-		l.poll(stamp)
+		l.poll(ctx, stamp)
 	}()
 	return l, nil
 }
@@ -88,7 +84,7 @@ func (l *Listener) Wait() <-chan struct{} {
 
 // Close stops listening. It wakes nobody.
 func (l *Listener) Close() error {
-	l.once.Do(func() { close(l.closing) })
+	l.stop()
 	<-l.closed
 	return nil
 }
@@ -101,11 +97,11 @@ func (l *Listener) wake() {
 }
 
 // watch returns when the listener closes, or the watch is lost with its directory.
-func (l *Listener) watch(watcher *fsnotify.Watcher) {
+func (l *Listener) watch(ctx context.Context, watcher *fsnotify.Watcher) {
 	defer watcher.Close()
 	for {
 		select {
-		case <-l.closing:
+		case <-ctx.Done():
 			return
 		case event, ok := <-watcher.Events:
 			if !ok || event.Name == l.dir && event.Has(fsnotify.Remove|fsnotify.Rename) {
@@ -117,14 +113,12 @@ func (l *Listener) watch(watcher *fsnotify.Watcher) {
 	}
 }
 
-func (l *Listener) poll(last []byte) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
+func (l *Listener) poll(ctx context.Context, last []byte) {
 	for {
 		select {
-		case <-l.closing:
+		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(pollInterval):
 		}
 		if stamp := l.stamp(); !bytes.Equal(stamp, last) {
 			last = stamp

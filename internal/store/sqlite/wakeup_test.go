@@ -19,7 +19,7 @@ func TestEveryWaiterHearsEveryWakeup(t *testing.T) {
 	for name, newWatcher := range watchers {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			dir := filepath.Join(t.TempDir(), "bell")
+			dir := filepath.Join(t.TempDir(), "wakeups")
 			l, err := listen(dir, newWatcher)
 			if err != nil {
 				t.Fatal(err)
@@ -27,19 +27,19 @@ func TestEveryWaiterHearsEveryWakeup(t *testing.T) {
 			defer l.Close()
 			select {
 			case <-l.Wait():
-				t.Fatal("woken with no ring")
+				t.Fatal("woken with no wakeup")
 			case <-time.After(pollInterval + 100*time.Millisecond):
 			}
-			hear := func(what string, ring func() error) {
+			hear := func(what string, wake func() error) {
 				waiters := []<-chan struct{}{l.Wait(), l.Wait()}
-				if err := ring(); err != nil {
+				if err := wake(); err != nil {
 					t.Fatal(err)
 				}
 				for _, waiter := range waiters {
 					select {
 					case <-waiter:
 					case <-time.After(time.Minute):
-						t.Fatalf("missed a ring %s", what)
+						t.Fatalf("missed a wakeup %s", what)
 					}
 				}
 			}
