@@ -29,6 +29,7 @@ import (
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/store/files"
 	"github.com/stepform/stepform/internal/store/sqlite"
 	"github.com/stepform/stepform/internal/testkit/githubtest"
 )
@@ -125,6 +126,9 @@ func webhookBurst(b *testing.B, prepare sender) {
 		if _, number, ok := strings.Cut(r.URL.Path, "/pulls/"); ok {
 			asked.Store(number, true)
 			w.WriteHeader(http.StatusNotFound)
+		} else if strings.Contains(r.URL.Path, "/git/ref") {
+			// With no branch there is nothing to deploy.
+			w.WriteHeader(http.StatusNotFound)
 		}
 		_, _ = io.WriteString(w, "{}")
 	}))
@@ -141,7 +145,7 @@ func webhookBurst(b *testing.B, prepare sender) {
 		b.Fatal(err)
 	}
 	defer table.Close()
-	s.DB = records.New(table, nil, s.DB.Log)
+	s.DB = records.New(table, files.New(b.TempDir(), ""), s.DB.Log)
 	s.DB.Outbox.Sole, s.Control = true, control.New(s.DB, s.Access, nil)
 	var worker sync.WaitGroup
 	defer worker.Wait()
