@@ -108,7 +108,7 @@ func (r *runner) plan() (job.Result, error) {
 	if len(work.Targets) > 0 && has != p.wants {
 		p.wants = targeted + p.wants
 	}
-	p.risky, p.denied = has == halfApplied || has == "" || work.Destroy || real.untested, p.output == denied
+	p.risky, p.denied = has == halfApplied || has == "" || work.Destroy || real.untested, p.output == denied && has != p.wants
 	if cancel, err := r.toil(); err != nil || cancel {
 		return job.Result{Outcome: job.Canceled}, err
 	} else if r.mishap("plan error") {
@@ -127,7 +127,7 @@ func (r *runner) save(p *saved, has string) (job.Result, error) {
 	}
 	result.Facts = summary.Facts
 	raw, _ := json.Marshal(summary)
-	err := errors.Join(r.upload(job.ObjectSummary, raw), r.upload(job.ObjectPlan, planJSON[p.denied]))
+	err := errors.Join(r.upload(job.ObjectSummary, raw), r.upload(job.ObjectPlan, planJSON[p.output == denied]))
 	if err == nil && (summary.Changes || r.Work.SavePlan) && r.kind == job.Plan {
 		p.digest = digestOf([]byte(r.nonce))
 		result.Digest, r.plans = p.digest, append(r.plans, p)

@@ -58,8 +58,8 @@ guard max-jobs steps/slots.go 'len(slots.Leases) > o.size' '!(OFF) && @'
 # What is kept, and what is shown.
 guard retention retention/retention.go 'used[r.ID]' '!(OFF) && @'
 guard history state/state.go 'old.Number > 0' '!(OFF) && @'
-guard comment report/changes.go 'ok && v.FullDiff' 'ok && OFF || @'
-guard policy-text report/remarks.go 'v.FullDiff))' 'OFF || @'
+guard comment report/stacks.go 'ok && v.FullDiff' 'ok && OFF || @'
+guard policy-text report/stacks.go 'v.FullDiff))' 'OFF || @'
 
 replace=$(cd "$scratch" && find internal -name '*.go' | while read -r file; do printf '"%s": "%s",' "$OLDPWD/$file" "$scratch/$file"; done)
 printf '{"Replace": {%s}}' "${replace%,}" >"$scratch/overlay.json"
