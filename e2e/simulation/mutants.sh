@@ -47,7 +47,7 @@ guard follow steps/steps.go 'r.Request.Kind == run.Deploy && (r.Origin.Pushed' '
 guard stopped run/gate.go 'stop != nil && !s.Asked' '!(OFF) && @'
 guard early-stop control/cancel.go '!repository.Covers(r.Origin.Pushed)' '!(OFF) && @'
 guard upstream steps/facts.go 's.Destroy || len(s.Source.Spec.After) == 0' 'OFF || @'
-guard scripts run/scripts.go 's.round().Verifies() && l.heeds(s)' '!(OFF) && @'
+guard scripts run/round.go 's.round().Verifies() && l.heeds(s)' '!(OFF) && @'
 
 # What wakes a stack.
 guard look-again steps/turn.go 'return to(in, where), p.Reconcile' 'if OFF { return to(in, where), nil }; @'

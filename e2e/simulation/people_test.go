@@ -43,6 +43,11 @@ var actions = map[string]struct {
 		w.sleep(time.Duration(n%9)*time.Second, "freeze")
 		w.freeze(bob, true)
 	}},
+	"approve and cancel": {2, func(w *world, n int) {
+		w.approveAll()
+		w.sleep(time.Duration(n%12)*time.Second, "cancel")
+		w.cancelRun(w.runs[len(w.runs)-1], nil)
+	}},
 	"push and cancel": {2, func(w *world, n int) { w.push(n); w.sleep(time.Duration(n%70)*time.Second, "cancel"); w.cancel(2) }},
 	"unlock":          {1, func(w *world, _ int) { w.unlock() }},
 	"drift check":     {2, (*world).checkDrift},
@@ -173,7 +178,10 @@ func (w *world) reject(n int) {
 }
 
 func (w *world) cancel(n int) {
-	id, only := recent(w.runs, n), pick([][]string{nil, nil, {pick(names, n/9)}}, n/3)
+	w.cancelRun(recent(w.runs, n), pick([][]string{nil, nil, {pick(names, n/9)}}, n/3))
+}
+
+func (w *world) cancelRun(id string, only []string) {
 	w.start(0, "person", func(ctx context.Context) error {
 		if only != nil {
 			// Only the first cancel of a stack is an event.

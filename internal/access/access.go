@@ -3,6 +3,8 @@ package access
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -108,4 +110,34 @@ func (a *Authorizer) RequirePreviews(name string) error {
 		return Refuse(Forbidden, "this deployment does not plan unmerged code of %s: its operator can set previews: true", name)
 	}
 	return nil
+}
+
+// Reason says what kind of refusal an operation met.
+type Reason int
+
+// The reasons for a refusal.
+const (
+	Invalid Reason = iota
+	Forbidden
+	NotFound
+	Conflict
+)
+
+// Refusal is an error that the caller can put right, and may be shown.
+type Refusal struct {
+	Reason  Reason
+	Message string
+}
+
+func (r *Refusal) Error() string { return r.Message }
+
+// Refuse returns a Refusal.
+func Refuse(reason Reason, format string, args ...any) error {
+	return &Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// IsRefusal reports whether err is a Refusal.
+func IsRefusal(err error) bool {
+	_, ok := errors.AsType[*Refusal](err)
+	return ok
 }

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 
 	"github.com/stepform/stepform/internal/access"
@@ -91,27 +90,25 @@ func route[In, Out any](serve func(*call, context.Context, In) (Out, error)) han
 	}
 }
 
-var routes = joinRoutes(identityRoutes(), registryRoutes(), providersRoutes(), map[string]handler{
-	job.RouteClaim:       route((*call).claim),
-	job.RouteHeartbeat:   route((*call).heartbeat),
-	job.RouteFinish:      route((*call).finish),
-	job.RouteTree:        route((*call).tree),
-	job.RouteObject:      route((*call).object),
-	job.RouteCredentials: route((*call).credentials),
-	job.RouteOutputs:     route((*call).outputs),
-	job.RouteStateRead:   route((*call).readState),
-	job.RouteStateUpload: route((*call).uploadState),
-	job.RouteStateCommit: route((*call).commitState),
-	job.RouteStateLock:   route((*call).lockState),
-	job.RouteStateUnlock: route((*call).unlockState),
-})
-
-func joinRoutes(parts ...map[string]handler) map[string]handler {
-	all := map[string]handler{}
-	for _, part := range parts {
-		maps.Copy(all, part)
-	}
-	return all
+var routes = map[string]handler{
+	job.RouteClaim:         route((*call).claim),
+	job.RouteHeartbeat:     route((*call).heartbeat),
+	job.RouteFinish:        route((*call).finish),
+	job.RouteTree:          route((*call).tree),
+	job.RouteObject:        route((*call).object),
+	job.RouteCredentials:   route((*call).credentials),
+	job.RouteOutputs:       route((*call).outputs),
+	job.RouteStateRead:     route((*call).readState),
+	job.RouteStateUpload:   route((*call).uploadState),
+	job.RouteStateCommit:   route((*call).commitState),
+	job.RouteStateLock:     route((*call).lockState),
+	job.RouteStateUnlock:   route((*call).unlockState),
+	job.RouteToken:         route((*call).identityToken),
+	job.RouteProvider:      route((*call).provider),
+	job.RouteModuleUpload:  route((*call).uploadModule),
+	job.RouteModulePublish: route((*call).publishModule),
+	// A runner of format 1 that is at work during an upgrade fails its job unless this call succeeds.
+	job.RouteProvider + "/seal": route(func(*call, context.Context, empty) (empty, error) { return empty{}, nil }),
 }
 
 func (b *Broker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -205,4 +202,12 @@ func (c *call) stack(ctx context.Context) (run.Stack, error) {
 		return run.Stack{}, refuse(http.StatusForbidden, "a checkout has no stack")
 	}
 	return c.DB.Stack(ctx, c.job.Ref)
+}
+
+// openStack is stack for a job that is not over.
+func (c *call) openStack(ctx context.Context) (run.Stack, error) {
+	if err := c.open(); err != nil {
+		return run.Stack{}, err
+	}
+	return c.stack(ctx)
 }

@@ -38,11 +38,13 @@ func (c *call) describe(ctx context.Context) (job.Description, error) {
 	description := job.Description{Format: job.Format, Kind: c.job.Kind, Run: r.ID, Repository: r.Request.Repository}
 	if c.job.Kind == job.Checkout {
 		source, err := c.source(ctx, r)
-		description.Source = withUpload(source, r)
-		if err == nil {
-			err = c.look(ctx, r)
+		if err != nil {
+			return description, err
 		}
-		return description, err
+		if description.Source = source; r.Request.Upload != "" {
+			source.Uploader = r.Actor
+		}
+		return description, c.look(ctx, r)
 	}
 	s, err := c.stack(ctx)
 	if err == nil {
@@ -133,13 +135,10 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 	if work.MarkKey, err = c.markKey(ctx, s); err != nil {
 		return nil, err
 	}
-	if work.Identity, err = c.identity(ctx, r, s); err != nil {
-		return nil, err
-	}
 	if work.Registry, err = c.registry(ctx, r, s); err != nil {
 		return nil, err
 	}
-	work.Providers = c.providers()
+	work.Identity, work.Providers = c.identity(rule), c.providers()
 	if work.Variables, err = c.values(ctx, rule.Variables, &work.Withheld); err == nil {
 		work.Env, err = c.values(ctx, rule.Env, &work.Withheld)
 	}
@@ -193,10 +192,7 @@ func (c *call) role(r deployment.Roles) string {
 
 // credentials goes on serving a canceled job, which needs them to write its state.
 func (c *call) credentials(ctx context.Context, in job.CredentialsRequest) (job.Credentials, error) {
-	if err := c.open(); err != nil {
-		return job.Credentials{}, err
-	}
-	s, err := c.stack(ctx)
+	s, err := c.openStack(ctx)
 	if err != nil {
 		return job.Credentials{}, err
 	}

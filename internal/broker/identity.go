@@ -9,7 +9,6 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/issuer"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/run"
 )
 
 // Issuer signs jobs' identity tokens.
@@ -17,16 +16,11 @@ type Issuer interface {
 	Token(ctx context.Context, subject, audience string, holder issuer.Job) (job.Token, error)
 }
 
-func identityRoutes() map[string]handler {
-	return map[string]handler{job.RouteToken: route((*call).identityToken)}
-}
-
 // identity tells a job of the identities for its own kind, and of no other.
-func (c *call) identity(_ context.Context, r run.Run, s run.Stack) (*job.Identity, error) {
-	rule, _ := c.Access.RuleFor(r.Request.Repository, s.Name())
+func (c *call) identity(rule deployment.Rule) *job.Identity {
 	audiences := rule.Audiences()
 	if len(audiences) == 0 {
-		return nil, nil
+		return nil
 	}
 	identity := &job.Identity{}
 	for _, name := range slices.Sorted(maps.Keys(audiences)) {
@@ -40,15 +34,12 @@ func (c *call) identity(_ context.Context, r run.Run, s run.Stack) (*job.Identit
 		client := c.role(deployment.Roles{PlanRole: a.PlanClientID, ApplyRole: a.ApplyClientID})
 		identity.Azure = &job.Azure{Token: deployment.TokenAzure, TenantID: a.TenantID, SubscriptionID: a.SubscriptionID, ClientID: client}
 	}
-	return identity, nil
+	return identity
 }
 
 // identityToken goes on serving a canceled job, which needs a token to write its state.
 func (c *call) identityToken(ctx context.Context, in job.TokenRequest) (job.Token, error) {
-	if err := c.open(); err != nil {
-		return job.Token{}, err
-	}
-	s, err := c.stack(ctx)
+	s, err := c.openStack(ctx)
 	if err != nil {
 		return job.Token{}, err
 	}

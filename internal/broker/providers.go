@@ -12,12 +12,6 @@ import (
 // The provider store has the packages that engines downloaded. An engine checks each
 // against its lock file, so whoever overwrites one causes a download and no more.
 
-func providersRoutes() map[string]handler {
-	// A runner of format 1 that is at work during an upgrade fails its job unless this call succeeds.
-	seal := func(*call, context.Context, empty) (empty, error) { return empty{}, nil }
-	return map[string]handler{job.RouteProvider: route((*call).provider), job.RouteProvider + "/seal": route(seal)}
-}
-
 // addsProviders is true of the jobs that run the default branch.
 func (c *call) addsProviders() bool {
 	return c.job.Kind == job.Plan || c.job.Kind == job.Drift || c.job.Kind.Runner() == job.Apply
@@ -39,10 +33,7 @@ func (c *call) provider(ctx context.Context, in job.ProviderRequest) (job.Link, 
 	case in.Key() == "":
 		return job.Link{}, refuse(http.StatusBadRequest, "that is not a provider's address, version, platform and hash")
 	}
-	if err := c.open(); err != nil {
-		return job.Link{}, err
-	}
-	s, err := c.stack(ctx)
+	s, err := c.openStack(ctx)
 	if err != nil {
 		return job.Link{}, err
 	}

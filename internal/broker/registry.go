@@ -18,13 +18,6 @@ type ModuleTokens func(context.Context) (string, error)
 // moduleObject is written afresh for each module that a checkout publishes.
 const moduleObject job.Object = "module.tar.gz"
 
-func registryRoutes() map[string]handler {
-	return map[string]handler{
-		job.RouteModuleUpload:  route((*call).uploadModule),
-		job.RouteModulePublish: route((*call).publishModule),
-	}
-}
-
 // registry gives no token to a local run, which has its caller's own, nor to
 // an apply, whose modules are in its bundle.
 func (c *call) registry(ctx context.Context, r run.Run, s run.Stack) (*job.Registry, error) {

@@ -118,10 +118,7 @@ func (c *call) unlockState(ctx context.Context, _ job.Lock) (empty, error) {
 
 // outputs serves terraform_remote_state on a kept state, without its resources.
 func (c *call) outputs(ctx context.Context, in job.OutputsRequest) (job.Outputs, error) {
-	s, err := c.stack(ctx)
-	if err == nil {
-		err = c.open()
-	}
+	s, err := c.openStack(ctx)
 	if err != nil {
 		return job.Outputs{}, err
 	}

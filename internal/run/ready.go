@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/stepform/stepform/internal/job"
 )
 
 // Facts is everything outside a stack's own record that decides what it may do.
@@ -118,4 +120,17 @@ func (s Stack) Title(reader string) string {
 		return s.Name()
 	}
 	return fmt.Sprintf("%s of run %s", s.Name(), s.Run)
+}
+
+// Slots has the stacks of a pool that are in a job.
+type Slots struct {
+	Leases []Ref `json:"leases"`
+}
+
+// Place is the stack's place in its pool's queue: applies first, and then older runs.
+func (s Stack) Place() string {
+	if s.NextJob().Runner() == job.Apply {
+		return "0/" + s.Ref.String()
+	}
+	return "1/" + s.Ref.String()
 }

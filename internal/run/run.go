@@ -202,3 +202,7 @@ func NewID(now time.Time) string {
 
 // IsID reports whether NewID could have returned id.
 func IsID(id string) bool { return idPattern.MatchString(id) }
+
+// Publish turns Git tags into versions of modules. It is a checkout and has no
+// stacks. It is not among Kinds, because only the deployment itself starts one.
+const Publish Kind = "publish"
