@@ -182,8 +182,7 @@ func post[T, B any](ctx context.Context, c *Client, path string, body B) (T, err
 	return decode[T](raw, err)
 }
 
-func decode[T any](raw []byte, err error) (T, error) {
-	var value T
+func decode[T any](raw []byte, err error) (value T, _ error) {
 	if err != nil {
 		return value, err
 	}

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -95,11 +97,9 @@ func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
 
 func (c *call) repositories(context.Context, none) (Repositories, error) {
 	out := Repositories{Repositories: []Repository{}}
-	if config := c.Access.Config; config != nil {
-		for _, r := range config.Repositories {
-			if c.Access.Sees(c.actor, r.Name, "") {
-				out.Repositories = append(out.Repositories, Repository{Name: r.Name, URL: r.URL, Branch: r.Branch})
-			}
+	for _, r := range lo.FromPtr(c.Access.Config).Repositories {
+		if c.Access.Sees(c.actor, r.Name, "") {
+			out.Repositories = append(out.Repositories, Repository{Name: r.Name, URL: r.URL, Branch: r.Branch})
 		}
 	}
 	return out, nil

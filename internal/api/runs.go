@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -155,23 +157,15 @@ func (c *call) plan(ctx context.Context, _ none) (object, error) {
 }
 
 func (c *call) log(ctx context.Context, _ none) (Log, error) {
-	var jobs []string
-	var done bool
-	if c.query.Get("stack") == "" {
-		r, _, err := c.Control.Open(ctx, c.actor, c.run, nil)
-		if err != nil {
-			return Log{}, err
-		}
-		jobs, done = view.LogJobs(r, nil)
-	} else {
-		s, err := c.stack(ctx)
-		if err != nil {
-			return Log{}, err
-		}
-		jobs, done = view.LogJobs(run.Run{}, &s)
-	}
-	if err := c.stored(ctx); err != nil {
+	r, stacks, err := c.Control.Open(ctx, c.actor, c.run, lo.Compact([]string{c.query.Get("stack")}))
+	if err != nil {
 		return Log{}, err
+	} else if r.Pruned {
+		return Log{}, access.Refuse(access.NotFound, records.NoLongerStored)
+	}
+	jobs, done := view.LogJobs(r, nil)
+	if c.query.Get("stack") != "" {
+		jobs, done = view.LogJobs(r, &stacks[0])
 	}
 	page, err := c.DB.ReadLog(ctx, jobs, c.query.Get("cursor"))
 	return Log{Text: page.Text, Cursor: page.Cursor, More: page.More, Done: done && !page.More}, err

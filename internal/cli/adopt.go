@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/migrate"
@@ -96,18 +97,14 @@ func (g *generator) adopt(ctx context.Context, o adopt.Options, strict bool) err
 	if slices.ContainsFunc(o.Paths, func(name string) bool { return adopt.IsInput([]string{g.Root}, name) }) {
 		d.Warnings = append(d.Warnings, "the generated files are in the working copy: do not commit them, since they can hold secrets and would be planned as stacks")
 	}
-	var dirs []string
-	for _, s := range d.Stacks {
-		dirs = append(dirs, s.Path)
-	}
+	dirs := lo.Map(d.Stacks, func(s adopt.Stack, _ int) string { return s.Path })
 	report := path.Join(o.ReportDir, adopt.ReportFile)
 	d.Next = []nextStep{{"less " + report, "read what became of each resource"}, {"stepform validate", "check the stacks, and then commit them"},
 		{planStep.Command, "each plan should only import"}}
 	if _, err := g.addStacks(ctx, before, dirs, result.Files, &d.generated); err != nil {
 		return err
 	}
-	g.result(d, func(v *screen) { d.write(v, report) })
-	return nil
+	return g.result(d, func(v *screen) { d.write(v, report) })
 }
 
 func (d adoptDocument) write(v *screen, report string) {

@@ -215,8 +215,7 @@ func printVersion(a *app) error {
 		built = info.Main.Version
 	}
 	d := versionDocument{Version: cmp.Or(Version, built, "dev"), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	a.result(d, func(v *screen) { v.Linef("stepform %s (%s, %s)", d.Version, d.Go, d.Platform) })
-	return nil
+	return a.result(d, func(v *screen) { v.Linef("stepform %s (%s, %s)", d.Version, d.Go, d.Platform) })
 }
 
 func completionCommand(a *app) *cobra.Command {
@@ -240,12 +239,9 @@ func completionCommand(a *app) *cobra.Command {
 			default:
 				err = usagef("unknown shell %q: choose from %s", args[0], strings.Join(cmd.ValidArgs, ", "))
 			}
-			if err == nil {
-				a.result(struct {
-					Script string `json:"script"`
-				}{script.String()}, func(v *screen) { v.Linef("%s", script.String()) })
-			}
-			return err
+			return a.resultOf(struct {
+				Script string `json:"script"`
+			}{script.String()}, err, func(v *screen) { v.Linef("%s", script.String()) })
 		},
 	}
 }

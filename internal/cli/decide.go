@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -91,12 +92,10 @@ func cancelCommand(a *app) *cobra.Command {
 
 // followStop follows a run until the named stacks have ended, or all when none is named.
 func (f *follower) followStop(ctx context.Context, r api.Run, names []string) error {
-	named := map[string]bool{}
-	for _, name := range names {
-		named[name] = true
-	}
+	named := lo.Keyify(names)
 	f.enough = func(r api.Run) bool {
-		if len(names) == 0 || slices.ContainsFunc(r.Stacks, func(s api.Stack) bool { return named[s.Path] && !s.Status.Ended() }) {
+		open := func(s api.Stack) bool { return lo.HasKey(named, s.Path) && !s.Status.Ended() }
+		if len(names) == 0 || slices.ContainsFunc(r.Stacks, open) {
 			return false
 		}
 		// Between jobs the run may have nobody else to skip the dependants and finish it.
@@ -154,7 +153,7 @@ func retryCommand(a *app) *cobra.Command {
 		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
 			f := s.follower()
 			f.ask = true
-			r, err := s.client.Retry(ctx, r.ID, api.Retry{Stacks: paths(stacks), Yes: s.allowYes(yes, r.Local)})
+			r, err := s.client.Retry(ctx, r.ID, api.Retry{Stacks: paths(stacks), Yes: allowYes(s.output, yes, r.Local)})
 			if err != nil {
 				return err
 			}
@@ -283,8 +282,7 @@ func waiveCommand(a *app) *cobra.Command {
 
 // splitDenied parts waiting stacks into those that need a waiver first, and the others.
 func splitDenied(waiting []api.Stack) (denied, others []api.Stack) {
-	is := func(s api.Stack) bool { return s.Approval != nil && s.Approval.Waiver }
-	return slices.DeleteFunc(slices.Clone(waiting), func(s api.Stack) bool { return !is(s) }), slices.DeleteFunc(slices.Clone(waiting), is)
+	return lo.FilterReject(waiting, func(s api.Stack, _ int) bool { return s.Approval != nil && s.Approval.Waiver })
 }
 
 // checkAgainstHead warns of waiting plans whose stacks have changed since, and
@@ -320,7 +318,7 @@ func checkAgainstHead(ctx context.Context, s *session, r api.Run, waiting []api.
 		}
 		return fingerprints[0] == fingerprints[1]
 	}
-	known, _ := s.storedStacks(ctx, r.Repository)
+	known, _ := storedStacks(ctx, s, r.Repository)
 	var changed, reverted []string
 	for _, w := range waiting {
 		applied := slices.IndexFunc(known, func(k api.KnownStack) bool { return k.Path == w.Path && k.Commit != "" })

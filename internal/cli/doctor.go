@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -38,8 +39,7 @@ func doctorCommand(a *app) *cobra.Command {
 			if i := slices.IndexFunc(d.Checks, func(c api.Check) bool { return c.Status == api.CheckFailed }); i >= 0 {
 				a.status, d.Error = exitFailed, d.Checks[i].Name+": "+d.Checks[i].Detail
 			}
-			a.result(d, func(v *screen) { writeChecks(v, d.Checks) })
-			return nil
+			return a.result(d, func(v *screen) { writeChecks(v, d.Checks) })
 		},
 	}
 }
@@ -118,13 +118,7 @@ func checkEngines(ctx context.Context, stacks []stack.Stack) []api.Check {
 	if len(stacks) == 0 {
 		stacks = []stack.Stack{{}}
 	}
-	seen := map[[2]string]bool{}
-	for _, s := range stacks {
-		want := [2]string{s.Engine, s.Version}
-		if seen[want] {
-			continue
-		}
-		seen[want] = true
+	for _, s := range lo.UniqBy(stacks, func(s stack.Stack) [2]string { return [2]string{s.Engine, s.Version} }) {
 		if _, err := finder.Find(ctx, s.Engine, s.Version); err != nil && s.Version == "" || errors.Is(err, engine.ErrTooOld) {
 			checks = append(checks, checked("engine", "", err))
 		} else if err != nil {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -34,7 +36,9 @@ type follower struct {
 	// enough ends the following early. It may be nil.
 	enough func(api.Run) bool
 
+	// progress is nil while logs are streamed in its place.
 	progress *progress
+	warned   []string
 	// shown has the plans that have been printed, and answered those that got an answer.
 	shown, answered map[api.RunPlanRef]bool
 	canceled        bool
@@ -112,7 +116,7 @@ func (f *follower) leftOpen(s api.Stack) bool { return f.shown[planRef(s)] && !f
 func sameStatus(a, b api.Stack) bool { return a.Status == b.Status }
 
 func (f *follower) read(ctx context.Context) error {
-	r, err := patiently(ctx, f.session, func() (api.Run, error) { return f.client.Run(ctx, f.run.ID) })
+	r, err := f.poll(ctx, f.run.ID)
 	if ctx.Err() != nil {
 		return f.stoppedWatching()
 	} else if err != nil {
@@ -124,8 +128,11 @@ func (f *follower) read(ctx context.Context) error {
 
 func (f *follower) saw(r api.Run) {
 	f.run, f.document = r, runDocument(r)
-	f.warnAll(f.progress.newWarnings(r))
-	f.progress.update(r)
+	fresh := lo.Uniq(lo.Without(r.Warnings, f.warned...))
+	f.warnAll(fresh)
+	if f.warned = append(f.warned, fresh...); f.progress != nil {
+		f.progress.update(r)
+	}
 }
 
 // wait lets at least rest go by, and then waits for changed, unless that is nil.
@@ -216,11 +223,7 @@ func having(r api.Run, statuses ...run.StackStatus) []api.Stack {
 }
 
 func paths(stacks []api.Stack) []string {
-	names := make([]string, len(stacks))
-	for i, s := range stacks {
-		names[i] = s.Path
-	}
-	return names
+	return lo.Map(stacks, func(s api.Stack, _ int) string { return s.Path })
 }
 
 // planRef names the gate too, so that an answer never counts at a later one.
@@ -230,6 +233,10 @@ func planRef(s api.Stack) api.RunPlanRef {
 		ref.Gate = s.Approval.Gate
 	}
 	return ref
+}
+
+func planRefs(stacks []api.Stack) []api.RunPlanRef {
+	return lo.Map(stacks, func(s api.Stack, _ int) api.RunPlanRef { return planRef(s) })
 }
 
 func runDocument(r api.Run) api.Run {

@@ -57,7 +57,7 @@ func freezeCommand(a *app) *cobra.Command {
 				return err
 			}
 			// In an incident, a freeze that holds nothing must not pass for one that does.
-			known, _ := s.storedStacks(ctx, request.Repository)
+			known, _ := storedStacks(ctx, s, request.Repository)
 			matches := func(k api.KnownStack) bool {
 				return run.Freeze{Pattern: stack.CleanName(request.Pattern)}.Holds(k.Path)
 			}
@@ -100,24 +100,20 @@ func unfreezeCommand(a *app) *cobra.Command {
 }
 
 func (s *session) showFreezes(freezes api.Freezes, err error) error {
-	if err != nil {
-		return err
-	}
-	s.result(freezes, func(v *screen) {
+	return s.resultOf(freezes, err, func(v *screen) {
 		var rows [][]string
 		for _, f := range freezes.Freezes {
 			rows = append(rows, []string{safe(f.Pattern), safe(f.Repository), safe(f.Actor), clock(f.Since), safe(f.Reason)})
 		}
 		v.TableOr("Nothing is frozen.", []string{"FROZEN", "REPOSITORY", "BY", "SINCE", "REASON"}, rows)
 	})
-	return nil
 }
 
 // frozen maps the stacks of a run whose applies are held, or would be, to their freezes.
 type frozen map[string]api.RunFreeze
 
 // frozenIn only adds to what is shown, so it bears a failure: the pipeline holds the applies regardless.
-func (s *session) frozenIn(ctx context.Context, r api.Run) frozen {
+func frozenIn(ctx context.Context, s *session, r api.Run) frozen {
 	held := frozen{}
 	if r.Kind != run.Deploy || r.Status.Ended() {
 		return held

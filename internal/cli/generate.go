@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
@@ -80,12 +81,7 @@ func (d generated) write(v *screen) {
 		verbs[migrate.Create], verbs[migrate.Replace] = "Would create", "Would replace"
 	}
 	for _, action := range []migrate.Action{migrate.Create, migrate.Replace, migrate.Unchanged} {
-		var names []string
-		for _, change := range d.Files {
-			if change.Action == action {
-				names = append(names, change.Path)
-			}
-		}
+		names := lo.FilterMap(d.Files, func(c migrate.Change, _ int) (string, bool) { return c.Path, c.Action == action })
 		if len(names) > 0 {
 			v.Linef("%s %s.", verbs[action], safe(text.List(names, 6)))
 		}
@@ -183,7 +179,7 @@ func (im *importRun) finish(ctx context.Context, result migrate.Import, before f
 		im.report.Error = err.Error()
 	}
 	if im.document = im.report; err == nil || im.options.DryRun {
-		im.result(im.report, im.report.write)
+		return cmp.Or(err, im.result(im.report, im.report.write))
 	}
 	return err
 }
@@ -196,10 +192,8 @@ func (im *importRun) rehearse(ctx context.Context, files []migrate.File) error {
 	}
 	var v validation
 	v.stacks(catalog, nil)
-	im.report.Warnings, im.report.Stacks = list(append(v.Errors, v.Warnings...)), []importedStack{}
-	for _, s := range catalog.Stacks {
-		im.report.Stacks = append(im.report.Stacks, importedStack{s.Name})
-	}
+	im.report.Warnings = list(append(v.Errors, v.Warnings...))
+	im.report.Stacks = lo.Map(catalog.Stacks, func(s stack.Stack, _ int) importedStack { return importedStack{s.Name} })
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -33,14 +34,11 @@ func (a *app) onRun(do func(context.Context, *session, api.Run, []api.Stack) err
 		}
 		s.document = runDocument(r)
 		known := paths(r.Stacks)
-		names, err := s.resolveStacks(args[1:], known, "run "+r.ID)
+		names, err := resolveEach(args[1:], func(word string) (string, error) { return s.resolveStack(word, known, "run "+r.ID) })
 		if err != nil {
 			return err
 		}
-		stacks := make([]api.Stack, len(names))
-		for i, name := range names {
-			stacks[i] = r.Stacks[slices.Index(known, name)]
-		}
+		stacks := lo.Map(names, func(name string, _ int) api.Stack { return r.Stacks[slices.Index(known, name)] })
 		return do(ctx, s, r, stacks)
 	})
 }
@@ -51,18 +49,15 @@ func (s *session) findRun(ctx context.Context, word string) (api.Run, error) {
 		return s.client.Run(ctx, word)
 	}
 	if word == "last" {
-		return s.lastRun(ctx)
+		return lastRun(ctx, s)
 	}
 	recent, err := s.listRuns(ctx, api.RunFilter{}, recentRuns)
 	if err != nil {
 		return api.Run{}, err
 	}
-	var ids []string
-	for _, r := range recent {
-		if strings.HasPrefix(r.ID, word) || strings.HasSuffix(r.ID, word) {
-			ids = append(ids, r.ID)
-		}
-	}
+	ids := lo.FilterMap(recent, func(r api.Run, _ int) (string, bool) {
+		return r.ID, strings.HasPrefix(r.ID, word) || strings.HasSuffix(r.ID, word)
+	})
 	switch len(ids) {
 	case 0:
 		return api.Run{}, fmt.Errorf("no run matches %q: `%s` lists them", word, s.suggest("runs"))
@@ -74,7 +69,7 @@ func (s *session) findRun(ctx context.Context, word string) (api.Run, error) {
 
 // lastRun keeps to the working copy's repository: one store serves them all,
 // and `approve last` must not reach another's plan.
-func (s *session) lastRun(ctx context.Context) (api.Run, error) {
+func lastRun(ctx context.Context, s *session) (api.Run, error) {
 	target, err := s.target(ctx)
 	if err != nil {
 		return api.Run{}, err
@@ -149,10 +144,7 @@ func runsCommand(a *app) *cobra.Command {
 				filter.Repository = target.Name
 			}
 			runs, err := s.listRuns(ctx, filter, limit)
-			if err == nil {
-				s.result(api.Runs{Runs: runs}, func(v *screen) { writeRuns(v, runs) })
-			}
-			return err
+			return s.resultOf(api.Runs{Runs: runs}, err, func(v *screen) { writeRuns(v, runs) })
 		}),
 	}
 	cmd.Flags().BoolVar(&filter.Open, "open", false, "list only the runs that have not ended")
@@ -205,7 +197,7 @@ func showCommand(a *app) *cobra.Command {
 				if !stack.Planned || stack.Status == run.Unchanged {
 					continue
 				}
-				summary, err := s.readPlan(ctx, r.ID, stack)
+				summary, err := readPlan(ctx, s, r.ID, stack)
 				if refused = errors.Join(refused, err); err != nil {
 					continue
 				}
@@ -218,11 +210,10 @@ func showCommand(a *app) *cobra.Command {
 			if refused != nil {
 				s.warnf("%v", refused)
 			}
-			s.result(shown, func(v *screen) {
-				s.summary(v, r, stacks)
-				s.verdict(v, r, s.frozenIn(ctx, r))
+			return s.result(shown, func(v *screen) {
+				writeSummary(s.globals, v, r, stacks)
+				writeVerdict(s.globals, v, r, frozenIn(ctx, s, r))
 			})
-			return nil
 		}),
 	}
 }
@@ -253,10 +244,7 @@ func auditCommand(a *app) *cobra.Command {
 				page, err := s.client.Audit(ctx, before, size)
 				return page.Events, page.Next, err
 			})
-			if err == nil {
-				s.result(api.Audit{Events: events}, func(v *screen) { writeEvents(v, events) })
-			}
-			return err
+			return s.resultOf(api.Audit{Events: events}, err, func(v *screen) { writeEvents(v, events) })
 		}),
 	}
 	limitFlag(cmd, &limit)

@@ -9,9 +9,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -19,6 +19,7 @@ import (
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -102,10 +103,7 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 	}
 	// Whatever stepform.yaml is there now has no say in what Atlantis runs.
 	catalog, err := im.Stacks(ctx, nil, nil)
-	for _, s := range catalog.Stacks {
-		in.Found = append(in.Found, s.Dir)
-	}
-	in.Found = slices.Compact(in.Found)
+	in.Found = lo.UniqMap(catalog.Stacks, func(s stack.Stack, _ int) string { return s.Dir })
 	return in, err
 }
 

@@ -133,7 +133,7 @@ func authorize(ctx context.Context, a *app, client *api.Client, browse bool) (sa
 	if a.keyboard.Attended() {
 		a.errs.Linef("Or make a token at %s, and paste it here.", safe(client.URL+signin.TokensPath))
 	}
-	if browse && (a.errs.Terminal() || os.Getenv("BROWSER") != "") {
+	if browse && (a.errs.terminal || os.Getenv("BROWSER") != "") {
 		openBrowser(address)
 	}
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, oauth2.HTTPClient, &http.Client{Transport: client.Transport}), loginWait)
@@ -186,12 +186,12 @@ func keepLogin(ctx context.Context, a *app, client *api.Client, login savedLogin
 		return err
 	}
 	if err := login.save(client.URL); err != nil {
-		return err
+		return fmt.Errorf("keeping the token: %w", err)
 	}
 	if os.Getenv(envToken) != "" {
 		a.warnf("%s is set, and is used instead until you unset it", envToken)
 	}
-	a.result(struct {
+	return a.result(struct {
 		Server string `json:"server"`
 		api.Identity
 		Expires time.Time `json:"expires,omitzero"`
@@ -205,7 +205,6 @@ func keepLogin(ctx context.Context, a *app, client *api.Client, login savedLogin
 			v.Linef("To use it without --server:\n  export %s=%s", envServer, safe(client.URL))
 		}
 	})
-	return nil
 }
 
 func logoutCommand(a *app) *cobra.Command {
@@ -231,15 +230,12 @@ func logoutCommand(a *app) *cobra.Command {
 			if len(args) == 0 {
 				return logout(ctx, s)
 			}
-			keyring, err := s.keyring()
+			keyring, err := keyringOf(s)
 			if err != nil {
 				return err
 			}
 			out, err := keyring.SignOut(ctx, api.SignOut{Name: args[0], Unpin: unpin})
-			if err != nil {
-				return err
-			}
-			s.result(out, func(v *screen) {
+			return s.resultOf(out, err, func(v *screen) {
 				v.Linef("Ended the sessions, links and tokens of %s: %d in all.", safe(args[0]), out.Ended)
 				if out.Unpinned {
 					v.Linef("The next account to sign in with that address keeps it.")
@@ -247,7 +243,6 @@ func logoutCommand(a *app) *cobra.Command {
 					v.Linef("The address was not pinned to any account.")
 				}
 			})
-			return nil
 		}),
 	}
 	cmd.Flags().BoolVar(&unpin, "unpin", false, "let another account at the identity provider take EMAIL (admins)")
@@ -270,14 +265,13 @@ func logout(ctx context.Context, s *session) error {
 	if err := forgetLogin(s.client.URL); err != nil {
 		return err
 	}
-	s.result(out, func(v *screen) {
+	return s.result(out, func(v *screen) {
 		if out.Ended > 0 {
 			v.Linef("Signed out of %s.", safe(s.client.URL))
 		} else {
 			v.Linef("You were not signed in to %s.", safe(s.client.URL))
 		}
 	})
-	return nil
 }
 
 // savedLogin is what `stepform login` keeps for one server.
@@ -319,20 +313,17 @@ func (l savedLogin) save(server string) error {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return fmt.Errorf("keeping the token: %w", err)
+		return err
 	}
 	file, err := renameio.TempFile(filepath.Dir(path), path)
 	if err != nil {
-		return fmt.Errorf("keeping the token: %w", err)
+		return err
 	}
 	defer func() { _ = file.Cleanup() }()
-	if err = json.NewEncoder(file).Encode(l); err == nil {
-		err = file.CloseAtomicallyReplace()
+	if err := json.NewEncoder(file).Encode(l); err != nil {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("keeping the token: %w", err)
-	}
-	return nil
+	return file.CloseAtomicallyReplace()
 }
 
 func forgetLogin(server string) error {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -72,7 +73,7 @@ type tail struct {
 	done bool
 }
 
-func (l *logReader) read(ctx context.Context, r api.Run, follow bool) error {
+func (l *logReader) read(ctx context.Context, r api.Run, follow bool) (err error) {
 	for {
 		final := !follow || r.Status != run.Running
 		wanted := l.only
@@ -85,11 +86,7 @@ func (l *logReader) read(ctx context.Context, r api.Run, follow bool) error {
 		}
 		open := len(l.only) == 0
 		for _, path := range wanted {
-			t := l.tails[path]
-			if t == nil {
-				t = &tail{path: path}
-				l.tails[path], l.order = t, append(l.order, path)
-			}
+			t := l.tail(path)
 			if !idle[path] {
 				if err := l.catchUp(ctx, r.ID, t, final); err != nil {
 					return err
@@ -100,17 +97,20 @@ func (l *logReader) read(ctx context.Context, r api.Run, follow bool) error {
 		if final || !open {
 			return nil
 		}
-		pause := time.Second
-		if l.host != nil {
-			pause = firstPoll
-		}
-		time.Sleep(pause)
-		id := r.ID
-		var err error
-		if r, err = patiently(ctx, l.session, func() (api.Run, error) { return l.client.Run(ctx, id) }); err != nil {
+		time.Sleep(l.pause())
+		if r, err = l.poll(ctx, r.ID); err != nil {
 			return err
 		}
 	}
+}
+
+func (l *logReader) pause() time.Duration { return lo.Ternary(l.host != nil, firstPoll, time.Second) }
+
+func (l *logReader) tail(path string) *tail {
+	if l.tails[path] == nil {
+		l.tails[path], l.order = &tail{path: path}, append(l.order, path)
+	}
+	return l.tails[path]
 }
 
 func (l *logReader) catchUp(ctx context.Context, id string, t *tail, final bool) error {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -37,10 +38,7 @@ func moduleCommand(a *app) *cobra.Command {
 
 func listModules(ctx context.Context, s *session, _ []string) error {
 	all, err := s.client.Modules(ctx)
-	if err != nil {
-		return err
-	}
-	s.result(all, func(v *screen) {
+	return s.resultOf(all, err, func(v *screen) {
 		var rows [][]string
 		for _, m := range all.Modules {
 			row := []string{safe(m.Name), "none yet", ""}
@@ -52,17 +50,12 @@ func listModules(ctx context.Context, s *session, _ []string) error {
 		v.TableOr("There is no module that you may read. They are declared under registry in deployment.yaml.",
 			[]string{"MODULE", "LATEST", "PUBLISHED"}, rows)
 	})
-	return nil
 }
 
 func showModule(ctx context.Context, s *session, args []string) error {
 	args = append(args, "")
 	d, err := s.client.Module(ctx, api.ModuleVersion{Module: args[0], Version: args[1]})
-	if err != nil {
-		return err
-	}
-	s.result(d, func(v *screen) { printModule(v, d) })
-	return nil
+	return s.resultOf(d, err, func(v *screen) { printModule(v, d) })
 }
 
 func printModule(v *screen, d api.RegistryDetail) {
@@ -137,17 +130,13 @@ func modulePublishCommand(a *app) *cobra.Command {
 				return rehearsePublish(ctx, s, version, files)
 			}
 			published, err := s.client.PublishModule(ctx, version, packed)
-			if err != nil {
-				return err
-			}
-			s.result(published, func(v *screen) {
+			return s.resultOf(published, err, func(v *screen) {
 				if name := safe(published.Module + " " + published.Version); published.Created {
 					v.Linef("Published %s, with %s.", name, text.Plural(len(files), "file"))
 				} else {
 					v.Linef("%s was published already, with the same files.", name)
 				}
 			})
-			return nil
 		}),
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the version and list its files, and publish nothing")
@@ -162,14 +151,11 @@ func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion,
 	if err != nil {
 		return err
 	}
-	digests := map[string]string{}
-	for _, v := range module.Versions {
-		digests[v.Version] = v.Digest
-	}
+	digests := lo.Associate(module.Versions, func(v api.RegistryVersion) (string, string) { return v.Version, v.Digest })
 	if err := registry.Accepts(module.Name, digests, version.Version, files); err != nil {
 		return err
 	}
-	s.result(struct {
+	return s.result(struct {
 		Digest string   `json:"digest"`
 		Files  []string `json:"files"`
 	}{files.Digest(), files.Names()}, func(v *screen) {
@@ -178,7 +164,6 @@ func rehearsePublish(ctx context.Context, s *session, version api.ModuleVersion,
 			v.Linef("  %s", safe(name))
 		}
 	})
-	return nil
 }
 
 func readModule(ctx context.Context, path string) (archive.Module, error) {

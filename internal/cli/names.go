@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
@@ -21,23 +23,10 @@ type unknownStack struct {
 
 func (e unknownStack) Error() string { return e.message }
 
-// resolveStacks turns names as typed into the known ones, without repeats.
-func (s *session) resolveStacks(typed, known []string, where string) ([]string, error) {
-	return resolveEach(typed, func(word string) (string, error) { return s.resolveStack(word, known, where) })
-}
-
+// resolveEach turns names as typed into the known ones, without repeats.
 func resolveEach(typed []string, resolve func(string) (string, error)) ([]string, error) {
-	var names []string
-	for _, word := range typed {
-		name, err := resolve(word)
-		if err != nil {
-			return nil, err
-		}
-		if !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return names, nil
+	names, err := lo.MapErr(typed, func(word string, _ int) (string, error) { return resolve(word) })
+	return lo.Uniq(names), err
 }
 
 // resolveStack reads a name from the repository's root and from the current

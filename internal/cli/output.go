@@ -76,15 +76,22 @@ func (o *output) view() *screen {
 }
 
 // result gives a command's document, and writes it for people unless --json was given.
-func (o *output) result(document any, text func(*screen)) {
-	o.document = document
-	if o.json {
-		return
+func (o *output) result(document any, text func(*screen)) error {
+	if o.document = document; o.json {
+		return nil
 	}
 	if text(o.out); o.out.Err() != nil {
-		o.errs.Linef("stepform: writing the result: %v", o.out.Err())
-		o.status = exitFailed
+		return fmt.Errorf("writing the result: %w", o.out.Err())
 	}
+	return nil
+}
+
+// resultOf is result for the answer to a call, which may have failed.
+func (o *output) resultOf(document any, err error, text func(*screen)) error {
+	if err != nil {
+		return err
+	}
+	return o.result(document, text)
 }
 
 func (o *output) warnf(format string, args ...any) {
@@ -160,12 +167,9 @@ func shortDigest(digest string) string {
 
 func clock(t time.Time) string { return t.Local().Format(time.DateTime) }
 
-// textWidth returns the columns that text takes.
-func textWidth(text string) int { return ansi.StringWidth(text) }
-
 // keepEnd shortens text to width from the left, since a path's end says most.
 func keepEnd(text string, width int) string {
-	if excess := textWidth(text) - width; excess > 0 {
+	if excess := ansi.StringWidth(text) - width; excess > 0 {
 		return ansi.TruncateLeft(text, excess+1, "…")
 	}
 	return text
@@ -180,7 +184,7 @@ func columns(rows [][]string) []string {
 			if i == len(widths) {
 				widths = append(widths, 0)
 			}
-			widths[i] = max(widths[i], textWidth(cell))
+			widths[i] = max(widths[i], ansi.StringWidth(cell))
 		}
 	}
 	lines := make([]string, len(rows))
@@ -188,7 +192,7 @@ func columns(rows [][]string) []string {
 		var line strings.Builder
 		for i, cell := range row {
 			if widths[i] > 0 {
-				line.WriteString(cell + strings.Repeat(" ", widths[i]-textWidth(cell)+2))
+				line.WriteString(cell + strings.Repeat(" ", widths[i]-ansi.StringWidth(cell)+2))
 			}
 		}
 		lines[n] = strings.TrimRight(line.String(), " ")

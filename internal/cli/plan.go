@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -236,10 +237,7 @@ func pack(ctx context.Context, d *git.Draft) ([]byte, error) {
 		return nil, fmt.Errorf("the working tree has %d files, and the limit is %d: %s", len(tree), job.MaxUploadFiles, advice)
 	}
 	tree = slices.DeleteFunc(tree, func(e git.Entry) bool { return e.Mode == git.Submodule })
-	ids := make([]string, len(tree))
-	for i, entry := range tree {
-		ids[i] = entry.ID
-	}
+	ids := lo.Map(tree, func(e git.Entry, _ int) string { return e.ID })
 	var total, most int64
 	var largest string
 	tooLarge := func(limit int, form string) error {
@@ -268,22 +266,18 @@ func pack(ctx context.Context, d *git.Draft) ([]byte, error) {
 // its result. Nobody else waits for this plan, so a signal cancels it.
 func (f *follower) stream(ctx context.Context, r api.Run) error {
 	f.run, f.local, f.document = r, true, runDocument(r)
-	pause := time.Second
 	if f.host != nil {
 		f.host.Attend(r.ID)
-		pause = firstPoll
 	}
 	f.errs.Linef("Planning the working tree in run %s.", r.ID)
 	// A signal hangs up on a deployment, which must still hear of it.
 	calls := context.WithoutCancel(ctx)
-	f.progress = &progress{view: f.view(), warned: map[string]bool{}}
 	// The logs are progress, so under --json they leave stdout to the document.
 	logs := logReader{session: f.session, to: f.view(), tails: map[string]*tail{}}
 	for {
-		r, err := patiently(ctx, f.session, func() (api.Run, error) { return f.client.Run(ctx, f.run.ID) })
+		r, err := f.poll(ctx, f.run.ID)
 		if err == nil {
-			f.run, f.document = r, runDocument(r)
-			f.warnAll(f.progress.newWarnings(r))
+			f.saw(r)
 			err = logs.inTurn(ctx, r)
 		}
 		if ctx.Err() != nil {
@@ -294,7 +288,7 @@ func (f *follower) stream(ctx context.Context, r api.Run) error {
 			break
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(logs.pause()):
 		case <-f.signals.arrived:
 			if f.host == nil {
 				return f.abandon(calls)
@@ -332,10 +326,7 @@ func (l *logReader) inTurn(ctx context.Context, r api.Run) error {
 		stacks = slices.Concat(stacks[i:], stacks[:i])
 	}
 	for _, s := range stacks {
-		if l.tails[s.Path] == nil {
-			l.tails[s.Path] = &tail{path: s.Path}
-		}
-		t := l.tails[s.Path]
+		t := l.tail(s.Path)
 		if err := l.catchUp(ctx, r.ID, t, r.Status.Ended()); err != nil || !t.done && l.last == t && !r.Status.Ended() {
 			return err
 		}

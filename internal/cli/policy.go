@@ -48,7 +48,7 @@ func (c *policyChoice) flags(cmd *cobra.Command) {
 }
 
 // policySets reads the working copy as it is, so that an edit can be tried before it is committed.
-func (g *globals) policySets(ctx context.Context, c policyChoice) (sets []policy.Set, _ error) {
+func policySets(ctx context.Context, g *globals, c policyChoice) (sets []policy.Set, _ error) {
 	if c.config != "" {
 		config, err := deployment.Load(c.config)
 		if err != nil {
@@ -145,7 +145,7 @@ func policyTestCommand(a *app) *cobra.Command {
 }
 
 func policyTest(ctx context.Context, a *app, choice policyChoice) error {
-	sets, err := a.policySets(ctx, choice)
+	sets, err := policySets(ctx, a.globals, choice)
 	if err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ func policyTest(ctx context.Context, a *app, choice policyChoice) error {
 	if all.Failed > 0 {
 		a.status = exitFailed
 	}
-	a.result(all, func(v *screen) {
+	return a.result(all, func(v *screen) {
 		for _, test := range all.Tests {
 			if test.Outcome != opa.Failed {
 				continue
@@ -178,7 +178,6 @@ func policyTest(ctx context.Context, a *app, choice policyChoice) error {
 		}
 		v.Linef("%s: %d passed, %d failed, %d skipped.", text.Plural(len(all.Tests), "test"), all.Passed, all.Failed, all.Skipped)
 	})
-	return nil
 }
 
 // policyChecks is the document of policy check.
@@ -227,7 +226,7 @@ func policyCheckCommand(a *app) *cobra.Command {
 }
 
 func (c *policyChecker) check(cmd *cobra.Command, args []string) (err error) {
-	if c.sets, err = c.policySets(cmd.Context(), c.choice); err != nil {
+	if c.sets, err = policySets(cmd.Context(), c.globals, c.choice); err != nil {
 		return err
 	}
 	// `policy check last` and a whole run id need no flag.
@@ -243,10 +242,10 @@ func (c *policyChecker) check(cmd *cobra.Command, args []string) (err error) {
 	} else {
 		err = c.onRun(c.stored)(cmd, slices.Concat([]string{c.run}, args, strings.Fields(c.stack)))
 	}
-	if err == nil {
-		c.report()
+	if err != nil {
+		return err
 	}
-	return err
+	return c.report()
 }
 
 func (c *policyChecker) judge(ctx context.Context, name string, plan policy.Case) {
@@ -311,7 +310,7 @@ func (c *policyChecker) readPlanFile(name string) (document []byte, err error) {
 	return document, nil
 }
 
-func (c *policyChecker) report() {
+func (c *policyChecker) report() error {
 	all := policyChecks{Passed: true}
 	for i, v := range c.verdicts {
 		all.Plans = append(all.Plans, policyCheck{c.names[i], v.Denials, v.Warnings, list(v.Findings), v.Error})
@@ -319,7 +318,7 @@ func (c *policyChecker) report() {
 			all.Passed, c.status = false, exitFailed
 		}
 	}
-	c.result(all, func(s *screen) {
+	return c.result(all, func(s *screen) {
 		for i, v := range c.verdicts {
 			if s.Linef("%s: %s", s.Paint(toneStrong, safe(c.names[i])), v.Tally()); v.Error != "" {
 				s.Linef("%s", indented(v.Error))

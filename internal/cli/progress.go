@@ -3,9 +3,12 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
@@ -18,7 +21,6 @@ type progress struct {
 	run  api.Run
 	// states has each stack's last status, and since when.
 	states map[string]stackState
-	warned map[string]bool
 	// lively has the stacks' indexes, those that most deserve a line first.
 	lively []int
 }
@@ -31,7 +33,7 @@ type stackState struct {
 
 func newProgress(view *screen, r api.Run) *progress {
 	view.Linef("%s", headline(view, r))
-	p := &progress{view: view, states: map[string]stackState{}, warned: map[string]bool{}}
+	p := &progress{view: view, states: map[string]stackState{}}
 	for _, s := range r.Stacks {
 		// What ended before this command began is no news.
 		if s.Status.Ended() {
@@ -39,16 +41,6 @@ func newProgress(view *screen, r api.Run) *progress {
 		}
 	}
 	return p
-}
-
-func (p *progress) newWarnings(r api.Run) []string {
-	var fresh []string
-	for _, warning := range r.Warnings {
-		if !p.warned[warning] {
-			p.warned[warning], fresh = true, append(fresh, warning)
-		}
-	}
-	return fresh
 }
 
 func (p *progress) update(r api.Run) {
@@ -119,10 +111,7 @@ func (p *progress) lines(width, height int, now time.Time) []string {
 	}
 	lines := columns(rows)
 	if rest := p.lively[room:]; len(rest) > 0 {
-		hidden := make([]api.Stack, len(rest))
-		for n, i := range rest {
-			hidden[n] = stacks[i]
-		}
+		hidden := lo.Map(rest, func(i, _ int) api.Stack { return stacks[i] })
 		lines = append(lines, v.Paint(toneFaint, fmt.Sprintf("  and %d more: %s", len(rest), tally(hidden))))
 	}
 	return lines
@@ -199,19 +188,10 @@ func paintedDetail(v *screen, s api.Stack) string {
 
 // tally counts stacks by status: "2 applied, 1 failed".
 func tally(stacks []api.Stack) string {
-	totals := map[run.StackStatus]int{}
-	var order []run.StackStatus
-	for _, s := range stacks {
-		if totals[s.Status]++; totals[s.Status] == 1 {
-			order = append(order, s.Status)
-		}
-	}
-	slices.SortFunc(order, func(a, b run.StackStatus) int {
+	totals := lo.CountValuesBy(stacks, func(s api.Stack) run.StackStatus { return s.Status })
+	order := slices.SortedFunc(maps.Keys(totals), func(a, b run.StackStatus) int {
 		return cmp.Or(cmp.Compare(lookOf(a).rank, lookOf(b).rank), cmp.Compare(a, b))
 	})
-	parts := make([]string, len(order))
-	for i, status := range order {
-		parts[i] = fmt.Sprint(totals[status], " ", words(status))
-	}
+	parts := lo.Map(order, func(status run.StackStatus, _ int) string { return fmt.Sprint(totals[status], " ", words(status)) })
 	return strings.Join(parts, ", ")
 }

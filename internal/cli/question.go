@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
@@ -35,11 +37,11 @@ var answers = map[string]answer{
 
 // question puts the waiting plans to the user, and reports whether to go on following.
 func (f *follower) question(ctx context.Context) (bool, error) {
-	if !f.ask || !f.view().Terminal() || !f.keyboard.Attended() {
+	if !f.ask || !f.view().terminal || !f.keyboard.Attended() {
 		return false, nil
 	}
 	// A yes to a frozen stack would apply whenever the freeze is lifted, which "Apply?" does not say.
-	held := f.frozenIn(ctx, f.run)
+	held := frozenIn(ctx, f.session, f.run)
 	open := slices.DeleteFunc(having(f.run, run.AwaitingApproval), func(s api.Stack) bool {
 		return f.answered[planRef(s)] || !s.Approval.MayApprove || held.holds(s)
 	})
@@ -117,10 +119,7 @@ func recap(v *screen, r api.Run, stacks []api.Stack) {
 
 func (f *follower) decide(ctx context.Context, each map[answer][]api.Stack) (bool, error) {
 	for _, got := range []answer{no, yes, later} {
-		var decision api.Decide
-		for _, s := range each[got] {
-			decision.Plans = append(decision.Plans, planRef(s))
-		}
+		decision := api.Decide{Plans: planRefs(each[got])}
 		send := f.client.Reject
 		if got == yes {
 			send = f.client.Approve
@@ -147,11 +146,7 @@ func (f *follower) forgive(ctx context.Context, stacks []api.Stack, refused erro
 }
 
 func stillWaiting(r api.Run, stacks []api.Stack) bool {
-	waiting := map[api.RunPlanRef]bool{}
-	for _, s := range having(r, run.AwaitingApproval) {
-		waiting[planRef(s)] = true
-	}
-	return !slices.ContainsFunc(stacks, func(s api.Stack) bool { return !waiting[planRef(s)] })
+	return lo.Every(planRefs(having(r, run.AwaitingApproval)), planRefs(stacks))
 }
 
 // prompt asks until it gets an answer, and meanwhile watches for one from elsewhere.

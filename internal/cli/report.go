@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/plan"
@@ -84,12 +86,12 @@ func (f *follower) conclude(ctx context.Context) error {
 			writeRemarks(f.view(), s)
 		}
 	}
-	f.summary(f.view(), f.run, f.run.Stacks)
+	writeSummary(f.globals, f.view(), f.run, f.run.Stacks)
 	verdict := f.view()
 	if f.status == exitFailed {
 		verdict = f.errs
 	}
-	f.verdict(verdict, f.run, f.frozenIn(ctx, f.run))
+	writeVerdict(f.globals, verdict, f.run, frozenIn(ctx, f.session, f.run))
 	return err
 }
 
@@ -99,7 +101,7 @@ func (f *follower) showPlans(ctx context.Context, stacks []api.Stack) error {
 		if !s.Planned || f.shown[planRef(s)] {
 			continue
 		}
-		summary, err := f.readPlan(ctx, f.run.ID, s)
+		summary, err := readPlan(ctx, f.session, f.run.ID, s)
 		if err != nil {
 			return err
 		}
@@ -109,7 +111,7 @@ func (f *follower) showPlans(ctx context.Context, stacks []api.Stack) error {
 	return nil
 }
 
-func (s *session) readPlan(ctx context.Context, id string, stack api.Stack) (plan.Summary, error) {
+func readPlan(ctx context.Context, s *session, id string, stack api.Stack) (plan.Summary, error) {
 	summary, err := s.client.Plan(ctx, id, planRef(stack))
 	if err != nil {
 		return summary, fmt.Errorf("reading the plan of %s: %w", stack.Path, err)
@@ -130,7 +132,7 @@ func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 		title += " " + v.Paint(toneBad, "DESTROY")
 	}
 	v.Linef("\n%s\n", strings.TrimSpace(title+"  "+v.Paint(toneFaint, strings.Join(about, ", "))))
-	_ = view.WritePlan(v, summary, v.Color()) // A reader that has gone stops nothing.
+	_ = view.WritePlan(v, summary, v.color) // A reader that has gone stops nothing.
 	writeRemarks(v, s)
 	if s.Approval == nil {
 		return
@@ -165,8 +167,8 @@ func writeRemarks(v *screen, s api.Stack) {
 // manyStacks is the length past which a summary only counts unchanged stacks.
 const manyStacks = 20
 
-// summary lists stacks, and then the cause of each failure.
-func (g *globals) summary(v *screen, r api.Run, stacks []api.Stack) {
+// writeSummary lists stacks, and then the cause of each failure.
+func writeSummary(g *globals, v *screen, r api.Run, stacks []api.Stack) {
 	var rows [][]string
 	for _, s := range stacks {
 		if s.Status == run.Unchanged && len(stacks) > manyStacks {
@@ -192,8 +194,8 @@ func (g *globals) summary(v *screen, r api.Run, stacks []api.Stack) {
 	}
 }
 
-// verdict says how the run stands, and what can be done next.
-func (g *globals) verdict(v *screen, r api.Run, held frozen) {
+// writeVerdict says how the run stands, and what can be done next.
+func writeVerdict(g *globals, v *screen, r api.Run, held frozen) {
 	state, tone := words(r.Status), runTone(r.Status)
 	switch {
 	case r.Status == run.Succeeded && r.Kind == run.Publish:
@@ -225,7 +227,7 @@ func (g *globals) verdict(v *screen, r api.Run, held frozen) {
 	for _, freeze := range slices.Compact(slices.SortedFunc(maps.Values(held), func(a, b api.RunFreeze) int { return a.Since.Compare(b.Since) })) {
 		v.Linef("  %s is %s\n  Lift it:  %s", v.Paint(toneCaution, safe(freeze.Pattern)), safe("frozen by "+freeze.Actor+": "+freeze.Reason), safe(g.suggest("unfreeze", freeze.Pattern)))
 	}
-	if next := g.nextSteps(r, held); len(next) > 0 {
+	if next := nextSteps(g, r, held); len(next) > 0 {
 		v.Linef("  %s", strings.Join(columns(next), "\n  "))
 	}
 }
@@ -237,7 +239,7 @@ func nothingToDo(r api.Run) string {
 	return "Nothing to do: no stack has changed. To plan every stack anyway, use `stepform run --all`."
 }
 
-func (g *globals) nextSteps(r api.Run, held frozen) [][]string {
+func nextSteps(g *globals, r api.Run, held frozen) [][]string {
 	step := func(label string, words ...string) []string { return []string{label, safe(g.suggest(words...))} }
 	waiting, drifted := slices.DeleteFunc(having(r, run.AwaitingApproval), held.holds), having(r, run.Drifted)
 	switch {
@@ -248,10 +250,7 @@ func (g *globals) nextSteps(r api.Run, held frozen) [][]string {
 			if len(stacks) > 4 && len(held) == 0 {
 				return []string{verb, r.ID}
 			}
-			digests := make([]string, len(stacks))
-			for i, s := range stacks {
-				digests[i] = shortDigest(s.Digest)
-			}
+			digests := lo.Map(stacks, func(s api.Stack, _ int) string { return shortDigest(s.Digest) })
 			return []string{verb, r.ID, "--digest", strings.Join(slices.Compact(digests), ",")}
 		}
 		var steps [][]string

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -108,7 +109,7 @@ func startRun(ctx context.Context, a *app, kind run.Kind, o runFlags) error {
 			return err
 		}
 		local := target.Dir != ""
-		if request.Yes = s.allowYes(o.yes, local); local {
+		if request.Yes = allowYes(s.output, o.yes, local); local {
 			request.Jobs = o.jobs
 		} else if o.jobs > 0 {
 			s.warnf("--jobs has no effect on a deployment, which has its own max_jobs")
@@ -181,7 +182,7 @@ func selectStacks(ctx context.Context, s *session, request api.RunRequest, typed
 			return nil, err
 		}
 	}
-	stored, err := s.storedStacks(ctx, request.Repository)
+	stored, err := storedStacks(ctx, s, request.Repository)
 	if err != nil {
 		return nil, err
 	}
@@ -196,7 +197,7 @@ func selectStacks(ctx context.Context, s *session, request api.RunRequest, typed
 }
 
 // storedStacks is empty for a repository that has not run yet.
-func (s *session) storedStacks(ctx context.Context, repository string) ([]api.KnownStack, error) {
+func storedStacks(ctx context.Context, s *session, repository string) ([]api.KnownStack, error) {
 	stored, err := s.client.Stacks(ctx, repository)
 	if s.host != nil && s.repository == "" && refusal(err) == http.StatusNotFound {
 		return nil, nil
@@ -205,14 +206,10 @@ func (s *session) storedStacks(ctx context.Context, repository string) ([]api.Kn
 }
 
 func stackNames(stacks []stack.Stack) []string {
-	names := make([]string, len(stacks))
-	for i, s := range stacks {
-		names[i] = s.Name
-	}
-	return names
+	return lo.Map(stacks, func(s stack.Stack, _ int) string { return s.Name })
 }
 
-func (o *output) allowYes(yes, local bool) bool {
+func allowYes(o *output, yes, local bool) bool {
 	if yes && !local {
 		o.warnf("--yes satisfies no gate of a deployment: its rules say who approves")
 	}
@@ -259,8 +256,7 @@ func showDrift(ctx context.Context, s *session, _ []string) error {
 	} else if slices.ContainsFunc(found.Stacks, func(d api.StackDrift) bool { return d.Drifted }) {
 		s.status = exitDrift
 	}
-	s.result(found, func(v *screen) { writeDrift(v, found) })
-	return nil
+	return s.result(found, func(v *screen) { writeDrift(v, found) })
 }
 
 func writeDrift(v *screen, found api.Drift) {

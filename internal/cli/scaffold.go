@@ -92,8 +92,7 @@ func (g *generator) initialize(ctx context.Context, starter bool) error {
 	if err := g.write(files, &d.generated); err != nil {
 		return err
 	}
-	g.result(d, d.write)
-	return nil
+	return g.result(d, d.write)
 }
 
 func firstSteps(found migrate.Survey, hasTemplate bool) (steps []nextStep) {
@@ -232,12 +231,11 @@ func (g *generator) newService(ctx context.Context, o newOptions) error {
 		}
 		d.Stacks, rows = append(d.Stacks, newStack{s.Name, s.State}), append(rows, []string{safe(s.Name), safe(state)})
 	}
-	g.result(d, func(v *screen) {
+	return g.result(d, func(v *screen) {
 		v.Table([]string{"STACK", "STATE"}, rows)
 		v.Linef("")
 		d.write(v)
 	})
-	return nil
 }
 
 // refuseOccupied keeps a template from being mixed into a stack whose files have other names.
@@ -257,7 +255,7 @@ func (g *generator) refuseOccupied(service migrate.Service) error {
 
 // askFor asks on a terminal for what the flags left out.
 func (g *generator) askFor(service *string, template *migrate.Template, given map[string]string) (err error) {
-	if g.json || !g.view().Terminal() || !g.keyboard.Attended() {
+	if g.json || !g.view().terminal || !g.keyboard.Attended() {
 		if *service == "" {
 			return usagef("SERVICE is missing: the usage is stepform new SERVICE")
 		}

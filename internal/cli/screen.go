@@ -16,11 +16,11 @@ import (
 // in place. It sends the terminal no query and changes none of its modes, so it costs
 // nothing at start and leaves nothing to restore. It is safe for concurrent use.
 type screen struct {
-	w        io.Writer
-	fd       int
-	terminal bool
-	color    bool
-	live     *region
+	w  io.Writer
+	fd int
+	// terminal is true when a person is looking, and color when escape sequences are welcome.
+	terminal, color bool
+	live            *region
 	// failure is the first error of a write, guarded by live.
 	failure error
 }
@@ -49,14 +49,8 @@ func wrap(w io.Writer, live *region) *screen {
 	return s
 }
 
-// Terminal reports whether a person is looking.
-func (s *screen) Terminal() bool { return s.terminal }
-
-// Color reports whether escape sequences are welcome.
-func (s *screen) Color() bool { return s.color }
-
 // Live reports whether Draw may be used. A background job must leave the cursor alone.
-func (s *screen) Live() bool { return s.Color() && foreground(s.fd) }
+func (s *screen) Live() bool { return s.color && foreground(s.fd) }
 
 func foreground(fd int) bool {
 	group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
@@ -126,7 +120,7 @@ func (r *region) rewind() string {
 	width, _ := r.owner.Size()
 	rows := 0
 	for _, line := range r.lines {
-		rows += max(1, (textWidth(line)+width-1)/width)
+		rows += max(1, (ansi.StringWidth(line)+width-1)/width)
 	}
 	return "\r" + ansi.CursorUp(rows)
 }
@@ -142,7 +136,6 @@ type tone string
 
 // The tones.
 const (
-	tonePlain   tone = ""
 	toneFaint   tone = "2"
 	toneStrong  tone = "1"
 	toneGood    tone = "32"
@@ -153,7 +146,7 @@ const (
 
 // Paint colours one line of text, where colour is welcome.
 func (s *screen) Paint(tone tone, text string) string {
-	if !s.color || tone == tonePlain || text == "" {
+	if !s.color || tone == "" || text == "" {
 		return text
 	}
 	return "\x1b[" + string(tone) + "m" + text + "\x1b[0m"

@@ -8,10 +8,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
 	"strings"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -138,10 +137,7 @@ func announce(ctx context.Context, s *session, url string, config *deployment.Co
 // keyPair serves a certificate from files, and takes up a renewed one without a restart.
 type keyPair struct {
 	certFile, keyFile string
-
-	mu      sync.Mutex
-	changed [2]time.Time
-	current *tls.Certificate
+	current           atomic.Pointer[tls.Certificate]
 }
 
 // config is nil when neither file is given.
@@ -159,19 +155,10 @@ func (k *keyPair) config() (*tls.Config, error) {
 
 // get keeps the last good pair while the files are halfway through being replaced.
 func (k *keyPair) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	cert, certErr := os.Stat(k.certFile)
-	key, keyErr := os.Stat(k.keyFile)
-	err := errors.Join(certErr, keyErr)
-	if err == nil && (k.current == nil || !cert.ModTime().Equal(k.changed[0]) || !key.ModTime().Equal(k.changed[1])) {
-		var pair tls.Certificate
-		if pair, err = tls.LoadX509KeyPair(k.certFile, k.keyFile); err == nil {
-			k.current, k.changed = &pair, [2]time.Time{cert.ModTime(), key.ModTime()}
-		}
-	}
-	if k.current == nil {
+	if pair, err := tls.LoadX509KeyPair(k.certFile, k.keyFile); err == nil {
+		k.current.Store(&pair)
+	} else if k.current.Load() == nil {
 		return nil, err
 	}
-	return k.current, nil
+	return k.current.Load(), nil
 }

@@ -11,10 +11,10 @@ import (
 	"os"
 	"os/exec"
 	"os/user"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -72,7 +72,7 @@ func (s *session) around(ctx context.Context, do func(context.Context) error) er
 		s.hangUp = func() { cancel(errInterrupted) }
 		s.client, err = remoteClient(address)
 	} else if s.host, err = s.openHost(slog.LevelWarn); err == nil {
-		s.client = s.host.Client(s.actor(ctx))
+		s.client = s.host.Client(actorOf(ctx, s))
 	}
 	if err != nil {
 		return err
@@ -124,8 +124,8 @@ func (a *app) openHost(level slog.Level) (*embedded.Host, error) {
 	return embedded.Open(embedded.Options{Dir: dir, Log: log})
 }
 
-// actor names the caller in the embedded store's records.
-func (s *session) actor(ctx context.Context) string {
+// actorOf names the caller in the embedded store's records.
+func actorOf(ctx context.Context, s *session) string {
 	if s.copy != nil {
 		if email := s.copy.UserEmail(ctx); email != "" {
 			return email
@@ -152,16 +152,10 @@ func (s *session) target(ctx context.Context) (embedded.Target, error) {
 	}
 	origin := s.copy.Origin(ctx)
 	all, err := s.client.Repositories(ctx)
-	if err != nil {
-		return embedded.Target{}, err
-	}
-	i := slices.IndexFunc(all.Repositories, func(r api.Repository) bool {
+	found, _ := lo.Find(all.Repositories, func(r api.Repository) bool {
 		return sameRemote(r.URL, origin) || sameRemote(r.URL, s.copy.Root())
 	})
-	if i < 0 {
-		return embedded.Target{}, nil
-	}
-	return embedded.Target{Name: all.Repositories[i].Name}, nil
+	return embedded.Target{Name: found.Name}, err
 }
 
 // remoteClient checks a deployment's address before any token is made for it.
@@ -209,6 +203,10 @@ func patiently[T any](ctx context.Context, s *session, read func() (T, error)) (
 		case <-time.After(pause):
 		}
 	}
+}
+
+func (s *session) poll(ctx context.Context, id string) (api.Run, error) {
+	return patiently(ctx, s, func() (api.Run, error) { return s.client.Run(ctx, id) })
 }
 
 // sameRemote reports whether two Git URLs name one repository, whatever their protocols.

@@ -25,7 +25,7 @@ type setupDocument struct {
 
 func setupCommand(a *app) *cobra.Command {
 	setup := &cobra.Command{Use: "setup", Short: "Connect a service that a deployment uses"}
-	parent(setup, func(cmd *cobra.Command) error { return cmd.Help() })
+	parent(setup, (*cobra.Command).Help)
 
 	var o appsetup.Options
 	var secret string
@@ -80,7 +80,7 @@ func setupGitHub(ctx context.Context, a *app, o appsetup.Options, noBrowser bool
 	if err != nil {
 		d.Error = err.Error()
 	}
-	a.result(d, func(v *screen) {
+	return cmp.Or(err, a.result(d, func(v *screen) {
 		v.Linef("Created the GitHub App %s, with the id %s.", safe(d.Name), d.ID)
 		if d.Secret != "" {
 			v.Linef("Its key is in %s.", safe(string(d.Secret)))
@@ -91,8 +91,7 @@ func setupGitHub(ctx context.Context, a *app, o appsetup.Options, noBrowser bool
 		if d.WebhookURL == "" {
 			v.Linef("\nThe webhook is off. Once the deployment has an address, turn it on in the App's\nsettings, with that address followed by /webhooks/github.")
 		}
-	})
-	return err
+	}))
 }
 
 // placeSecret keeps the key out of the working copy by default, where it could be committed.

@@ -43,10 +43,7 @@ func signalCommand(a *app) *cobra.Command {
 
 func sendSignal(ctx context.Context, s *session, request api.Signal) error {
 	answer, err := s.client.Signal(ctx, request)
-	if err != nil {
-		return err
-	}
-	s.result(answer, func(v *screen) {
+	return s.resultOf(answer, err, func(v *screen) {
 		switch {
 		case request.Clear:
 			v.Linef("The signal %s is clear.", request.Name)
@@ -62,19 +59,14 @@ func sendSignal(ctx context.Context, s *session, request api.Signal) error {
 			v.Linef("If no process is following that run, carry it on with: %s", safe(s.suggest("resume")))
 		}
 	})
-	return nil
 }
 
 func (s *session) showSignals(answer api.Signals, err error) error {
-	if err != nil {
-		return err
-	}
-	s.result(answer, func(v *screen) {
+	return s.resultOf(answer, err, func(v *screen) {
 		var rows [][]string
 		for _, raised := range answer.Signals {
 			rows = append(rows, []string{safe(raised.Name), safe(raised.Actor), clock(raised.Time)})
 		}
 		v.TableOr("No signal is raised.", []string{"SIGNAL", "BY", "RAISED"}, rows)
 	})
-	return nil
 }

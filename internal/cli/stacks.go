@@ -63,11 +63,11 @@ func stacksCommand(a *app) *cobra.Command {
 		Args:       takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			d, err := listStacks(cmd.Context(), a, rev, status)
-			if err == nil {
-				a.warnAll(d.Warnings)
-				a.result(d, d.write)
+			if err != nil {
+				return err
 			}
-			return err
+			a.warnAll(d.Warnings)
+			return a.result(d, d.write)
 		},
 	}
 	revFlag(cmd, &rev)
@@ -103,7 +103,7 @@ func listStacks(ctx context.Context, a *app, rev string, status bool) (stacksDoc
 		if err != nil {
 			return err
 		}
-		stored, err := s.storedStacks(ctx, target.Name)
+		stored, err := storedStacks(ctx, s, target.Name)
 		d.addStandings(stored)
 		return err
 	})
@@ -188,10 +188,9 @@ func affectedCommand(a *app) *cobra.Command {
 			for i, c := range changes {
 				changes[i].Because, changes[i].After = list(c.Because), list(c.After)
 			}
-			a.result(struct {
+			return a.result(struct {
 				Stacks []stack.Change `json:"stacks"`
 			}{changes}, func(v *screen) { writeChanges(v, changes) })
-			return nil
 		},
 	}
 	cmd.Flags().StringVar(&base, "base", "", "compare with the merge base of `REV` and the head")
@@ -235,18 +234,17 @@ func graphCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var drawing strings.Builder
-			if err := catalog.WriteGraph(&drawing, format); err != nil {
+			drawing, err := catalog.Graph(format)
+			if err != nil {
 				return usageError{err}
 			}
 			a.warnUncommitted(cmd.Context(), repo, rev)
 			a.warnAll(catalog.Warnings)
-			d := graphDocument{Stacks: []graphNode{}, Graph: drawing.String()}
+			d := graphDocument{Stacks: []graphNode{}, Graph: drawing}
 			for _, s := range catalog.Stacks {
 				d.Stacks = append(d.Stacks, graphNode{Path: s.Name, After: list(s.After)})
 			}
-			a.result(d, func(v *screen) { v.Linef("%s", cmp.Or(strings.TrimSuffix(d.Graph, "\n"), "No stacks.")) })
-			return nil
+			return a.result(d, func(v *screen) { v.Linef("%s", cmp.Or(strings.TrimSuffix(d.Graph, "\n"), "No stacks.")) })
 		},
 	}
 	revFlag(cmd, &rev)

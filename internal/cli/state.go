@@ -59,7 +59,7 @@ func findState(ctx context.Context, s *session, word string, writing bool) (kept
 	}
 	// State must stay within reach while the commit is broken.
 	catalog, broken := discoverAt(ctx, s.copy, "")
-	stored, err := s.storedStacks(ctx, target.Name)
+	stored, err := storedStacks(ctx, s, target.Name)
 	if err != nil {
 		return state, err
 	}
@@ -100,7 +100,7 @@ func pullCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if s.printed = true; s.out.Terminal() {
+			if s.printed = true; s.out.terminal {
 				raw = []byte(text.SafeLines(string(raw)))
 			}
 			_, err = s.out.Write(raw)
@@ -154,12 +154,9 @@ func pushCommand(a *app) *cobra.Command {
 				return fmt.Errorf("reading %s: %w", source, err)
 			}
 			version, err := s.client.PushState(ctx, state.StateRef, raw, force)
-			if err == nil {
-				s.result(version, func(v *screen) {
-					v.Linef("Pushed %s as version %d of the state of %s (serial %d).", safe(source), version.Version, safe(state.Stack), version.Serial)
-				})
-			}
-			return err
+			return s.resultOf(version, err, func(v *screen) {
+				v.Linef("Pushed %s as version %d of the state of %s (serial %d).", safe(source), version.Version, safe(state.Stack), version.Serial)
+			})
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "allow another lineage, or a serial that is not newer")
@@ -198,11 +195,8 @@ func historyCommand(a *app) *cobra.Command {
 				return err
 			}
 			history, err := s.client.StateHistory(ctx, state.StateRef)
-			if err == nil {
-				history.Versions = list(history.Versions)
-				s.result(history, func(v *screen) { writeHistory(v, state.Stack, history) })
-			}
-			return err
+			history.Versions = list(history.Versions)
+			return s.resultOf(history, err, func(v *screen) { writeHistory(v, state.Stack, history) })
 		}),
 	}
 }
@@ -258,17 +252,13 @@ func unlock(ctx context.Context, s *session, word, id string) error {
 			return unlockBackend(ctx, s, state.Stack, id)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	s.result(unlocked, func(v *screen) {
+	return s.resultOf(unlocked, err, func(v *screen) {
 		if lock := unlocked.Lock; lock != nil {
 			v.Linef("Unlocked the state of %s, which run %s held (lock id %s).", safe(state.Stack), safe(lock.Run), safe(lock.ID))
 		} else {
 			v.Linef("The state of %s is not locked.", safe(state.Stack))
 		}
 	})
-	return nil
 }
 
 // unlockBackend takes a run, since only a job has the backend's credentials.

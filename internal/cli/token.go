@@ -10,16 +10,16 @@ import (
 	"github.com/stepform/stepform/internal/signin"
 )
 
-// keyring is the caller's own on a deployment, and the operator's on a data directory.
-func (s *session) keyring() (api.Keyring, error) {
+// keyringOf is the caller's own on a deployment, and the operator's on a data directory.
+func keyringOf(s *session) (api.Keyring, error) {
 	if s.host == nil {
 		return s.client, nil
 	}
 	return s.host.Operator()
 }
 
-// operator is for acting as someone else, which only the data directory allows.
-func (s *session) operator(command string) (signin.Owner, error) {
+// operatorOf is for acting as someone else, which only the data directory allows.
+func operatorOf(s *session, command string) (signin.Owner, error) {
 	if s.host == nil {
 		return signin.Owner{}, usagef("against a deployment, %s is for yourself alone: leave out the email", command)
 	}
@@ -66,8 +66,7 @@ func tokenCommand(a *app) *cobra.Command {
 			} else if token.Expires.Sub(token.Created) < ttl-time.Minute {
 				s.warnf("the token ends at %s, with the sign-in or token that made it", clock(token.Expires))
 			}
-			s.result(token, func(v *screen) { v.Linef("%s", safe(token.Secret)) })
-			return nil
+			return s.result(token, func(v *screen) { v.Linef("%s", safe(token.Secret)) })
 		}),
 	}
 	cmd.Flags().DurationVar(&ttl, "ttl", signin.DefaultTokenLife, "let the token last for `DURATION`")
@@ -82,7 +81,7 @@ func newToken(ctx context.Context, s *session, emails []string, request api.NewT
 	if len(emails) == 0 {
 		return s.client.NewToken(ctx, request)
 	}
-	operator, err := s.operator("token")
+	operator, err := operatorOf(s, "token")
 	if err != nil {
 		return api.Token{}, err
 	}
@@ -90,34 +89,27 @@ func newToken(ctx context.Context, s *session, emails []string, request api.NewT
 }
 
 func listTokens(ctx context.Context, s *session, all bool) error {
-	keyring, err := s.keyring()
+	keyring, err := keyringOf(s)
 	if err != nil {
 		return err
 	}
 	tokens, err := keyring.Tokens(ctx, all)
-	if err != nil {
-		return err
-	}
-	s.result(tokens, func(v *screen) {
+	return s.resultOf(tokens, err, func(v *screen) {
 		var rows [][]string
 		for _, t := range tokens.Tokens {
 			rows = append(rows, []string{safe(t.ID), safe(t.Owner), clock(t.Created), clock(t.Expires), safe(t.Label)})
 		}
 		v.TableOr("There are no tokens.", []string{"ID", "OWNER", "MADE", "EXPIRES", "LABEL"}, rows)
 	})
-	return nil
 }
 
 func revokeToken(ctx context.Context, s *session, id string) error {
-	keyring, err := s.keyring()
+	keyring, err := keyringOf(s)
 	if err != nil {
 		return err
 	}
 	token, err := keyring.RevokeToken(ctx, api.RevokeToken{ID: id})
-	if err == nil {
-		s.result(token, func(v *screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
-	}
-	return err
+	return s.resultOf(token, err, func(v *screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
 }
 
 func consoleCommand(a *app) *cobra.Command {
@@ -134,11 +126,11 @@ func consoleCommand(a *app) *cobra.Command {
 				return err
 			}
 			s.errs.Linef("This link signs in %s, once, until %s.", safe(link.Name), clock(link.Expires))
-			s.result(link, func(v *screen) { v.Linef("%s", safe(link.URL)) })
-			if !noBrowser && !s.json && s.out.Terminal() {
+			err = s.result(link, func(v *screen) { v.Linef("%s", safe(link.URL)) })
+			if !noBrowser && !s.json && s.out.terminal {
 				openBrowser(link.URL)
 			}
-			return nil
+			return err
 		}),
 	}
 	noBrowserFlag(cmd, &noBrowser)
@@ -147,13 +139,13 @@ func consoleCommand(a *app) *cobra.Command {
 
 func consoleLink(ctx context.Context, s *session, emails []string) (api.ConsoleLink, error) {
 	if len(emails) > 0 {
-		operator, err := s.operator("console")
+		operator, err := operatorOf(s, "console")
 		if err != nil {
 			return api.ConsoleLink{}, err
 		}
 		return operator.LinkFor(ctx, emails[0])
 	}
-	keyring, err := s.keyring()
+	keyring, err := keyringOf(s)
 	if err != nil {
 		return api.ConsoleLink{}, err
 	}

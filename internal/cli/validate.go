@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -47,7 +48,7 @@ func validateCommand(a *app) *cobra.Command {
 func validate(ctx context.Context, a *app, rev, config string) error {
 	repo, err := a.workingCopy(ctx)
 	if config == "" && rev == "" {
-		config = a.findDeployment(repo)
+		config = findDeployment(a.globals, repo)
 	}
 	if err != nil && (config == "" || a.repo != "" || rev != "") {
 		return err
@@ -69,16 +70,15 @@ func validate(ctx context.Context, a *app, rev, config string) error {
 	if !v.Valid {
 		return fmt.Errorf("found %s\n%s", text.Plural(len(v.Errors), "error"), indented(v.Error))
 	}
-	a.result(v, func(s *screen) {
+	return a.result(v, func(s *screen) {
 		s.Linef("%s %s.", s.Paint(toneGood, "Valid:"), safe(strings.Join(v.Checked, ", ")))
 	})
-	return nil
 }
 
 var kubernetesManifest = regexp.MustCompile(`(?m)^apiVersion:`)
 
 // findDeployment looks here and at the repository's root. Kubernetes has files of that name too.
-func (g *globals) findDeployment(repo *git.Repo) string {
+func findDeployment(g *globals, repo *git.Repo) string {
 	places := []string{filepath.Join(g.repo, deploymentFile)}
 	if repo != nil {
 		places = append(places, filepath.Join(repo.Root(), deploymentFile))
@@ -112,22 +112,16 @@ func (v *validation) stacks(catalog stack.Catalog, err error) {
 		v.Warnings = append(v.Warnings, fmt.Sprintf("%s: cannot tell which path this reads, so a change there may not select %s: name it with watch in %s",
 			place, text.List(catalog.UnknownPaths[place], 3), repoconfig.FileName))
 	}
-	// One broken module is one error, however many stacks call it.
-	var faults []string
-	victims := map[string][]string{}
 	for _, s := range catalog.Stacks {
 		if s.Held != "" {
 			v.Warnings = append(v.Warnings, s.Name+" is held: "+s.Held)
 		}
-		if s.Error == "" {
-			continue
-		}
-		if victims[s.Error] = append(victims[s.Error], s.Name); len(victims[s.Error]) == 1 {
-			faults = append(faults, s.Error)
-		}
 	}
-	for _, fault := range faults {
-		v.Errors = append(v.Errors, fmt.Sprintf("%s (fails %s)", fault, text.List(victims[fault], 3)))
+	// One broken module is one error, however many stacks call it.
+	for _, victims := range lo.PartitionBy(catalog.Stacks, func(s stack.Stack) string { return s.Error }) {
+		if fault := victims[0].Error; fault != "" {
+			v.Errors = append(v.Errors, fmt.Sprintf("%s (fails %s)", fault, text.List(stackNames(victims), 3)))
+		}
 	}
 }
 

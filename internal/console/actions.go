@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -17,7 +19,7 @@ type runActions struct{ *visit }
 func (v runActions) decide() error {
 	approved, rejected := strings.Fields(v.r.PostForm.Get("approve")), strings.Fields(v.r.PostForm.Get("reject"))
 	waived := strings.Fields(v.r.PostForm.Get("waive"))
-	if min(len(approved), 1)+min(len(waived), 1)+min(len(rejected), 1) != 1 {
+	if lo.Count([]bool{len(approved) > 0, len(waived) > 0, len(rejected) > 0}, true) != 1 {
 		return access.Refuse(access.Invalid, "the form must name plans either to approve or to reject, or a denial to waive")
 	}
 	r, stacks, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
@@ -146,10 +148,7 @@ func (v *visit) has(role deployment.Role, repository, stackName string) bool {
 
 // repositories lists those in which the actor has the role for some stack.
 func (v *visit) repositories(role deployment.Role) (names []string) {
-	if v.Access.Config == nil {
-		return nil
-	}
-	for _, r := range v.Access.Config.Repositories {
+	for _, r := range lo.FromPtr(v.Access.Config).Repositories {
 		if v.has(role, r.Name, "") {
 			names = append(names, r.Name)
 		}

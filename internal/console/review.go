@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -224,11 +226,8 @@ func (v runPages) waiting() error {
 	}
 	data.Total = len(asked)
 	asked, data.Pager = view.Paged(v.r.URL, asked, stacksInPage)
-	for _, r := range runs {
-		own := slices.DeleteFunc(slices.Clone(asked), func(s run.Stack) bool { return s.Run != r.ID })
-		if len(own) == 0 {
-			continue
-		}
+	for _, own := range lo.PartitionBy(asked, func(s run.Stack) string { return s.Run }) {
+		r, _ := lo.Find(runs, func(r run.Run) bool { return r.ID == own[0].Run })
 		slices.SortStableFunc(own, view.ByUrgency)
 		form, err := v.approvalForm(r, own, true)
 		if err != nil {

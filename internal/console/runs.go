@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
@@ -26,10 +28,7 @@ type runRow struct {
 }
 
 func (v runPages) rows(runs []run.Run) ([]runRow, error) {
-	rows := make([]runRow, len(runs))
-	for i, r := range runs {
-		rows[i] = runRow{Run: r, Status: r.Status}
-	}
+	rows := lo.Map(runs, func(r run.Run, _ int) runRow { return runRow{Run: r, Status: r.Status} })
 	return rows, each(v.visit, rows, func(row *runRow) error {
 		if row.Status.Ended() {
 			return nil
@@ -56,9 +55,7 @@ type choice struct {
 
 func choose[T ~string](v *visit, name, anyText string, options ...T) choice {
 	c := choice{Name: name, Any: anyText, Chosen: v.param(name)}
-	for _, option := range options {
-		c.Options = append(c.Options, string(option))
-	}
+	c.Options = lo.Map(options, func(option T, _ int) string { return string(option) })
 	return c
 }
 

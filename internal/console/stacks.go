@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
@@ -60,15 +62,9 @@ func (v stackPages) knownStacks() (choice, []knownStack, error) {
 	heads, headsErr := state.Store{DB: v.DB}.Heads(v.ctx, repository)
 	freezes, freezesErr := v.Control.Freezes(v.ctx, v.actor)
 	standings, standingsErr := v.Control.Standings(v.ctx, repository, ledgers)
-	locks := map[string]*job.LockHolder{}
-	for _, head := range heads {
-		locks[head.State] = head.Holder()
-	}
+	locks := lo.Associate(heads, func(head state.Head) (string, *job.LockHolder) { return head.State, head.Holder() })
 	records, driftErr := v.Control.Drift().RecordsOf(v.ctx, repository, ledgers)
-	drifts := map[string]drift.Record{}
-	for _, d := range records {
-		drifts[d.Stack] = d
-	}
+	drifts := lo.KeyBy(records, func(d drift.Record) string { return d.Stack })
 	var all []knownStack
 	for _, l := range ledgers {
 		k := knownStack{Repository: repository, Ledger: l, Standing: standings[l.Name], Lock: locks[l.StateID(l.Name)]}

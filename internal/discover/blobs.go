@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
@@ -72,10 +74,7 @@ func (b *blobs) until(ctx context.Context, work func()) error {
 
 func (b *blobs) load(ctx context.Context) error {
 	keys := b.wanted
-	ids, results := make([]string, len(keys)), make([]blob, len(keys))
-	for i, key := range keys {
-		ids[i] = key.id
-	}
+	ids, results := lo.Map(keys, func(key blobKey, _ int) string { return key.id }), make([]blob, len(keys))
 	type task struct {
 		i    int
 		data []byte

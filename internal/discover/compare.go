@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
@@ -49,14 +51,11 @@ type differ struct {
 }
 
 func (d *differ) changes() []stack.Change {
-	former, current := map[string]*found{}, map[string]*found{}
-	for _, f := range d.base.found {
-		former[f.Name] = f
-	}
+	name := func(f *found) string { return f.Name }
+	former, current := lo.KeyBy(d.base.found, name), lo.KeyBy(d.head.found, name)
 	changes := []stack.Change{}
 	var vanished, added []stack.Stack
 	for _, f := range d.head.found {
-		current[f.Name] = f
 		if old := former[f.Name]; old == nil {
 			added = append(added, f.Stack)
 		} else if old.Fingerprint != f.Fingerprint {

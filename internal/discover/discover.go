@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/git"
@@ -250,7 +252,7 @@ func (s *snapshot) readDirectories(ctx context.Context) error {
 }
 
 func (s *snapshot) readDirectory(d *directory) {
-	*d = directory{path: d.path}
+	*d = directory{path: d.path, modules: map[string]*tfconfig.Module{}}
 	for name, place := range s.tree.List(d.path) {
 		switch stem, tofu := tfconfig.Stem(name); {
 		case tfconfig.IsAutoVars(name) && place.Kind == git.AtFile:
@@ -277,9 +279,6 @@ func (d *directory) module(engine string) *tfconfig.Module {
 		engine = ""
 	}
 	if d.modules[engine] == nil {
-		if d.modules == nil {
-			d.modules = map[string]*tfconfig.Module{}
-		}
 		d.modules[engine] = tfconfig.NewModule(d.path, slices.DeleteFunc(slices.Clone(d.sources), func(source tfconfig.Source) bool {
 			if isTofu(source.Path) {
 				return engine == repoconfig.Terraform
@@ -347,22 +346,10 @@ func (o Outside) Affected(ctx context.Context, repo *git.Repo, base, head string
 
 // variables returns a stack's TF_VAR_ by variable, and the variables that inputs feed.
 func (o Outside) variables(plan settings) (values map[string]string, fed []string) {
-	var rule stack.RuleVariables
-	if i := slices.IndexFunc(o.Rules, func(r stack.RuleVariables) bool { return stack.Match(r.Match, plan.name) }); i >= 0 {
-		rule = o.Rules[i]
-	}
+	rule, _ := lo.Find(o.Rules, func(r stack.RuleVariables) bool { return stack.Match(r.Match, plan.name) })
 	shell := o.Shell
 	if rule.HasRoles {
 		shell = o.ShellWithRoles
 	}
-	values = map[string]string{}
-	for _, layer := range []map[string]string{shell, plan.variables, rule.Variables} {
-		maps.Copy(values, layer)
-	}
-	for name := range plan.feeds {
-		if _, ruled := rule.Variables[name]; !ruled {
-			fed = append(fed, name)
-		}
-	}
-	return values, fed
+	return lo.Assign(shell, plan.variables, rule.Variables), lo.Without(lo.Keys(plan.feeds), lo.Keys(rule.Variables)...)
 }

@@ -37,7 +37,7 @@ func (t *tracer) chooseEngine(d *directory) {
 	}
 	for dir := t.Dir; !pinned || t.Engine == ""; dir = path.Dir(dir) {
 		present := slices.DeleteFunc(slices.Clone(engines), func(engine string) bool {
-			_, ok := t.tree.Index(path.Join(dir, versionFile(engine)))
+			_, ok := t.commit.tree.Index(path.Join(dir, versionFile(engine)))
 			return !ok
 		})
 		for _, engine := range present {
@@ -60,11 +60,11 @@ func (t *tracer) chooseEngine(d *directory) {
 }
 
 func (t *tracer) readVersionFile(file string) {
-	place := t.tree.Resolve(file)
-	if place.Kind != git.AtFile || t.filtered(place) != "" {
+	place := t.commit.tree.Resolve(file)
+	if place.Kind != git.AtFile || t.commit.filtered(place) != "" {
 		return
 	}
-	content := text.Decode(t.blobs.get(t.tree.Entry(place).ID, verbatim).text)
+	content := text.Decode(t.commit.blobs.get(t.commit.tree.Entry(place).ID, verbatim).text)
 	for i, line := range strings.Split(content, "\n") {
 		line, _, _ = strings.Cut(line, "#")
 		line = strings.TrimPrefix(strings.TrimSpace(line), "v")
@@ -98,11 +98,11 @@ func (t *tracer) constrain(constraint, file string, line int) {
 		if part = strings.TrimSpace(part); slices.Contains(t.versions, part) {
 			continue
 		}
-		usable, known := t.constraints[part]
+		usable, known := t.commit.constraints[part]
 		if !known {
 			_, err := version.NewConstraint(part)
 			usable = err == nil && stack.CheckConstraint(part) == nil
-			t.constraints[part] = usable
+			t.commit.constraints[part] = usable
 		}
 		if !usable {
 			t.fail("%s:%d: %v", file, line, cmp.Or(stack.CheckConstraint(part), fmt.Errorf("%q is not a version or a version constraint", constraint)))
@@ -273,10 +273,10 @@ func miseVersion(value any) string {
 // useTools takes the engine and its version from a directory's tool files. It is false if they name none of the engines.
 func (t *tracer) useTools(dir string, engines []string, pinned bool) bool {
 	var chosen request
-	for _, w := range t.requests(dir) {
+	for _, w := range t.commit.requests(dir) {
 		switch {
 		case w.engine == "" && chosen.engine == "":
-			if t.pin = (pin{w.file, "unreadable"}); !t.holdFiltered(t.tree.Resolve(w.file)) {
+			if t.pin = (pin{w.file, "unreadable"}); !t.holdFiltered(t.commit.tree.Resolve(w.file)) {
 				t.fail("%s:%d: %s", w.file, w.line, w.problem)
 			}
 			return true

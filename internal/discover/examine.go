@@ -32,13 +32,13 @@ type examination struct {
 // allows any value for a root variable, which suits a fingerprint, but is too
 // wide a ground for a warning or a hold. Most stacks give no cause for this one.
 func (t *tracer) examine(exact *tfconfig.Scope) {
-	if !t.unsure && !t.decodes && !t.thorough {
+	if !t.unsure && !t.decodes && !t.commit.thorough {
 		return
 	}
-	again := t.newTracer(t.settings, t.Engine)
+	again := t.commit.newTracer(t.settings, t.Engine)
 	again.exact = new(examination)
 	again.walkUses(exact)
-	if t.thorough {
+	if t.commit.thorough {
 		t.local = &again.exact.localReads
 		t.local.modules = t.modules
 	}
@@ -80,7 +80,7 @@ func (t *tracer) note(file string, use tfconfig.Use, text string, with tfconfig.
 	if unknown {
 		t.exact.unknown = append(t.exact.unknown, fmt.Sprintf("%s:%d", file, use.Line()))
 	}
-	if t.thorough {
+	if t.commit.thorough {
 		t.noteLocal(use.Kind, text, with)
 	}
 }
@@ -92,7 +92,7 @@ func (t *tracer) vague(text string) bool {
 		return true
 	}
 	dir, ok := t.place(dir)
-	return ok && strings.Trim(name, hole) == "" && (dir == "." || t.dirs[dir] != nil)
+	return ok && strings.Trim(name, hole) == "" && (dir == "." || t.commit.dirs[dir] != nil)
 }
 
 // WorkingCopy is a directory in which someone could run the engine by hand.

@@ -209,7 +209,7 @@ func (s *snapshot) filtered(place git.Place) string {
 
 // holdFiltered holds the stack if a file that it reads is under a filter.
 func (t *tracer) holdFiltered(place git.Place) bool {
-	filtered := t.filtered(place)
+	filtered := t.commit.filtered(place)
 	if filtered != "" {
 		t.hold("it needs %s", filtered)
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/git"
@@ -84,10 +86,8 @@ func (s *snapshot) leaveOut(dir, reason string) {
 
 // whyNot returns ": " and the reason for which a directory was left out, or nothing.
 func (s *snapshot) whyNot(dir string) string {
-	for _, l := range s.catalog.LeftOut {
-		if l.Dir == dir {
-			return ": " + l.Reason
-		}
+	if l, ok := lo.Find(s.catalog.LeftOut, func(l stack.LeftOut) bool { return l.Dir == dir }); ok {
+		return ": " + l.Reason
 	}
 	return ""
 }

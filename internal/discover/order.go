@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
@@ -26,10 +27,7 @@ func (s *snapshot) order() error {
 		return err
 	}
 	inferred := s.inferred()
-	all := make(edges, len(after))
-	for i := range all {
-		all[i] = slices.Concat(after[i], inferred[i])
-	}
+	all := edges(lo.ZipBy2(after, inferred, func(a, b []int) []int { return slices.Concat(a, b) }))
 	tangled := all.tangled()
 	for i, f := range s.found {
 		for _, up := range inferred[i] {
@@ -53,11 +51,7 @@ func (s *snapshot) order() error {
 }
 
 func (s *snapshot) chain(indexes []int) string {
-	var names []string
-	for _, i := range indexes {
-		names = append(names, s.found[i].Name)
-	}
-	return strings.Join(names, " -> ")
+	return strings.Join(lo.Map(indexes, func(i, _ int) string { return s.found[i].Name }), " -> ")
 }
 
 // byName indexes the stacks by each way of naming them outright, and lists their names.
@@ -194,11 +188,7 @@ func (e edges) tangled() []bool {
 			}
 		}
 	}
-	tangled := make([]bool, len(e))
-	for i := range tangled {
-		tangled[i] = waiting[i] > 0
-	}
-	return tangled
+	return lo.Map(waiting, func(upstreams, _ int) bool { return upstreams > 0 })
 }
 
 // cycle returns a cycle, with its first stack repeated last, or nil.

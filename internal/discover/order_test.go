@@ -102,7 +102,7 @@ func TestInferredCycleIsBroken(t *testing.T) {
 	same(t, [][]string{c.Stacks[0].After, c.Stacks[1].After, c.Stacks[2].After}, "[[] [a] [a]]")
 }
 
-func TestWriteGraph(t *testing.T) {
+func TestGraph(t *testing.T) {
 	const odd = "z \"<b>\x1b"
 	c := stack.Catalog{Stacks: []stack.Stack{{Name: "end@eu", After: []string{odd}}, {Name: odd}}}
 	for format, want := range map[string]string{
@@ -124,9 +124,8 @@ end@eu
 }
 `,
 	} {
-		var out strings.Builder
-		same(t, c.WriteGraph(&out, format), nil)
-		same(t, out.String(), want)
+		same(t, must(c.Graph(format)), want)
 	}
-	says(t, c.WriteGraph(nil, "svg"), "use text, mermaid or dot")
+	_, err := c.Graph("svg")
+	says(t, err, "use text, mermaid or dot")
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/git"
@@ -67,8 +68,8 @@ func (t *tracer) render(scope *tfconfig.Scope, templates []*group, rendered map[
 	}
 	for _, g := range templates {
 		for _, i := range g.entries {
-			if entry := t.tree.Entries[i]; entry.Mode <= git.Executable && !tfconfig.IsConfig(entry.Path) {
-				if file := t.blobs.get(entry.ID, tfconfig.Template).file; !rendered[file] {
+			if entry := t.commit.tree.Entries[i]; entry.Mode <= git.Executable && !tfconfig.IsConfig(entry.Path) {
+				if file := t.commit.blobs.get(entry.ID, tfconfig.Template).file; !rendered[file] {
 					rendered[file] = true
 					t.uses(scope, tfconfig.Source{Path: entry.Path, File: file}, rendered)
 				}
@@ -141,7 +142,7 @@ func (t *tracer) widen(text string) []*group {
 	// A path that starts with a hole often starts at the repository's root, or at some other ancestor.
 	for above := t.Dir; first == 0 && strings.HasPrefix(tail, "/") && above != "."; {
 		above = path.Dir(above)
-		groups = append(groups, t.group(selector{path: path.Join(above, tail)}))
+		groups = append(groups, t.commit.group(selector{path: path.Join(above, tail)}))
 		t.add(groups[len(groups)-1])
 	}
 	return groups
@@ -167,9 +168,9 @@ func (t *tracer) set(dir, pattern string) (by selector, prefix string, ok bool) 
 // watch adds the files that a pattern matches, or that lie in a directory that it matches.
 func (t *tracer) watch(pattern string) {
 	base, rest := doublestar.SplitPattern(pattern)
-	g := t.group(selector{kind: globbed, path: base, pattern: rest + "{,/**}"})
+	g := t.commit.group(selector{kind: globbed, path: base, pattern: rest + "{,/**}"})
 	if !isPattern(pattern) {
-		g = t.group(selector{kind: wholeDir, path: pattern})
+		g = t.commit.group(selector{kind: wholeDir, path: pattern})
 	}
 	if t.add(g); len(g.entries) == 0 {
 		t.warn("the watch pattern %q matches no file: patterns start at the repository's root", pattern)
@@ -211,14 +212,14 @@ func (t *tracer) mention(text, base string, anyWord bool) {
 		if !ok {
 			continue
 		}
-		switch place := t.tree.Resolve(file); {
+		switch place := t.commit.tree.Resolve(file); {
 		case place.Kind != git.AtDir:
 			// A word is only a guess, so a file's absence holds the stack only if it is surely a path.
 			t.holdFiltered(place)
 			if anchored && len(place.Entries) > 0 {
 				t.need(selector{path: file})
 			} else if len(place.Entries) > 0 {
-				t.add(t.group(selector{path: file}))
+				t.add(t.commit.group(selector{path: file}))
 			}
 		case git.Within(t.Dir, place.Path):
 			// The stack's own directory, or one above, is a place to work in rather than an input.
@@ -239,8 +240,8 @@ func (d dataFiles) Read(text string, format tfconfig.Format) (files []*tfconfig.
 	d.decodes = true
 	if !strings.Contains(text, hole) {
 		if file, ok := d.place(text); ok {
-			if place := d.tree.Resolve(file); place.Kind == git.AtFile {
-				files = append(files, d.blobs.get(d.tree.Entry(place).ID, format).file)
+			if place := d.commit.tree.Resolve(file); place.Kind == git.AtFile {
+				files = append(files, d.commit.blobs.get(d.commit.tree.Entry(place).ID, format).file)
 			}
 		}
 		return files
@@ -250,33 +251,30 @@ func (d dataFiles) Read(text string, format tfconfig.Format) (files []*tfconfig.
 	}
 	for _, g := range d.widen(text) {
 		for _, i := range g.entries {
-			entry := d.tree.Entries[i]
+			entry := d.commit.tree.Entries[i]
 			// Where the path does not say how the name ends, only a likely file is worth parsing.
 			if entry.Mode <= git.Executable && (!strings.HasSuffix(text, hole) || hasSuffix(entry.Path, ".json", ".yaml", ".yml", ".tftpl", ".tpl", ".tmpl")) {
-				files = append(files, d.blobs.get(entry.ID, format).file)
+				files = append(files, d.commit.blobs.get(entry.ID, format).file)
 			}
 		}
 	}
 	return files
 }
 
-func (d dataFiles) List(dir, pattern string) (names []string) {
+func (d dataFiles) List(dir, pattern string) []string {
 	by, prefix, ok := d.set(dir, pattern)
 	if !ok {
 		return nil
 	}
-	if _, listed := d.sets[by]; !listed {
-		d.sets[by] = nil
-		if place := d.tree.Resolve(by.path); place.Kind == git.AtDir {
-			d.tree.Walk(place.Path, func(name string, file git.Place) {
+	if _, listed := d.commit.sets[by]; !listed {
+		d.commit.sets[by] = nil
+		if place := d.commit.tree.Resolve(by.path); place.Kind == git.AtDir {
+			d.commit.tree.Walk(place.Path, func(name string, file git.Place) {
 				if file.Kind == git.AtFile && stack.Glob(by.pattern, name) {
-					d.sets[by] = append(d.sets[by], name)
+					d.commit.sets[by] = append(d.commit.sets[by], name)
 				}
 			})
 		}
 	}
-	for _, name := range d.sets[by] {
-		names = append(names, path.Join(prefix, name))
-	}
-	return names
+	return lo.Map(d.commit.sets[by], func(name string, _ int) string { return path.Join(prefix, name) })
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
@@ -38,13 +39,8 @@ type dependency struct {
 // hash covers everything in the settings that bears on a run, but for the flow's steps.
 func (s settings) hash() digest {
 	parts := []string{s.dir, strings.TrimPrefix(s.name, s.dir), s.Engine, s.EngineVersion}
-	var after, backend []string
-	for _, d := range s.dependsOn {
-		after = append(after, d.pattern)
-	}
-	for key, value := range s.backendConfig {
-		backend = append(backend, key+"="+value)
-	}
+	after := lo.Map(s.dependsOn, func(d dependency, _ int) string { return d.pattern })
+	backend := lo.MapToSlice(s.backendConfig, func(key, value string) string { return key + "=" + value })
 	for _, list := range [][]string{sorted(after), sorted(slices.Clone(s.watch)), s.varFiles, s.backendFiles, sorted(backend)} {
 		parts = append(append(parts, list...), "")
 	}
@@ -153,9 +149,6 @@ func (s *settings) apply(index int, entry repoconfig.Entry) {
 	s.stage(index, entry, expand, pattern)
 	s.varFiles, s.backendFiles = addFiles(s.varFiles, entry.VarFiles), addFiles(s.backendFiles, entry.BackendFiles)
 	for key, value := range entry.BackendConfig {
-		if s.backendConfig == nil {
-			s.backendConfig = map[string]string{}
-		}
-		s.backendConfig[key] = expand(value)
+		put(&s.backendConfig, key, expand(value))
 	}
 }

@@ -100,33 +100,27 @@ func (t *tracer) traceStaging(root *tfconfig.Scope, varFiles []*tfconfig.File) {
 		t.WaitFor = append(t.WaitFor, w.Condition)
 		switch {
 		case w.invalid != nil:
-			t.fail("%v", t.config.Errorf(w.at, "%w", w.invalid))
+			t.fail("%v", t.commit.config.Errorf(w.at, "%w", w.invalid))
 		case w.Probe != nil:
 			t.traceScript(*w.Probe)
 		case w.ECSService != nil:
 			os.Expand(w.ECSService.Cluster+" "+w.ECSService.Service+" "+w.ECSService.Region, func(name string) string {
 				if _, ok := s.feeds[name]; !ok {
-					t.fail("%v", t.config.Errorf(w.at, "ecs_service: $%s is not one of the stack's inputs%s", name, stack.Suggestion(name, slices.Sorted(maps.Keys(s.feeds)))))
+					t.fail("%v", t.commit.config.Errorf(w.at, "ecs_service: $%s is not one of the stack's inputs%s", name, stack.Suggestion(name, slices.Sorted(maps.Keys(s.feeds)))))
 				}
 				return ""
 			})
 		}
 	}
-	inVarFile := func(name string) bool {
-		return slices.ContainsFunc(varFiles, func(f *tfconfig.File) bool { return root.Attribute(f, name) != nil })
-	}
 	for _, name := range slices.Sorted(maps.Keys(s.feeds)) {
-		if inVarFile(name) {
-			t.fail("%v", t.config.Errorf(s.feeds[name].at(), "the input %s is also set by one of the stack's var files: keep one", name))
+		if slices.ContainsFunc(varFiles, func(f *tfconfig.File) bool { return root.Attribute(f, name) != nil }) {
+			t.fail("%v", t.commit.config.Errorf(s.feeds[name].at(), "the input %s is also set by one of the stack's var files: keep one", name))
 		}
 	}
 }
 
 // connectInputs sets each stack's Inputs and Exports, and adds the order that they imply.
 func (s *snapshot) connectInputs(after edges) error {
-	if !slices.ContainsFunc(s.found, func(f *found) bool { return len(f.settings.feeds) > 0 }) {
-		return nil
-	}
 	matches, names := s.byName()
 	for i, f := range s.found {
 		for _, name := range slices.Sorted(maps.Keys(f.settings.feeds)) {
@@ -211,13 +205,13 @@ func (s *snapshot) readTemplate(file string) (repoconfig.Flow, error) {
 
 // traceFlow gives the stack its flow, and adds the files that this is made of and runs.
 func (t *tracer) traceFlow() {
-	compiled, ok := t.catalog.Flows[t.settings.flow]
+	compiled, ok := t.commit.catalog.Flows[t.settings.flow]
 	if !ok {
 		return
 	}
 	t.Flow = &compiled
-	for _, file := range t.templates[compiled.Name] {
-		t.add(t.group(selector{path: file}))
+	for _, file := range t.commit.templates[compiled.Name] {
+		t.add(t.commit.group(selector{path: file}))
 	}
 	for _, script := range compiled.Scripts() {
 		t.traceScript(script)

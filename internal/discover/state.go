@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/git"
@@ -121,7 +123,7 @@ func lookup(config tfconfig.Value, name string) tfconfig.Value {
 // findState says where the stack's state is, and holds a stack whose state Stepform cannot work with.
 func (t *tracer) findState(root *tfconfig.Scope) {
 	files := t.readValues("backend file", t.BackendFiles)
-	d, backend := t.dirs[t.Dir], root.Module.Backend
+	d, backend := t.commit.dirs[t.Dir], root.Module.Backend
 	if backend == nil && (d.terragrunt || d.broken()) {
 		return
 	}
@@ -193,15 +195,9 @@ func (t *tracer) findState(root *tfconfig.Scope) {
 
 // holdSharedStates holds every stack whose state another one claims.
 func (s *snapshot) holdSharedStates() {
-	claims := map[string][]*found{}
-	for _, f := range s.found {
-		if f.State.Key != "" {
-			claims[f.State.Key] = append(claims[f.State.Key], f)
-		}
-	}
-	for key, claimants := range claims {
+	for key, claimants := range lo.GroupBy(s.found, func(f *found) string { return f.State.Key }) {
 		for i, f := range claimants {
-			if len(claimants) > 1 {
+			if key != "" && len(claimants) > 1 {
 				f.hold("it uses the same state as %s (%s): give each stack a state of its own", claimants[(i+1)%len(claimants)].Name, key)
 			}
 		}
@@ -246,7 +242,7 @@ func (t *tracer) readRemote(file string, r tfconfig.Remote, arguments tfconfig.V
 		a := t.addressOf(get("backend", ""), cmp.Or(get("workspace", ""), stack.DefaultWorkspace), get)
 		t.remotes = append(t.remotes, remote{a, file, r.Line})
 		if a.backend == kept {
-			t.add(t.group(selector{path: a.object})) // The state may be a committed file.
+			t.add(t.commit.group(selector{path: a.object})) // The state may be a committed file.
 		}
 		next := slices.IndexFunc(varying, func(name string) bool { return choice[name]+1 < len(values[name]) })
 		if next < 0 {
@@ -267,7 +263,7 @@ func (s *snapshot) noteUnlisted() {
 		if d == nil || d.module("").Backend == nil {
 			continue
 		}
-		t := &tracer{snapshot: s, found: &found{Stack: stack.Stack{Name: l.Dir, Dir: l.Dir}}}
+		t := &tracer{commit: s, found: &found{Stack: stack.Stack{Name: l.Dir, Dir: l.Dir}}}
 		root := tfconfig.Root{Module: d.module(""), Workspace: hole, Load: t.load}
 		if t.findState(root.Scope()); t.State.Address != "" && !strings.Contains(t.address.container, hole) {
 			put(&s.catalog.Unlisted, t.State.Address, l.Dir)

@@ -27,7 +27,7 @@ const (
 
 // tracer works out one stack: its modules, inputs, engine and state.
 type tracer struct {
-	*snapshot
+	commit *snapshot
 	*found
 	seen     map[*group]bool
 	modules  map[string]bool
@@ -53,7 +53,7 @@ func (s *snapshot) trace(plan settings) *found {
 }
 
 func (s *snapshot) newTracer(plan settings, engine string) *tracer {
-	return &tracer{snapshot: s, seen: map[*group]bool{}, modules: map[string]bool{}, found: &found{settings: plan, Stack: stack.Stack{
+	return &tracer{commit: s, seen: map[*group]bool{}, modules: map[string]bool{}, found: &found{settings: plan, Stack: stack.Stack{
 		Name: plan.name, Dir: plan.dir, Engine: engine,
 		VarFiles: plan.varFiles, BackendFiles: plan.backendFiles, BackendConfig: plan.backendConfig,
 	}}}
@@ -62,9 +62,9 @@ func (s *snapshot) newTracer(plan settings, engine string) *tracer {
 // root returns what evaluation starts from, and adds the stack's own files.
 func (t *tracer) root() tfconfig.Root {
 	plan := t.settings
-	variables, fed := t.outside.variables(plan)
+	variables, fed := t.commit.outside.variables(plan)
 	return tfconfig.Root{
-		Module: t.dirs[t.Dir].module(t.Engine), Workspace: cmp.Or(plan.engineWorkspace, plan.workspace, tfconfig.Hole),
+		Module: t.commit.dirs[t.Dir].module(t.Engine), Workspace: cmp.Or(plan.engineWorkspace, plan.workspace, tfconfig.Hole),
 		VarFiles: t.ownFiles(), Variables: variables, Fed: fed,
 		Load: t.load, Files: dataFiles{tracer: t},
 	}
@@ -116,9 +116,9 @@ func (t *tracer) readTerragrunt(root *tfconfig.Scope) {
 	}
 	for dir := t.Dir; dir != "."; {
 		dir = path.Dir(dir)
-		for name := range t.tree.List(dir) {
+		for name := range t.commit.tree.List(dir) {
 			if strings.HasSuffix(name, ".hcl") && name[0] != '.' {
-				t.add(t.group(selector{path: path.Join(dir, name)}))
+				t.add(t.commit.group(selector{path: path.Join(dir, name)}))
 			}
 		}
 	}
@@ -131,7 +131,7 @@ func (t *tracer) warn(format string, args ...any) {
 
 // need adds inputs without which the stack cannot run.
 func (t *tracer) need(by selector) *group {
-	g := t.group(by)
+	g := t.commit.group(by)
 	if t.add(g); g.absent != "" {
 		t.hold("%s", g.absent)
 	}
@@ -166,7 +166,7 @@ func (t *tracer) fingerprint() string {
 func (t *tracer) ownFiles() []*tfconfig.File {
 	own, shape := new(group), []string(nil)
 	var first, auto []string
-	for name, place := range t.tree.List(t.Dir) {
+	for name, place := range t.commit.tree.List(t.Dir) {
 		switch file := path.Join(t.Dir, name); {
 		case strings.HasPrefix(name, "terraform.tfvars") && tfconfig.IsAutoVars(name):
 			first = append(first, file)
@@ -175,7 +175,7 @@ func (t *tracer) ownFiles() []*tfconfig.File {
 		case isBystander(name) || slices.Contains(t.settings.shared, file) && !slices.Contains(t.VarFiles, file):
 			continue
 		}
-		t.include(own, name, place, false)
+		t.commit.include(own, name, place, false)
 		if name == lockFile {
 			t.holdFiltered(place)
 		}
@@ -183,7 +183,7 @@ func (t *tracer) ownFiles() []*tfconfig.File {
 			shape = append(shape, name, t.shapeOf(name, place))
 		}
 	}
-	t.add(t.seal(own))
+	t.add(t.commit.seal(own))
 	sum := hashOf(shape...)
 	t.Shape = hex.EncodeToString(sum[:]) + strings.TrimPrefix(t.Name, t.Dir)
 	return t.readValues("var file", slices.Concat(first, auto, t.VarFiles))
@@ -191,24 +191,24 @@ func (t *tracer) ownFiles() []*tfconfig.File {
 
 // shapeOf identifies a file's content, apart from how far its paths climb.
 func (t *tracer) shapeOf(name string, place git.Place) string {
-	id := t.tree.Entry(place).ID
+	id := t.commit.tree.Entry(place).ID
 	if !tfconfig.IsConfig(name) {
 		return id
 	}
-	return cmp.Or(t.blobs.get(id, formatOf(name, tfconfig.Config, tfconfig.ConfigJSON)).file.Shape, id)
+	return cmp.Or(t.commit.blobs.get(id, formatOf(name, tfconfig.Config, tfconfig.ConfigJSON)).file.Shape, id)
 }
 
 func (t *tracer) readValues(what string, names []string) []*tfconfig.File {
 	var files []*tfconfig.File
 	for _, name := range names {
 		g := t.need(selector{path: name})
-		if place := t.tree.Resolve(name); place.Kind == git.AtFile {
-			file := t.values(name, place)
+		if place := t.commit.tree.Resolve(name); place.Kind == git.AtFile {
+			file := t.commit.values(name, place)
 			t.check(tfconfig.Source{Path: name, File: file})
 			files = append(files, file)
 		} else if g.absent == "" {
 			hint := ""
-			if fromRoot := strings.TrimPrefix(name, t.Dir+"/"); t.tree.Resolve(fromRoot).Kind == git.AtFile {
+			if fromRoot := strings.TrimPrefix(name, t.Dir+"/"); t.commit.tree.Resolve(fromRoot).Kind == git.AtFile {
 				hint = ": for a path from the repository's root, write /" + fromRoot
 			}
 			t.fail("the %s %s is not in the repository%s", what, name, hint)
@@ -219,7 +219,7 @@ func (t *tracer) readValues(what string, names []string) []*tfconfig.File {
 
 func (t *tracer) check(source tfconfig.Source) {
 	// What a filter stored need not parse.
-	if len(t.attributes) > 0 && t.holdFiltered(t.tree.Resolve(source.Path)) {
+	if len(t.commit.attributes) > 0 && t.holdFiltered(t.commit.tree.Resolve(source.Path)) {
 		return
 	}
 	if p := source.Problem; p != nil {
@@ -228,8 +228,8 @@ func (t *tracer) check(source tfconfig.Source) {
 }
 
 func (t *tracer) load(from *tfconfig.Module, source string) *tfconfig.Module {
-	if place := t.locate(from.Dir, source); place.Kind == git.AtDir && t.dirs[place.Path] != nil {
-		return t.dirs[place.Path].module(t.Engine)
+	if place := t.commit.locate(from.Dir, source); place.Kind == git.AtDir && t.commit.dirs[place.Path] != nil {
+		return t.commit.dirs[place.Path].module(t.Engine)
 	}
 	return nil
 }
@@ -298,7 +298,7 @@ func (t *tracer) withinLimits(child *tfconfig.Scope, call *tfconfig.SourceCall) 
 
 // explainCall says why a local module could not be entered.
 func (t *tracer) explainCall(scope *tfconfig.Scope, call *tfconfig.SourceCall, source string) {
-	switch place := t.locate(scope.Module.Dir, source); {
+	switch place := t.commit.locate(scope.Module.Dir, source); {
 	case place.Kind == git.Outside:
 		t.hold("%s:%d: module %q is outside the repository: move it in, or call it by its Git URL", call.Path, call.Line, call.Name)
 	case place.Kind != git.AtDir:
@@ -310,9 +310,9 @@ func (t *tracer) explainCall(scope *tfconfig.Scope, call *tfconfig.SourceCall, s
 
 // readModule takes what a module means for the stack however it is called.
 func (t *tracer) readModule(m *tfconfig.Module) {
-	d := t.dirs[m.Dir]
+	d := t.commit.dirs[m.Dir]
 	for _, link := range d.badLinks {
-		if absent := t.absence(link.path, link.to); absent != "" {
+		if absent := t.commit.absence(link.path, link.to); absent != "" {
 			t.hold("%s", absent)
 		} else {
 			t.fail("%s is a symlink to %s, which is not in the repository", link.path, link.to.Path)

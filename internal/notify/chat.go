@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/notify/link"
@@ -54,11 +56,7 @@ func (d *delivery) post(ctx context.Context, thread slack.Place, m slack.Message
 }
 
 func (d *delivery) members() slack.Members {
-	members := slack.Members{}
-	for _, person := range d.Access.Config.People {
-		members[person.Email] = person.Slack
-	}
-	return members
+	return lo.Associate(d.Access.Config.People, func(p deployment.Person) (string, string) { return p.Email, p.Slack })
 }
 
 // requestMessage says where an approval request's plans stand, and returns a hash of the message too.
@@ -218,11 +216,11 @@ func note(lines ...string) slack.Message { return slack.Note(lines, "", "") }
 
 // act returns what to tell the clicker alone. A decision that goes through needs no such word.
 func (n *Notifier) act(ctx context.Context, click slack.Click) (slack.Message, error) {
-	at := slices.IndexFunc(n.Access.Config.People, func(person deployment.Person) bool { return person.Slack != "" && person.Slack == click.User })
-	if at < 0 {
+	person, known := lo.Find(n.Access.Config.People, func(p deployment.Person) bool { return p.Slack != "" && p.Slack == click.User })
+	if !known {
 		return note("Stepform does not know you, so nothing was done. Ask an admin to add “slack: " + click.User + "” to your entry in people, in deployment.yaml."), nil
 	}
-	actor, _ := access.ActorFor(n.Access.Config, n.Access.Config.People[at].Email)
+	actor, _ := access.ActorFor(n.Access.Config, person.Email)
 	actor.Channel = "slack"
 	r, items, err := link.ReadRequest(ctx, n.DB, click.Run, click.Request)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {

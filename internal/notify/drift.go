@@ -66,13 +66,7 @@ func watchers(config *deployment.Config, rule deployment.Rule, repository, name 
 			return config.RoleOf(p.Email, p.Teams, repository, name).Includes(deployment.Approver)
 		},
 	} {
-		var emails []string
-		for _, person := range config.People {
-			if chosen(person) {
-				emails = append(emails, person.Email)
-			}
-		}
-		if len(emails) > 0 {
+		if emails := emailsOf(config, chosen); len(emails) > 0 {
 			return emails
 		}
 	}
@@ -130,11 +124,7 @@ func (n *Notifier) deliverDrift(ctx context.Context, repository string, who reci
 	if err != nil {
 		return err
 	}
-	_, err = store.Upsert(context.WithoutCancel(ctx), n.DB.Records, sentDriftKey(repository, who), func(h *sentDrift) error {
-		*h = o.after
-		return nil
-	})
-	return err
+	return store.Set(context.WithoutCancel(ctx), n.DB.Records, sentDriftKey(repository, who), o.after)
 }
 
 func (n *Notifier) sendDrift(ctx context.Context, repository string, who recipient, records []drift.Record, events map[string][]drift.Event) error {

@@ -180,11 +180,7 @@ func (d *delivery) key() store.Key {
 // save needs no merging, since the queue gives a recipient one handler at a time.
 func (d *delivery) save(ctx context.Context) error {
 	d.sent.Recipient = d.who
-	_, err := store.Upsert(context.WithoutCancel(ctx), d.DB.Records, d.key(), func(t *sent) error {
-		*t = d.sent
-		return nil
-	})
-	return err
+	return store.Set(context.WithoutCancel(ctx), d.DB.Records, d.key(), d.sent)
 }
 
 func (d *delivery) mail(ctx context.Context, work due) error {

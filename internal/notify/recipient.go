@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/outbox"
@@ -138,13 +140,10 @@ func approvers(rules *access.Authorizer, stacks ...run.Stack) (emails []string) 
 // who approved it. Failing those too, it is all its approvers, and never nobody.
 func (s *snapshot) answerable(rules *access.Authorizer, stack run.Stack, admins bool) []string {
 	config := rules.Config
-	known := func(names []string) (emails []string) {
-		for _, name := range names {
-			if person, ok := config.Person(name); ok {
-				emails = append(emails, person.Email)
-			}
-		}
-		return emails
+	known := func(names []string) []string {
+		return emailsOf(config, func(p deployment.Person) bool {
+			return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, p.Email) })
+		})
 	}
 	people := known(append(rules.Authors(stack), s.run.Actor))
 	if len(people) == 0 {
@@ -154,11 +153,9 @@ func (s *snapshot) answerable(rules *access.Authorizer, stack run.Stack, admins 
 		people = append(people, known(config.Admins)...)
 	}
 	if len(people) == 0 {
-		for _, person := range config.People {
-			if config.RoleOf(person.Email, person.Teams, s.run.Request.Repository, stack.Name()).Includes(deployment.Approver) {
-				people = append(people, person.Email)
-			}
-		}
+		people = emailsOf(config, func(p deployment.Person) bool {
+			return config.RoleOf(p.Email, p.Teams, s.run.Request.Repository, stack.Name()).Includes(deployment.Approver)
+		})
 	}
 	// Anyone can write any address in a commit, so its owner hears besides the others, never in their place.
 	if at := strings.LastIndex(s.run.Committer, "<"); at >= 0 && len(run.Authors(stack.Changes)) == 0 {
@@ -166,6 +163,10 @@ func (s *snapshot) answerable(rules *access.Authorizer, stack run.Stack, admins 
 	}
 	slices.Sort(people)
 	return slices.Compact(people)
+}
+
+func emailsOf(config *deployment.Config, chosen func(deployment.Person) bool) []string {
+	return lo.FilterMap(config.People, func(p deployment.Person, _ int) (string, bool) { return p.Email, chosen(p) })
 }
 
 // recipients lists the rule's chat, and the people's mailboxes.

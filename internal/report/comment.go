@@ -2,7 +2,10 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
@@ -47,15 +50,8 @@ func (s *Section) NoChanges() bool {
 	return s.Status == run.Succeeded && s.count(run.Unchanged) == len(s.Stacks)
 }
 
-func (s *Section) count(statuses ...run.StackStatus) (n int) {
-	for _, stack := range s.Stacks {
-		for _, status := range statuses {
-			if stack.Status == status {
-				n++
-			}
-		}
-	}
-	return n
+func (s *Section) count(statuses ...run.StackStatus) int {
+	return lo.CountBy(s.Stacks, func(s run.Stack) bool { return slices.Contains(statuses, s.Status) })
 }
 
 // Marker is the first line of a deployment's comments. It does not show.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
@@ -156,10 +158,7 @@ func result(s run.Stack) string {
 
 // some lists the first of several names, of which there are unlisted more.
 func some(names []string, unlisted int) string {
-	var shown []string
-	for _, name := range text.First(names, maxListed) {
-		shown = append(shown, code(name))
-	}
+	shown := lo.Map(text.First(names, maxListed), func(name string, _ int) string { return code(name) })
 	return strings.TrimSpace(strings.Join(shown, ", ") + " " + text.More(len(names)-len(shown)+unlisted))
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
@@ -71,17 +73,9 @@ func names(summary plan.Summary) (lines []string) {
 
 // attributeNames puts those that force a replacement first.
 func attributeNames(attributes []plan.Attribute) string {
-	var forcing, others []string
-	for _, a := range attributes {
-		if a.ForcesReplace && !slices.Contains(forcing, a.Name()) {
-			forcing = append(forcing, a.Name())
-		}
-	}
-	for _, a := range attributes {
-		if !slices.Contains(forcing, a.Name()) && !slices.Contains(others, a.Name()) {
-			others = append(others, a.Name())
-		}
-	}
+	name := func(a plan.Attribute, _ int) string { return a.Name() }
+	forcing := lo.UniqMap(lo.Filter(attributes, func(a plan.Attribute, _ int) bool { return a.ForcesReplace }), name)
+	others := lo.Without(lo.UniqMap(attributes, name), forcing...)
 	for i := range forcing {
 		forcing[i] += " (forces replacement)"
 	}

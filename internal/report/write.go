@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
@@ -55,11 +57,7 @@ func (w *writer) key() store.Key {
 }
 
 func (w *writer) save(ctx context.Context) error {
-	_, err := store.Upsert(ctx, w.DB.Records, w.key(), func(stored *shown) error {
-		*stored = w.shown
-		return nil
-	})
-	return err
+	return store.Set(ctx, w.DB.Records, w.key(), w.shown)
 }
 
 // write stores the record as it is, writes to the forge, and stores it as done leaves it.
@@ -232,12 +230,7 @@ func (w *writer) post(ctx context.Context, body string) error {
 	if err != nil {
 		return err
 	}
-	var id string
-	for _, c := range comments {
-		if id == "" && c.Mine && strings.HasPrefix(c.Body, Marker(w.content.Name)) {
-			id = c.ID
-		}
-	}
-	w.shown.Comment, err = w.host.Post(ctx, pull, id, body)
+	own, _ := lo.Find(comments, func(c forge.Comment) bool { return c.Mine && strings.HasPrefix(c.Body, Marker(w.content.Name)) })
+	w.shown.Comment, err = w.host.Post(ctx, pull, own.ID, body)
 	return err
 }

@@ -59,7 +59,7 @@ func (v visit) authorize(c Caller) error {
 	}
 	query, id := v.r.URL.Query(), c.delegated()
 	id.ModulesOnly = v.byEngine()
-	code, _, err := v.issue(v.r.Context(), codes, credential{identity: id, Challenge: query.Get("code_challenge")}, codeLife, nil)
+	code, _, err := v.auth.issue(v.r.Context(), codes, credential{identity: id, Challenge: query.Get("code_challenge")}, codeLife, nil)
 	if err != nil {
 		return err
 	}
@@ -99,14 +99,14 @@ func (v visit) exchange() error {
 }
 
 func (v visit) redeem() (api.Token, error) {
-	code, err := v.useOnce(v.r.Context(), codes, v.r.PostForm.Get("code"))
+	code, err := v.auth.useOnce(v.r.Context(), codes, v.r.PostForm.Get("code"))
 	if err != nil {
 		return api.Token{}, err
 	}
 	if !same(oauth2.S256ChallengeFromVerifier(v.r.PostForm.Get("code_verifier")), code.Challenge) {
 		return api.Token{}, Denied("the code was made for another program")
 	}
-	caller, err := v.caller(code.identity, "cli")
+	caller, err := v.auth.caller(code.identity, "cli")
 	if err != nil {
 		return api.Token{}, err
 	}
@@ -115,8 +115,8 @@ func (v visit) redeem() (api.Token, error) {
 		request.Label = "terraform login (reads modules only)"
 	}
 	// Being asked to sign in again is clearer than silently losing one's teams.
-	if v.needsProof(code.identity) {
-		request.Seconds = max(int64(v.lapses(code.Proof).Sub(v.DB.Now()).Seconds()), 1)
+	if v.auth.needsProof(code.identity) {
+		request.Seconds = max(int64(v.auth.lapses(code.Proof).Sub(v.auth.DB.Now()).Seconds()), 1)
 	}
 	return caller.NewToken(v.r.Context(), request)
 }

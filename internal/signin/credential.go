@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -68,14 +70,14 @@ func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.D
 	c.Key, c.Created = hash(secret), a.DB.Now()
 	c.Expires = c.Created.Add(life)
 	if !c.Listed {
-		c.Expires = earlier(c.Expires, a.lapses(c.Proof))
+		c.Expires = lo.Earliest(c.Expires, a.lapses(c.Proof))
 	}
 	if c.Parent != "" {
 		parent, err := a.byKey(ctx, tokens, c.Parent)
 		if err != nil {
 			return "", c, err
 		}
-		c.Expires = earlier(c.Expires, parent.Expires)
+		c.Expires = lo.Earliest(c.Expires, parent.Expires)
 	}
 	if err := a.prune(ctx, k); err != nil {
 		return "", c, err
@@ -90,13 +92,6 @@ func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.D
 		return "", c, fmt.Errorf("storing a credential: %w", err)
 	}
 	return secret, c, nil
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }
 
 // prune runs whenever a credential is made, so that none needs a sweep.

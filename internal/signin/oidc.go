@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/samber/lo"
 	"golang.org/x/oauth2"
 
 	"github.com/stepform/stepform/internal/bounded"
@@ -56,8 +57,8 @@ func (v visit) providerContext() context.Context {
 }
 
 func (v visit) client(ctx context.Context) (client, error) {
-	settings := v.config().Provider
-	provider, err := v.discover(ctx, settings.Issuer)
+	settings := v.auth.config().Provider
+	provider, err := v.auth.discover(ctx, settings.Issuer)
 	if err != nil {
 		return client{}, err
 	}
@@ -67,17 +68,12 @@ func (v visit) client(ctx context.Context) (client, error) {
 	if err := provider.Claims(&offers); err != nil {
 		return client{}, fmt.Errorf("reading the identity provider's description: %w", err)
 	}
-	scopes := []string{oidc.ScopeOpenID, "email"}
 	extra := settings.Scopes
 	// Dex and Okta send groups only for this scope, which Cognito and Entra do not have.
 	if len(extra) == 0 && settings.GroupsClaim != "" && slices.Contains(offers.Scopes, "groups") {
 		extra = []string{"groups"}
 	}
-	for _, scope := range extra {
-		if !slices.Contains(scopes, scope) {
-			scopes = append(scopes, scope)
-		}
-	}
+	scopes := lo.Uniq(append([]string{oidc.ScopeOpenID, "email"}, extra...))
 	config := oauth2.Config{ClientID: settings.ClientID, Endpoint: provider.Endpoint(), RedirectURL: v.site.url + CallbackPath, Scopes: scopes}
 	return client{config, provider, settings}, nil
 }
@@ -86,8 +82,8 @@ func (v visit) client(ctx context.Context) (client, error) {
 // the anonymous write nothing to the store, and next never reaches the provider.
 func (v visit) login() error {
 	next := localPath(v.r.Form.Get("next"))
-	if v.config().Provider == nil {
-		if _, err := v.Caller(v.r); err == nil {
+	if v.auth.config().Provider == nil {
+		if _, err := v.auth.Caller(v.r); err == nil {
 			return v.redirect(next)
 		}
 		v.invite(next, nil)
@@ -111,7 +107,7 @@ func (v visit) login() error {
 func (v visit) callback() error {
 	name := attemptCookie + v.r.Form.Get("state")
 	attempt, _ := url.ParseQuery(v.site.cookie(v.r, name))
-	if v.config().Provider == nil || attempt.Get("nonce") == "" {
+	if v.auth.config().Provider == nil || attempt.Get("nonce") == "" {
 		return Denied("this sign-in took too long, or was begun in another browser or at another address")
 	}
 	v.site.setCookie(v.w, name, "", 0)
@@ -125,7 +121,7 @@ func (v visit) callback() error {
 	}
 	if c.settings.ClientSecret == "" {
 		c.Endpoint.AuthStyle = oauth2.AuthStyleInParams
-	} else if c.ClientSecret, err = v.Secrets(ctx, c.settings.ClientSecret); err != nil {
+	} else if c.ClientSecret, err = v.auth.Secrets(ctx, c.settings.ClientSecret); err != nil {
 		return fmt.Errorf("reading sign_in's client_secret: %w", err)
 	}
 	token, err := c.Exchange(ctx, v.r.Form.Get("code"), oauth2.VerifierOption(attempt.Get("verifier")))
@@ -138,15 +134,15 @@ func (v visit) callback() error {
 	if err != nil {
 		return err
 	}
-	id := v.identify(account.email, proof{Issuer: c.settings.Issuer, Domain: account.domain, Groups: account.groups})
+	id := v.auth.identify(account.email, proof{Issuer: c.settings.Issuer, Domain: account.domain, Groups: account.groups})
 	// A stranger is turned away before anything is stored.
-	if _, err := v.actor(id); err != nil {
+	if _, err := v.auth.actor(id); err != nil {
 		if account.overflow {
 			return deny("%s is in too many groups for the provider to list: have it send only those assigned to this application", account.email)
 		}
 		return err
 	}
-	if err := v.pin(ctx, pin{Issuer: c.settings.Issuer, Subject: account.subject, Email: account.email}); err != nil {
+	if err := v.auth.pin(ctx, pin{Issuer: c.settings.Issuer, Subject: account.subject, Email: account.email}); err != nil {
 		return err
 	}
 	return v.begin(id, "at "+c.settings.Issuer, attempt.Get("next"))
@@ -154,7 +150,7 @@ func (v visit) callback() error {
 
 func (v visit) verify(ctx context.Context, c client, token *oauth2.Token, nonce string) (account, error) {
 	raw, _ := token.Extra("id_token").(string)
-	verified, err := c.provider.Verifier(&oidc.Config{ClientID: c.ClientID, Now: v.DB.Now}).Verify(ctx, raw)
+	verified, err := c.provider.Verifier(&oidc.Config{ClientID: c.ClientID, Now: v.auth.DB.Now}).Verify(ctx, raw)
 	// The library flattens this error, so its words are all that tells an outage from a forgery.
 	if err != nil && strings.Contains(err.Error(), "fetching keys") {
 		return account{}, err

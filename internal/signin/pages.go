@@ -40,7 +40,7 @@ const maxForm = 64 << 10
 
 // visit is a request for one of the pages.
 type visit struct {
-	*Authority
+	auth *Authority
 	site site
 	w    http.ResponseWriter
 	r    *http.Request
@@ -117,7 +117,7 @@ func (v visit) fail(err error) {
 		m.Link = view.Link{Text: "Sign in", URL: v.site.url + LoginPath}
 	} else {
 		// Paths and queries here hold secrets, and the pattern holds none.
-		v.DB.Logger().Error("signing in", "route", v.r.Pattern, "error", err)
+		v.auth.DB.Logger().Error("signing in", "route", v.r.Pattern, "error", err)
 	}
 	m.Write(v.w)
 }
@@ -148,7 +148,7 @@ func (v visit) invite(next string, why error) {
 	if why != nil && !errors.Is(why, needsToken) {
 		data.Why = sentence(why.Error())
 	}
-	if v.config().Provider != nil {
+	if v.auth.config().Provider != nil {
 		data.Login = v.site.url + LoginPath + "?" + url.Values{"next": {next}}.Encode()
 	}
 	pages.Write(v.w, "invite", view.Frame{Title: "Sign in", Status: http.StatusUnauthorized, Narrow: true}, data)
@@ -157,16 +157,16 @@ func (v visit) invite(next string, why error) {
 // begin gives the browser a session, in place of any that it had.
 func (v visit) begin(id identity, how, next string) error {
 	ctx := v.r.Context()
-	caller, err := v.caller(id, "console")
+	caller, err := v.auth.caller(id, "console")
 	if err != nil {
 		return err
 	}
 	if old := v.site.cookie(v.r, sessionCookie); old != "" {
-		if err := v.end(ctx, sessions, hash(old)); err != nil {
+		if err := v.auth.end(ctx, sessions, hash(old)); err != nil {
 			return err
 		}
 	}
-	secret, session, err := v.issue(ctx, sessions, credential{identity: id}, v.config().SessionLife(), func(tx records.Tx, _ credential) {
+	secret, session, err := v.auth.issue(ctx, sessions, credential{identity: id}, v.auth.config().SessionLife(), func(tx records.Tx, _ credential) {
 		tx.Audit(caller.Actor, audit.Event{Action: "sign-in", Detail: how})
 	})
 	if err != nil {
@@ -178,7 +178,7 @@ func (v visit) begin(id identity, how, next string) error {
 
 func (v visit) logout() error {
 	if secret := v.site.cookie(v.r, sessionCookie); secret != "" {
-		if err := v.end(v.r.Context(), sessions, hash(secret)); err != nil {
+		if err := v.auth.end(v.r.Context(), sessions, hash(secret)); err != nil {
 			return err
 		}
 	}
@@ -189,7 +189,7 @@ func (v visit) logout() error {
 
 // showLink changes nothing, since scanners and previews fetch links.
 func (v visit) showLink() error {
-	link, err := v.find(v.r.Context(), links, v.r.PathValue("secret"))
+	link, err := v.auth.find(v.r.Context(), links, v.r.PathValue("secret"))
 	if err != nil {
 		return err
 	}
@@ -200,7 +200,7 @@ func (v visit) showLink() error {
 }
 
 func (v visit) useLink() error {
-	link, err := v.useOnce(v.r.Context(), links, v.r.PathValue("secret"))
+	link, err := v.auth.useOnce(v.r.Context(), links, v.r.PathValue("secret"))
 	if err != nil {
 		return err
 	}

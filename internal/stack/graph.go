@@ -2,16 +2,17 @@ package stack
 
 import (
 	"fmt"
-	"io"
 	"strings"
 	"unicode"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/text"
 )
 
-// WriteGraph writes the stacks and their order as "text", "mermaid" or "dot".
+// Graph draws the stacks and their order as "text", "mermaid" or "dot".
 // An arrow leads from a stack to one that applies after it.
-func (c Catalog) WriteGraph(w io.Writer, format string) error {
+func (c Catalog) Graph(format string) (string, error) {
 	var out strings.Builder
 	switch strings.ToLower(format) {
 	case "text", "":
@@ -21,18 +22,14 @@ func (c Catalog) WriteGraph(w io.Writer, format string) error {
 	case "dot":
 		c.writeDot(&out)
 	default:
-		return fmt.Errorf("unknown graph format %q: use text, mermaid or dot", format)
+		return "", fmt.Errorf("unknown graph format %q: use text, mermaid or dot", format)
 	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	return out.String(), nil
 }
 
 // writeText lists every stack below those that it waits for.
 func (c Catalog) writeText(out *strings.Builder) {
-	pending := map[string]Stack{}
-	for _, s := range c.Stacks {
-		pending[s.Name] = s
-	}
+	pending := lo.KeyBy(c.Stacks, func(s Stack) string { return s.Name })
 	var write func(name string)
 	write = func(name string) {
 		s, ok := pending[name]

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -13,10 +15,7 @@ import (
 // then by as much of its address as is in Git, and last by the stack's files.
 func (c Catalog) Moves(vanished, added []Stack) map[string]string {
 	address := func(s Stack) string { return s.State.Address + "@" + s.Workspace }
-	users := map[string]int{}
-	for _, s := range c.Stacks {
-		users[address(s)]++
-	}
+	users := lo.CountValuesBy(c.Stacks, address)
 	byKey := func(s Stack) string { return s.State.Key }
 	byAddress := func(s Stack) string {
 		// Stacks that share a partial address are told apart by something outside Git.

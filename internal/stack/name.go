@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
+	"github.com/samber/lo"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/stepform/stepform/internal/text"
@@ -105,12 +106,8 @@ func Glob(pattern, name string) bool {
 
 // ExcludedBy returns the first pattern that excludes a stack, or "".
 func ExcludedBy(patterns []string, name string) string {
-	for _, pattern := range patterns {
-		if Match(pattern, name) || strings.HasPrefix(name, pattern+"/") {
-			return pattern
-		}
-	}
-	return ""
+	found, _ := lo.Find(patterns, func(pattern string) bool { return Match(pattern, name) || strings.HasPrefix(name, pattern+"/") })
+	return found
 }
 
 // Find returns the stack that a user named, or an error that says why there is none.
@@ -149,9 +146,7 @@ func (c Catalog) Find(name string) (Stack, error) {
 func Suggestion(name string, names []string) string {
 	near := text.Suggest(name, names)
 	if near == "" {
-		if i := slices.IndexFunc(names, func(n string) bool { return path.Base(n) == path.Base(name) }); i >= 0 {
-			near = names[i]
-		}
+		near, _ = lo.Find(names, func(n string) bool { return path.Base(n) == path.Base(name) })
 	}
 	if near == "" {
 		return ""
@@ -176,12 +171,7 @@ func (c Catalog) Gone(name, dir string) bool {
 func (s Stack) unsure() bool { return s.Error != "" || s.Held != "" && s.State.Key == "" }
 
 func (c Catalog) submodule(dir string) string {
-	for _, module := range c.Submodules {
-		if strings.HasPrefix(dir+"/", module+"/") {
-			return module
-		}
-	}
-	return ""
+	return lo.FindOrElse(c.Submodules, "", func(module string) bool { return strings.HasPrefix(dir+"/", module+"/") })
 }
 
 // CleanNames is CleanName for each.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -82,14 +84,9 @@ func driftItem(base string, d drift.Record, event drift.Event) DriftItem {
 func (news Drift) Headline() string {
 	var parts []string
 	for _, kind := range driftEvents {
-		var some Summary
-		for _, it := range news.Items {
-			if it.Event == kind.event {
-				some.Stacks = append(some.Stacks, it.Stack)
-			}
-		}
-		if len(some.Stacks) > 0 {
-			parts = append(parts, fmt.Sprintf(kind.headline, some.What()))
+		stacks := lo.FilterMap(news.Items, func(it DriftItem, _ int) (Stack, bool) { return it.Stack, it.Event == kind.event })
+		if len(stacks) > 0 {
+			parts = append(parts, fmt.Sprintf(kind.headline, Summary{Stacks: stacks}.What()))
 		}
 	}
 	return text.Capitalize(strings.Join(parts, "; "))

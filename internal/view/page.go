@@ -98,13 +98,9 @@ func (s *Pages) render(name string, frame Frame, data any) ([]byte, error) {
 		return nil, err
 	}
 	var body bytes.Buffer
-	for _, part := range []struct {
-		name string
-		data any
-	}{{"layout-top", frame}, {name, data}, {"layout-bottom", frame}} {
-		if err := set.ExecuteTemplate(&body, part.name, part.data); err != nil {
-			return nil, err
-		}
+	if err := cmp.Or(set.ExecuteTemplate(&body, "layout-top", frame), set.ExecuteTemplate(&body, name, data),
+		set.ExecuteTemplate(&body, "layout-bottom", frame)); err != nil {
+		return nil, err
 	}
 	if body.Len() > MaxPageSize {
 		return nil, fmt.Errorf("the page has %d bytes, and the limit is %d", body.Len(), MaxPageSize)

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff/lcs"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
@@ -115,14 +116,7 @@ const maxAligned = 40
 // WritePlan writes a plan for a terminal: what is destroyed first, and the totals last.
 func WritePlan(w io.Writer, s plan.Summary, color bool) error {
 	p := printer{Writer: bufio.NewWriter(w), color: color}
-	var lost, kept []plan.Resource
-	for _, r := range s.Resources {
-		if ActionOf(r.Action).Destroys() {
-			lost = append(lost, r)
-		} else {
-			kept = append(kept, r)
-		}
-	}
+	lost, kept := lo.FilterReject(s.Resources, func(r plan.Resource, _ int) bool { return ActionOf(r.Action).Destroys() })
 	for _, r := range slices.Concat(lost, kept) {
 		sign, verb, s := heading(ActionOf(r.Action))
 		p.resource(sign, verb, s, r)
@@ -143,10 +137,7 @@ func WritePlan(w io.Writer, s plan.Summary, color bool) error {
 		}
 	}
 	p.totals(s, lost)
-	if err := p.Flush(); err != nil {
-		return fmt.Errorf("write the plan: %w", err)
-	}
-	return nil
+	return p.Flush()
 }
 
 // printer leaves errors to Flush. All text from a plan goes through paint.

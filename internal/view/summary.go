@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/policy"
@@ -142,14 +144,9 @@ func newChange(name, address string) Change {
 
 // Detail adds the first changes of the stack's plan.
 func (s *Stack) Detail(p plan.Summary) {
-	destroyed := 0
-	for i, r := range p.Resources {
-		if i >= mostChanges {
-			if ActionOf(r.Action).Destroys() {
-				destroyed++
-			}
-			continue
-		}
+	shown := text.First(p.Resources, mostChanges)
+	destroyed := lo.CountBy(p.Resources[len(shown):], func(r plan.Resource) bool { return ActionOf(r.Action).Destroys() })
+	for _, r := range shown {
 		var names []string
 		for _, a := range r.Attributes {
 			if (r.Action == "update" || a.ForcesReplace) && !slices.Contains(names, a.Name()) {

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
@@ -184,10 +186,8 @@ func GroupCautions[S any](stacks []S, of func(S) (name string, cautions []string
 func Holds(freezes []run.Freeze, stacks ...run.Stack) (holds []string) {
 	for _, s := range stacks {
 		if f := s.Frozen(freezes); f != nil {
-			if hold := fmt.Sprintf("the apply will wait, since %s is %s", f.Pattern, f); !slices.Contains(holds, hold) {
-				holds = append(holds, hold)
-			}
+			holds = append(holds, fmt.Sprintf("the apply will wait, since %s is %s", f.Pattern, f))
 		}
 	}
-	return holds
+	return lo.Uniq(holds)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -98,11 +99,7 @@ func (s *Scope) render(template *Expr) []string {
 			renderings[i] = append(before, texts[0]...)
 		}
 	}
-	texts := make([]string, len(renderings))
-	for i, text := range renderings {
-		texts[i] = string(text)
-	}
-	return texts
+	return lo.Map(renderings, func(text []byte, _ int) string { return string(text) })
 }
 
 // Neither language allows control characters, so private ones stand in for ours.
@@ -137,17 +134,9 @@ func fromDocument(document any) Value {
 	case json.Number:
 		return decodedNumber(d.String())
 	case []any:
-		items := make([]Value, len(d))
-		for i, item := range d {
-			items[i] = fromDocument(item)
-		}
-		return decodedList(items)
+		return decodedList(lo.Map(d, func(item any, _ int) Value { return fromDocument(item) }))
 	case map[string]any:
-		fields := map[string]Value{}
-		for key, field := range d {
-			fields[key] = fromDocument(field)
-		}
-		return decodedObject(fields)
+		return decodedObject(lo.MapValues(d, func(field any, _ string) Value { return fromDocument(field) }))
 	}
 	return absent()
 }
@@ -164,11 +153,7 @@ func (a anchors) value(n *yaml.Node) (v Value) {
 	}
 	switch n.Kind {
 	case yaml.SequenceNode:
-		items := make([]Value, len(n.Content))
-		for i, item := range n.Content {
-			items[i] = a.value(item)
-		}
-		v = decodedList(items)
+		v = decodedList(lo.Map(n.Content, func(item *yaml.Node, _ int) Value { return a.value(item) }))
 	case yaml.MappingNode:
 		v = a.mapping(n)
 	default:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 )
 
@@ -184,9 +185,9 @@ func fromSyntax(e hclsyntax.Expression) *Expr {
 		}
 		return loop
 	case *hclsyntax.BinaryOpExpr:
-		return node(opCall, operator(e.Op), e.LHS, e.RHS)
+		return node(opCall, operators[e.Op], e.LHS, e.RHS)
 	case *hclsyntax.UnaryOpExpr:
-		return node(opCall, operator(e.Op), e.Val)
+		return node(opCall, operators[e.Op], e.Val)
 	case *hclsyntax.SplatExpr:
 		return node(opFor, ","+splatItem, e.Source, e.Each, nil, nil)
 	case *hclsyntax.AnonSymbolExpr:
@@ -201,11 +202,7 @@ func fromSyntax(e hclsyntax.Expression) *Expr {
 const splatItem = "*"
 
 func node(op op, text string, args ...hclsyntax.Expression) *Expr {
-	e := &Expr{op: op, text: text, args: make([]*Expr, len(args))}
-	for i, arg := range args {
-		e.args[i] = fromSyntax(arg)
-	}
-	return e
+	return &Expr{op: op, text: text, args: lo.Map(args, func(arg hclsyntax.Expression, _ int) *Expr { return fromSyntax(arg) })}
 }
 
 func traverse(e *Expr, steps hcl.Traversal) *Expr {
@@ -224,20 +221,9 @@ func traverse(e *Expr, steps hcl.Traversal) *Expr {
 	return e
 }
 
-func operator(o *hclsyntax.Operation) string {
-	switch o {
-	case hclsyntax.OpEqual:
-		return "=="
-	case hclsyntax.OpNotEqual:
-		return "!="
-	case hclsyntax.OpLogicalAnd:
-		return "&&"
-	case hclsyntax.OpLogicalOr:
-		return "||"
-	case hclsyntax.OpLogicalNot:
-		return "!"
-	}
-	return ""
+var operators = map[*hclsyntax.Operation]string{
+	hclsyntax.OpEqual: "==", hclsyntax.OpNotEqual: "!=",
+	hclsyntax.OpLogicalAnd: "&&", hclsyntax.OpLogicalOr: "||", hclsyntax.OpLogicalNot: "!",
 }
 
 func number(v cty.Value) string {

@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // call evaluates the functions and operators with which people build paths
@@ -15,13 +17,7 @@ func (s *Scope) call(e *Expr, env *binding) Value {
 		}
 		return s.eval(e.args[i], env)
 	}
-	all := func() []Value {
-		values := make([]Value, len(e.args))
-		for i := range values {
-			values[i] = arg(i)
-		}
-		return values
-	}
+	all := func() []Value { return lo.Times(len(e.args), arg) }
 	switch e.text {
 	case "==", "!=", "&&", "||", "!":
 		return logic(e.text, arg(0), arg(1))
@@ -151,16 +147,9 @@ func setOf(values Value) Value {
 }
 
 func flatten(v Value, depth int) Value {
-	var lists, rest Value
-	for _, o := range v {
-		if o.collection != nil && o.list && depth > 0 {
-			lists = append(lists, o)
-		} else {
-			rest = append(rest, o)
-		}
-	}
-	if lists == nil {
-		return rest
+	lists, rest := lo.FilterReject(v, func(o option, _ int) bool { return o.collection != nil && o.list && depth > 0 })
+	if len(lists) == 0 {
+		return v
 	}
 	_, items := lists.entries()
 	return union(rest, flatten(items, depth-1))
@@ -244,11 +233,7 @@ func split(separator, v Value) Value {
 	if !knownSep || !known || strings.Contains(text, Checkout) {
 		return unknown()
 	}
-	var items []Value
-	for item := range strings.SplitSeq(text, sep) {
-		items = append(items, Text(item))
-	}
-	return listOf(true, items...)
+	return listOf(true, lo.Map(strings.Split(text, sep), func(item string, _ int) Value { return Text(item) })...)
 }
 
 func edit(function string, v, first, second Value) Value {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 )
@@ -194,10 +195,7 @@ func (s *Scope) eval(e *Expr, env *binding) Value {
 		}
 		return Value{{collection: &collection{members: []member{{s.eval(e.args[2], env), s.eval(e.args[1], env)}}}}}
 	}
-	parts := make([]Value, len(e.args))
-	for i, arg := range e.args {
-		parts[i] = s.eval(arg, env)
-	}
+	parts := lo.Map(e.args, func(arg *Expr, _ int) Value { return s.eval(arg, env) })
 	switch e.op {
 	case opJoin:
 		return concat(parts...)
@@ -342,10 +340,7 @@ func (f *File) sets(name string) bool {
 }
 
 func (s *Scope) typeOf(name string) *Expr {
-	if types := s.Module.definitions("type", name); len(types) > 0 {
-		return types[0]
-	}
-	return nil
+	return lo.FirstOrEmpty(s.Module.definitions("type", name))
 }
 
 // fromEnvironment reads the text of a TF_VAR_: as it is for a primitive type or none, and otherwise as HCL.

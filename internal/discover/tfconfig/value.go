@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -79,13 +81,7 @@ func (v Value) Known() (string, bool) {
 
 // Texts returns the texts that v could be, holes and all.
 func (v Value) Texts() []string {
-	var texts []string
-	for _, o := range v {
-		if o.collection == nil {
-			texts = append(texts, o.text)
-		}
-	}
-	return texts
+	return lo.FilterMap(v, func(o option, _ int) (string, bool) { return o.text, o.collection == nil })
 }
 
 // Leaves returns the texts that v could be or contain, at any depth.
@@ -141,11 +137,8 @@ func (v Value) membership() func(option) bool {
 	if len(v) <= 8 {
 		return func(o option) bool { return slices.Contains(v, o) }
 	}
-	set := make(map[option]bool, len(v))
-	for _, o := range v {
-		set[o] = true
-	}
-	return func(o option) bool { return set[o] }
+	set := lo.Keyify(v)
+	return func(o option) bool { return lo.HasKey(set, o) }
 }
 
 // lacksOneOf reports whether one of the keys is surely not in c.
@@ -153,10 +146,7 @@ func (c *collection) lacksOneOf(keys Value) bool {
 	if !c.exact && !c.decoded {
 		return false
 	}
-	own := make(Value, 0, len(c.members))
-	for _, m := range c.members {
-		own = append(own, m.key...)
-	}
+	own := Value(lo.FlatMap(c.members, func(m member, _ int) []option { return m.key }))
 	has := own.membership()
 	return !slices.ContainsFunc(own, option.open) && slices.ContainsFunc(keys, func(key option) bool { return !key.open() && !has(key) })
 }

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/run"
@@ -151,11 +153,7 @@ func (v *visit) chosen() (items []Item, answer string, err error) {
 		return nil, "", bad
 	}
 	decision, indexes := v.r.PostForm["decision"], slices.Compact(slices.Sorted(slices.Values(v.r.PostForm["plan"])))
-	for _, it := range v.items {
-		if slices.Contains(indexes, strconv.Itoa(it.Index)) {
-			items = append(items, it)
-		}
-	}
+	items = lo.Filter(v.items, func(it Item, _ int) bool { return slices.Contains(indexes, strconv.Itoa(it.Index)) })
 	if len(items) == 0 || len(items) != len(indexes) || len(decision) != 1 || !slices.Contains([]string{approve, waive, reject}, decision[0]) {
 		return nil, "", bad
 	}

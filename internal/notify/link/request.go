@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/bounded"
@@ -48,10 +50,7 @@ func partition(runID, id string) string { return "offer/" + runID + "/" + id }
 // SaveRequest stores the current plans of some stacks of a run, and returns the request's id.
 func SaveRequest(ctx context.Context, records store.Records, runID string, stacks []run.Stack) (string, error) {
 	stacks = slices.SortedFunc(slices.Values(stacks), func(a, b run.Stack) int { return a.Index - b.Index })
-	plans := make([]RequestedPlan, len(stacks))
-	for i, it := range NewRequest(stacks) {
-		plans[i] = it.RequestedPlan
-	}
+	plans := lo.Map(NewRequest(stacks), func(it Item, _ int) RequestedPlan { return it.RequestedPlan })
 	id := name(plans)
 	for some := range slices.Chunk(plans, perRecord) {
 		key := store.Key{Partition: partition(runID, id), Sort: fmt.Sprintf("%05d", some[0].Index)}
@@ -70,11 +69,9 @@ type Item struct {
 
 // NewRequest returns the current plans of stacks that wait.
 func NewRequest(stacks []run.Stack) []Item {
-	items := make([]Item, len(stacks))
-	for i, s := range stacks {
-		items[i] = Item{RequestedPlan{Index: s.Index, Digest: s.Plan.Digest, Stage: s.Gate.Passed, Round: s.Round}, s}
-	}
-	return items
+	return lo.Map(stacks, func(s run.Stack, _ int) Item {
+		return Item{RequestedPlan{Index: s.Index, Digest: s.Plan.Digest, Stage: s.Gate.Passed, Round: s.Round}, s}
+	})
 }
 
 // LoadRequest pairs a request with all the stacks of its run. It returns
@@ -88,11 +85,7 @@ func LoadRequest(ctx context.Context, records store.Records, runID, id string, s
 	if name(plans) != id || slices.ContainsFunc(plans, func(plan RequestedPlan) bool { return plan.Index >= len(stacks) }) {
 		return nil, store.ErrNotFound
 	}
-	items := make([]Item, len(plans))
-	for i, plan := range plans {
-		items[i] = Item{plan, stacks[plan.Index]}
-	}
-	return items, nil
+	return lo.Map(plans, func(plan RequestedPlan, _ int) Item { return Item{plan, stacks[plan.Index]} }), nil
 }
 
 // ReadRequest is Load for a caller that has not read the run yet.
@@ -179,11 +172,7 @@ func Refs(items []Item) []run.PlanRef {
 
 // Stacks returns the items' stacks.
 func Stacks(items []Item) []run.Stack {
-	stacks := make([]run.Stack, len(items))
-	for i, it := range items {
-		stacks[i] = it.Stack
-	}
-	return stacks
+	return lo.Map(items, func(it Item, _ int) run.Stack { return it.Stack })
 }
 
 // Status says in a few words where a requested plan stands.

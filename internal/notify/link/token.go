@@ -18,6 +18,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -51,12 +53,8 @@ type claim struct {
 // Make returns the link through which a person decides on the current plans of
 // some stacks of one run. It lasts as long as the last of them waits.
 func Make(ctx context.Context, db *records.DB, base, person, channel string, stacks []run.Stack) (string, error) {
-	c := claim{run: stacks[0].Run, channel: channel, person: person}
-	for _, s := range stacks {
-		if s.Gate.Expires.After(c.expires) {
-			c.expires = s.Gate.Expires
-		}
-	}
+	last := lo.LatestBy(stacks, func(s run.Stack) time.Time { return s.Gate.Expires })
+	c := claim{run: last.Run, channel: channel, person: person, expires: last.Gate.Expires}
 	key, err := db.SigningKey(ctx, keyPurpose)
 	if err != nil {
 		return "", fmt.Errorf("reading the key for links: %w", err)

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/records"
@@ -149,21 +151,9 @@ func (v *visit) readPlans() (err error) {
 	return nil
 }
 
-// waits reports whether a plan is still the visitor's to decide on.
-func (v *visit) waits(it Item) bool {
-	return it.Standing(v.DB.Now()) == Open && !it.DecidedBy(v.actor.Name)
-}
-
-// split parts plans into those that wait for the visitor and the others.
+// split parts plans into those that are still the visitor's to decide on, and the others.
 func (v *visit) split(items []Item) (waiting, others []Item) {
-	for _, it := range items {
-		if v.waits(it) {
-			waiting = append(waiting, it)
-		} else {
-			others = append(others, it)
-		}
-	}
-	return waiting, others
+	return lo.FilterReject(items, func(it Item, _ int) bool { return it.Standing(v.DB.Now()) == Open && !it.DecidedBy(v.actor.Name) })
 }
 
 // whyNotWaiting says why some plans do not wait for the visitor.

@@ -1,6 +1,7 @@
 package slack
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -22,12 +23,9 @@ const (
 )
 
 // length counts as JavaScript does, which is never less than Slack's count.
-func length(text string) (n int) {
-	for _, r := range text {
-		n += utf16.RuneLen(r)
-	}
-	return n
-}
+func length(text string) int { return len(utf16.Encode([]rune(text))) }
+
+var entities = map[rune]string{'&': "&amp;", '<': "&lt;", '>': "&gt;"}
 
 // escape keeps text from becoming a mention or a link. It cuts the text to a
 // length, and never within an entity.
@@ -35,15 +33,7 @@ func escape(text string, most int) string {
 	var out strings.Builder
 	used := 0
 	for _, r := range text {
-		piece := string(r)
-		switch r {
-		case '&':
-			piece = "&amp;"
-		case '<':
-			piece = "&lt;"
-		case '>':
-			piece = "&gt;"
-		}
+		piece := cmp.Or(entities[r], string(r))
 		if used += length(piece); used >= most {
 			return out.String() + "…"
 		}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	api "github.com/slack-go/slack"
 
 	"github.com/stepform/stepform/internal/approval"
@@ -55,14 +57,8 @@ type PlanStatus struct {
 
 // outcome sums up the statuses, as "Applied: envs/prod" or "2 stacks: 1 applied, 1 failed".
 func (r Request) outcome() string {
-	var statuses []string
-	counts := map[string]int{}
-	for _, s := range r.Stacks {
-		words := r.Statuses[s.Index].Words
-		if counts[words]++; counts[words] == 1 {
-			statuses = append(statuses, words)
-		}
-	}
+	all := lo.Map(r.Stacks, func(s view.Stack, _ int) string { return r.Statuses[s.Index].Words })
+	statuses, counts := lo.Uniq(all), lo.CountValues(all)
 	if len(statuses) == 1 {
 		return text.Capitalize(statuses[0]) + ": " + r.What()
 	}
@@ -265,11 +261,9 @@ func (r Request) said() string {
 		if d.Comment != "" {
 			line += ": " + d.Comment
 		}
-		if line = view.Line(line); !slices.Contains(lines, line) {
-			lines = append(lines, line)
-		}
+		lines = append(lines, view.Line(line))
 	}
-	return strings.Join(lines, "\n")
+	return strings.Join(lo.Uniq(lines), "\n")
 }
 
 func (r Request) controls(open, approvable view.Summary) []api.Block {
@@ -381,10 +375,7 @@ func Drift(news view.Drift) Message {
 	for _, it := range news.Items[:detailed] {
 		m.Blocks = append(m.Blocks, section(markup(driftDetail(it))))
 	}
-	var lines []string
-	for _, it := range news.Items[detailed:] {
-		lines = append(lines, code(it.Name, nameRoom)+" "+it.Words)
-	}
+	lines := lo.Map(news.Items[detailed:], func(it view.DriftItem, _ int) string { return code(it.Name, nameRoom) + " " + it.Words })
 	if text, shown := fit(lines, listRoom); len(lines) > 0 {
 		m.Blocks = append(m.Blocks, section(markup(strings.TrimSpace(text+"\n"+news.Rest(detailed+shown)))))
 	}
