@@ -3,6 +3,8 @@ package api
 import (
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -160,11 +162,7 @@ type JobNote struct {
 
 // each converts a list. An empty one is [] rather than null.
 func each[From, To any](items []From, convert func(From) To) []To {
-	out := make([]To, len(items))
-	for i, item := range items {
-		out[i] = convert(item)
-	}
-	return out
+	return lo.Map(items, func(item From, _ int) To { return convert(item) })
 }
 
 // Verdict returns what the check found. p may be nil.

@@ -67,12 +67,7 @@ func routes() []route {
 }
 
 // list makes an empty list [] rather than null.
-func list[T any](items []T) []T {
-	if items == nil {
-		return []T{}
-	}
-	return items
-}
+func list[T any](items []T) []T { return lo.CoalesceSliceOrEmpty(items) }
 
 func (c *call) whoami(context.Context, none) (Identity, error) {
 	return Identity{Name: c.actor.Name, Teams: list(c.actor.Teams), Admin: c.actor.Admin}, nil

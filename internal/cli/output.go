@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/charmbracelet/x/ansi"
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -139,12 +140,7 @@ func encodeJSON(w io.Writer, document any, indent string) error {
 }
 
 // list makes a nil slice print as [].
-func list[T any](items []T) []T {
-	if items == nil {
-		return []T{}
-	}
-	return items
-}
+func list[T any](items []T) []T { return lo.CoalesceSliceOrEmpty(items) }
 
 // safe makes one line of others' text harmless on a terminal.
 func safe(message string) string { return text.Safe(message) }
