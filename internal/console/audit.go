@@ -41,17 +41,6 @@ func (v auditPages) walkAudit(batch int, take func(audit.Event) bool) (string, e
 	}
 }
 
-// older pages through the trail from the id that walkAudit returned.
-func (v auditPages) older(last string) (pager view.Pager) {
-	if last != "" {
-		pager.Next = view.LinkWith(v.r.URL, "before", last)
-	}
-	if v.param("before") != "" {
-		pager.Previous = view.LinkWith(v.r.URL, "before", "")
-	}
-	return pager
-}
-
 type auditPage struct {
 	Query  string
 	Events []audit.Event

@@ -159,6 +159,17 @@ func (v *visit) repositories(role deployment.Role) (names []string) {
 // param returns a field of the form or of the address.
 func (v *visit) param(name string) string { return v.r.Form.Get(name) }
 
+// older pages through a list that is newest first. last is the id that the next page comes before, if there is one.
+func (v *visit) older(last string) (pager view.Pager) {
+	if last != "" {
+		pager.Next = view.LinkWith(v.r.URL, "before", last)
+	}
+	if v.param("before") != "" {
+		pager.Previous = view.LinkWith(v.r.URL, "before", "")
+	}
+	return pager
+}
+
 func (v *visit) show(name string, frame view.Frame, data any) error {
 	frame.User = v.actor.Name
 	if v.has(deployment.Viewer, "", "") {

@@ -91,14 +91,9 @@ func (v runPages) runs() error {
 	}
 	data.Rows = slices.DeleteFunc(data.Rows, func(row runRow) bool { return open && row.Status != status })
 	if len(data.Rows) > runsInPage {
-		data.Rows = data.Rows[:runsInPage]
-		data.Pager.Next = view.LinkWith(v.r.URL, "before", data.Rows[runsInPage-1].Run.ID)
-	} else if rest != "" {
-		data.Pager.Next = view.LinkWith(v.r.URL, "before", rest)
+		data.Rows, rest = data.Rows[:runsInPage], data.Rows[runsInPage-1].Run.ID
 	}
-	if filter.Before != "" {
-		data.Pager.Previous = view.LinkWith(v.r.URL, "before", "")
-	}
+	data.Pager = v.older(rest)
 	return v.show("runs", view.Frame{Title: "Runs", Live: filter.Before == ""}, data)
 }
 
