@@ -1,5 +1,3 @@
-// Package migrate converts what Atlantis, HCP Terraform and Terrakube have to
-// stepform.yaml, var files and suggested rules, and notes what it cannot carry.
 package migrate
 
 import (
