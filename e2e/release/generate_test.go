@@ -20,6 +20,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/embedded"
 	"github.com/stepform/stepform/internal/archive"
+	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit"
 )
@@ -53,7 +54,14 @@ func TestMakeAFixture(t *testing.T) {
 			check(t, os.Rename(filepath.Join(s.Data, name), filepath.Join(data, name)))
 		}
 	}
-	scrub := replace(t, data, truePath(t, s.Data), storedData, s.Dir, storedRepository)
+	swaps := []string{truePath(t, s.Data), storedData, s.Dir, storedRepository}
+	// A source names its origin, and a bundle has its source's digest.
+	eachFile(t, filepath.Join(data, "objects"), func(path string) {
+		if filepath.Base(path) == string(job.ObjectSource) {
+			swaps = append(swaps, editArchive(t, path, ".git/config", strings.NewReplacer(s.Dir, storedRepository))...)
+		}
+	})
+	scrub := replace(t, data, swaps...)
 	editFile(t, filepath.Join(data, "deployment.json"), scrub)
 	eachFile(t, filepath.Join(data, "objects"), func(path string) {
 		if !compressed(read(t, path)) {

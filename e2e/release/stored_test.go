@@ -107,6 +107,18 @@ func editFile(t *testing.T, path string, with *strings.Replacer) {
 	check(t, os.WriteFile(path, []byte(with.Replace(string(read(t, path)))), 0o600))
 }
 
+// editArchive edits one file in an archive, and returns the archive's old and new digests.
+func editArchive(t *testing.T, path, name string, with *strings.Replacer) []string {
+	t.Helper()
+	before, dir := read(t, path), t.TempDir()
+	check(t, archive.Tree.Unpack(bytes.NewReader(before), dir))
+	editFile(t, filepath.Join(dir, name), with)
+	var packed bytes.Buffer
+	check(t, archive.Tree.Pack(&packed, dir, nil))
+	check(t, os.WriteFile(path, packed.Bytes(), 0o600))
+	return []string{sum(before), sum(packed.Bytes())}
+}
+
 // replace swaps pairs of texts in the records and in each bundle's manifest. A
 // bundle then has another digest, which is swapped too. It returns all the swaps.
 func replace(t *testing.T, data string, pairs ...string) *strings.Replacer {
@@ -116,13 +128,7 @@ func replace(t *testing.T, data string, pairs ...string) *strings.Replacer {
 		if !strings.HasPrefix(filepath.Base(path), "bundle") {
 			return
 		}
-		before, dir := read(t, path), t.TempDir()
-		check(t, archive.Tree.Unpack(bytes.NewReader(before), dir))
-		editFile(t, filepath.Join(dir, "manifest.json"), inManifest)
-		var after bytes.Buffer
-		check(t, archive.Tree.Pack(&after, dir, nil))
-		check(t, os.WriteFile(path, after.Bytes(), 0o600))
-		pairs = append(pairs, sum(before), sum(after.Bytes()))
+		pairs = append(pairs, editArchive(t, path, "manifest.json", inManifest)...)
 	})
 	all := strings.NewReplacer(pairs...)
 	editRecords(t, data, all.Replace)
