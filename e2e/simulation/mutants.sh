@@ -10,56 +10,57 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 all=
 
-# guard NAME FILE OLD NEW replaces the first OLD. In NEW, @ is OLD, and OFF is true when the guard is off.
+# guard NAME PACKAGE OLD NEW replaces the one OLD. In NEW, @ is OLD, and OFF is true when the guard is off.
 guard() {
-	local file=internal/$2 package=${2%/*} new=${4//OFF/mutant == \"$1\"} source
+	local package=$2 new=${4//OFF/mutant == \"$1\"} file source
+	file=$(grep -lF --exclude='*_test.go' -- "$3" "internal/$package"/*.go || true)
+	if [[ ! -f $file ]]; then
+		echo "$1: not exactly one file of $package has: $3" >&2
+		exit 2
+	fi
 	if [[ ! -e $scratch/$file ]]; then
 		mkdir -p "$scratch/internal/$package"
 		cp "$file" "$scratch/$file"
 		printf 'package %s\nimport "os"\nvar mutant = os.Getenv("MUTANT")\n' "${package##*/}" >"$scratch/internal/$package/mutant.go"
 	fi
 	source=$(<"$scratch/$file")
-	if [[ $source != *"$3"* ]]; then
-		echo "$1: $file no longer has: $3" >&2
-		exit 2
-	fi
 	printf '%s\n' "${source%%"$3"*}${new%%@*}$3${new#*@}${source#*"$3"}" >"$scratch/$file"
 	[[ $all == *" $1" ]] || all="$all $1"
 }
 
 # What may be applied.
-guard digest run/decision.go 'd.Digest != s.Plan.Digest }' '!(OFF) && @'
-guard digest run/decision.go 'd.Digest != s.Plan.Digest:' '!(OFF) && @'
-guard count run/decision.go 'd.Approve && s.Gate.HasApproved(d.Actor)' '!(OFF) && @'
-guard waiver run/decision.go 'd.Approve && !d.Waiver && s.Gate.Waiver' '!(OFF) && @'
-guard owner run/ready.go 'f.Ledger.Owner == s.Ref ||' 'OFF || @'
-guard apply-once run/job.go 'case result.Outcome == job.Lost:' '@ if OFF { s.Status = Queued; return }'
-guard freeze steps/claim.go 's.Frozen(freezes) != nil' '!(OFF) && @'
-guard cancel control/cancel.go 'if s.Status.Ended() || s.CanceledBy != "" {' 'if OFF && !named { return nil }; @'
-guard apply-role broker/describe.go 'func (c *call) applying(s run.Stack) error {' '@ if OFF { return nil }'
-guard plan-role broker/describe.go 'return r.PlanRole' 'if OFF && c.job.Kind == job.Preview { return r.ApplyRole }; @'
+guard digest run 'd.Digest != s.Plan.Digest }' '!(OFF) && @'
+guard digest run 'd.Digest != s.Plan.Digest:' '!(OFF) && @'
+guard count run 'd.Approve && s.Gate.HasApproved(d.Actor)' '!(OFF) && @'
+guard waiver run 'd.Approve && !d.Waiver && s.Gate.Waiver' '!(OFF) && @'
+guard owner run 'f.Ledger.Owner == s.Ref ||' 'OFF || @'
+guard apply-once run 'case result.Outcome == job.Lost:' '@ if OFF { s.Status = Queued; return }'
+guard freeze steps 's.Frozen(freezes) != nil' '!(OFF) && @'
+guard cancel control 'if s.Status.Ended() || s.CanceledBy != "" {' 'if OFF && !named { return nil }; @'
+guard apply-role broker 'func (c *call) applying(s run.Stack) error {' '@ if OFF { return nil }'
+guard plan-role broker 'return r.PlanRole' 'if OFF && c.job.Kind == job.Preview { return r.ApplyRole }; @'
 
 # What is not forgotten, and not applied unasked.
-guard unapplied run/ledger.go 'if s.Plan != nil {' 'if OFF { l.Applied = l.Attempted }; @'
-guard covered run/repository.go 'return r.Head == head' 'if OFF { return r.Covered == head }; @'
-guard outdated run/repository.go '!deploy.Local() && r.Order' '!(OFF) && @'
-guard follow steps/steps.go 'r.Request.Kind == run.Deploy && (r.Origin.Pushed' '!(OFF) && @'
-guard stopped run/gate.go 'stop != nil && !s.Asked' '!(OFF) && @'
-guard early-stop control/cancel.go '!repository.Covers(r.Origin.Pushed)' '!(OFF) && @'
-guard upstream steps/facts.go 's.Destroy || len(s.Source.Spec.After) == 0' 'OFF || @'
-guard scripts run/round.go 's.round().Verifies() && l.heeds(s)' '!(OFF) && @'
+guard unapplied run 'if s.Plan != nil {' 'if OFF { l.Applied = l.Attempted }; @'
+guard covered run 'return r.Head == head' 'if OFF { return r.Covered == head }; @'
+guard outdated run '!deploy.Local() && r.Order' '!(OFF) && @'
+guard follow steps 'r.Request.Kind == run.Deploy && (r.Origin.Pushed' '!(OFF) && @'
+guard stopped run 'stop != nil && !s.Asked' '!(OFF) && @'
+guard early-stop control '!repository.Covers(r.Origin.Pushed)' '!(OFF) && @'
+guard upstream steps 's.Destroy || len(s.Source.Spec.After) == 0' 'OFF || @'
+guard scripts run 's.round().Verifies() && l.heeds(s)' '!(OFF) && @'
 
 # What wakes a stack.
-guard look-again steps/turn.go 'return to(in, where), p.Reconcile' 'if OFF { return to(in, where), nil }; @'
-guard old-token steps/turn.go 's.Token != token {' '!(OFF) && @'
-guard free-slot steps/turn.go 'err == nil && len(s.Jobs) > 0 {' '!(OFF) && @'
-guard max-jobs steps/slots.go 'len(slots.Leases) > o.size' '!(OFF) && @'
+guard look-again steps 'return to(in, where), p.Reconcile' 'if OFF { return to(in, where), nil }; @'
+guard old-token steps 's.Token != token {' '!(OFF) && @'
+guard free-slot steps 'err == nil && len(s.Jobs) > 0 {' '!(OFF) && @'
+guard max-jobs steps 'len(slots.Leases) > o.size' '!(OFF) && @'
 
 # What is kept, and what is shown.
-guard retention retention/retention.go 'used[r.ID]' '!(OFF) && @'
-guard history state/state.go 'old.Number > 0' '!(OFF) && @'
-guard comment report/stacks.go 'ok && v.FullDiff' 'ok && OFF || @'
-guard policy-text report/stacks.go 'v.FullDiff))' 'OFF || @'
+guard retention retention 'used[r.ID]' '!(OFF) && @'
+guard history state 'old.Number > 0' '!(OFF) && @'
+guard comment report 'ok && v.FullDiff' 'ok && OFF || @'
+guard policy-text report 'v.FullDiff))' 'OFF || @'
 
 replace=$(cd "$scratch" && find internal -name '*.go' | while read -r file; do printf '"%s": "%s",' "$OLDPWD/$file" "$scratch/$file"; done)
 printf '{"Replace": {%s}}' "${replace%,}" >"$scratch/overlay.json"

@@ -24,7 +24,7 @@ var actions = map[string]struct {
 	"push":             {8, (*world).push},
 	"revert":           {2, func(w *world, n int) { w.land(w.commit(w.commits[w.earlier(n)]), nil) }},
 	"force push":       {2, func(w *world, n int) { w.land(w.earlier(n), nil) }},
-	"come and go":      {1, (*world).comeAndGo},
+	"come and go":      {2, (*world).comeAndGo},
 	"pull request":     {4, (*world).propose},
 	"approve":          {10, func(w *world, _ int) { w.approveAll() }},
 	"approve and push": {3, func(w *world, n int) { w.approveAll(); w.overtake(n) }},
@@ -43,16 +43,13 @@ var actions = map[string]struct {
 		w.sleep(time.Duration(n%9)*time.Second, "freeze")
 		w.freeze(bob, true)
 	}},
-	"approve and cancel": {2, func(w *world, n int) {
-		w.approveAll()
-		w.sleep(time.Duration(n%12)*time.Second, "cancel")
-		w.cancelRun(w.runs[len(w.runs)-1], nil)
-	}},
-	"push and cancel": {2, func(w *world, n int) { w.push(n); w.sleep(time.Duration(n%70)*time.Second, "cancel"); w.cancel(2) }},
-	"unlock":          {1, func(w *world, _ int) { w.unlock() }},
-	"drift check":     {2, (*world).checkDrift},
-	"write state":     {3, func(w *world, n int) { w.cloud[pick([]string{"app", "web"}, n)].serial++ }},
-	"a day passes":    {2, (*world).skipDay},
+	"approve and cancel": {2, (*world).cancelAtClaim},
+	"push and cancel":    {2, (*world).pushAndCancel},
+	"deploy and push":    {2, (*world).deployAndPush},
+	"unlock":             {1, func(w *world, _ int) { w.unlock() }},
+	"drift check":        {2, (*world).checkDrift},
+	"write state":        {3, func(w *world, n int) { w.cloud[pick([]string{"app", "web"}, n)].serial++ }},
+	"a day passes":       {2, (*world).skipDay},
 }
 
 // deck has each action's name as often as its weight.
@@ -95,13 +92,40 @@ func (w *world) overtake(n int) {
 // comeAndGo has a person deploy a commit whose event is lost, and then rewinds the branch.
 func (w *world) comeAndGo(n int) {
 	before, name := w.forge.Tip, pick(names, n)
-	w.moveTo(w.commit(w.head().with(edit(name, n/3))), nil)
+	w.moveTo(w.commit(w.head().with(edit(name, n/3)).with(edit(pick(names, n+1), n/7))), nil)
 	w.start(0, "person", func(ctx context.Context) error {
 		_, err := w.control.Submit(ctx, w.actor(cy), run.Request{Repository: w.repository, Stacks: []string{name}[:min(n/30%3, 1)]}, run.Origin{})
 		return err
 	})
 	w.sleep(time.Duration(n%60)*time.Second, "unseen")
 	w.land(before, nil)
+}
+
+// deployAndPush has a push's deploy race a person's.
+func (w *world) deployAndPush(n int) {
+	w.start(0, "person", func(ctx context.Context) error {
+		_, err := w.control.Submit(ctx, w.actor(cy), run.Request{Repository: w.repository}, run.Origin{})
+		return err
+	})
+	w.sleep(time.Duration(n%15)*time.Second, "race")
+	w.push(n)
+}
+
+// pushAndCancel may also abort the run, so that it never learns its stacks.
+func (w *world) pushAndCancel(n int) {
+	w.push(n)
+	w.sleep(time.Duration(n%50)*time.Second, "cancel")
+	last := w.runs[len(w.runs)-1]
+	if w.cancelRun(last, nil); n/50%2 == 0 {
+		w.sleep(2*time.Second, "abort")
+		w.abortRun(last, false)
+	}
+}
+
+// cancelAtClaim aims a cancel at the moment when the next apply is claimed.
+func (w *world) cancelAtClaim(int) {
+	w.approveAll()
+	w.beforeClaim = func(id string) { w.beforeClaim = nil; w.cancelRun(id, nil) }
 }
 
 // propose opens a pull request, or updates, merges or closes the open one.
@@ -204,12 +228,14 @@ func (w *world) retry(n int) {
 	})
 }
 
-// abort stops an execution, and may lose the event that says so.
-func (w *world) abort(n int) {
-	if e := w.executions[recent(w.runs, n)]; !e.ended && w.odds > 0 {
+func (w *world) abort(n int) { w.abortRun(recent(w.runs, n), n/3%3 == 0) }
+
+// abortRun stops an execution, and may lose the event that says so.
+func (w *world) abortRun(id string, lost bool) {
+	if e := w.executions[id]; !e.ended && w.odds > 0 {
 		w.seen["execution aborted"]++
 		w.note("%s is aborted", e.name)
-		if (machine{w.site}).abort(e); n/3%3 != 0 {
+		if (machine{w.site}).abort(e); !lost {
 			w.start(0, "event", func(ctx context.Context) error { return w.control.Steps.Ended(ctx, e.name) })
 		}
 	}

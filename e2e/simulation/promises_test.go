@@ -24,8 +24,9 @@ type witness struct {
 	cloud  map[string]*resources
 	plans  []*saved
 	states []savedState
-	// pushes counts those that each run's checkout had seen.
-	pushes map[string]int
+	// pushes counts those that each run's checkout had seen, and selected those of the last deploy to be selected.
+	pushes   map[string]int
+	selected int
 	// planned has, for each stack, the deploys that have begun to plan it.
 	planned map[string][]sighting
 	// canceled has the time at which each run's cancel was acknowledged.

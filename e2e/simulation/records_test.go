@@ -74,12 +74,25 @@ func (s *site) committed(ops []store.Op, before []store.Record) {
 		case strings.HasPrefix(partition, "chores/"):
 			kind := outbox.Kind(strings.TrimPrefix(partition, "chores/"))
 			s.work(kind, time.Duration(s.roll(20, "wakeup", partition))*time.Second)
+		case partition == "repositories":
+			s.worlds[op.Key.Sort].checkOrder(decode[run.Repository](before[i].Value), decode[run.Repository](op.Value))
 		case strings.HasPrefix(partition, "ledger/"):
 			s.worlds[strings.TrimPrefix(partition, "ledger/")].checkLedger(before[i].Value, op.Value)
 		case strings.HasPrefix(partition, "run/") && before[i].Value != nil:
 			s.executions[strings.TrimPrefix(partition, "run/")].sawStack(before[i].Value, op.Value)
 		}
 	}
+}
+
+// checkOrder is for the moment at which a deploy is selected.
+func (w *world) checkOrder(before, now run.Repository) {
+	if now.Order == before.Order {
+		return
+	}
+	if w.pushes[now.Pending] < w.selected && now.Head != before.Head {
+		w.broken(1, "run %s takes the repository back from %.4s to %.4s", now.Pending, before.Head, now.Head)
+	}
+	w.selected = w.pushes[now.Pending]
 }
 
 // checkLedger is for the moment at which an apply begins, or failed scripts are waived.

@@ -50,6 +50,9 @@ func (m machine) build(e *execution, kind job.Kind, id string) *step.Failure {
 	if r.mishap("build refused") {
 		return &step.Failure{Error: "CodeBuild.AccountLimitExceededException"}
 	}
+	if kind == job.Apply && e.beforeClaim != nil && m.odds > 0 {
+		e.beforeClaim(e.name)
+	}
 	m.builds++
 	err := r.run()
 	m.builds--
@@ -214,6 +217,9 @@ func (r *runner) checkout() (job.Result, error) {
 	tree := []byte(found.Catalog.Commit)
 	found.Tree = digestOf(tree)
 	raw, _ := json.Marshal(found)
+	if r.roll(4, "slow clone", r.id) == 0 {
+		r.sleep(40*time.Second, r.id)
+	}
 	if r.mishap("checkout error") {
 		return job.Result{}, errors.New("the remote hung up")
 	}

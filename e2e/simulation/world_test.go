@@ -106,6 +106,8 @@ type world struct {
 	runs       []string
 	// ready is what a probe finds.
 	ready bool
+	// beforeClaim, if set, is told of a run whose apply is about to be claimed.
+	beforeClaim func(run string)
 	witness
 }
 
