@@ -45,10 +45,10 @@ guard unapplied run 'if s.Plan != nil {' 'if OFF { l.Applied = l.Attempted }; @'
 guard covered run 'return r.Head == head' 'if OFF { return r.Covered == head }; @'
 guard outdated run '!deploy.Local() && r.Order' '!(OFF) && @'
 guard follow steps 'r.Request.Kind == run.Deploy && (r.Origin.Pushed' '!(OFF) && @'
-guard stopped run 'stop != nil && !s.Asked' '!(OFF) && @'
+guard stopped run 'stop == nil || s.Asked:' 'OFF || @'
 guard early-stop control '!repository.Covers(r.Origin.Pushed)' '!(OFF) && @'
 guard upstream steps 's.Destroy || len(s.Source.Spec.After) == 0' 'OFF || @'
-guard scripts run 's.round().Verifies() && l.heeds(s)' '!(OFF) && @'
+guard scripts run 'func (l *Ledger) FailScripts(s Stack) {' '@ if OFF { return }'
 
 # What wakes a stack.
 guard look-again steps 'return to(in, where), p.Reconcile' 'if OFF { return to(in, where), nil }; @'

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -32,6 +33,10 @@ func (r recordsPort) Query(ctx context.Context, q store.Query) ([]store.Record, 
 }
 
 func (r recordsPort) Commit(ctx context.Context, ops ...store.Op) error {
+	if by, ok := ctx.Value(runnerKey{}).(*runner); ok && by.kind == job.Apply && by.Work == nil && by.beforeClaim != nil {
+		by.beforeClaim(by.execution)
+		r.sleep(5*time.Second, by.id)
+	}
 	return r.call(ctx, "record commit", ops[0].Key.Partition+ops[0].Key.Sort, func() error {
 		if r.collides(ctx, ops) {
 			r.seen["commits collided"]++

@@ -92,7 +92,9 @@ func (w *world) checkOrder(before, now run.Repository) {
 	if w.pushes[now.Pending] < w.selected && now.Head != before.Head {
 		w.broken(1, "run %s takes the repository back from %.4s to %.4s", now.Pending, before.Head, now.Head)
 	}
-	w.selected = w.pushes[now.Pending]
+	// The branch may have left that commit and come back to it.
+	w.selected = max(w.selected, w.pushes[now.Pending])
+	w.pushes[now.Pending] = w.selected
 }
 
 // checkLedger is for the moment at which an apply begins, or failed scripts are waived.
@@ -107,7 +109,7 @@ func (w *world) checkLedger(old, stored []byte) {
 		FailedScripts run.FailedScripts `json:"failed_scripts"`
 	}
 	before, now := decode[ledger](old), decode[ledger](stored)
-	if before.FailedScripts.WaivedBy == "" && now.FailedScripts.WaivedBy != "" {
+	if before.FailedScripts.Ref == now.FailedScripts.Ref && before.FailedScripts.WaivedBy == "" && now.FailedScripts.WaivedBy != "" {
 		w.least["decision"]++
 		w.cloud[now.Name].untested = false
 	}

@@ -29,6 +29,7 @@ var (
 // runner speaks the broker's protocol, with a model in place of the engine.
 type runner struct {
 	*world
+	execution         string
 	id, nonce, secret string
 	kind              job.Kind
 	// heard is when the broker last renewed the job's lease.
@@ -45,13 +46,10 @@ type runnerKey struct{}
 
 // build stands for CodeBuild. Its verdict says nothing that the control plane may trust.
 func (m machine) build(e *execution, kind job.Kind, id string) *step.Failure {
-	r := &runner{world: e.world, id: id, kind: kind, earlier: len(e.plans), nonce: "the nonce of " + id + strconv.Itoa(m.processes)}
+	r := &runner{world: e.world, execution: e.name, id: id, kind: kind, earlier: len(e.plans), nonce: "the nonce of " + id + strconv.Itoa(m.processes)}
 	m.sleep(time.Duration(m.roll(8, "provision", id))*time.Second, id)
 	if r.mishap("build refused") {
 		return &step.Failure{Error: "CodeBuild.AccountLimitExceededException"}
-	}
-	if kind == job.Apply && e.beforeClaim != nil && m.odds > 0 {
-		e.beforeClaim(e.name)
 	}
 	m.builds++
 	err := r.run()

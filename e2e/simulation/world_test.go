@@ -106,7 +106,7 @@ type world struct {
 	runs       []string
 	// ready is what a probe finds.
 	ready bool
-	// beforeClaim, if set, is told of a run whose apply is about to be claimed.
+	// beforeClaim, if set, is told of a run whose apply's claim is about to be committed.
 	beforeClaim func(run string)
 	witness
 }

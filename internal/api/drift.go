@@ -95,7 +95,7 @@ func (c *call) drift(ctx context.Context, _ none) (Drift, error) {
 func stackDrift(repository string, d drift.Record) StackDrift {
 	s := StackDrift{Repository: repository, Path: d.Stack, Status: d.Status(), CheckedAt: d.Check.Ended, Run: d.Check.Run, Detail: d.Detail()}
 	if d.Drift != nil {
-		s.Drifted, s.Counts, s.Since, s.Remediation = true, d.Drift.Counts, d.Drift.Since, d.Remedy
+		s.Drifted, s.Counts, s.Since, s.Remediation = true, d.Drift.Counts, d.Drift.Since, d.Remediation
 	}
 	return s
 }

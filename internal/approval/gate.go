@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/flow"
 )
 
@@ -28,8 +30,6 @@ type Gate struct {
 	// Unreviewed says why none did, where the rule would have allowed it.
 	Reviewed   string   `json:"reviewed,omitempty"`
 	Unreviewed []string `json:"unreviewed,omitempty"`
-	// Unattended is true when the gate opened passed, so that no person has seen the plan.
-	Unattended bool `json:"unattended,omitempty"`
 }
 
 // Stage says who must approve.
@@ -115,6 +115,9 @@ func (g *Gate) Counted(name string, stage Stage) bool {
 	}
 	return slices.Contains(g.Approvers(), name)
 }
+
+// Warned reports whether the gate has shown all of those cautions.
+func (g *Gate) Warned(cautions []string) bool { return lo.Every(g.Cautions, cautions) }
 
 // Checking reports whether scripts must still succeed before the stage opens. g may be nil.
 func (g *Gate) Checking() bool { return g != nil && g.Check != nil }

@@ -68,7 +68,6 @@ func Open(c Case) *Gate {
 			gate.Decisions = append(gate.Decisions, Decision{Actor: c.Yes, Approve: true, Digest: c.Digest, Stage: i, Comment: "--yes", Time: c.Now})
 		}
 	}
-	gate.Unattended = yes && !denied || !slices.ContainsFunc(stages, func(stage Stage) bool { return stage.Needed > 0 })
 	gate.Stage, gate.Later, gate.Expires = stages[0], stages[1:], c.Now.Add(stages[0].Timeout)
 	return gate.advance(c.Now)
 }

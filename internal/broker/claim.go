@@ -79,7 +79,7 @@ func (c *call) take(ctx context.Context, tx records.Tx, secret string, refusal *
 		j.Result = refusal
 	default:
 		var admitted bool
-		if admitted, err = steps.Admit(ctx, c.DB, tx, j); admitted {
+		if admitted, err = steps.Admit(ctx, c.DB, c.Access, tx, j); admitted {
 			j.Proof, j.Session, j.Beat = proof(secret), c.caller.Session, c.DB.Now()
 		} else {
 			j.Result = &job.Result{Outcome: job.Canceled}

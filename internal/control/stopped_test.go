@@ -21,6 +21,17 @@ var failedScript = pt.Work(func(j *pt.Job) (job.Result, error) {
 	return job.Result{Outcome: job.Failed, Error: "the script failed"}, err
 })
 
+// planning is a plan job that finds those changes.
+func planning(changes ...plan.Resource) pt.Script {
+	return pt.Plan(plan.Summary{Facts: plan.Facts{Changes: true, Counts: plan.Counts{Change: len(changes)}}, Resources: changes})
+}
+
+var (
+	database = plan.Resource{Address: "aws_db_instance.main", Action: "delete"}
+	bucket   = plan.Resource{Address: "aws_s3_bucket.logs", Action: "create"}
+	destroy  = planning(database)
+)
+
 // byRule starts the deploy that the follower would, which no person has asked for.
 func byRule(t *testing.T, rig *pt.Rig, head string) string {
 	t.Helper()
@@ -143,10 +154,6 @@ func TestAnUpstreamThatFailsAfterThePlanTakesBackItsPass(t *testing.T) {
 }
 
 func TestACanceledChangeIsNotAppliedUnasked(t *testing.T) {
-	destroy := pt.Plan(plan.Summary{
-		Facts:     plan.Facts{Changes: true, Counts: plan.Counts{Destroy: 1}},
-		Resources: []plan.Resource{{Address: "aws_db_instance.main", Action: "delete"}},
-	})
 	for name, comment := range map[string][]stack.Stack{
 		"a comment in its upstream": {pt.Stack("net", "v2"), pt.Stack("app", "v2", "net")},
 		"a comment of its own":      {pt.Stack("net", "v1"), pt.Stack("app", "v3", "net")},
@@ -188,4 +195,140 @@ func TestARepeatedSettleAuditsOneApplyOnce(t *testing.T) {
 		}
 	}
 	equal(t, "the audit trail", strings.Join(actions, " "), "apply approve run")
+}
+
+func TestWhichLaterPlansBringBackACanceledChange(t *testing.T) {
+	resize := func(to string) plan.Resource {
+		return plan.Resource{Address: "aws_instance.web", Action: "update", Attributes: []plan.Attribute{{Path: "size", Before: "small", After: to}}}
+	}
+	for name, c := range map[string]struct {
+		canceledIn     job.Kind
+		stopped, later pt.Script
+		want           run.Status
+	}{
+		"canceled before it had a plan": {job.Plan, destroy, planning(bucket), run.Waiting},
+		"the change and one more":       {job.Apply, destroy, planning(database, bucket), run.Waiting},
+		"the same value":                {job.Apply, planning(resize("huge")), planning(bucket, resize("huge")), run.Waiting},
+		"another value":                 {job.Apply, planning(resize("huge")), planning(resize("large")), run.Succeeded},
+		"another change":                {job.Apply, destroy, planning(bucket), run.Succeeded},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig := deployed(t, unguarded, pt.Stack("app", "v1"))
+			held, release := rig.Hold(c.canceledIn, "app"), c.stopped
+			if c.canceledIn == job.Apply {
+				rig.On(job.Plan, "app", c.stopped)
+				release = pt.Succeed
+			}
+			id := byRule(t, rig, rig.Commit(pt.Stack("app", "v2")))
+			j := held.Started()
+			ok(rig.Client(pt.Ann).Cancel(t.Context(), id, api.Cancel{}))(t)
+			j.Release(release)
+			rig.Await(id, run.RunCanceled)
+			rig.On(job.Plan, "app", c.later)
+			rig.Await(byRule(t, rig, rig.Commit(pt.Stack("app", "v3"))), c.want)
+		})
+	}
+}
+
+func TestARevertOrAMendedPlanNeedsNobody(t *testing.T) {
+	rig := deployed(t, unguarded, pt.Stack("app", "v1"))
+	held := rig.Hold(job.Plan, "app")
+	id := byRule(t, rig, rig.Commit(pt.Stack("app", "v2")))
+	j := held.Started()
+	ok(rig.Client(pt.Ann).Cancel(t.Context(), id, api.Cancel{}))(t)
+	j.Release(pt.Succeed)
+	rig.Await(id, run.RunCanceled)
+	rig.Await(byRule(t, rig, rig.Commit(pt.Stack("app", "v1"))), run.Succeeded)
+	rig.On(job.Plan, "app", pt.Fail("a typo"))
+	rig.Await(byRule(t, rig, rig.Commit(pt.Stack("app", "v3"))), run.RunFailed)
+	rig.Await(byRule(t, rig, rig.Commit(pt.Stack("app", "v4"))), run.Succeeded)
+}
+
+func TestADependantThatIsCanceledWhileItsUpstreamAppliesStaysCanceled(t *testing.T) {
+	app := pt.Stack("app", "v1", "net")
+	rig := deployed(t, unguarded, pt.Stack("net", "v1"), app)
+	held := rig.Hold(job.Apply, "net")
+	id := byRule(t, rig, rig.Commit(pt.Stack("net", "v2"), app))
+	j := held.Claimed()
+	ok(rig.Client(pt.Ann).Cancel(t.Context(), id, api.Cancel{Stacks: []string{"app"}}))(t)
+	j.Release(pt.Succeed)
+	rig.Await(id, run.RunCanceled)
+	rig.On(job.Plan, "app", destroy)
+	later := byRule(t, rig, rig.Commit(pt.Stack("net", "v3"), app))
+	contains(t, cautions(rig.AwaitStack(later, "app", run.AwaitingApproval)), "ended as canceled in run "+id)
+}
+
+func TestRemediatingDriftDoesNotAskForACanceledChange(t *testing.T) {
+	rig := deployed(t, unguarded, pt.Stack("app", "v1"))
+	rig.SetWorld("app", "by hand")
+	rig.Await(rig.Submit(run.Request{Kind: run.Drift}), run.Succeeded)
+	rig.On(job.Plan, "app", destroy, destroy)
+	held := rig.Hold(job.Apply, "app")
+	id := byRule(t, rig, rig.Commit(pt.Stack("app", "v2")))
+	j := held.Started()
+	ok(rig.Client(pt.Ann).Cancel(t.Context(), id, api.Cancel{}))(t)
+	j.Release(pt.Succeed)
+	rig.Await(id, run.RunCanceled)
+	bob, _ := access.ActorFor(rig.Access.Config, pt.Bob)
+	later := ok(rig.Control.Drift().Remediate(t.Context(), bob, "", []string{"app"}))(t)
+	contains(t, cautions(rig.AwaitStack(later, "app", run.AwaitingApproval)), "ended as canceled in run "+id)
+}
+
+func TestATargetDoesNotPassTheScriptsOfALaterRound(t *testing.T) {
+	staging := func(version string) stack.Stack {
+		return withFlow(pt.Stack("stg", version), flow.Round{Targets: []string{"a.b"}, Apply: after("first")}, flow.Round{Apply: after("smoke")})
+	}
+	rig := deployed(t, unguarded, staging("v1"))
+	rig.On(job.Plan, "stg", planning(bucket), planning(bucket))
+	rig.On(job.Apply, "stg", pt.Succeed, failedScript)
+	id := pushed(rig, staging("v2"))
+	ends(t, rig, id, run.RunFailed, "stg:failed", "plan stg, apply stg, plan stg, apply stg")
+	targeted := rig.Submit(run.Request{Stacks: []string{"stg"}, Targets: []string{"a.b"}})
+	contains(t, ends(t, rig, targeted, run.RunFailed, "stg:failed", "").Stacks[0].Error, "this run would leave them out")
+	whole := rig.Deploy(run.Request{})
+	equal(t, "jobs", jobsOf(rig, whole), "plan stg, apply stg, plan stg, apply stg")
+}
+
+func TestAMoveDuringTheApplyKeepsItsFailedScript(t *testing.T) {
+	staging := func(name, version string) stack.Stack {
+		s := withFlow(pt.Stack(name, version), flow.Round{Apply: after("smoke")})
+		s.State.Key = "s3:stg"
+		return s
+	}
+	rig := deployed(t, unguarded, staging("stg", "v1"), pt.Stack("prod", "v1", "stg"))
+	held := rig.Hold(job.Apply, "stg")
+	byRule(t, rig, rig.Commit(staging("stg", "v2"), pt.Stack("prod", "v2", "stg")))
+	j := held.Claimed()
+	moved := byRule(t, rig, rig.Commit(staging("staging", "v2"), pt.Stack("prod", "v3", "staging")))
+	rig.AwaitStack(moved, "staging", run.Queued)
+	j.Release(failedScript)
+	equal(t, "the scripts are run again", rig.AwaitStack(moved, "staging", run.AwaitingApproval).RerunScripts, true)
+	equal(t, "production", rig.World("prod"), "v1")
+}
+
+func TestAnUpstreamThatHasNeverRunIsUnapplied(t *testing.T) {
+	t.Parallel()
+	rig, request := pt.New(t, ""), run.Request{Dir: "/work", Yes: true}
+	rig.Commit(pt.Stack("stg", "v1"), pt.Stack("prod", "v1", "stg"))
+	rig.Deploy(request)
+	rig.Commit(pt.Stack("stg", "v2"), pt.Stack("canary", "v2", "stg"), pt.Stack("prod", "v2", "canary"))
+	request.Stacks = []string{"prod"}
+	equal(t, "cautions", cautions(rig.AwaitStack(rig.Submit(request), "prod", run.AwaitingApproval)),
+		"it comes after canary, which has unapplied changes\nit comes after stg, which has unapplied changes")
+}
+
+func TestAnUpstreamThatFailsBeforeTheClaimHasTheApproverAskedAgain(t *testing.T) {
+	rig := deployed(t, pt.Deployment, pt.Stack("stg", "v1"), pt.Stack("prod", "v1", "stg"))
+	held := rig.Hold(job.Apply, "prod")
+	id := pushed(rig, pt.Stack("stg", "v1"), pt.Stack("prod", "v2", "stg"))
+	rig.Approve(id, "prod")
+	j := held.Started()
+	rig.On(job.Apply, "stg", pt.Fail("no quota"))
+	rig.SetWorld("stg", "by hand")
+	failing := rig.Submit(run.Request{Stacks: []string{"stg"}})
+	rig.Approve(failing, "stg")
+	rig.Await(failing, run.RunFailed)
+	j.Release(pt.Succeed)
+	contains(t, cautions(rig.AwaitStack(id, "prod", run.AwaitingApproval)), "stg, which ended as failed in run "+failing)
+	equal(t, "production", rig.World("prod"), "v1")
 }

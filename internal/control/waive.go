@@ -44,11 +44,11 @@ func (c *Control) waiveScripts(ctx context.Context, actor access.Actor, stacks [
 			if err != nil || !ledger.FailedScripts.Pending() {
 				return err
 			}
-			applied, err := c.DB.Stack(ctx, ledger.FailedScripts.Ref)
-			if err != nil {
+			applied, err := tx.Stack(ctx, ledger.FailedScripts.Ref)
+			if err != nil || !applied.Status.Ended() {
 				return err
 			}
-			stage := applied.Gate.Stage
+			stage := cmp.Or(applied.Gate, s.Gate, &approval.Gate{}).Stage
 			if rule, _ := c.Access.RuleFor(s.Repository, s.Name()); c.Access.Deploys(s.Repository) && len(c.Access.Config.WaiversFor(rule)) > 0 {
 				stage.Teams = c.Access.Config.WaiversFor(rule)
 			}

@@ -52,9 +52,9 @@ type Record struct {
 	// Cleared says what ended the last drift.
 	Cleared Clearing `json:"cleared,omitzero"`
 	// Tried has the signatures that a rule has remediated since a check last
-	// found the stack clean, and Remedy is the last of those deploys.
-	Tried  []string `json:"tried,omitempty"`
-	Remedy string   `json:"remedy,omitempty"`
+	// found the stack clean, and Remediation is the last of those deploys.
+	Tried       []string `json:"tried,omitempty"`
+	Remediation string   `json:"remedy,omitempty"`
 }
 
 // Check is one look at a stack.
@@ -152,7 +152,7 @@ func (r *Record) Checked(c Check, found *Drift) {
 	case !c.AsOf.After(r.Known):
 	case c.Status == Clean:
 		r.clear(Clearing{Run: c.Run, At: c.AsOf})
-		r.Tried, r.Remedy = nil, ""
+		r.Tried, r.Remediation = nil, ""
 	case c.Status == Drifted:
 		d := *found
 		if d.Run, d.Since = c.Run, c.Ended; r.Drift != nil {
@@ -188,7 +188,7 @@ func (r *Record) Went(at time.Time) {
 		r.Check = Check{}
 	}
 	if at.After(r.Known) {
-		r.Drift, r.Known, r.Cleared, r.Tried, r.Remedy = nil, at, Clearing{}, nil, ""
+		r.Drift, r.Known, r.Cleared, r.Tried, r.Remediation = nil, at, Clearing{}, nil, ""
 	}
 }
 
@@ -200,7 +200,7 @@ func (r Record) Spent() bool {
 
 // Remediated notes a deploy that a rule has started for the drift that is known.
 func (r *Record) Remediated(run string) {
-	if r.Remedy = run; r.Drift != nil && !slices.Contains(r.Tried, r.Drift.Signature) {
+	if r.Remediation = run; r.Drift != nil && !slices.Contains(r.Tried, r.Drift.Signature) {
 		r.Tried = append(r.Tried, r.Drift.Signature)
 	}
 }

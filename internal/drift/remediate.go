@@ -62,7 +62,7 @@ func (s Starter) Remediate(ctx context.Context, actor access.Actor, repository s
 	}
 	if len(drifted) > 0 {
 		err = s.DB.Transact(ctx, func(tx records.Tx) error {
-			r, err := s.Runs.SubmitIn(ctx, tx, actor, remediation(repository, drifted), run.Origin{})
+			r, err := s.Runs.SubmitIn(ctx, tx, actor, remediation(repository, drifted), run.Origin{Remediates: true})
 			id = r.ID
 			return err
 		})
@@ -89,7 +89,7 @@ func (s Starter) RemediateByRule(ctx context.Context, repository string, payload
 	}
 	if err == nil && len(names) > 0 {
 		err = s.DB.Transact(ctx, func(tx records.Tx) error {
-			r, err := s.Runs.SubmitIn(ctx, tx, access.Itself, remediation(repository, names), run.Origin{})
+			r, err := s.Runs.SubmitIn(ctx, tx, access.Itself, remediation(repository, names), run.Origin{Remediates: true})
 			tx.Enqueue(outbox.Remediate, repository, fmt.Appendf(nil, "%q", r.ID))
 			return err
 		})

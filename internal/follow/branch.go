@@ -19,6 +19,9 @@ import (
 // have selected anything. The last is for a fault that needs a person.
 var retryPauses = []time.Duration{30 * time.Second, 2 * time.Minute, 10 * time.Minute, time.Hour, 24 * time.Hour}
 
+// lookAgain is how often a missing branch is looked for where nothing is polled.
+const lookAgain = 5 * time.Minute
+
 // branchRecord is what is remembered of a repository's branch.
 type branchRecord struct {
 	Name string `json:"name"`
@@ -64,7 +67,11 @@ func (f *Follower) branch(ctx context.Context, repository deployment.Repository)
 	head, err := f.Remote(repository).Head(ctx)
 	if errors.Is(err, forge.ErrNotFound) {
 		f.DB.Logger().Warn("the repository has no branch to deploy", "repository", repository.Name, "error", err)
-		return nil
+		if f.interval(repository) > 0 {
+			return nil
+		}
+		// No poll will take the first look, and a push that does becomes the baseline.
+		return f.DB.Outbox.AddAt(ctx, outbox.Branch, repository.Name, f.DB.Now().Truncate(lookAgain).Add(lookAgain))
 	} else if err != nil {
 		return err
 	}

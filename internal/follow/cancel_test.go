@@ -59,7 +59,7 @@ func TestACanceledPushWhoseCheckoutFailedIsNotAppliedUnasked(t *testing.T) {
 			}
 			r.After(time.Minute)
 			s := r.AwaitStack(r.Last(run.Deploy, 3).ID, "b", run.AwaitingApproval)
-			equal(t, "the caution", strings.Join(s.Gate.Cautions, ""), "this change ended as canceled in run "+id+", and nobody has asked for it again")
+			equal(t, "the caution", strings.Join(s.Gate.Cautions, ""), "the plan may bring back a change that ended as canceled in run "+id+", and nobody has asked for that again")
 			equal(t, "standing", standingOfB(t, r), run.StandsUnapplied)
 		})
 	}

@@ -121,3 +121,41 @@ func keysOfBoth[V any](a, b map[string]V) []string {
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
+
+// Overlaps reports whether a later plan may make any of this one's changes.
+func (s Summary) Overlaps(later Summary) bool {
+	own := s.changes()
+	for address, next := range later.changes() {
+		if change, ok := own[address]; ok && change.overlaps(next) {
+			return true
+		}
+	}
+	return len(own) == 0
+}
+
+// changes has the outputs as one more resource.
+func (s Summary) changes() map[string]Resource {
+	all := map[string]Resource{}
+	for _, r := range s.Resources {
+		if r.Action != "read" {
+			all[r.Address] = r
+		}
+	}
+	if len(s.Outputs) > 0 {
+		all["output"] = Resource{Action: "update", Attributes: s.Outputs}
+	}
+	return all
+}
+
+// overlaps tells an update from a later one only by the values that it sets.
+func (r Resource) overlaps(later Resource) bool {
+	known := slices.DeleteFunc(slices.Clone(r.Attributes), func(a Attribute) bool { return a.After == Unknown })
+	if r.Action != "update" {
+		return later.Action != "update"
+	}
+	return len(known) == 0 || slices.ContainsFunc(later.Attributes, func(next Attribute) bool {
+		return slices.ContainsFunc(known, func(a Attribute) bool {
+			return a.Path == next.Path && (a.After == next.After || next.After == Unknown)
+		})
+	})
+}

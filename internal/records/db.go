@@ -30,6 +30,7 @@ type DB struct {
 	Log   *slog.Logger
 
 	hashKey atomic.Pointer[HashKey]
+	catalog atomic.Pointer[storedCatalog]
 }
 
 // New is for stores that are known to have today's format. Open is for any.

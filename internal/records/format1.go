@@ -147,7 +147,7 @@ func (db *DB) recallStop(ctx context.Context, l *run.Ledger) error {
 		s, err := db.Stack(ctx, l.Apply.Ref)
 		if err != nil {
 			return err
-		} else if s.Status.Stopped() {
+		} else if l.Last != nil && (s.Status.Stopped() || s.Status == run.Applying) {
 			l.FailScripts(s)
 		}
 	}
@@ -155,13 +155,9 @@ func (db *DB) recallStop(ctx context.Context, l *run.Ledger) error {
 		return nil
 	}
 	s, err := db.Stack(ctx, l.Owner)
-	if err != nil || !s.Status.Stopped() {
-		return err
+	if err == nil && s.Status.Stopped() {
+		l.Stop(s, s.Status)
 	}
-	upstreams, err := db.NamedLedgers(ctx, s.Repository, s.Source.Spec.After)
-	outputs := run.OutputsOf(s.Source.Spec.After, func(name string) run.Ledger { return upstreams[name] })
-	err = cmp.Or(err, db.keyUpstreams(ctx, s.Repository, outputs))
-	l.Stop(s, s.Status, outputs)
 	return err
 }
 

@@ -34,7 +34,20 @@ func (db *DB) Catalog(ctx context.Context, name string) (run.Catalog, error) {
 	if err != nil || repository.Catalog == "" {
 		return nil, err
 	}
-	return store.ReadJSON[run.Catalog](ctx, db.Objects, repository.Catalog)
+	if last := db.catalog.Load(); last != nil && last.key == repository.Catalog {
+		return last.Catalog, nil
+	}
+	catalog, err := store.ReadJSON[run.Catalog](ctx, db.Objects, repository.Catalog)
+	if err == nil {
+		db.catalog.Store(&storedCatalog{repository.Catalog, catalog})
+	}
+	return catalog, err
+}
+
+// storedCatalog is worth keeping, since it never changes and each of a run's stacks asks for it.
+type storedCatalog struct {
+	key string
+	run.Catalog
 }
 
 // Ledgers returns what is remembered of a repository's stacks, by name.

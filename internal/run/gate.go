@@ -17,8 +17,8 @@ type GateFacts struct {
 	// Lock is the holder of the kept state's lock, if any.
 	Lock   *job.LockHolder
 	Review approval.Review
-	// SameAsStopped is true when the plan does just what the ledger's stopped one did.
-	SameAsStopped bool
+	// RepeatsStopped is true when the plan has a change that the ledger's stopped plan had.
+	RepeatsStopped bool
 }
 
 // OpenGate puts a plan before its approvers.
@@ -50,8 +50,8 @@ func (s *Stack) standAt(gate *approval.Gate) {
 func (s Stack) unforeseen(f GateFacts) (cautions []string) {
 	ledger := f.Ledger
 	cautions = slices.Clone(f.UnappliedUpstreams)
-	if stop := ledger.Stopped; stop != nil && !s.Asked && (stop.Fingerprint == s.Target() || f.SameAsStopped) {
-		cautions = append(cautions, fmt.Sprintf("this change ended as %s in run %s, and nobody has asked for it again", stop.Status, stop.Run))
+	if stop := ledger.Stopped; s.bringsBack(f) {
+		cautions = append(cautions, fmt.Sprintf("the plan may bring back a change that ended as %s in run %s, and nobody has asked for that again", stop.Status, stop.Run))
 	}
 	if s.Removed {
 		cautions = append(cautions, "the stack was removed from the repository, and this plan destroys it")

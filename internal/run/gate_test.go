@@ -104,8 +104,10 @@ func TestWhichPlansGoToAPerson(t *testing.T) {
 		"one that is asked for again": {
 			change: func(s *Stack, l *Ledger) { s.Asked, l.Stopped = true, &Stop{Fingerprint: "v2"} }, byRule: true, byYes: true,
 		},
-		"one that has been edited": {change: func(_ *Stack, l *Ledger) { l.Stopped = &Stop{Fingerprint: "v3"} }, byRule: true, byYes: true},
-		"a lock left behind":       {change: func(*Stack, *Ledger) {}, lock: &job.LockHolder{ID: "L7"}, caution: "lock id L7", byYes: true},
+		"one that failed and has been edited": {
+			change: func(_ *Stack, l *Ledger) { l.Stopped = &Stop{Status: Failed, Fingerprint: "v3"} }, byRule: true, byYes: true,
+		},
+		"a lock left behind": {change: func(*Stack, *Ledger) {}, lock: &job.LockHolder{ID: "L7"}, caution: "lock id L7", byYes: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			passes := func(request Request, rule approval.Rule, review string) bool {

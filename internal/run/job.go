@@ -127,7 +127,7 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 	case result.Outcome == job.Succeeded && j.Kind != job.Apply:
 		s.readPlan(j, f)
 	case result.Outcome == job.Canceled && j.Kind == job.Apply:
-		// A freeze turned it away before it began.
+		// A freeze or an unapplied upstream turned it away before it began.
 		s.Status = Queued
 	case result.Outcome == job.Failed || result.Outcome == job.Unready:
 		s.End(Failed, result.Error)

@@ -62,38 +62,14 @@ type Ledger struct {
 	Apply *Begun `json:"apply,omitempty"`
 }
 
-// Stop is a change that failed or that people stopped. No rule applies it unasked.
-type Stop struct {
-	Run         string      `json:"run"`
-	Status      StackStatus `json:"status"`
-	Fingerprint string      `json:"fingerprint"`
-	// Plan is the last stack whose plan people stopped, by which the change is known under another fingerprint.
-	Plan Ref `json:"plan,omitzero"`
-}
-
-// Stop records that s will not be applied. upstream has its upstreams' outputs as they are now.
-func (l *Ledger) Stop(s Stack, status StackStatus, upstream map[string]string) {
-	// A destroy, a target or a replacement is in no commit, so nothing brings it back.
-	requested := s.Destroy && !s.Removed || len(s.Targets)+len(s.Replace) > 0
-	if l.Attempted != s.Target() || l.Current(s.Target(), s.Given, upstream) && (len(s.Jobs) == 0 || requested) {
-		return
-	}
-	stop := Stop{Run: s.Run, Status: status, Fingerprint: s.Target()}
-	if s.Gate != nil && status != Failed && !requested {
-		stop.Plan = s.Ref
-	} else if l.Stopped != nil {
-		stop.Plan = l.Stopped.Plan
-	}
-	l.Stopped = &stop
-}
-
 // Begun is an apply that a runner has claimed.
 type Begun struct {
 	Ref
 	Attempt int `json:"attempt"`
-	// WasDirty and WasLast are put back if the apply turns out to be stale.
-	WasDirty bool    `json:"was_dirty,omitempty"`
-	WasLast  *Source `json:"was_last,omitempty"`
+	// These are put back if the apply turns out to be stale.
+	WasDirty   bool           `json:"was_dirty,omitempty"`
+	WasLast    *Source        `json:"was_last,omitempty"`
+	WasScripts *FailedScripts `json:"was_scripts,omitempty"`
 }
 
 // StateID identifies the kept state of the stack with that name.
@@ -130,9 +106,10 @@ func (l Ledger) Began(s Stack) bool {
 // BeginApply is for the ledger's owner. From here on the stack counts as
 // unapplied, so a half-failed apply is never taken for clean.
 func (l *Ledger) BeginApply(s Stack) {
-	l.Apply = &Begun{Ref: s.Ref, Attempt: len(s.Jobs), WasDirty: l.Dirty, WasLast: l.Last}
+	l.Apply = &Begun{Ref: s.Ref, Attempt: len(s.Jobs), WasDirty: l.Dirty, WasLast: l.Last, WasScripts: l.FailedScripts}
 	l.Applied, l.Unverified, l.Dirty, l.Last = "", false, true, &s.Source
 	l.Bindings = ""
+	l.FailScripts(s)
 	if s.Plan != nil {
 		l.Engine = s.Plan.Engine.Name
 	}
@@ -150,8 +127,6 @@ func (l *Ledger) EndJob(s, next Stack, j Job) {
 		}
 		l.Settle(s, j.Result.Outputs)
 		l.Bind(next)
-	case j.Kind == job.Apply && j.Claimed():
-		l.FailScripts(s)
 	}
 }
 
@@ -159,7 +134,7 @@ func (l *Ledger) EndJob(s, next Stack, j Job) {
 func (l *Ledger) UndoApply(s Stack) {
 	// Without Last the stack has moved away, and must not come back.
 	if l.Began(s) && l.Last != nil {
-		l.Dirty, l.Last = l.Apply.WasDirty, l.Apply.WasLast
+		l.Dirty, l.Last, l.FailedScripts = l.Apply.WasDirty, l.Apply.WasLast, l.Apply.WasScripts
 	}
 }
 

@@ -12,6 +12,8 @@ type Origin struct {
 	Pull *Pull `json:"pull,omitempty"`
 	// Pushed is the head that a push's deploy is for.
 	Pushed string `json:"pushed,omitempty"`
+	// Remediates is true for a deploy that is to put drift right, and asks for no change of code.
+	Remediates bool `json:"remediates,omitempty"`
 	// Retries is the run that this one tries again.
 	Retries string `json:"retries,omitempty"`
 	// Previous is an earlier preview, whose recent plans are kept where nothing has moved.

@@ -96,7 +96,7 @@ func Judge(s Stack, f Facts) Verdict {
 		return Verdict{}
 	case s.Gate != nil && !s.Basis.Equal(f.Basis):
 		return Verdict{Replan: stateMoved}
-	case s.Gate != nil && s.Gate.Unattended && len(f.UnappliedUpstreams) > 0:
+	case s.Gate != nil && !s.Gate.Warned(f.UnappliedUpstreams):
 		return Verdict{Replan: "an upstream became unapplied"}
 	case s.Gate != nil:
 		return Verdict{Start: s.Checking() || s.Approved() && f.Freeze == nil}

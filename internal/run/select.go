@@ -166,7 +166,7 @@ func (s *selector) pick() error {
 		s.warnings = append(s.warnings, "the stacks that "+s.Run.Actor+" may not plan are left out")
 	}
 	for _, entry := range s.picked {
-		entry.Asked = !s.Automatic
+		entry.Asked = !s.Automatic && !s.Run.Origin.Remediates
 	}
 	// A canceled run applies nothing, and must not supersede the plans of dependants.
 	if s.request.Kind == Deploy && !s.request.Destroy && s.Run.CanceledBy == "" && (s.request.Select != Named || s.request.Dependants) {
@@ -296,13 +296,4 @@ func (s *selector) ledger(name string) Ledger { return s.Ledgers[cmp.Or(s.heirs[
 
 func (s *selector) stateID(name string) string {
 	return s.ledger(name).StateID(cmp.Or(s.heirs[name], name))
-}
-
-// CatalogOf lists the fingerprints that a checkout found.
-func CatalogOf(found stack.Catalog) Catalog {
-	catalog := Catalog{}
-	for _, spec := range found.Stacks {
-		catalog[spec.Name] = spec.Fingerprint
-	}
-	return catalog
 }

@@ -1,6 +1,10 @@
 package run
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/stepform/stepform/internal/stack"
+)
 
 // Standing says how a stack's code and its state relate.
 type Standing string
@@ -13,13 +17,28 @@ const (
 	StandsRemoved    Standing = "removed"
 )
 
-// Catalog has the fingerprint of each stack at a repository's head. It is nil
+// Catalog has each stack at a repository's head. It is nil
 // until a deploy has recorded one, and what was last attempted then stands in.
-type Catalog map[string]string
+type Catalog map[string]Listing
+
+// Listing is a stack's fingerprint and its upstreams.
+type Listing struct {
+	Fingerprint string   `json:"fingerprint"`
+	After       []string `json:"after,omitempty"`
+}
+
+// CatalogOf lists what a checkout found.
+func CatalogOf(found stack.Catalog) Catalog {
+	catalog := Catalog{}
+	for _, spec := range found.Stacks {
+		catalog[spec.Name] = Listing{spec.Fingerprint, spec.After}
+	}
+	return catalog
+}
 
 // Standing is empty for a stack that is no longer the pipeline's concern.
 func (l Ledger) Standing(catalog Catalog) Standing {
-	fingerprint := catalog[l.Name]
+	fingerprint := catalog[l.Name].Fingerprint
 	if catalog == nil && l.Attempted != Gone {
 		fingerprint = l.Attempted
 	}
@@ -56,7 +75,7 @@ func Standings(catalog Catalog, ledgers []Ledger) map[string]Standing {
 func (l Ledger) UpstreamCaution() string {
 	switch {
 	case l.FailedScripts.Pending():
-		return fmt.Sprintf("it comes after %s, whose scripts did not pass in run %s", l.Name, l.FailedScripts.Run)
+		return fmt.Sprintf("it comes after %s, whose scripts have yet to pass after its apply in run %s", l.Name, l.FailedScripts.Run)
 	case l.Stopped != nil:
 		return fmt.Sprintf("it comes after %s, which ended as %s in run %s and is not applied", l.Name, l.Stopped.Status, l.Stopped.Run)
 	}

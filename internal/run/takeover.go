@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // Takeover is a deploy's change to one ledger.
@@ -127,7 +129,7 @@ func (s *selector) covers(name string) bool {
 
 // attemptsAll reports whether the takeovers leave every ledger at the commit's fingerprint.
 func (s *selector) attemptsAll(takeovers []Takeover) bool {
-	attempted := Catalog{}
+	attempted := map[string]string{}
 	for name, ledger := range s.Ledgers {
 		attempted[name] = ledger.Attempted
 	}
@@ -137,5 +139,5 @@ func (s *selector) attemptsAll(takeovers []Takeover) bool {
 		}
 	}
 	maps.DeleteFunc(attempted, func(_, fingerprint string) bool { return fingerprint == "" || fingerprint == Gone })
-	return maps.Equal(attempted, CatalogOf(s.Findings.Catalog))
+	return maps.EqualFunc(attempted, s.specs, func(fingerprint string, spec stack.Stack) bool { return fingerprint == spec.Fingerprint })
 }

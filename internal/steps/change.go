@@ -31,8 +31,8 @@ func (p *Steps) follow(ctx context.Context, tx records.Tx, before, s run.Stack) 
 		audit.Append(tx.Tx, audit.Decided(s, d))
 	}
 	ended := s.Status.Ended() && !before.Status.Ended()
-	if ended && s.Status.Stopped() || s.CanceledBy != before.CanceledBy {
-		if err := p.recordStop(ctx, tx, s); err != nil {
+	if s.Kind == run.Deploy && (ended || s.CanceledBy != before.CanceledBy) {
+		if err := recordEnd(ctx, tx, s); err != nil {
 			return err
 		}
 	}
@@ -54,21 +54,17 @@ func (p *Steps) follow(ctx context.Context, tx records.Tx, before, s run.Stack) 
 	return p.poolOf(r).move(ctx, tx, s)
 }
 
-// recordStop keeps a change that failed or was stopped from being applied unasked.
-func (p *Steps) recordStop(ctx context.Context, tx records.Tx, s run.Stack) error {
-	if s.Kind != run.Deploy {
-		return nil
-	}
+// recordEnd keeps a change that failed or was stopped from being applied unasked.
+func recordEnd(ctx context.Context, tx records.Tx, s run.Stack) error {
 	ledger, err := tx.Ledger(ctx, s.Repository, s.Name())
-	if err != nil {
-		return err
+	switch {
+	case !s.Status.Ended():
+		ledger.Stop(s, run.Canceled)
+	case s.Status.Stopped():
+		ledger.Stop(s, s.Status)
+	case s.Status == run.Unchanged:
+		ledger.Revert(s)
 	}
-	status := run.Canceled
-	if s.Status.Ended() {
-		status = s.Status
-	}
-	outputs, err := upstreamOutputs(ctx, p.DB, s)
-	ledger.Stop(s, status, outputs)
 	tx.Put(records.LedgerKey(s.Repository, s.Name()), ledger)
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
@@ -34,14 +35,15 @@ func wanted(ctx context.Context, db *records.DB, own records.Reader, j run.Job) 
 // Admit reports whether a job may be claimed in this transaction. An apply then
 // begins in the same commit, after which a newer deploy waits for it instead of
 // superseding it, and no freeze holds it.
-func Admit(ctx context.Context, db *records.DB, tx records.Tx, j run.Job) (bool, error) {
+func Admit(ctx context.Context, db *records.DB, rules *access.Authorizer, tx records.Tx, j run.Job) (bool, error) {
 	if ok, err := wanted(ctx, db, tx.Reader, j); err != nil || !ok || j.Kind != job.Apply || j.Claimed() {
 		return ok, err
 	}
 	s, stackErr := tx.Stack(ctx, j.Ref)
 	ledger, ledgerErr := tx.Ledger(ctx, s.Repository, s.Name())
+	upstreams, upstreamsErr := unappliedUpstreams(ctx, db, rules, s)
 	freezes, err := tx.FreezesOf(ctx, s.Repository)
-	if err := cmp.Or(stackErr, ledgerErr, err); err != nil || s.Frozen(freezes) != nil {
+	if err := cmp.Or(stackErr, ledgerErr, upstreamsErr, err); err != nil || s.Frozen(freezes) != nil || !s.Gate.Warned(upstreams) {
 		return false, err
 	}
 	ledger.BeginApply(s)

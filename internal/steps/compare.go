@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -90,19 +91,20 @@ func comparePlans(ctx context.Context, db *records.DB, previewed, s run.Stack) (
 	return nil, err
 }
 
-// sameAsStopped reports whether a plan that nobody asked for does just what one that people stopped did.
-func sameAsStopped(ctx context.Context, db *records.DB, s run.Stack, stop *run.Stop) (bool, error) {
+// repeatsStopped reports whether a plan that nobody asked for has any change of the one that people stopped.
+func repeatsStopped(ctx context.Context, db *records.DB, s run.Stack, stop *run.Stop) (bool, error) {
 	if s.Asked || stop == nil || stop.Plan.Run == "" {
 		return false, nil
 	}
 	stopped, err := db.Stack(ctx, stop.Plan)
 	if err != nil || stopped.Plan == nil {
-		return false, err
+		return true, err
 	}
-	differences, err := comparePlans(ctx, db, stopped, s)
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, records.ErrUnreadable) {
-		// It may be, so a person is asked.
+	earlier, earlierErr := db.Summary(ctx, stopped)
+	later, err := db.Summary(ctx, s)
+	if errors.Is(earlierErr, store.ErrNotFound) {
+		// It may have, so a person is asked.
 		return true, nil
 	}
-	return len(differences) == 0, err
+	return earlier.Overlaps(later), cmp.Or(earlierErr, err)
 }

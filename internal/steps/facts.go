@@ -2,7 +2,6 @@ package steps
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -46,8 +45,8 @@ func (p *Steps) facts(ctx context.Context, tx records.Tx, s run.Stack) (run.Fact
 	}
 	if s.Gate != nil {
 		freezes, err := p.DB.FreezesOf(ctx, s.Repository)
-		if facts.Freeze = s.Frozen(freezes); err == nil && s.Gate.Unattended {
-			facts.UnappliedUpstreams, err = p.unappliedUpstreams(ctx, s)
+		if facts.Freeze = s.Frozen(freezes); err == nil {
+			facts.UnappliedUpstreams, err = unappliedUpstreams(ctx, p.DB, p.Access, s)
 		}
 		if err != nil {
 			return facts, err
@@ -67,9 +66,13 @@ func upstreamOutputs(ctx context.Context, db *records.DB, s run.Stack) (map[stri
 }
 
 // unappliedUpstreams looks through applied stacks too: a change can skip the one in the middle.
-func (p *Steps) unappliedUpstreams(ctx context.Context, s run.Stack) (cautions []string, err error) {
+func unappliedUpstreams(ctx context.Context, db *records.DB, rules *access.Authorizer, s run.Stack) (cautions []string, _ error) {
 	if s.Destroy || len(s.Source.Spec.After) == 0 {
 		return nil, nil
+	}
+	catalog, err := db.Catalog(ctx, s.Repository)
+	if err != nil {
+		return nil, err
 	}
 	var ledgers []run.Ledger
 	seen := map[string]bool{s.Name(): true}
@@ -77,22 +80,24 @@ func (p *Steps) unappliedUpstreams(ctx context.Context, s run.Stack) (cautions [
 		if seen[names[0]] {
 			continue
 		}
-		seen[names[0]] = true
-		ledger, err := p.DB.Ledger(ctx, s.Repository, names[0])
+		ledger, err := db.Ledger(ctx, s.Repository, names[0])
 		if err != nil {
 			return nil, err
-		} else if ledger.Name != "" {
-			ledgers, names = append(ledgers, ledger), append(names, ledger.After...)
 		}
+		after := ledger.After
+		if ledger.Name, seen[names[0]] = names[0], true; catalog != nil {
+			after = catalog[ledger.Name].After
+		}
+		ledgers, names = append(ledgers, ledger), append(names, after...)
 	}
-	standings, err := variables.Hasher{DB: p.DB, Access: p.Access}.Standings(ctx, s.Repository, ledgers)
+	standings, err := variables.Hasher{DB: db, Access: rules}.Standings(ctx, s.Repository, ledgers)
 	for _, ledger := range ledgers {
 		if standings[ledger.Name] == run.StandsUnapplied {
 			cautions = append(cautions, ledger.UpstreamCaution())
 		}
 	}
-	if more := len(cautions) - maxUpstreamCautions; more > 0 {
-		cautions = append(cautions[:maxUpstreamCautions], fmt.Sprintf("and %d more of the stacks before it are not applied", more))
+	if len(cautions) > maxUpstreamCautions {
+		cautions = append(cautions[:maxUpstreamCautions], "more of the stacks before it are not applied")
 	}
 	return cautions, err
 }

@@ -131,10 +131,10 @@ func (p *Steps) openGate(ctx context.Context, s *run.Stack, facts run.GateFacts)
 		return nil
 	}
 	facts.Rule = p.Access.ApprovalRule(rule, facts.Run, *s)
-	if facts.UnappliedUpstreams, err = p.unappliedUpstreams(ctx, *s); err != nil {
+	if facts.UnappliedUpstreams, err = unappliedUpstreams(ctx, p.DB, p.Access, *s); err != nil {
 		return err
 	}
-	if facts.SameAsStopped, err = sameAsStopped(ctx, p.DB, *s, facts.Ledger.Stopped); err != nil {
+	if facts.RepeatsStopped, err = repeatsStopped(ctx, p.DB, *s, facts.Ledger.Stopped); err != nil {
 		return err
 	}
 	if rule.Approval.UnlessReviewed {

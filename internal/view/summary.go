@@ -346,10 +346,10 @@ func driftItem(base string, d drift.Record, event drift.Event) DriftItem {
 	}
 	it.More = text.More(d.Drift.More)
 	// Run ids sort by time.
-	if d.Remedy > d.Drift.Run {
-		it.Note, it.NoteURL = "Its rule has started a deploy", RunURL(base, d.Remedy)
+	if d.Remediation > d.Drift.Run {
+		it.Note, it.NoteURL = "Its rule has started a deploy", RunURL(base, d.Remediation)
 	} else if d.Spent() {
-		it.Note, it.NoteURL = "Its rule has already tried a deploy, and leaves this to a person", RunURL(base, d.Remedy)
+		it.Note, it.NoteURL = "Its rule has already tried a deploy, and leaves this to a person", RunURL(base, d.Remediation)
 	}
 	return it
 }
