@@ -27,31 +27,19 @@ var lockID = regexp.MustCompile(`(?s)Error acquiring the state lock.*?Lock Info:
 // applyJob is a session that applies a saved plan.
 type applyJob struct{ *session }
 
-// apply applies the approved plan, once.
-func (r *runner) apply(ctx context.Context, dir string, result *job.Result) error {
-	s, m, err := r.openBundle(ctx, dir)
-	if err != nil {
-		return err
-	}
-	defer s.close()
+// applyStack applies the approved plan, once.
+func applyStack(ctx context.Context, s *session) error {
 	a := applyJob{s}
-	start := func() error { return s.start(ctx, m.Engine.Name, "= "+m.Engine.Version, m.KeptState) }
-	return s.runFlow(ctx, result, start, func(f *flowJob) error {
-		if m.StandIn {
+	return s.runFlow(ctx, func(f *flowJob) error {
+		if s.manifest.StandIn {
 			return a.replaceStandIn(ctx)
 		}
-		// Scripts can set variables too.
-		dropChanged := func() error { s.dropChangedVariables(m); return nil }
-		err := inOrder(
-			func() error { return f.offerStoredPlan(ctx) },
-			func() error { return f.beforeInit(ctx) },
-			dropChanged,
-			func() error { return a.initApply(ctx, m) },
-			func() error { _, err := s.maskState(ctx, m.HasData); return err },
-			func() error { return f.runScripts(ctx, f.hooks.Before) },
-			dropChanged,
-			f.checkSeal,
-		)
+		err := f.resume(ctx, func() error { return a.initApply(ctx) })
+		if err == nil {
+			// Scripts can set variables too.
+			s.dropChangedVariables()
+			err = f.checkSeal()
+		}
 		if _, scripted := errors.AsType[*scriptError](err); scripted {
 			return fmt.Errorf("nothing was applied, because %w", err)
 		} else if err != nil {
@@ -64,51 +52,36 @@ func (r *runner) apply(ctx context.Context, dir string, result *job.Result) erro
 			return err
 		}
 		defer watch.Close()
-		if err := s.unseen(func() error { return a.applyPlan(ctx, watch) }); err != nil {
-			return a.saveErrored(errored, a.explainApply(err), result)
+		if err := s.unseen(func() error { return a.applySaved(ctx, watch) }); err != nil {
+			return a.saveErrored(errored, a.explainApply(err))
 		}
 		outputs, err := a.outputs()
-		if result.Outputs = outputsHash(outputs); err != nil {
+		if s.result.Outputs = outputsHash(outputs); err != nil {
 			// The apply is done and must be reported so. A hash like no other makes dependants plan.
 			s.log.Say("the outputs could not be read: %v", text.FirstLine(err.Error()))
-			result.Outputs = "unread:" + r.Work.Digest
+			s.result.Outputs = "unread:" + s.Work.Digest
 		}
 		return f.afterApply(ctx, outputs)
 	})
 }
 
-// openBundle opens a session on the saved plan that the job is for.
-func (r *runner) openBundle(ctx context.Context, dir string) (*session, manifest, error) {
-	m, err := r.restoreBundle(ctx, dir)
-	if err != nil {
-		return nil, m, err
-	}
-	s, err := r.openSession(dir)
-	if err != nil {
-		return nil, m, err
-	}
-	s.takeLiterals()
-	s.keepPlannedLock()
-	s.dropChangedVariables(m)
-	return s, m, nil
-}
-
 // dropChangedVariables leaves to the plan a variable that has changed since, as
 // a rotated secret has. Given another value, OpenTofu would refuse, and
 // Terraform would print the old one.
-func (s *session) dropChangedVariables(m manifest) {
+func (s *session) dropChangedVariables() {
 	for name := range s.env {
-		if strings.HasPrefix(name, varPrefix) && m.Variables[name] != s.variableMark(m, name) {
+		if strings.HasPrefix(name, varPrefix) && s.manifest.Variables[name] != s.variableMark(name) {
 			delete(s.env, name)
 		}
 	}
 }
 
-func (a applyJob) initApply(ctx context.Context, m manifest) error {
+func (a applyJob) initApply(ctx context.Context) error {
+	a.dropChangedVariables()
 	err := a.init(ctx, a.workspace(), a.backend == nil)
 	if errors.Is(err, errNoWorkspace) {
 		return errStale
-	} else if err != nil || a.backend != nil || !m.EmptyState {
+	} else if err != nil || a.backend != nil || !a.manifest.EmptyState {
 		return err
 	}
 	// The engines can miss that somebody else made the first state: they compare
@@ -133,12 +106,30 @@ func (a applyJob) replaceStandIn(ctx context.Context) error {
 	return &ending{job.Stale, fmt.Sprintf("the workspace %s was created, and needs a plan of its own: nothing else was applied", a.workspace())}
 }
 
-func (a applyJob) applyPlan(ctx context.Context, watch *os.File) error {
+// unhashedFile is in the bundle of a plan that an earlier release made beside a lock file without hashes.
+const unhashedFile = "unhashed"
+
+// applySaved applies a plan beside the lock file that it was made with, as the engine demands.
+// Where that had no hashes, init has checked the providers against those in the bundle.
+func (a applyJob) applySaved(ctx context.Context, watch *os.File) error {
 	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch}
 	if a.backend == nil {
 		options.LockTimeout = a.lockWait
 	}
-	return a.applySaved(ctx, options)
+	if _, err := os.Stat(a.inBundle(unhashedFile)); err != nil {
+		return a.cli.Apply(ctx, options)
+	}
+	applied := false
+	err := a.providers.WithoutHashes(func() error {
+		err := a.cli.Apply(ctx, options)
+		applied = err == nil
+		return err
+	})
+	if applied {
+		// It stands, even if the lock file could not be put back.
+		return nil
+	}
+	return err
 }
 
 // explainApply tells a stale plan from a failure, and names any lock that is in the way.
@@ -171,7 +162,7 @@ func (a applyJob) explainApply(err error) error {
 
 // saveErrored uploads the state that the engine could not write, if there is
 // any, and adds to the failure how to recover.
-func (a applyJob) saveErrored(file string, failure error, result *job.Result) error {
+func (a applyJob) saveErrored(file string, failure error) error {
 	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
 		return failure
 	}
@@ -186,7 +177,7 @@ func (a applyJob) saveErrored(file string, failure error, result *job.Result) er
 	}
 	err := a.broker.UploadFile(a.lasting, job.ObjectErroredState, file)
 	if err == nil {
-		result.ErroredState = true
+		a.result.ErroredState = true
 		_ = os.Remove(file)
 		return advise(fmt.Sprintf("First save the output of `stepform state pull %s --errored %s` as FILE", name, a.Run))
 	}

@@ -48,11 +48,6 @@ func (s *session) putOverride(content []byte) error {
 	return s.put(s.inStack(s.override), content)
 }
 
-// useKeptState replaces the stack's backend with the one that the runner serves.
-func (s *session) useKeptState() error {
-	return s.putOverride([]byte("terraform {\n  backend \"http\" {}\n}\n"))
-}
-
 // useStandIn replaces the stack's backend with a local one whose workspace is empty.
 func (s *session) useStandIn() error {
 	s.standIn = filepath.Join(s.dir, standInDir, s.workspace(), "terraform.tfstate")

@@ -44,12 +44,12 @@ type manifest struct {
 // variableMark is equal at plan and apply when the variable may be given again.
 // An ephemeral one must be, and may differ. Any other is in the saved plan.
 // The hash is keyed unless the manifest has no Salt, as the first bundles had none.
-func (s *session) variableMark(m manifest, name string) string {
-	if s.module.ephemeral[strings.TrimPrefix(name, varPrefix)] {
+func (s *session) variableMark(name string) string {
+	if s.cli.Ephemeral[strings.TrimPrefix(name, varPrefix)] {
 		return "ephemeral"
 	}
-	hash := hmac.New(sha256.New, []byte(s.Work.MarkKey+m.Salt+name))
-	if m.Salt == "" {
+	hash := hmac.New(sha256.New, []byte(s.Work.MarkKey+s.manifest.Salt+name))
+	if s.manifest.Salt == "" {
 		hash = sha256.New()
 	}
 	hash.Write([]byte(s.Run + "\x00" + s.env[name]))
@@ -67,23 +67,26 @@ func (p *planJob) staysBehind(name string) bool {
 }
 
 // uploadBundle uploads the saved plan with what planning changed in the tree, and returns the digest.
-func (p *planJob) uploadBundle(ctx context.Context, m manifest) (string, error) {
+func (p *planJob) uploadBundle(ctx context.Context) (string, error) {
 	planned, err := git.TakeSnapshot(p.tree.Name(), p.clone.checkedOut, p.staysBehind)
 	if err != nil {
 		return "", fmt.Errorf("looking for what planning changed: %w", err)
 	}
-	changes := planned.Since(p.clone.checkedOut)
+	m, changes := &p.manifest, planned.Since(p.clone.checkedOut)
 	m.Source = p.clone.source
+	if p.backend != nil {
+		m.KeptState = stateVersion(p.backend.State())
+	}
 	for _, name := range changes.Removed {
 		if !p.staysBehind(name) {
 			m.Removed = append(m.Removed, []byte(name))
 		}
 	}
-	m.Stack, m.Dir, m.Engine, m.Variables = p.Work.Stack.Name, p.stackDir, p.engine(), map[string]string{}
+	m.Stack, m.Dir, m.Engine, m.Variables = p.Work.Stack.Name, p.stackDir, p.result.Engine, map[string]string{}
 	m.Salt = rand.Text()
 	for name := range p.env {
 		if strings.HasPrefix(name, varPrefix) {
-			m.Variables[name] = p.variableMark(m, name)
+			m.Variables[name] = p.variableMark(name)
 		}
 	}
 	content, err := json.Marshal(m)
@@ -97,12 +100,12 @@ func (p *planJob) uploadBundle(ctx context.Context, m manifest) (string, error) 
 		name, inTree := strings.CutPrefix(name, treeDir+"/")
 		return inTree && !changes.Written[name]
 	}
-	return p.uploadStream(ctx, p.dir, job.ObjectBundle, func(w io.Writer) error { return archive.Tree.Pack(w, p.inBundle("."), skip) })
+	return p.broker.UploadStream(ctx, p.dir, job.ObjectBundle, func(w io.Writer) error { return archive.Tree.Pack(w, p.inBundle("."), skip) })
 }
 
 // restoreBundle puts the tree back in dir as the approved plan left it.
 func (r *runner) restoreBundle(ctx context.Context, dir string) (manifest, error) {
-	bundle, got, err := r.download(ctx, job.ObjectBundle, "", dir)
+	bundle, got, err := r.broker.Open(ctx, job.ObjectBundle, "", dir)
 	if err != nil {
 		return manifest{}, err
 	}

@@ -27,7 +27,7 @@ import (
 )
 
 // checkoutJob is a job that reads a repository, and runs no engine.
-type checkoutJob struct{ *runner }
+type checkoutJob struct{ *claimedJob }
 
 // checkout reads a commit's stacks and uploads a clone of it. It runs nothing from the repository.
 func (c checkoutJob) checkout(ctx context.Context, dir string, _ *job.Result) error {
@@ -103,7 +103,7 @@ func (c checkoutJob) checkout(ctx context.Context, dir string, _ *job.Result) er
 			return err
 		}
 	}
-	return c.uploadJSON(ctx, job.ObjectFindings, findings)
+	return c.broker.UploadJSON(ctx, job.ObjectFindings, findings)
 }
 
 func (c checkoutJob) open(ctx context.Context, dir string) (*git.Repo, string, error) {
@@ -197,7 +197,7 @@ func (c checkoutJob) uploadHead(ctx context.Context, repo *git.Repo, head git.He
 	if err := repo.WriteHead(ctx, head, scratch); err != nil {
 		return err
 	}
-	_, err := c.uploadStream(ctx, dir, object, func(w io.Writer) error { return archive.Tree.Pack(w, scratch, nil) })
+	_, err := c.broker.UploadStream(ctx, dir, object, func(w io.Writer) error { return archive.Tree.Pack(w, scratch, nil) })
 	return err
 }
 
@@ -263,7 +263,7 @@ func (c checkoutJob) uploaded(ctx context.Context, repo *git.Repo, head, dir str
 			return nil, "", err
 		}
 	}
-	archive, _, err := c.download(ctx, job.ObjectUpload, "", dir)
+	archive, _, err := c.broker.Open(ctx, job.ObjectUpload, "", dir)
 	if err != nil {
 		return nil, "", err
 	}

@@ -44,7 +44,7 @@ func (f *flowJob) tryConditions(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("checking %s: %w", condition, err)
 		} else if unmet != "" {
-			f.result.Unmet = i
+			f.session.result.Unmet = i
 			return &ending{job.Unready, unmet}
 		}
 		f.log.Say("%s is ready", condition)
@@ -75,8 +75,8 @@ func (f *flowJob) askECS(ctx context.Context, service flow.ECSService) (unmet st
 	}
 	return ecsQuery{
 		Cluster: expand(service.Cluster), Service: expand(service.Service), Region: expand(service.Region),
-		DefaultRegion: cmp.Or(f.env["AWS_REGION"], f.env["AWS_DEFAULT_REGION"], caller.Region),
-		Endpoint:      cmp.Or(f.env["AWS_ENDPOINT_URL_ECS"], f.env["AWS_ENDPOINT_URL"]),
+		DefaultRegion: cmp.Or(f.session.env["AWS_REGION"], f.session.env["AWS_DEFAULT_REGION"], caller.Region),
+		Endpoint:      cmp.Or(f.session.env["AWS_ENDPOINT_URL_ECS"], f.session.env["AWS_ENDPOINT_URL"]),
 		Credentials:   caller.Credentials,
 	}.Inactive(ctx)
 }
@@ -94,8 +94,8 @@ func (f *flowJob) awsCaller(ctx context.Context) (aws.Config, error) {
 		return static(session.AccessKeyID, session.SecretAccessKey, session.SessionToken), err
 	case !f.Inherit || f.hasRoles():
 		return aws.Config{}, errors.New("the stack's rule in deployment.yaml has no plan_role to ask with")
-	case f.env["AWS_ACCESS_KEY_ID"] != "" && f.env["AWS_PROFILE"] == "" && f.env["AWS_REGION"] != "":
-		return static(f.env["AWS_ACCESS_KEY_ID"], f.env["AWS_SECRET_ACCESS_KEY"], f.env["AWS_SESSION_TOKEN"]), nil
+	case f.session.env["AWS_ACCESS_KEY_ID"] != "" && f.session.env["AWS_PROFILE"] == "" && f.session.env["AWS_REGION"] != "":
+		return static(f.session.env["AWS_ACCESS_KEY_ID"], f.session.env["AWS_SECRET_ACCESS_KEY"], f.session.env["AWS_SESSION_TOKEN"]), nil
 	}
 	return awsutil.LoadConfig(ctx)
 }

@@ -121,7 +121,7 @@ func awaitEngine(ctx context.Context, dir string) error {
 }
 
 // rescue moves an apply's unsaved state out of dir, and returns its new path, if there was any.
-func (r *runner) rescue(dir string) (string, error) {
+func (j *claimedJob) rescue(dir string) (string, error) {
 	watch, _ := os.ReadFile(filepath.Join(dir, watchFile))
 	run, errored, _ := strings.Cut(string(watch), "\n")
 	if _, err := os.Lstat(errored); errors.Is(err, fs.ErrNotExist) {
@@ -131,7 +131,7 @@ func (r *runner) rescue(dir string) (string, error) {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o700), os.Rename(errored, kept)); err != nil {
 		return "", fmt.Errorf("keeping unsaved state: %w", err)
 	}
-	fmt.Fprintf(r.Stderr, "State that run %s could not save is at %s\n", run, kept)
+	fmt.Fprintf(j.Stderr, "State that run %s could not save is at %s\n", run, kept)
 	return kept, nil
 }
 
@@ -143,7 +143,7 @@ func rescued(dir, run string) string {
 // It waits for the engine, and returns the file with the state that the engine
 // could not write, or "" if it left none.
 func Unsaved(ctx context.Context, workDir, repository, stack, run string) (string, error) {
-	r := &runner{Options: Options{WorkDir: workDir, Shared: true, Stderr: io.Discard}, log: newJobLog(&masker{})}
+	r := runner{&claimedJob{Options: Options{WorkDir: workDir, Shared: true, Stderr: io.Discard}, log: newJobLog(&masker{})}}
 	r.Kind, r.Repository, r.Work = job.Apply, repository, &job.Work{}
 	r.Work.Stack.Name = stack
 	dir, release, err := r.takeDirectory(ctx)

@@ -67,8 +67,8 @@ func matches(patterns []string, name string) bool {
 }
 
 // getenv reads the environment that the runner was given.
-func (r *runner) getenv(name string) string {
-	for _, pair := range slices.Backward(r.Environ) {
+func (j *claimedJob) getenv(name string) string {
+	for _, pair := range slices.Backward(j.Environ) {
 		if value, ok := strings.CutPrefix(pair, name+"="); ok {
 			return value
 		}
@@ -76,7 +76,7 @@ func (r *runner) getenv(name string) string {
 	return ""
 }
 
-func (r *runner) hasRoles() bool { return r.Work.Role || len(r.Work.Profiles) > 0 }
+func (j *claimedJob) hasRoles() bool { return j.Work.Role || len(j.Work.Profiles) > 0 }
 
 // environment picks the engine's environment, and has its secrets masked.
 func (r *runner) environment(dir string) (map[string]string, error) {
@@ -172,7 +172,7 @@ func (r *runner) rivalsIdentity(name string) bool {
 // InheritedVariables returns, by variable, the TF_VAR_ that a runner with Inherit takes
 // from environ, and its job.Encryption.
 func InheritedVariables(environ []string, hasRoles bool) map[string]string {
-	r := &runner{secrets: new(masker)}
+	r := runner{&claimedJob{secrets: new(masker)}}
 	r.Inherit, r.Environ, r.Work = true, environ, &job.Work{Role: hasRoles}
 	// The job itself reports an environment that it cannot use.
 	env, _ := r.inherited()

@@ -11,17 +11,15 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
 )
 
-// flowJob is a session with the scripts, conditions and inputs that the repository gives it.
+// flowJob has the scripts, conditions and inputs that the repository gives a session.
 type flowJob struct {
-	*session
-	result *job.Result
-	hooks  flow.Hooks
+	*claimedJob
+	session *session
 	// inputs are those with which the plan is, or was, made.
 	inputs job.Exports
 	// facts has the STEPFORM_ variables that become known as the job goes on.
@@ -33,57 +31,56 @@ type flowJob struct {
 }
 
 // runFlow starts the session and does work. If that fails, it runs the on_failure scripts.
-func (s *session) runFlow(ctx context.Context, result *job.Result, start func() error, work func(*flowJob) error) error {
-	f := &flowJob{session: s, result: result, hooks: s.Work.Hooks, facts: map[string]string{}, runners: map[string]bool{}}
+func (s *session) runFlow(ctx context.Context, work func(*flowJob) error) error {
+	f := &flowJob{claimedJob: s.claimedJob, session: s, facts: map[string]string{}, runners: map[string]bool{}}
 	before := maps.Clone(s.env)
-	if err := inOrder(f.takeInputs, start); err != nil {
+	if err := inOrder(f.takeInputs, func() error { return s.start(ctx) }); err != nil {
 		return err
 	}
-	result.Engine = s.engine()
+	s.result.Engine = job.Engine{Name: s.cli.Name, Version: s.cli.Version}
 	for name, value := range s.env {
 		f.runners[name] = before[name] != value
 	}
 	err := work(f)
 	// A stale plan and an unmet condition are no failures: the job is tried again.
 	if _, decided := errors.AsType[*ending](err); err != nil && !decided && ctx.Err() == nil {
-		f.recoverWith(ctx, f.hooks.OnFailure, err)
+		f.recoverWith(ctx, f.Work.Hooks.OnFailure, err)
 	}
 	return err
 }
 
-func (f *flowJob) scripted() bool { return len(f.hooks.Scripts()) > 0 }
+func (f *flowJob) scripted() bool { return len(f.Work.Hooks.Scripts()) > 0 }
 
 // beforeInit runs the scripts that may still write configuration.
 func (f *flowJob) beforeInit(ctx context.Context) error {
-	if len(f.hooks.BeforeInit) == 0 {
+	if len(f.Work.Hooks.BeforeInit) == 0 {
 		return nil
 	}
-	err := f.runScripts(ctx, f.hooks.BeforeInit)
-	f.module = readModule(f.stackDir)
-	f.cli.Constants = f.module.constants
+	err := f.runScripts(ctx, f.Work.Hooks.BeforeInit)
+	f.session.cli.Ephemeral, f.session.cli.Constants = readModule(f.session.stackDir)
 	return err
 }
 
 // afterPlan follows the upload, so nothing that its scripts do can reach the apply.
 func (f *flowJob) afterPlan(ctx context.Context, document []byte) error {
-	if f.Kind == job.Plan && !f.result.Facts.Changes {
+	if f.Kind == job.Plan && !f.session.result.Facts.Changes {
 		if err := f.exportPlanned(ctx, document); err != nil {
 			return err
 		}
 	}
-	if len(f.hooks.After)+len(f.hooks.OnFailure) == 0 {
+	if len(f.Work.Hooks.After)+len(f.Work.Hooks.OnFailure) == 0 {
 		return nil
 	}
-	if err := f.offerPlan(document, f.result.Facts); err != nil {
+	if err := f.offerPlan(document, f.session.result.Facts); err != nil {
 		return err
 	}
-	return f.runScripts(ctx, f.hooks.After)
+	return f.runScripts(ctx, f.Work.Hooks.After)
 }
 
 // offerPlan gives scripts the plan as JSON, its counts, and a copy of the saved plan.
 func (f *flowJob) offerPlan(document []byte, facts plan.Facts) error {
 	f.secrets.Add(plan.SensitiveValues(document)...)
-	saved, err := os.ReadFile(f.inBundle(planFile))
+	saved, err := os.ReadFile(f.session.inBundle(planFile))
 	if err == nil {
 		err = errors.Join(f.give(planFile, saved), f.give("plan.json", document))
 	}
@@ -116,7 +113,7 @@ func (f *flowJob) offerStoredPlan(ctx context.Context) error {
 }
 
 func (f *flowJob) downloadPlan(ctx context.Context) ([]byte, error) {
-	file, _, err := f.download(ctx, job.ObjectPlan, "", f.dir)
+	file, _, err := f.broker.Open(ctx, job.ObjectPlan, "", f.session.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +130,7 @@ func (f *flowJob) checkSeal() error {
 	if !f.scripted() && len(f.Work.WaitFor) == 0 {
 		return nil
 	}
-	saved, err := os.ReadFile(f.inBundle(planFile))
+	saved, err := os.ReadFile(f.session.inBundle(planFile))
 	sum := fmt.Sprintf("%x", sha256.Sum256(saved))
 	if f.sealed == "" {
 		f.sealed = sum
@@ -152,7 +149,7 @@ func (f *flowJob) afterApply(ctx context.Context, outputs job.Exports) error {
 			f.note("", "Stacks that take inputs from this one cannot plan until it is run again: "+text.FirstLine(err.Error()))
 		}
 	}
-	if len(f.hooks.After) == 0 {
+	if len(f.Work.Hooks.After) == 0 {
 		return nil
 	}
 	var err error
@@ -160,7 +157,7 @@ func (f *flowJob) afterApply(ctx context.Context, outputs job.Exports) error {
 		err = f.offerValues("OUTPUT", outputs)
 	}
 	if err == nil {
-		err = f.runScripts(ctx, f.hooks.After)
+		err = f.runScripts(ctx, f.Work.Hooks.After)
 	}
 	if err != nil && ctx.Err() != nil {
 		return errors.New("the apply itself succeeded, and the scripts after it did not finish")
@@ -170,29 +167,31 @@ func (f *flowJob) afterApply(ctx context.Context, outputs job.Exports) error {
 	return nil
 }
 
-// check runs the scripts that stand between two approvals, on the saved plan.
-func (r *runner) check(ctx context.Context, dir string, result *job.Result) error {
-	s, m, err := r.openBundle(ctx, dir)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	start := func() error { return s.start(ctx, m.Engine.Name, "= "+m.Engine.Version, "") }
-	return s.runFlow(ctx, result, start, func(f *flowJob) error {
-		return inOrder(
-			func() error { return f.offerStoredPlan(ctx) },
-			func() error { return f.beforeInit(ctx) },
-			func() error {
-				if m.StandIn {
-					return s.initStandIn(ctx)
-				}
-				return s.init(ctx, s.workspace(), s.backend == nil)
-			},
-			func() error { _, err := s.maskState(ctx, m.HasData); return err },
-			func() error { return f.runScripts(ctx, f.hooks.Before) },
-			func() error { return f.runScripts(ctx, f.hooks.After) },
-		)
+// checkPlan runs the scripts that stand between two approvals, on the saved plan.
+func checkPlan(ctx context.Context, s *session) error {
+	return s.runFlow(ctx, func(f *flowJob) error {
+		err := f.resume(ctx, func() error {
+			if s.manifest.StandIn {
+				return s.initStandIn(ctx)
+			}
+			return s.init(ctx, s.workspace(), s.backend == nil)
+		})
+		if err != nil {
+			return err
+		}
+		return f.runScripts(ctx, f.Work.Hooks.After)
 	})
+}
+
+// resume takes a restored plan through init, and the scripts before and after that.
+func (f *flowJob) resume(ctx context.Context, init func() error) error {
+	return inOrder(
+		func() error { return f.offerStoredPlan(ctx) },
+		func() error { return f.beforeInit(ctx) },
+		init,
+		func() error { _, err := f.session.maskState(ctx); return err },
+		func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },
+	)
 }
 
 // inOrder stops at the first step that fails.

@@ -46,7 +46,8 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 		return err
 	}
 	if s.backend != nil {
-		if err := s.useKeptState(); err != nil {
+		// This replaces the stack's backend with the one that the runner serves.
+		if err := s.putOverride([]byte("terraform {\n  backend \"http\" {}\n}\n")); err != nil {
 			return err
 		}
 	}
@@ -62,7 +63,8 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			options.BackendConfig = append(options.BackendConfig, key+"="+stack.BackendConfig[key])
 		}
 	}
-	err := s.initProviders(ctx, options, s.plans && workspace == s.workspace())
+	plans := !s.hasSavedPlan() && s.Kind != job.Unlock
+	err := s.initProviders(ctx, options, plans && workspace == s.workspace())
 	if workspace != "" {
 		// When the backend has one workspace only, init moves to that one without a word.
 		selected, _ := s.tree.ReadFile(s.inStack(workspaceFile))
@@ -73,26 +75,26 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 	return err
 }
 
-// initPlan prepares for a plan. It reports standIn when the stack's workspace
-// does not exist and could not be made, and an empty local one stands in for it.
-func (p *planJob) initPlan(ctx context.Context) (standIn bool, err error) {
-	p.plans = true
+// initPlan prepares for a plan. When the stack's workspace
+// does not exist and could not be made, an empty local one stands in for it.
+func (p *planJob) initPlan(ctx context.Context) error {
 	if p.Work.Stack.State.Kept {
-		return false, inOrder(func() error { return p.init(ctx, "", false) }, p.checkWorkspace)
+		return inOrder(func() error { return p.init(ctx, "", false) }, p.checkWorkspace)
 	}
 	workspace := p.workspace()
 	if err := p.init(ctx, workspace, true); !errors.Is(err, errNoWorkspace) {
-		return false, err
+		return err
 	}
 	if p.Kind == job.Plan {
 		// Backends write an empty state for a new workspace, which a plan role may not.
 		if err := p.createWorkspace(ctx); err == nil || ctx.Err() != nil {
-			return false, err
+			return err
 		}
 		p.log.Say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
 	}
 	p.log.Say("the workspace %s does not exist yet: planning on empty state", workspace)
-	return true, p.initStandIn(ctx)
+	p.manifest.StandIn = true
+	return p.initStandIn(ctx)
 }
 
 func (s *session) initStandIn(ctx context.Context) error {

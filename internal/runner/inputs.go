@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -27,12 +26,12 @@ const (
 )
 
 // ruleSets reports whether an environment variable is the operator's to set.
-func (r *runner) ruleSets(name string) bool {
-	_, inEnv := r.Work.Env[name]
+func (j *claimedJob) ruleSets(name string) bool {
+	_, inEnv := j.Work.Env[name]
 	variable, isVariable := strings.CutPrefix(name, varPrefix)
-	_, inVariables := r.Work.Variables[variable]
-	return inEnv || isVariable && inVariables || slices.Contains(r.Work.Withheld, variable) ||
-		r.Work.Region != "" && (name == "AWS_REGION" || name == "AWS_DEFAULT_REGION")
+	_, inVariables := j.Work.Variables[variable]
+	return inEnv || isVariable && inVariables || slices.Contains(j.Work.Withheld, variable) ||
+		j.Work.Region != "" && (name == "AWS_REGION" || name == "AWS_DEFAULT_REGION")
 }
 
 // operators reports whether an environment variable is the operator's or the runner's.
@@ -54,20 +53,12 @@ func (s *session) takeLiterals() {
 	}
 }
 
-// setFromRepository sets a variable that a script made, and masks it if its name suggests a secret.
-func (s *session) setFromRepository(name, value string) {
-	if looksSecret(name) && len(value) >= shortestInherited {
-		s.secrets.Add(value)
-	}
-	s.env[name] = value
-}
-
 // takeInputs prefers a bundle's inputs to the broker's, which may have moved since the plan.
 func (f *flowJob) takeInputs() error {
 	if f.inputs = f.Work.Inputs; len(f.inputs) == 0 {
 		return nil
 	}
-	if planned, err := os.ReadFile(f.inBundle(inputsFile)); err == nil {
+	if planned, err := os.ReadFile(f.session.inBundle(inputsFile)); err == nil {
 		f.inputs = nil
 		if err := json.Unmarshal(planned, &f.inputs); err != nil {
 			return fmt.Errorf("reading the plan's inputs: %w", err)
@@ -115,15 +106,12 @@ func (f *flowJob) placeInputs() error {
 		return nil
 	}
 	values := map[string]json.RawMessage{}
-	entries, _ := os.ReadDir(f.stackDir)
-	for _, entry := range entries {
-		for _, block := range readBlocks(filepath.Join(f.stackDir, entry.Name()), variableBlock) {
-			name := block.Labels[0]
-			if input, ok := f.inputs[name]; ok && f.ruleSets(varPrefix+name) {
-				f.log.Say("%s is the operator's to set, so the input is not used", name)
-			} else if ok {
-				values[name] = input.Value
-			}
+	for _, block := range variableBlocks(f.session.stackDir) {
+		name := block.Labels[0]
+		if input, ok := f.inputs[name]; ok && f.ruleSets(varPrefix+name) {
+			f.log.Say("%s is the operator's to set, so the input is not used", name)
+		} else if ok {
+			values[name] = input.Value
 		}
 	}
 	variables, err := json.Marshal(values)
@@ -131,10 +119,10 @@ func (f *flowJob) placeInputs() error {
 		return err
 	}
 	all, err := json.Marshal(f.inputs)
-	if err = errors.Join(err, os.WriteFile(f.inBundle(inputVarFile), variables, 0o600), os.WriteFile(f.inBundle(inputsFile), all, 0o600)); err != nil {
+	if err = errors.Join(err, os.WriteFile(f.session.inBundle(inputVarFile), variables, 0o600), os.WriteFile(f.session.inBundle(inputsFile), all, 0o600)); err != nil {
 		return fmt.Errorf("writing the stack's inputs: %w", err)
 	}
-	f.cli.VarFiles = f.varFiles()
+	f.session.cli.VarFiles = f.session.varFiles()
 	return nil
 }
 
@@ -178,9 +166,9 @@ func (f *flowJob) export(ctx context.Context, outputs job.Exports) error {
 	if size > job.MaxExports {
 		return fmt.Errorf("the outputs that other stacks take as inputs are larger than the limit of %d KiB", job.MaxExports>>10)
 	}
-	if err := f.uploadJSON(ctx, job.ObjectExports, exports); err != nil {
+	if err := f.broker.UploadJSON(ctx, job.ObjectExports, exports); err != nil {
 		return fmt.Errorf("exporting outputs: %w", err)
 	}
-	f.result.Exported = true
+	f.session.result.Exported = true
 	return nil
 }

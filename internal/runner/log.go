@@ -49,8 +49,10 @@ func (l *jobLog) Say(format string, args ...any) {
 
 // Stream returns a writer for one of the engine's outputs, which come a line
 // at a time, and the function that ends it.
-func (l *jobLog) Stream() (io.Writer, func()) {
-	masked := l.secrets.Writer(writerFunc(l.queue))
+func (l *jobLog) Stream() (io.Writer, func()) { return l.streamTo(l.queue) }
+
+func (l *jobLog) streamTo(out writerFunc) (io.Writer, func()) {
+	masked := l.secrets.Writer(out)
 	var mu sync.Mutex
 	write := func(line []byte) {
 		mu.Lock()
@@ -117,7 +119,7 @@ func (r *runner) startHeartbeats(stop context.CancelCauseFunc) (end func()) {
 	ending, ended := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(ended)
-		beats := heartbeats{runner: r, stop: stop, answered: time.Now()}
+		beats := heartbeats{claimedJob: r.claimedJob, stop: stop, answered: time.Now()}
 		for {
 			select {
 			case <-r.log.written:
@@ -146,7 +148,7 @@ func (r *runner) startHeartbeats(stop context.CancelCauseFunc) (end func()) {
 }
 
 type heartbeats struct {
-	*runner
+	*claimedJob
 	stop context.CancelCauseFunc
 	// next keeps its text until the broker has it, so that a chunk's number never changes meaning.
 	next     job.Heartbeat

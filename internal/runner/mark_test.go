@@ -5,21 +5,22 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 )
 
 func TestAVariablesMarkNeedsAKeyThatTheBundleLacks(t *testing.T) {
 	const name = "TF_VAR_pin"
 	kept := func(m manifest, key, value string) bool {
-		s := &session{runner: &runner{}, env: map[string]string{name: value}}
+		s := &session{claimedJob: &claimedJob{}, cli: &engine.CLI{}, manifest: m, env: map[string]string{name: value}}
 		s.Run, s.Work = "run", &job.Work{MarkKey: key}
-		s.dropChangedVariables(m)
+		s.dropChangedVariables()
 		return len(s.env) == 1
 	}
-	planner := &session{runner: &runner{}, env: map[string]string{name: "1234"}}
-	planner.Run, planner.Work = "run", &job.Work{MarkKey: "key"}
 	m := manifest{Salt: "salt"}
-	m.Variables = map[string]string{name: planner.variableMark(m, name)}
+	planner := &session{claimedJob: &claimedJob{}, cli: &engine.CLI{}, manifest: m, env: map[string]string{name: "1234"}}
+	planner.Run, planner.Work = "run", &job.Work{MarkKey: "key"}
+	m.Variables = map[string]string{name: planner.variableMark(name)}
 	if !kept(m, "key", "1234") || kept(m, "key", "4321") || kept(m, "", "1234") {
 		t.Error("the mark must match for its own value and key, and for no other")
 	}

@@ -10,33 +10,27 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// module is the little that the runner must know of a root module before the engine has run.
-type module struct {
-	// ephemeral has the variables that a saved plan does not hold.
-	ephemeral map[string]bool
-	// constants is true when a variable is const, as Terraform needs for one in a module's source.
-	constants bool
+// readModule reads the little that the runner must know of a root module before the engine has run:
+// the variables that a saved plan does not hold, and whether any is const.
+func readModule(dir string) (ephemeral map[string]bool, constants bool) {
+	ephemeral = map[string]bool{}
+	for _, block := range variableBlocks(dir) {
+		inner, _, _ := block.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: "ephemeral"}, {Name: "const"}}})
+		if isTrue(inner.Attributes["ephemeral"]) {
+			ephemeral[block.Labels[0]] = true
+		}
+		constants = constants || isTrue(inner.Attributes["const"])
+	}
+	return ephemeral, constants
 }
 
-var (
-	variableBlock  = hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}}
-	terraformBlock = hcl.BlockHeaderSchema{Type: "terraform"}
-)
-
-// readModule reads what it can. The engine reports whatever does not parse.
-func readModule(dir string) module {
-	m := module{ephemeral: map[string]bool{}}
+// variableBlocks reads what it can. The engine reports whatever does not parse.
+func variableBlocks(dir string) (blocks hcl.Blocks) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		for _, block := range readBlocks(filepath.Join(dir, entry.Name()), variableBlock) {
-			inner, _, _ := block.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: "ephemeral"}, {Name: "const"}}})
-			if isTrue(inner.Attributes["ephemeral"]) {
-				m.ephemeral[block.Labels[0]] = true
-			}
-			m.constants = m.constants || isTrue(inner.Attributes["const"])
-		}
+		blocks = append(blocks, readBlocks(filepath.Join(dir, entry.Name()), hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})...)
 	}
-	return m
+	return blocks
 }
 
 func isTrue(attribute *hcl.Attribute) bool {

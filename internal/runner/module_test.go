@@ -1,8 +1,13 @@
 package runner
 
 import (
+	"os"
 	"reflect"
 	"testing"
+	"time"
+
+	"github.com/stepform/stepform/internal/engine"
+	"github.com/stepform/stepform/internal/job"
 )
 
 func TestReadModuleReadsEverySyntaxAndSkipsWhatIsBroken(t *testing.T) {
@@ -13,8 +18,25 @@ func TestReadModuleReadsEverySyntaxAndSkipsWhatIsBroken(t *testing.T) {
 	r.write("broken.tf", "resource {")
 	r.write("broken.tf.json", "[")
 	r.write("notes.txt", `variable "no" { ephemeral = true }`)
-	want := module{ephemeral: map[string]bool{"a": true, "c": true, "e": true}, constants: true}
-	if got := readModule(r.source); !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v", got)
+	want := map[string]bool{"a": true, "c": true, "e": true}
+	if ephemeral, constants := readModule(r.source); !reflect.DeepEqual(ephemeral, want) || !constants {
+		t.Errorf("got %v, %t", ephemeral, constants)
+	}
+}
+
+func TestTheEngineKnowsOfVariablesThatAScriptDeclares(t *testing.T) {
+	j := &claimedJob{secrets: &masker{}, log: newJobLog(&masker{}), grace: time.Minute}
+	j.Work = &job.Work{}
+	j.Work.Hooks.BeforeInit = scripts(`echo 'variable "late" { ephemeral = true }' >late.tf`)
+	tree, err := os.OpenRoot(t.TempDir())
+	must(t, err)
+	defer tree.Close()
+	s := &session{
+		claimedJob: j, dir: t.TempDir(), stackDir: tree.Name(), tree: tree, env: map[string]string{},
+		cli: &engine.CLI{Binary: engine.Binary{Name: engine.Terraform, Path: "/bin/true"}},
+	}
+	must(t, (&flowJob{claimedJob: j, session: s}).beforeInit(t.Context()))
+	if !s.cli.Ephemeral["late"] {
+		t.Errorf("the ephemeral variables are %v", s.cli.Ephemeral)
 	}
 }

@@ -18,23 +18,24 @@ import (
 	"github.com/stepform/stepform/internal/job"
 )
 
-func (r *runner) uploadJSON(ctx context.Context, object job.Object, value any) error {
+// UploadJSON stores a value as one of the job's objects.
+func (c *brokerClient) UploadJSON(ctx context.Context, object job.Object, value any) error {
 	content, err := json.Marshal(value)
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", object, err)
 	}
-	return r.broker.Upload(ctx, object, content)
+	return c.Upload(ctx, object, content)
 }
 
-// uploadStream uploads what write writes, and returns its digest. It goes by
+// UploadStream uploads what write writes, and returns its digest. It goes by
 // way of a file in dir, because a presigned PUT needs the length first.
-func (r *runner) uploadStream(ctx context.Context, dir string, object job.Object, write func(io.Writer) error) (string, error) {
+func (c *brokerClient) UploadStream(ctx context.Context, dir string, object job.Object, write func(io.Writer) error) (string, error) {
 	file := filepath.Join(dir, string(object))
 	sum, err := writeDigested(file, write)
 	if err != nil {
 		return "", err
 	}
-	return sum, r.broker.UploadFile(ctx, object, file)
+	return sum, c.UploadFile(ctx, object, file)
 }
 
 // writeDigested fills a file, and returns its digest.
@@ -51,12 +52,12 @@ func writeDigested(file string, write func(io.Writer) error) (string, error) {
 	return digest(sum), nil
 }
 
-// download fetches an object by way of dir, and returns it with its digest, which
+// Open fetches an object by way of dir, and returns it with its digest, which
 // must be want if that is set. The file is gone once it is closed.
-func (r *runner) download(ctx context.Context, object job.Object, want, dir string) (*os.File, string, error) {
+func (c *brokerClient) Open(ctx context.Context, object job.Object, want, dir string) (*os.File, string, error) {
 	file := filepath.Join(dir, string(object))
-	if err := r.broker.Download(ctx, object, file); err != nil {
-		return nil, "", err
+	if err := c.retry(ctx, c.withLink(ctx, job.RouteObject, job.ObjectRequest{Object: object}, toFile(file))); err != nil {
+		return nil, "", fmt.Errorf("downloading %s: %w", object, err)
 	}
 	defer os.Remove(file)
 	f, err := os.Open(file)
@@ -98,7 +99,7 @@ type clone struct {
 // checkOut gives the job its clone. It refuses a part that has another digest than want, if that has one.
 func (r *runner) checkOut(ctx context.Context, dir string, want source) error {
 	root := filepath.Join(dir, bundleDir, treeDir)
-	head, sum, err := r.download(ctx, job.ObjectSource, want.Head, dir)
+	head, sum, err := r.broker.Open(ctx, job.ObjectSource, want.Head, dir)
 	if err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func (r *runner) unpackClone(ctx context.Context, head io.Reader, dir, root stri
 	} else if r.clone.Tree == "" {
 		return nil
 	}
-	tree, _, err := r.download(ctx, job.ObjectTree, r.clone.Tree, dir)
+	tree, _, err := r.broker.Open(ctx, job.ObjectTree, r.clone.Tree, dir)
 	if err != nil {
 		return err
 	}
@@ -152,22 +153,4 @@ func (r *runner) spareClone(dir string) {
 		// A clone that is not kept goes with the job's directory.
 		_ = r.spares().Add(r.spareKey(), filepath.Join(dir, bundleDir, treeDir), r.clone.checkedOut)
 	}
-}
-
-// openSource opens a session on a fresh clone of the commit.
-func (r *runner) openSource(ctx context.Context, dir string) (*session, error) {
-	if err := r.checkOut(ctx, dir, source{Tree: r.Work.Tree}); err != nil {
-		return nil, err
-	}
-	s, err := r.openSession(dir)
-	if err != nil {
-		return nil, err
-	}
-	// Somebody's committed .terraform must not choose the backend or the modules.
-	if err := s.tree.RemoveAll(s.inStack(dataDir)); err != nil {
-		s.close()
-		return nil, err
-	}
-	s.takeLiterals()
-	return s, nil
 }

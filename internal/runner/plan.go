@@ -18,42 +18,34 @@ import (
 )
 
 // planJob is a session that makes a plan.
-type planJob struct {
-	*session
-	// hasData is true once the plan has met a terraform_data in a state that is not at hand.
-	hasData bool
-}
+type planJob struct{ *session }
 
-// plan does a plan, a preview or a drift check. Only the first leaves something to apply.
-func (r *runner) plan(ctx context.Context, dir string, result *job.Result) error {
-	s, err := r.openSource(ctx, dir)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	p := &planJob{session: s}
+// planStack does a plan, a preview or a drift check. Only the first leaves something to apply.
+func planStack(ctx context.Context, s *session) error {
+	p := &planJob{s}
 	stateless, err := p.placeOutputs(ctx)
 	if err != nil {
 		return err
 	}
-	start := func() error { return s.start(ctx, r.Work.Stack.Engine, r.Work.Stack.Version, "") }
-	return s.runFlow(ctx, result, start, func(f *flowJob) error {
-		var standIn bool
+	options := engine.PlanOptions{Out: p.inBundle(planFile), Destroy: p.Work.Destroy, Targets: p.Work.Targets, Replace: p.Work.Replace}
+	return s.runFlow(ctx, func(f *flowJob) error {
 		var document []byte
 		err := inOrder(
 			func() error { return f.tryConditions(ctx) },
 			func() error { return f.beforeInit(ctx) },
 			f.placeInputs,
-			func() (err error) { standIn, err = p.initPlan(ctx); return err },
+			func() error { return p.initPlan(ctx) },
 			p.checkUncommittedLock,
-			func() error { return f.runScripts(ctx, f.hooks.Before) },
-			func() (err error) { document, err = p.makePlan(ctx, f.checkSeal); return err },
+			func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },
+			func() error { return p.planMending(ctx, options) },
+			f.checkSeal,
+			func() (err error) { document, err = p.show(ctx, options.Out); return err },
 		)
 		if err != nil {
 			return p.explainPlan(err, stateless)
 		}
 		return inOrder(
-			func() error { return p.deliver(ctx, document, standIn, result) },
+			func() error { return p.deliver(ctx, document) },
 			f.checkSeal,
 			func() error { return f.afterPlan(ctx, document) },
 		)
@@ -80,36 +72,25 @@ func (p *planJob) placeOutputs(ctx context.Context) (stateless []string, err err
 	return stateless, nil
 }
 
-// makePlan saves a plan, seals it, and returns it as JSON.
-func (p *planJob) makePlan(ctx context.Context, seal func() error) (document []byte, err error) {
-	options := engine.PlanOptions{Out: p.inBundle(planFile), Destroy: p.Work.Destroy, Targets: p.Work.Targets, Replace: p.Work.Replace}
-	err = inOrder(
-		func() error { return p.planMending(ctx, options) },
-		seal,
-		func() (err error) { document, err = p.show(ctx, options.Out); return err },
-	)
-	return document, err
-}
-
 // deliver reads the plan and uploads what the control plane and the apply need of it.
-func (p *planJob) deliver(ctx context.Context, document []byte, standIn bool, result *job.Result) error {
+func (p *planJob) deliver(ctx context.Context, document []byte) error {
 	summary, err := plan.Read(document, p.secrets.Forms())
 	if err == nil {
-		result.Bindings, err = p.addStateChanges(ctx, document, &summary)
+		p.result.Bindings, err = p.addStateChanges(ctx, document, &summary)
 	}
 	if err == nil && !summary.Changes {
-		result.Outputs, err = plan.PlannedOutputsHash(document)
+		p.result.Outputs, err = plan.PlannedOutputsHash(document)
 	}
 	if err != nil {
 		return fmt.Errorf("reading the plan: %w", err)
 	}
-	result.Facts = summary.Facts
+	p.result.Facts = summary.Facts
 
 	uploads, ctx := errgroup.WithContext(ctx)
-	uploads.Go(func() error { return p.uploadJSON(ctx, job.ObjectSummary, summary) })
+	uploads.Go(func() error { return p.broker.UploadJSON(ctx, job.ObjectSummary, summary) })
 	uploads.Go(func() error { return p.uploadUnmarked(ctx, document) })
 	uploads.Go(func() error {
-		_, err := p.uploadStream(ctx, p.dir, job.ObjectPlan, func(w io.Writer) error {
+		_, err := p.broker.UploadStream(ctx, p.dir, job.ObjectPlan, func(w io.Writer) error {
 			zipped := gzip.NewWriter(w)
 			_, err := zipped.Write(document)
 			return errors.Join(err, zipped.Close())
@@ -117,12 +98,9 @@ func (p *planJob) deliver(ctx context.Context, document []byte, standIn bool, re
 		return err
 	})
 	if p.Kind == job.Plan && (summary.Changes || p.Work.SavePlan) {
-		m := manifest{EmptyState: summary.EmptyState, StandIn: standIn, HasData: p.hasData}
-		if p.backend != nil {
-			m.KeptState = stateVersion(p.backend.State())
-		}
+		p.manifest.EmptyState = summary.EmptyState
 		uploads.Go(func() (err error) {
-			result.Digest, err = p.uploadBundle(ctx, m)
+			p.result.Digest, err = p.uploadBundle(ctx)
 			return err
 		})
 	}

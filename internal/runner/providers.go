@@ -22,19 +22,13 @@ func (s *session) providerCache() *providercache.Cache {
 		cache.Store, cache.Upstream = providercache.Store(filepath.Join(s.CacheDir, "providers", "previews")), merged
 	}
 	if s.Work.Providers != nil {
-		shared := &brokerProviders{session: s, asked: map[job.Package]bool{}}
+		shared := &brokerProviders{broker: s.broker, log: s.log, dir: s.dir, asked: map[job.Package]bool{}}
 		cache.Upstream = shared
 		if s.Work.Providers.Add {
 			cache.Added = shared.add
 		}
 	}
 	return cache
-}
-
-// keepPlannedLock gives the engine the lock file that a restored plan was made with, whatever scripts do before init.
-func (s *session) keepPlannedLock() {
-	// A plan that needs no provider has none.
-	s.providers.Planned, _ = s.tree.ReadFile(s.inStack(providercache.LockFile))
 }
 
 // initProviders runs init with the stored providers. With forPlan, the plan checks them in its place.
@@ -78,32 +72,12 @@ func (p *planJob) show(ctx context.Context, plan string) (document []byte, err e
 	return document, err
 }
 
-// unhashedFile is in the bundle of a plan that an earlier release made beside a lock file without hashes.
-const unhashedFile = "unhashed"
-
-// applySaved applies a plan beside the lock file that it was made with, as the engine demands.
-// Where that had no hashes, init has checked the providers against those in the bundle.
-func (a applyJob) applySaved(ctx context.Context, options engine.ApplyOptions) error {
-	if _, err := os.Stat(a.inBundle(unhashedFile)); err != nil {
-		return a.cli.Apply(ctx, options)
-	}
-	applied := false
-	err := a.providers.WithoutHashes(func() error {
-		err := a.cli.Apply(ctx, options)
-		applied = err == nil
-		return err
-	})
-	if applied {
-		// It stands, even if the lock file could not be put back.
-		return nil
-	}
-	return err
-}
-
 // brokerProviders is the deployment's provider store, for runners that share no disk.
 type brokerProviders struct {
-	*session
-	asked map[job.Package]bool
+	broker *brokerClient
+	log    *jobLog
+	dir    string
+	asked  map[job.Package]bool
 }
 
 // Fetch takes an unpacked package as a tar, which is ready in a fraction of the time that an engine needs for a zip.

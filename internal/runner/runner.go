@@ -52,8 +52,8 @@ type Options struct {
 	lease, lockWait time.Duration
 }
 
-// runner is a claimed job.
-type runner struct {
+// claimedJob is what every part of a job's work knows.
+type claimedJob struct {
 	Options
 	job.Description
 	broker  *brokerClient
@@ -66,6 +66,9 @@ type runner struct {
 	clone clone
 }
 
+// runner takes a claimed job from its empty directory to its result.
+type runner struct{ *claimedJob }
+
 // Run claims a job, does it and reports. It returns nil when the result was
 // delivered, whatever that was, and when the job is no longer wanted. When ctx
 // ends, the engine is interrupted and Run returns once it has saved its state.
@@ -73,10 +76,10 @@ func Run(ctx context.Context, opts Options) error {
 	if err := opts.complete(); err != nil {
 		return err
 	}
-	r := &runner{
+	r := runner{&claimedJob{
 		Options: opts, secrets: &masker{}, lasting: context.WithoutCancel(ctx),
 		broker: &brokerClient{URL: opts.Broker, Job: opts.Job, HTTP: opts.Client, Patience: opts.lease / 10},
-	}
+	}}
 	defer context.AfterFunc(ctx, r.broker.Hurry)()
 	claim, err := r.broker.Claim(r.lasting)
 	if refused, ok := errors.AsType[*job.Refused](err); ok && refused.Status == http.StatusGone {
@@ -128,17 +131,19 @@ func (r *runner) do(ctx context.Context, result *job.Result) error {
 	var work func(context.Context, string, *job.Result) error
 	switch {
 	case r.Kind == job.Checkout && r.Source != nil && len(r.Source.Tags) > 0:
-		work = checkoutJob{r}.publishTags
+		work = checkoutJob{r.claimedJob}.publishTags
 	case r.Kind == job.Checkout && r.Source != nil:
-		work = checkoutJob{r}.checkout
+		work = checkoutJob{r.claimedJob}.checkout
+	case r.Kind == job.Unlock && r.Work != nil && r.Work.Stack.State.Kept:
+		return errors.New("this stack has no backend of its own, so its lock needs no job")
 	case r.Kind == job.Unlock && r.Work != nil:
-		work = r.unlock
+		work = r.inSession(unlock)
 	case r.Kind == job.Apply && r.Work != nil:
-		work = r.apply
+		work = r.inSession(applyStack)
 	case r.Kind == job.Plan && r.Work != nil && r.Work.Check:
-		work = r.check
+		work = r.inSession(checkPlan)
 	case (r.Kind == job.Plan || r.Kind == job.Preview || r.Kind == job.Drift) && r.Work != nil:
-		work = r.plan
+		work = r.inSession(planStack)
 	default:
 		return fmt.Errorf("this runner cannot do the %q job that it was given: it may be older than the broker", r.Kind)
 	}

@@ -82,21 +82,20 @@ func (f *flowJob) runScript(ctx context.Context, script flow.Script) error {
 	f.log.Say("running %s", name)
 
 	var tail []byte
-	masked := f.secrets.Writer(writerFunc(func(data []byte) {
+	stdout, end := f.log.streamTo(func(data []byte) {
 		f.log.queue(data)
 		tail = append(tail, data...)
 		tail = tail[text.RuneStart(tail, max(0, len(tail)-keptOutput)):]
-	}))
+	})
 	timeout := min(cmp.Or(script.Timeout, flow.DefaultScriptTimeout), flow.MaxScriptTimeout)
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err = process.Command{
 		// The shell looks the program up in the script's own PATH.
 		Path: "/bin/sh", Args: slices.Concat([]string{"-c", `exec "$@"`, "sh"}, strings.Fields(cmp.Or(script.Shell, flow.DefaultShell)), []string{f.file("script")}),
-		Dir: f.stackDir, Env: env, Grace: min(f.grace, engine.ShortGrace), Script: true,
-		Stdout: writerFunc(func(line []byte) { _, _ = io.WriteString(masked, printable(string(line))) }),
+		Dir: f.session.stackDir, Env: env, Grace: min(f.grace, engine.ShortGrace), Script: true, Stdout: stdout,
 	}.Run(limited)
-	_ = masked.Flush()
+	end()
 	if err == nil {
 		// What it passes on may be a secret that its note must not show.
 		err = f.takeEnv(name)
@@ -117,7 +116,7 @@ func (f *flowJob) runScript(ctx context.Context, script flow.Script) error {
 	return fmt.Errorf("running the script %q: %w", name, err)
 }
 
-func (f *flowJob) file(name string) string { return filepath.Join(f.dir, scriptsDir, name) }
+func (f *flowJob) file(name string) string { return filepath.Join(f.session.dir, scriptsDir, name) }
 
 // give writes a file for scripts, whatever an earlier one left in its place.
 func (f *flowJob) give(name string, content []byte) error {
@@ -127,12 +126,12 @@ func (f *flowJob) give(name string, content []byte) error {
 
 // prepare writes a script's files, and returns its environment.
 func (f *flowJob) prepare(script flow.Script) ([]string, error) {
-	program := f.file("bin/" + f.cli.Program())
+	program := f.file("bin/" + f.session.cli.Program())
 	err := errors.Join(
 		f.give("script", []byte(script.Run)), f.give("notes", nil), f.give("env", nil),
-		os.MkdirAll(filepath.Dir(program), 0o700), os.RemoveAll(program), os.Symlink(f.cli.Path, program),
+		os.MkdirAll(filepath.Dir(program), 0o700), os.RemoveAll(program), os.Symlink(f.session.cli.Path, program),
 	)
-	env := maps.Clone(f.env)
+	env := maps.Clone(f.session.env)
 	for name, value := range script.Env {
 		if !f.operators(name) {
 			env[name] = value
@@ -146,8 +145,8 @@ func (f *flowJob) prepare(script flow.Script) ([]string, error) {
 		"STEPFORM_REPOSITORY": f.Repository, "STEPFORM_RUN": f.Run, "STEPFORM_KIND": string(f.Kind),
 		"STEPFORM_COMMIT": f.Work.Commit, "STEPFORM_FLOW": f.Work.Flow, "STEPFORM_DESTROYING": fmt.Sprint(f.Work.Destroy),
 		"STEPFORM_STACK": f.Work.Stack.Name, "STEPFORM_WORKSPACE": cmp.Or(f.Work.Stack.Workspace, "default"),
-		"STEPFORM_ROOT": f.tree.Name(), "STEPFORM_DIR": f.stackDir,
-		"STEPFORM_ENGINE": f.cli.Path, "STEPFORM_ENGINE_VERSION": f.cli.Version,
+		"STEPFORM_ROOT": f.session.tree.Name(), "STEPFORM_DIR": f.session.stackDir,
+		"STEPFORM_ENGINE": f.session.cli.Path, "STEPFORM_ENGINE_VERSION": f.session.cli.Version,
 		"STEPFORM_NOTES": f.file("notes"), "STEPFORM_ENV": f.file("env"),
 	})
 	return engine.Environ(env), err
@@ -171,8 +170,8 @@ func (f *flowJob) readBack(name string, limit int64) string {
 // note adds to the report, which keeps the latest notes.
 func (f *flowJob) note(script, text string) {
 	if text = strings.TrimSpace(f.secrets.String(printable(text))); text != "" {
-		notes := append(f.result.Notes, job.Note{Script: script, Text: cutMiddle(text, job.MaxNote)})
-		f.result.Notes = notes[max(0, len(notes)-job.MaxNotes):]
+		notes := append(f.session.result.Notes, job.Note{Script: script, Text: cutMiddle(text, job.MaxNote)})
+		f.session.result.Notes = notes[max(0, len(notes)-job.MaxNotes):]
 	}
 }
 
@@ -198,7 +197,10 @@ func (f *flowJob) takeEnv(script string) error {
 		case f.operators(name):
 			return refuse("the name %s, which the rule in deployment.yaml or the runner sets", name)
 		}
-		f.setFromRepository(name, value)
+		if looksSecret(name) && len(value) >= shortestInherited {
+			f.secrets.Add(value)
+		}
+		f.session.env[name] = value
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ import (
 //
 // A state that is not at hand costs a command, so it is read only when it is
 // known to have such values. maskState reports whether it was read.
-func (s *session) maskState(ctx context.Context, hasData bool) (read bool, err error) {
+func (s *session) maskState(ctx context.Context) (read bool, err error) {
 	var upstream []string
 	for _, read := range s.Work.Stack.Reads {
 		state, _ := s.tree.ReadFile(read.Path)
@@ -36,7 +36,7 @@ func (s *session) maskState(ctx context.Context, hasData bool) (read bool, err e
 		own = s.backend.State()
 	}
 	if _, unreadable := plan.StateOutputs(own); s.backend == nil || len(own) > 0 && unreadable != nil {
-		if len(upstream) == 0 && !hasData {
+		if len(upstream) == 0 && !s.manifest.HasData {
 			return false, nil
 		}
 		if own, err = s.cli.PullState(ctx); err != nil {
@@ -73,7 +73,7 @@ func (h *heldDiff) take(line []byte) bool {
 // runPlan runs the plan command with the state's secrets masked.
 func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error {
 	plan := func() error { return p.unseen(func() error { return p.cli.Plan(ctx, options) }) }
-	read, err := p.maskState(ctx, false)
+	read, err := p.maskState(ctx)
 	if err != nil {
 		return err
 	} else if read {
@@ -83,13 +83,13 @@ func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error
 	options.Divert = held.take
 	failure := plan()
 	held.mu.Lock()
-	p.hasData = held.hasData
+	p.manifest.HasData = held.hasData
 	diff := held.text
 	held.mu.Unlock()
-	if !p.hasData || ctx.Err() != nil {
+	if !p.manifest.HasData || ctx.Err() != nil {
 		return failure
 	}
-	if _, err := p.maskState(ctx, true); err != nil {
+	if _, err := p.maskState(ctx); err != nil {
 		p.log.Say("the plan is left out of this log, since its secrets could not be looked up")
 		return cmp.Or(failure, err)
 	}
@@ -99,13 +99,13 @@ func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error
 
 // uploadUnmarked lets the review mask what only the job knows to be secret, should
 // a policy quote it. It uploads nothing that the plan does not already hold in clear.
-func (r *runner) uploadUnmarked(ctx context.Context, document []byte) error {
-	held := slices.DeleteFunc(r.secrets.Forms(), func(secret string) bool {
+func (p *planJob) uploadUnmarked(ctx context.Context, document []byte) error {
+	held := slices.DeleteFunc(p.secrets.Forms(), func(secret string) bool {
 		quoted, _ := json.Marshal(secret)
 		return !bytes.Contains(document, quoted[1:len(quoted)-1])
 	})
 	if len(held) == 0 {
 		return nil
 	}
-	return r.uploadJSON(ctx, job.ObjectUnmarked, held)
+	return p.broker.UploadJSON(ctx, job.ObjectUnmarked, held)
 }

@@ -26,14 +26,16 @@ const (
 
 // session is an engine that is ready to run in one stack.
 type session struct {
-	*runner
+	*claimedJob
+	result *job.Result
 	// dir is the job's directory, and stackDir the root module's.
 	dir, stackDir string
 	// tree is the repository's root. The runner's own writes go through it, so
 	// that no link in the repository can lead them outside.
-	tree   *os.Root
-	module module
-	env    map[string]string
+	tree *os.Root
+	env  map[string]string
+	// manifest is that of the saved plan which the job is for, or is making.
+	manifest manifest
 
 	cli       *engine.CLI
 	providers *providercache.Cache
@@ -44,30 +46,60 @@ type session struct {
 	standIn string
 	// override names the file that replaces the stack's backend, once it is written.
 	override string
-	// plans is true when a plan follows init.
-	plans bool
 }
 
-// openSession prepares the tree that has been unpacked in dir. Close the session afterwards.
-func (r *runner) openSession(dir string) (*session, error) {
-	env, err := r.environment(dir)
-	if err != nil {
-		return nil, err
+// hasSavedPlan is true for an apply and a check, which start from a plan's bundle and not from a fresh clone.
+func (j *claimedJob) hasSavedPlan() bool {
+	return j.Kind == job.Apply || j.Kind == job.Plan && j.Work.Check
+}
+
+// inSession makes a job of work on one stack.
+func (r *runner) inSession(work func(context.Context, *session) error) func(context.Context, string, *job.Result) error {
+	return func(ctx context.Context, dir string, result *job.Result) error {
+		s := &session{claimedJob: r.claimedJob, result: result, dir: dir}
+		defer s.close()
+		if err := r.open(ctx, s); err != nil {
+			return err
+		}
+		return work(ctx, s)
 	}
-	tree, err := os.OpenRoot(filepath.Join(dir, bundleDir, treeDir))
+}
+
+// open gives a session its tree and its environment.
+func (r *runner) open(ctx context.Context, s *session) (err error) {
+	if r.hasSavedPlan() {
+		s.manifest, err = r.restoreBundle(ctx, s.dir)
+	} else {
+		err = r.checkOut(ctx, s.dir, source{Tree: r.Work.Tree})
+	}
 	if err != nil {
-		return nil, err
+		return err
+	}
+	if s.env, err = r.environment(s.dir); err != nil {
+		return err
+	}
+	if s.tree, err = os.OpenRoot(s.inBundle(treeDir)); err != nil {
+		return err
 	}
 	stackDir := cmp.Or(r.Work.Stack.Dir, ".")
-	if info, err := tree.Stat(stackDir); err != nil || !info.IsDir() {
-		tree.Close()
-		return nil, fmt.Errorf("commit %.12s has no directory %s", r.Work.Commit, stackDir)
-	}
-	s := &session{runner: r, dir: dir, stackDir: filepath.Join(tree.Name(), stackDir), tree: tree, env: env}
-	s.module = readModule(s.stackDir)
+	s.stackDir = filepath.Join(s.tree.Name(), stackDir)
 	s.providers = s.providerCache()
-	s.closers = []io.Closer{tree, s.providers}
-	return s, nil
+	s.closers = []io.Closer{s.tree, s.providers}
+	if info, err := s.tree.Stat(stackDir); err != nil || !info.IsDir() {
+		return fmt.Errorf("commit %.12s has no directory %s", r.Work.Commit, stackDir)
+	}
+	s.cli = &engine.CLI{Dir: s.stackDir, Env: s.env, VarFiles: s.varFiles(), Grace: s.grace, Log: s.log}
+	s.cli.Ephemeral, s.cli.Constants = readModule(s.stackDir)
+	s.takeLiterals()
+	if !r.hasSavedPlan() {
+		// Somebody's committed .terraform must not choose the backend or the modules.
+		return s.tree.RemoveAll(s.inStack(dataDir))
+	}
+	// The engine gets the lock file that the plan was made with, whatever scripts do before init.
+	// A plan that needs no provider has none.
+	s.providers.Planned, _ = s.tree.ReadFile(s.inStack(providercache.LockFile))
+	s.dropChangedVariables()
+	return nil
 }
 
 func (s *session) close() {
@@ -76,38 +108,39 @@ func (s *session) close() {
 	}
 }
 
-// start finds the engine, and serves its credentials and kept state. Only an
-// apply has planned, the version of kept state that its plan saw.
-func (s *session) start(ctx context.Context, name, constraint, planned string) error {
+// credentialSource serves credentials until it is closed. Start returns the engine's environment for them.
+type credentialSource interface {
+	Start(ctx context.Context, dir string) (map[string]string, error)
+	io.Closer
+}
+
+// start finds the engine, and serves its credentials and kept state.
+func (s *session) start(ctx context.Context) (err error) {
+	name, constraint := s.Work.Stack.Engine, s.Work.Stack.Version
+	if s.hasSavedPlan() {
+		name, constraint = s.manifest.Engine.Name, "= "+s.manifest.Engine.Version
+	}
 	finder := engine.Finder{
 		Path: s.getenv("PATH"), Dir: s.stackDir, Install: s.Install, Planned: s.Work.Digest != "", Log: s.log,
 		CacheDir: cmp.Or(s.getenv(engine.EnvCache), filepath.Join(s.CacheDir, "engines")),
 		Mirror:   cmp.Or(s.Work.Mirror, s.getenv(engine.EnvMirror)),
 		KeyFile:  s.getenv(engine.EnvKeys),
 	}
-	binary, err := finder.Find(ctx, name, constraint)
-	if err != nil {
+	if s.cli.Binary, err = finder.Find(ctx, name, constraint); err != nil {
 		return err
-	}
-	s.cli = &engine.CLI{
-		Binary: binary, Dir: s.stackDir, Env: s.env, VarFiles: s.varFiles(),
-		Constants: s.module.constants, Ephemeral: s.module.ephemeral, Grace: s.grace, Log: s.log,
 	}
 	s.log.Say("%s of %s at %.12s, with %s %s", s.Kind, s.Work.Stack.Name, s.Work.Commit, s.cli.Name, s.cli.Version)
 
+	var sources []credentialSource
 	if s.hasRoles() {
-		source := &awsSessions{
+		sources = append(sources, &awsSessions{
 			Broker: s.broker, Role: s.Work.Role, Profiles: s.Work.Profiles, Region: s.env["AWS_REGION"], Secrets: s.secrets, Log: s.log,
-		}
-		env, err := source.Start(ctx, s.dir)
-		if err != nil {
-			return err
-		}
-		maps.Copy(s.env, env)
-		s.closers = append(s.closers, source)
+		})
 	}
 	if s.Work.Identity != nil {
-		source := &idTokens{Broker: s.broker, Identity: *s.Work.Identity, Secrets: s.secrets, Log: s.log}
+		sources = append(sources, &idTokens{Broker: s.broker, Identity: *s.Work.Identity, Secrets: s.secrets, Log: s.log})
+	}
+	for _, source := range sources {
 		env, err := source.Start(ctx, s.dir)
 		if err != nil {
 			return err
@@ -120,9 +153,9 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) e
 	}
 	if s.Work.Stack.State.Kept {
 		// A plan has nothing to save, so its reads may end with it.
-		lifetime := ctx
+		lifetime, planned := ctx, ""
 		if s.Kind == job.Apply {
-			lifetime = s.lasting
+			lifetime, planned = s.lasting, s.manifest.KeptState
 		}
 		if s.backend, err = startStateBackend(lifetime, s.broker, planned); err != nil {
 			return err
@@ -132,10 +165,6 @@ func (s *session) start(ctx context.Context, name, constraint, planned string) e
 		s.closers = append(s.closers, s.backend)
 	}
 	return nil
-}
-
-func (s *session) engine() job.Engine {
-	return job.Engine{Name: s.cli.Name, Version: s.cli.Version}
 }
 
 // inStack returns the path in the tree of a file in the root module.

@@ -129,7 +129,7 @@ func readEncryption(dir, env string) (e encryption) {
 		}
 	}
 	for _, name := range slices.Concat(plain, overrides) {
-		for _, terraform := range readBlocks(filepath.Join(dir, name), terraformBlock) {
+		for _, terraform := range readBlocks(filepath.Join(dir, name), hcl.BlockHeaderSchema{Type: "terraform"}) {
 			for _, block := range innerBlocks(terraform.Body, "encryption") {
 				e.merge(block.Body)
 			}

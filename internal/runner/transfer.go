@@ -20,15 +20,6 @@ import (
 // linkClient follows presigned links.
 var linkClient = &http.Client{Transport: bounded.Transfer.Transport(nil)}
 
-// Download saves one of the job's objects in a file.
-func (c *brokerClient) Download(ctx context.Context, object job.Object, file string) error {
-	err := c.retry(ctx, c.withLink(ctx, job.RouteObject, job.ObjectRequest{Object: object}, toFile(file)))
-	if err != nil {
-		return fmt.Errorf("downloading %s: %w", object, err)
-	}
-	return nil
-}
-
 // Upload stores content as one of the job's objects.
 func (c *brokerClient) Upload(ctx context.Context, object job.Object, content []byte) error {
 	return c.upload(ctx, object, job.RouteObject, job.ObjectRequest{Object: object, Write: true}, fromBytes(content))
