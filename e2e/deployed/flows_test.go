@@ -19,6 +19,7 @@ import (
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/testkit/asltest"
 )
 
 // engine is a deployment on either engine.
@@ -72,7 +73,8 @@ func (e *engine) awaitApproval(t *testing.T, r api.Run) {
 func (r *rig) serveEmbedded(t *testing.T, text string) *engine {
 	config, err := deployment.Parse("deployment.yaml", []byte(text))
 	check(t, err)
-	host, err := embedded.Open(embedded.Options{Dir: t.TempDir(), Executable: filepath.Join(r.binaries(), "stepform"), Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	dir := t.TempDir()
+	host, err := embedded.Open(embedded.Options{Dir: dir, Executable: filepath.Join(r.binaries(), "stepform"), Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	check(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
@@ -86,9 +88,7 @@ func (r *rig) serveEmbedded(t *testing.T, text string) *engine {
 	return &engine{
 		Client: &api.Client{URL: "http://" + address, Token: awsutil.TokenSource(address)}, traces: map[string][]string{},
 		history: func(t *testing.T, id string) (states []string, succeeded bool) {
-			history, err := host.History(t.Context(), id)
-			check(t, err)
-			for _, event := range history {
+			for _, event := range asltest.History(t, dir, id) {
 				if event.Type == "StateEntered" {
 					states = append(states, event.State)
 				}

@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/testkit/asltest"
 	"github.com/stepform/stepform/internal/testkit/followtest"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
 )
@@ -77,12 +78,8 @@ func deploy(t testing.TB, n int) *calls {
 	rig.CheckIdle()
 	rig.Await(id, run.Succeeded)
 
-	events, err := rig.Engine.History(t.Context(), id)
-	if err != nil {
-		t.Fatal(err)
-	}
 	histories := map[string]int{}
-	for _, event := range events {
+	for _, event := range asltest.History(t, rig.Dir, id) {
 		histories[event.Path]++
 		if c.history = max(c.history, histories[event.Path]); event.Type == "StateEntered" {
 			c.transitions++

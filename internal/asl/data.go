@@ -71,12 +71,10 @@ const (
 
 // A template is Parameters or an ItemSelector. Its zero value gives the whole input.
 type template struct {
-	// tree is decoded JSON, with a path or a fromContext for each field that ended in ".$".
+	// tree is decoded JSON, and context lists what it reads of the context object.
 	tree    any
 	context []string
 }
-
-type fromContext struct{}
 
 func (t *template) reads(contextPath string) bool { return slices.Contains(t.context, contextPath) }
 
@@ -87,37 +85,15 @@ func (t *template) UnmarshalJSON(text []byte) error {
 	if decoder.Decode(&fields) != nil {
 		return errors.New("it must be an object")
 	}
-	var err error
-	t.tree, err = t.parse(fields)
+	t.tree = fields
+	_, err := expand(fields, func(reference string) (any, error) {
+		if reference == taskToken || reference == itemValue {
+			t.context = append(t.context, reference)
+			return nil, nil
+		}
+		return nil, new(path).UnmarshalText([]byte(reference))
+	})
 	return err
-}
-
-func (t *template) parse(node any) (_ any, err error) {
-	fields, ok := node.(map[string]any)
-	if !ok {
-		return mapItems(node, t.parse)
-	}
-	parsed := map[string]any{}
-	for key, value := range fields {
-		name, dynamic := strings.CutSuffix(key, ".$")
-		if _, twice := parsed[name]; twice {
-			return nil, fmt.Errorf("%q is given twice", name)
-		}
-		switch text := fmt.Sprint(value); {
-		case !dynamic:
-			parsed[name], err = t.parse(value)
-		case text == taskToken || text == itemValue:
-			parsed[name], t.context = fromContext{}, append(t.context, text)
-		default:
-			var p path
-			err = p.UnmarshalText([]byte(text))
-			parsed[name] = p
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%q: %w", key, err)
-		}
-	}
-	return parsed, nil
 }
 
 // fill makes the payload. context is the task's token or the Map's item.
@@ -125,41 +101,44 @@ func (t *template) fill(input json.RawMessage, context any) (json.RawMessage, er
 	if t.tree == nil {
 		return input, nil
 	}
-	var fill func(node any) (any, error)
-	fill = func(node any) (_ any, err error) {
-		switch node := node.(type) {
-		case path:
-			return node.find(input)
-		case fromContext:
+	filled, err := expand(t.tree, func(reference string) (any, error) {
+		if t.reads(reference) {
 			return context, nil
-		case map[string]any:
-			filled := map[string]any{}
-			for name, value := range node {
-				if filled[name], err = fill(value); err != nil {
-					return nil, err
-				}
-			}
-			return filled, nil
 		}
-		return mapItems(node, fill)
-	}
-	filled, err := fill(t.tree)
+		return path(strings.Split(reference, ".")[1:]).find(input)
+	})
 	return encode(filled), err
 }
 
-// mapItems converts each item of an array, and returns anything else as it is.
-func mapItems(node any, convert func(any) (any, error)) (_ any, err error) {
-	items, ok := node.([]any)
-	if !ok {
-		return node, nil
-	}
-	converted := make([]any, len(items))
-	for i, item := range items {
-		if converted[i], err = convert(item); err != nil {
-			return nil, err
+// expand copies decoded JSON. A field whose name ends in ".$" loses that, and gets the value that it refers to.
+func expand(node any, resolve func(reference string) (any, error)) (_ any, err error) {
+	switch node := node.(type) {
+	case []any:
+		items := make([]any, len(node))
+		for i, item := range node {
+			if items[i], err = expand(item, resolve); err != nil {
+				return nil, err
+			}
 		}
+		return items, nil
+	case map[string]any:
+		fields := map[string]any{}
+		for key, value := range node {
+			name, dynamic := strings.CutSuffix(key, ".$")
+			if _, twice := fields[name]; twice {
+				return nil, fmt.Errorf("%q is given twice", name)
+			} else if dynamic {
+				fields[name], err = resolve(fmt.Sprint(value))
+			} else {
+				fields[name], err = expand(value, resolve)
+			}
+			if err != nil {
+				return nil, fmt.Errorf("%q: %w", key, err)
+			}
+		}
+		return fields, nil
 	}
-	return converted, nil
+	return node, nil
 }
 
 // encode writes compact JSON. It does not escape HTML, because the payload limit counts bytes.

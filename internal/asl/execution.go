@@ -2,13 +2,13 @@ package asl
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"sync"
-	"time"
 )
 
 var (
@@ -26,17 +26,6 @@ const (
 	Failed    = "FAILED"
 	Aborted   = "ABORTED"
 )
-
-// Execution describes an execution.
-type Execution struct {
-	Name   string
-	Status string
-	// Output is set once it has succeeded.
-	Output       json.RawMessage
-	Error, Cause string
-	// Stopped is zero while it runs.
-	Started, Stopped time.Time
-}
 
 // validName is compiled on first use, which spares every start of the program a millisecond.
 var validName = sync.OnceValue(func() *regexp.Regexp {
@@ -68,7 +57,7 @@ func (e *Engine) Start(ctx context.Context, def *Definition, name string, input 
 		t.exec("INSERT OR IGNORE INTO definitions VALUES (?, ?)", def.hash, def.text)
 		id := t.exec("INSERT INTO executions (name, definition, status, started, input) VALUES (?, ?, ?, ?, ?)",
 			name, def.hash, Running, t.now, []byte(input))
-		t.record(id, Event{Type: "ExecutionStarted"}, nil)
+		t.record(id, "ExecutionStarted", "", "", nil)
 		t.starting = append(t.starting, t.addThread(id, nil, 0, "", def.startAt, input))
 		return nil
 	}))
@@ -86,7 +75,7 @@ func checkPayload(what string, payload []byte) error {
 func (e *Engine) Stop(ctx context.Context, name, cause string) error {
 	return during("stopping execution "+name, e.write(ctx, named(name, func(t *txn, id int64) {
 		if t.one(into(&id), "SELECT id FROM executions WHERE id = ? AND status = ?", id, Running) {
-			t.close(id, Aborted, nil, &Error{Cause: cause})
+			t.close(id, Aborted, nil, Error{Cause: cause})
 		}
 	})))
 }
@@ -103,19 +92,12 @@ func (e *Engine) Forget(ctx context.Context, name string) error {
 	}))
 }
 
-// Describe returns an execution's status and result.
-func (e *Engine) Describe(ctx context.Context, name string) (Execution, error) {
-	x := Execution{Name: name}
-	err := e.read(ctx, named(name, func(t *txn, id int64) {
-		var started, stopped int64
-		t.one(into(&x.Status, (*[]byte)(&x.Output), &x.Error, &x.Cause, &started, &stopped),
-			"SELECT status, output, error, cause, started, stopped FROM executions WHERE id = ?", id)
-		x.Started = time.UnixMilli(started)
-		if stopped != 0 {
-			x.Stopped = time.UnixMilli(stopped)
-		}
+// Status returns one of an execution's statuses.
+func (e *Engine) Status(ctx context.Context, name string) (status string, err error) {
+	err = e.read(ctx, named(name, func(t *txn, id int64) {
+		t.one(into(&status), "SELECT status FROM executions WHERE id = ?", id)
 	}))
-	return x, during("describing execution "+name, err)
+	return status, during("reading the status of execution "+name, err)
 }
 
 // named makes a transaction's body out of one that needs an execution's id.
@@ -134,11 +116,8 @@ var closingEvents = map[string]string{
 	Succeeded: "ExecutionSucceeded", Failed: "ExecutionFailed", Aborted: "ExecutionAborted",
 }
 
-func (t *txn) close(id int64, status string, output []byte, failure *Error) {
-	t.record(id, Event{Type: closingEvents[status]}, failure)
-	if failure == nil {
-		failure = &Error{}
-	}
+func (t *txn) close(id int64, status string, output []byte, failure Error) {
+	t.record(id, closingEvents[status], "", "", &failure)
 	t.exec("UPDATE executions SET status = ?, stopped = ?, output = ?, error = ?, cause = ? WHERE id = ?",
 		status, t.now, output, failure.Name, failure.Cause, id)
 	t.exec("DELETE FROM threads WHERE execution = ?", id)
@@ -189,42 +168,16 @@ func (e *Engine) Activity(ctx context.Context, name string) (Activity, error) {
 	return a, during("reading the activity of execution "+name, err)
 }
 
-// Event is one step in an execution's history. It holds no payload and no token.
-type Event struct {
-	Time time.Time
-	// Type is such as StateEntered, TaskStarted or ExecutionSucceeded.
-	Type  string
-	State string
-	// Path names the Map's child, as in "Outer[2]/Inner[0]".
-	// It is empty at the top level.
-	Path         string
-	Error, Cause string
-}
-
-// History returns an execution's events in order, with those of its children.
-func (e *Engine) History(ctx context.Context, name string) ([]Event, error) {
-	var events []Event
-	err := e.read(ctx, named(name, func(t *txn, id int64) {
-		var event Event
-		var when int64
-		t.each(into(&when, &event.Type, &event.State, &event.Path, &event.Error, &event.Cause), func() {
-			event.Time = time.UnixMilli(when)
-			events = append(events, event)
-		}, "SELECT time, type, state, path, error, cause FROM events WHERE execution = ? ORDER BY id", id)
-	}))
-	return events, during("reading the history of execution "+name, err)
-}
-
-func (t *txn) record(execution int64, event Event, failure *Error) {
-	if failure != nil {
-		event.Error, event.Cause = failure.Name, failure.Cause
-	}
+// record adds to an execution's history, which holds no payload and no token.
+// path names a Map's child, as in "Outer[2]/Inner[0]", and is empty at the top level.
+func (t *txn) record(execution int64, eventType, state, path string, failure *Error) {
+	failure = cmp.Or(failure, &Error{})
 	t.exec("INSERT INTO events (execution, time, type, state, path, error, cause) VALUES (?, ?, ?, ?, ?, ?, ?)",
-		execution, t.now, event.Type, event.State, event.Path, event.Error, event.Cause)
+		execution, t.now, eventType, state, path, failure.Name, failure.Cause)
 }
 
 // log records an event of the thread's state.
 func (t *txn) log(th *thread, eventType string, failure *Error) {
 	th.Events++
-	t.record(th.execution.id, Event{Type: eventType, State: th.state.name, Path: th.path}, failure)
+	t.record(th.execution.id, eventType, th.state.name, th.path, failure)
 }

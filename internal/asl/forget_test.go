@@ -11,9 +11,9 @@ func TestOnlyAnEndedExecutionIsForgotten(t *testing.T) {
 	for _, name := range []string{"ended", "running", "unknown"} {
 		must(t, e.Forget(t.Context(), name))
 	}
-	_, err := e.History(t.Context(), "ended")
+	_, err := e.Status(t.Context(), "ended")
 	wantError(t, err, ErrNoExecution)
-	if events, err := e.History(t.Context(), "running"); err != nil || len(events) == 0 {
-		t.Fatalf("the running execution has %v, %v", events, err)
+	if len(history(t, e, "running")) == 0 {
+		t.Fatal("the running execution has lost its history")
 	}
 }

@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"reflect"
 	"testing"
 	"time"
+
+	"github.com/stepform/stepform/internal/testkit/asltest"
 )
 
 const patience = 2 * time.Minute
@@ -144,4 +147,35 @@ func wantError(t testing.TB, got, want error) {
 	if !errors.Is(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
+}
+
+// Execution describes an execution.
+type Execution struct {
+	Name   string
+	Status string
+	// Output is set once it has succeeded.
+	Output       json.RawMessage
+	Error, Cause string
+	// Stopped is zero while it runs.
+	Started, Stopped time.Time
+}
+
+// Describe returns an execution's status and result.
+func (e *Engine) Describe(ctx context.Context, name string) (Execution, error) {
+	x := Execution{Name: name}
+	err := e.read(ctx, named(name, func(t *txn, id int64) {
+		var started, stopped int64
+		t.one(into(&x.Status, (*[]byte)(&x.Output), &x.Error, &x.Cause, &started, &stopped),
+			"SELECT status, output, error, cause, started, stopped FROM executions WHERE id = ?", id)
+		x.Started = time.UnixMilli(started)
+		if stopped != 0 {
+			x.Stopped = time.UnixMilli(stopped)
+		}
+	}))
+	return x, during("describing execution "+name, err)
+}
+
+func history(t testing.TB, e *Engine, name string) []asltest.Event {
+	t.Helper()
+	return asltest.History(t, filepath.Dir(e.wakeupDir), name)
 }

@@ -24,9 +24,9 @@ func (t *txn) drive(th *thread) {
 	case th.parent != 0:
 		t.endChild(th)
 	case th.failure != nil:
-		t.close(th.execution.id, Failed, nil, th.failure)
+		t.close(th.execution.id, Failed, nil, *th.failure)
 	default:
-		t.close(th.execution.id, Succeeded, th.data, nil)
+		t.close(th.execution.id, Succeeded, th.data, Error{})
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/stepform/stepform/internal/testkit/asltest"
 )
 
 func TestTimersSurviveARestart(t *testing.T) {
@@ -42,9 +44,8 @@ func TestTimersSurviveARestart(t *testing.T) {
 
 func count(t *testing.T, e *Engine, eventType string) int {
 	t.Helper()
-	events, err := e.History(t.Context(), "x")
-	must(t, err)
-	return len(slices.DeleteFunc(events, func(e Event) bool { return e.Type != eventType }))
+	events := history(t, e, "x")
+	return len(slices.DeleteFunc(events, func(e asltest.Event) bool { return e.Type != eventType }))
 }
 
 func TestTokensWhileNothingRuns(t *testing.T) {

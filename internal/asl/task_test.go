@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/stepform/stepform/internal/testkit/asltest"
 )
 
 const workTask = `"Type": "Task", "Resource": "work"`
@@ -56,8 +58,7 @@ func TestRetryThenCatch(t *testing.T) {
 	if first.ID == second.ID || first.Execution != "x" || first.State != "A" || first.Resource != "work" {
 		t.Errorf("the calls were %+v and %+v", first, second)
 	}
-	events, err := e.History(t.Context(), "x")
-	must(t, err)
+	events := history(t, e, "x")
 	var got []string
 	for _, event := range events {
 		got = append(got, strings.TrimRight(event.Type+":"+event.State+":"+event.Error, ":"))
@@ -161,9 +162,8 @@ func TestConcurrencyLimits(t *testing.T) {
 			reaches(t, e, "x", c.want)
 			close(gate)
 			succeeds(t, e, "x", sequence(45))
-			events, err := e.History(t.Context(), "x")
-			must(t, err)
-			if !slices.ContainsFunc(events, func(e Event) bool { return e.Path == "A[44]" && e.State == "B" }) {
+			events := history(t, e, "x")
+			if !slices.ContainsFunc(events, func(e asltest.Event) bool { return e.Path == "A[44]" && e.State == "B" }) {
 				t.Error("the history lacks the last child")
 			}
 		})
@@ -206,9 +206,7 @@ func TestNamesAndInputs(t *testing.T) {
 			t.Errorf("%q started", name)
 		}
 	}
-	_, err = e.Describe(ctx, "y")
-	wantError(t, err, ErrNoExecution)
-	_, err = e.History(ctx, "y")
+	_, err = e.Status(ctx, "y")
 	wantError(t, err, ErrNoExecution)
 	_, err = e.Activity(ctx, "y")
 	wantError(t, err, ErrNoExecution)

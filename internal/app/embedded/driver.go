@@ -2,9 +2,9 @@ package embedded
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stepform/stepform/internal/asl"
@@ -18,68 +18,52 @@ const lingering = 3 * time.Second
 // steps, but a job takes its environment and credentials from its parent, so
 // it starts only where someone has asked for that run.
 type driver struct {
-	mu      sync.Mutex
-	started bool
-	leaving bool
+	started, leaving atomic.Bool
 	// serving takes the jobs of the deployment's runs.
-	serving  bool
-	attended map[string]bool
-	// refused maps the tasks that were left to others to their runs.
-	refused  map[string]string
-	children int
-	runners  runners
+	serving atomic.Bool
+	// attended has the ids of runs as keys. refused maps the tasks that were left to others to their runs.
+	attended, refused sync.Map
+	children          atomic.Int32
+	runners           runners
 	// checkouts is the context of every checkout, which stopCheckouts ends.
 	checkouts     context.Context
 	stopCheckouts context.CancelFunc
 }
 
-func (d *driver) with(change func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	change()
-}
-
 // Attend drives the state machine in the background until Close, and starts that run's jobs.
 func (h *Host) Attend(runID string) {
-	h.drive(func() { h.driver.attended[runID] = true })
+	h.driver.attended.Store(runID, true)
+	h.drive()
 }
 
-func (h *Host) drive(change func()) {
-	h.driver.with(func() {
-		if change(); h.driver.started {
-			return
-		}
-		h.driver.started = true
+func (h *Host) drive() {
+	if !h.driver.started.Swap(true) {
 		go func() {
-			for err := h.engine.Run(context.Background()); err != nil && !h.leaving(); err = h.engine.Run(context.Background()) {
+			for err := h.engine.Run(context.Background()); err != nil && !h.driver.leaving.Load(); err = h.engine.Run(context.Background()) {
 				h.db.Logger().Error("the engine stopped, and will start again", "error", err)
 				time.Sleep(time.Second)
 			}
 		}()
-	})
+	}
 	h.engine.Wake()
-}
-
-func (h *Host) leaving() (leaving bool) {
-	h.driver.with(func() { leaving = h.driver.leaving })
-	return leaving
 }
 
 func (h *Host) accept(call asl.Call) bool {
 	accepted := h.wants(context.Background(), call)
-	h.driver.with(func() {
-		if delete(h.driver.refused, call.ID); !accepted {
-			h.driver.refused[call.ID] = call.Execution
-		}
-	})
+	if accepted {
+		h.driver.refused.Delete(call.ID)
+	} else {
+		h.driver.refused.Store(call.ID, call.Execution)
+	}
 	return accepted
 }
 
 func (h *Host) wants(ctx context.Context, call asl.Call) bool {
-	var attended, serving bool
-	h.driver.with(func() {
-		attended, serving = h.driver.attended[call.Execution] && !h.driver.leaving, h.driver.serving && !h.driver.leaving
-	})
+	_, attended := h.driver.attended.Load(call.Execution)
+	serving := h.driver.serving.Load()
+	if h.driver.leaving.Load() {
+		attended, serving = false, false
+	}
 	r, err := h.db.Run(ctx, call.Execution)
 	if err != nil {
 		return attended || serving
@@ -105,12 +89,10 @@ const checkoutGrace = 5 * time.Second
 func (h *Host) drain() {
 	defer h.driver.runners.close()
 	defer time.AfterFunc(checkoutGrace, h.driver.stopCheckouts).Stop()
-	started := false
-	h.driver.with(func() { started, h.driver.leaving = h.driver.started, true })
-	for deadline := time.Now().Add(lingering); started; {
-		changed, children := h.Changed(), 0
-		h.driver.with(func() { children = h.driver.children })
-		if children > 0 {
+	h.driver.leaving.Store(true)
+	for deadline := time.Now().Add(lingering); h.driver.started.Load(); {
+		changed := h.Changed()
+		if h.driver.children.Load() > 0 {
 			deadline = time.Now().Add(lingering)
 		} else if time.Now().After(deadline) || h.quiet(context.Background()) {
 			return
@@ -128,13 +110,13 @@ func (h *Host) quiet(ctx context.Context) bool {
 	if err != nil {
 		return true
 	}
-	refused := map[string]int{}
-	h.driver.with(func() {
-		ids = slices.AppendSeq(ids, maps.Keys(h.driver.attended))
-		for _, id := range h.driver.refused {
-			refused[id]++
-		}
-	})
+	for id := range h.driver.attended.Range {
+		ids = append(ids, id.(string))
+	}
+	refused := map[any]int{}
+	for _, id := range h.driver.refused.Range {
+		refused[id]++
+	}
 	for _, id := range ids {
 		a, err := h.engine.Activity(ctx, id)
 		if err == nil && a.Elsewhere == 0 && (a.Local > 0 || a.Runnable+a.Recovering > refused[id]) {

@@ -113,7 +113,7 @@ type Host struct {
 
 // Open opens a data directory, and creates it if need be. Nothing runs until Attend or Serve.
 func Open(opts Options) (_ *Host, err error) {
-	h := &Host{executable: opts.Executable, driver: driver{attended: map[string]bool{}, refused: map[string]string{}}}
+	h := &Host{executable: opts.Executable}
 	h.driver.runners.idle = make(chan *process)
 	h.driver.checkouts, h.driver.stopCheckouts = context.WithCancel(context.Background())
 	if h.executable == "" {
@@ -172,11 +172,6 @@ func (h *Host) Close() error {
 // Changed returns a channel that is closed when any record next changes.
 func (h *Host) Changed() <-chan struct{} { return h.changes.Wait() }
 
-// History returns the events of a run's execution.
-func (h *Host) History(ctx context.Context, runID string) ([]asl.Event, error) {
-	return h.engine.History(ctx, runID)
-}
-
 // Client calls the API in process. Whoever can open the directory can read all
 // of it, so the caller is an admin, and is taken at their word as to their name.
 func (h *Host) Client(name string) *api.Client {
@@ -209,9 +204,7 @@ func (t inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // prune gives local runs their retention, which no server looks after.
 func (h *Host) prune() {
-	started := false
-	h.driver.with(func() { started = h.driver.started && !h.driver.serving })
-	if !started {
+	if !h.driver.started.Load() || h.driver.serving.Load() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lingering)

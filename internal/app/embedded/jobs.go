@@ -38,8 +38,8 @@ func jobID(call asl.Call) string {
 func lockPath(dir, id string) string { return filepath.Join(dir, "jobs", id+".lock") }
 
 func (h *Host) startJob(ctx context.Context, call asl.Call) (json.RawMessage, error) {
-	h.driver.with(func() { h.driver.children++ })
-	defer h.driver.with(func() { h.driver.children-- })
+	h.driver.children.Add(1)
+	defer h.driver.children.Add(-1)
 	defer h.watchDisk()()
 	j, err := h.db.Job(ctx, jobID(call))
 	if err != nil {

@@ -38,11 +38,11 @@ func (m machine) Wake(ctx context.Context, token string, output []byte) error {
 }
 
 func (m machine) Running(ctx context.Context, name string) (bool, error) {
-	execution, err := m.engine.Describe(ctx, name)
+	status, err := m.engine.Status(ctx, name)
 	if errors.Is(err, asl.ErrNoExecution) {
 		return false, steps.ErrNoExecution
 	}
-	return execution.Status == asl.Running, err
+	return status == asl.Running, err
 }
 
 // stepsAtOnce is small because SQLite has one writer.

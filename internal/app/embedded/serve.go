@@ -74,7 +74,8 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	if err := h.noteEnvironment(ctx); err != nil {
 		return fmt.Errorf("recording the hashes of the variables: %w", err)
 	}
-	h.drive(func() { h.driver.serving = true })
+	h.driver.serving.Store(true)
+	h.drive()
 
 	h.service.URL = func(context.Context) (string, error) { return address, nil }
 	h.service.VerifyIAM, h.service.Checks = iamVerifier(address), h.checks

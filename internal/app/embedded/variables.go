@@ -18,9 +18,7 @@ func (d *data) inherited(hasRoles bool) map[string]string {
 // beside a server has neither its environment nor its credentials, but sees the same files.
 func (h *Host) lookAgain(ctx context.Context, repository string) error {
 	from := variables.Sources{Secrets: h.service.Secrets, Inherited: h.inherited}
-	serving := false
-	h.driver.with(func() { serving = h.driver.serving })
-	if config := h.access.Config; config != nil && !serving {
+	if config := h.access.Config; config != nil && !h.driver.serving.Load() {
 		if _, deployed := config.Repository(repository); deployed {
 			from = variables.Sources{Secrets: h.secretsIn(deployment.SchemeFile)}
 		}

@@ -95,11 +95,11 @@ func (m machine) Wake(ctx context.Context, token string, output []byte) error {
 }
 
 func (m machine) Running(ctx context.Context, name string) (bool, error) {
-	execution, err := m.Engine.Describe(ctx, name)
+	status, err := m.Engine.Status(ctx, name)
 	if errors.Is(err, asl.ErrNoExecution) {
 		return false, steps.ErrNoExecution
 	}
-	return execution.Status == asl.Running, err
+	return status == asl.Running, err
 }
 
 func (r *Rig) integrations() map[string]asl.Integration {

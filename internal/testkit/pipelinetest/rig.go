@@ -84,6 +84,8 @@ type Rig struct {
 	// Server takes a caller's email or ARN as their bearer token.
 	Server *api.Server
 	Engine *asl.Engine
+	// Dir is the engine's directory.
+	Dir string
 	// Mux serves Server and the objects' links.
 	Mux *http.ServeMux
 
@@ -133,6 +135,7 @@ func New(t TB, yaml string) *Rig {
 	r.Mux.Handle(files.Route, objects)
 	r.Mux.Handle("/", r.Server)
 
+	r.Dir = dir
 	r.Engine, err = asl.Open(asl.Options{Dir: dir, Integrations: r.integrations(), Logger: log})
 	r.must(err)
 	stopped := make(chan error, 1)
