@@ -67,7 +67,7 @@ func inDatabase(t *testing.T, path string, use func(*sql.DB)) {
 	t.Helper()
 	db, err := sqlite.OpenDB(path)
 	check(t, err)
-	use(db)
+	use(db.DB)
 	check(t, db.Close())
 }
 

@@ -89,7 +89,7 @@ ALTER TABLE forks DROP COLUMN width;
 `
 
 // prepareDatabase creates or upgrades the schema if need be, and returns the key that signs tokens.
-func prepareDatabase(db *sql.DB) (key string, err error) {
+func prepareDatabase(db *sqlite.DB) (key string, err error) {
 	var version int
 	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
 		return "", err
@@ -113,7 +113,7 @@ func checkVersion(version int) error {
 	return nil
 }
 
-func upgradeSchema(db *sql.DB) (version int, err error) {
+func upgradeSchema(db *sqlite.DB) (version int, err error) {
 	tx, err := db.Begin()
 	if err != nil {
 		return 0, err
@@ -218,7 +218,7 @@ func (t *txn) ok(err error) bool {
 
 func (t *txn) statement(query string) *sql.Stmt {
 	if t.statements[query] == nil && t.err == nil {
-		if shared, err := t.engine.statements.get(query, t.engine.db.Prepare); t.ok(err) {
+		if shared, err := t.engine.db.Statement(context.Background(), query); t.ok(err) {
 			t.statements[query] = t.sql.Stmt(shared)
 		}
 	}

@@ -12,7 +12,6 @@ package asl
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -66,15 +65,15 @@ type Options struct {
 
 // Engine runs the executions of one directory. It is safe for concurrent use.
 type Engine struct {
-	db           *sql.DB
+	db           *sqlite.DB
 	tokenKey     string
 	wakeupDir    string
 	owners       owners
 	integrations map[string]Integration
 	logger       *slog.Logger
 
-	statements  cache[*sql.Stmt]
-	definitions cache[*Definition]
+	// definitions has each *Definition that has been loaded, by its hash.
+	definitions sync.Map
 
 	writing chan struct{}
 	woken   chan struct{}
@@ -136,28 +135,6 @@ func (e *Engine) Wake() {
 	case e.woken <- struct{}{}:
 	default:
 	}
-}
-
-type cache[T any] struct {
-	mu     sync.Mutex
-	values map[string]T
-}
-
-func (c *cache[T]) get(key string, build func(string) (T, error)) (T, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	v, ok := c.values[key]
-	if ok {
-		return v, nil
-	}
-	v, err := build(key)
-	if err == nil {
-		if c.values == nil {
-			c.values = map[string]T{}
-		}
-		c.values[key] = v
-	}
-	return v, err
 }
 
 func during(action string, err error) error {

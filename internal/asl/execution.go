@@ -44,7 +44,7 @@ func (e *Engine) Start(ctx context.Context, def *Definition, name string, input 
 	if err := checkPayload("the input", input); err != nil {
 		return during("starting execution "+name, err)
 	}
-	_, _ = e.definitions.get(def.hash, func(string) (*Definition, error) { return def, nil })
+	e.definitions.Store(def.hash, def)
 	return during("starting execution "+name, e.write(ctx, func(t *txn) error {
 		var status string
 		var first []byte

@@ -2,7 +2,6 @@ package asl
 
 import (
 	"encoding/json"
-	"fmt"
 )
 
 // phase says what a thread is waiting for.
@@ -77,14 +76,15 @@ func (t *txn) execution(id int64) *execution {
 	x := &execution{id: id}
 	var hash string
 	t.one(into(&x.name, &hash), "SELECT name, definition FROM executions WHERE id = ?", id)
-	var err error
-	x.definition, err = t.engine.definitions.get(hash, func(hash string) (*Definition, error) {
+	if known, ok := t.engine.definitions.Load(hash); ok {
+		x.definition = known.(*Definition)
+	} else {
 		var text []byte
 		t.one(into(&text), "SELECT text FROM definitions WHERE hash = ?", hash)
-		return Load(text)
-	})
-	if err != nil {
-		t.ok(fmt.Errorf("execution %s: %w", x.name, err))
+		var err error
+		if x.definition, err = Load(text); t.ok(during("execution "+x.name, err)) {
+			t.engine.definitions.Store(hash, x.definition)
+		}
 	}
 	t.executions[id] = x
 	return x

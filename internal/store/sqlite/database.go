@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -18,17 +19,35 @@ import (
 
 const busyTimeout = time.Minute
 
+// DB is a database that compiles each query once.
+type DB struct {
+	*sql.DB
+	statements sync.Map
+}
+
+// Statement returns a compiled query, which callers share and do not close.
+func (db *DB) Statement(ctx context.Context, query string) (*sql.Stmt, error) {
+	if statement, ok := db.statements.Load(query); ok {
+		return statement.(*sql.Stmt), nil
+	}
+	statement, err := db.PrepareContext(ctx, query)
+	if err == nil {
+		db.statements.Store(query, statement)
+	}
+	return statement, err
+}
+
 // OpenDB opens a database that several processes share, creating it and its
 // directory for the owner alone.
 //
 // A commit is on disk when it returns. A transaction takes the write lock as
 // it begins, unless it is read-only, and waits up to a minute for it.
-func OpenDB(path string) (*sql.DB, error) {
+func OpenDB(path string) (*DB, error) {
 	db, err := open(path)
 	if err != nil {
 		return nil, fmt.Errorf("opening database %s: %w", path, err)
 	}
-	return db, nil
+	return &DB{DB: db}, nil
 }
 
 func open(path string) (*sql.DB, error) {

@@ -14,12 +14,10 @@ import (
 
 // Records implements store.Records.
 type Records struct {
-	db      *sql.DB
+	db      *DB
 	changed func()
 	// writing queues this process's writers, which SQLite would put to sleep.
 	writing sync.Mutex
-	// statements holds each query compiled.
-	statements sync.Map
 }
 
 // Open opens or creates the database. It calls changed after every write.
@@ -35,7 +33,7 @@ func Open(path string, changed func()) (*Records, error) {
 	return &Records{db: db, changed: changed}, nil
 }
 
-func migrate(db *sql.DB) error {
+func migrate(db *DB) error {
 	var version int
 	if err := db.QueryRow(`PRAGMA user_version`).Scan(&version); err != nil {
 		return err
@@ -63,21 +61,10 @@ func Outdated(path string) bool {
 // Close releases the database.
 func (r *Records) Close() error { return r.db.Close() }
 
-func (r *Records) prepare(ctx context.Context, query string) (*sql.Stmt, error) {
-	if statement, ok := r.statements.Load(query); ok {
-		return statement.(*sql.Stmt), nil
-	}
-	statement, err := r.db.PrepareContext(ctx, query)
-	if err == nil {
-		r.statements.Store(query, statement)
-	}
-	return statement, err
-}
-
 // Get implements store.Records.
 func (r *Records) Get(ctx context.Context, key store.Key) (store.Record, error) {
 	record := store.Record{Key: key}
-	statement, err := r.prepare(ctx, `SELECT version, value FROM records WHERE pk = ? AND sk = ?`)
+	statement, err := r.db.Statement(ctx, `SELECT version, value FROM records WHERE pk = ? AND sk = ?`)
 	if err == nil {
 		err = statement.QueryRowContext(ctx, key.Partition, key.Sort).Scan(&record.Version, &record.Value)
 	}
@@ -116,7 +103,7 @@ func (r *Records) commit(ctx context.Context, ops []store.Op) error {
 }
 
 func (r *Records) apply(ctx context.Context, tx *sql.Tx, op store.Op) error {
-	read, err := r.prepare(ctx, `SELECT coalesce(max(version), 0) FROM records WHERE pk = ? AND sk = ?`)
+	read, err := r.db.Statement(ctx, `SELECT coalesce(max(version), 0) FROM records WHERE pk = ? AND sk = ?`)
 	if err != nil {
 		return err
 	}
@@ -133,7 +120,7 @@ func (r *Records) apply(ctx context.Context, tx *sql.Tx, op store.Op) error {
 	case store.Put:
 		query, args = `REPLACE INTO records VALUES (?, ?, ?, ?)`, append(args, version+1, op.Value)
 	}
-	write, err := r.prepare(ctx, query)
+	write, err := r.db.Statement(ctx, query)
 	if err == nil {
 		_, err = tx.StmtContext(ctx, write).ExecContext(ctx, args...)
 	}
@@ -153,7 +140,7 @@ func (r *Records) Query(ctx context.Context, q store.Query) ([]store.Record, err
 	if limit == 0 {
 		limit = -1
 	}
-	statement, err := r.prepare(ctx, `SELECT sk, version, value FROM records WHERE pk = ?1 `+rest+` LIMIT ?3`)
+	statement, err := r.db.Statement(ctx, `SELECT sk, version, value FROM records WHERE pk = ?1 `+rest+` LIMIT ?3`)
 	if err != nil {
 		return nil, err
 	}
