@@ -136,6 +136,7 @@ func (s *site) live() {
 	s.note("the faults end")
 	s.odds = 0
 	s.each(func(w *world) {
+		w.beforeClaim = nil
 		w.freeze(ann, false)
 		w.freeze(bob, false)
 		w.signal(true)

@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/notify/email"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/outbox"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/view"
 )
@@ -41,9 +42,9 @@ func (n *Notifier) withDrift(handlers map[outbox.Kind]outbox.Handler) map[outbox
 
 // watched gives each recipient the stacks whose drift it hears of.
 func (n *Notifier) watched(ctx context.Context, repository string) (map[recipient][]drift.Record, error) {
-	records, err := n.Control.Drift().Records(ctx, repository)
+	known, err := n.Control.Drift().Records(ctx, repository)
 	config, all := n.Access.Config, map[recipient][]drift.Record{}
-	for _, d := range records {
+	for _, d := range known {
 		rule, _ := config.RuleFor(repository, d.Stack)
 		for _, who := range recipients(config, rule, watchers(config, rule, repository, d.Stack)) {
 			all[who] = append(all[who], d)
@@ -76,20 +77,16 @@ func watchers(config *deployment.Config, rule deployment.Rule, repository, name 
 // sentDrift is what one recipient has been told, by stack. It leaves out those that are well.
 type sentDrift map[string]drift.Heard
 
-func sentDriftKey(repository string, who recipient) store.Key {
-	return store.Key{Partition: "drift-notices/" + repository, Sort: string(who)}
-}
-
 // dueDrift is a recipient's news, and what it has heard once that is sent.
 type dueDrift struct {
 	events        map[string][]drift.Event
 	before, after sentDrift
 }
 
-func (n *Notifier) dueDrift(ctx context.Context, repository string, who recipient, records []drift.Record) (o dueDrift, err error) {
-	o.before, err = store.GetOrZero[sentDrift](ctx, n.DB.Records, sentDriftKey(repository, who))
+func (n *Notifier) dueDrift(ctx context.Context, repository string, who recipient, known []drift.Record) (o dueDrift, err error) {
+	o.before, err = store.GetOrZero[sentDrift](ctx, n.DB.Records, records.DriftNoticeKey(repository, string(who)))
 	o.events, o.after = map[string][]drift.Event{}, sentDrift{}
-	for _, d := range records {
+	for _, d := range known {
 		events, after := d.News(o.before[d.Stack], n.DB.Now())
 		if len(events) > 0 {
 			o.events[d.Stack] = events
@@ -116,23 +113,23 @@ func (n *Notifier) dispatchDrift(ctx context.Context, repository string, watched
 	return nil
 }
 
-func (n *Notifier) deliverDrift(ctx context.Context, repository string, who recipient, records []drift.Record) error {
-	o, err := n.dueDrift(ctx, repository, who, records)
+func (n *Notifier) deliverDrift(ctx context.Context, repository string, who recipient, known []drift.Record) error {
+	o, err := n.dueDrift(ctx, repository, who, known)
 	if err == nil && len(o.events) > 0 {
-		err = n.sendDrift(ctx, repository, who, records, o.events)
+		err = n.sendDrift(ctx, repository, who, known, o.events)
 	}
 	if err != nil {
 		return err
 	}
-	return store.Set(context.WithoutCancel(ctx), n.DB.Records, sentDriftKey(repository, who), o.after)
+	return store.Set(context.WithoutCancel(ctx), n.DB.Records, records.DriftNoticeKey(repository, string(who)), o.after)
 }
 
-func (n *Notifier) sendDrift(ctx context.Context, repository string, who recipient, records []drift.Record, events map[string][]drift.Event) error {
+func (n *Notifier) sendDrift(ctx context.Context, repository string, who recipient, known []drift.Record, events map[string][]drift.Event) error {
 	base, err := n.URL(ctx)
 	if err != nil {
 		return err
 	}
-	news := view.NewDrift(base, repository, records, events)
+	news := view.NewDrift(base, repository, known, events)
 	if who.medium() != byEmail {
 		_, err := (&delivery{Notifier: n, who: who}).post(ctx, slack.Place{}, slack.Drift(news))
 		return err

@@ -74,8 +74,6 @@ func (n *Notifier) load(ctx context.Context, id string) (*snapshot, error) {
 	return &snapshot{now: n.DB.Now(), run: r, stacks: stacks, parked: progress.Status == run.Waiting}, err
 }
 
-func partition(runID string) string { return "notices/" + runID }
-
 // dispatch queues a task for each recipient that is owed something.
 func (n *Notifier) dispatch(ctx context.Context, id string, _ []json.RawMessage) error {
 	s, err := n.load(ctx, id)
@@ -87,12 +85,12 @@ func (n *Notifier) dispatch(ctx context.Context, id string, _ []json.RawMessage)
 			return err
 		}
 	}
-	records, err := store.List[sent](ctx, n.DB.Records, store.Query{Partition: partition(id)})
+	stored, err := store.List[sent](ctx, n.DB.Records, records.All(records.NoticeKey(id, "")))
 	if err != nil {
 		return err
 	}
 	interests, known := s.interests(n.Access), map[recipient]sent{}
-	for _, t := range records {
+	for _, t := range stored {
 		known[t.Recipient] = t
 		// A recipient with a message to keep up to date may have no other interest left.
 		interests.of(t.Recipient)
@@ -174,7 +172,7 @@ func (d *delivery) warn(ctx context.Context, work due, send func(view.Summary) e
 }
 
 func (d *delivery) key() store.Key {
-	return store.Key{Partition: partition(d.run.ID), Sort: string(d.who)}
+	return records.NoticeKey(d.run.ID, string(d.who))
 }
 
 // save needs no merging, since the queue gives a recipient one handler at a time.

@@ -9,8 +9,9 @@ import (
 	"github.com/stepform/stepform/internal/store"
 )
 
-// A key whose sort part is left empty gives the partition to query. The audit
-// trail and the outbox keep their own keys. None of these names may change.
+// A key whose sort part is left empty gives the partition to query. The audit trail,
+// the outbox and the issuer, which come before this package, keep their own.
+// None of these names may change.
 
 func key(partition, sort string) store.Key { return store.Key{Partition: partition, Sort: sort} }
 
@@ -92,6 +93,43 @@ func OpenPullKey(repository, number string) store.Key { return key("open-pulls/"
 
 // TagRunKey has the follower's tries at publishing a repository's tags.
 func TagRunKey(repository string) store.Key { return key("tag-runs", repository) }
+
+// NoticeKey has what one recipient has been sent about a run.
+func NoticeKey(runID, recipient string) store.Key { return key("notices/"+runID, recipient) }
+
+// DriftNoticeKey has what one recipient has been sent about a repository's drift.
+func DriftNoticeKey(repository, who string) store.Key { return key("drift-notices/"+repository, who) }
+
+// RequestKey has some of the plans of an approval request, from that stack's index on.
+func RequestKey(runID, id string, index int) store.Key {
+	return key("offer/"+runID+"/"+id, fmt.Sprintf("%05d", index))
+}
+
+// ShownKey has what a pull request's comment and check last said.
+func ShownKey(repository, id string) store.Key { return key("shown/"+repository, id) }
+
+// CredentialKey has a token, session, link or code, by its hash.
+func CredentialKey(kind, hash string) store.Key { return key(kind, hash) }
+
+// PinKey ties an email to an identity provider's subject, by the hash of either.
+func PinKey(hash string) store.Key { return key("sign-in-pins", hash) }
+
+// ModuleKey has a module's summary.
+func ModuleKey(name string) store.Key { return key("modules", name) }
+
+// ModuleVersionKey has one of a module's versions.
+func ModuleVersionKey(name, version string) store.Key { return key("module-versions/"+name, version) }
+
+// SettledTagKey exists once a tag has been dealt with.
+func SettledTagKey(repository, mark string) store.Key { return key("module-tags/"+repository, mark) }
+
+// SettledTagsKey has the mark of all of a repository's tags, when none is pending.
+func SettledTagsKey(repository string) store.Key { return key("module-tags", repository) }
+
+// TagProblemKey has why a tag was not published as a module.
+func TagProblemKey(repository, module, mark string) store.Key {
+	return key("module-problems/"+repository, module+" "+mark)
+}
 
 // The records of which there is one.
 var (

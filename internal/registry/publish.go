@@ -71,7 +71,7 @@ func (r Registry) publish(ctx context.Context, actor access.Actor, name string, 
 		return Published{}, refuseInvalid(err)
 	}
 	v.Digest, v.Published, v.Actor = files.Digest(), r.DB.Now(), actor.Name
-	record, err := store.GetOrZero[stored](ctx, r.DB.Records, versionKey(name, v.Version))
+	record, err := store.GetOrZero[stored](ctx, r.DB.Records, records.ModuleVersionKey(name, v.Version))
 	if err == nil && !record.Listed {
 		err = r.keep(ctx, name, v, files, manual)
 	}
@@ -147,16 +147,16 @@ func (r Registry) list(ctx context.Context, actor access.Actor, name string, v V
 		event.Repository, event.Detail = m.Repository, fmt.Sprintf("%s, from the tag %s at %s", event.Detail, v.Tag, v.Commit)
 	}
 	err = r.DB.Transact(ctx, func(tx records.Tx) error {
-		record, err := store.GetOrZero[stored](ctx, tx, versionKey(name, v.Version))
+		record, err := store.GetOrZero[stored](ctx, tx, records.ModuleVersionKey(name, v.Version))
 		if out = (Published{Module: name, Version: record.Version}); err != nil || record.Listed {
 			return err
 		}
 		out.Version, out.Created = v, true
-		tx.Put(versionKey(name, v.Version), stored{Version: v, Listed: true})
+		tx.Put(records.ModuleVersionKey(name, v.Version), stored{Version: v, Listed: true})
 		tx.Audit(actor, event)
-		summary, err := store.GetOrZero[Summary](ctx, tx, summaryKey(name))
+		summary, err := store.GetOrZero[Summary](ctx, tx, records.ModuleKey(name))
 		if outranks(v.Version, summary.Latest) {
-			tx.Put(summaryKey(name), Summary{Name: name, Latest: v.Version, Published: v.Published})
+			tx.Put(records.ModuleKey(name), Summary{Name: name, Latest: v.Version, Published: v.Published})
 		}
 		return err
 	})

@@ -55,12 +55,6 @@ type Summary struct {
 	Published time.Time `json:"published,omitzero"`
 }
 
-func summaryKey(name string) store.Key { return store.Key{Partition: "modules", Sort: name} }
-
-func versionKey(name, version string) store.Key {
-	return store.Key{Partition: "module-versions/" + name, Sort: version}
-}
-
 func (v Version) object(name, extension string) string {
 	return "modules/" + name + "/" + strings.TrimPrefix(v.Digest, "sha256:") + extension
 }
@@ -117,7 +111,7 @@ func (r Registry) List(ctx context.Context, actor access.Actor) ([]Summary, erro
 	if !r.ReadsAny(actor) {
 		return nil, nil
 	}
-	all, err := store.List[Summary](ctx, r.DB.Records, store.Query{Partition: summaryKey("").Partition})
+	all, err := store.List[Summary](ctx, r.DB.Records, records.All(records.ModuleKey("")))
 	for _, m := range r.Access.Config.Registry {
 		all = append(all, Summary{Name: m.Name})
 	}
@@ -131,7 +125,7 @@ func (r Registry) List(ctx context.Context, actor access.Actor) ([]Summary, erro
 
 // versions lists a module's, highest first.
 func (r Registry) versions(ctx context.Context, name string) ([]Version, error) {
-	all, err := store.List[stored](ctx, r.DB.Records, store.Query{Partition: versionKey(name, "").Partition})
+	all, err := store.List[stored](ctx, r.DB.Records, records.All(records.ModuleVersionKey(name, "")))
 	versions := []Version{}
 	for _, v := range all {
 		if v.Listed {
@@ -144,7 +138,7 @@ func (r Registry) versions(ctx context.Context, name string) ([]Version, error) 
 
 func (r Registry) version(ctx context.Context, name, version string) (Version, error) {
 	if plain, ok := deployment.ModuleVersion(version); ok {
-		v, err := store.Get[stored](ctx, r.DB.Records, versionKey(name, plain))
+		v, err := store.Get[stored](ctx, r.DB.Records, records.ModuleVersionKey(name, plain))
 		if v.Listed || err != nil && !errors.Is(err, store.ErrNotFound) {
 			return v.Version, err
 		}

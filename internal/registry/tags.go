@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -29,14 +30,6 @@ type Problem struct {
 type tagProblem struct {
 	Problem
 	Mark string `json:"mark"`
-}
-
-func settledKey(repository, mark string) store.Key {
-	return store.Key{Partition: "module-tags/" + repository, Sort: mark}
-}
-
-func problemKey(repository, module, mark string) store.Key {
-	return store.Key{Partition: "module-problems/" + repository, Sort: module + " " + mark}
 }
 
 // mark changes when a tag moves or its module's directory does, and so has it looked at again.
@@ -67,7 +60,7 @@ func (r Registry) wanted(repository string, commits map[string]string) (tags []j
 func (r Registry) Pending(ctx context.Context, repository string, commits map[string]string) ([]job.Tag, error) {
 	table, wanted := r.DB.Records, r.wanted(repository, commits)
 	// While nothing moves, a poll reads one record, however many tags there are.
-	calmKey, all := store.Key{Partition: "module-tags", Sort: repository}, mark(wanted...)
+	calmKey, all := records.SettledTagsKey(repository), mark(wanted...)
 	calm, err := store.GetOrZero[string](ctx, table, calmKey)
 	if err != nil || calm == all {
 		return nil, err
@@ -75,7 +68,7 @@ func (r Registry) Pending(ctx context.Context, repository string, commits map[st
 	if err := store.Remove(ctx, table, calmKey); err != nil {
 		return nil, err
 	}
-	settled, err := store.List[string](ctx, table, store.Query{Partition: settledKey(repository, "").Partition})
+	settled, err := store.List[string](ctx, table, records.All(records.SettledTagKey(repository, "")))
 	if err != nil {
 		return nil, err
 	}
@@ -93,12 +86,12 @@ func (r Registry) Pending(ctx context.Context, repository string, commits map[st
 	}
 	for _, mark := range settled {
 		if !current[mark] {
-			err = errors.Join(err, store.Remove(ctx, table, settledKey(repository, mark)))
+			err = errors.Join(err, store.Remove(ctx, table, records.SettledTagKey(repository, mark)))
 		}
 	}
 	for _, p := range problems {
 		if !current[p.Mark] {
-			err = errors.Join(err, store.Remove(ctx, table, problemKey(repository, p.Module, p.Mark)))
+			err = errors.Join(err, store.Remove(ctx, table, records.TagProblemKey(repository, p.Module, p.Mark)))
 		}
 	}
 	if err == nil && len(pending) == 0 {
@@ -110,7 +103,7 @@ func (r Registry) Pending(ctx context.Context, repository string, commits map[st
 // Settle records that each of the tags has its versions, or its problems.
 func (r Registry) Settle(ctx context.Context, repository string, tags []job.Tag) error {
 	for _, tag := range tags {
-		if err := store.Ensure(ctx, r.DB.Records, settledKey(repository, mark(tag)), mark(tag)); err != nil {
+		if err := store.Ensure(ctx, r.DB.Records, records.SettledTagKey(repository, mark(tag)), mark(tag)); err != nil {
 			return err
 		}
 	}
@@ -118,7 +111,7 @@ func (r Registry) Settle(ctx context.Context, repository string, tags []job.Tag)
 }
 
 func (r Registry) problems(ctx context.Context, repository string) ([]tagProblem, error) {
-	return store.List[tagProblem](ctx, r.DB.Records, store.Query{Partition: problemKey(repository, "", "").Partition})
+	return store.List[tagProblem](ctx, r.DB.Records, records.All(records.TagProblemKey(repository, "", "")))
 }
 
 // PublishTag makes a version of the archive at key, unless the checkout had a
@@ -145,6 +138,6 @@ func (r Registry) PublishTag(ctx context.Context, repository string, tag job.Tag
 	problem = text.Cut(strings.TrimSpace(problem), 1000)
 	// A module whose only tag is bad must be listed, or nobody would learn why.
 	return problem, errors.Join(
-		store.Ensure(ctx, r.DB.Records, summaryKey(name), Summary{Name: name}),
-		store.Ensure(ctx, r.DB.Records, problemKey(repository, name, mark(tag)), tagProblem{Problem{name, tag.Name, tag.Commit, problem}, mark(tag)}))
+		store.Ensure(ctx, r.DB.Records, records.ModuleKey(name), Summary{Name: name}),
+		store.Ensure(ctx, r.DB.Records, records.TagProblemKey(repository, name, mark(tag)), tagProblem{Problem{name, tag.Name, tag.Commit, problem}, mark(tag)}))
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
@@ -52,9 +53,7 @@ type writer struct {
 	shown      shown
 }
 
-func (w *writer) key() store.Key {
-	return store.Key{Partition: "shown/" + w.subject.Repository, Sort: w.subject.ID}
-}
+func (w *writer) key() store.Key { return records.ShownKey(w.subject.Repository, w.subject.ID) }
 
 func (w *writer) save(ctx context.Context) error {
 	return store.Set(ctx, w.DB.Records, w.key(), w.shown)

@@ -61,7 +61,7 @@ func hash(secret string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-func (k kind) at(key string) store.Key { return store.Key{Partition: k.partition, Sort: key} }
+func (k kind) at(key string) store.Key { return records.CredentialKey(k.partition, key) }
 
 // issue stores a credential that lasts for life, or for as long as what it rests on.
 // also adds to the commit, and may be nil.
@@ -108,7 +108,7 @@ func (a *Authority) prune(ctx context.Context, k kind) error {
 }
 
 func (a *Authority) list(ctx context.Context, k kind) ([]credential, error) {
-	all, err := store.List[credential](ctx, a.DB.Records, store.Query{Partition: k.partition})
+	all, err := store.List[credential](ctx, a.DB.Records, records.All(k.at("")))
 	if err != nil {
 		return nil, fmt.Errorf("listing %s: %w", k.partition, err)
 	}

@@ -286,15 +286,9 @@ type pin struct {
 	Email   string `json:"email"`
 }
 
-const pins = "sign-in-pins"
+func (p pin) byEmail() store.Key { return records.PinKey(hash(p.Issuer + " email " + p.Email)) }
 
-func (p pin) byEmail() store.Key {
-	return store.Key{Partition: pins, Sort: hash(p.Issuer + " email " + p.Email)}
-}
-
-func (p pin) bySubject() store.Key {
-	return store.Key{Partition: pins, Sort: hash(p.Issuer + " sub " + p.Subject)}
-}
+func (p pin) bySubject() store.Key { return records.PinKey(hash(p.Issuer + " sub " + p.Subject)) }
 
 func (a *Authority) pin(ctx context.Context, want pin) error {
 	check := func(have pin) error {

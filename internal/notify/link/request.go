@@ -45,16 +45,13 @@ func name(plans []RequestedPlan) string {
 	return hex.EncodeToString(hash.Sum(nil)[:16])
 }
 
-func partition(runID, id string) string { return "offer/" + runID + "/" + id }
-
 // SaveRequest stores the current plans of some stacks of a run, and returns the request's id.
-func SaveRequest(ctx context.Context, records store.Records, runID string, stacks []run.Stack) (string, error) {
+func SaveRequest(ctx context.Context, table store.Records, runID string, stacks []run.Stack) (string, error) {
 	stacks = slices.SortedFunc(slices.Values(stacks), func(a, b run.Stack) int { return a.Index - b.Index })
 	plans := lo.Map(NewRequest(stacks), func(it Item, _ int) RequestedPlan { return it.RequestedPlan })
 	id := name(plans)
 	for some := range slices.Chunk(plans, perRecord) {
-		key := store.Key{Partition: partition(runID, id), Sort: fmt.Sprintf("%05d", some[0].Index)}
-		if err := store.Ensure(ctx, records, key, some); err != nil {
+		if err := store.Ensure(ctx, table, records.RequestKey(runID, id, some[0].Index), some); err != nil {
 			return "", fmt.Errorf("saving an approval request: %w", err)
 		}
 	}
@@ -76,8 +73,8 @@ func NewRequest(stacks []run.Stack) []Item {
 
 // LoadRequest pairs a request with all the stacks of its run. It returns
 // store.ErrNotFound for one that this deployment never made.
-func LoadRequest(ctx context.Context, records store.Records, runID, id string, stacks []run.Stack) ([]Item, error) {
-	parts, err := store.List[[]RequestedPlan](ctx, records, store.Query{Partition: partition(runID, id)})
+func LoadRequest(ctx context.Context, table store.Records, runID, id string, stacks []run.Stack) ([]Item, error) {
+	parts, err := store.List[[]RequestedPlan](ctx, table, records.All(records.RequestKey(runID, id, 0)))
 	if err != nil {
 		return nil, fmt.Errorf("reading an approval request: %w", err)
 	}

@@ -154,7 +154,7 @@ func (r *Rig) ring() {
 	})
 }
 
-func (r *Rig) bell() (changed chan struct{}) {
+func nextChange(r *Rig) (changed chan struct{}) {
 	r.with(func() { changed = r.changed })
 	return changed
 }
@@ -172,7 +172,7 @@ func rung(changed chan struct{}) bool {
 func (r *Rig) Until(what string, holds func() bool) {
 	r.t.Helper()
 	for start, moved := time.Now(), time.Now(); ; {
-		changed, began := r.bell(), time.Now()
+		changed, began := nextChange(r), time.Now()
 		if holds() {
 			return
 		}
@@ -202,7 +202,7 @@ func (r *Rig) Quiet() {
 
 // IsQuiet reports whether Quiet would return now.
 func (r *Rig) IsQuiet() bool {
-	changed, busy := r.bell(), 0
+	changed, busy := nextChange(r), 0
 	r.with(func() { busy -= len(r.held) })
 	for _, record := range r.runs() {
 		activity, err := r.Engine.Activity(r.ctx, record.ID)
