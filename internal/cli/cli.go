@@ -8,6 +8,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -191,6 +192,14 @@ func (g *globals) suggest(words ...string) string {
 		line += " " + text.ShellQuote(word)
 	}
 	return line
+}
+
+var quotedCommand = regexp.MustCompile("`stepform [^`]+`")
+
+// pasteable has the commands that a message quotes reach the same store.
+func (g *globals) pasteable(message string) string {
+	flags := strings.TrimPrefix(g.suggest(), "stepform")
+	return quotedCommand.ReplaceAllStringFunc(message, func(command string) string { return strings.TrimSuffix(command, "`") + flags + "`" })
 }
 
 // Version is set by the linker. When empty, Go's own record of the build is used.

@@ -85,6 +85,9 @@ func cancelCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if r.Kind == run.Deploy && len(r.Stacks) == 0 && !r.Status.Ended() {
+				s.view().Linef("Canceled. The run ends when its checkout does, which puts the commit on record. You need not wait.")
+			}
 			return f.followStop(ctx, r, paths(stacks))
 		}),
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -96,7 +98,7 @@ func unfreezeCommand(a *app) *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", "record `TEXT` in the audit trail")
-	cmd.Flags().StringVar(&by, "by", "", "lift the freeze that `PERSON` made, which takes an admin")
+	cmd.Flags().StringVar(&by, "by", "", "lift the freeze that `PERSON` made; someone else's takes an admin")
 	return cmd
 }
 
@@ -111,7 +113,7 @@ func (s *session) showFreezes(freezes api.Freezes, err error) error {
 }
 
 // frozen maps the stacks of a run whose applies are held, or would be, to their freezes.
-type frozen map[string]api.RunFreeze
+type frozen map[string][]api.RunFreeze
 
 // frozenIn only adds to what is shown, so it bears a failure: the pipeline holds the applies regardless.
 func frozenIn(ctx context.Context, s *session, r api.Run) frozen {
@@ -121,11 +123,11 @@ func frozenIn(ctx context.Context, s *session, r api.Run) frozen {
 	}
 	all, _ := s.client.Freezes(ctx)
 	for _, waiting := range having(r, run.AwaitingApproval, run.Queued) {
-		i := slices.IndexFunc(all.Freezes, func(f api.RunFreeze) bool {
+		holding := lo.Filter(all.Freezes, func(f api.RunFreeze, _ int) bool {
 			return f.Repository == r.Repository && run.Freeze{Pattern: f.Pattern}.Holds(waiting.Path)
 		})
-		if i >= 0 && waiting.Approval != nil {
-			held[waiting.Path] = all.Freezes[i]
+		if len(holding) > 0 && waiting.Approval != nil {
+			held[waiting.Path] = holding
 		}
 	}
 	return held

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -187,7 +186,7 @@ func writeSummary(g *globals, v *screen, r api.Run, stacks []api.Stack) {
 		if s.Error == "" {
 			continue
 		}
-		v.Linef("\n%s\n%s", v.Paint(toneBad, safe(s.Path)+" "+words(s.Status)+":"), indented(s.Error))
+		v.Linef("\n%s\n%s", v.Paint(toneBad, safe(s.Path)+" "+words(s.Status)+":"), indented(g.pasteable(s.Error)))
 		if s.Status == run.Failed {
 			v.Linef("  %s %s", v.Paint(toneFaint, "Log:"), safe(g.suggest("logs", r.ID, s.Path)))
 		}
@@ -224,8 +223,11 @@ func writeVerdict(g *globals, v *screen, r api.Run, held frozen) {
 	if r.Error != "" {
 		v.Linef("%s", indented(r.Error))
 	}
-	for _, freeze := range slices.Compact(slices.SortedFunc(maps.Values(held), func(a, b api.RunFreeze) int { return a.Since.Compare(b.Since) })) {
-		v.Linef("  %s is %s\n  Lift it:  %s", v.Paint(toneCaution, safe(freeze.Pattern)), safe("frozen by "+freeze.Actor+": "+freeze.Reason), safe(g.suggest("unfreeze", freeze.Pattern)))
+	freezes := lo.Uniq(lo.Flatten(lo.Values(held)))
+	slices.SortFunc(freezes, func(a, b api.RunFreeze) int { return a.Since.Compare(b.Since) })
+	for _, freeze := range freezes {
+		v.Linef("  %s is %s", v.Paint(toneCaution, safe(freeze.Pattern)), safe("frozen by "+freeze.Actor+": "+freeze.Reason))
+		v.Linef("  Lift it:  %s", safe(g.suggest("unfreeze", freeze.Pattern, "--by", freeze.Actor)))
 	}
 	if next := nextSteps(g, r, held); len(next) > 0 {
 		v.Linef("  %s", strings.Join(columns(next), "\n  "))

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/stepform/stepform/internal/access"
@@ -106,7 +108,7 @@ func chooseFreeze(freezes []run.Freeze, actor access.Actor, pattern, by string) 
 	case len(freezes) == 0:
 		return none, access.Refuse(access.NotFound, "nothing is frozen")
 	case len(same) == 0:
-		return none, access.Refuse(access.NotFound, "no freeze has the pattern %s: there is %s", pattern, strings.Join(patterns, ", "))
+		return none, access.Refuse(access.NotFound, "no freeze has the pattern %s: there is %s", pattern, strings.Join(lo.Uniq(patterns), ", "))
 	case i < 0 && by != "":
 		return none, access.Refuse(access.NotFound, "%s is frozen by %s, and not by %s", pattern, strings.Join(owners, " and "), by)
 	case i < 0 && actor.Admin:

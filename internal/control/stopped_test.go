@@ -284,7 +284,7 @@ func TestATargetDoesNotPassTheScriptsOfALaterRound(t *testing.T) {
 	id := pushed(rig, staging("v2"))
 	ends(t, rig, id, run.RunFailed, "stg:failed", "plan stg, apply stg, plan stg, apply stg")
 	targeted := rig.Submit(run.Request{Stacks: []string{"stg"}, Targets: []string{"a.b"}})
-	contains(t, ends(t, rig, targeted, run.RunFailed, "stg:failed", "").Stacks[0].Error, "this run would leave them out")
+	contains(t, ends(t, rig, targeted, run.RunFailed, "stg:failed", "").Stacks[0].Error, "this run would leave some out")
 	whole := rig.Deploy(run.Request{})
 	equal(t, "jobs", jobsOf(rig, whole), "plan stg, apply stg, plan stg, apply stg")
 }
@@ -331,4 +331,35 @@ func TestAnUpstreamThatFailsBeforeTheClaimHasTheApproverAskedAgain(t *testing.T)
 	j.Release(pt.Succeed)
 	contains(t, cautions(rig.AwaitStack(id, "prod", run.AwaitingApproval)), "stg, which ended as failed in run "+failing)
 	equal(t, "production", rig.World("prod"), "v1")
+}
+
+func TestRemovingOneOfTwoScriptsDoesNotPassIt(t *testing.T) {
+	staging := func(version string, scripts ...flow.Script) stack.Stack {
+		return withFlow(pt.Stack("stg", version), flow.Round{Apply: &flow.Hooks{After: scripts}})
+	}
+	notify := flow.Script{Run: "notify"}
+	rig := deployed(t, unguarded, staging("v1"))
+	rig.On(job.Apply, "stg", failedScript)
+	rig.Await(pushed(rig, staging("v2", notify, flow.Script{Run: "smoke"})), run.RunFailed)
+	ends(t, rig, pushed(rig, staging("v3", notify)), run.RunFailed, "stg:failed", "")
+	mended := pushed(rig, staging("v4", notify, flow.Script{Run: "smoke --patiently"}))
+	rig.Approve(mended, "stg")
+	rig.Await(mended, run.Succeeded)
+}
+
+func TestCancelingAnUpstreamStopsWhatWaitsForIt(t *testing.T) {
+	chain := func(net, app string) []stack.Stack {
+		return []stack.Stack{pt.Stack("net", net), pt.Stack("dns", "v1", "net"), pt.Stack("app", app, "dns")}
+	}
+	rig := deployed(t, unguarded, chain("v1", "v1")...)
+	held := rig.Hold(job.Plan, "net")
+	id := byRule(t, rig, rig.Commit(chain("v2", "v2")...))
+	j := held.Started()
+	ok(rig.Client(pt.Ann).Cancel(t.Context(), id, api.Cancel{Stacks: []string{"net"}}))(t)
+	j.Release(pt.Succeed)
+	rig.Await(id, run.RunCanceled)
+	equal(t, "stacks", rig.Statuses(id), "app:skipped dns:skipped net:canceled")
+	later := byRule(t, rig, rig.Commit(chain("v3", "v2")...))
+	rig.Approve(later, "net")
+	contains(t, cautions(rig.AwaitStack(later, "app", run.AwaitingApproval)), "ended as canceled in run "+id)
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // Flow is a compiled flow.
@@ -30,8 +32,11 @@ type Round struct {
 }
 
 // Verifies reports whether a script after the round's apply must pass.
-func (r Round) Verifies() bool {
-	return r.Apply != nil && slices.ContainsFunc(r.Apply.After, func(s Script) bool { return !s.ContinueOnError })
+func (r Round) Verifies() bool { return r.Verifications() > 0 }
+
+// Verifications counts such scripts.
+func (r Round) Verifications() int {
+	return lo.CountBy(lo.FromPtr(r.Apply).After, func(s Script) bool { return !s.ContinueOnError })
 }
 
 // Hooks are the scripts of one job, in order.

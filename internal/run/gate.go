@@ -74,7 +74,9 @@ func (s Stack) unforeseen(f GateFacts) (cautions []string) {
 // cautions lists the other reasons for which no rule applies a plan unasked.
 func (s Stack) cautions(f GateFacts) (cautions []string) {
 	facts := s.Plan.Facts
-	if f.Ledger.Dirty {
+	if f.Ledger.Dirty && f.Ledger.FailedScripts != nil {
+		cautions = append(cautions, "the last apply of this stack did not finish, or a script after it failed")
+	} else if f.Ledger.Dirty {
 		cautions = append(cautions, "the last apply of this stack did not finish")
 	}
 	if s.RerunScripts && !facts.Changes {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Facts is everything outside a stack's own record that decides what it may do.
@@ -28,6 +29,8 @@ type Facts struct {
 type Verdict struct {
 	End    StackStatus
 	Detail string
+	// CanceledBy is whose cancel of an upstream has stopped this stack too.
+	CanceledBy string
 	// Behind is a stack whose end changes the verdict.
 	Behind *Ref
 	// Replan says what has made the plan stale.
@@ -101,13 +104,15 @@ func Judge(s Stack, f Facts) Verdict {
 	case s.Gate != nil:
 		return Verdict{Start: s.Checking() || s.Approved() && f.Freeze == nil}
 	case f.Blocker != nil && f.Blocker.Status.Ended():
-		return Verdict{End: Skipped, Detail: fmt.Sprintf("%s comes first, and it ended as %s", f.Blocker.Title(s.Run), f.Blocker.Status)}
+		detail := fmt.Sprintf("%s comes first, and it ended as %s", f.Blocker.Title(s.Run), f.Blocker.Status)
+		return Verdict{End: Skipped, Detail: detail, CanceledBy: f.Blocker.CanceledBy}
 	case f.Blocker != nil:
 		return Verdict{Behind: &f.Blocker.Ref}
 	case s.Kind == Deploy && !s.Destroy && f.Ledger.FailedScripts.Pending() && !s.answersFor(*f.Ledger.FailedScripts):
 		return Verdict{End: Failed, Detail: fmt.Sprintf(
-			"the scripts after its apply in run %s have yet to pass, and this run would leave them out: run the flow %s, unless someone %s",
-			f.Ledger.FailedScripts.Run, f.Ledger.FailedScripts.Flow, s.waiveAdvice())}
+			"the scripts after its apply in run %s have yet to pass, and this run would leave some out or let them fail\n"+
+				"`stepform run --stack %s` runs them, once the stack's flow has all of them again, unless someone %s",
+			f.Ledger.FailedScripts.Run, text.ShellQuote(s.Name()), s.waiveAdvice())}
 	case s.Kind == Deploy && !s.Forced && f.Ledger.Current(s.Source.Spec.Fingerprint, s.Given, f.Basis.Outputs):
 		return Verdict{End: Unchanged}
 	}

@@ -52,7 +52,7 @@ func (s *Stack) follow(chosen *flow.Flow) {
 		s.Rounds = []flow.Round{{Plan: first.Plan}}
 	case s.Destroy || len(s.Targets)+len(s.Replace) > 0:
 		// What was asked for is one plan, which still passes every gate.
-		first.Gates, s.SkipsScripts = withGates(first.Gates, f), !s.Destroy && slices.ContainsFunc(s.Rounds[1:], flow.Round.Verifies)
+		first.Gates = withGates(first.Gates, f)
 		first.Destroy, first.Targets, s.Rounds = s.Destroy || first.Destroy && len(s.Rounds) == 1, s.Targets, s.Rounds[:1]
 	}
 	if own != nil && own.Name != f.Name {

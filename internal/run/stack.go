@@ -91,8 +91,6 @@ type Stack struct {
 	Given Given `json:"given,omitzero"`
 	// Asked is true when a person asked for this very stack, and it is no mere dependant.
 	Asked bool `json:"asked,omitempty"`
-	// SkipsScripts is true when --target or --replace has cut off rounds with scripts after their applies.
-	SkipsScripts bool `json:"skips_scripts,omitempty"`
 	// RerunScripts has a plan without changes applied all the same, for the scripts after its apply.
 	RerunScripts bool `json:"rerun_scripts,omitempty"`
 	// Forced plans the stack even when nothing that it reads has moved.

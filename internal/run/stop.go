@@ -3,6 +3,8 @@ package run
 import (
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/flow"
 )
 
@@ -58,7 +60,9 @@ func (s Stack) bringsBack(f GateFacts) bool {
 // without changes says nothing of them, so they are run again.
 type FailedScripts struct {
 	Ref
+	// Flow had that many Scripts which must pass.
 	Flow     string `json:"flow"`
+	Scripts  int    `json:"scripts"`
 	WaivedBy string `json:"waived_by,omitempty"`
 }
 
@@ -66,17 +70,17 @@ type FailedScripts struct {
 func (f *FailedScripts) Pending() bool { return f != nil && f.WaivedBy == "" }
 
 // answersFor reports whether the stack's flow has scripts that count for the
-// failed ones. They may have been mended since, but no other flow can be chosen to pass for them.
+// failed ones. They may have been mended since, but none left out, and no other flow can be chosen to pass for them.
 func (s Stack) answersFor(failed FailedScripts) bool {
 	own := s.Source.Spec.Flow
 	same := s.Flow == failed.Flow || own != nil && s.Flow == own.Name
-	return same && !s.SkipsScripts && slices.ContainsFunc(s.Rounds[min(s.Round, len(s.Rounds)):], flow.Round.Verifies)
+	return same && lo.SumBy(s.Rounds, flow.Round.Verifications) >= failed.Scripts
 }
 
 // FailScripts counts the scripts after the apply of s as failed until they have passed.
 func (l *Ledger) FailScripts(s Stack) {
 	if s.round().Verifies() {
-		l.FailedScripts = &FailedScripts{Ref: s.Ref, Flow: s.Flow}
+		l.FailedScripts = &FailedScripts{Ref: s.Ref, Flow: s.Flow, Scripts: lo.SumBy(s.Rounds, flow.Round.Verifications)}
 	}
 }
 

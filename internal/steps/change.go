@@ -58,7 +58,7 @@ func (p *Steps) follow(ctx context.Context, tx records.Tx, before, s run.Stack) 
 func recordEnd(ctx context.Context, tx records.Tx, s run.Stack) error {
 	ledger, err := tx.Ledger(ctx, s.Repository, s.Name())
 	switch {
-	case !s.Status.Ended():
+	case !s.Status.Ended(), s.Status == run.Skipped && s.CanceledBy != "":
 		ledger.Stop(s, run.Canceled)
 	case s.Status.Stopped():
 		ledger.Stop(s, s.Status)

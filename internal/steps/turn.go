@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -63,6 +64,7 @@ func (p *Steps) advance(ctx context.Context, ref run.Ref) (queuedIn *pool, err e
 			switch verdict = run.Judge(*s, facts); {
 			case verdict.End != "":
 				s.End(verdict.End, verdict.Detail)
+				s.CanceledBy = cmp.Or(s.CanceledBy, verdict.CanceledBy)
 			case verdict.Replan != "":
 				s.Replan(verdict.Replan)
 			case verdict.Await != nil:

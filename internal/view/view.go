@@ -185,8 +185,10 @@ func GroupCautions[S any](stacks []S, of func(S) (name string, cautions []string
 // A message leaves these out, since it would go on saying so once they are lifted.
 func Holds(freezes []run.Freeze, stacks ...run.Stack) (holds []string) {
 	for _, s := range stacks {
-		if f := s.Frozen(freezes); f != nil {
-			holds = append(holds, fmt.Sprintf("the apply will wait, since %s is %s", f.Pattern, f))
+		for _, f := range freezes {
+			if s.Frozen([]run.Freeze{f}) != nil {
+				holds = append(holds, fmt.Sprintf("the apply will wait, since %s is %s", f.Pattern, f))
+			}
 		}
 	}
 	return lo.Uniq(holds)
