@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"variables", "state", "drift", "retention", "registry"},
 	{"steps"},
 	{"control"},
-	{"view", "page"},
+	{"view"},
 	{"broker", "follow", "report", "notify", "api", "console", "signin", "forge/github/appsetup"},
 	{"app"},
 	{"migrate"},

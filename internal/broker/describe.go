@@ -143,7 +143,7 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 		work.Env, err = c.values(ctx, rule.Env, &work.Withheld)
 	}
 	if err == nil && s.Gate == nil && s.Kind != run.Unlock {
-		err = c.variables().NoteGiven(ctx, c.job, s, rule, work, c.Sources())
+		err = c.variables().RecordValues(ctx, c.job, s, rule, work, c.Sources())
 	}
 	return work, err
 }

@@ -21,15 +21,15 @@ func (c *call) look(ctx context.Context, r run.Run) error {
 	if r.Request.Kind == run.Publish || r.Request.Kind == run.Unlock {
 		return nil
 	}
-	sight, known, err := c.variables().Look(ctx, r.Request.Repository, c.Sources())
+	hashes, known, err := c.variables().ReadSources(ctx, r.Request.Repository, c.Sources())
 	if r.Request.Select == run.Changed {
 		// An outage must not have a push plan stacks that it did not touch.
-		sight.Secrets = known.Secrets
+		hashes.Secrets = known.Secrets
 	}
-	if err != nil || sight.Empty() {
+	if err != nil || hashes.Empty() {
 		return err
 	}
-	_, err = c.DB.UpdateJob(ctx, c.job.ID, func(j *run.Job) error { j.Sight = sight; return nil })
+	_, err = c.DB.UpdateJob(ctx, c.job.ID, func(j *run.Job) error { j.Sources = hashes; return nil })
 	return err
 }
 

@@ -50,7 +50,7 @@ func WatcherKey(watched, watcher run.Ref) store.Key {
 // SignalKey has a signal, and who raised it.
 func SignalKey(repository, name string) store.Key { return key("signals/"+repository, name) }
 
-// SourcesKey has the run.Sight of a repository, for those who cannot read its secrets.
+// SourcesKey has the run.SourceHashes of a repository, for those who cannot read its secrets.
 func SourcesKey(repository string) store.Key { return key("sight", repository) }
 
 // StateKey has the head of a kept state.

@@ -32,10 +32,10 @@ type Job struct {
 	// Chunks counts the pieces of the log.
 	Chunks int         `json:"chunks,omitempty"`
 	Result *job.Result `json:"result,omitempty"`
-	// Sight is what the broker saw as it started a checkout.
-	Sight Sight `json:"sight,omitzero"`
-	// Given is what a job that plans was handed, if that is not its stack's Given.
-	Given Given `json:"given,omitzero"`
+	// Sources is what the broker saw as it started a checkout.
+	Sources SourceHashes `json:"sight,omitzero"`
+	// Values is what a job that plans was handed, if that is not its stack's Values.
+	Values Values `json:"given,omitzero"`
 	// Trees has the digests of the stored trees that a checkout holds for its run.
 	Trees []string `json:"trees,omitempty"`
 }
@@ -144,7 +144,7 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 func (s *Stack) readPlan(j Job, f Facts) {
 	result := j.Result
 	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine, Bindings: result.Bindings}
-	s.Wait, s.Given = nil, cmp.Or(j.Given, s.Given)
+	s.Wait, s.Values = nil, cmp.Or(j.Values, s.Values)
 	switch {
 	case s.Kind == Preview && s.more():
 		s.End(Planned, fmt.Sprintf("this is the first of the %d plans of the flow %s", len(s.Rounds), s.Flow))
@@ -154,7 +154,7 @@ func (s *Stack) readPlan(j Job, f Facts) {
 		s.End(Planned, "")
 	case s.Kind == Drift && f.Ledger.Applied != s.Source.Spec.Fingerprint:
 		s.End(Planned, "this is no drift: the stack's code has not been applied")
-	case s.Kind == Drift && f.Ledger.Given.Differs(s.Given):
+	case s.Kind == Drift && f.Ledger.Values.Differs(s.Values):
 		s.End(Planned, "this is no drift: the stack has not been applied since its variables or its rule changed")
 	case s.Kind == Drift:
 		s.End(Drifted, "")

@@ -20,9 +20,9 @@ type Ledger struct {
 	// Attempted and Applied are fingerprints.
 	Attempted string `json:"wanted,omitempty"`
 	Applied   string `json:"applied,omitempty"`
-	// AttemptedGiven and Given are the values from outside Git that go with those two.
-	AttemptedGiven Given `json:"wanted_given,omitzero"`
-	Given          Given `json:"given,omitzero"`
+	// AttemptedValues and Values are the values from outside Git that go with those two.
+	AttemptedValues Values `json:"wanted_given,omitzero"`
+	Values          Values `json:"given,omitzero"`
 	// Unverified is true while Applied is only a baseline.
 	Unverified bool `json:"unverified,omitempty"`
 	// Dirty is true from the start of an apply until the stack is next clean.
@@ -81,8 +81,8 @@ func (l Ledger) StateID(name string) string {
 }
 
 // Current reports whether the stack is applied at that fingerprint, with those values, against those outputs.
-func (l Ledger) Current(fingerprint string, given Given, upstream map[string]string) bool {
-	return l.Applied == fingerprint && l.Given.Matches(given) && maps.Equal(l.Upstream, upstream)
+func (l Ledger) Current(fingerprint string, given Values, upstream map[string]string) bool {
+	return l.Applied == fingerprint && l.Values.Matches(given) && maps.Equal(l.Upstream, upstream)
 }
 
 // OnlyBaseline reports whether no deploy has taken the stack since its baseline.
@@ -122,7 +122,7 @@ func (l *Ledger) EndJob(s, next Stack, j Job) {
 		l.UndoApply(s)
 	case next.Status.Clean():
 		// A plan without changes has only now said what it was given.
-		if s.Given = next.Given; j.Result.Exported {
+		if s.Values = next.Values; j.Result.Exported {
 			l.Export(s, j.ExportsKey())
 		}
 		l.Settle(s, j.Result.Outputs)
@@ -159,8 +159,8 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 		return
 	}
 	l.Applied, l.Upstream, l.Last = s.Source.Spec.Fingerprint, s.Basis.Outputs, &s.Source
-	if l.Given = s.Given; l.Owner == s.Ref {
-		l.AttemptedGiven = s.Given
+	if l.Values = s.Values; l.Owner == s.Ref {
+		l.AttemptedValues = s.Values
 	}
 }
 

@@ -102,7 +102,7 @@ func Authors(changes []Change) []string {
 func (s *selector) changesOf(entry *Stack) []Change {
 	name, ledger := entry.Name(), s.ledger(entry.Name())
 	var pending, landed []Change
-	if !ledger.Current(ledger.Attempted, ledger.AttemptedGiven, OutputsOf(ledger.After, s.ledger)) || s.Unended[ledger.Owner] {
+	if !ledger.Current(ledger.Attempted, ledger.AttemptedValues, OutputsOf(ledger.After, s.ledger)) || s.Unended[ledger.Owner] {
 		pending = ledger.Changes
 	}
 	for _, change := range s.Landed {

@@ -113,7 +113,7 @@ func Judge(s Stack, f Facts) Verdict {
 			"the scripts after its apply in run %s have yet to pass, and this run would leave some out or let them fail\n"+
 				"`stepform run --stack %s` runs them, once the stack's flow has all of them again, unless someone %s",
 			f.Ledger.FailedScripts.Run, text.ShellQuote(s.Name()), s.waiveAdvice())}
-	case s.Kind == Deploy && !s.Forced && f.Ledger.Current(s.Source.Spec.Fingerprint, s.Given, f.Basis.Outputs):
+	case s.Kind == Deploy && !s.Forced && f.Ledger.Current(s.Source.Spec.Fingerprint, s.Values, f.Basis.Outputs):
 		return Verdict{End: Unchanged}
 	}
 	return judgeConditions(s, f)

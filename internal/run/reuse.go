@@ -36,7 +36,7 @@ func (s *selector) reuse(entry *Stack) {
 	entry.Against = hex.EncodeToString(sum[:16])
 
 	old, ok := s.Previous[spec.Name]
-	if !ok || entry.Status != Queued || old.Against != entry.Against || old.Given != entry.Given || old.Plan == nil || old.Policy.Blocks() ||
+	if !ok || entry.Status != Queued || old.Against != entry.Against || old.Values != entry.Values || old.Plan == nil || old.Policy.Blocks() ||
 		s.Now.Sub(old.Plan.Made) > Recent || slices.Contains(s.Run.Origin.Replan, spec.Name) {
 		return
 	}

@@ -36,8 +36,8 @@ type Inputs struct {
 	May func(name string) bool
 	// Only says whether the request is for a stack. Nil takes all.
 	Only func(name string) bool
-	// Given says what a run of that kind would give a stack, if it has a rule. It may be nil.
-	Given func(spec stack.Stack, kind Kind) (Given, bool)
+	// Values says what a run of that kind would give a stack, if it has a rule. It may be nil.
+	Values func(spec stack.Stack, kind Kind) (Values, bool)
 	// Refuse says why a stack may not run, if it may not.
 	Refuse func(spec stack.Stack, stateID string) string
 }
@@ -265,7 +265,7 @@ func (s *selector) addRemoved(source Source) {
 func (s *selector) entry(source Source) *Stack {
 	spec := source.Spec
 	entry := &Stack{Repository: s.request.Repository, Kind: s.request.Kind, Source: source, StateID: s.stateID(spec.Name), Status: Queued}
-	entry.Targets, entry.Replace, entry.Given = s.request.Targets, s.request.Replace, s.given(spec.Name, entry.Kind)
+	entry.Targets, entry.Replace, entry.Values = s.request.Targets, s.request.Replace, s.given(spec.Name, entry.Kind)
 	unapplied := ""
 	for _, read := range spec.Reads {
 		if entry.ReadIDs == nil {

@@ -87,8 +87,8 @@ type Stack struct {
 	Changes []Change `json:"changes,omitempty"`
 	// Against hashes all that a preview's plan depends on.
 	Against string `json:"against,omitempty"`
-	// Given is what the latest plan was made with, and until then what the selection saw.
-	Given Given `json:"given,omitzero"`
+	// Values is what the latest plan was made with, and until then what the selection saw.
+	Values Values `json:"given,omitzero"`
 	// Asked is true when a person asked for this very stack, and it is no mere dependant.
 	Asked bool `json:"asked,omitempty"`
 	// RerunScripts has a plan without changes applied all the same, for the scripts after its apply.

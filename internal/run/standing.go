@@ -47,7 +47,7 @@ func (l Ledger) Standing(catalog Catalog) Standing {
 		return ""
 	case fingerprint == "":
 		return StandsRemoved
-	case l.Applied != fingerprint || !l.Given.Matches(l.AttemptedGiven):
+	case l.Applied != fingerprint || !l.Values.Matches(l.AttemptedValues):
 		return StandsUnapplied
 	case l.Unverified:
 		return StandsUnverified

@@ -49,7 +49,7 @@ func (s Stack) bringsBack(f GateFacts) bool {
 		return false
 	case f.RepeatsStopped:
 		return true
-	case f.Ledger.Current(stop.Fingerprint, s.Given, s.Basis.Outputs):
+	case f.Ledger.Current(stop.Fingerprint, s.Values, s.Basis.Outputs):
 		// The stack had no change in that run.
 		return false
 	}

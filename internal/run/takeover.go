@@ -13,7 +13,7 @@ import (
 type Takeover struct {
 	Name      string   `json:"name"`
 	Attempted string   `json:"wanted,omitempty"`
-	Given     Given    `json:"given,omitzero"`
+	Values    Values   `json:"given,omitzero"`
 	Owner     Ref      `json:"owner,omitzero"`
 	After     []string `json:"after,omitempty"`
 	Held      string   `json:"held,omitempty"`
@@ -31,8 +31,8 @@ type Takeover struct {
 	Vacate bool `json:"vacate,omitempty"`
 	// Unused is true for a stack that has gone, and had never begun an apply when it was read.
 	Unused bool `json:"unused,omitempty"`
-	// GivenOnly does nothing but put Given on record, for a stack that was applied before that was kept.
-	GivenOnly bool `json:"given_only,omitempty"`
+	// ValuesOnly does nothing but put Values on record, for a stack that was applied before that was kept.
+	ValuesOnly bool `json:"given_only,omitempty"`
 }
 
 // Apply changes the ledger, unless this deploy or a later one already has.
@@ -40,21 +40,21 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 	if l.Order >= order {
 		return false
 	}
-	adopts := l.lacksGiven(t.Attempted, t.Given)
+	adopts := l.lacksValues(t.Attempted, t.Values)
 	if adopts {
-		l.Given, l.AttemptedGiven = t.Given, t.Given
+		l.Values, l.AttemptedValues = t.Values, t.Values
 	}
-	if t.GivenOnly {
+	if t.ValuesOnly {
 		return adopts
 	}
 	l.Name, l.Order, l.Attempted, l.Owner, l.After, l.Held = t.Name, order, t.Attempted, t.Owner, t.After, t.Held
-	l.Changes, l.AttemptedGiven = t.Changes, t.Given
+	l.Changes, l.AttemptedValues = t.Changes, t.Values
 	if t.Canceled != "" {
 		l.Stopped = &Stop{Run: t.Canceled, Status: Canceled, Fingerprint: t.Attempted}
 	}
 	switch old := t.Inherit; {
 	case t.Baseline != nil:
-		l.Applied, l.Given, l.Unverified, l.Last = t.Attempted, t.Given, true, t.Baseline
+		l.Applied, l.Values, l.Unverified, l.Last = t.Attempted, t.Values, true, t.Baseline
 	case old != nil:
 		l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", old.StateID(old.Name), old.Last, old.Dirty, old.Outputs
 		l.Exports, l.FailedScripts, l.Stopped = old.Exports, old.FailedScripts, cmp.Or(l.Stopped, old.Stopped)
@@ -79,8 +79,8 @@ func (s *selector) takeovers(names []string) []Takeover {
 	for _, name := range names {
 		entry := s.picked[name]
 		spec := entry.Source.Spec
-		t := Takeover{Name: name, Attempted: entry.Target(), Given: entry.Given, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes}
-		if !s.ledger(name).Tried(entry.Target(), entry.Given) {
+		t := Takeover{Name: name, Attempted: entry.Target(), Values: entry.Values, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes}
+		if !s.ledger(name).Tried(entry.Target(), entry.Values) {
 			t.Canceled = s.Repository.Canceled
 		}
 		if old, moved := s.Ledgers[entry.MovedFrom]; moved {
@@ -91,9 +91,9 @@ func (s *selector) takeovers(names []string) []Takeover {
 	for _, spec := range s.Findings.Catalog.Stacks {
 		if s.picked[spec.Name] == nil && s.baselines(spec.Name) {
 			source := &Source{Spec: spec, Commit: s.Findings.Catalog.Commit, Clone: s.Clone}
-			add(Takeover{Name: spec.Name, Attempted: spec.Fingerprint, Given: s.given(spec.Name, Deploy), After: spec.After, Held: spec.Held, Baseline: source})
-		} else if given := s.given(spec.Name, Deploy); s.picked[spec.Name] == nil && s.Ledgers[spec.Name].lacksGiven(spec.Fingerprint, given) {
-			all = append(all, Takeover{Name: spec.Name, Attempted: spec.Fingerprint, Given: given, GivenOnly: true})
+			add(Takeover{Name: spec.Name, Attempted: spec.Fingerprint, Values: s.given(spec.Name, Deploy), After: spec.After, Held: spec.Held, Baseline: source})
+		} else if given := s.given(spec.Name, Deploy); s.picked[spec.Name] == nil && s.Ledgers[spec.Name].lacksValues(spec.Fingerprint, given) {
+			all = append(all, Takeover{Name: spec.Name, Attempted: spec.Fingerprint, Values: given, ValuesOnly: true})
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Ledgers)) {
@@ -134,7 +134,7 @@ func (s *selector) attemptsAll(takeovers []Takeover) bool {
 		attempted[name] = ledger.Attempted
 	}
 	for _, t := range takeovers {
-		if !t.GivenOnly {
+		if !t.ValuesOnly {
 			attempted[t.Name] = t.Attempted
 		}
 	}

@@ -53,7 +53,7 @@ func (p *Steps) selectFrom(ctx context.Context, tx records.Tx, checkout run.Job,
 	if err := p.gather(ctx, &in); err != nil {
 		return err
 	}
-	selection, err := p.choose(ctx, in, checkout.Sight)
+	selection, err := p.choose(ctx, in, checkout.Sources)
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func describeRun(r *run.Run, in run.Inputs, warnings []string) {
 }
 
 // choose gives the selection the deployment's rules, and refuses one that could not be carried out.
-func (p *Steps) choose(ctx context.Context, in run.Inputs, sight run.Sight) (run.Selection, error) {
+func (p *Steps) choose(ctx context.Context, in run.Inputs, hashes run.SourceHashes) (run.Selection, error) {
 	r, repository := in.Run, in.Run.Request.Repository
 	hashKey, err := p.DB.HashKey(ctx)
 	if err != nil {
@@ -117,9 +117,9 @@ func (p *Steps) choose(ctx context.Context, in run.Inputs, sight run.Sight) (run
 			return ok && rule.Match == match
 		}
 	}
-	in.Given = func(spec stack.Stack, kind run.Kind) (run.Given, bool) {
+	in.Values = func(spec stack.Stack, kind run.Kind) (run.Values, bool) {
 		rule, ok := p.Access.RuleFor(repository, spec.Name)
-		return variables.Of(hashKey, repository, spec, rule, kind, sight), ok
+		return variables.Of(hashKey, repository, spec, rule, kind, hashes), ok
 	}
 	var readErr error
 	in.Refuse = func(spec stack.Stack, stateID string) string {

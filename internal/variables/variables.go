@@ -40,7 +40,7 @@ func hashSecret(k records.HashKey, name deployment.Secret, value string) string 
 	return k.Sum("secret", string(name), value)
 }
 
-func inherit(k records.HashKey, from Sources, into *run.Sight) {
+func inherit(k records.HashKey, from Sources, into *run.SourceHashes) {
 	hash := func(values map[string]string) (hashes map[string]string) {
 		if len(values) > 0 {
 			hashes = map[string]string{}
@@ -55,9 +55,9 @@ func inherit(k records.HashKey, from Sources, into *run.Sight) {
 	}
 }
 
-// Look reads a repository's sources, and records what it saw. now lacks what
+// ReadSources hashes a repository's sources, and records what it saw. now lacks what
 // could not be read, for which known has what was seen before.
-func (h Hasher) Look(ctx context.Context, repository string, from Sources) (now, known run.Sight, err error) {
+func (h Hasher) ReadSources(ctx context.Context, repository string, from Sources) (now, known run.SourceHashes, err error) {
 	var names []deployment.Secret
 	if h.Access.Deploys(repository) {
 		names = h.Access.Config.VariableSecrets(repository)
@@ -81,7 +81,7 @@ func (h Hasher) Look(ctx context.Context, repository string, from Sources) (now,
 		}
 		return nil
 	})
-	known, err = store.Upsert(ctx, h.DB.Records, records.SourcesKey(repository), func(stored *run.Sight) error {
+	known, err = store.Upsert(ctx, h.DB.Records, records.SourcesKey(repository), func(stored *run.SourceHashes) error {
 		before := *stored
 		if stored.Secrets = nil; len(names) > 0 {
 			stored.Secrets = map[string]string{}
@@ -98,11 +98,11 @@ func (h Hasher) Look(ctx context.Context, repository string, from Sources) (now,
 }
 
 // Of hashes what a run of that kind gives a stack under a rule.
-func Of(k records.HashKey, repository string, spec stack.Stack, rule deployment.Rule, kind run.Kind, sight run.Sight) (given run.Given) {
+func Of(k records.HashKey, repository string, spec stack.Stack, rule deployment.Rule, kind run.Kind, hashes run.SourceHashes) (given run.Values) {
 	setting := func(v deployment.Variable) *deployment.Setting { return v.For(kind == run.Preview) }
-	inherited := sight.Inherited
+	inherited := hashes.Inherited
 	if rule.HasRoles() {
-		inherited = sight.Passed
+		inherited = hashes.Passed
 	}
 	var values []string
 	names, valued := spec.Declared, rule.Valued()
@@ -115,7 +115,7 @@ func Of(k records.HashKey, repository string, spec stack.Stack, rule deployment.
 		inGit = inGit || slices.ContainsFunc(spec.Inputs, func(input flow.Input) bool { return input.Variable == name })
 		switch s := setting(v); {
 		case ruled && s != nil:
-			values = append(values, name, s.Value, string(s.Secret), sight.Secrets[string(s.Secret)])
+			values = append(values, name, s.Value, string(s.Secret), hashes.Secrets[string(s.Secret)])
 		case inherited[name] != "" && (ruled || !inGit):
 			values = append(values, name, "", "", inherited[name])
 		}
@@ -146,23 +146,23 @@ func account(role string) string {
 	return upToAccount
 }
 
-// NoteGiven records what a job that plans has been handed, if that is not what
+// RecordValues records what a job that plans has been handed, if that is not what
 // its stack was selected with: the rule, a secret or the shell may have changed since.
-func (h Hasher) NoteGiven(ctx context.Context, j run.Job, s run.Stack, rule deployment.Rule, work *job.Work, from Sources) error {
+func (h Hasher) RecordValues(ctx context.Context, j run.Job, s run.Stack, rule deployment.Rule, work *job.Work, from Sources) error {
 	key, err := h.DB.HashKey(ctx)
 	if err != nil {
 		return err
 	}
-	sight := run.Sight{Secrets: map[string]string{}}
-	inherit(key, from, &sight)
+	hashes := run.SourceHashes{Secrets: map[string]string{}}
+	inherit(key, from, &hashes)
 	for name, variable := range rule.Valued() {
 		value := cmp.Or(work.Variables[name], work.Env[name])
 		if setting := variable.For(s.Kind == run.Preview); setting != nil && setting.Secret != "" {
-			sight.Secrets[string(setting.Secret)] = hashSecret(key, setting.Secret, value.Text)
+			hashes.Secrets[string(setting.Secret)] = hashSecret(key, setting.Secret, value.Text)
 		}
 	}
-	if given := Of(key, s.Repository, s.Source.Spec, rule, s.Kind, sight); given != cmp.Or(j.Given, s.Given) {
-		_, err = h.DB.UpdateJob(ctx, j.ID, func(j *run.Job) error { j.Given = given; return nil })
+	if given := Of(key, s.Repository, s.Source.Spec, rule, s.Kind, hashes); given != cmp.Or(j.Values, s.Values) {
+		_, err = h.DB.UpdateJob(ctx, j.ID, func(j *run.Job) error { j.Values = given; return nil })
 	}
 	return err
 }
@@ -174,21 +174,21 @@ func (h Hasher) Standings(ctx context.Context, repository string, ledgers []run.
 	if err != nil {
 		return nil, err
 	}
-	sight, err := store.GetOrZero[run.Sight](ctx, h.DB.Records, records.SourcesKey(repository))
+	hashes, err := store.GetOrZero[run.SourceHashes](ctx, h.DB.Records, records.SourcesKey(repository))
 	if err != nil {
 		return nil, fmt.Errorf("reading the hashes of the variables: %w", err)
 	}
 	ledgers = slices.Clone(ledgers)
 	for i, l := range ledgers {
 		rule, ok := h.Access.RuleFor(repository, l.Name)
-		if !ok || l.Last == nil || l.Given == (run.Given{}) {
+		if !ok || l.Last == nil || l.Values == (run.Values{}) {
 			continue
 		}
 		key, err := h.DB.HashKey(ctx)
 		if err != nil {
 			return nil, err
 		}
-		ledgers[i].AttemptedGiven = Of(key, repository, l.Last.Spec, rule, run.Deploy, sight)
+		ledgers[i].AttemptedValues = Of(key, repository, l.Last.Spec, rule, run.Deploy, hashes)
 	}
 	return run.Standings(catalog, ledgers), nil
 }

@@ -23,7 +23,7 @@ func (h *Host) lookAgain(ctx context.Context, repository string) error {
 			from = variables.Sources{Secrets: h.secretsIn(deployment.SchemeFile)}
 		}
 	}
-	_, _, err := h.variables().Look(ctx, repository, from)
+	_, _, err := h.variables().ReadSources(ctx, repository, from)
 	return err
 }
 
@@ -31,7 +31,7 @@ func (h *Host) lookAgain(ctx context.Context, repository string) error {
 func (h *Host) noteEnvironment(ctx context.Context) error {
 	for _, repository := range h.access.Config.Repositories {
 		from := variables.Sources{Secrets: h.secretsIn(deployment.SchemeEnv, deployment.SchemeFile), Inherited: h.inherited}
-		if _, _, err := h.variables().Look(ctx, repository.Name, from); err != nil {
+		if _, _, err := h.variables().ReadSources(ctx, repository.Name, from); err != nil {
 			return err
 		}
 	}

@@ -47,7 +47,7 @@ func Broker(d *Deployment) func(context.Context, BrokerEvent) (BrokerAnswer, err
 			return BrokerAnswer{Checks: append(d.checkSecrets(ctx, "broker"), service.CheckRoles(ctx, d.access.Config)...)}, nil
 		}
 		if event.Look != "" && event.RequestContext.HTTP.Method == "" {
-			_, _, err := variables.Hasher{DB: d.db, Access: d.access}.Look(ctx, event.Look, handler.Sources())
+			_, _, err := variables.Hasher{DB: d.db, Access: d.access}.ReadSources(ctx, event.Look, handler.Sources())
 			return BrokerAnswer{}, err
 		}
 		response := serveHTTP(ctx, handler, event.HTTPRequest)

@@ -184,7 +184,7 @@ func TestNoStoredHashFollowsFromTheValuesAlone(t *testing.T) {
 		rig.Commit(sized("v1"))
 		rig.Deploy(run.Request{})
 		l := ledgersOf(t, rig)[0]
-		hashes = append(hashes, l.Given.Variables, l.Given.Rule, l.Outputs)
+		hashes = append(hashes, l.Values.Variables, l.Values.Rule, l.Outputs)
 
 		key := ok(rig.DB.HashKey(t.Context()))(t)
 		record := ok(rig.DB.Records.Get(t.Context(), store.Key{Partition: "hash-key", Sort: "object"}))(t)
@@ -204,7 +204,7 @@ func TestLedgersWithoutValuesOnRecord(t *testing.T) {
 	rig.Quiet()
 	for _, l := range ledgersOf(t, rig) {
 		// The scripted runners' hash of outputs is the version.
-		if l.Given, l.AttemptedGiven, l.Outputs, l.Last.Spec.Declared = (run.Given{}), (run.Given{}), "v1", nil; l.Name == "b" {
+		if l.Values, l.AttemptedValues, l.Outputs, l.Last.Spec.Declared = (run.Values{}), (run.Values{}), "v1", nil; l.Name == "b" {
 			l.Upstream["a"] = "v1"
 		}
 		equal(t, "error", store.Set(t.Context(), rig.DB.Records, records.LedgerKey("infra", l.Name), l), nil)
