@@ -48,7 +48,7 @@ func withSecret(t *testing.T) (rig *pt.Rig, rotate func(string)) {
 		return value.Load().(string), nil
 	}
 	rig.Control.Rehash = func(ctx context.Context, repository string) error {
-		_, _, err := (variables.Hasher{DB: rig.DB, Access: rig.Access}).Look(ctx, repository, rig.Broker.Sources())
+		_, _, err := (variables.Hasher{DB: rig.DB, Access: rig.Access}).ReadSources(ctx, repository, rig.Broker.Sources())
 		return err
 	}
 	rig.Commit(sized("v1"))

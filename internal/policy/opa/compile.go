@@ -36,11 +36,11 @@ func Validate(set policy.Set) (warnings []string, err error) {
 	} else if len(p.rules()) == 0 {
 		warnings = append(warnings, set.Title()+": "+policy.NoRules)
 	}
-	told := map[string]bool{}
+	warned := map[string]bool{}
 	for rule := range p.each {
 		document := rule.Module.Package.Path.Append(ast.StringTerm(nameOf(rule))).String()
-		if level, _ := classify(nameOf(rule)); level != "" && len(rule.Head.Args) == 0 && !told[document] && !p.reached(rule, map[*ast.Rule]bool{}) {
-			told[document] = true
+		if level, _ := classify(nameOf(rule)); level != "" && len(rule.Head.Args) == 0 && !warned[document] && !p.reached(rule, map[*ast.Rule]bool{}) {
+			warned[document] = true
 			warnings = append(warnings, fmt.Sprintf("%s%s is never checked, since no rule of package main reads it", place(rule.Location), document))
 		}
 	}
