@@ -141,7 +141,7 @@ func (v *visit) cameAfterHead(comment forge.Comment) bool {
 
 // unknownStack returns a name that the head's preview, if it has one, does not cover.
 func (v *visit) unknownStack(ctx context.Context, names []string) (string, error) {
-	r, err := v.DB.FindRun(ctx, v.Record.Run)
+	r, err := v.DB.FindRun(ctx, v.Run)
 	if err != nil || !r.Selected() || len(names) == 0 {
 		return "", err
 	}

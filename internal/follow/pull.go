@@ -78,7 +78,7 @@ func (v *visit) take(ctx context.Context, hints []hint) (read bool, err error) {
 		if h.Deploy != "" && !slices.Contains(v.Deploys, h.Deploy) {
 			v.Deploys, read = lastOf(slices.Sorted(slices.Values(append(v.Deploys, h.Deploy))), maxDeploys), true
 		}
-		if v.Record.Run == "" || h.Retry <= v.Record.Run || !v.followed() {
+		if v.Run == "" || h.Retry <= v.Run || !v.followed() {
 			continue
 		}
 		retry, err := v.DB.FindRun(ctx, h.Retry)
@@ -87,7 +87,7 @@ func (v *visit) take(ctx context.Context, hints []hint) (read bool, err error) {
 		}
 		if pull := retry.Origin.Pull; pull != nil && pull.Head == v.Pull.Head {
 			v.drop()
-			v.Record.Run, v.Last = retry.ID, retry.ID
+			v.Run, v.Last = retry.ID, retry.ID
 			if err := v.noteCovered(ctx); err != nil {
 				return false, err
 			}
@@ -124,7 +124,7 @@ func (v *visit) lookAtPull(ctx context.Context, read bool) error {
 	if err := v.readCommands(ctx); err != nil {
 		return err
 	}
-	if v.Record.Run != "" && v.askedBy == "" && !stale {
+	if v.Run != "" && v.askedBy == "" && !stale {
 		return nil
 	}
 	if v.Hold, err = v.hold(ctx); err != nil {
@@ -253,8 +253,8 @@ func (v *visit) noteCovered(ctx context.Context) error {
 
 // stop has the preview canceled, if it is still going.
 func (v *visit) stop() {
-	if v.Record.Run != "" && !slices.Contains(v.stopping, v.Record.Run) {
-		v.stopping = append(v.stopping, v.Record.Run)
+	if v.Run != "" && !slices.Contains(v.stopping, v.Run) {
+		v.stopping = append(v.stopping, v.Run)
 	}
 	v.starting = nil
 }
@@ -262,7 +262,7 @@ func (v *visit) stop() {
 // drop is stop for a preview that no longer speaks for the pull request.
 func (v *visit) drop() {
 	v.stop()
-	v.Record.Run, v.Wanted = "", nil
+	v.Run, v.Wanted = "", nil
 }
 
 // commit stores the record together with all that follows from it.
@@ -294,7 +294,7 @@ func (v *visit) submit(ctx context.Context, tx records.Tx) error {
 		request.Commit, request.Base = v.Pull.Head, v.Pull.Base
 	}
 	r, err := v.Control.SubmitIn(ctx, tx, access.Itself, request, *v.starting)
-	if v.Record.Run, v.Last = r.ID, r.ID; v.askedBy != "" {
+	if v.Run, v.Last = r.ID, r.ID; v.askedBy != "" {
 		event := audit.Event{Action: "plan", Repository: v.repository.Name, Run: r.ID, Detail: "pull request " + v.Pull.Number + " at " + v.Pull.Head}
 		tx.Audit(access.Actor{Name: v.askedBy, Channel: v.repository.Provider}, event)
 	}

@@ -142,10 +142,6 @@ type world struct {
 	mu       sync.Mutex
 }
 
-func newScene() scene {
-	return scene{Time: time.Date(2026, 12, 1, 0, 0, 0, 0, time.UTC), Cloud: map[string]string{}, Notified: map[string]string{}}
-}
-
 func (w *world) check(err error) {
 	w.t.Helper()
 	if err != nil {
@@ -297,9 +293,10 @@ func (w *world) work(th *thread) {
 	}
 	if ended {
 		th.Runner, th.At = nil, step.Review
-		if kind == job.Checkout {
+		switch kind {
+		case job.Checkout:
 			th.At = step.Select
-		} else if kind == job.Apply {
+		case job.Apply:
 			th.At = step.Settle
 		}
 	}

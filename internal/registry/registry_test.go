@@ -226,7 +226,7 @@ func TestAJobReadsNoMoreThanThePeopleBehindIt(t *testing.T) {
 		if c.author != "" {
 			origin.Pull = &run.Pull{Number: "1", Author: c.author, Head: head, Merged: c.author == "the queue"}
 		}
-		started, err := r.Rig.Control.Submit(t.Context(), access.Itself, run.Request{Kind: run.Preview, Stacks: []string{c.stack}}, origin)
+		started, err := r.Control.Submit(t.Context(), access.Itself, run.Request{Kind: run.Preview, Stacks: []string{c.stack}}, origin)
 		r.must(err)
 		j := held.Claimed()
 		given := j.Description.Work.Registry

@@ -135,7 +135,7 @@ type Slots struct {
 // Place is the stack's place in its pool's queue: applies first, and then older runs.
 func (s Stack) Place() string {
 	if s.NextJob().Runner() == job.Apply {
-		return "0/" + s.Ref.String()
+		return "0/" + s.String()
 	}
-	return "1/" + s.Ref.String()
+	return "1/" + s.String()
 }

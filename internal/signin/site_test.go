@@ -67,7 +67,7 @@ func newSite(t *testing.T, yaml string) *testSite {
 	for pattern, handler := range s.Routes() {
 		mux.Handle(pattern, handler)
 	}
-	mux.Handle("/api/", &api.Server{DB: s.Rig.DB, Access: s.Rig.Access, Control: s.Rig.Control, Authenticate: s.Authenticate, Keyring: s.Keyring})
+	mux.Handle("/api/", &api.Server{DB: s.Rig.DB, Access: s.Rig.Access, Control: s.Control, Authenticate: s.Authenticate, Keyring: s.Keyring})
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if _, err := s.Authenticate(r); err != nil {
 			s.Invite().ServeHTTP(w, r)

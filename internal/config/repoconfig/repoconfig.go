@@ -164,7 +164,7 @@ func named(key string, err error) error {
 
 func (c *Config) checkEntry(e *Entry) error {
 	e.Flow = strings.TrimSpace(e.Flow)
-	return cmp.Or(e.checkTarget(), e.checkWorkspaces(), e.Tooling.check(),
+	return cmp.Or(e.checkTarget(), e.checkWorkspaces(), e.check(),
 		eachKey("backend_config", e.BackendConfig, checkBackendSetting),
 		under(c.checkFlowName(e.Flow), "flow"),
 		eachKey("variables", e.Variables, checkVariable), eachKey("env", e.Env, CheckEnv),

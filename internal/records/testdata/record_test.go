@@ -13,15 +13,14 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"time"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/broker"
-	"github.com/stepform/stepform/internal/deployment"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/pipeline"
-	"github.com/stepform/stepform/internal/pipeline/chore"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/sqlite"
-	"github.com/stepform/stepform/internal/web/api"
 )
 
 // recorded makes one write at a time, so that the journal has their true order.
@@ -94,4 +93,8 @@ func TestRecord(t *testing.T) {
 	w.check(json.NewEncoder(zipper).Encode(journal))
 	w.check(zipper.Close())
 	w.check(os.WriteFile("format-1.json.gz", packed.Bytes(), 0o644))
+}
+
+func newScene() scene {
+	return scene{Time: time.Date(2026, 12, 1, 0, 0, 0, 0, time.UTC), Cloud: map[string]string{}, Notified: map[string]string{}}
 }
