@@ -11,8 +11,6 @@ DEPLOYED_PACKAGES ?= ./e2e/deployed/... ./infra ./e2e/adopt/... ./e2e/staged/...
 CHECK_PACKAGES ?= ./internal/... ./functions ./e2e/simulation
 # The race detector compiles everything again, so it is kept to the code that shares data between goroutines.
 RACE_PACKAGES ?= $(addprefix ./internal/,app/... asl bounded broker control follow notify/... outbox process records runner/... store/...)
-# SQLite is C turned into Go, which the detector makes ten times slower.
-UNWATCHED := '-gcflags=modernc.org/...=-race=false -d=checkptr=0 -dwarf=false'
 BROWSER_PACKAGES ?= ./e2e/console/... ./e2e/notices/... ./e2e/signin/... ./internal/forge/github/...
 
 # The Go cache cannot see what a test's child processes read, hence -count=1.
@@ -61,7 +59,7 @@ test: tools build ## Run the tests, or those of PACKAGES
 test-all: test test-race test-browser test-deployed ## Run test and the three below
 
 test-race: ## Run the quick tests of concurrent code under the race detector (needs a C compiler)
-	go test -race $(UNWATCHED) -short -vet=off -timeout 20m $(RACE_PACKAGES) $(TESTFLAGS)
+	go test -race -short -vet=off -timeout 20m $(RACE_PACKAGES) $(TESTFLAGS)
 
 test-browser: tools build ## Check pages and email in a browser, and GitHub's published API (needs Chromium)
 	@tools/install.sh mailpit
