@@ -17,7 +17,7 @@ import (
 )
 
 func discoverAt(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
-	return discover.Stacks(ctx, repo, cmp.Or(rev, "HEAD"))
+	return discover.Outside{}.Stacks(ctx, repo, cmp.Or(rev, "HEAD"))
 }
 
 // warnUncommitted is for commands that read HEAD, and is silent for another revision.
@@ -178,7 +178,7 @@ func affectedCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			comparison, err := discover.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
+			comparison, err := discover.Outside{}.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
 			if err != nil {
 				return err
 			}

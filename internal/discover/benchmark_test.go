@@ -63,7 +63,7 @@ func BenchmarkAffected(b *testing.B) {
 			importCommits(b, source, "main", monorepo(stacks), files{"modules/common/main.tf": output("1")})
 			repo, start := must(git.Open(b.Context(), source.Dir)), cpuTime()
 			for b.Loop() {
-				same(b, len(must(Affected(b.Context(), repo, "main^", "main")).Changes), stacks)
+				same(b, len(must(Outside{}.Affected(b.Context(), repo, "main^", "main")).Changes), stacks)
 			}
 			b.ReportMetric((cpuTime()-start).Seconds()/float64(b.N), "cpu-s/op")
 			var memory runtime.MemStats

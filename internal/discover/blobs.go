@@ -1,14 +1,15 @@
 package discover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"runtime"
 	"strings"
-	"sync"
 
 	"github.com/samber/lo"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/git"
@@ -75,23 +76,8 @@ func (b *blobs) until(ctx context.Context, work func()) error {
 func (b *blobs) load(ctx context.Context) error {
 	keys := b.wanted
 	ids, results := lo.Map(keys, func(key blobKey, _ int) string { return key.id }), make([]blob, len(keys))
-	type task struct {
-		i    int
-		data []byte
-	}
-	tasks := make(chan task, 32)
-	var workers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), 8) {
-		workers.Go(func() {
-			for t := range tasks {
-				if format := keys[t.i].format; format == verbatim {
-					results[t.i].text = string(t.data)
-				} else {
-					results[t.i].file = tfconfig.Parse(t.data, format)
-				}
-			}
-		})
-	}
+	var parsers errgroup.Group
+	parsers.SetLimit(min(runtime.GOMAXPROCS(0), 8))
 	err := b.repo.Blobs(ctx, ids, func(i int, size int64, content io.Reader) error {
 		if size > stack.MaxFileSize {
 			results[i] = blob{tooLarge: true, file: &tfconfig.File{Problem: &tfconfig.Problem{Line: 1, Message: sizeLimit()}}}
@@ -99,12 +85,17 @@ func (b *blobs) load(ctx context.Context) error {
 		}
 		data := make([]byte, size)
 		_, err := io.ReadFull(content, data)
-		tasks <- task{i, data}
+		parsers.Go(func() error {
+			if format := keys[i].format; format == verbatim {
+				results[i].text = string(data)
+			} else {
+				results[i].file = tfconfig.Parse(data, format)
+			}
+			return nil
+		})
 		return err
 	})
-	close(tasks)
-	workers.Wait()
-	if err != nil {
+	if err := cmp.Or(err, parsers.Wait()); err != nil {
 		return err
 	}
 	for i, key := range keys {

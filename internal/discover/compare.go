@@ -26,8 +26,12 @@ type Comparison struct {
 
 // Affected compares head with its merge base with base, so that what happened
 // on base in the meantime selects nothing.
-func Affected(ctx context.Context, repo *git.Repo, base, head string) (*Comparison, error) {
-	return Outside{}.Affected(ctx, repo, base, head)
+func (o Outside) Affected(ctx context.Context, repo *git.Repo, base, head string) (*Comparison, error) {
+	from, err := repo.MergeBase(ctx, base, head)
+	if err != nil {
+		return nil, err
+	}
+	return o.compare(ctx, newBlobs(repo), from, head)
 }
 
 func (o Outside) compare(ctx context.Context, b *blobs, from, to string) (*Comparison, error) {

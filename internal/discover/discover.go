@@ -23,8 +23,12 @@ import (
 // Stacks finds the stacks at a commit, which may be given as any revision.
 // A fault in one stack's files sets that stack's Error. A fault in
 // stepform.yaml, a declared cycle and too many stacks are errors of the whole.
-func Stacks(ctx context.Context, repo *git.Repo, commit string) (stack.Catalog, error) {
-	return Outside{}.Stacks(ctx, repo, commit)
+func (o Outside) Stacks(ctx context.Context, repo *git.Repo, commit string) (stack.Catalog, error) {
+	s, err := o.discover(ctx, newBlobs(repo), commit, nil)
+	if err != nil {
+		return stack.Catalog{}, err
+	}
+	return s.catalog, nil
 }
 
 // snapshot is the discovery of one commit.
@@ -324,24 +328,6 @@ type Outside struct {
 	Shell, ShellWithRoles map[string]string
 	// WorkingCopy, if it has a Dir, is searched for the catalog's Uncommitted.
 	WorkingCopy WorkingCopy
-}
-
-// Stacks is the function of that name, with these variables.
-func (o Outside) Stacks(ctx context.Context, repo *git.Repo, commit string) (stack.Catalog, error) {
-	s, err := o.discover(ctx, newBlobs(repo), commit, nil)
-	if err != nil {
-		return stack.Catalog{}, err
-	}
-	return s.catalog, nil
-}
-
-// Affected is the function of that name, with these variables.
-func (o Outside) Affected(ctx context.Context, repo *git.Repo, base, head string) (*Comparison, error) {
-	from, err := repo.MergeBase(ctx, base, head)
-	if err != nil {
-		return nil, err
-	}
-	return o.compare(ctx, newBlobs(repo), from, head)
 }
 
 // variables returns a stack's TF_VAR_ by variable, and the variables that inputs feed.

@@ -21,13 +21,6 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
-// examination is what a stack reads when its variables have the values that its jobs will get.
-type examination struct {
-	// unknown has the places of the paths that could lead anywhere.
-	unknown []string
-	localReads
-}
-
 // examine traces the stack's paths again, with exact values. The first trace
 // allows any value for a root variable, which suits a fingerprint, but is too
 // wide a ground for a warning or a hold. Most stacks give no cause for this one.
@@ -36,11 +29,10 @@ func (t *tracer) examine(exact *tfconfig.Scope) {
 		return
 	}
 	again := t.commit.newTracer(t.settings, t.Engine)
-	again.exact = new(examination)
+	again.exact = &localReads{modules: t.modules}
 	again.walkUses(exact)
 	if t.commit.thorough {
-		t.local = &again.exact.localReads
-		t.local.modules = t.modules
+		t.local = again.exact
 	}
 	// Being thorough must not change the stack.
 	if !t.unsure && !t.decodes {
@@ -48,7 +40,7 @@ func (t *tracer) examine(exact *tfconfig.Scope) {
 	}
 	t.Held = cmp.Or(t.Held, again.Held)
 	if len(t.settings.watch) == 0 {
-		t.unknown = sorted(again.exact.unknown)
+		t.unknown = sorted(again.unknown)
 	}
 	// With data, wide values can outgrow evaluation's limits where exact ones do not.
 	for _, g := range again.inputs {
@@ -78,7 +70,7 @@ func (t *tracer) note(file string, use tfconfig.Use, text string, with tfconfig.
 		return
 	}
 	if unknown {
-		t.exact.unknown = append(t.exact.unknown, fmt.Sprintf("%s:%d", file, use.Line()))
+		t.unknown = append(t.unknown, fmt.Sprintf("%s:%d", file, use.Line))
 	}
 	if t.commit.thorough {
 		t.noteLocal(use.Kind, text, with)
@@ -147,7 +139,7 @@ type localRead struct {
 }
 
 func (t *tracer) noteLocal(kind tfconfig.UseKind, text string, with tfconfig.Value) {
-	local := &t.exact.localReads
+	local := t.exact
 	file, ok := t.place(text)
 	switch {
 	case !ok && kind != tfconfig.ReadsSet || text == "":

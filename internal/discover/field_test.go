@@ -66,7 +66,7 @@ func TestHistory(t *testing.T) {
 			f.commit(files{"c/x.tf": resource})
 			f.Git("checkout", "-q", "main")
 			before := f.commit(files{"b/x.tf": resource})
-			same(t, summary(must(Affected(t.Context(), f.git, "main", "topic"))), "a c")
+			same(t, summary(must(Outside{}.Affected(t.Context(), f.git, "main", "topic"))), "a c")
 			same(t, summary(must(Compare(t.Context(), f.git, "main", "topic"))), "a b c")
 			for _, args := range land {
 				f.Git(args...)

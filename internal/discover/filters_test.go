@@ -81,7 +81,7 @@ func TestOnlyTheCommitsAttributesCount(t *testing.T) {
 		same(t, os.WriteFile(filepath.Join(home, file), []byte("* filter=mine"), 0o600), nil)
 	}
 	t.Setenv("XDG_CONFIG_HOME", home)
-	stacks := must(Stacks(t.Context(), must(git.Open(t.Context(), bare)), "main")).Stacks
+	stacks := must(Outside{}.Stacks(t.Context(), must(git.Open(t.Context(), bare)), "main")).Stacks
 	says(t, stacks[0].Held, "")
 	says(t, stacks[1].Held, `filter "x"`)
 }

@@ -58,12 +58,12 @@ func (f *fixture) commit(content files) string {
 }
 
 func (f *fixture) catalog() stack.Catalog {
-	return must(Stacks(f.t.Context(), f.git, "HEAD"))
+	return must(Outside{}.Stacks(f.t.Context(), f.git, "HEAD"))
 }
 
 // change commits an edit and compares it with the commit before.
 func (f *fixture) change(edit files) *Comparison {
-	return must(Affected(f.t.Context(), f.git, "HEAD^", f.commit(edit)))
+	return must(Outside{}.Affected(f.t.Context(), f.git, "HEAD^", f.commit(edit)))
 }
 
 // summary gives changes as "a +b -c d<e": modified, added, removed and moved.

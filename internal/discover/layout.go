@@ -123,22 +123,20 @@ func (d *directory) unfit(backends bool) string {
 // conventional says why a directory's place keeps it from being a stack.
 func (s *snapshot) conventional(d *directory) string {
 	for dir := d.path; dir != "."; dir = path.Dir(dir) {
+		harness, parent := false, path.Dir(dir)
 		switch strings.TrimPrefix(strings.ToLower(path.Base(dir)), "_") {
 		case "modules", "examples", "fixtures", "templates", "testdata", "test-fixtures", "node_modules", ".terraform", ".terragrunt-cache":
 			return fmt.Sprintf("it is in a directory named %s; %s", path.Base(dir), howToAdd)
 		case "tests":
-			if !d.hasBackend() || !holdsEnvironments(path.Dir(dir)) {
-				return "it is a test harness; " + howToAdd
-			}
+			harness = !d.hasBackend() || !holdsEnvironments(parent)
 		case "testing":
-			if parent := path.Dir(dir); !d.hasBackend() && s.dirs[parent] != nil &&
-				(s.hasFile(parent, ".tftest.hcl") || s.hasFile(path.Join(parent, "tests"), ".tftest.hcl") || s.hasFile(dir, ".tftest.hcl")) {
-				return "it is a test harness; " + howToAdd
-			}
+			harness = !d.hasBackend() && s.dirs[parent] != nil &&
+				(s.hasFile(parent, ".tftest.hcl") || s.hasFile(path.Join(parent, "tests"), ".tftest.hcl") || s.hasFile(dir, ".tftest.hcl"))
 		case "test":
-			if s.isHarness(dir, d) {
-				return "it is a test harness; " + howToAdd
-			}
+			harness = s.isHarness(dir, d)
+		}
+		if harness {
+			return "it is a test harness; " + howToAdd
 		}
 	}
 	return ""
@@ -240,8 +238,8 @@ func (s *snapshot) moduleCalls(rules *rules) (calls []moduleCall) {
 	for _, dir := range dirs {
 		root := tfconfig.Root{Module: s.dirs[dir].module(""), Load: func(*tfconfig.Module, string) *tfconfig.Module { return nil }}
 		scope := root.Scope()
-		for i, call := range scope.Module.Calls {
-			add(scope, &scope.Module.Calls[i])
+		for _, call := range scope.Module.Calls {
+			add(scope, call)
 			computed = computed || call.Computed()
 		}
 	}
@@ -251,8 +249,7 @@ func (s *snapshot) moduleCalls(rules *rules) (calls []moduleCall) {
 	// OpenTofu can take a source from a variable, which a stack's settings or a caller may set.
 	var walk func(*tracer, *tfconfig.Scope)
 	walk = func(t *tracer, scope *tfconfig.Scope) {
-		for i := range scope.Module.Calls {
-			call := &scope.Module.Calls[i]
+		for _, call := range scope.Module.Calls {
 			if call.Computed() {
 				add(scope, call)
 			}

@@ -195,5 +195,5 @@ func TestARootStaysAStackWhateverItsOwnTrialsAreCalled(t *testing.T) {
 		"a/m.tf": s3("a"), "a/example/m.tf": call(".."), "b/m.tf": s3("b"), "b/e2e/basic/m.tf": call("../.."),
 		"shared/m.tf": s3("shared"), "shared/demo/m.tf": s3("demo") + call(".."),
 	})
-	same(t, names(must(Stacks(t.Context(), f.git, "HEAD"))), "a b shared/demo")
+	same(t, names(must(Outside{}.Stacks(t.Context(), f.git, "HEAD"))), "a b shared/demo")
 }

@@ -142,7 +142,7 @@ func TestNoStackIsMissed(t *testing.T) {
 		}
 		count++
 		head := importCommits(t, source, fmt.Sprint("b", count), m.files, edit)
-		got := must(Affected(t.Context(), repo, head+"^", head))
+		got := must(Outside{}.Affected(t.Context(), repo, head+"^", head))
 		if want := strings.Join(sorted(m.stacks), " "); names(got.Base) != want || names(got.Head) != want {
 			rt.Fatalf("found %q and %q, want %q", names(got.Base), names(got.Head), want)
 		}

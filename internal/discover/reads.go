@@ -20,8 +20,8 @@ func (t *tracer) walkUses(scope *tfconfig.Scope) {
 	for _, source := range scope.Module.Sources {
 		t.uses(scope, source, nil)
 	}
-	for i := range scope.Module.Calls {
-		if child := scope.Enter(&scope.Module.Calls[i]); child != nil && t.withinLimits(child, &scope.Module.Calls[i]) {
+	for _, call := range scope.Module.Calls {
+		if child := scope.Enter(call); child != nil && t.withinLimits(child, call) {
 			t.walkUses(child)
 		}
 	}

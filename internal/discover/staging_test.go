@@ -91,7 +91,7 @@ func TestAnInputThatCannotWorkFailsItsStack(t *testing.T) {
 		says(t, must(f.catalog().Find("app")).Error, "stepform.yaml:4: "+want)
 	}
 	f.commit(files{"stepform.yaml": head + "inputs: {o: {stack: net}}\n- {path: net, depends_on: [app]}"})
-	_, err := Stacks(t.Context(), f.git, "HEAD")
+	_, err := Outside{}.Stacks(t.Context(), f.git, "HEAD")
 	says(t, err, "stepform.yaml:4: the input o makes a cycle: app -> net -> app")
 }
 
@@ -106,7 +106,7 @@ func TestATerrakubeTemplateIsAFlow(t *testing.T) {
 		"flow:\n- type: terraformPlan\n  step: 1\n  commands:\n  - {runtime: GROOVY, script: x, after: true}": "stepform.yaml:3: t.yaml:5: ",
 	} {
 		f.commit(files{"t.yaml": text})
-		_, err := Stacks(t.Context(), f.git, "HEAD")
+		_, err := Outside{}.Stacks(t.Context(), f.git, "HEAD")
 		says(t, err, want)
 	}
 	same(t, summary(f.change(files{"t.yaml": template})), "a")

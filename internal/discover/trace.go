@@ -41,7 +41,7 @@ type tracer struct {
 	// is unknown or may lead to a filtered file. Either calls for examine.
 	decodes, unsure bool
 	// exact is set on the tracer that examine makes.
-	exact *examination
+	exact *localReads
 }
 
 func (s *snapshot) trace(plan settings) *found {
@@ -109,8 +109,8 @@ func (s *snapshot) traceWith(plan settings, engine string) *tracer {
 // source, and the files above the unit that it may include.
 func (t *tracer) readTerragrunt(root *tfconfig.Scope) {
 	t.Error = "" // What looks missing may be generated.
-	for i := range root.Module.Calls {
-		if source := root.Source(&root.Module.Calls[i]); tfconfig.IsLocal(source) {
+	for _, call := range root.Module.Calls {
+		if source := root.Source(call); tfconfig.IsLocal(source) {
 			t.widen(source + "/" + hole)
 		}
 	}
@@ -245,8 +245,7 @@ func (t *tracer) walk(scope *tfconfig.Scope) {
 			t.readRemote(source.Path, r, scope.Remote(r))
 		}
 	}
-	for i := range scope.Module.Calls {
-		call := &scope.Module.Calls[i]
+	for _, call := range scope.Module.Calls {
 		source := scope.Source(call)
 		if source == "" && call.Source != nil && call.Name != "" && len(t.settings.watch) == 0 {
 			t.warn("%s:%d: the source of module %q is computed: if it is local, add what it calls and reads to the stack's watch", call.Path, call.Line, call.Name)
@@ -286,7 +285,7 @@ func isHostedModule(source string) bool {
 func (t *tracer) withinLimits(child *tfconfig.Scope, call *tfconfig.SourceCall) bool {
 	t.calls++
 	switch {
-	case child.Depth() > MaxModuleDepth:
+	case child.Depth > MaxModuleDepth:
 		t.fail("%s:%d: modules nest deeper than the limit of %d", call.Path, call.Line, MaxModuleDepth)
 	case t.calls > MaxModuleCalls:
 		t.fail("%s:%d: the stack has more module calls than the limit of %d", call.Path, call.Line, MaxModuleCalls)

@@ -249,7 +249,7 @@ func (w WorkingCopy) Stacks(ctx context.Context, config []byte, files []File) (s
 	if err := draft.Amend(ctx, repoconfig.FileName, contents); err != nil {
 		return stack.Catalog{}, err
 	}
-	return discover.Stacks(ctx, draft.Repo, draft.Commit)
+	return discover.Outside{}.Stacks(ctx, draft.Repo, draft.Commit)
 }
 
 // CheckStacks compares discovery before and after files are added. It refuses

@@ -121,7 +121,6 @@ func fromJSON(e hcl.Expression) *Expr {
 func fromValue(v cty.Value) *Expr {
 	switch {
 	case !v.IsKnown():
-		return &Expr{op: opCall}
 	case v.IsNull():
 		return nil
 	case v.Type() == cty.String:

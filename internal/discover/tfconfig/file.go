@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
+	"github.com/samber/lo"
 )
 
 // Format says how to read a blob.
@@ -293,12 +294,7 @@ const deepeners = `([{"!-+*/%?<>=&|.`
 
 // tooDeep reports whether a file's expressions may nest past maxNesting.
 func tooDeep(data []byte, format Format) bool {
-	count := 0
-	for _, c := range data {
-		if strings.IndexByte(deepeners, c) >= 0 {
-			count++
-		}
-	}
+	count := lo.CountBy(data, func(c byte) bool { return strings.IndexByte(deepeners, c) >= 0 })
 	var tokens hclsyntax.Tokens
 	switch {
 	case count <= maxNesting:

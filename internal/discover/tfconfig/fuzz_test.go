@@ -17,8 +17,8 @@ func trace(f *File) (found [][]string) {
 	for _, remote := range f.Remotes {
 		found = append(found, scope.Remote(remote).Field("config").Field("path").Texts())
 	}
-	for i := range module.Calls {
-		found = append(found, []string{scope.Source(&module.Calls[i])})
+	for _, call := range module.Calls {
+		found = append(found, []string{scope.Source(call)})
 	}
 	for _, d := range f.named {
 		found = append(found, scope.Eval(d.expr).Texts())

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // Source is a parsed file under the path by which a module has it.
@@ -18,7 +20,7 @@ type Module struct {
 	Dir     string
 	Sources []Source
 	Backend *Backend
-	Calls   []SourceCall
+	Calls   []*SourceCall
 	// Versions has the files whose required_version counts.
 	Versions []Source
 	named    map[[2]string][]*Expr
@@ -73,22 +75,18 @@ func IsAutoVars(name string) bool {
 
 // NewModule combines files, which are in the order of their names.
 func NewModule(dir string, sources []Source) *Module {
-	m := &Module{Dir: dir, Sources: sources}
-	slices.SortStableFunc(sources, func(a, b Source) int { return rank(a) - rank(b) })
-	for _, source := range sources {
-		m.add(source, rank(source) == override)
+	// Override files apply after the others.
+	overrides, ordinary := lo.FilterReject(sources, func(s Source, _ int) bool { return s.overrides() })
+	m := &Module{Dir: dir, Sources: append(ordinary, overrides...)}
+	for _, source := range m.Sources {
+		m.add(source, source.overrides())
 	}
 	return m
 }
 
-// Override files apply after the others.
-const ordinary, override = 0, 1
-
-func rank(source Source) int {
-	if stem, _ := Stem(path.Base(source.Path)); stem == "override" || strings.HasSuffix(stem, "_override") {
-		return override
-	}
-	return ordinary
+func (s Source) overrides() bool {
+	stem, _ := Stem(path.Base(s.Path))
+	return stem == "override" || strings.HasSuffix(stem, "_override")
 }
 
 func (m *Module) add(source Source, overrides bool) {
@@ -104,13 +102,13 @@ func (m *Module) add(source Source, overrides bool) {
 	for _, call := range source.Calls {
 		i := -1
 		if overrides {
-			i = slices.IndexFunc(m.Calls, func(c SourceCall) bool { return c.Name == call.Name })
+			i = slices.IndexFunc(m.Calls, func(c *SourceCall) bool { return c.Name == call.Name })
 		}
 		if i < 0 || call.body == nil || m.Calls[i].body == nil {
-			m.Calls = append(m.Calls, SourceCall{source.Path, call})
+			m.Calls = append(m.Calls, &SourceCall{source.Path, call})
 			continue
 		}
-		old := &m.Calls[i]
+		old := m.Calls[i]
 		old.body = &Expr{op: opObject, args: slices.Concat(call.body.args, old.body.args)}
 		old.loop = forEach(old.body, "each", nil)
 		if call.Source != nil {
@@ -127,7 +125,7 @@ func (m *Module) definitions(kind, name string) []*Expr {
 		for _, source := range m.Sources {
 			for _, d := range source.named {
 				key := [2]string{d.kind, d.name}
-				if rank(source) == override && d.expr != nil {
+				if source.overrides() && d.expr != nil {
 					m.named[key] = nil
 				}
 				m.named[key] = append(m.named[key], d.expr)

@@ -35,11 +35,12 @@ type Root struct {
 // Scope evaluates expressions in one call of a module.
 type Scope struct {
 	Module *Module
-	root   *Root
+	// Depth counts the module calls that lead to this scope.
+	Depth int
+	root  *Root
 	// caller and via are nil in the root module.
 	caller   *Scope
 	via      *SourceCall
-	depth    int
 	values   map[[2]string]Value
 	children map[*SourceCall]*Scope
 	loops    map[*loop]*binding
@@ -56,9 +57,6 @@ type binding struct {
 
 // Scope returns the root module's scope.
 func (r *Root) Scope() *Scope { return &Scope{Module: r.Module, root: r} }
-
-// Depth counts the module calls that lead to this scope.
-func (s *Scope) Depth() int { return s.depth }
 
 // Inside reports whether dir is this scope's module or one that leads to it.
 func (s *Scope) Inside(dir string) bool {
@@ -91,7 +89,7 @@ func (s *Scope) Enter(call *SourceCall) *Scope {
 	s.children[call] = nil
 	if source := s.Source(call); IsLocal(source) {
 		if m := s.root.Load(s.Module, source); m != nil && !s.Inside(m.Dir) {
-			child = &Scope{Module: m, root: s.root, caller: s, via: call, depth: s.depth + 1}
+			child = &Scope{Module: m, root: s.root, caller: s, via: call, Depth: s.Depth + 1}
 		}
 	}
 	s.children[call] = child
@@ -258,8 +256,8 @@ func (s *Scope) modulePath() string {
 }
 
 func (s *Scope) output(module, name string) Value {
-	for i := range s.Module.Calls {
-		if call := &s.Module.Calls[i]; call.Name == module && call.loop == nil {
+	for _, call := range s.Module.Calls {
+		if call.Name == module && call.loop == nil {
 			if child := s.Enter(call); child != nil {
 				return child.named("output", name)
 			}

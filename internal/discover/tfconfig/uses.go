@@ -32,13 +32,10 @@ const (
 // Use is an expression that may name files.
 type Use struct {
 	Kind       UseKind
-	line       int32
+	Line       int32
 	Path, With *Expr
 	loop       *loop
 }
-
-// Line says where a use that reads files stands.
-func (u Use) Line() int { return int(u.line) }
 
 // Generated reports whether the path is that of a file which a resource makes.
 func (u Use) Generated() bool {
@@ -102,7 +99,7 @@ func (f *File) scan(e *Expr, in *loop) {
 		return
 	}
 	if kind, ok := fileFunction(e); ok {
-		use := Use{Kind: kind, line: e.line, Path: e.args[0], loop: in}
+		use := Use{Kind: kind, Line: e.line, Path: e.args[0], loop: in}
 		if len(e.args) > 1 {
 			use.With = e.args[1]
 		}
@@ -158,7 +155,7 @@ func (f *File) scanArguments(owner string, body *Expr, in *loop) {
 		case name == "dynamic":
 			dynamics(value, in, func(body *Expr, in *loop) { f.scanArguments("", body, in) })
 		case packs(name):
-			f.Uses = append(f.Uses, Use{Kind: ReadsDir, line: value.line, Path: value, With: body.field("excludes"), loop: in})
+			f.Uses = append(f.Uses, Use{Kind: ReadsDir, Line: value.line, Path: value, With: body.field("excludes"), loop: in})
 		case value.op == opObject:
 			f.scanArguments("", value, in)
 		case value.op == opList && len(value.args) > 0 && value.args[0] != nil && value.args[0].op == opObject:
