@@ -244,6 +244,7 @@ func nothingToDo(r api.Run) string {
 func nextSteps(g *globals, r api.Run, held frozen) [][]string {
 	step := func(label string, words ...string) []string { return []string{label, safe(g.suggest(words...))} }
 	waiting, drifted := slices.DeleteFunc(having(r, run.AwaitingApproval), held.holds), having(r, run.Drifted)
+	stopped := having(r, run.Failed, run.Expired, run.Canceled, run.Rejected)
 	switch {
 	case len(waiting) > 0:
 		denied, others := splitDenied(waiting)
@@ -269,10 +270,16 @@ func nextSteps(g *globals, r api.Run, held frozen) [][]string {
 		return [][]string{step("It waits for a plan of another run:", "runs", "--open")}
 	case r.Error != "":
 		return [][]string{step("Log:", "logs", r.ID)}
-	case r.Status.Ended() && r.Kind == run.Deploy && len(having(r, run.Failed, run.Expired, run.Canceled, run.Rejected)) > 0:
+	case r.Status.Ended() && r.Kind == run.Deploy && slices.ContainsFunc(stopped, worthRetrying):
 		return [][]string{step("Plan again:", "retry", r.ID)}
 	case r.Status.Ended() && len(drifted) > 0 && len(drifted) <= 4:
 		return [][]string{step("Correct it:", append([]string{"run", "--stack"}, paths(drifted)...)...)}
 	}
 	return nil
+}
+
+// worthRetrying is false for a stack whose error asks for another run of it. What was
+// refused is then the request, such as its --flow, and a retry would repeat that.
+func worthRetrying(s api.Stack) bool {
+	return !strings.Contains(s.Error, "`stepform run --stack "+text.ShellQuote(s.Path)+"`")
 }

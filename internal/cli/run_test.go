@@ -204,3 +204,13 @@ func TestARunBehindADeadProcessPointsToResume(t *testing.T) {
 		t.Errorf("resume printed %+v", runs)
 	}
 }
+
+func TestARefusedFlowIsNotOfferedAgain(t *testing.T) {
+	u := newUser(t, map[string]string{
+		"a/main.tf":     resource("a"),
+		"stepform.yaml": "flows:\n  smoke: [plan, {apply: {after: exit 1}}]\n  bare: [plan, apply]\nstacks: [{match: a, flow: smoke}]\n",
+	})
+	u.run(1, "run", "--yes").has("Plan again:")
+	u.run(1, "run", "--yes", "--flow", "bare", "--stack", "a").has("`stepform run --stack a").lacks("stepform retry")
+	u.run(0, "show", "last").has("`stepform run --stack a").lacks("stepform retry")
+}
