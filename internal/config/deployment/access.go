@@ -2,7 +2,6 @@ package deployment
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"net/netip"
 	"net/url"
@@ -144,17 +143,16 @@ func parseIdentity(arn string) (identity, bool) {
 	return id, id.name != "" && id.session != ""
 }
 
-func checkIdentityPattern(pattern string) error {
-	id, ok := parseIdentity(pattern)
-	switch {
+func checkIdentity(s section, pattern *string) {
+	*pattern = strings.TrimSpace(*pattern)
+	switch id, ok := parseIdentity(*pattern); {
 	case !ok:
-		return errors.New("is not an IAM identity: write arn:aws:iam::ACCOUNT:role/NAME, arn:aws:iam::ACCOUNT:user/NAME or arn:aws:sts::ACCOUNT:assumed-role/NAME/SESSION")
+		s.refuse("%q is not an IAM identity: write arn:aws:iam::ACCOUNT:role/NAME, arn:aws:iam::ACCOUNT:user/NAME or arn:aws:sts::ACCOUNT:assumed-role/NAME/SESSION", *pattern)
 	case !accountShape.matches(id.account):
-		return errors.New("needs an account's 12 digits, with no wildcard: anyone can create that name in an account of their own")
+		s.refuse("%q needs an account's 12 digits, with no wildcard: anyone can create that name in an account of their own", *pattern)
 	case strings.HasPrefix(id.name, "*"):
-		return errors.New("is too wide: begin the user's or role's name with fixed text, as in role/AWSReservedSSO_Admin_*")
+		s.refuse("%q is too wide: begin the user's or role's name with fixed text, as in role/AWSReservedSSO_Admin_*", *pattern)
 	}
-	return nil
 }
 
 func matchesAny(patterns []string, arn string) bool {
@@ -198,18 +196,14 @@ func (c *Config) PersonByARN(arn string) (Person, bool) {
 // IsAdmin reports whether admins has the email, a pattern of the ARN, or the
 // email of the person whose ARN it is.
 func (c *Config) IsAdmin(emailOrARN string) bool {
-	email := emailOrARN
-	if strings.HasPrefix(emailOrARN, "arn:") {
-		if matchesAny(c.Admins, emailOrARN) {
-			return true
-		}
-		p, ok := c.PersonByARN(emailOrARN)
-		if !ok {
-			return false
-		}
-		email = p.Email
+	listed := func(email string) bool {
+		return slices.ContainsFunc(c.Admins, func(admin string) bool { return strings.EqualFold(admin, email) })
 	}
-	return slices.ContainsFunc(c.Admins, func(admin string) bool { return strings.EqualFold(admin, email) })
+	if !strings.HasPrefix(emailOrARN, "arn:") {
+		return listed(emailOrARN)
+	}
+	p, known := c.PersonByARN(emailOrARN)
+	return matchesAny(c.Admins, emailOrARN) || known && listed(p.Email)
 }
 
 // How long a sign-in lasts.
@@ -247,8 +241,6 @@ type IdentityProvider struct {
 
 // HasGroups reports whether the identity provider may put anyone in a team.
 func (c *Config) HasGroups() bool { return c.Provider != nil && c.Provider.GroupsClaim != "" }
-
-func (c *Config) signInSecrets() []Secret { return []Secret{lo.FromPtr(c.Provider).ClientSecret} }
 
 // SessionLife is how long a sign-in lasts, by any means.
 func (c *Config) SessionLife() time.Duration {

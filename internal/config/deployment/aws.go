@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -212,19 +213,24 @@ func (r *OwnRoles) check(s section) {
 // FunctionSecrets lists, by name, the secrets that each Lambda function reads.
 // Its role is granted these, and doctor has it try them.
 func (c *Config) FunctionSecrets() map[string][]Secret {
-	// Select asks only a forge what has landed, so it needs no plain remote's token.
-	landed := c.repositorySecrets(func(r Repository) []Secret {
-		if r.Provider == ProviderGit {
-			return nil
+	var steps, broker []Secret
+	slack := lo.FromPtr(c.Slack)
+	web := []Secret{slack.SigningSecret, lo.FromPtr(c.Provider).ClientSecret}
+	events := []Secret{slack.Token, slack.Webhook, lo.FromPtr(c.Email).Password}
+	for _, r := range c.Repositories {
+		// Select asks only a forge what has landed, so it needs no plain remote's token.
+		if r.Provider != ProviderGit {
+			steps = append(steps, r.Token, r.App)
 		}
-		return []Secret{r.Token, r.App}
-	})
-	return map[string][]Secret{
-		"steps":  landed,
-		"broker": distinct(slices.Concat(c.RuleSecrets(), c.CheckoutSecrets())),
-		"web":    distinct(slices.Concat(c.WebhookSecrets(), c.ButtonSecrets(), c.signInSecrets())),
-		"events": distinct(slices.Concat(c.ForgeSecrets(), c.SendingSecrets())),
+		broker = append(broker, r.Token, r.App, r.ModulesToken)
+		web = append(web, cmp.Or(r.WebhookSecret, r.App))
+		events = append(events, r.Token, r.App)
 	}
+	for _, r := range c.Rules {
+		broker = slices.Concat(broker, secretsOf(r.Variables), secretsOf(r.Env))
+		events = append(events, r.SlackWebhook)
+	}
+	return map[string][]Secret{"steps": distinct(steps), "broker": distinct(broker), "web": distinct(web), "events": distinct(events)}
 }
 
 // Domain serves the deployment on AWS at the host of its url.

@@ -65,7 +65,9 @@ func checkAll(c *Config, s section) {
 	checkDrift(c, s)
 	checkFederation(c, s)
 	checkModules(c, s)
-	checkRetention(c, s)
+	if c.RetentionDays < 0 || c.RetentionDays > mostRetentionDays {
+		s.in("retention_days").refuse("retention_days must be from 1 to %d", mostRetentionDays)
+	}
 	c.Runner.check(s.in("runner"))
 	c.Cloud.check(s.in("aws"), c.Runner)
 }
@@ -125,13 +127,6 @@ func checkEmail(s section, email *string) bool {
 		s.refuse("%q is not an email address such as ops@example.com", *email)
 	}
 	return ok
-}
-
-func checkIdentity(s section, pattern *string) {
-	*pattern = strings.TrimSpace(*pattern)
-	if err := checkIdentityPattern(*pattern); err != nil {
-		s.refuse("%q %w", *pattern, err)
-	}
 }
 
 func checkPerson(s section, p *Person, taken claims) {

@@ -162,20 +162,8 @@ func (c *Config) RuleFor(repository, stackName string) (Rule, bool) {
 	})
 }
 
-// Secrets lists every secret that the file names, sorted.
-func (c *Config) Secrets() []Secret {
-	all := slices.Concat(c.RuleSecrets(), c.SendingSecrets(), c.ButtonSecrets(), c.signInSecrets())
-	return distinct(append(all, c.repositorySecrets(Repository.Secrets)...))
-}
-
-// RuleSecrets lists the secrets that jobs get as variables, sorted.
-func (c *Config) RuleSecrets() []Secret {
-	var all []Secret
-	for _, r := range c.Rules {
-		all = slices.Concat(all, secretsOf(r.Variables), secretsOf(r.Env))
-	}
-	return distinct(all)
-}
+// Secrets lists every secret that the file names, sorted. Some function reads each.
+func (c *Config) Secrets() []Secret { return distinct(lo.Flatten(lo.Values(c.FunctionSecrets()))) }
 
 // VariableSecrets lists the secrets that a repository's rules give among their Valued, sorted.
 func (c *Config) VariableSecrets(repository string) []Secret {
@@ -207,30 +195,18 @@ func secretsOf(variables map[string]Variable) (all []Secret) {
 	return all
 }
 
-// PlanRoles lists the plan roles of every rule and profile, sorted.
-func (c *Config) PlanRoles() []string {
-	return c.roles(func(r Roles) string { return r.PlanRole })
-}
-
 // ApplyRoles lists the apply roles of every rule and profile, sorted.
 func (c *Config) ApplyRoles() []string {
-	return c.roles(func(r Roles) string { return r.ApplyRole })
+	return distinct(lo.Map(c.roles(), func(r Roles, _ int) string { return r.ApplyRole }))
 }
 
 // RoleARNs lists every role that a job may be given, sorted.
 func (c *Config) RoleARNs() []string {
-	return distinct(append(c.PlanRoles(), c.ApplyRoles()...))
+	return distinct(lo.FlatMap(c.roles(), func(r Roles, _ int) []string { return []string{r.PlanRole, r.ApplyRole} }))
 }
 
-func (c *Config) roles(pick func(Roles) string) []string {
-	var all []string
-	for _, r := range c.Rules {
-		all = append(all, pick(r.Roles))
-		for _, profile := range r.Profiles {
-			all = append(all, pick(profile))
-		}
-	}
-	return distinct(all)
+func (c *Config) roles() []Roles {
+	return lo.FlatMap(c.Rules, func(r Rule, _ int) []Roles { return append(lo.Values(r.Profiles), r.Roles) })
 }
 
 // distinct sorts, and drops repeats and the empty string.
@@ -265,10 +241,4 @@ func (c *Config) Retention() time.Duration {
 		days = cmp.Or(c.RetentionDays, c.Cloud.RunDays, days)
 	}
 	return time.Duration(min(days, mostRetentionDays)) * 24 * time.Hour
-}
-
-func checkRetention(c *Config, s section) {
-	if c.RetentionDays < 0 || c.RetentionDays > mostRetentionDays {
-		s.in("retention_days").refuse("retention_days must be from 1 to %d", mostRetentionDays)
-	}
 }

@@ -196,10 +196,8 @@ func checkTokens(s section, r Rule) {
 			return
 		}
 		s.require(name, envShape)
-		for _, group := range reserved {
-			if group.names.MatchString(name) {
-				s.refuse("%s is reserved, and cannot carry a token", name)
-			}
+		if reserved(name) != "" {
+			s.refuse("%s is reserved, and cannot carry a token", name)
 		}
 		if slices.Contains(taken, name) {
 			s.refuse("the rule sets %s twice: keep one", name)

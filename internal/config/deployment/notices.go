@@ -1,12 +1,11 @@
 package deployment
 
 import (
+	"cmp"
 	"net/mail"
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/samber/lo"
 )
 
 // DefaultSlackAPI is where Slack's Web API is, outside GovSlack.
@@ -74,21 +73,6 @@ func (e Email) Address() string {
 	return parsed.Address
 }
 
-// ButtonSecrets lists the secrets that answering Slack's buttons needs.
-func (n Notices) ButtonSecrets() []Secret {
-	return distinct([]Secret{lo.FromPtr(n.Slack).SigningSecret})
-}
-
-// SendingSecrets lists the secrets that sending email and chat needs, sorted.
-func (c *Config) SendingSecrets() []Secret {
-	slack := lo.FromPtr(c.Slack)
-	all := []Secret{lo.FromPtr(c.Email).Password, slack.Token, slack.Webhook}
-	for _, r := range c.Rules {
-		all = append(all, r.SlackWebhook)
-	}
-	return distinct(all)
-}
-
 func checkNotices(c *Config, s section) {
 	if c.Email != nil {
 		checkMail(s.in("email"), c.Email)
@@ -117,9 +101,8 @@ func checkNotices(c *Config, s section) {
 	checkSecret(s, "token", &c.Slack.Token)
 	checkSecret(s, "signing_secret", &c.Slack.SigningSecret)
 	checkSecret(s, "webhook", &c.Slack.Webhook)
-	if checkURL(s.in("api_url"), &c.Slack.APIURL); c.Slack.APIURL == "" {
-		c.Slack.APIURL = DefaultSlackAPI
-	}
+	checkURL(s.in("api_url"), &c.Slack.APIURL)
+	c.Slack.APIURL = cmp.Or(c.Slack.APIURL, DefaultSlackAPI)
 	switch {
 	case hasApp != (c.Slack.SigningSecret != ""):
 		s.refuse("a Slack app needs both token and signing_secret")

@@ -23,8 +23,8 @@ rules:
 			t.Errorf("rule %d: %+v", i, got)
 		}
 	}
-	if !slices.Equal(c.SendingSecrets(), []Secret{"env:HOOK", "env:SMTP", "env:TOKEN"}) || !slices.Equal(c.ButtonSecrets(), []Secret{"env:SIGNING"}) || len(c.Secrets()) != 4 {
-		t.Errorf("secrets: %v and %v", c.SendingSecrets(), c.ButtonSecrets())
+	if !slices.Equal(c.FunctionSecrets()["events"], []Secret{"env:HOOK", "env:SMTP", "env:TOKEN"}) || !slices.Equal(c.FunctionSecrets()["web"], []Secret{"env:SIGNING"}) || len(c.Secrets()) != 4 {
+		t.Errorf("secrets: %v and %v", c.FunctionSecrets()["events"], c.FunctionSecrets()["web"])
 	}
 	if c.UsesSES() || c.Email.Address() != "stepform@example.com" || c.Email.SMTP != "smtps://mail.example.com" || c.Slack.APIURL != DefaultSlackAPI {
 		t.Errorf("%+v, %+v", c.Email, c.Slack)

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 	"unicode"
-
-	"github.com/samber/lo"
 )
 
 // The services that can host a repository.
@@ -82,30 +80,6 @@ type Labels struct {
 
 // NoLabel is the name of a label that is never set.
 const NoLabel = "none"
-
-// Secrets lists the secrets that the repository names.
-func (r Repository) Secrets() []Secret {
-	return distinct([]Secret{r.Token, r.App, r.WebhookSecret, r.ModulesToken})
-}
-
-// WebhookSecrets lists what verifying webhooks takes, sorted.
-func (c *Config) WebhookSecrets() []Secret {
-	return c.repositorySecrets(func(r Repository) []Secret { return []Secret{cmp.Or(r.WebhookSecret, r.App)} })
-}
-
-// ForgeSecrets lists what calling the forges and reading their refs takes, sorted.
-func (c *Config) ForgeSecrets() []Secret {
-	return c.repositorySecrets(func(r Repository) []Secret { return []Secret{r.Token, r.App} })
-}
-
-// CheckoutSecrets lists what giving jobs their Git credentials takes, sorted.
-func (c *Config) CheckoutSecrets() []Secret {
-	return c.repositorySecrets(func(r Repository) []Secret { return []Secret{r.Token, r.App, r.ModulesToken} })
-}
-
-func (c *Config) repositorySecrets(pick func(Repository) []Secret) []Secret {
-	return distinct(lo.FlatMap(c.Repositories, func(r Repository, _ int) []Secret { return pick(r) }))
-}
 
 // ModuleURL is the clone address of one of Modules. A name is looked for beside the repository.
 func (r Repository) ModuleURL(module string) string {

@@ -63,7 +63,8 @@ func TestEachFunctionNeedsOnlyItsOwnSecrets(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := fmt.Sprint(c.WebhookSecrets(), c.ForgeSecrets(), c.CheckoutSecrets())
+	needs := c.FunctionSecrets()
+	got := fmt.Sprint(needs["web"], needs["events"], needs["broker"])
 	if want := "[env:BOTH env:HOOK] [env:APP env:BOTH] [env:APP env:BOTH env:M]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

@@ -1,9 +1,9 @@
 package deployment
 
 import (
+	"cmp"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -22,14 +22,17 @@ var (
 	envShape       = shape{`[A-Za-z_]\w*`, "an environment variable's name such as DATADOG_API_KEY"}
 )
 
-// reserved has the variables that a rule may not set, beyond those of flow.Controlled.
-var reserved = []struct {
-	names  *regexp.Regexp
-	advice string
-}{
-	{regexp.MustCompile(`^TF_VAR_`), "put it under variables, without TF_VAR_"},
-	{regexp.MustCompile(`^AWS_(DEFAULT_)?REGION$`), "set the rule's region"},
-	{regexp.MustCompile(`^PATH$`), "the runner controls it"},
+// reserved says why a rule may not set a variable, beyond those of flow.Controlled.
+func reserved(name string) string {
+	switch {
+	case strings.HasPrefix(name, "TF_VAR_"):
+		return "put it under variables, without TF_VAR_"
+	case name == "AWS_REGION", name == "AWS_DEFAULT_REGION":
+		return "set the rule's region"
+	case name == "PATH":
+		return "the runner controls it"
+	}
+	return ""
 }
 
 // UnmarshalYAML also reads a plain value.
@@ -87,13 +90,7 @@ func checkRule(c *Config, s section, r *Rule) {
 	checkVariables(s.in("variables"), r.Variables, variableShape)
 	checkVariables(s.in("env"), r.Env, envShape)
 	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
-		advice := flow.Controlled(name)
-		for _, group := range reserved {
-			if group.names.MatchString(name) {
-				advice = group.advice
-			}
-		}
-		if advice != "" {
+		if advice := cmp.Or(reserved(name), flow.Controlled(name)); advice != "" {
 			s.in("env", name).refuse("%s is reserved: %s", name, advice)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -295,14 +296,7 @@ func within(key string, d, most time.Duration) error {
 	return nil
 }
 
-func isIdentifier(name string) bool {
-	for i, r := range name {
-		if !unicode.IsLetter(r) && r != '_' && (i == 0 || !unicode.IsDigit(r) && r != '-') {
-			return false
-		}
-	}
-	return name != ""
-}
+var isIdentifier = regexp.MustCompile(`^[\pL_][\pL\p{Nd}_-]*$`).MatchString
 
 func (c *Config) checkFlowName(name string) error {
 	if _, known := c.Flows[name]; known || name == "" || name == PlainFlow {

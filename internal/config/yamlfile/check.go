@@ -1,7 +1,7 @@
 package yamlfile
 
 import (
-	"encoding"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,7 +37,7 @@ func (c *checker) check(n *yaml.Node, t reflect.Type, what string) error {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if isNull(n) || c.seen[visit{n, t}] || t.Kind() == reflect.Interface || t == reflect.TypeFor[yaml.Node]() {
+	if isNull(n) || c.seen[visit{n, t}] || t == reflect.TypeFor[yaml.Node]() {
 		return nil
 	}
 	c.seen[visit{n, t}] = true
@@ -46,7 +46,7 @@ func (c *checker) check(n *yaml.Node, t reflect.Type, what string) error {
 		n.Value = withoutDays(n.Value)
 	}
 	var err error
-	custom := decodesItself(t)
+	_, custom := reflect.New(t).Interface().(yaml.Unmarshaler)
 	switch {
 	case n.Kind == yaml.MappingNode && (t.Kind() == reflect.Map || t.Kind() == reflect.Struct && (!custom || tagged(t))):
 		err = c.mapping(n, t, what)
@@ -91,8 +91,7 @@ func (c *checker) list(n *yaml.Node, t reflect.Type, what string) error {
 }
 
 func (c *checker) mapping(n *yaml.Node, t reflect.Type, what string) error {
-	known := map[string]reflect.Type{}
-	other := fields(t, known)
+	known := fields(t)
 	lines := map[string]int{}
 	for i := 0; i < len(n.Content); i += 2 {
 		key, value, line := target(n.Content[i]), n.Content[i+1], n.Content[i].Line
@@ -116,8 +115,8 @@ func (c *checker) mapping(n *yaml.Node, t reflect.Type, what string) error {
 			return c.file.at(line, "%q has no value, because # starts a comment: put the value in quotes", key.Value)
 		case ok:
 			err = c.check(value, field, fmt.Sprintf("%q", key.Value))
-		case other != nil:
-			err = c.check(value, other, fmt.Sprintf("%q", key.Value))
+		case t.Kind() == reflect.Map:
+			err = c.check(value, t.Elem(), fmt.Sprintf("%q", key.Value))
 		case n != c.file.root || !strings.HasPrefix(key.Value, "x-"):
 			names := slices.Sorted(maps.Keys(known))
 			return c.file.at(line, "unknown key %q: %s", key.Value, text.DidYouMean(key.Value, names, what+" takes "+strings.Join(names, ", ")))
@@ -132,29 +131,23 @@ func (c *checker) mapping(n *yaml.Node, t reflect.Type, what string) error {
 // swallowed reports whether a comment looks like a value, as a channel's #name does.
 func swallowed(comment string) bool { return len(comment) > 1 && !strings.ContainsAny(comment, " \t") }
 
-// fields adds the keys of t to known, and returns the type of any other key's value, if t takes any.
-func fields(t reflect.Type, known map[string]reflect.Type) (other reflect.Type) {
-	for t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
+// fields has the type of each of a struct's keys. A map has none that are fixed.
+func fields(t reflect.Type) map[string]reflect.Type {
 	if t.Kind() == reflect.Map {
-		return t.Elem()
+		return nil
 	}
+	known := map[string]reflect.Type{}
 	for field := range t.Fields() {
 		name, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		switch {
 		case name == "-" || !field.IsExported() && !field.Anonymous:
 		case strings.Contains(options, "inline"):
-			if rest := fields(field.Type, known); rest != nil {
-				other = rest
-			}
-		case name == "":
-			known[strings.ToLower(field.Name)] = field.Type
+			maps.Copy(known, fields(field.Type))
 		default:
-			known[name] = field.Type
+			known[cmp.Or(name, strings.ToLower(field.Name))] = field.Type
 		}
 	}
-	return other
+	return known
 }
 
 func tagged(t reflect.Type) bool {
@@ -162,14 +155,6 @@ func tagged(t reflect.Type) bool {
 		if field.Tag.Get("yaml") != "" {
 			return true
 		}
-	}
-	return false
-}
-
-func decodesItself(t reflect.Type) bool {
-	switch reflect.New(t).Interface().(type) {
-	case yaml.Unmarshaler, encoding.TextUnmarshaler, interface{ UnmarshalYAML(func(any) error) error }:
-		return true
 	}
 	return false
 }
@@ -190,8 +175,6 @@ func describe(t reflect.Type) string {
 		return "a duration such as 30s, 15m, 24h or 7d"
 	case zero.CanInt() || zero.CanUint():
 		return "a whole number"
-	case zero.CanFloat():
-		return "a number"
 	case t.Kind() == reflect.Bool:
 		return "true or false"
 	case t.Kind() == reflect.String:

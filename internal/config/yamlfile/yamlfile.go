@@ -61,11 +61,8 @@ func (f *parsed) decode(data []byte, into any) error {
 	if err != nil {
 		return err
 	}
-	if err := f.parse(text); err != nil {
+	if err := f.parse(text); err != nil || f.root == nil {
 		return err
-	}
-	if f.root == nil {
-		return nil
 	}
 	if err := (&measurer{file: f}).measure(f.root); err != nil {
 		return err
