@@ -43,9 +43,6 @@ func adoptCommand(a *app) *cobra.Command {
 		Example: "  stepform adopt ../generated --rules adopt.yaml --dry-run\n  stepform adopt ../generated.tf --ids ../ids.csv",
 		Args:    takes(anyNumber, "PATH"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if err := g.open(cmd.Context()); err != nil {
-				return err
-			}
 			if _, err := os.Stat(rules); err != nil && !cmd.Flags().Changed("rules") {
 				rules = filepath.Join(g.Root, rules)
 			}
@@ -58,7 +55,7 @@ func adoptCommand(a *app) *cobra.Command {
 			return g.adopt(cmd.Context(), o, strict)
 		},
 	}
-	g.flags(cmd)
+	g.attach(cmd)
 	cmd.Flags().StringVar(&rules, "rules", "adopt.yaml", "place resources by the rules in `FILE`")
 	cmd.Flags().StringArrayVar(&o.States, "state", nil, "take ids and values from the state `FILE` (may be repeated)")
 	cmd.Flags().StringArrayVar(&o.IDs, "ids", nil, "take ids from `FILE`: CSV, or import blocks in a .tf file (may be repeated)")
@@ -113,7 +110,7 @@ func (d adoptDocument) write(v *screen, report string) {
 		shown := t.Rows
 		// A dry run writes no report to look the rest up in.
 		if !d.DryRun {
-			shown = shown[:min(len(shown), most)]
+			shown = text.First(shown, most)
 		}
 		for _, row := range shown {
 			for i := range row {

@@ -89,7 +89,10 @@ func rootCommand(a *app) *cobra.Command {
 
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print one JSON document, and progress on standard error")
-	a.bind(flags)
+	flags.StringVar(&a.repo, "repo", "", "use the Git repository that holds `DIR` (default: the current one)")
+	flags.StringVar(&a.data, "data", "", "use the embedded store in `DIR` (or "+envData+")")
+	flags.StringVar(&a.server, "server", "", "use the deployment at `URL` (or "+envServer+")")
+	flags.StringVar(&a.repository, "repository", "", "use the repository that a deployment calls `NAME`")
 
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
@@ -122,42 +125,20 @@ type globals struct {
 	data, server, repo, repository string
 }
 
-func (g *globals) bind(flags *pflag.FlagSet) {
-	flags.StringVar(&g.repo, "repo", "", "use the Git repository that holds `DIR` (default: the current one)")
-	flags.StringVar(&g.data, "data", "", "use the embedded store in `DIR` (or "+envData+")")
-	flags.StringVar(&g.server, "server", "", "use the deployment at `URL` (or "+envServer+")")
-	flags.StringVar(&g.repository, "repository", "", "use the repository that a deployment calls `NAME`")
-}
-
 // checkGlobals refuses an empty value, which is usually a shell variable that
 // was not set: `--stack "$X"` must not widen to every stack.
 func (g *globals) checkGlobals(cmd *cobra.Command, _ []string) error {
 	var err error
 	cmd.Flags().Visit(func(f *pflag.Flag) {
 		values := []string{f.Value.String()}
-		if list, ok := f.Value.(pflag.SliceValue); ok && len(list.GetSlice()) > 0 {
+		if list, ok := f.Value.(pflag.SliceValue); ok {
 			values = list.GetSlice()
-		} else if ok {
-			values = []string{""}
 		}
-		for _, value := range values {
-			if strings.TrimSpace(value) == "" && f.Name != "comment" {
-				err = usagef("--%s is empty", f.Name)
-			}
+		if f.Name != "comment" && (len(values) == 0 || slices.ContainsFunc(values, blank)) {
+			err = usagef("--%s is empty", f.Name)
 		}
 	})
-	if err != nil {
-		return err
-	}
-	return exclusive(cmd, "data", "server")
-}
-
-// embeddedOnly refuses --server for a command that works on the data directory itself.
-func (g *globals) embeddedOnly(cmd *cobra.Command, _ []string) error {
-	if g.server != "" {
-		return usagef("%s works on a data directory, and does not take --server", cmd.Name())
-	}
-	return nil
+	return cmp.Or(err, exclusive(cmd, "data", "server"))
 }
 
 // serverURL is empty for the embedded store. A flag overrides either variable.

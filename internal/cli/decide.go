@@ -259,9 +259,7 @@ func waiveCommand(a *app) *cobra.Command {
 				return err
 			}
 			f := s.follower()
-			if len(stacks) == 0 {
-				stacks = r.Stacks
-			}
+			stacks = lo.CoalesceSliceOrEmpty(stacks, r.Stacks)
 			denied := slices.ContainsFunc(stacks, func(s api.Stack) bool { return s.Status == run.AwaitingApproval && s.Approval.Waiver })
 			if r, err = s.client.Waive(ctx, r.ID, api.Waive{Plans: request.Plans, Reason: d.comment}); err != nil {
 				return err

@@ -40,14 +40,14 @@ type nextStep struct {
 
 var planStep = nextStep{"stepform run --plan-only", "see what the committed stacks would change"}
 
-func (g *generator) flags(cmd *cobra.Command) {
+// attach gives a command the shared flags, and has the working copy opened before it runs.
+func (g *generator) attach(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&g.options.DryRun, "dry-run", false, "say what would be written, and write nothing")
 	cmd.Flags().BoolVar(&g.options.Force, "force", false, "replace files that exist with other content")
-}
-
-func (g *generator) open(ctx context.Context) (err error) {
-	g.WorkingCopy, err = migrate.Open(ctx, cmp.Or(g.repo, "."))
-	return cmp.Or(err, g.NoRepo)
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) (err error) {
+		g.WorkingCopy, err = migrate.Open(cmd.Context(), cmp.Or(g.repo, "."))
+		return cmp.Or(err, g.NoRepo)
+	}
 }
 
 // addStacks writes files, once discovery has shown that each of dirs will be a stack with a state of its own.
@@ -133,7 +133,9 @@ type importedStack struct {
 	Path string `json:"path"`
 }
 
-func (im *importRun) flags(cmd *cobra.Command) {
+// attach is as a generator's, except that an import may work outside Git.
+func (im *importRun) attach(cmd *cobra.Command) {
+	cmd.PreRunE = im.open
 	cmd.Flags().BoolVar(&im.options.DryRun, "dry-run", false, "show what would be done, and change nothing")
 	cmd.Flags().BoolVar(&im.options.Force, "force", false, "merge into an existing stepform.yaml, and replace the import's other files")
 }
@@ -142,7 +144,8 @@ func (im *importRun) branchFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&im.branch, "branch", "", "the `BRANCH` that Stepform will deploy (default: the repository's main one)")
 }
 
-func (im *importRun) open(ctx context.Context) (err error) {
+func (im *importRun) open(cmd *cobra.Command, _ []string) (err error) {
+	ctx := cmd.Context()
 	if im.WorkingCopy, err = migrate.Open(ctx, cmp.Or(im.repo, ".")); err == nil && im.Repo != nil {
 		im.branch, im.origin = cmp.Or(im.branch, im.Repo.MainBranch(ctx)), im.Repo.Origin(ctx)
 	}

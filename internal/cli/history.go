@@ -182,16 +182,14 @@ func showCommand(a *app) *cobra.Command {
 		Long:  "Show a run's statuses and plans, or those of the named stacks.\n\n" + aboutRunArgument,
 		Args:  takes(anyNumber, "RUN"),
 		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
-			if len(stacks) == 0 {
-				stacks = r.Stacks
-			}
+			stacks = lo.CoalesceSliceOrEmpty(stacks, r.Stacks)
 			if !s.json {
 				s.out.Linef("%s\nStarted by %s at %s.", headline(s.out, r), safe(r.Actor), clock(r.Created))
 				writeOrigin(s.out, r)
 				s.warnAll(r.Warnings)
 			}
 			shown := shownRun{Run: r, Plans: []shownPlan{}}
-			shown.Stacks = list(stacks)
+			shown.Stacks = stacks
 			var refused error
 			for _, stack := range stacks {
 				if !stack.Planned || stack.Status == run.Unchanged {
@@ -229,10 +227,8 @@ func auditCommand(a *app) *cobra.Command {
 		Short:   "List who did what, newest first",
 		Example: "  stepform audit --export > audit.jsonl",
 		Args: func(cmd *cobra.Command, args []string) error {
-			if export {
-				if err := exclusive(cmd, "export", "limit", "json"); err != nil {
-					return err
-				}
+			if err := exclusive(cmd, "export", "limit", "json"); export && err != nil {
+				return err
 			}
 			return takes(0)(cmd, args)
 		},

@@ -133,10 +133,7 @@ func frozenIn(ctx context.Context, s *session, r api.Run) frozen {
 	return held
 }
 
-func (f frozen) holds(s api.Stack) bool {
-	_, held := f[s.Path]
-	return held
-}
+func (f frozen) holds(s api.Stack) bool { return lo.HasKey(f, s.Path) }
 
 func signalCommand(a *app) *cobra.Command {
 	var lower bool

@@ -15,7 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
 	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/config/yamlfile"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/migrate"
 	"github.com/stepform/stepform/internal/plan"
@@ -45,21 +47,14 @@ func importAtlantisCommand(a *app) *cobra.Command {
 			"FILE defaults to the repository's atlantis.yaml.",
 		Args: takes(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := im.open(cmd.Context()); err != nil {
-				return err
-			}
 			in, err := im.atlantisInput(cmd.Context(), args, serverFile, id)
 			if err != nil {
 				return err
 			}
-			result, err := im.convertAtlantis(cmd.Context(), in)
-			if err != nil {
-				return err
-			}
-			return im.finish(cmd.Context(), result, nil)
+			return im.importAtlantis(cmd.Context(), in)
 		},
 	}
-	im.flags(cmd)
+	im.attach(cmd)
 	im.branchFlag(cmd)
 	cmd.Flags().StringVar(&serverFile, "server-config", "", "also read the Atlantis server's repos.yaml from `FILE`")
 	cmd.Flags().StringVar(&id, "repo-id", "", "the repository's `ID` there, such as github.com/acme/infra (default: from origin)")
@@ -77,7 +72,7 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 		}
 	}
 	if serverFile != "" {
-		data, err := bounded.ReadFile(serverFile, migrate.MaxAtlantisSize)
+		data, err := bounded.ReadFile(serverFile, yamlfile.MaxSize)
 		if err == nil {
 			in.Server, err = migrate.ReadAtlantisServer(migrate.Source{Name: serverFile, Data: data}, in.RepoID)
 		}
@@ -90,7 +85,7 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 	if len(args) > 0 {
 		in.File.Name, file = args[0], args[0]
 	}
-	in.File.Data, err = bounded.ReadFile(file, migrate.MaxAtlantisSize)
+	in.File.Data, err = bounded.ReadFile(file, yamlfile.MaxSize)
 	switch missing := errors.Is(err, fs.ErrNotExist) && len(args) == 0; {
 	case missing && in.Server != nil:
 		// The server's settings then apply to whatever it discovers.
@@ -107,11 +102,11 @@ func (im *importRun) atlantisInput(ctx context.Context, args []string, serverFil
 	return in, err
 }
 
-// convertAtlantis converts twice if discovery finds that stacks of the first result need their workspace listed.
-func (im *importRun) convertAtlantis(ctx context.Context, in migrate.AtlantisInput) (migrate.Import, error) {
+// importAtlantis converts twice if discovery finds that stacks of the first result need their workspace listed.
+func (im *importRun) importAtlantis(ctx context.Context, in migrate.AtlantisInput) error {
 	result, err := migrate.ConvertAtlantis(in)
 	if err != nil {
-		return result, err
+		return err
 	}
 	// A fault in the result is for finish to report.
 	config, _ := migrate.Merge(nil, result.Config)
@@ -121,10 +116,12 @@ func (im *importRun) convertAtlantis(ctx context.Context, in migrate.AtlantisInp
 			in.ReadWorkspace = append(in.ReadWorkspace, s.Dir)
 		}
 	}
-	if len(in.ReadWorkspace) == 0 {
-		return result, nil
+	if len(in.ReadWorkspace) > 0 {
+		if result, err = migrate.ConvertAtlantis(in); err != nil {
+			return err
+		}
 	}
-	return migrate.ConvertAtlantis(in)
+	return im.finish(ctx, result, nil)
 }
 
 func importTerrakubeCommand(a *app) *cobra.Command {
@@ -137,9 +134,6 @@ func importTerrakubeCommand(a *app) *cobra.Command {
 			"A FILE is YAML, the same in base64, or the JSON in which Terrakube's API lists templates.",
 		Args: takes(anyNumber, "FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := im.open(cmd.Context()); err != nil {
-				return err
-			}
 			templates, err := migrate.ReadTerrakube(args)
 			if err != nil {
 				return err
@@ -153,7 +147,7 @@ func importTerrakubeCommand(a *app) *cobra.Command {
 			return im.finish(cmd.Context(), result, nil)
 		},
 	}
-	im.flags(cmd)
+	im.attach(cmd)
 	cmd.Flags().StringVar(&o.Name, "name", "", "call the flow `NAME`, when there is one template")
 	cmd.Flags().StringVar(&o.Match, "stacks", "", "give the flow to the stacks that match `PATTERN`, when there is one template")
 	cmd.Flags().StringVar(&o.Commands, "commands", "", "read importCommands from the checkout in `DIR`")
@@ -175,9 +169,6 @@ func importHCPCommand(a *app) *cobra.Command {
 		Args: takes(0, "ORGANIZATION"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			if err := im.open(ctx); err != nil {
-				return err
-			}
 			if im.Repo == nil {
 				return im.NoRepo
 			}
@@ -203,7 +194,7 @@ func importHCPCommand(a *app) *cobra.Command {
 			return im.finish(ctx, result.Import, func() error { return im.copyStates(ctx, client) })
 		},
 	}
-	im.flags(cmd)
+	im.attach(cmd)
 	im.branchFlag(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&host, "hostname", "", "read from `HOST` (or TFE_HOSTNAME; default: "+migrate.DefaultHCPHost+")")
@@ -269,7 +260,7 @@ func (r importReport) writeHCP(v *screen) {
 }
 
 func (im *importRun) copyStates(ctx context.Context, client *migrate.HCPClient) error {
-	to := stateDestination{dryRun: im.options.DryRun, update: im.options.Force}
+	to := stateDestination{WriteOptions: im.options}
 	s := &session{app: im.app, copy: im.Repo}
 	dir, err := s.dataDir()
 	if im.report.Store = s.serverURL(); im.report.Store == "" {
@@ -278,7 +269,7 @@ func (im *importRun) copyStates(ctx context.Context, client *migrate.HCPClient) 
 		}
 		// Opening a store makes one.
 		entries, _ := os.ReadDir(dir)
-		if len(entries) == 0 && to.dryRun {
+		if len(entries) == 0 && to.DryRun {
 			return client.CopyStates(ctx, im.report.Workspaces, to.put)
 		}
 		// A new store ignores itself.
@@ -286,11 +277,7 @@ func (im *importRun) copyStates(ctx context.Context, client *migrate.HCPClient) 
 			return fmt.Errorf("the data directory %s is where Git would commit states, which hold secrets: ignore it, or choose another with --data", dir)
 		}
 	}
-	return s.around(ctx, func(ctx context.Context) error {
-		target, err := s.target(ctx)
-		if err != nil {
-			return err
-		}
+	return inRepository(ctx, s, func(ctx context.Context, target embedded.Target) error {
 		to.client, to.repository = s.client, target.Name
 		if err := client.CopyStates(ctx, im.report.Workspaces, to.put); err != nil {
 			return errors.New("not every state could be copied\n" + indented(err.Error()))
@@ -304,9 +291,8 @@ type stateDestination struct {
 	// client may be nil in a dry run, for a store that does not exist yet.
 	client     *api.Client
 	repository string
-	dryRun     bool
-	// update lets a later state of the service's follow the one that was imported.
-	update bool
+	// Force lets a later state of the service's follow the one that was imported.
+	migrate.WriteOptions
 }
 
 func (to stateDestination) put(ctx context.Context, stack string, state []byte) (string, error) {
@@ -318,7 +304,7 @@ func (to stateDestination) put(ctx context.Context, stack string, state []byte) 
 	}
 	ref := api.StateRef{Repository: to.repository, Stack: stack}
 	outcome, err := to.compare(ctx, ref, state)
-	if err == nil && outcome != migrate.StatePresent && !to.dryRun {
+	if err == nil && outcome != migrate.StatePresent && !to.DryRun {
 		_, err = to.client.PushState(ctx, ref, state, false)
 	}
 	return outcome, err
@@ -346,7 +332,7 @@ func (to stateDestination) compare(ctx context.Context, ref api.StateRef, state 
 		return "", fmt.Errorf("%s already has another state, of lineage %s, which stays: %s", ref.Stack, current.Lineage, byHand)
 	case applied || header.Serial <= current.Serial:
 		return "", fmt.Errorf("its state (serial %d) and that of %s (serial %d) have each changed: %s", header.Serial, ref.Stack, current.Serial, byHand)
-	case !to.update:
+	case !to.Force:
 		return "", fmt.Errorf("its state has gone from serial %d to %d since it was imported: pass --force to follow it", current.Serial, header.Serial)
 	}
 	return migrate.StateUpdated, nil

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 	"golang.org/x/oauth2"
 
@@ -42,10 +43,8 @@ func openBrowser(address string) {
 		return
 	}
 	program := strings.Fields(os.Getenv("BROWSER"))
-	if len(program) == 0 && runtime.GOOS == "darwin" {
-		program = []string{"open"}
-	} else if len(program) == 0 {
-		program = []string{"xdg-open"}
+	if len(program) == 0 {
+		program = []string{lo.Ternary(runtime.GOOS == "darwin", "open", "xdg-open")}
 	}
 	// The browser outlives the command.
 	browser := exec.CommandContext(context.Background(), program[0], append(program[1:], address)...)

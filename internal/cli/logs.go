@@ -76,10 +76,7 @@ type tail struct {
 func (l *logReader) read(ctx context.Context, r api.Run, follow bool) (err error) {
 	for {
 		final := !follow || r.Status != run.Running
-		wanted := l.only
-		if len(wanted) == 0 {
-			wanted = append([]string{""}, paths(r.Stacks)...)
-		}
+		wanted := lo.CoalesceSliceOrEmpty(l.only, append([]string{""}, paths(r.Stacks)...))
 		idle := map[string]bool{}
 		for _, s := range having(r, run.Queued) {
 			idle[s.Path] = !final && !s.Planned

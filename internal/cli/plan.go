@@ -19,6 +19,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
 	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
@@ -55,7 +56,7 @@ func planCommand(a *app) *cobra.Command {
 			case s.copy.Bare():
 				return fmt.Errorf("%s is a bare repository, so it has no working tree to plan", s.copy.Root())
 			}
-			return s.around(cmd.Context(), func(ctx context.Context) error { return planTree(ctx, s, o) })
+			return inRepository(cmd.Context(), s, func(ctx context.Context, target embedded.Target) error { return planTree(ctx, s, target, o) })
 		},
 	}
 	cmd.Flags().StringVar(&o.base, "base", "", "take the stacks that changed since the merge base with `REV`")
@@ -66,11 +67,8 @@ func planCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func planTree(ctx context.Context, s *session, o runFlags) error {
-	target, err := s.target(ctx)
-	if err != nil {
-		return err
-	} else if target.Name == "" {
+func planTree(ctx context.Context, s *session, target embedded.Target, o runFlags) error {
+	if target.Name == "" {
 		// A guess could send one project's code to another's deployment.
 		return errors.New("this working copy's origin is none of the deployment's repositories: say which it is with --repository")
 	}

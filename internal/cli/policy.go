@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -160,10 +161,8 @@ func policyTest(ctx context.Context, a *app, choice policyChoice) error {
 	if all.Tests = list(all.Tests); len(all.Tests) == 0 {
 		a.warnf("there is no test: write a rule whose name starts with test_")
 	}
-	tallies := map[opa.Outcome]*int{opa.Passed: &all.Passed, opa.Failed: &all.Failed, opa.Skipped: &all.Skipped}
-	for _, test := range all.Tests {
-		*tallies[test.Outcome]++
-	}
+	outcomes := lo.CountValuesBy(all.Tests, func(test opa.Test) opa.Outcome { return test.Outcome })
+	all.Passed, all.Failed, all.Skipped = outcomes[opa.Passed], outcomes[opa.Failed], outcomes[opa.Skipped]
 	if all.Failed > 0 {
 		a.status = exitFailed
 	}
@@ -329,14 +328,9 @@ func (c *policyChecker) report() error {
 }
 
 func writeFindings(s *screen, v policy.Verdict, indent string) {
+	labels := map[policy.Level]string{policy.Deny: s.Paint(toneBad, "Denied:"), policy.Warn: s.Paint(toneCaution, "Warning:")}
 	for _, f := range v.Findings {
-		label := s.Paint(toneFaint, "Excepted:")
-		switch f.Level {
-		case policy.Deny:
-			label = s.Paint(toneBad, "Denied:")
-		case policy.Warn:
-			label = s.Paint(toneCaution, "Warning:")
-		}
+		label := cmp.Or(labels[f.Level], s.Paint(toneFaint, "Excepted:"))
 		s.Linef("%s%s %s %s", indent, label, safe(f.Message), s.Paint(toneFaint, "("+safe(f.Origin())+")"))
 	}
 	if more := v.Unlisted(len(v.Findings)); more > 0 {

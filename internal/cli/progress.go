@@ -13,6 +13,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // progress shows a run as it moves: live lines on a terminal, and elsewhere a line for each change.
@@ -44,10 +45,9 @@ func newProgress(view *screen, r api.Run) *progress {
 }
 
 func (p *progress) update(r api.Run) {
-	p.run, p.lively = r, p.lively[:0]
+	p.run, p.lively = r, lo.Range(len(r.Stacks))
 	live := p.view.Live()
-	for i, s := range r.Stacks {
-		p.lively = append(p.lively, i)
+	for _, s := range r.Stacks {
 		was := p.states[s.Path]
 		if was.status == s.Status && (was.note == s.Note || s.Note == "") {
 			continue
@@ -165,9 +165,8 @@ func detail(s api.Stack) string {
 		}
 		parts = append(parts, counts)
 	}
-	if text := strings.TrimSpace(cmp.Or(s.Error, s.Note)); text != "" {
-		first, _, _ := strings.Cut(text, "\n")
-		parts = append(parts, safe(first))
+	if said := strings.TrimSpace(cmp.Or(s.Error, s.Note)); said != "" {
+		parts = append(parts, safe(text.FirstLine(said)))
 	}
 	if s.Wait != nil && s.Wait.Signal != "" {
 		parts = append(parts, "raise it with: stepform signal "+safe(s.Wait.Signal))

@@ -59,8 +59,7 @@ func (f *follower) question(ctx context.Context) (bool, error) {
 	recap(f.view(), f.run, open)
 	// Here someone is reading, and may have asked for an older commit.
 	if reverted := checkAgainstHead(ctx, f.session, f.run, open); reverted != nil {
-		first, _, _ := strings.Cut(reverted.Error(), "\n")
-		f.warnf("%s", first)
+		f.warnf("%s", text.FirstLine(reverted.Error()))
 	}
 	got, err := f.prompt(ctx, open)
 	if err != nil || got == gone {
@@ -155,10 +154,7 @@ func (f *follower) prompt(ctx context.Context, stacks []api.Stack) (answer, erro
 	v.Linef("")
 	ask := func() { _, _ = fmt.Fprint(v, wording(v, stacks)) }
 	ask()
-	every := time.Second
-	if f.host == nil {
-		every = slowestPoll
-	}
+	every := lo.Ternary(f.host == nil, slowestPoll, time.Second)
 	for checked := time.Now(); ; {
 		line, typed, ended := f.keyboard.Line(frame)
 		got, known := answers[strings.ToLower(strings.TrimSpace(line))]

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -55,17 +56,9 @@ func writeOrigin(v *screen, r api.Run) {
 	}
 }
 
-func runTone(status run.Status) tone {
-	switch status {
-	case run.Succeeded:
-		return toneGood
-	case run.Running:
-		return toneBusy
-	case run.RunFailed:
-		return toneBad
-	}
-	return toneCaution
-}
+var runTones = map[run.Status]tone{run.Succeeded: toneGood, run.Running: toneBusy, run.RunFailed: toneBad}
+
+func runTone(status run.Status) tone { return cmp.Or(runTones[status], toneCaution) }
 
 // conclude prints the plans that nobody has seen, the summary and the next step.
 func (f *follower) conclude(ctx context.Context) error {
@@ -200,8 +193,11 @@ func writeVerdict(g *globals, v *screen, r api.Run, held frozen) {
 	case r.Status == run.Succeeded && r.Kind == run.Publish:
 		v.Linef("\nTo see what became of each tag: %s", safe(g.suggest("logs", r.ID)))
 		return
+	case r.Status == run.Succeeded && len(r.Stacks) == 0 && r.Kind == run.Drift:
+		v.Linef("\nNothing to do: no stack has been applied yet, so none can have drifted.")
+		return
 	case r.Status == run.Succeeded && len(r.Stacks) == 0:
-		v.Linef("\n%s", nothingToDo(r))
+		v.Linef("\nNothing to do: no stack has changed. To plan every stack anyway, use `stepform run --all`.")
 		return
 	case r.Status == run.Succeeded && r.Kind == run.Unlock:
 		v.Linef("\n%s", v.Paint(tone, "Unlocked the state of "+safe(r.Stacks[0].Path)+"."))
@@ -232,13 +228,6 @@ func writeVerdict(g *globals, v *screen, r api.Run, held frozen) {
 	if next := nextSteps(g, r, held); len(next) > 0 {
 		v.Linef("  %s", strings.Join(columns(next), "\n  "))
 	}
-}
-
-func nothingToDo(r api.Run) string {
-	if r.Kind == run.Drift {
-		return "Nothing to do: no stack has been applied yet, so none can have drifted."
-	}
-	return "Nothing to do: no stack has changed. To plan every stack anyway, use `stepform run --all`."
 }
 
 func nextSteps(g *globals, r api.Run, held frozen) [][]string {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
@@ -59,10 +60,7 @@ func runCommand(a *app) *cobra.Command {
 			if len(o.targets)+len(o.replace) > 0 && len(o.stacks) != 1 {
 				return usagef("--target and --replace need exactly one --stack, and each takes one address")
 			}
-			if o.planOnly {
-				return startRun(cmd.Context(), a, run.Preview, o)
-			}
-			return startRun(cmd.Context(), a, run.Deploy, o)
+			return startRun(cmd.Context(), a, lo.Ternary(o.planOnly, run.Preview, run.Deploy), o)
 		},
 	}
 	o.common(cmd)
@@ -99,11 +97,7 @@ func startRun(ctx context.Context, a *app, kind run.Kind, o runFlags) error {
 	if err := resolveRevisions(ctx, s, &request); err != nil {
 		return err
 	}
-	return s.around(ctx, func(ctx context.Context) error {
-		target, err := s.target(ctx)
-		if err != nil {
-			return err
-		}
+	return inRepository(ctx, s, func(ctx context.Context, target embedded.Target) error {
 		request.Repository, request.Dir = target.Name, target.Dir
 		if request.Stacks, err = selectStacks(ctx, s, request, o.stacks); err != nil {
 			return err

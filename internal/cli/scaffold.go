@@ -42,15 +42,12 @@ func initCommand(a *app) *cobra.Command {
 		Args: takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return g.initialize(cmd.Context(), starter) },
 	}
-	g.flags(cmd)
+	g.attach(cmd)
 	cmd.Flags().BoolVar(&starter, "starter", false, "also write a template for stepform new, in "+migrate.DefaultTemplate)
 	return cmd
 }
 
 func (g *generator) initialize(ctx context.Context, starter bool) error {
-	if err := g.open(ctx); err != nil {
-		return err
-	}
 	if g.options.Force {
 		g.Config = nil
 	}
@@ -127,10 +124,7 @@ func (d initDocument) write(v *screen) {
 		{"Stacks:", text.List(d.Found.Stacks, 4)}, {"Engine:", cmp.Or(d.Found.Engine, "not named, so whichever is installed")}, {"Backends:", strings.Join(backends, ", ")},
 		{"Repository:", d.Found.Remote.Name + " (" + d.Found.Remote.Provider + ")"}, {"Policies:", strings.Join(d.Found.Policies, ", ")},
 	} {
-		if row[1] == "" {
-			row[1] = "none found"
-		}
-		rows = append(rows, []string{row[0], safe(row[1])})
+		rows = append(rows, []string{row[0], safe(cmp.Or(row[1], "none found"))})
 	}
 	v.Linef("%s\n", strings.Join(columns(rows), "\n"))
 	for _, name := range d.Kept {
@@ -170,7 +164,7 @@ func newCommand(a *app) *cobra.Command {
 			return g.newService(cmd.Context(), o)
 		},
 	}
-	g.flags(cmd)
+	g.attach(cmd)
 	cmd.Flags().StringVar(&o.template, "template", migrate.DefaultTemplate, "copy `DIR`, given from the repository's root")
 	cmd.Flags().StringSliceVar(&o.environments, "environment", nil, "create only the environment `NAME` (may be repeated)")
 	cmd.Flags().StringArrayVar(&o.sets, "set", nil, "give one of the template's inputs, as `NAME=VALUE` (may be repeated)")
@@ -185,9 +179,6 @@ func (g *generator) newService(ctx context.Context, o newOptions) error {
 			return usagef("--set takes NAME=VALUE, and got %q", pair)
 		}
 		given[strings.TrimSpace(name)] = value
-	}
-	if err := g.open(ctx); err != nil {
-		return err
 	}
 	dir := stack.CleanName(o.template)
 	if inside, err := filepath.Rel(g.Root, o.template); err == nil && filepath.IsLocal(inside) {

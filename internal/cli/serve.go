@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -25,12 +26,11 @@ func serveCommand(a *app) *cobra.Command {
 	var file, address string
 	var pair keyPair
 	cmd := &cobra.Command{
-		Use:     "serve",
-		Short:   "Run a deployment on this machine",
-		Long:    "Run the deployment that a deployment.yaml describes, with the embedded engine, until a signal.",
-		Args:    takes(0),
-		PreRunE: a.embeddedOnly,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), a, file, address, &pair) },
+		Use:   "serve",
+		Short: "Run a deployment on this machine",
+		Long:  "Run the deployment that a deployment.yaml describes, with the embedded engine, until a signal.",
+		Args:  takes(0),
+		RunE:  func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), a, file, address, &pair) },
 	}
 	cmd.Flags().StringVar(&file, "config", deploymentFile, "read the deployment from `FILE`")
 	cmd.Flags().StringVar(&address, "listen", "127.0.0.1:8080", "listen on `ADDR`; port 0 picks a free one")
@@ -40,6 +40,9 @@ func serveCommand(a *app) *cobra.Command {
 }
 
 func serve(ctx context.Context, a *app, file, address string, pair *keyPair) error {
+	if a.server != "" {
+		return usagef("serve works on a data directory, and does not take --server")
+	}
 	secure, err := pair.config()
 	if err != nil {
 		return err
@@ -121,10 +124,7 @@ func announce(ctx context.Context, s *session, url string, config *deployment.Co
 			Console string `json:"console,omitempty"`
 		}{url, link.URL})
 	}
-	email := "EMAIL"
-	if len(config.People) > 0 {
-		email = config.People[0].Email
-	}
+	email := cmp.Or(lo.FirstOrEmpty(config.People).Email, "EMAIL")
 	v := s.view()
 	v.Linef("Serving at %s", v.Paint(toneStrong, url))
 	if link.URL != "" {

@@ -158,6 +158,17 @@ func (s *session) target(ctx context.Context) (embedded.Target, error) {
 	return embedded.Target{Name: found.Name}, err
 }
 
+// inRepository is around, for work on the target.
+func inRepository(ctx context.Context, s *session, do func(context.Context, embedded.Target) error) error {
+	return s.around(ctx, func(ctx context.Context) error {
+		target, err := s.target(ctx)
+		if err != nil {
+			return err
+		}
+		return do(ctx, target)
+	})
+}
+
 // remoteClient checks a deployment's address before any token is made for it.
 func remoteClient(address string) (*api.Client, error) {
 	u, err := url.Parse(strings.TrimSpace(address))

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/github/appsetup"
+	"github.com/stepform/stepform/internal/migrate"
 )
 
 // setupDocument has an error when the App was made and not stored as asked.
@@ -123,15 +123,9 @@ func placeSecret(o *appsetup.Options) error {
 }
 
 func deploymentLines(owner string, o appsetup.Options) string {
-	entry := struct {
-		Name     string            `yaml:"name"`
-		Provider string            `yaml:"provider"`
-		APIURL   string            `yaml:"api_url,omitempty"`
-		App      deployment.Secret `yaml:"app"`
-	}{Name: owner + "/REPOSITORY", Provider: deployment.ProviderGitHub, App: o.Secret}
+	entry := migrate.Remote{Name: owner + "/REPOSITORY", Provider: deployment.ProviderGitHub, App: string(o.Secret)}
 	if o.APIURL != deployment.GitHubAPI {
 		entry.APIURL = o.APIURL
 	}
-	text, _ := yaml.Marshal(entry)
-	return "repositories:\n  - " + strings.ReplaceAll(strings.TrimSpace(string(text)), "\n", "\n    ") + "\n"
+	return entry.YAML()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/embedded"
 	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/run"
@@ -98,11 +99,7 @@ func listStacks(ctx context.Context, a *app, rev string, status bool) (stacksDoc
 	case rev != "" || a.serverURL() == "" && a.repository == "" && !status:
 		return d, s.noCopy
 	}
-	err = s.around(ctx, func(ctx context.Context) error {
-		target, err := s.target(ctx)
-		if err != nil {
-			return err
-		}
+	err = inRepository(ctx, s, func(ctx context.Context, target embedded.Target) error {
 		stored, err := storedStacks(ctx, s, target.Name)
 		d.addStandings(stored)
 		return err

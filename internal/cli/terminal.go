@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -79,9 +80,7 @@ func (s *screen) Write(p []byte) (int, error) {
 		_, _ = io.WriteString(owner.w, s.live.erase())
 	}
 	n, err := s.w.Write(p)
-	if s.failure == nil {
-		s.failure = err
-	}
+	s.failure = cmp.Or(s.failure, err)
 	return n, err
 }
 

@@ -51,11 +51,15 @@ func tokenCommand(a *app) *cobra.Command {
 			return exclusive(cmd, "list", "revoke")
 		},
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
+			keyring, err := keyringOf(s)
 			switch {
+			case err != nil:
+				return err
 			case listing || all:
-				return listTokens(ctx, s, all || s.host != nil)
+				return listTokens(ctx, s, keyring, all || s.host != nil)
 			case revoke != "":
-				return revokeToken(ctx, s, revoke)
+				token, err := keyring.RevokeToken(ctx, api.RevokeToken{ID: revoke})
+				return s.resultOf(token, err, func(v *screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
 			}
 			token, err := newToken(ctx, s, args, api.NewToken{Label: label, Seconds: int64(ttl / time.Second)})
 			if err != nil {
@@ -88,11 +92,7 @@ func newToken(ctx context.Context, s *session, emails []string, request api.NewT
 	return operator.NewTokenFor(ctx, emails[0], request)
 }
 
-func listTokens(ctx context.Context, s *session, all bool) error {
-	keyring, err := keyringOf(s)
-	if err != nil {
-		return err
-	}
+func listTokens(ctx context.Context, s *session, keyring api.Keyring, all bool) error {
 	tokens, err := keyring.Tokens(ctx, all)
 	return s.resultOf(tokens, err, func(v *screen) {
 		var rows [][]string
@@ -101,15 +101,6 @@ func listTokens(ctx context.Context, s *session, all bool) error {
 		}
 		v.TableOr("There are no tokens.", []string{"ID", "OWNER", "MADE", "EXPIRES", "LABEL"}, rows)
 	})
-}
-
-func revokeToken(ctx context.Context, s *session, id string) error {
-	keyring, err := keyringOf(s)
-	if err != nil {
-		return err
-	}
-	token, err := keyring.RevokeToken(ctx, api.RevokeToken{ID: id})
-	return s.resultOf(token, err, func(v *screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
 }
 
 func consoleCommand(a *app) *cobra.Command {

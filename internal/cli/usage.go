@@ -96,14 +96,14 @@ func takes(further int, required ...string) cobra.PositionalArgs {
 		if most := len(required) + further; further != anyNumber && len(args) > most {
 			return usagef("unexpected argument %q: the usage is %s", args[most], cmd.UseLine())
 		}
-		for _, arg := range args {
-			if strings.TrimSpace(arg) == "" {
-				return usagef("an argument is empty: the usage is %s", cmd.UseLine())
-			}
+		if slices.ContainsFunc(args, blank) {
+			return usagef("an argument is empty: the usage is %s", cmd.UseLine())
 		}
 		return nil
 	}
 }
+
+func blank(value string) bool { return strings.TrimSpace(value) == "" }
 
 // exclusive refuses two of the named flags together.
 func exclusive(cmd *cobra.Command, names ...string) error {
@@ -191,10 +191,6 @@ func (s *session) fromHere(word string) string {
 	if s.copy == nil {
 		return ""
 	}
-	root, err := filepath.EvalSymlinks(s.copy.Root())
-	if err != nil {
-		return ""
-	}
 	path := strings.TrimSpace(word)
 	if !filepath.IsAbs(path) {
 		here, err := filepath.Abs(cmp.Or(s.repo, "."))
@@ -203,7 +199,7 @@ func (s *session) fromHere(word string) string {
 		}
 		path = filepath.Join(physical(here), path)
 	}
-	name, err := filepath.Rel(root, physical(path))
+	name, err := filepath.Rel(physical(s.copy.Root()), physical(path))
 	if err != nil || !filepath.IsLocal(name) {
 		return ""
 	}

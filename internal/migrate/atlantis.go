@@ -49,25 +49,12 @@ type atlantisImport struct {
 type target struct {
 	project
 	at yamlfile.Place
-	// label follows the @ in the stack's name. It is the workspace, unless the
-	// directory has several projects in that one.
-	label string
-	// shared is true when the directory has other targets, or a label of its own.
-	shared bool
+	// The label is the workspace, unless the directory has several projects in that one.
+	home
 	// listed is false for a directory that autodiscovery found.
 	listed   bool
 	excluded bool
 	entry    repoconfig.Entry
-}
-
-func (t *target) stack() string { return stack.NameOf(t.Dir, t.label) }
-
-// pattern matches this stack and none of its neighbours.
-func (t *target) pattern() string {
-	if t.shared {
-		return literalPattern(t.Dir) + "@" + t.label
-	}
-	return literalPattern(t.Dir)
 }
 
 // ConvertAtlantis reads atlantis.yaml, and the server's own file if there is one. A project that
@@ -292,12 +279,9 @@ func (c *atlantisImport) label(group []*target) {
 		taken[t.Workspace] = inWorkspace[t.Workspace] == 1
 	}
 	for i, t := range group {
-		if t.label = t.Workspace; inWorkspace[t.Workspace] > 1 {
+		if t.dir, t.label = t.Dir, t.Workspace; inWorkspace[t.Workspace] > 1 {
 			base := cmp.Or(slug(path.Base(t.Name)), t.Workspace)
-			t.label = base
-			for n := 2; taken[t.label]; n++ {
-				t.label = fmt.Sprint(base, "-", n)
-			}
+			t.label = Unused(base, "-", func(label string) bool { return taken[label] })
 			taken[t.label], t.entry.EngineWorkspace = true, t.Workspace
 			if !t.excluded && slices.ContainsFunc(group[:i], t.sameState) {
 				c.exclude(t, t.at, "an earlier project has the same directory, workspace and backend settings, and a state can have only one stack")
@@ -364,7 +348,7 @@ func (c *atlantisImport) emit(group []*target) {
 	for _, t := range group {
 		if t.excluded {
 			// With a workspace, an exclusion outranks the entry, which is then ready for use.
-			c.Config.Exclude = append(c.Config.Exclude, literalPattern(t.Dir)+"@"+t.label)
+			c.Config.Exclude = append(c.Config.Exclude, t.labeled())
 		}
 		if t.shared {
 			head.Workspaces = append(head.Workspaces, t.label)
@@ -382,11 +366,10 @@ func (c *atlantisImport) emit(group []*target) {
 // addFlow returns the name of a flow with these steps. A workflow gives
 // several when its steps depend on the project.
 func (c *atlantisImport) addFlow(workflow string, steps repoconfig.Flow) string {
-	base := flowName(workflow)
-	name := base
-	for n := 2; c.Config.Flows[name] != nil && !reflect.DeepEqual(c.Config.Flows[name], steps); n++ {
-		name = fmt.Sprint(base, "-", n)
+	differs := func(name string) bool {
+		return c.Config.Flows[name] != nil && !reflect.DeepEqual(c.Config.Flows[name], steps)
 	}
+	name := Unused(flowName(workflow), "-", differs)
 	put(&c.Config.Flows, name, steps)
 	return name
 }

@@ -18,9 +18,6 @@ import (
 // AtlantisFile is the usual name of a repository's file.
 const AtlantisFile = "atlantis.yaml"
 
-// MaxAtlantisSize bounds, in bytes, a repository's file and the server's.
-const MaxAtlantisSize = 8 << 20
-
 // Source is a file's text, and the name by which messages call it.
 type Source struct {
 	Name string

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"mvdan.cc/sh/v3/syntax"
 )
 
@@ -42,13 +43,8 @@ func expandWord(parts []syntax.WordPart, known map[string]string, quoted bool) s
 	return text.String()
 }
 
-func expandAll(words []*syntax.Word, known map[string]string) (all []string) {
-	for _, word := range words {
-		if text := expandWord(word.Parts, known, false); text != "" {
-			all = append(all, text)
-		}
-	}
-	return all
+func expandAll(words []*syntax.Word, known map[string]string) []string {
+	return lo.Compact(lo.Map(words, func(word *syntax.Word, _ int) string { return expandWord(word.Parts, known, false) }))
 }
 
 // extraArgs returns the arguments that extra_args stand for. Atlantis long put

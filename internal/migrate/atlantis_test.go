@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+
+	"github.com/stepform/stepform/internal/config/yamlfile"
 )
 
 var atlantisTree = fstest.MapFS{
@@ -151,7 +153,7 @@ func TestMalformedAtlantisFiles(t *testing.T) {
 		steps("plan: {args: []}"):               `unknown key "args"`,
 		steps("plan: {extra_args: -x}"):         "extra_args is a list",
 		steps("env: {value: a}"):                "needs a name",
-		strings.Repeat("#", MaxAtlantisSize+1):  "limit of 8 MiB",
+		strings.Repeat("#", yamlfile.MaxSize+1): "limit of 8 MiB",
 	} {
 		if _, err := convertAtlantis(file, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80s\ngave %v, want %q", file, err, want)

@@ -36,14 +36,14 @@ func wantFiles(t *testing.T, dir string, want map[string]string) {
 }
 
 func TestOnlyForceReplaces(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "new")
+	dir := t.TempDir()
 	first := set("./a/b", "1", "c", "2")
 	first[0].Mode = 0o600
 	if _, err := migrate.Write(dir, first, migrate.WriteOptions{DryRun: true}); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := os.Stat(dir); err == nil {
-		t.Fatal("a dry run made the directory")
+	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
+		t.Fatal("a dry run made", entries)
 	}
 	for range 2 {
 		if _, err := migrate.Write(dir, first, migrate.WriteOptions{}); err != nil {

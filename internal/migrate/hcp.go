@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/stack"
 )
@@ -139,7 +141,11 @@ func (c *hcpImport) add(w *workspace, chosen []*workspace) {
 	for _, name := range w.upstream {
 		c.after(w, c.named(name), name, &entry, chosen)
 	}
-	c.readers(w, values, &entry, chosen)
+	for _, r := range c.dirs[w.dir].readers {
+		if upstream := c.report(c.dirs[w.dir], r, w.stack(), values); upstream != nil {
+			c.after(w, upstream, upstream.Name, &entry, chosen)
+		}
+	}
 	c.noteSettings(w)
 	c.Config.Stacks, c.Rules = append(c.Config.Stacks, entry), append(c.Rules, rule)
 	c.Workspaces = append(c.Workspaces, Workspace{Name: w.Name, Stack: w.stack(), id: w.ID, hasState: w.CurrentStateVersion != nil || w.ResourceCount > 0})
@@ -183,13 +189,7 @@ func (c *hcpImport) watch(w *workspace, entry *repoconfig.Entry) {
 
 // exclude imports a workspace with its state, and keeps it from running.
 func (c *hcpImport) exclude(w *workspace, why string) {
-	label := stack.DefaultWorkspace
-	if w.shared {
-		label = w.Name
-	}
-	if pattern := literalPattern(w.dir) + "@" + label; !slices.Contains(c.Config.Exclude, pattern) {
-		c.Config.Exclude = append(c.Config.Exclude, pattern)
-	}
+	c.Config.Exclude = lo.Uniq(append(c.Config.Exclude, w.labeled()))
 	c.Notes.Addf(w.Name, "excluded: %s", why)
 }
 

@@ -182,10 +182,9 @@ const together = 4
 // workspace is one of the organization's, and its place in the repository.
 type workspace struct {
 	*tfe.Workspace
-	// dir is empty for a workspace that is not this repository's, and elsewhere then says why.
-	dir, elsewhere string
-	// shared is true when the directory has other workspaces.
-	shared bool
+	// The dir is empty for a workspace that is not this repository's, and elsewhere then says why.
+	home
+	elsewhere string
 	// allTags is true once TagNames also has the tags with values.
 	allTags bool
 
@@ -211,8 +210,6 @@ func (c *HCPClient) workspaces(ctx context.Context) ([]*workspace, error) {
 	// One made while the pages were read shifts another onto two of them.
 	return slices.CompactFunc(all, func(a, b *workspace) bool { return a.ID == b.ID }), c.explain("the organization "+c.organization, err)
 }
-
-func orEmpty[T any](list *T) *T { return cmp.Or(list, new(T)) }
 
 // optional is for what an organization's plan may lack, or a token may not see.
 func optional(err error) error {
@@ -302,15 +299,15 @@ func (c *HCPClient) attachments(ctx context.Context, w *workspace) error {
 		return optional(err)
 	}
 	notices, err := c.api.NotificationConfigurations.List(ctx, w.ID, nil)
-	if err := found(len(orEmpty(notices).Items), err, "notifications: set up email or Slack in deployment.yaml"); err != nil {
+	if err := found(len(lo.FromPtr(notices).Items), err, "notifications: set up email or Slack in deployment.yaml"); err != nil {
 		return err
 	}
 	tasks, err := c.api.WorkspaceRunTasks.List(ctx, w.ID, nil)
-	if err := found(len(orEmpty(tasks).Items), err, "run tasks: call each service from a script in a flow"); err != nil {
+	if err := found(len(lo.FromPtr(tasks).Items), err, "run tasks: call each service from a script in a flow"); err != nil {
 		return err
 	}
 	access, err := c.api.TeamAccess.List(ctx, &tfe.TeamAccessListOptions{WorkspaceID: w.ID})
-	return found(len(orEmpty(access).Items), err, "team access: give teams their roles under access in deployment.yaml, and name the approving team in the rule")
+	return found(len(lo.FromPtr(access).Items), err, "team access: give teams their roles under access in deployment.yaml, and name the approving team in the rule")
 }
 
 // policySets returns a note for each.

@@ -15,24 +15,7 @@ import (
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/text"
 )
-
-// stack is the workspace's name in Stepform.
-func (w *workspace) stack() string {
-	if w.shared {
-		return stack.NameOf(w.dir, w.Name)
-	}
-	return w.dir
-}
-
-// pattern matches this stack and none of its neighbours.
-func (w *workspace) pattern() string {
-	if w.shared {
-		return literalPattern(w.dir) + "@" + w.Name
-	}
-	return literalPattern(w.dir)
-}
 
 func (w *workspace) matches(pattern string) bool {
 	ok, _ := path.Match(pattern, w.Name)
@@ -45,10 +28,7 @@ func (c *hcpImport) named(name string) *workspace {
 
 func (c *hcpImport) unknown(name string) error {
 	names := lo.Map(c.all, func(w *workspace, _ int) string { return w.Name })
-	if near := text.Suggest(name, names); near != "" {
-		return fmt.Errorf("%s has no workspace %q: did you mean %q?", c.client.organization, name, near)
-	}
-	return fmt.Errorf("%s has no workspace %q", c.client.organization, name)
+	return fmt.Errorf("%s has no workspace %q%s", c.client.organization, name, stack.Suggestion(name, names))
 }
 
 // place finds the directory of every workspace, chosen or not, so that a
@@ -78,6 +58,7 @@ func (c *hcpImport) place(ctx context.Context) error {
 	inDir := lo.CountValuesBy(c.all, func(w *workspace) string { return w.dir })
 	for _, w := range c.all {
 		w.shared = inDir[w.dir] > 1
+		w.label = lo.Ternary(w.shared, w.Name, stack.DefaultWorkspace)
 	}
 	return nil
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 
-	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
@@ -231,15 +230,6 @@ type ReaderInput struct {
 	Stack    string   `json:"stack"`
 	Output   string   `json:"output"`
 	Replaces []string `json:"replaces"`
-}
-
-// readers reports those of a workspace's directory, and orders the stack behind what they read.
-func (c *hcpImport) readers(w *workspace, values map[string]cty.Value, entry *repoconfig.Entry, chosen []*workspace) {
-	for _, r := range c.dirs[w.dir].readers {
-		if upstream := c.report(c.dirs[w.dir], r, w.stack(), values); upstream != nil {
-			c.after(w, upstream, upstream.Name, entry, chosen)
-		}
-	}
 }
 
 // report returns the workspace that is read, if it has a place in the repository.

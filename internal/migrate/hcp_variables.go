@@ -11,6 +11,7 @@ import (
 	tfe "github.com/hashicorp/go-tfe"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -73,7 +74,7 @@ func (w *workspace) effective(sets map[string]*variableSet) []variable {
 	}
 	slices.SortStableFunc(all, func(a, b variable) int {
 		return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.category, b.category),
-			cmp.Compare(w.rank(a.set), w.rank(b.set)), cmp.Compare(orEmpty(a.set).Name, orEmpty(b.set).Name))
+			cmp.Compare(w.rank(a.set), w.rank(b.set)), cmp.Compare(lo.FromPtr(a.set).Name, lo.FromPtr(b.set).Name))
 	})
 	return slices.CompactFunc(all, func(a, b variable) bool { return a.key == b.key && a.category == b.category })
 }

@@ -117,6 +117,31 @@ func rulesFile(tool string, rules []Rule) ([]byte, error) {
 	return append([]byte(header), text...), err
 }
 
+// home is where a project or a workspace becomes a stack.
+type home struct {
+	// label follows the @ in the stack's name.
+	dir, label string
+	// shared is true when the directory has other stacks, or a label of its own.
+	shared bool
+}
+
+func (h home) stack() string { return stack.NameOf(h.dir, h.label) }
+
+// labeled is a pattern that names the workspace, even if that is the default one.
+func (h home) labeled() string { return literalPattern(h.dir) + "@" + h.label }
+
+// pattern matches this stack and none of its neighbours.
+func (h home) pattern() string { return lo.Ternary(h.shared, h.labeled(), literalPattern(h.dir)) }
+
+// Unused returns name, or else the first of its numbered forms that is not taken.
+func Unused(name, separator string, taken func(string) bool) string {
+	free := name
+	for n := 2; taken(free); n++ {
+		free = fmt.Sprint(name, separator, n)
+	}
+	return free
+}
+
 // literalPattern returns the pattern that matches only name.
 func literalPattern(name string) string {
 	return strings.NewReplacer("[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`, "?", `\?`, "*", "[*]").Replace(name)

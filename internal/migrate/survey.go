@@ -52,6 +52,9 @@ type Remote struct {
 	App      string `json:"-" yaml:"app,omitempty"`
 }
 
+// YAML is a repositories key with this entry alone.
+func (r Remote) YAML() string { return entry("repositories", []Remote{r}) }
+
 // NewSurvey surveys the working copy at root, which has these files and this remote.
 func NewSurvey(root string, files []string, catalog stack.Catalog, origin string) Survey {
 	s := Survey{Stacks: []string{}, Backends: map[string]int{}, Policies: []string{}, Cloud: []string{}, Remote: remoteOf(origin, root)}
@@ -142,10 +145,6 @@ func entry[T any](key string, value T) string {
 	return string(out)
 }
 
-func commented(text string) string {
-	return "# " + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n# ") + "\n"
-}
-
 // RepositoryFile is a starting stepform.yaml.
 func (s Survey) RepositoryFile() []byte {
 	text := "# Stepform finds this repository's stacks by itself: `stepform stacks` lists them.\nversion: 1\n"
@@ -173,20 +172,20 @@ func (s Survey) DeploymentFile() []byte {
 	}
 	part := func(text, example string) string {
 		if _, err := deployment.Parse("deployment.yaml", []byte("version: 1\n"+text)); err != nil {
-			return commented(example)
+			return "# " + strings.ReplaceAll(strings.TrimSpace(example), "\n", "\n# ") + "\n"
 		}
 		return text
 	}
 	people := func(email string) string {
 		return entry("people", []person{{email}}) + entry("admins", []string{email})
 	}
-	repositories := func(r Remote) string { return entry("repositories", []Remote{r}) }
+	example := Remote{Name: "infra", Provider: deployment.ProviderGit, URL: "https://git.example.com/infra.git"}
 	hint := ""
 	if s.Remote.Provider == deployment.ProviderGitHub {
 		hint = "# `stepform setup github` makes the App and its secret.\n"
 	}
 	return []byte("# Who may change what. `stepform serve` and `cdk deploy` read this file, and local runs do not.\nversion: 1\n\n" +
-		hint + part(repositories(s.Remote), repositories(Remote{Name: "infra", Provider: deployment.ProviderGit, URL: "https://git.example.com/infra.git"})) +
+		hint + part(s.Remote.YAML(), example.YAML()) +
 		"    # previews: true # Lets `stepform serve` plan pull requests and `stepform plan`, as its own user.\n" +
 		"\n# Add each person's github login or iam ARNs, by which they are known there.\n" + part(people(s.Email), people("you@example.com")) + `
 # The first rule that matches a stack decides. A stack with no rule is blocked.
@@ -250,13 +249,11 @@ var naming = map[string]struct{ setting, suffix, container string }{
 
 // Backend is the one that a repository's stacks mostly use, without the name of any state.
 type Backend struct {
-	// From is the stack that it was read from. It is empty if no stack's backend can be copied.
-	From string
 	// Used is true if any stack has a backend, and Shared if all of those have this one.
 	Used, Shared bool
 
-	kind string
-	text string
+	// text is empty if no stack's backend can be copied.
+	kind, text string
 }
 
 // FindBackend reads the backend blocks of a catalog's stacks from the working copy at root.
@@ -273,7 +270,7 @@ func FindBackend(root string, catalog stack.Catalog) Backend {
 			continue
 		}
 		if counts[text]++; counts[text] > most {
-			best, most = Backend{From: s.Name, kind: s.State.Backend, text: text}, counts[text]
+			best, most = Backend{kind: s.State.Backend, text: text}, counts[text]
 		}
 	}
 	best.Used, best.Shared = total > 0, total > 0 && most == total
@@ -324,7 +321,7 @@ func copyable(backend *hclsyntax.Block) string {
 
 // Block is a backend block whose state is named for a stack. It is empty if none was found.
 func (b Backend) Block(stackPath string) string {
-	if b.From == "" {
+	if b.text == "" {
 		return ""
 	}
 	names := naming[b.kind]

@@ -266,8 +266,7 @@ func (t *Template) filesFor(environment string, asked []string) map[string]File 
 			common[file.Path] = file
 		}
 	}
-	maps.Copy(common, own)
-	return common
+	return lo.Assign(common, own)
 }
 
 var placeholder = regexp.MustCompile(`\{\{ *(\w+) *\}\}`)

@@ -28,11 +28,10 @@ type TerrakubeTemplate struct {
 
 // ReadTerrakube reads files that each hold a template, or an answer of Terrakube's API with any number.
 func ReadTerrakube(names []string) (all []TerrakubeTemplate, err error) {
+	taken := map[string]bool{}
 	add := func(source, title string, data []byte) {
-		name := flowName(title)
-		for n := 2; slices.ContainsFunc(all, func(t TerrakubeTemplate) bool { return t.Flow == name }); n++ {
-			name = fmt.Sprint(flowName(title), "-", n)
-		}
+		name := Unused(flowName(title), "-", func(name string) bool { return taken[name] })
+		taken[name] = true
 		all = append(all, TerrakubeTemplate{source, name, data})
 	}
 	for _, name := range names {

@@ -60,13 +60,11 @@ type Change struct {
 type ExistsError struct{ Paths []string }
 
 func (e *ExistsError) Error() string {
-	const most = 10
-	return "nothing was written, because other content is in " + text.List(e.Paths, most) + ": pass --force to overwrite"
+	return "nothing was written, because other content is in " + text.List(e.Paths, 10) + ": pass --force to overwrite"
 }
 
-// Write puts files under dir, which it creates if need be, and returns a change
-// for each, in order. Without Force, files with other content give an
-// *ExistsError along with the changes, in a dry run too.
+// Write puts files under dir, and returns a change for each, in order. Without Force,
+// files with other content give an *ExistsError along with the changes, in a dry run too.
 //
 // It looks at every path before it writes any, so a refusal changes nothing. A file that
 // already has the wanted content is no obstacle, so an interrupted command can be run again.
@@ -75,7 +73,12 @@ func Write(dir string, files []File, options WriteOptions) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	changes, err := compareFiles(dir, files)
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, fmt.Errorf("opening the directory to write: %w", err)
+	}
+	defer root.Close()
+	changes, err := compareFiles(root, files)
 	if err != nil {
 		return nil, err
 	}
@@ -83,10 +86,11 @@ func Write(dir string, files []File, options WriteOptions) ([]Change, error) {
 	if len(taken) > 0 && !options.Force {
 		return changes, &ExistsError{taken}
 	}
-	if options.DryRun || len(files) == 0 {
+	if options.DryRun {
 		return changes, nil
 	}
-	if err := writeFiles(dir, files, changes); err != nil {
+	files = lo.Reject(files, func(_ File, i int) bool { return changes[i].Action == Unchanged })
+	if err := writeFiles(root, files); err != nil {
 		return nil, err
 	}
 	return changes, nil
@@ -122,16 +126,9 @@ func cleaned(files []File) ([]File, error) {
 	return files, nil
 }
 
-// compareFiles compares files with what is in dir, and settles their modes.
-func compareFiles(dir string, files []File) ([]Change, error) {
+// compareFiles compares files with what is in root, and settles their modes.
+func compareFiles(root *os.Root, files []File) ([]Change, error) {
 	changes := lo.Map(files, func(file File, _ int) Change { return Change{file.Path, Create} })
-	root, err := os.OpenRoot(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return changes, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("opening the directory to write: %w", err)
-	}
-	defer root.Close()
 	for i, file := range files {
 		info, err := root.Lstat(file.Path)
 		switch {
@@ -159,44 +156,23 @@ func compareFiles(dir string, files []File) ([]Change, error) {
 
 // writeFiles writes every file under a passing name before it renames any, so a full
 // disk leaves the old files as they were.
-func writeFiles(dir string, files []File, changes []Change) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return fmt.Errorf("creating the directory to write: %w", err)
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return fmt.Errorf("opening the directory to write: %w", err)
-	}
-	defer root.Close()
+func writeFiles(root *os.Root, files []File) error {
 	staged := make([]string, len(files))
-	defer func() {
-		for _, name := range staged {
-			if name != "" {
-				_ = root.Remove(name)
-			}
-		}
-	}()
 	for i, file := range files {
-		if changes[i].Action == Unchanged {
-			continue
-		}
 		parent := path.Dir(file.Path)
 		if err := root.MkdirAll(parent, 0o755); err != nil {
 			return fmt.Errorf("writing %s: %w", file.Path, err)
 		}
 		staged[i] = path.Join(parent, ".stepform-"+rand.Text()+".tmp")
+		defer func() { _ = root.Remove(staged[i]) }() // It is gone once renamed.
 		if err := root.WriteFile(staged[i], file.Content, cmp.Or(file.Mode.Perm(), 0o644)); err != nil {
 			return fmt.Errorf("writing %s: %w", file.Path, err)
 		}
 	}
-	for i, name := range staged {
-		if name == "" {
-			continue
+	for i, file := range files {
+		if err := root.Rename(staged[i], file.Path); err != nil {
+			return fmt.Errorf("writing %s: %w", file.Path, err)
 		}
-		if err := root.Rename(name, files[i].Path); err != nil {
-			return fmt.Errorf("writing %s: %w", files[i].Path, err)
-		}
-		staged[i] = ""
 	}
 	return nil
 }

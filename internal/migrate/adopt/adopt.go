@@ -19,6 +19,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/migrate"
 )
@@ -45,8 +47,7 @@ type Options struct {
 	// IDs are CSV files, or files of import blocks. An id there wins over the state's.
 	IDs   []string
 	Rules *Rules
-	// Backend gives a stack's backend block when the rules have none. Nil, or no
-	// text, leaves the state to Stepform.
+	// Backend gives a stack's backend block when the rules have none. No text leaves the state to Stepform.
 	Backend func(stack string) (string, error)
 	// ReportDir is where the report goes, from the repository's root.
 	ReportDir string
@@ -64,16 +65,15 @@ type Result struct {
 type splitter struct {
 	Options
 	sources []*source
-	// resources is in the order of the files.
-	resources []*block
-	byAddress map[string][]*block
-	report    Report
-	noted     map[Note]bool
+	// blocks, and the resources among them, are in the order of the files.
+	blocks, resources []*block
+	byAddress         map[string][]*block
+	report            Report
 }
 
 // Split reads the inputs and works out the stacks. It writes nothing.
 func Split(options Options) (*Result, error) {
-	s := &splitter{Options: options, byAddress: map[string][]*block{}, noted: map[Note]bool{}, report: newReport()}
+	s := &splitter{Options: options, report: newReport()}
 	if err := s.readSources(); err != nil {
 		return nil, err
 	}
@@ -107,6 +107,7 @@ func Split(options Options) (*Result, error) {
 	}
 	aside := s.setAside()
 	s.report.Resources = len(s.resources)
+	s.report.Notes, s.report.Crossings = lo.Uniq(s.report.Notes), lo.Uniq(s.report.Crossings)
 	result.Report = s.report
 	result.Files = append(result.Files,
 		migrate.File{Path: path.Join(s.ReportDir, ReportFile), Content: s.report.markdown()},
@@ -114,11 +115,9 @@ func Split(options Options) (*Result, error) {
 	return result, nil
 }
 
-// note records something that a person must know, once.
+// note records something that a person must know.
 func (s *splitter) note(where, format string, args ...any) {
-	if n := (Note{where, fmt.Sprintf(format, args...)}); !s.noted[n] {
-		s.noted[n], s.report.Notes = true, append(s.report.Notes, n)
-	}
+	s.report.Notes = append(s.report.Notes, Note{where, fmt.Sprintf(format, args...)})
 }
 
 // Compare looks at what the repository at root already has. It refuses a stack

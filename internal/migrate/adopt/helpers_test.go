@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/samber/lo"
 )
 
 type files = map[string]string
@@ -18,8 +19,8 @@ const byPrefix = "rules:\n  - {name: '{service}_*', stack: '{service}'}\n"
 // options writes the input. The rules are in its rules.yaml, and ids.csv is given if it is there.
 func options(t testing.TB, input files) (Options, error) {
 	dir := t.TempDir()
-	o := Options{Paths: []string{dir}, ReportDir: "report"}
-	for name, text := range input {
+	o := Options{Paths: []string{dir}, ReportDir: "report", Backend: func(string) (string, error) { return "", nil }}
+	for name, text := range lo.Assign(files{"rules.yaml": byPrefix}, input) {
 		name = filepath.Join(dir, name)
 		if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 			t.Fatal(err)
@@ -31,12 +32,8 @@ func options(t testing.TB, input files) (Options, error) {
 	if _, ok := input["ids.csv"]; ok {
 		o.IDs = []string{filepath.Join(dir, "ids.csv")}
 	}
-	rules, given := input["rules.yaml"]
-	if !given {
-		rules = byPrefix
-	}
 	var err error
-	o.Rules, err = ParseRules("rules.yaml", []byte(rules))
+	o.Rules, err = LoadRules(filepath.Join(dir, "rules.yaml"))
 	return o, err
 }
 

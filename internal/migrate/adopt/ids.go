@@ -28,7 +28,7 @@ type listedID struct {
 
 func (s *splitter) readIDs() error {
 	var all []listedID
-	sources := slices.Clone(s.sources)
+	blocks := slices.Clone(s.blocks)
 	for _, name := range s.IDs {
 		text, err := readText(name, MaxConfigSize)
 		if err != nil {
@@ -40,7 +40,7 @@ func (s *splitter) readIDs() error {
 				return err
 			}
 			src.evaluate()
-			sources = append(sources, src)
+			blocks = append(blocks, src.blocks...)
 			continue
 		}
 		rows, err := parseCSV(name, text)
@@ -49,17 +49,12 @@ func (s *splitter) readIDs() error {
 		}
 		all = append(all, rows...)
 	}
-	for _, src := range sources {
-		for _, b := range src.blocks {
-			if b.kind != kindImport {
-				continue
-			}
-			targets, err := b.importTargets()
-			if err != nil {
-				return fmt.Errorf("%s: %w", b.where(), err)
-			}
-			all, b.used = append(all, targets...), true
+	for _, b := range ofKind(blocks, kindImport) {
+		targets, err := b.importTargets()
+		if err != nil {
+			return fmt.Errorf("%s: %w", b.where(), err)
 		}
+		all, b.used = append(all, targets...), true
 	}
 	for _, l := range all {
 		where := fmt.Sprintf("%s:%d", l.file, l.line)

@@ -204,19 +204,14 @@ func (b *block) owners() []*block {
 // placeOutputs puts an output with the first resource that it reads. terraformer's
 // own outputs serve only its remote states, and go with those.
 func (s *splitter) placeOutputs(stacks map[string]*placed) {
-	for _, src := range s.sources {
-		for _, b := range src.blocks {
-			if b.kind != kindOutput {
-				continue
-			}
-			if strings.Contains(b.name, "_"+terraformerPrefix) {
-				b.used = b.comments() == ""
-				continue
-			}
-			referents := b.referents()
-			if i := slices.IndexFunc(referents, func(r *block) bool { return r.stack != "" }); i >= 0 {
-				stacks[referents[i].stack].outputs = append(stacks[referents[i].stack].outputs, b)
-			}
+	for _, b := range ofKind(s.blocks, kindOutput) {
+		if strings.Contains(b.name, "_"+terraformerPrefix) {
+			b.used = b.comments() == ""
+			continue
+		}
+		referents := b.referents()
+		if i := slices.IndexFunc(referents, func(r *block) bool { return r.stack != "" }); i >= 0 {
+			stacks[referents[i].stack].outputs = append(stacks[referents[i].stack].outputs, b)
 		}
 	}
 }

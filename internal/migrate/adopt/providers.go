@@ -107,15 +107,14 @@ func (w *writer) provider(c configuration) string {
 func (w *writer) settings(p *placed) ([]string, error) {
 	var comments, constraints []string
 	for _, src := range lo.UniqMap(p.resources, func(b *block, _ int) *source { return b.source }) {
-		for _, b := range src.settings() {
-			if b.used = true; b.comments() != "" && !slices.Contains(comments, b.comments()+"\n") {
+		for _, b := range ofKind(src.blocks, kindSettings) {
+			if b.used = true; b.comments() != "" {
 				comments = append(comments, b.comments()+"\n")
 			}
-			if constraint := w.requiredVersion(b); constraint != "" && !slices.Contains(constraints, constraint) {
-				constraints = append(constraints, constraint)
-			}
+			constraints = append(constraints, w.requiredVersion(b))
 		}
 	}
+	comments, constraints = lo.Uniq(comments), lo.Uniq(lo.Compact(constraints))
 	parts := []string{"required_version = " + quoted(cmp.Or(strings.Join(constraints, ", "), ">= 1.5")) + "\n"}
 	required := ""
 	for _, name := range slices.Sorted(maps.Keys(w.users)) {
@@ -129,10 +128,6 @@ func (w *writer) settings(p *placed) ([]string, error) {
 		parts = append(parts, backend)
 	}
 	return []string{strings.Join(comments, "") + "terraform {\n" + strings.Join(parts, "\n") + "}\n"}, err
-}
-
-func (src *source) settings() []*block {
-	return slices.DeleteFunc(slices.Clone(src.blocks), func(b *block) bool { return b.kind != kindSettings })
 }
 
 // requiredVersion returns a terraform block's constraint, and names what else it has that is not carried.
@@ -175,7 +170,7 @@ func (w *writer) requirement(name string) string {
 }
 
 func (src *source) requirement(name string) string {
-	for _, b := range src.settings() {
+	for _, b := range ofKind(src.blocks, kindSettings) {
 		for _, nested := range b.body.Blocks {
 			if a := nested.Body.Attributes[name]; a != nil && nested.Type == "required_providers" {
 				if _, isObject := a.Expr.(*hclsyntax.ObjectConsExpr); isObject {
@@ -194,9 +189,6 @@ func (src *source) requirement(name string) string {
 
 func (w *writer) backend(p *placed) (string, error) {
 	if w.Rules.Backend == "" {
-		if w.Backend == nil {
-			return "", nil
-		}
 		return w.Backend(w.dir)
 	}
 	values := lo.Assign(p.values, map[string]string{"stack": w.dir})

@@ -61,11 +61,9 @@ func (s *splitter) findReferences() {
 			}
 		}
 	}
-	for _, src := range s.sources {
-		for _, b := range src.blocks {
-			if b.kind != kindImport && b.kind != kindSettings {
-				r.body(b, b.body, nil)
-			}
+	for _, b := range s.blocks {
+		if b.kind != kindImport && b.kind != kindSettings {
+			r.body(b, b.body, nil)
 		}
 	}
 	s.breakCycles()
@@ -279,17 +277,15 @@ func (r resolver) writtenID(b *block, id, argument string, span hcl.Range) {
 func (s *splitter) breakCycles() {
 	order := migrate.Order[*block]{}
 	for _, pass := range [][]form{{direct, ordering}, {remote}} {
-		for _, src := range s.sources {
-			for _, b := range src.blocks {
-				for _, ref := range b.refs {
-					if ref.target == nil || !slices.Contains(pass, ref.form) {
-						continue
-					}
-					if ref.form != remote {
-						order[b] = append(order[b], ref.target)
-					} else if order.Add(b, ref.target) {
-						ref.form = direct
-					}
+		for _, b := range s.blocks {
+			for _, ref := range b.refs {
+				if ref.target == nil || !slices.Contains(pass, ref.form) {
+					continue
+				}
+				if ref.form != remote {
+					order[b] = append(order[b], ref.target)
+				} else if order.Add(b, ref.target) {
+					ref.form = direct
 				}
 			}
 		}

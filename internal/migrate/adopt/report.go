@@ -60,13 +60,8 @@ const (
 )
 
 // Unplaced names the resources that are set aside, but for those that a rule skips.
-func (r Report) Unplaced() (addresses []string) {
-	for _, aside := range r.SetAside {
-		if aside.Reason != Skipped {
-			addresses = append(addresses, aside.Address)
-		}
-	}
-	return addresses
+func (r Report) Unplaced() []string {
+	return lo.FilterMap(r.SetAside, func(aside SetAside, _ int) (string, bool) { return aside.Address, aside.Reason != Skipped })
 }
 
 // SetAside is a resource that is in no stack.
@@ -153,11 +148,7 @@ type Table struct {
 }
 
 func table[T any](title, header string, items []T, row func(T) []string) Table {
-	t := Table{Title: title, Header: strings.Split(header, ",")}
-	for _, item := range items {
-		t.Rows = append(t.Rows, row(item))
-	}
-	return t
+	return Table{title, strings.Split(header, ","), lo.Map(items, func(item T, _ int) []string { return row(item) })}
 }
 
 // Findings are the stacks, and then what needs a person.

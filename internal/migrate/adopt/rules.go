@@ -48,17 +48,12 @@ type Rule struct {
 	tags      map[string]*regexp.Regexp
 }
 
-// LoadRules reads and checks a rules file.
+// LoadRules reads and checks a rules file. A fault in it is given with its line.
 func LoadRules(name string) (*Rules, error) {
 	text, err := readText(name, MaxRulesSize)
 	if err != nil {
 		return nil, fmt.Errorf("reading the rules: %w", err)
 	}
-	return ParseRules(name, text)
-}
-
-// ParseRules checks rules. Its errors start with name and a line.
-func ParseRules(name string, text []byte) (*Rules, error) {
 	r := new(Rules)
 	f, err := yamlfile.Decode(name, text, r)
 	switch {

@@ -92,6 +92,10 @@ func (b *block) address() string {
 	return strings.TrimSuffix(b.kind+"."+b.name, ".")
 }
 
+func ofKind(blocks []*block, kind string) []*block {
+	return lo.Filter(blocks, func(b *block, _ int) bool { return b.kind == kind })
+}
+
 func (b *block) where() string { return fmt.Sprintf("%s:%d", b.file.name, b.line) }
 
 func (b *block) slice(r hcl.Range) string { return string(b.file.text[r.Start.Byte:r.End.Byte]) }
@@ -136,12 +140,10 @@ func (s *splitter) readSources() error {
 	}
 	for _, src := range s.sources {
 		src.evaluate()
-		for _, b := range src.blocks {
-			if b.kind == kindResource {
-				s.resources, s.byAddress[b.address()] = append(s.resources, b), append(s.byAddress[b.address()], b)
-			}
-		}
+		s.blocks = append(s.blocks, src.blocks...)
 	}
+	s.resources = ofKind(s.blocks, kindResource)
+	s.byAddress = lo.GroupBy(s.resources, (*block).address)
 	return nil
 }
 

@@ -45,7 +45,6 @@ type writer struct {
 	// standIns are the locals that hold other stacks' values.
 	standIns []string
 	imports  []imported
-	crossed  map[Crossing]bool
 	// chosen has each provider configuration's address here, such as aws.west.
 	chosen map[configuration]string
 	// users has the directories that use each provider.
@@ -55,18 +54,13 @@ type writer struct {
 func newWriter(s *splitter, dir string) *writer {
 	return &writer{
 		splitter: s, dir: dir, names: map[*block]string{}, taken: map[string]bool{}, shared: map[string]string{},
-		sections: map[string][]string{}, crossed: map[Crossing]bool{},
-		chosen: map[configuration]string{}, users: map[string][]*source{},
+		sections: map[string][]string{}, chosen: map[configuration]string{}, users: map[string][]*source{},
 	}
 }
 
 // claim returns name, or a numbered one if two directories of input have both used it.
 func (w *writer) claim(prefix, name string) string {
-	name = identifier(name)
-	free := name
-	for n := 2; w.taken[prefix+free]; n++ {
-		free = fmt.Sprintf("%s_%d", name, n)
-	}
+	free := migrate.Unused(identifier(name), "_", func(name string) bool { return w.taken[prefix+name] })
 	w.taken[prefix+free] = true
 	return free
 }
@@ -240,33 +234,29 @@ func (w *writer) cross(b *block, ref *reference, resolution Resolution, now stri
 	if c.Where = fmt.Sprintf("%s:%d", b.file.name, ref.span.Start.Line); ref.target != nil {
 		c.ToStack = ref.target.stack
 	}
-	if !w.crossed[c] {
-		w.crossed[c], w.report.Crossings = true, append(w.report.Crossings, c)
-	}
+	w.report.Crossings = append(w.report.Crossings, c)
 }
 
 // setAside returns the text of every block that no stack has, and reports each.
 func (s *splitter) setAside() []byte {
 	parts := []string{"# What `stepform adopt` put in no stack. Secrets are replaced by null.\n"}
-	for _, src := range s.sources {
-		for _, b := range src.blocks {
-			if b.used || b.kind == kindData && b.typ == "terraform_remote_state" && b.comments() == "" && src.fromTerraformer() {
-				continue
-			}
-			why := "no stack needs it"
-			switch {
-			case b.aside != nil:
-				s.report.SetAside, why = append(s.report.SetAside, *b.aside), b.aside.Detail
-			case !slices.Contains([]string{kindData, kindVariable, kindLocal, kindProvider, kindSettings}, b.kind):
-				why = "move it by hand if a stack needs it"
-				s.note(b.where(), "%s is not carried: %s", b.address(), why)
-			}
-			source := b.edited(lo.Map(b.secrets, func(s secretArgument, _ int) edit { return replace(s.span, "null") }))
-			if b.kind == kindLocal {
-				source = localsBlock("", []string{b.edited(slices.Clone(b.cuts))})[0]
-			}
-			parts = append(parts, "# "+text.Safe(b.where()+": "+why)+"\n"+source)
+	for _, b := range s.blocks {
+		if b.used || b.kind == kindData && b.typ == "terraform_remote_state" && b.comments() == "" && b.source.fromTerraformer() {
+			continue
 		}
+		why := "no stack needs it"
+		switch {
+		case b.aside != nil:
+			s.report.SetAside, why = append(s.report.SetAside, *b.aside), b.aside.Detail
+		case !slices.Contains([]string{kindData, kindVariable, kindLocal, kindProvider, kindSettings}, b.kind):
+			why = "move it by hand if a stack needs it"
+			s.note(b.where(), "%s is not carried: %s", b.address(), why)
+		}
+		source := b.edited(lo.Map(b.secrets, func(s secretArgument, _ int) edit { return replace(s.span, "null") }))
+		if b.kind == kindLocal {
+			source = localsBlock("", []string{b.edited(slices.Clone(b.cuts))})[0]
+		}
+		parts = append(parts, "# "+text.Safe(b.where()+": "+why)+"\n"+source)
 	}
 	return []byte(strings.Join(parts, "\n"))
 }

@@ -27,8 +27,8 @@ var functions = map[string]function.Function{
 func (src *source) evaluate() {
 	variables, locals := map[string]cty.Value{}, map[string]cty.Value{}
 	src.scope = &hcl.EvalContext{Variables: map[string]cty.Value{}, Functions: functions}
-	for _, b := range src.blocks {
-		if b.kind == kindVariable && b.literal("sensitive") != "true" && !secretName.MatchString(b.name) {
+	for _, b := range ofKind(src.blocks, kindVariable) {
+		if b.literal("sensitive") != "true" && !secretName.MatchString(b.name) {
 			if value, ok := b.value("default"); ok {
 				variables[b.name] = value
 			}
