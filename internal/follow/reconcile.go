@@ -41,7 +41,7 @@ func (f *Follower) reconcile(ctx context.Context, repository deployment.Reposito
 	return nil
 }
 
-func (f *Follower) reconcilePulls(ctx context.Context, repository deployment.Repository, host forge.Reader, branch string) error {
+func (f *Follower) reconcilePulls(ctx context.Context, repository deployment.Repository, host forge.Forge, branch string) error {
 	// What is left of these has been closed or retargeted.
 	differing, err := f.openPulls(ctx, repository.Name)
 	if err != nil {

@@ -52,15 +52,11 @@ type Remote interface {
 	ModuleLogins(ctx context.Context) ([]job.GitLogin, error)
 }
 
-// Forge is a provider that has pull requests.
+// Forge is a provider that has pull requests. Callers skip a write that changes
+// nothing, but may repeat one after a crash.
 type Forge interface {
 	Remote
-	Reader
-	Writer
-}
 
-// Reader asks about pull requests.
-type Reader interface {
 	Pull(ctx context.Context, number string) (Pull, error)
 	// OpenPulls lists the open pull requests into a branch.
 	OpenPulls(ctx context.Context, branch string) ([]Pull, error)
@@ -75,11 +71,7 @@ type Reader interface {
 	// pull request merged into this branch is a Landing without one. That includes
 	// the unknown rest when from is empty, gone, no ancestor of to, or too far back.
 	Landed(ctx context.Context, branch, from, to string) ([]Landing, error)
-}
 
-// Writer reports on pull requests. Callers skip a write that changes nothing,
-// but may repeat one after a crash.
-type Writer interface {
 	Style() Style
 	// Post replaces the comment with this id or, when id is empty, adds one. It
 	// returns the comment's id, and ErrNotFound for one that has been deleted.
@@ -214,8 +206,16 @@ const (
 	GroupDropped Kind = "group-dropped"
 )
 
-// TagPrefix begins the ref of a tag.
-const TagPrefix = "refs/tags/"
+// What the refs of branches and of tags begin with.
+const (
+	BranchPrefix = "refs/heads/"
+	TagPrefix    = "refs/tags/"
+)
+
+// IsCommit reports whether id is a whole SHA-1 or SHA-256 id.
+func IsCommit(id string) bool {
+	return (len(id) == 40 || len(id) == 64) && strings.Trim(id, "0123456789abcdef") == ""
+}
 
 // Event is a hint that something has changed. Its handler reads the forge
 // again, so events may be repeated, reordered or lost.

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
@@ -35,7 +37,6 @@ func roleOf(r deployment.Repository) string { return cmp.Or(r.Role, os.Getenv(Ro
 // Client is a forge.Forge. Keep it: it holds on to its role's sessions.
 type Client struct {
 	repository deployment.Repository
-	config     awsutil.LazyConfig
 
 	mu      sync.Mutex
 	session *session
@@ -63,7 +64,7 @@ func (c *Client) open(ctx context.Context) (*session, error) {
 	if c.session != nil {
 		return c.session, nil
 	}
-	config, err := c.config.Get(ctx)
+	config, err := awsutil.LoadConfig(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +106,7 @@ func call[T any](ctx context.Context, c *Client, action string, do func(context.
 		result, err = do(ctx, s)
 	}
 	if err != nil {
-		var none T
-		return none, classify(fmt.Errorf("%s in the CodeCommit repository %s: %w", action, c.repository.Name, err))
+		return lo.Empty[T](), classify(fmt.Errorf("%s in the CodeCommit repository %s: %w", action, c.repository.Name, err))
 	}
 	return result, nil
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/testkit"
@@ -190,7 +192,7 @@ func TestFaultsAreTriedAgainAndLimitsAreWaitedFor(t *testing.T) {
 		r.service.Fail(c.fault)
 		_, err := r.Head(t.Context())
 		later, _ := errors.AsType[*forge.Throttled](err)
-		if err == nil || errors.Is(err, forge.ErrRefused) || errors.Is(err, forge.ErrNotFound) || orZero(later).After != c.pause {
+		if err == nil || errors.Is(err, forge.ErrRefused) || errors.Is(err, forge.ErrNotFound) || lo.FromPtr(later).After != c.pause {
 			t.Errorf("%s: %v", c.fault.Error, err)
 		}
 	}

@@ -123,7 +123,7 @@ func hintOf(e envelope, d detail) (hint forge.Event, err error) {
 		if d.Reference == "" {
 			return hint, errors.New("no referenceFullName")
 		}
-		if branch, ok := strings.CutPrefix(d.Reference, heads); ok {
+		if branch, ok := strings.CutPrefix(d.Reference, forge.BranchPrefix); ok {
 			hint = forge.Event{Kind: forge.Pushed, Branch: branch, Head: d.Commit}
 		} else if strings.HasPrefix(d.Reference, forge.TagPrefix) {
 			hint = forge.Event{Kind: forge.Tagged}

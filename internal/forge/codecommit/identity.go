@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
@@ -135,15 +137,9 @@ func (c *Client) ModuleLogins(ctx context.Context) ([]job.GitLogin, error) {
 		if s.modules == nil {
 			return nil, errModulesNeedRole
 		}
-		var logins []job.GitLogin
-		for _, module := range s.Modules {
-			login, err := s.login(ctx, s.modules, s.ModuleURL(module))
-			if err != nil {
-				return nil, err
-			}
-			logins = append(logins, login)
-		}
-		return logins, nil
+		return lo.MapErr(s.Modules, func(module string, _ int) (job.GitLogin, error) {
+			return s.login(ctx, s.modules, s.ModuleURL(module))
+		})
 	})
 }
 

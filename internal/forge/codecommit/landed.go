@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
 	"github.com/aws/aws-sdk-go-v2/service/codecommit/types"
@@ -39,7 +41,7 @@ func (c *Client) Landed(ctx context.Context, branch, from, to string) ([]forge.L
 		if err != nil {
 			return nil, err
 		}
-		t := tracer{session: s, own: self, branch: branch, from: from, unread: closed[:min(len(closed), maxClosed)], merges: map[string]*pullRequest{}}
+		t := tracer{session: s, own: self, branch: branch, from: from, unread: lo.Slice(closed, 0, maxClosed), merges: map[string]*pullRequest{}}
 		return t.trace(ctx, to)
 	})
 }
@@ -89,7 +91,7 @@ func (t *tracer) step(ctx context.Context, id string) (before string, err error)
 		if t.direct(); slices.Contains(c, t.from) {
 			return t.from, err
 		}
-		return c.first(), err
+		return lo.FirstOrEmpty(c), err
 	}
 	landing, bases, err := t.landingOf(ctx, p)
 	if err != nil {
@@ -102,7 +104,7 @@ func (t *tracer) step(ctx context.Context, id string) (before string, err error)
 		// Someone pushed a merge of their own making, which can hold anything.
 		t.direct()
 	}
-	return c.first(), nil
+	return lo.FirstOrEmpty(c), nil
 }
 
 // descend goes down the commits of a fast-forward, and returns the first that
@@ -123,7 +125,7 @@ func (t *tracer) descend(ctx context.Context, id string, bases []string) (string
 				return parent, err
 			}
 		}
-		id = c.first()
+		id = lo.FirstOrEmpty(c)
 	}
 	return "", nil
 }
@@ -172,8 +174,8 @@ func (t *tracer) landingOf(ctx context.Context, p *pullRequest) (landing forge.L
 			if event.PullRequestEventType == types.PullRequestEventTypePullRequestSourceReferenceUpdated {
 				landing.Authors = with(landing.Authors, aws.ToString(event.ActorArn))
 			}
-			bases = with(bases, aws.ToString(orZero(event.PullRequestCreatedEventMetadata).MergeBase),
-				aws.ToString(orZero(event.PullRequestSourceReferenceUpdatedEventMetadata).MergeBase))
+			bases = with(bases, aws.ToString(lo.FromPtr(event.PullRequestCreatedEventMetadata).MergeBase),
+				aws.ToString(lo.FromPtr(event.PullRequestSourceReferenceUpdatedEventMetadata).MergeBase))
 		}
 	}
 	states, err := t.api.GetPullRequestApprovalStates(ctx, &sdk.GetPullRequestApprovalStatesInput{PullRequestId: &p.Number, RevisionId: &p.revision})
@@ -191,10 +193,5 @@ func (t *tracer) landingOf(ctx context.Context, p *pullRequest) (landing forge.L
 
 // with adds the values that are neither empty nor there already.
 func with(list []string, values ...string) []string {
-	for _, value := range values {
-		if value != "" && !slices.Contains(list, value) {
-			list = append(list, value)
-		}
-	}
-	return list
+	return lo.Uniq(append(list, lo.Compact(values)...))
 }

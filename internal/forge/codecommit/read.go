@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
 	"github.com/aws/aws-sdk-go-v2/service/codecommit/types"
@@ -16,11 +18,8 @@ import (
 	"github.com/stepform/stepform/internal/forge"
 )
 
-const (
-	heads = "refs/heads/"
-	// parallelReads is small, because CodeCommit throttles at a rate that it does not publish.
-	parallelReads = 4
-)
+// parallelReads is small, because CodeCommit throttles at a rate that it does not publish.
+const parallelReads = 4
 
 // Head implements forge.Remote.
 func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
@@ -31,7 +30,7 @@ func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
 			if err != nil {
 				return forge.Branch{}, err
 			}
-			if name = aws.ToString(orZero(out.RepositoryMetadata).DefaultBranch); name == "" {
+			if name = aws.ToString(lo.FromPtr(out.RepositoryMetadata).DefaultBranch); name == "" {
 				return forge.Branch{}, fmt.Errorf("a default branch: %w", forge.ErrNotFound)
 			}
 		}
@@ -39,7 +38,7 @@ func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
 		if err != nil {
 			return forge.Branch{}, err
 		}
-		return forge.Branch{Name: name, Commit: aws.ToString(orZero(out.Branch).CommitId)}, nil
+		return forge.Branch{Name: name, Commit: aws.ToString(lo.FromPtr(out.Branch).CommitId)}, nil
 	})
 }
 
@@ -52,12 +51,12 @@ type pullRequest struct {
 	method   types.MergeOptionTypeEnum
 }
 
-// Pull implements forge.Reader. Updated is zero: nothing promises that a pull
+// Pull implements forge.Forge. Updated is zero: nothing promises that a pull
 // request's last activity counts comments.
 func (c *Client) Pull(ctx context.Context, number string) (forge.Pull, error) {
 	return call(ctx, c, "reading pull request "+number, func(ctx context.Context, s *session) (forge.Pull, error) {
 		p, err := s.pull(ctx, number)
-		return orZero(p).Pull, err
+		return lo.FromPtr(p).Pull, err
 	})
 }
 
@@ -66,7 +65,7 @@ func (s *session) pull(ctx context.Context, number string) (*pullRequest, error)
 	if err != nil {
 		return nil, err
 	}
-	found := orZero(out.PullRequest)
+	found := lo.FromPtr(out.PullRequest)
 	// An account's repositories share one series of numbers.
 	i := slices.IndexFunc(found.PullRequestTargets, func(t types.PullRequestTarget) bool { return aws.ToString(t.RepositoryName) == s.Name })
 	if i < 0 {
@@ -75,10 +74,10 @@ func (s *session) pull(ctx context.Context, number string) (*pullRequest, error)
 	target := found.PullRequestTargets[i]
 	p := &pullRequest{revision: aws.ToString(found.RevisionId), mergeBase: aws.ToString(target.MergeBase), Pull: forge.Pull{
 		Number: number, Title: aws.ToString(found.Title), URL: s.pullURL(number), Author: aws.ToString(found.AuthorArn), State: forge.Closed,
-		Head: aws.ToString(target.SourceCommit), Ref: heads + branchOf(target.SourceReference),
+		Head: aws.ToString(target.SourceCommit), Ref: forge.BranchPrefix + branchOf(target.SourceReference),
 		Base: aws.ToString(target.DestinationCommit), Branch: branchOf(target.DestinationReference),
 	}}
-	if merge := orZero(target.MergeMetadata); merge.IsMerged {
+	if merge := lo.FromPtr(target.MergeMetadata); merge.IsMerged {
 		p.State, p.method, p.mergedAs = forge.Merged, merge.MergeOption, cmp.Or(aws.ToString(merge.MergeCommitId), p.Head)
 	} else if found.PullRequestStatus == types.PullRequestStatusEnumOpen {
 		p.State = forge.Open
@@ -87,7 +86,9 @@ func (s *session) pull(ctx context.Context, number string) (*pullRequest, error)
 }
 
 // branchOf takes a reference in either of the forms that a pull request can be made with.
-func branchOf(reference *string) string { return strings.TrimPrefix(aws.ToString(reference), heads) }
+func branchOf(reference *string) string {
+	return strings.TrimPrefix(aws.ToString(reference), forge.BranchPrefix)
+}
 
 func (s *session) pullURL(number string) string {
 	console := "console.aws.amazon.com"
@@ -99,7 +100,7 @@ func (s *session) pullURL(number string) string {
 	return fmt.Sprintf("https://%s.%s/codesuite/codecommit/repositories/%s/pull-requests/%s?region=%[1]s", s.Region, console, s.Name, number)
 }
 
-// OpenPulls implements forge.Reader. Each open pull request costs a call.
+// OpenPulls implements forge.Forge. Each open pull request costs a call.
 func (c *Client) OpenPulls(ctx context.Context, branch string) ([]forge.Pull, error) {
 	return call(ctx, c, "listing pull requests", func(ctx context.Context, s *session) ([]forge.Pull, error) {
 		numbers, err := s.numbers(ctx, types.PullRequestStatusEnumOpen)
@@ -107,13 +108,9 @@ func (c *Client) OpenPulls(ctx context.Context, branch string) ([]forge.Pull, er
 			return nil, err
 		}
 		all, err := readAll(ctx, numbers, s.pull)
-		var pulls []forge.Pull
-		for _, p := range all {
-			if p.State == forge.Open && p.Branch == branch {
-				pulls = append(pulls, p.Pull)
-			}
-		}
-		return pulls, err
+		return lo.FilterMap(all, func(p *pullRequest, _ int) (forge.Pull, bool) {
+			return p.Pull, p.State == forge.Open && p.Branch == branch
+		}), err
 	})
 }
 
@@ -142,13 +139,13 @@ func readAll(ctx context.Context, numbers []string, read func(context.Context, s
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(pulls, func(p *pullRequest) bool { return p == nil }), nil
+	return lo.Compact(pulls), nil
 }
 
 // Groups returns none: CodeCommit has no merge queue.
 func (*Client) Groups(context.Context, string) ([]forge.Group, error) { return nil, nil }
 
-// Comments implements forge.Reader. Replies, and comments on files, are among them.
+// Comments implements forge.Forge. Replies, and comments on files, are among them.
 func (c *Client) Comments(ctx context.Context, number string) ([]forge.Comment, error) {
 	return call(ctx, c, "reading the comments of pull request "+number, func(ctx context.Context, s *session) ([]forge.Comment, error) {
 		self, err := s.self(ctx)
@@ -178,23 +175,10 @@ func (c *Client) Comments(ctx context.Context, number string) ([]forge.Comment, 
 	})
 }
 
-// parentage lists a commit's parents.
-type parentage []string
-
-func (s *session) parents(ctx context.Context, id string) (parentage, error) {
+func (s *session) parents(ctx context.Context, id string) ([]string, error) {
 	out, err := s.api.GetCommit(ctx, &sdk.GetCommitInput{RepositoryName: &s.Name, CommitId: &id})
 	if err != nil {
 		return nil, err
 	}
-	return orZero(out.Commit).Parents, nil
-}
-
-// first is "" for a root.
-func (p parentage) first() string { return cmp.Or(p...) }
-
-func orZero[T any](p *T) (value T) {
-	if p != nil {
-		value = *p
-	}
-	return value
+	return lo.FromPtr(out.Commit).Parents, nil
 }

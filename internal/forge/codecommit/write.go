@@ -1,9 +1,10 @@
 package codecommit
 
 import (
-	"cmp"
 	"context"
 	"unicode/utf16"
+
+	"github.com/samber/lo"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/codecommit"
@@ -19,7 +20,7 @@ const commentLimit = 10240
 // Style leaves room below the limit for characters that count twice.
 func (*Client) Style() forge.Style { return forge.Style{Limit: 10000} }
 
-// Post implements forge.Writer. A body that is too long loses its end.
+// Post implements forge.Forge. A body that is too long loses its end.
 func (c *Client) Post(ctx context.Context, pull forge.Pull, id, body string) (string, error) {
 	body = fit(body)
 	return call(ctx, c, "commenting on pull request "+pull.Number, func(ctx context.Context, s *session) (string, error) {
@@ -33,7 +34,7 @@ func (c *Client) Post(ctx context.Context, pull forge.Pull, id, body string) (st
 			if err != nil {
 				return "", err
 			}
-			pull.Base = cmp.Or(parents.first(), pull.Head)
+			pull.Base = lo.FirstOr(parents, pull.Head)
 		}
 		out, err := s.api.PostCommentForPullRequest(ctx, &sdk.PostCommentForPullRequestInput{
 			RepositoryName: &s.Name, PullRequestId: &pull.Number, BeforeCommitId: &pull.Base, AfterCommitId: &pull.Head, Content: &body,
@@ -41,7 +42,7 @@ func (c *Client) Post(ctx context.Context, pull forge.Pull, id, body string) (st
 		if err != nil {
 			return "", err
 		}
-		return aws.ToString(orZero(out.Comment).CommentId), nil
+		return aws.ToString(lo.FromPtr(out.Comment).CommentId), nil
 	})
 }
 

@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/samber/lo"
+
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/bounded"
@@ -126,37 +128,19 @@ func account(login string) string {
 	return accountPrefix + login
 }
 
-// optional leaves an empty text out of a request.
-func optional(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
-}
-
-// answer is the response behind an error. It is zero if there was none.
-type answer struct {
-	status int
-	method string
-	header http.Header
-}
-
-func answerOf(err error) answer {
-	var response *http.Response
+// answerOf returns the response behind an error, which is zero if there was none.
+func answerOf(err error) http.Response {
 	if e, ok := errors.AsType[*rest.ErrorResponse](err); ok {
-		response = e.Response
+		return lo.FromPtr(e.Response)
 	} else if e, ok := errors.AsType[*rest.RateLimitError](err); ok {
-		response = e.Response
+		return lo.FromPtr(e.Response)
 	} else if e, ok := errors.AsType[*rest.AbuseRateLimitError](err); ok {
-		response = e.Response
+		return lo.FromPtr(e.Response)
 	}
-	if response == nil {
-		return answer{}
-	}
-	return answer{status: response.StatusCode, method: response.Request.Method, header: response.Header}
+	return http.Response{}
 }
 
-func status(err error) int { return answerOf(err).status }
+func status(err error) int { return answerOf(err).StatusCode }
 
 // says looks in GitHub's own words alone, since the error's text also holds the
 // request's address, with a branch or label in it.
@@ -192,11 +176,11 @@ func passing(err error) error {
 func pauseFor(err error) (time.Duration, bool) {
 	response := answerOf(err)
 	// The times are by GitHub's clock.
-	now, undated := http.ParseTime(response.header.Get("Date"))
+	now, undated := http.ParseTime(response.Header.Get("Date"))
 	if undated != nil {
 		now = time.Now()
 	}
-	retry := response.header.Get("Retry-After")
+	retry := response.Header.Get("Retry-After")
 	if seconds, err := strconv.ParseInt(retry, 10, 32); err == nil {
 		return time.Duration(seconds) * time.Second, true
 	}
@@ -208,7 +192,7 @@ func pauseFor(err error) (time.Duration, bool) {
 		return primary.Rate.Reset.Sub(now) + time.Second, true
 	}
 	_, secondary := errors.AsType[*rest.AbuseRateLimitError](err)
-	return time.Minute, spent || secondary || response.status == http.StatusTooManyRequests ||
+	return time.Minute, spent || secondary || response.StatusCode == http.StatusTooManyRequests ||
 		says(err, "rate limit") || says(err, "submitted too quickly")
 }
 
@@ -231,7 +215,7 @@ func (c *Client) classify(ctx context.Context, s *session, err error) error {
 		}
 		return unseen
 	case code == http.StatusForbidden && (says(err, "is locked") || says(err, "archived") || says(err, "permission to create labels")),
-		(code == http.StatusUnprocessableEntity || code == http.StatusGone) && answerOf(err).method != http.MethodGet:
+		(code == http.StatusUnprocessableEntity || code == http.StatusGone) && answerOf(err).Request.Method != http.MethodGet:
 		return fmt.Errorf("%w: %w", forge.ErrRefused, err)
 	case code == http.StatusUnauthorized || code == http.StatusForbidden:
 		// The next try reads the secret again.
@@ -275,8 +259,7 @@ func (e *expiring[T]) get(ctx context.Context, lifetime time.Duration, load func
 	case <-l.done:
 		return l.value, l.err
 	case <-ctx.Done():
-		var zero T
-		return zero, ctx.Err()
+		return lo.Empty[T](), ctx.Err()
 	}
 }
 

@@ -27,39 +27,32 @@ const (
 // session is the repository's API with a credential.
 type session struct {
 	*rest.Client
+	credential
 	owner, name string
+	user        expiring[string]
+}
+
+type credential struct {
+	token string
 	// appID and appLogin are zero for a plain token.
 	appID    int64
 	appLogin string
-	user     expiring[string]
 }
+
+var (
+	mayRead   = rest.InstallationPermissions{Contents: new("read")}
+	mayReport = rest.InstallationPermissions{Contents: new("read"), PullRequests: new("write"), Issues: new("write"), Checks: new("write")}
+)
 
 func (c *Client) connect(ctx context.Context) (*session, error) {
 	return c.session.get(ctx, sessionLifetime, func(ctx context.Context) (s *session, err error) {
 		s = &session{owner: c.owner, name: c.name}
-		var token string
-		if c.repository.App == "" {
-			token, err = c.plainToken(ctx)
-		} else {
-			var app appAPI
-			if app, err = c.app(ctx); err != nil {
-				return nil, err
-			}
-			s.appID = app.id
-			token, s.appLogin, err = app.mint(ctx, c.owner, []string{c.name},
-				rest.InstallationPermissions{Contents: new("read"), PullRequests: new("write"), Issues: new("write"), Checks: new("write")})
-		}
-		if err != nil {
+		if s.credential, err = c.credential(ctx, c.owner, []string{c.name}, mayReport); err != nil {
 			return nil, err
 		}
-		s.Client, err = newAPI(c.repository.APIURL, http.DefaultTransport, rest.WithAuthToken(token))
+		s.Client, err = newAPI(c.repository.APIURL, http.DefaultTransport, rest.WithAuthToken(s.token))
 		return s, err
 	})
-}
-
-func (c *Client) plainToken(ctx context.Context) (string, error) {
-	token, err := c.secrets(ctx, c.repository.Token)
-	return strings.TrimSpace(token), err
 }
 
 // self returns the login that the session writes as.
@@ -79,17 +72,11 @@ func (s *session) self(ctx context.Context) (string, error) {
 // Login returns a new token that can only read this repository. A plain token
 // cannot be narrowed, and is returned as it is.
 func (c *Client) Login(ctx context.Context) (job.GitLogin, error) {
-	login := job.GitLogin{URL: c.repository.URL, Username: gitUsername}
-	var err error
-	if c.repository.App == "" {
-		login.Token, err = c.plainToken(ctx)
-	} else {
-		login.Token, err = c.readToken(ctx, c.owner, []string{c.name})
-	}
+	reader, err := c.credential(ctx, c.owner, []string{c.name}, mayRead)
 	if err != nil {
 		return job.GitLogin{}, fmt.Errorf("getting a token to fetch %s: %w", c.repository.Name, passing(err))
 	}
-	return login, nil
+	return job.GitLogin{URL: c.repository.URL, Username: gitUsername, Token: reader.token}, nil
 }
 
 // ModuleLogins returns tokens that can only read the configured modules. Each
@@ -108,24 +95,15 @@ func (c *Client) ModuleLogins(ctx context.Context) ([]job.GitLogin, error) {
 	for _, module := range c.repository.Modules {
 		owner, _, _ := strings.Cut(strings.ToLower(module), "/")
 		if tokens[owner] == "" {
-			token, err := c.readToken(ctx, owner, names[owner])
+			reader, err := c.credential(ctx, owner, names[owner], mayRead)
 			if err != nil {
 				return nil, fmt.Errorf("getting a token for the modules of %s: %w", owner, passing(err))
 			}
-			tokens[owner] = token
+			tokens[owner] = reader.token
 		}
 		logins = append(logins, job.GitLogin{URL: c.repository.ModuleURL(module), Username: gitUsername, Token: tokens[owner]})
 	}
 	return logins, nil
-}
-
-func (c *Client) readToken(ctx context.Context, owner string, names []string) (string, error) {
-	app, err := c.app(ctx)
-	if err != nil {
-		return "", err
-	}
-	token, _, err := app.mint(ctx, owner, names, rest.InstallationPermissions{Contents: new("read")})
-	return token, err
 }
 
 // App is the JSON secret that a repository's app key names.
@@ -149,45 +127,48 @@ func readApp(ctx context.Context, secrets Secrets, name deployment.Secret) (App,
 	return app, nil
 }
 
-// appAPI calls GitHub as the App itself, which can only find installations and mint their tokens.
-type appAPI struct {
-	id  int64
-	api *rest.Client
-}
-
-func (c *Client) app(ctx context.Context) (appAPI, error) {
+// app calls GitHub as the App itself, which can only find installations and mint their tokens.
+func (c *Client) app(ctx context.Context) (*rest.Client, int64, error) {
 	app, err := readApp(ctx, c.secrets, c.repository.App)
 	if err != nil {
-		return appAPI{}, err
+		return nil, 0, err
 	}
 	id, err := app.ID.Int64()
 	if err != nil || id <= 0 {
-		return appAPI{}, fmt.Errorf(`the secret %s needs "id", the number that the App's settings call App ID`, c.repository.App)
+		return nil, 0, fmt.Errorf(`the secret %s needs "id", the number that the App's settings call App ID`, c.repository.App)
 	}
 	signer, err := ghinstallation.NewAppsTransport(http.DefaultTransport, id, []byte(app.PrivateKey))
 	if err != nil {
-		return appAPI{}, fmt.Errorf(`the secret %s needs "private_key", the App's whole .pem file with \n for each line end`, c.repository.App)
+		return nil, 0, fmt.Errorf(`the secret %s needs "private_key", the App's whole .pem file with \n for each line end`, c.repository.App)
 	}
 	api, err := newAPI(c.repository.APIURL, signer)
-	return appAPI{id: id, api: api}, err
+	return api, id, err
 }
 
-// mint returns a token for some of one owner's repositories, and the App's own login.
-func (a appAPI) mint(ctx context.Context, owner string, names []string, may rest.InstallationPermissions) (token, login string, err error) {
-	installation, _, err := a.api.Apps.GetRepositoryInstallation(ctx, owner, names[0])
-	if status(err) == http.StatusNotFound {
-		return "", "", fmt.Errorf("the GitHub App %d is not installed on %s/%s", a.id, owner, names[0])
-	} else if err != nil {
-		return "", "", fmt.Errorf("finding the App's installation: %w", err)
+// credential mints a token for some of one owner's repositories, or returns the plain token.
+func (c *Client) credential(ctx context.Context, owner string, names []string, may rest.InstallationPermissions) (credential, error) {
+	if c.repository.App == "" {
+		token, err := c.secrets(ctx, c.repository.Token)
+		return credential{token: strings.TrimSpace(token)}, err
 	}
-	minted, _, err := a.api.Apps.CreateInstallationToken(ctx, installation.GetID(), &rest.InstallationTokenOptions{Repositories: names, Permissions: &may})
+	app, id, err := c.app(ctx)
+	if err != nil {
+		return credential{}, err
+	}
+	installation, _, err := app.Apps.GetRepositoryInstallation(ctx, owner, names[0])
+	if status(err) == http.StatusNotFound {
+		return credential{}, fmt.Errorf("the GitHub App %d is not installed on %s/%s", id, owner, names[0])
+	} else if err != nil {
+		return credential{}, fmt.Errorf("finding the App's installation: %w", err)
+	}
+	minted, _, err := app.Apps.CreateInstallationToken(ctx, installation.GetID(), &rest.InstallationTokenOptions{Repositories: names, Permissions: &may})
 	switch {
 	case status(err) == http.StatusUnprocessableEntity:
-		return "", "", fmt.Errorf("the GitHub App %d must be installed on %s of %s, with its permissions accepted: %w", a.id, strings.Join(names, ", "), owner, err)
+		return credential{}, fmt.Errorf("the GitHub App %d must be installed on %s of %s, with its permissions accepted: %w", id, strings.Join(names, ", "), owner, err)
 	case err != nil:
-		return "", "", fmt.Errorf("getting an installation token: %w", err)
+		return credential{}, fmt.Errorf("getting an installation token: %w", err)
 	case minted.GetToken() == "":
-		return "", "", errors.New("getting an installation token: the answer has none")
+		return credential{}, errors.New("getting an installation token: the answer has none")
 	}
-	return minted.GetToken(), installation.GetAppSlug() + "[bot]", nil
+	return credential{token: minted.GetToken(), appID: id, appLogin: installation.GetAppSlug() + "[bot]"}, nil
 }

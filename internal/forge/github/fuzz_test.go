@@ -21,8 +21,8 @@ func FuzzADeliveryReadsTheSameInBothEncodings(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, event, body string) {
 		read := func(body string) (events []forge.Event) {
-			if p, err := decode([]byte(body)); err == nil && readerOf(event) != nil {
-				events, _ = readerOf(event)(p)
+			if p, err := decode([]byte(body)); err == nil && readers[event] != nil {
+				events, _ = readers[event](p)
 			}
 			return events
 		}
@@ -31,7 +31,7 @@ func FuzzADeliveryReadsTheSameInBothEncodings(f *testing.F) {
 			t.Errorf("JSON gives %+v, and a form %+v", events, form)
 		}
 		for _, e := range events {
-			if e.Head != "" && !isCommit(e.Head) || strings.HasPrefix(e.Number, "-") {
+			if e.Head != "" && !forge.IsCommit(e.Head) || strings.HasPrefix(e.Number, "-") {
 				t.Errorf("got %+v", e)
 			}
 		}

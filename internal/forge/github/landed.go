@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/forge"
@@ -29,7 +31,7 @@ func (c *Client) Landed(ctx context.Context, branch, from, to string) ([]forge.L
 		return nil, nil
 	}
 	return call(ctx, c, "tracing commits to pull requests", func(s *session) ([]forge.Landing, error) {
-		if !isCommit(to) {
+		if !forge.IsCommit(to) {
 			return nil, fmt.Errorf("%w: %q is not a full commit id", forge.ErrNotFound, to)
 		}
 		t := tracer{session: s, branch: branch}
@@ -58,7 +60,7 @@ type tracer struct {
 func (t *tracer) readRange(ctx context.Context, from, to string) error {
 	var commits []*rest.RepositoryCommit
 	var err error
-	if isCommit(from) {
+	if forge.IsCommit(from) {
 		if commits, _, err = t.compare(ctx, from, to); err != nil && !missing(err) {
 			return err
 		}
@@ -70,10 +72,7 @@ func (t *tracer) readRange(ctx context.Context, from, to string) error {
 			return err
 		}
 	}
-	byID := map[string]*rest.RepositoryCommit{}
-	for _, commit := range commits {
-		byID[commit.GetSHA()] = commit
-	}
+	byID := lo.KeyBy(commits, (*rest.RepositoryCommit).GetSHA)
 	for next := to; byID[next] != nil && len(t.line) < maxTraced; {
 		commit := byID[next]
 		delete(byID, next)
@@ -176,10 +175,7 @@ func (t *tracer) mergedAs(ctx context.Context, commit string) (*rest.PullRequest
 		pulls, _, err := t.PullRequests.List(ctx, t.owner, t.name, &rest.PullRequestListOptions{State: "closed", Base: t.branch, Sort: "updated", Direction: "desc"})
 		return pulls, err
 	})
-	if i := slices.IndexFunc(closed, left); i >= 0 {
-		return closed[i], nil
-	}
-	return nil, err
+	return lo.FindOrElse(closed, nil, left), err
 }
 
 func (t *tracer) associated(ctx context.Context, commit string, wanted func(*rest.PullRequest) bool) (*rest.PullRequest, error) {
@@ -282,7 +278,7 @@ func (s *session) pushersOf(ctx context.Context, pull *rest.PullRequest, commits
 // returns true. Older Enterprise Servers keep no such log.
 func (s *session) activity(ctx context.Context, branch string, visit func(*rest.RepositoryActivity) bool) error {
 	seen := 0
-	for a, err := range s.Repositories.ListRepositoryActivitiesIter(ctx, s.owner, s.name, &rest.ListRepositoryActivityOptions{Ref: branchPrefix + branch, PerPage: pageSize}) {
+	for a, err := range s.Repositories.ListRepositoryActivitiesIter(ctx, s.owner, s.name, &rest.ListRepositoryActivityOptions{Ref: forge.BranchPrefix + branch, PerPage: pageSize}) {
 		if err != nil && !missing(err) {
 			return err
 		}

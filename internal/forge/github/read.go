@@ -7,15 +7,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/forge"
 )
 
-const (
-	branchPrefix = "refs/heads/"
-	queuePrefix  = branchPrefix + "gh-readonly-queue/"
-)
+const queuePrefix = forge.BranchPrefix + "gh-readonly-queue/"
 
 // Head reads the configured branch or, without one, the default branch.
 func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
@@ -28,7 +27,7 @@ func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
 			}
 			name = repository.GetDefaultBranch()
 		}
-		ref, _, err := s.Git.GetRef(ctx, s.owner, s.name, branchPrefix+name)
+		ref, _, err := s.Git.GetRef(ctx, s.owner, s.name, forge.BranchPrefix+name)
 		if says(err, "repository is empty") {
 			err = fmt.Errorf("%w: the repository has no commits", forge.ErrNotFound)
 		}
@@ -94,13 +93,10 @@ func parseNumber(text string) (int, error) {
 func (c *Client) Groups(ctx context.Context, branch string) ([]forge.Group, error) {
 	return call(ctx, c, "reading the merge queue", func(s *session) ([]forge.Group, error) {
 		refs, _, err := s.Git.ListMatchingRefs(ctx, s.owner, s.name, queuePrefix+branch+"/pr-")
-		var groups []forge.Group
-		for _, ref := range refs {
-			if group, ok := groupOf(ref.GetRef(), ref.GetObject().GetSHA()); ok && group.Branch == branch {
-				groups = append(groups, group)
-			}
-		}
-		return groups, err
+		return lo.FilterMap(refs, func(ref *rest.Reference, _ int) (forge.Group, bool) {
+			group, ok := groupOf(ref.GetRef(), ref.GetObject().GetSHA())
+			return group, ok && group.Branch == branch
+		}), err
 	})
 }
 
@@ -113,11 +109,7 @@ func groupOf(ref, head string) (forge.Group, bool) {
 	}
 	number, base, _ := strings.Cut(name[at+len("/pr-"):], "-")
 	_, err := parseNumber(number)
-	return forge.Group{Number: number, Head: head, Base: base, Ref: ref, Branch: name[:at]}, err == nil && isCommit(base)
-}
-
-func isCommit(id string) bool {
-	return (len(id) == 40 || len(id) == 64) && strings.Trim(id, "0123456789abcdef") == ""
+	return forge.Group{Number: number, Head: head, Base: base, Ref: ref, Branch: name[:at]}, err == nil && forge.IsCommit(base)
 }
 
 // Comments lists a pull request's conversation, oldest first.

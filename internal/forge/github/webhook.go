@@ -38,42 +38,36 @@ var errSignature = errors.New("the signature is missing or wrong")
 
 type webhook struct {
 	// repositories is keyed by name in lower case.
-	repositories map[string]hooked
-	keys         map[keySource]*key
+	repositories map[string]deployment.Repository
+	keys         map[keySource]*expiring[string]
+	secrets      Secrets
 	sink         forge.Sink
 	log          *slog.Logger
 }
 
-// hooked is a repository. Its key is nil when it names no webhook secret.
-type hooked struct {
-	name string
-	key  *key
-}
-
+// keySource is where a webhook secret is kept. Its name is empty for a repository that has none.
 type keySource struct {
 	name  deployment.Secret
 	inApp bool
 }
 
-type key struct {
-	keySource
-	secrets Secrets
-	value   expiring[string]
+func keyOf(r deployment.Repository) keySource {
+	return keySource{name: cmp.Or(r.WebhookSecret, r.App), inApp: r.WebhookSecret == ""}
 }
 
 // Webhook returns the handler of GitHub's deliveries. It answers only once sink
 // has stored the event, because GitHub does not deliver again by itself.
 func Webhook(repositories []deployment.Repository, secrets Secrets, sink forge.Sink, log *slog.Logger) http.Handler {
-	h := &webhook{repositories: map[string]hooked{}, keys: map[keySource]*key{}, sink: sink, log: cmp.Or(log, slog.Default())}
+	h := &webhook{secrets: secrets, sink: sink, log: cmp.Or(log, slog.Default())}
+	h.repositories, h.keys = map[string]deployment.Repository{}, map[keySource]*expiring[string]{}
 	for _, r := range repositories {
 		if r.Provider != deployment.ProviderGitHub {
 			continue
 		}
-		source := keySource{name: cmp.Or(r.WebhookSecret, r.App), inApp: r.WebhookSecret == ""}
-		if source.name != "" && h.keys[source] == nil {
-			h.keys[source] = &key{keySource: source, secrets: secrets}
+		h.repositories[strings.ToLower(r.Name)] = r
+		if key := keyOf(r); key.name != "" {
+			h.keys[key] = &expiring[string]{}
 		}
-		h.repositories[strings.ToLower(r.Name)] = hooked{name: r.Name, key: h.keys[source]}
 	}
 	return h
 }
@@ -120,20 +114,20 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 	// Until the signature holds, the payload only says whose secret to try.
 	p, malformed := decode(body)
 	repository, known := h.repositories[strings.ToLower(p.Repository.FullName)]
-	keys := []*key{repository.key}
+	keys := []keySource{keyOf(repository)}
 	if !known {
-		keys = slices.Collect(maps.Values(h.keys))
-	} else if repository.key == nil {
-		return http.StatusUnauthorized, errSignature.Error(), fmt.Errorf("%s has no webhook_secret in deployment.yaml", repository.name)
+		keys = slices.Collect(maps.Keys(h.keys))
+	} else if keys[0].name == "" {
+		return http.StatusUnauthorized, errSignature.Error(), fmt.Errorf("%s has no webhook_secret in deployment.yaml", repository.Name)
 	}
-	if err := verify(ctx, keys, signature, body); errors.Is(err, errSignature) {
+	if err := h.verify(ctx, keys, signature, body); errors.Is(err, errSignature) {
 		return http.StatusUnauthorized, err.Error(), nil
 	} else if err != nil {
 		return http.StatusServiceUnavailable, "the webhook secret cannot be read", err
 	}
 
 	name := rest.WebHookType(r)
-	read := readerOf(name)
+	read := readers[name]
 	switch {
 	case name == "":
 		return http.StatusBadRequest, "the header X-GitHub-Event is missing", nil
@@ -155,7 +149,7 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 		return http.StatusOK, "ignored: it calls for nothing", nil
 	}
 	for _, event := range events {
-		event.Repository = repository.name
+		event.Repository = repository.Name
 		if err := h.sink(ctx, event); err != nil {
 			return http.StatusServiceUnavailable, "the event could not be stored", err
 		}
@@ -164,10 +158,16 @@ func (h *webhook) receive(w http.ResponseWriter, r *http.Request) (code int, out
 }
 
 // verify returns nil if one of the keys made the signature.
-func verify(ctx context.Context, keys []*key, signature string, body []byte) error {
+func (h *webhook) verify(ctx context.Context, keys []keySource, signature string, body []byte) error {
 	failure := errSignature
 	for _, k := range keys {
-		secret, err := k.value.get(ctx, keyLifetime, k.read)
+		secret, err := h.keys[k].get(ctx, keyLifetime, func(ctx context.Context) (string, error) {
+			if !k.inApp {
+				return h.secrets(ctx, k.name)
+			}
+			app, err := readApp(ctx, h.secrets, k.name)
+			return app.WebhookSecret, err
+		})
 		if err != nil {
 			failure = err
 		} else if secret != "" && rest.ValidateSignature(signature, body, []byte(secret)) == nil {
@@ -175,14 +175,6 @@ func verify(ctx context.Context, keys []*key, signature string, body []byte) err
 		}
 	}
 	return failure
-}
-
-func (k *key) read(ctx context.Context) (string, error) {
-	if !k.inApp {
-		return k.secrets(ctx, k.name)
-	}
-	app, err := readApp(ctx, k.secrets, k.name)
-	return app.WebhookSecret, err
 }
 
 // clip bounds what a stranger can put in the log.
@@ -271,34 +263,24 @@ func decode(body []byte) (*payload, error) {
 	return p, json.Unmarshal(p.raw, p, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 }
 
-// readerOf returns nil for an event that is not used. A reader returns no events
-// for an action that calls for nothing.
-func readerOf(event string) func(*payload) ([]forge.Event, error) {
-	switch event {
-	case "push":
-		return (*payload).push
-	case "pull_request":
-		return (*payload).pull
-	case "issue_comment":
-		return (*payload).comment
-	case "merge_group":
-		return (*payload).group
-	case "check_run":
-		return func(p *payload) ([]forge.Event, error) { return p.rerun(p.CheckRun) }
-	case "check_suite":
-		return func(p *payload) ([]forge.Event, error) { return p.rerun(p.CheckSuite) }
-	}
-	return nil
+// readers has the events that are used. One returns none for an action that calls for nothing.
+var readers = map[string]func(*payload) ([]forge.Event, error){
+	"push":          (*payload).push,
+	"pull_request":  (*payload).pull,
+	"issue_comment": (*payload).comment,
+	"merge_group":   (*payload).group,
+	"check_run":     func(p *payload) ([]forge.Event, error) { return p.rerun(p.CheckRun) },
+	"check_suite":   func(p *payload) ([]forge.Event, error) { return p.rerun(p.CheckSuite) },
 }
 
 func (p *payload) push() ([]forge.Event, error) {
-	if p.Ref == "" || !isCommit(p.After) {
+	if p.Ref == "" || !forge.IsCommit(p.After) {
 		return nil, errors.New("a push needs ref and after")
 	}
 	if strings.HasPrefix(p.Ref, forge.TagPrefix) && !p.Deleted {
 		return []forge.Event{{Kind: forge.Tagged}}, nil
 	}
-	branch, isBranch := strings.CutPrefix(p.Ref, branchPrefix)
+	branch, isBranch := strings.CutPrefix(p.Ref, forge.BranchPrefix)
 	if !isBranch || p.Deleted || strings.HasPrefix(p.Ref, queuePrefix) {
 		return nil, nil
 	}
@@ -307,16 +289,11 @@ func (p *payload) push() ([]forge.Event, error) {
 
 func (p *payload) pull() ([]forge.Event, error) {
 	pull := p.PullRequest
-	if pull.Number <= 0 || !isCommit(pull.Head.SHA) {
+	if pull.Number <= 0 || !forge.IsCommit(pull.Head.SHA) {
 		return nil, errors.New("a pull request needs a number and a head")
 	}
-	switch p.Action {
-	case "opened", "synchronize", "reopened", "closed", "ready_for_review", "converted_to_draft":
-	case "edited":
-		if p.Changes.Base == nil {
-			return nil, nil
-		}
-	default:
+	actions := []string{"opened", "synchronize", "reopened", "closed", "ready_for_review", "converted_to_draft"}
+	if retargeted := p.Action == "edited" && p.Changes.Base != nil; !retargeted && !slices.Contains(actions, p.Action) {
 		return nil, nil
 	}
 	return []forge.Event{{Kind: forge.PullChanged, Number: strconv.Itoa(pull.Number), Head: pull.Head.SHA, At: pull.UpdatedAt}}, nil
@@ -343,8 +320,8 @@ func (p *payload) group() ([]forge.Event, error) {
 		return nil, nil
 	}
 	g := p.MergeGroup
-	group, ok := groupOf(branchPrefix+strings.TrimPrefix(g.HeadRef, branchPrefix), g.HeadSHA)
-	if group.Base = g.BaseSHA; !ok || !isCommit(group.Head) || !isCommit(group.Base) {
+	group, ok := groupOf(forge.BranchPrefix+strings.TrimPrefix(g.HeadRef, forge.BranchPrefix), g.HeadSHA)
+	if group.Base = g.BaseSHA; !ok || !forge.IsCommit(group.Head) || !forge.IsCommit(group.Base) {
 		return nil, errors.New("a merge group needs a head, a base and a queue's branch")
 	}
 	return []forge.Event{{Kind: kind, Group: &group}}, nil
@@ -356,7 +333,7 @@ func (p *payload) rerun(check checked) ([]forge.Event, error) {
 	if p.Action != "rerequested" {
 		return nil, nil
 	}
-	if !isCommit(check.HeadSHA) {
+	if !forge.IsCommit(check.HeadSHA) {
 		return nil, errors.New("a check needs a commit")
 	}
 	var numbers []string

@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"strconv"
 
+	"github.com/samber/lo"
+
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/forge"
@@ -62,34 +64,27 @@ func (c *Client) Label(ctx context.Context, number string, add, remove []string)
 // Check sets a check run or, since only Apps may write those, a commit status of the same name.
 func (c *Client) Check(ctx context.Context, check forge.Check) error {
 	return do(ctx, c, "setting the check of "+check.Commit, func(s *session) error {
-		if !isCommit(check.Commit) {
+		if !forge.IsCommit(check.Commit) {
 			return fmt.Errorf("%w: it is not a full commit id", forge.ErrNotFound)
 		}
-		conclusion, state := wordsFor(check.Verdict)
+		said := lo.ValueOr(words, check.Verdict, words[forge.Failed])
 		if s.appID != 0 {
-			return s.setCheckRun(ctx, check, conclusion)
+			return s.setCheckRun(ctx, check, said.conclusion)
 		}
 		_, _, err := s.Repositories.CreateStatus(ctx, s.owner, s.name, check.Commit, rest.RepoStatus{
-			Context: &check.Name, State: &state, Description: optional(check.Title), TargetURL: optional(check.URL),
+			Context: &check.Name, State: &said.state, Description: lo.EmptyableToPtr(check.Title), TargetURL: lo.EmptyableToPtr(check.URL),
 		})
 		return err
 	})
 }
 
-// wordsFor never gives neutral or skipped, which branch protection counts as passing.
-func wordsFor(verdict forge.Verdict) (conclusion, state string) {
-	switch verdict {
-	case forge.Pending:
-		return "", "pending"
-	case forge.Passed:
-		return "success", "success"
-	case forge.Held:
-		return "action_required", "failure"
-	case forge.Canceled:
-		return "cancelled", "error"
-	default:
-		return "failure", "failure"
-	}
+// words never has neutral or skipped, which branch protection counts as passing.
+var words = map[forge.Verdict]struct{ conclusion, state string }{
+	forge.Pending:  {"", "pending"},
+	forge.Passed:   {"success", "success"},
+	forge.Failed:   {"failure", "failure"},
+	forge.Held:     {"action_required", "failure"},
+	forge.Canceled: {"cancelled", "error"},
 }
 
 func (s *session) setCheckRun(ctx context.Context, check forge.Check, conclusion string) error {
@@ -105,8 +100,8 @@ func (s *session) setCheckRun(ctx context.Context, check forge.Check, conclusion
 	}
 	// The re-run button's event lists no pull request for a fork, but has the external id.
 	run := rest.UpdateCheckRunOptions{
-		Name: check.Name, ExternalID: optional(check.Number), DetailsURL: optional(check.URL),
-		Status: new("completed"), Conclusion: optional(conclusion),
+		Name: check.Name, ExternalID: lo.EmptyableToPtr(check.Number), DetailsURL: lo.EmptyableToPtr(check.URL),
+		Status: new("completed"), Conclusion: lo.EmptyableToPtr(conclusion),
 	}
 	if conclusion == "" {
 		run.Status = new("in_progress")

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -44,22 +43,22 @@ func (Remote) ModuleLogins(context.Context) ([]job.GitLogin, error) { return nil
 func (r Remote) Head(ctx context.Context) (branch forge.Branch, err error) {
 	ref := "HEAD"
 	if r.Repository.Branch != "" {
-		ref = heads + r.Repository.Branch
+		ref = forge.BranchPrefix + r.Repository.Branch
 	}
 	// Git's pattern also matches refs that only end alike.
-	branch.Name, err = read(ctx, r.Login, ref, func(name, commit string) bool {
+	branch.Name, err = read(ctx, r, ref, func(name, commit string) bool {
 		if name == ref {
 			branch.Commit = commit
 		}
 		return name != ref
 	})
-	if err == nil && !commitID.MatchString(branch.Commit) {
+	if err == nil && !forge.IsCommit(branch.Commit) {
 		err = fmt.Errorf("%s: %w", ref, forge.ErrNotFound)
 	}
 	if err != nil {
 		return forge.Branch{}, fmt.Errorf("reading the refs of %s: %w", r.Repository.Name, err)
 	}
-	branch.Name = cmp.Or(r.Repository.Branch, strings.TrimPrefix(branch.Name, heads))
+	branch.Name = cmp.Or(r.Repository.Branch, strings.TrimPrefix(branch.Name, forge.BranchPrefix))
 	return branch, nil
 }
 
@@ -67,9 +66,9 @@ func (r Remote) Head(ctx context.Context) (branch forge.Branch, err error) {
 // and not a forge's API, which pages them or, on CodeCommit, has none.
 func Tags(ctx context.Context, remote forge.Remote) (map[string]string, error) {
 	commits := map[string]string{}
-	_, err := read(ctx, remote.Login, forge.TagPrefix+"*", func(name, commit string) bool {
+	_, err := read(ctx, remote, forge.TagPrefix+"*", func(name, commit string) bool {
 		// An annotated tag is followed by its commit, under the same name and ^{}.
-		if tag, ok := strings.CutPrefix(name, forge.TagPrefix); ok && commitID.MatchString(commit) {
+		if tag, ok := strings.CutPrefix(name, forge.TagPrefix); ok && forge.IsCommit(commit) {
 			commits[strings.TrimSuffix(tag, "^{}")] = commit
 		}
 		return true
@@ -84,8 +83,8 @@ func Tags(ctx context.Context, remote forge.Remote) (map[string]string, error) {
 type visitor func(name, commit string) bool
 
 // read visits at least the refs that match pattern, and returns the one that HEAD names.
-func read(ctx context.Context, credential func(context.Context) (job.GitLogin, error), pattern string, visit visitor) (string, error) {
-	login, err := credential(ctx)
+func read(ctx context.Context, remote forge.Remote, pattern string, visit visitor) (string, error) {
+	login, err := remote.Login(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -94,10 +93,6 @@ func read(ctx context.Context, credential func(context.Context) (job.GitLogin, e
 	}
 	return list(ctx, login.URL, pattern, visit)
 }
-
-const heads = "refs/heads/"
-
-var commitID = regexp.MustCompile(`^[0-9a-f]{40}([0-9a-f]{24})?$`)
 
 // list asks git, for a path or ssh.
 func list(ctx context.Context, address, pattern string, visit visitor) (head string, err error) {

@@ -68,7 +68,7 @@ func (*Forge) Login(context.Context) (job.GitLogin, error) { return job.GitLogin
 // ModuleLogins implements forge.Remote.
 func (*Forge) ModuleLogins(context.Context) ([]job.GitLogin, error) { return nil, nil }
 
-// Pull implements forge.Reader.
+// Pull implements forge.Forge.
 func (f *Forge) Pull(_ context.Context, number string) (pull forge.Pull, err error) {
 	err = f.do("Pull", func() error {
 		if f.Pulls[number] == nil {
@@ -80,7 +80,7 @@ func (f *Forge) Pull(_ context.Context, number string) (pull forge.Pull, err err
 	return pull, err
 }
 
-// OpenPulls implements forge.Reader.
+// OpenPulls implements forge.Forge.
 func (f *Forge) OpenPulls(_ context.Context, branch string) ([]forge.Pull, error) {
 	return read(f, "OpenPulls", func() (pulls []forge.Pull) {
 		for _, number := range slices.Sorted(maps.Keys(f.Pulls)) {
@@ -92,12 +92,12 @@ func (f *Forge) OpenPulls(_ context.Context, branch string) ([]forge.Pull, error
 	})
 }
 
-// Groups implements forge.Reader.
+// Groups implements forge.Forge.
 func (f *Forge) Groups(context.Context, string) ([]forge.Group, error) {
 	return read(f, "Groups", func() []forge.Group { return f.Queue })
 }
 
-// Comments implements forge.Reader.
+// Comments implements forge.Forge.
 func (f *Forge) Comments(_ context.Context, number string) ([]forge.Comment, error) {
 	return read(f, "Comments", func() []forge.Comment { return slices.Clone(f.Threads[number]) })
 }
@@ -107,7 +107,7 @@ func (f *Forge) CanWrite(_ context.Context, account string) (bool, error) {
 	return read(f, "CanWrite", func() bool { return account != Stranger })
 }
 
-// Landed implements forge.Reader.
+// Landed implements forge.Forge.
 func (f *Forge) Landed(_ context.Context, _, from, to string) ([]forge.Landing, error) {
 	return read(f, "Landed", func() (landings []forge.Landing) {
 		for i := slices.Index(f.History, from) + 1; i <= slices.Index(f.History, to); i++ {
@@ -131,7 +131,7 @@ func (f *Forge) add(number string, comment forge.Comment) forge.Comment {
 	return comment
 }
 
-// Post implements forge.Writer.
+// Post implements forge.Forge.
 func (f *Forge) Post(_ context.Context, pull forge.Pull, id, body string) (string, error) {
 	err := f.do("Post", func() error {
 		thread := f.Threads[pull.Number]
@@ -150,7 +150,7 @@ func (f *Forge) Post(_ context.Context, pull forge.Pull, id, body string) (strin
 	return id, nil
 }
 
-// Label implements forge.Writer.
+// Label implements forge.Forge.
 func (f *Forge) Label(_ context.Context, number string, add, remove []string) error {
 	return f.do("Label", func() error {
 		kept := slices.DeleteFunc(f.Labels[number], func(name string) bool { return slices.Contains(remove, name) || slices.Contains(add, name) })
@@ -159,7 +159,7 @@ func (f *Forge) Label(_ context.Context, number string, add, remove []string) er
 	})
 }
 
-// Check implements forge.Writer.
+// Check implements forge.Forge.
 func (f *Forge) Check(_ context.Context, check forge.Check) error {
 	return f.do("Check", func() error { f.Checks[check.Commit] = check; return nil })
 }

@@ -57,7 +57,7 @@ func (o *Options) Check() error {
 		if err != nil {
 			return err
 		}
-		if o.URL = strings.TrimSuffix(own.String(), hookPath); loopback(own.Hostname()) && !loopback(api.Hostname()) {
+		if o.URL = strings.TrimSuffix(own.String(), hookPath); deployment.Loopback(own.Hostname()) && !deployment.Loopback(api.Hostname()) {
 			return fmt.Errorf("GitHub cannot deliver webhooks to %s: give --url a public address, or leave it out", own.Host)
 		}
 	}
@@ -69,7 +69,7 @@ func (o *Options) Check() error {
 	}
 	suggested := strings.TrimSpace("Stepform " + o.Org)
 	o.Name, o.Listen = cmp.Or(o.Name, suggested[:min(len(suggested), maxName)]), cmp.Or(o.Listen, "127.0.0.1:0")
-	if host, _, err := net.SplitHostPort(o.Listen); err != nil || !loopback(host) {
+	if host, _, err := net.SplitHostPort(o.Listen); err != nil || !deployment.Loopback(host) {
 		return fmt.Errorf("--listen takes a loopback address, such as 127.0.0.1:8765, and not %q", o.Listen)
 	}
 	return checkSecret(o.Secret)
@@ -83,8 +83,6 @@ func webAddress(flag, text string) (*url.URL, error) {
 	}
 	return u, nil
 }
-
-func loopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 const hookPath = "/webhooks/github"
 

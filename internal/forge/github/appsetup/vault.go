@@ -50,7 +50,20 @@ func openVault(ctx context.Context, name deployment.Secret, overwrite bool) (vau
 	if scheme == deployment.SchemeFile {
 		return file{path: id, overwrite: overwrite}, nil
 	}
-	return openAWS(ctx, scheme, id, overwrite)
+	cfg, err := awsutil.LoadConfig(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if named, err := arn.Parse(id); err == nil {
+		cfg.Region = named.Region
+	}
+	if cfg.Region == "" {
+		return nil, errors.New("no region is known: set AWS_REGION to the deployment's")
+	}
+	if scheme == deployment.SchemeSSM {
+		return awsVault{parameter{ssm.NewFromConfig(cfg), id}, overwrite}, nil
+	}
+	return awsVault{managedSecret{secretsmanager.NewFromConfig(cfg), id}, overwrite}, nil
 }
 
 type file struct {
@@ -116,29 +129,12 @@ const placeholder = `{"note":"stepform setup github has not finished"}`
 
 // awsVault is a secret in Secrets Manager or Parameter Store.
 type awsVault struct {
-	// get returns "" for a secret that does not exist.
-	get       func(context.Context) (string, error)
-	put       func(context.Context, string) error
+	secret interface {
+		// get returns "" for a secret that does not exist.
+		get(context.Context) (string, error)
+		put(context.Context, string) error
+	}
 	overwrite bool
-}
-
-func openAWS(ctx context.Context, scheme, id string, overwrite bool) (vault, error) {
-	cfg, err := new(awsutil.LazyConfig).Get(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if named, err := arn.Parse(id); err == nil {
-		cfg.Region = named.Region
-	}
-	if cfg.Region == "" {
-		return nil, errors.New("no region is known: set AWS_REGION to the deployment's")
-	}
-	if scheme == deployment.SchemeSSM {
-		p := parameter{ssm.NewFromConfig(cfg), id}
-		return awsVault{p.get, p.put, overwrite}, nil
-	}
-	s := managedSecret{secretsmanager.NewFromConfig(cfg), id}
-	return awsVault{s.get, s.put, overwrite}, nil
 }
 
 func (v awsVault) reserve(ctx context.Context) error {
@@ -146,18 +142,18 @@ func (v awsVault) reserve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return v.put(ctx, cmp.Or(old, placeholder))
+	return v.secret.put(ctx, cmp.Or(old, placeholder))
 }
 
 func (v awsVault) save(ctx context.Context, value string) error {
 	if _, err := v.replaceable(ctx); err != nil {
 		return err
 	}
-	return v.put(ctx, value)
+	return v.secret.put(ctx, value)
 }
 
 func (v awsVault) replaceable(ctx context.Context) (string, error) {
-	old, err := v.get(ctx)
+	old, err := v.secret.get(ctx)
 	if err == nil && old != "" && old != placeholder && !v.overwrite {
 		return "", errTaken
 	}
