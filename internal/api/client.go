@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -193,21 +194,18 @@ func decode[T any](raw []byte, err error) (value T, _ error) {
 }
 
 func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(c.URL, "/")+Prefix+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
+	header := http.Header{}
 	if body != nil {
-		request.Header.Set("Content-Type", "application/json")
+		header.Set("Content-Type", "application/json")
 	}
 	if c.Token != nil {
 		token, err := c.Token(ctx)
 		if err != nil {
 			return nil, err
 		}
-		request.Header.Set("Authorization", "Bearer "+token)
+		header.Set("Authorization", "Bearer "+token)
 	}
-	return c.send(request)
+	return c.send(ctx, method, Prefix+path, header, body)
 }
 
 // upload asks a route for a place, puts a file there, and returns the upload's id.
@@ -216,14 +214,14 @@ func upload[B any](ctx context.Context, c *Client, path string, request B, what 
 	if err != nil {
 		return "", err
 	}
-	if _, err := c.follow(ctx, http.MethodPut, place.URL, file); err != nil {
+	if _, err := c.send(ctx, http.MethodPut, place.URL, nil, file); err != nil {
 		return "", fmt.Errorf("uploading the %s: %w", what, err)
 	}
 	return place.Upload, nil
 }
 
-// follow uses a signed link, which must not be sent the bearer token.
-func (c *Client) follow(ctx context.Context, method, link string, body []byte) ([]byte, error) {
+// send takes no header for a signed link, which must not be sent the bearer token.
+func (c *Client) send(ctx context.Context, method, link string, header http.Header, body []byte) ([]byte, error) {
 	if strings.HasPrefix(link, "/") {
 		link = strings.TrimRight(c.URL, "/") + link
 	}
@@ -231,20 +229,15 @@ func (c *Client) follow(ctx context.Context, method, link string, body []byte) (
 	if err != nil {
 		return nil, err
 	}
-	return c.send(request)
-}
-
-func (c *Client) send(request *http.Request) ([]byte, error) {
+	maps.Copy(request.Header, header)
 	client := http.Client{
 		Transport:     c.Transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	response, err := client.Do(request)
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		// The whole URL may hold a signature.
-		return nil, fmt.Errorf("calling %s: %w", request.URL.Host, wrapped.Err)
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		// The *url.Error quotes the whole URL, which may hold a signature.
+		return nil, fmt.Errorf("calling %s: %w", request.URL.Host, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	raw, err := bounded.ReadAll(response.Body, store.MaxRead)
@@ -252,7 +245,7 @@ func (c *Client) send(request *http.Request) ([]byte, error) {
 	case err != nil:
 		return nil, fmt.Errorf("reading the answer of %s: %w", request.URL.Host, err)
 	case response.StatusCode == http.StatusSeeOther && strings.Contains(request.URL.Path, Prefix):
-		return c.follow(request.Context(), http.MethodGet, response.Header.Get("Location"), nil)
+		return c.send(ctx, http.MethodGet, response.Header.Get("Location"), nil, nil)
 	case response.StatusCode >= http.StatusMultipleChoices:
 		refusal := &Error{Status: response.StatusCode}
 		if json.Unmarshal(raw, refusal) != nil || refusal.Message == "" {

@@ -12,12 +12,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/plan"
-	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/variables"
 )
@@ -29,37 +29,30 @@ const MetricsRoute = "GET /metrics"
 // text. Names of stacks are not public, so it takes the API's credentials. It
 // reads only stacks and open runs, so its cost does not grow with the runs stored.
 // A client library would add its start-up work to every function.
-type Metrics struct {
-	DB           *records.DB
-	Access       *access.Authorizer
-	Control      *control.Control
-	Authenticate func(*http.Request) (access.Actor, error)
-}
-
-func (h Metrics) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *Server) Metrics(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	actor, err := h.Authenticate(r)
+	actor, err := s.Authenticate(r)
 	if err != nil && !errors.Is(err, ErrUnavailable) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		http.Error(w, err.Error(), http.StatusUnauthorized)
 		return
-	} else if err == nil && !h.Access.Sees(actor, "", "") {
+	} else if err == nil && !s.Access.Sees(actor, "", "") {
 		http.Error(w, actor.Name+" has no role in this deployment", http.StatusForbidden)
 		return
 	}
-	s := scrape{Metrics: h, actor: actor, series: map[gauge]map[string]int64{}}
+	gauges := scrape{Server: s, actor: actor, series: map[gauge]map[string]int64{}}
 	if err == nil {
-		err = s.gather(r.Context())
+		err = gauges.gather(r.Context())
 	}
 	if err != nil {
 		// Half of the gauges would read as drift that has cleared.
-		h.DB.Logger().Error("gathering metrics", "error", err)
+		s.DB.Logger().Error("gathering metrics", "error", err)
 		http.Error(w, "the server failed: its log says why", http.StatusServiceUnavailable)
 		return
 	}
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	_, _ = io.WriteString(w, s.text())
+	_, _ = io.WriteString(w, gauges.text())
 }
 
 type gauge struct{ name, help string }
@@ -80,7 +73,7 @@ var (
 )
 
 type scrape struct {
-	Metrics
+	*Server
 	actor access.Actor
 	// series has each gauge's values by their labels.
 	series map[gauge]map[string]int64
@@ -104,12 +97,7 @@ func (s *scrape) add(g gauge, value int64, labels ...string) {
 
 var escapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
-func one(holds bool) int64 {
-	if holds {
-		return 1
-	}
-	return 0
-}
+func one(holds bool) int64 { return lo.Ternary[int64](holds, 1, 0) }
 
 func (s *scrape) text() string {
 	var out strings.Builder
@@ -180,10 +168,7 @@ func (s *scrape) stack(repository string, d drift.Record) {
 	s.add(drifted, one(d.Drift != nil), labels...)
 	s.add(checkFailed, one(d.Status() == drift.Failed), labels...)
 	s.add(checked, d.Check.Ended.Unix(), labels...)
-	var counts plan.Counts
-	if d.Drift != nil {
-		counts = d.Drift.Counts
-	}
+	counts := lo.FromPtr(d.Drift).Counts
 	for action, n := range map[string]int{"add": counts.Add, "change": counts.Change, "destroy": counts.Destroy} {
 		s.add(driftChanges, int64(n), append(labels, "action", action)...)
 	}

@@ -42,7 +42,7 @@ func scene(t *testing.T) *pt.Rig {
 func get(rig *pt.Rig, token string) *httptest.ResponseRecorder {
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/metrics", nil)
 	r.Header.Set("Authorization", "Bearer "+token)
-	api.Metrics{DB: rig.DB, Access: rig.Access, Control: rig.Control, Authenticate: rig.Server.Authenticate}.ServeHTTP(w, r)
+	rig.Server.Metrics(w, r)
 	return w
 }
 

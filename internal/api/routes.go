@@ -66,11 +66,8 @@ func routes() []route {
 	}
 }
 
-// list makes an empty list [] rather than null.
-func list[T any](items []T) []T { return lo.CoalesceSliceOrEmpty(items) }
-
 func (c *call) whoami(context.Context, none) (Identity, error) {
-	return Identity{Name: c.actor.Name, Teams: list(c.actor.Teams), Admin: c.actor.Admin}, nil
+	return Identity{Name: c.actor.Name, Teams: lo.CoalesceSliceOrEmpty(c.actor.Teams), Admin: c.actor.Admin}, nil
 }
 
 func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
@@ -79,7 +76,7 @@ func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
 	}
 	out := Checks{Checks: []Check{}}
 	if c.Checks != nil {
-		out.Checks = list(c.Checks(ctx))
+		out.Checks = lo.CoalesceSliceOrEmpty(c.Checks(ctx))
 	}
 	if config := c.Access.Config; config != nil {
 		if untied := config.Untied(); len(untied) > 0 {
@@ -91,13 +88,10 @@ func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
 }
 
 func (c *call) repositories(context.Context, none) (Repositories, error) {
-	out := Repositories{Repositories: []Repository{}}
-	for _, r := range lo.FromPtr(c.Access.Config).Repositories {
-		if c.Access.Sees(c.actor, r.Name, "") {
-			out.Repositories = append(out.Repositories, Repository{Name: r.Name, URL: r.URL, Branch: r.Branch})
-		}
-	}
-	return out, nil
+	seen := lo.FilterMap(lo.FromPtr(c.Access.Config).Repositories, func(r deployment.Repository, _ int) (Repository, bool) {
+		return Repository{Name: r.Name, URL: r.URL, Branch: r.Branch}, c.Access.Sees(c.actor, r.Name, "")
+	})
+	return Repositories{Repositories: seen}, nil
 }
 
 func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
@@ -112,7 +106,7 @@ func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
 	}
 	standings, err := c.Control.Standings(ctx, repository, ledgers)
 	for _, l := range ledgers {
-		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: list(l.After), Held: l.Held}
+		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: lo.CoalesceSliceOrEmpty(l.After), Held: l.Held}
 		if l.Last != nil && !l.Dirty {
 			known.Commit = l.Last.Commit
 		}

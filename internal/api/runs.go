@@ -122,30 +122,18 @@ func (c *call) retry(ctx context.Context, in Retry) (Run, error) {
 	return c.viewRun(ctx, r, nil, textBudget)
 }
 
-// stack returns the run's stack that the query names.
-func (c *call) stack(ctx context.Context) (run.Stack, error) {
+// stack returns the run, and its stack that the query names.
+func (c *call) stack(ctx context.Context) (run.Run, run.Stack, error) {
 	name := c.query.Get("stack")
 	if name == "" {
-		return run.Stack{}, access.Refuse(access.Invalid, "say which stack")
+		return run.Run{}, run.Stack{}, access.Refuse(access.Invalid, "say which stack")
 	}
-	_, stacks, err := c.Control.Open(ctx, c.actor, c.run, []string{name})
-	if err != nil {
-		return run.Stack{}, err
-	}
-	return stacks[0], nil
-}
-
-// stored refuses a run whose plans and logs are gone.
-func (c *call) stored(ctx context.Context) error {
-	r, err := c.DB.Run(ctx, c.run)
-	if err == nil && r.Pruned {
-		return access.Refuse(access.NotFound, records.NoLongerStored)
-	}
-	return err
+	r, stacks, err := c.Control.Open(ctx, c.actor, c.run, []string{name})
+	return r, lo.FirstOrEmpty(stacks), err
 }
 
 func (c *call) plan(ctx context.Context, _ none) (object, error) {
-	s, err := c.stack(ctx)
+	r, s, err := c.stack(ctx)
 	switch digest := c.query.Get("digest"); {
 	case err != nil:
 		return "", err
@@ -153,8 +141,10 @@ func (c *call) plan(ctx context.Context, _ none) (object, error) {
 		return "", access.Refuse(access.NotFound, "%s has no plan: it is %s", s.Name(), s.Status)
 	case digest != "" && digest != s.Plan.Digest:
 		return "", access.Refuse(access.Conflict, "%s has another plan now", s.Name())
+	case r.Pruned:
+		return "", access.Refuse(access.NotFound, records.NoLongerStored)
 	}
-	return object(s.PlanKey(job.ObjectSummary)), c.stored(ctx)
+	return object(s.PlanKey(job.ObjectSummary)), nil
 }
 
 func (c *call) log(ctx context.Context, _ none) (Log, error) {
@@ -173,7 +163,7 @@ func (c *call) log(ctx context.Context, _ none) (Log, error) {
 }
 
 func (c *call) erroredState(ctx context.Context, _ none) (object, error) {
-	s, err := c.stack(ctx)
+	_, s, err := c.stack(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -330,8 +320,6 @@ func (c *call) signal(ctx context.Context, in Signal) (Signals, error) {
 		return Signals{}, err
 	}
 	out, err := c.raised(ctx, in.Repository)
-	for _, s := range woken {
-		out.Woken = append(out.Woken, Woken{Run: s.Run, Path: s.Name()})
-	}
+	out.Woken = each(woken, func(s run.Stack) Woken { return Woken{Run: s.Run, Path: s.Name()} })
 	return out, err
 }

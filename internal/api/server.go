@@ -141,25 +141,21 @@ var Statuses = map[access.Reason]int{
 }
 
 func (c *call) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if refusal, ok := errors.AsType[*access.Refusal](err); ok {
-		send(w, Statuses[refusal.Reason], Error{Message: refusal.Message})
-		return
-	}
-	if store.IsFull(err) {
+	status, message := http.StatusInternalServerError, err.Error()
+	_, large := errors.AsType[bounded.TooLarge](err)
+	switch refusal, refused := errors.AsType[*access.Refusal](err); {
+	case refused:
+		status, message = Statuses[refusal.Reason], refusal.Message
+	case store.IsFull(err):
 		c.DB.Logger().Error("an API call found no room", "route", r.Pattern, "error", err)
-		send(w, http.StatusInsufficientStorage, Error{Message: store.NoRoom})
-		return
-	}
-	if _, large := errors.AsType[bounded.TooLarge](err); large {
-		send(w, http.StatusRequestEntityTooLarge, Error{Message: "reading the file: " + err.Error()})
-		return
-	}
-	message := err.Error()
-	if !c.actor.Local {
+		status, message = http.StatusInsufficientStorage, store.NoRoom
+	case large:
+		status, message = http.StatusRequestEntityTooLarge, "reading the file: "+message
+	case !c.actor.Local:
 		c.DB.Logger().Error("an API call failed", "route", r.Pattern, "error", err)
 		message = "the server failed: its log says why"
 	}
-	send(w, http.StatusInternalServerError, Error{Message: message})
+	send(w, status, Error{Message: message})
 }
 
 func send[T any](w http.ResponseWriter, status int, body T) {

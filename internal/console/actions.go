@@ -106,11 +106,7 @@ func (v *visit) start(request run.Request) error {
 }
 
 // list reads a field that has one item on each line.
-func (v runActions) list(name string) (items []string) {
-	for line := range strings.Lines(v.param(name)) {
-		if line = strings.TrimSpace(line); line != "" {
-			items = append(items, line)
-		}
-	}
-	return items
+func (v runActions) list(name string) []string {
+	lines := strings.Split(v.param(name), "\n")
+	return lo.Compact(lo.Map(lines, func(line string, _ int) string { return strings.TrimSpace(line) }))
 }

@@ -96,7 +96,7 @@ func on[Part ~struct{ *visit }](serve func(Part) error) func(*visit) error {
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.once.Do(func() {
 		c.mux = http.NewServeMux()
-		c.mux.Handle("GET "+view.AssetPrefix, view.Assets())
+		c.mux.HandleFunc("GET "+view.AssetPrefix, view.Assets)
 		c.mux.Handle("/", c.handler(func(*visit) error { return access.Refuse(access.NotFound, "there is no such page") }))
 		for pattern, serve := range routes {
 			c.mux.Handle(pattern, c.handler(serve))
@@ -147,13 +147,9 @@ func (v *visit) has(role deployment.Role, repository, stackName string) bool {
 }
 
 // repositories lists those in which the actor has the role for some stack.
-func (v *visit) repositories(role deployment.Role) (names []string) {
-	for _, r := range lo.FromPtr(v.Access.Config).Repositories {
-		if v.has(role, r.Name, "") {
-			names = append(names, r.Name)
-		}
-	}
-	return names
+func (v *visit) repositories(role deployment.Role) []string {
+	all := lo.FromPtr(v.Access.Config).Repositories
+	return lo.FilterMap(all, func(r deployment.Repository, _ int) (string, bool) { return r.Name, v.has(role, r.Name, "") })
 }
 
 // param returns a field of the form or of the address.

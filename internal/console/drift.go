@@ -3,6 +3,8 @@ package console
 import (
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/run"
@@ -83,11 +85,9 @@ func (v driftPages) drift() error {
 	if data.Rows, err = v.driftRows(repository, shown); err != nil {
 		return err
 	}
-	for _, row := range data.Rows {
-		if row.Drift != nil && row.MayRun && row.Deploy == "" {
-			data.Correctable = append(data.Correctable, row.Stack)
-		}
-	}
+	data.Correctable = lo.FilterMap(data.Rows, func(row driftRow, _ int) (string, bool) {
+		return row.Stack, row.Drift != nil && row.MayRun && row.Deploy == ""
+	})
 	return v.show("drift", view.Frame{Title: "Drift"}, data)
 }
 

@@ -99,7 +99,7 @@ func (v runPages) approvalForm(r run.Run, stacks []run.Stack, withExcerpts bool)
 		if withExcerpts {
 			review.Excerpt, err = v.excerpts.of(v.ctx, v.DB, review.Stack)
 		}
-		return errors.Join(err, v.entitle(r, review))
+		return errors.Join(err, v.entitle(review))
 	})
 	for _, review := range form.Reviews {
 		form.Changes = run.JoinChanges(form.Changes, review.Stack.Changes)
@@ -113,7 +113,7 @@ func (v runPages) approvalForm(r run.Run, stacks []run.Stack, withExcerpts bool)
 	return form, err
 }
 
-func (v runPages) entitle(r run.Run, review *review) error {
+func (v runPages) entitle(review *review) error {
 	var err error
 	button := &review.Approve
 	if review.Stack.Gate.Waiver {

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
@@ -116,10 +118,7 @@ func (v runPages) namedStack() (run.Run, run.Stack, error) {
 		return run.Run{}, run.Stack{}, access.Refuse(access.Invalid, "the address names no stack")
 	}
 	r, stacks, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), []string{v.param("stack")})
-	if err != nil {
-		return r, run.Stack{}, err
-	}
-	return r, stacks[0], nil
+	return r, lo.FirstOrEmpty(stacks), err
 }
 
 func unsettled(s run.Stack) bool {

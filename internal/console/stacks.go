@@ -81,12 +81,11 @@ func (v stackPages) knownStacks() (choice, []knownStack, error) {
 func (v stackPages) addRuns(k *knownStack) error {
 	read := func(ref run.Ref, into **run.Stack) error {
 		s, err := v.DB.Stack(v.ctx, ref)
-		if err == nil {
-			*into = &s
-		} else if !errors.Is(err, store.ErrNotFound) {
-			return err
+		if errors.Is(err, store.ErrNotFound) {
+			return nil
 		}
-		return nil
+		*into = &s
+		return err
 	}
 	var err error
 	if k.Ledger.Apply != nil {
@@ -146,17 +145,12 @@ func (v stackPages) graph() error {
 
 // draw shows the chosen stacks, with those directly before and after them.
 func draw(all, chosen []knownStack) drawing {
-	isChosen, isBefore := map[string]bool{}, map[string]bool{}
-	for _, k := range chosen {
-		isChosen[k.Ledger.Name] = true
-		for _, name := range k.Ledger.After {
-			isBefore[name] = true
-		}
-	}
+	isChosen := lo.Associate(chosen, func(k knownStack) (string, bool) { return k.Ledger.Name, true })
+	before := lo.Keyify(lo.FlatMap(chosen, func(k knownStack, _ int) []string { return k.Ledger.After }))
 	var nodes []graphNode
 	for _, k := range all {
 		name := k.Ledger.Name
-		if isChosen[name] || isBefore[name] || slices.ContainsFunc(k.Ledger.After, func(upstream string) bool { return isChosen[upstream] }) {
+		if isChosen[name] || lo.HasKey(before, name) || slices.ContainsFunc(k.Ledger.After, func(upstream string) bool { return isChosen[upstream] }) {
 			nodes = append(nodes, graphNode{
 				Name: name, After: k.Ledger.After, URL: stackURL(k.Repository, name), Status: string(k.Standing),
 				Marked: isChosen[name] && len(chosen) < len(all),

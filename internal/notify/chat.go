@@ -36,7 +36,7 @@ func (d *delivery) chat(ctx context.Context, work due) (err error) {
 		// The app has been removed since it posted.
 		return nil
 	}
-	for _, step := range []func(context.Context, due) error{d.updatePosts, d.chatAsk, d.chatRemind, d.chatTrouble} {
+	for _, step := range []func(context.Context, due) error{d.updatePosts, d.chatAsk, d.chatRemind, d.warn} {
 		err = errors.Join(err, step(ctx, work))
 		if _, limited := errors.AsType[slack.Throttled](err); limited {
 			break
@@ -45,14 +45,14 @@ func (d *delivery) chat(ctx context.Context, work due) (err error) {
 	return err
 }
 
-func (d *delivery) post(ctx context.Context, thread slack.Place, m slack.Message) (slack.Place, error) {
-	if d.who.medium() == byWebhook {
-		return slack.Place{}, d.Slack.Hook(ctx, deployment.Secret(d.who.address()), m)
+func (n *Notifier) post(ctx context.Context, who recipient, thread slack.Place, m slack.Message) (slack.Place, error) {
+	if who.medium() == byWebhook {
+		return slack.Place{}, n.Slack.Hook(ctx, deployment.Secret(who.address()), m)
 	}
 	if thread.TS == "" {
-		thread.Channel = d.who.address()
+		thread.Channel = who.address()
 	}
-	return d.Slack.Post(ctx, thread, m)
+	return n.Slack.Post(ctx, thread, m)
 }
 
 func (d *delivery) members() slack.Members {
@@ -98,7 +98,7 @@ func (d *delivery) chatAsk(ctx context.Context, work due) (err error) {
 	if m, p.Shown, err = d.requestMessage(ctx, p.Request, link.NewRequest(work.fresh)); err != nil {
 		return err
 	}
-	if p.Place, err = d.post(ctx, slack.Place{}, m); err != nil {
+	if p.Place, err = d.post(ctx, d.who, slack.Place{}, m); err != nil {
 		return err
 	}
 	d.sent.asked(d.now, work.fresh)
@@ -143,7 +143,7 @@ func (d *delivery) refresh(ctx context.Context, p post) (shown string, done bool
 	switch {
 	case err != nil || shown == p.Shown:
 	case hook:
-		_, err = d.post(ctx, slack.Place{}, m)
+		_, err = d.post(ctx, d.who, slack.Place{}, m)
 	default:
 		if err = d.Slack.Update(ctx, p.Place, m); errors.Is(err, slack.ErrGone) {
 			return shown, true, nil
@@ -168,19 +168,11 @@ func (d *delivery) chatRemind(ctx context.Context, work due) error {
 			thread = p.Place
 		}
 	}
-	if _, err := d.post(ctx, thread, slack.Reminder(sum, approvers(d.Access, work.overdue...), d.members())); err != nil {
+	if _, err := d.post(ctx, d.who, thread, slack.Reminder(sum, approvers(d.Access, work.overdue...), d.members())); err != nil {
 		return err
 	}
 	d.sent.remindedOf(work.overdue)
 	return d.save(ctx)
-}
-
-// chatTrouble posts a message of its own, since an update would alert nobody.
-func (d *delivery) chatTrouble(ctx context.Context, work due) error {
-	return d.warn(ctx, work, func(sum view.Summary) error {
-		_, err := d.post(ctx, slack.Place{}, slack.Trouble(sum, d.members()))
-		return err
-	})
 }
 
 // mostReasons is how many refusals a clicker reads one by one.

@@ -19,25 +19,21 @@ import (
 )
 
 // withDrift lets a run's kinds of task carry a repository's drift too, under keys of their own.
-func (n *Notifier) withDrift(handlers map[outbox.Kind]outbox.Handler) map[outbox.Kind]outbox.Handler {
-	for _, kind := range []outbox.Kind{outbox.Notify, outbox.Email, outbox.Chat} {
-		ofRun := handlers[kind]
-		handlers[kind] = func(ctx context.Context, key string, payloads []json.RawMessage) error {
-			rest, ofDrift := strings.CutPrefix(key, drift.NewsKey)
-			if !ofDrift {
-				return ofRun(ctx, key, payloads)
-			}
-			repository, who, _ := strings.Cut(rest, " ")
-			watched, err := n.watched(ctx, repository)
-			if err != nil {
-				return err
-			} else if who == "" {
-				return n.dispatchDrift(ctx, repository, watched)
-			}
-			return n.deliverDrift(ctx, repository, recipient(who), watched[recipient(who)])
+func (n *Notifier) withDrift(ofRun outbox.Handler) outbox.Handler {
+	return func(ctx context.Context, key string, payloads []json.RawMessage) error {
+		rest, ofDrift := strings.CutPrefix(key, drift.NewsKey)
+		if !ofDrift {
+			return ofRun(ctx, key, payloads)
 		}
+		repository, who, _ := strings.Cut(rest, " ")
+		watched, err := n.watched(ctx, repository)
+		if err != nil {
+			return err
+		} else if who == "" {
+			return n.dispatchDrift(ctx, repository, watched)
+		}
+		return n.deliverDrift(ctx, repository, recipient(who), watched[recipient(who)])
 	}
-	return handlers
 }
 
 // watched gives each recipient the stacks whose drift it hears of.
@@ -115,28 +111,18 @@ func (n *Notifier) dispatchDrift(ctx context.Context, repository string, watched
 
 func (n *Notifier) deliverDrift(ctx context.Context, repository string, who recipient, known []drift.Record) error {
 	o, err := n.dueDrift(ctx, repository, who, known)
-	if err == nil && len(o.events) > 0 {
-		err = n.sendDrift(ctx, repository, who, known, o.events)
-	}
 	if err != nil {
 		return err
+	}
+	if len(o.events) > 0 {
+		base, err := n.URL(ctx)
+		if err != nil {
+			return err
+		}
+		news := view.NewDrift(base, repository, known, o.events)
+		if err := n.tell(ctx, who, slack.Drift(news), func() (email.Message, error) { return email.Drift(news) }); err != nil {
+			return err
+		}
 	}
 	return store.Set(context.WithoutCancel(ctx), n.DB.Records, records.DriftNoticeKey(repository, string(who)), o.after)
-}
-
-func (n *Notifier) sendDrift(ctx context.Context, repository string, who recipient, known []drift.Record, events map[string][]drift.Event) error {
-	base, err := n.URL(ctx)
-	if err != nil {
-		return err
-	}
-	news := view.NewDrift(base, repository, known, events)
-	if who.medium() != byEmail {
-		_, err := (&delivery{Notifier: n, who: who}).post(ctx, slack.Place{}, slack.Drift(news))
-		return err
-	}
-	m, err := email.Drift(news)
-	if err != nil {
-		return err
-	}
-	return n.Mail(ctx, who.address(), m)
 }

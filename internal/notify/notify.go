@@ -46,7 +46,8 @@ type Notifier struct {
 
 // Tasks returns the handler of each kind of task.
 func (n *Notifier) Tasks() map[outbox.Kind]outbox.Handler {
-	return n.withDrift(map[outbox.Kind]outbox.Handler{outbox.Notify: n.dispatch, outbox.Email: n.deliver, outbox.Chat: n.deliver, outbox.Click: n.answer})
+	dispatch, deliver := n.withDrift(n.dispatch), n.withDrift(n.deliver)
+	return map[outbox.Kind]outbox.Handler{outbox.Notify: dispatch, outbox.Email: deliver, outbox.Chat: deliver, outbox.Click: n.answer}
 }
 
 // snapshot is a run at one moment.
@@ -60,10 +61,8 @@ type snapshot struct {
 
 // load returns nil for a run that nobody is told of.
 func (n *Notifier) load(ctx context.Context, id string) (*snapshot, error) {
-	r, err := n.DB.Run(ctx, id)
-	if _, gone := errors.AsType[*access.Refusal](err); gone {
-		return nil, nil
-	} else if err != nil || r.Request.Kind != run.Deploy || r.Status.Ended() && n.DB.Now().Sub(r.Ended) > giveUp {
+	r, err := n.DB.FindRun(ctx, id)
+	if err != nil || r.Request.Kind != run.Deploy || r.Status.Ended() && n.DB.Now().Sub(r.Ended) > giveUp {
 		return nil, err
 	}
 	stacks, err := n.DB.Stacks(ctx, r)
@@ -154,21 +153,37 @@ func (d *delivery) send(ctx context.Context, work due) (err error) {
 		return err
 	}
 	if d.who.medium() == byEmail {
-		return d.mail(ctx, work)
+		return errors.Join(d.mailAsk(ctx, work), d.warn(ctx, work))
 	}
 	return d.chat(ctx, work)
 }
 
-// warn has the trouble that is due, if any, sent once.
-func (d *delivery) warn(ctx context.Context, work due, send func(view.Summary) error) error {
+// warn has the trouble that is due, if any, sent once. In chat it is a message
+// of its own, since an update would alert nobody.
+func (d *delivery) warn(ctx context.Context, work due) error {
 	if !work.warns() {
 		return nil
 	}
-	if err := send(view.Summarize(d.Access, d.base, d.run, work.troubled)); err != nil {
+	sum := view.Summarize(d.Access, d.base, d.run, work.troubled)
+	mail := func() (email.Message, error) { return email.Trouble(sum) }
+	if err := d.tell(ctx, d.who, slack.Trouble(sum, d.members()), mail); err != nil {
 		return err
 	}
 	d.sent.warned(d.now, work)
 	return d.save(ctx)
+}
+
+// tell sends a message in the form that the recipient takes.
+func (n *Notifier) tell(ctx context.Context, who recipient, chat slack.Message, mail func() (email.Message, error)) error {
+	if who.medium() != byEmail {
+		_, err := n.post(ctx, who, slack.Place{}, chat)
+		return err
+	}
+	m, err := mail()
+	if err != nil {
+		return err
+	}
+	return n.Mail(ctx, who.address(), m)
 }
 
 func (d *delivery) key() store.Key {
@@ -179,10 +194,6 @@ func (d *delivery) key() store.Key {
 func (d *delivery) save(ctx context.Context) error {
 	d.sent.Recipient = d.who
 	return store.Set(context.WithoutCancel(ctx), d.DB.Records, d.key(), d.sent)
-}
-
-func (d *delivery) mail(ctx context.Context, work due) error {
-	return errors.Join(d.mailAsk(ctx, work), d.mailTrouble(ctx, work))
 }
 
 // mailAsk covers all that waits for the person, so their newest mail is the only one that they need.
@@ -209,14 +220,4 @@ func (d *delivery) mailAsk(ctx context.Context, work due) error {
 	d.sent.asked(d.now, d.sent.unasked(work.waiting))
 	d.sent.remindedOf(work.overdue)
 	return d.save(ctx)
-}
-
-func (d *delivery) mailTrouble(ctx context.Context, work due) error {
-	return d.warn(ctx, work, func(sum view.Summary) error {
-		m, err := email.Trouble(sum)
-		if err != nil {
-			return err
-		}
-		return d.Mail(ctx, d.who.address(), m)
-	})
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
@@ -88,8 +90,8 @@ func describe(files archive.Module) (Manual, error) {
 		return Manual{}, err
 	}
 	m := Manual{Inputs: []Input{}, Outputs: []Output{}}
-	if i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, "README.md") }); i >= 0 {
-		m.Readme = text.Cut(strings.ToValidUTF8(string(text.Decode(files[names[i]].Content)), "\ufffd"), maxReadme)
+	if readme, ok := lo.Find(names, func(name string) bool { return strings.EqualFold(name, "README.md") }); ok {
+		m.Readme = text.Cut(strings.ToValidUTF8(string(text.Decode(files[readme].Content)), "\ufffd"), maxReadme)
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.blocks["variable"])) {
 		s := r.blocks["variable"][name]
@@ -114,17 +116,11 @@ func (r reader) readDirectory(names []string, dir string) error {
 		return nil
 	}
 	r.visited[dir] = true
-	var own, overrides []string
-	for _, name := range names {
+	here := lo.Filter(names, func(name string, _ int) bool { return path.Dir(name) == dir && archive.IsConfiguration(name) })
+	overrides, own := lo.FilterReject(here, func(name string, _ int) bool {
 		stem, _, _ := strings.Cut(path.Base(name), ".")
-		switch {
-		case path.Dir(name) != dir || !archive.IsConfiguration(name):
-		case stem == "override" || strings.HasSuffix(stem, "_override"):
-			overrides = append(overrides, name)
-		default:
-			own = append(own, name)
-		}
-	}
+		return stem == "override" || strings.HasSuffix(stem, "_override")
+	})
 	for _, name := range append(own, overrides...) {
 		sources, err := r.readFile(name)
 		if err != nil {
@@ -166,10 +162,8 @@ func (r reader) readFile(name string) (sources []string, err error) {
 		case block.Type == "module" && (strings.HasPrefix(source, "./") || strings.HasPrefix(source, "../")):
 			sources = append(sources, source)
 		case block.Type == "module" || path.Dir(name) != ".":
-		case kept[block.Labels[0]] == nil:
-			kept[block.Labels[0]] = s
 		default:
-			maps.Copy(kept[block.Labels[0]], s)
+			kept[block.Labels[0]] = lo.Assign(kept[block.Labels[0]], s)
 		}
 	}
 	return sources, nil

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
@@ -128,10 +130,7 @@ func (p Protocol) listVersions(w http.ResponseWriter, r *http.Request, name stri
 	type module struct {
 		Versions []version `json:"versions"`
 	}
-	var m module
-	for _, v := range versions {
-		m.Versions = append(m.Versions, version{v.Version})
-	}
+	m := module{lo.Map(versions, func(v Version, _ int) version { return version{v.Version} })}
 	send(w, http.StatusOK, struct {
 		Modules []module `json:"modules"`
 	}{[]module{m}})

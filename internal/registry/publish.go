@@ -22,10 +22,10 @@ func uploadKey(name, id string) string { return records.UploadPrefix + "modules/
 
 // Published is the answer to an upload.
 type Published struct {
-	Module string `json:"module"`
+	Module string
 	Version
 	// Created is false when the version was there already, with the same files.
-	Created bool `json:"created"`
+	Created bool
 }
 
 // permit returns the module's name and the version in their plain forms.

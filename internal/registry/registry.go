@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"golang.org/x/mod/semver"
 
 	"github.com/stepform/stepform/internal/access"
@@ -126,12 +128,7 @@ func (r Registry) List(ctx context.Context, actor access.Actor) ([]Summary, erro
 // versions lists a module's, highest first.
 func (r Registry) versions(ctx context.Context, name string) ([]Version, error) {
 	all, err := store.List[stored](ctx, r.DB.Records, records.All(records.ModuleVersionKey(name, "")))
-	versions := []Version{}
-	for _, v := range all {
-		if v.Listed {
-			versions = append(versions, v.Version)
-		}
-	}
+	versions := lo.FilterMap(all, func(v stored, _ int) (Version, bool) { return v.Version, v.Listed })
 	slices.SortFunc(versions, func(a, b Version) int { return compare(b.Version, a.Version) })
 	return versions, err
 }

@@ -1,11 +1,14 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/run"
@@ -14,24 +17,24 @@ import (
 
 // Detail is a module, and one of its versions.
 type Detail struct {
-	Name string `json:"name"`
+	Name string
 	// Source is what a module block says.
-	Source string `json:"source"`
+	Source string
 	// Versions are highest first.
-	Versions []Version `json:"versions"`
+	Versions []Version
 	// Shown is the version that Usage and the manual are of. It is absent while there is none.
-	Shown *Version `json:"shown,omitempty"`
-	Usage string   `json:"usage,omitempty"`
+	Shown *Version
+	Usage string
 	Manual
-	UsedBy   []Use     `json:"used_by"`
-	Problems []Problem `json:"problems"`
+	UsedBy   []Use
+	Problems []Problem
 }
 
 // Use is a stack that calls a module, as last applied.
 type Use struct {
-	Repository string `json:"repository"`
-	Stack      string `json:"stack"`
-	Constraint string `json:"constraint,omitempty"`
+	Repository string
+	Stack      string
+	Constraint string
 }
 
 // HostOf returns the registry's name in a module's source, from the deployment's address.
@@ -52,17 +55,12 @@ func (r Registry) Show(ctx context.Context, actor access.Actor, host, name, vers
 	if address := r.Access.Config.URL; address != "" {
 		host = HostOf(address)
 	}
-	d := Detail{Name: m.Name, Source: host + "/" + m.Name, Manual: Manual{Inputs: []Input{}, Outputs: []Output{}}, Problems: []Problem{}}
+	d := Detail{Name: m.Name, Source: host + "/" + m.Name}
 	if d.Versions, err = r.versions(ctx, m.Name); err != nil {
 		return d, err
 	}
-	if version == "" {
-		for _, v := range d.Versions {
-			if outranks(v.Version, version) {
-				version = v.Version
-			}
-		}
-	}
+	latest := lo.MaxBy(d.Versions, func(a, b Version) bool { return outranks(a.Version, b.Version) })
+	version = cmp.Or(version, latest.Version)
 	if version != "" {
 		v, err := r.version(ctx, m.Name, version)
 		if err != nil {
@@ -78,11 +76,7 @@ func (r Registry) Show(ctx context.Context, actor access.Actor, host, name, vers
 	if err != nil {
 		return d, err
 	}
-	for _, p := range problems {
-		if p.Module == m.Name {
-			d.Problems = append(d.Problems, p.Problem)
-		}
-	}
+	d.Problems = lo.FilterMap(problems, func(p tagProblem, _ int) (Problem, bool) { return p.Problem, p.Module == m.Name })
 	d.UsedBy, err = r.uses(ctx, actor, host, m.Name)
 	return d, err
 }
@@ -99,26 +93,19 @@ func (d Detail) usage() string {
 	}
 	var text strings.Builder
 	fmt.Fprintf(&text, "module %q {\n  source  = %q\n  version = %q\n", label, d.Source, constraint)
-	width := 0
-	for _, input := range d.Inputs {
-		if input.Required {
-			width = max(width, len(input.Name))
-		}
-	}
+	required := lo.FilterMap(d.Inputs, func(input Input, _ int) (string, bool) { return input.Name, input.Required })
+	width := len(lo.MaxBy(required, func(a, b string) bool { return len(a) > len(b) }))
 	if width > 0 {
 		text.WriteString("\n")
 	}
-	for _, input := range d.Inputs {
-		if input.Required {
-			fmt.Fprintf(&text, "  %-*s = var.%s\n", width, input.Name, input.Name)
-		}
+	for _, name := range required {
+		fmt.Fprintf(&text, "  %-*s = var.%s\n", width, name, name)
 	}
 	return text.String() + "}\n"
 }
 
 // uses lists the stacks that call a module, among those that the actor sees.
-func (r Registry) uses(ctx context.Context, actor access.Actor, host, name string) ([]Use, error) {
-	uses := []Use{}
+func (r Registry) uses(ctx context.Context, actor access.Actor, host, name string) (uses []Use, err error) {
 	for _, repository := range r.Access.Config.Repositories {
 		if repository.RegistryOnly || !r.Access.Sees(actor, repository.Name, "") {
 			continue
@@ -140,10 +127,7 @@ func (r Registry) uses(ctx context.Context, actor access.Actor, host, name strin
 
 // constraints has an entry for each way in which a stack calls a module.
 func constraints(l run.Ledger, host, module string) (all []string) {
-	if l.Last == nil {
-		return nil
-	}
-	for _, call := range l.Last.Spec.Modules {
+	for _, call := range lo.FromPtr(l.Last).Spec.Modules {
 		if name, constraint, ours := called(call, host); ours && name == module && !slices.Contains(all, constraint) {
 			all = append(all, constraint)
 		}

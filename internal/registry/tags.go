@@ -34,8 +34,7 @@ type tagProblem struct {
 
 // mark changes when a tag moves or its module's directory does, and so has it looked at again.
 func mark(tags ...job.Tag) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", tags))
-	return fmt.Sprintf("%x", sum[:16])
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", tags)))
 }
 
 // wanted reads a repository's tags by the deployment's declarations, highest version first.
@@ -102,12 +101,9 @@ func (r Registry) Pending(ctx context.Context, repository string, commits map[st
 
 // Settle records that each of the tags has its versions, or its problems.
 func (r Registry) Settle(ctx context.Context, repository string, tags []job.Tag) error {
-	for _, tag := range tags {
-		if err := store.Ensure(ctx, r.DB.Records, records.SettledTagKey(repository, mark(tag)), mark(tag)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return store.Each(tags, func(tag job.Tag) error {
+		return store.Ensure(ctx, r.DB.Records, records.SettledTagKey(repository, mark(tag)), mark(tag))
+	})
 }
 
 func (r Registry) problems(ctx context.Context, repository string) ([]tagProblem, error) {

@@ -164,14 +164,11 @@ const maxText = 400
 
 // ticks returns a run of backticks that text does not hold.
 func ticks(text string, least int) string {
-	longest, length := 0, 0
-	for _, c := range []byte(text) {
-		if length++; c != '`' {
-			length = 0
-		}
-		longest = max(longest, length)
+	fence := strings.Repeat("`", least)
+	for strings.Contains(text, fence) {
+		fence += "`"
 	}
-	return strings.Repeat("`", max(least, longest+1))
+	return fence
 }
 
 // code shows other people's text. In a code span it can mention nobody, link

@@ -337,10 +337,9 @@ func (s *Section) Waived() bool {
 
 // failure words the stacks that failed or are blocked, out of all.
 func (s *Section) failure(what string) string {
-	failed := s.count(run.Failed, run.Blocked)
-	verb := ""
-	if !slices.ContainsFunc(s.Stacks, func(s run.Stack) bool { return s.Status == run.Failed || s.Status == run.Blocked && !s.Denied() }) {
-		verb = "blocked by policy"
+	verb := "blocked by policy"
+	if slices.ContainsFunc(s.Stacks, func(s run.Stack) bool { return s.Status == run.Failed || s.Status == run.Blocked && !s.Denied() }) {
+		verb = "failed"
 	}
-	return fmt.Sprintf("%s %s for %d of %s", what, cmp.Or(verb, "failed"), failed, text.Plural(len(s.Stacks), "stack"))
+	return fmt.Sprintf("%s %s for %d of %s", what, verb, s.count(run.Failed, run.Blocked), text.Plural(len(s.Stacks), "stack"))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"time"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // TokenPrefix begins every API token.
@@ -56,10 +56,7 @@ type credential struct {
 	Challenge string `json:"challenge,omitempty"`
 }
 
-func hash(secret string) string {
-	sum := sha256.Sum256([]byte(secret))
-	return hex.EncodeToString(sum[:])
-}
+func hash(secret string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(secret))) }
 
 func (k kind) at(key string) store.Key { return records.CredentialKey(k.partition, key) }
 
@@ -97,14 +94,11 @@ func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.D
 // prune runs whenever a credential is made, so that none needs a sweep.
 func (a *Authority) prune(ctx context.Context, k kind) error {
 	all, err := a.list(ctx, k)
-	pruned := 0
-	for _, c := range all {
-		if err == nil && pruned < mostPruned && a.DB.Now().Sub(c.Expires) > keepExpired {
-			err = a.end(ctx, k, c.Key)
-			pruned++
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	old := lo.Filter(all, func(c credential, _ int) bool { return a.DB.Now().Sub(c.Expires) > keepExpired })
+	return store.Each(text.First(old, mostPruned), func(c credential) error { return store.Remove(ctx, a.DB.Records, k.at(c.Key)) })
 }
 
 func (a *Authority) list(ctx context.Context, k kind) ([]credential, error) {
@@ -113,13 +107,6 @@ func (a *Authority) list(ctx context.Context, k kind) ([]credential, error) {
 		return nil, fmt.Errorf("listing %s: %w", k.partition, err)
 	}
 	return all, nil
-}
-
-func (a *Authority) end(ctx context.Context, k kind, key string) error {
-	if err := store.Remove(ctx, a.DB.Records, k.at(key)); err != nil {
-		return fmt.Errorf("ending a credential: %w", err)
-	}
-	return nil
 }
 
 // find returns the credential of a secret, if it still works.

@@ -32,19 +32,6 @@ const (
 	providerWait  = 10 * time.Second
 )
 
-// discover reads what the provider says of itself, once.
-func (a *Authority) discover(ctx context.Context, issuer string) (*oidc.Provider, error) {
-	if provider := a.provider.Load(); provider != nil {
-		return provider, nil
-	}
-	provider, err := oidc.NewProvider(ctx, issuer)
-	if err != nil {
-		return nil, fmt.Errorf("discovering the identity provider %s: %w", issuer, err)
-	}
-	a.provider.Store(provider)
-	return provider, nil
-}
-
 // client is this deployment, as the provider knows it.
 type client struct {
 	oauth2.Config
@@ -58,9 +45,14 @@ func (v visit) providerContext() context.Context {
 
 func (v visit) client(ctx context.Context) (client, error) {
 	settings := v.auth.config().Provider
-	provider, err := v.auth.discover(ctx, settings.Issuer)
-	if err != nil {
-		return client{}, err
+	// What the provider says of itself is read once.
+	provider := v.auth.provider.Load()
+	if provider == nil {
+		var err error
+		if provider, err = oidc.NewProvider(ctx, settings.Issuer); err != nil {
+			return client{}, fmt.Errorf("discovering the identity provider %s: %w", settings.Issuer, err)
+		}
+		v.auth.provider.Store(provider)
 	}
 	var offers struct {
 		Scopes []string `json:"scopes_supported"`
@@ -86,8 +78,7 @@ func (v visit) login() error {
 		if _, err := v.auth.Caller(v.r); err == nil {
 			return v.redirect(next)
 		}
-		v.invite(next, nil)
-		return nil
+		return v.invite(next, nil)
 	}
 	c, err := v.client(v.providerContext())
 	if err != nil {
@@ -210,12 +201,7 @@ func (c claims) list(name string) (values []string) {
 // email_verified, and lets a tenant's admin type any address. Its xms_edov says
 // that the address is in a domain that the account's own tenant has verified.
 func (c claims) verifiedBy() string {
-	for _, name := range []string{"email_verified", "xms_edov"} {
-		if c[name] != nil {
-			return name
-		}
-	}
-	return ""
+	return lo.FindOrElse([]string{"email_verified", "xms_edov"}, "", func(name string) bool { return c[name] != nil })
 }
 
 // thin reports whether the ID token leaves something to the userinfo endpoint, as Okta's do.
@@ -291,22 +277,18 @@ func (p pin) byEmail() store.Key { return records.PinKey(hash(p.Issuer + " email
 func (p pin) bySubject() store.Key { return records.PinKey(hash(p.Issuer + " sub " + p.Subject)) }
 
 func (a *Authority) pin(ctx context.Context, want pin) error {
-	check := func(have pin) error {
-		switch {
-		case have == want || have == pin{}:
-			return nil
-		case have.Email == want.Email:
-			return deny("%s first signed in with another account: if this one replaces it, an admin runs `stepform logout %[1]s --unpin`", want.Email)
-		}
-		return deny("this account first signed in as %s: if its address has changed, an admin runs `stepform logout %[1]s --unpin`", have.Email)
-	}
 	return a.DB.Transact(ctx, func(tx records.Tx) error {
 		for _, key := range []store.Key{want.bySubject(), want.byEmail()} {
-			have, err := store.GetOrZero[pin](ctx, tx, key)
-			if err := cmp.Or(err, check(have)); err != nil {
+			switch have, err := store.GetOrZero[pin](ctx, tx, key); {
+			case err != nil:
 				return err
+			case have == want || have == pin{}:
+				tx.Put(key, want)
+			case have.Email == want.Email:
+				return deny("%s first signed in with another account: if this one replaces it, an admin runs `stepform logout %[1]s --unpin`", want.Email)
+			default:
+				return deny("this account first signed in as %s: if its address has changed, an admin runs `stepform logout %[1]s --unpin`", have.Email)
 			}
-			tx.Put(key, want)
 		}
 		return nil
 	})

@@ -13,10 +13,13 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
 )
@@ -99,8 +102,7 @@ func (a *Authority) private(serve func(visit, Caller) error) http.Handler {
 			if v.r.Method == http.MethodGet {
 				next = v.r.URL.RequestURI()
 			}
-			v.invite(next, err)
-			return nil
+			return v.invite(next, err)
 		} else if err != nil {
 			return err
 		}
@@ -143,7 +145,7 @@ func (v visit) redirect(address string) error {
 }
 
 // invite says how to sign in, and nothing else about the deployment.
-func (v visit) invite(next string, why error) {
+func (v visit) invite(next string, why error) error {
 	data := struct{ Why, Login, Server string }{Server: v.site.url}
 	if why != nil && !errors.Is(why, needsToken) {
 		data.Why = sentence(why.Error())
@@ -151,7 +153,7 @@ func (v visit) invite(next string, why error) {
 	if v.auth.config().Provider != nil {
 		data.Login = v.site.url + LoginPath + "?" + url.Values{"next": {next}}.Encode()
 	}
-	pages.Write(v.w, "invite", view.Frame{Title: "Sign in", Status: http.StatusUnauthorized, Narrow: true}, data)
+	return v.show("invite", view.Frame{Title: "Sign in", Status: http.StatusUnauthorized, Narrow: true}, data)
 }
 
 // begin gives the browser a session, in place of any that it had.
@@ -161,10 +163,8 @@ func (v visit) begin(id identity, how, next string) error {
 	if err != nil {
 		return err
 	}
-	if old := v.site.cookie(v.r, sessionCookie); old != "" {
-		if err := v.auth.end(ctx, sessions, hash(old)); err != nil {
-			return err
-		}
+	if err := v.endSession(); err != nil {
+		return err
 	}
 	secret, session, err := v.auth.issue(ctx, sessions, credential{identity: id}, v.auth.config().SessionLife(), func(tx records.Tx, _ credential) {
 		tx.Audit(caller.Actor, audit.Event{Action: "sign-in", Detail: how})
@@ -176,11 +176,17 @@ func (v visit) begin(id identity, how, next string) error {
 	return v.redirect(localPath(next))
 }
 
+func (v visit) endSession() error {
+	secret := v.site.cookie(v.r, sessionCookie)
+	if secret == "" {
+		return nil
+	}
+	return store.Remove(v.r.Context(), v.auth.DB.Records, sessions.at(hash(secret)))
+}
+
 func (v visit) logout() error {
-	if secret := v.site.cookie(v.r, sessionCookie); secret != "" {
-		if err := v.auth.end(v.r.Context(), sessions, hash(secret)); err != nil {
-			return err
-		}
+	if err := v.endSession(); err != nil {
+		return err
 	}
 	v.site.setCookie(v.w, sessionCookie, "", 0)
 	view.Message{Title: "You have signed out", Link: view.Link{Text: "Sign in again", URL: LoginPath}}.Write(v.w)
@@ -258,11 +264,7 @@ func (a *Authority) site(ctx context.Context) (site, error) {
 	if err != nil {
 		return site{}, fmt.Errorf("finding the deployment's address: %w", err)
 	}
-	u, err := url.Parse(address)
-	if err != nil {
-		return site{}, fmt.Errorf("reading the deployment's address: %w", err)
-	}
-	return site{url: address, secure: u.Scheme == "https"}, nil
+	return site{url: address, secure: strings.HasPrefix(strings.ToLower(address), "https:")}, nil
 }
 
 // cookieName uses the prefix that stops a neighbouring subdomain from setting the cookie.
@@ -274,20 +276,14 @@ func (s site) cookieName(name string) string {
 }
 
 func (s site) cookie(r *http.Request, name string) string {
-	cookie, err := r.Cookie(s.cookieName(name))
-	if err != nil {
-		return ""
-	}
-	return cookie.Value
+	cookie, _ := r.Cookie(s.cookieName(name)) // Its only error is that there is none.
+	return lo.FromPtr(cookie).Value
 }
 
 // setCookie removes the cookie when life is not positive. A Strict one would
 // be left behind by links in email, and on the way back from the provider.
 func (s site) setCookie(w http.ResponseWriter, name, value string, life time.Duration) {
-	seconds := int(life.Seconds())
-	if seconds <= 0 {
-		seconds = -1
-	}
+	seconds := cmp.Or(int(life.Seconds()), -1)
 	http.SetCookie(w, &http.Cookie{
 		Name: s.cookieName(name), Value: value, Path: "/", MaxAge: seconds,
 		HttpOnly: true, Secure: s.secure, SameSite: http.SameSiteLaxMode,

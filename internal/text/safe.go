@@ -14,7 +14,14 @@ import (
 // breaks and tabs among them, are spelled out as Go spells them, which also
 // disarms escape sequences. So are invalid bytes, and characters that are
 // invisible or reorder text. To keep line breaks, use SafeLines.
-func Safe(text string) string {
+func Safe(text string) string { return spellOut(text, hazardous) }
+
+// SafeLines is Safe for a log or a long message: it keeps line breaks and tabs.
+func SafeLines(text string) string {
+	return spellOut(strings.ReplaceAll(text, "\r\n", "\n"), func(r rune) bool { return r != '\n' && r != '\t' && hazardous(r) })
+}
+
+func spellOut(text string, hazardous func(rune) bool) string {
 	if utf8.ValidString(text) && !strings.ContainsFunc(text, hazardous) {
 		return text
 	}
@@ -32,19 +39,6 @@ func Safe(text string) string {
 		text = text[size:]
 	}
 	return out.String()
-}
-
-// SafeLines is Safe for a log or a long message: it keeps line breaks and tabs.
-func SafeLines(text string) string {
-	lines := strings.Split(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
-	for i, line := range lines {
-		cells := strings.Split(line, "\t")
-		for j, cell := range cells {
-			cells[j] = Safe(cell)
-		}
-		lines[i] = strings.Join(cells, "\t")
-	}
-	return strings.Join(lines, "\n")
 }
 
 func hazardous(r rune) bool {
@@ -76,8 +70,7 @@ var (
 
 // Headline is the part of a job's error that may go where values may not.
 func Headline(text string) string {
-	first, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	first = strings.TrimSpace(first)
+	first := strings.TrimSpace(FirstLine(strings.TrimSpace(text)))
 	at := place.FindString(first)
 	first = strings.TrimSuffix(first, at)
 	if kept := cmp.Or(quoting.FindString(first), waiting.FindString(first), first); kept != first {

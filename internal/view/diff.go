@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -85,12 +87,8 @@ func NewDiff(s plan.Summary, address *url.URL) Diff {
 	for _, own := range []string{"q", "action", "page"} {
 		query.Del(own)
 	}
-	for _, e := range all {
-		at := slices.IndexFunc(d.Kinds, func(k DiffKind) bool { return k.Action == e.Action })
-		if at < 0 {
-			at, d.Kinds = len(d.Kinds), append(d.Kinds, DiffKind{Action: e.Action, Chosen: e.Action.Name == action})
-		}
-		d.Kinds[at].Count++
+	for _, alike := range lo.PartitionBy(all, func(e Entry) Action { return e.Action }) {
+		d.Kinds = append(d.Kinds, DiffKind{Action: alike[0].Action, Count: len(alike), Chosen: alike[0].Action.Name == action})
 	}
 	all = slices.DeleteFunc(all, func(e Entry) bool { return action != "" && e.Action.Name != action || !e.has(words) })
 	pages := paginate(all)
@@ -105,14 +103,11 @@ func NewDiff(s plan.Summary, address *url.URL) Diff {
 
 // has reports whether each word is somewhere in the entry.
 func (e Entry) has(words []string) bool {
-	for _, word := range words {
+	return lo.EveryBy(words, func(word string) bool {
 		in := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
 		inValue := func(a plan.Attribute) bool { return in(a.Path) || in(a.Before) || in(a.After) }
-		if !in(e.Address) && !slices.ContainsFunc(e.Notes, in) && !slices.ContainsFunc(e.attributes, inValue) {
-			return false
-		}
-	}
-	return true
+		return in(e.Address) || slices.ContainsFunc(e.Notes, in) || slices.ContainsFunc(e.attributes, inValue)
+	})
 }
 
 // paginate returns at least one page. A huge resource goes on over several, so nothing is left out.

@@ -78,9 +78,12 @@ func NewPages(files fs.FS, pattern string, extra template.FuncMap) *Pages {
 	})}
 }
 
-// Write answers with the named template inside the layout.
+// Write answers with the named template inside the layout. A caller that needs
+// other headers than Secure's calls it first, and then changes them.
 func (s *Pages) Write(w http.ResponseWriter, name string, frame Frame, data any) {
-	Secure(w.Header())
+	if w.Header().Get("Content-Security-Policy") == "" {
+		Secure(w.Header())
+	}
 	body, err := s.render(name, frame, data)
 	if err != nil {
 		slog.Error("rendering a page", "template", name, "error", err)
@@ -161,14 +164,10 @@ var functions = template.FuncMap{
 	"asset":  func(extension string) string { return assets()[extension].url },
 	"text":   func(s string) string { return text.Clip(text.Safe(s), maxLine) },
 	"lines":  func(s string) string { return text.Clip(text.SafeLines(s), maxLines) },
-	"short":  short,
+	"short":  func(hash string) string { return text.Prefix(strings.TrimPrefix(hash, "sha256:"), 8) },
 	"plural": text.Plural,
 	"words":  func(status any) string { return strings.ReplaceAll(fmt.Sprint(status), "_", " ") },
 	"tone":   func(status any) string { return Tone(fmt.Sprint(status)) },
-}
-
-func short(hash string) string {
-	return text.Prefix(strings.TrimPrefix(hash, "sha256:"), 8)
 }
 
 // Tone is the class that colours a status.
@@ -218,18 +217,16 @@ var assets = sync.OnceValue(func() map[string]asset {
 })
 
 // Assets serves the style sheet, the script and the icon, to anyone.
-func Assets() http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		Secure(w.Header())
-		found := assets()[path.Ext(r.URL.Path)]
-		if found.url != r.URL.Path {
-			http.NotFound(w, r)
-			return
-		}
-		w.Header().Set("Content-Type", found.contentType)
-		w.Header().Set("Cache-Control", "public, max-age=31536000, immutable")
-		_, _ = w.Write(found.body)
-	})
+func Assets(w http.ResponseWriter, r *http.Request) {
+	Secure(w.Header())
+	found := assets()[path.Ext(r.URL.Path)]
+	if found.url != r.URL.Path {
+		http.NotFound(w, r)
+		return
+	}
+	w.Header().Set("Content-Type", found.contentType)
+	w.Header().Set("Cache-Control", "public, max-age=31536000, immutable")
+	_, _ = w.Write(found.body)
 }
 
 // Pager links a page of a list to its neighbours. An empty link is not shown.

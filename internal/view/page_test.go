@@ -42,7 +42,7 @@ func TestAssetsAreCachedUnderTheirHash(t *testing.T) {
 	for _, address := range addresses {
 		for path, want := range map[string]int{address: http.StatusOK, strings.Replace(address, "-", "-0", 1): http.StatusNotFound} {
 			w := httptest.NewRecorder()
-			view.Assets().ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil))
+			view.Assets(w, httptest.NewRequest(http.MethodGet, path, nil))
 			if cached := strings.Contains(w.Header().Get("Cache-Control"), "immutable"); w.Code != want || cached != (want == http.StatusOK) {
 				t.Errorf("%s: status %d, cached %v", path, w.Code, cached)
 			}

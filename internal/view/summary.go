@@ -148,12 +148,9 @@ func (s *Stack) Detail(p plan.Summary) {
 	shown := text.First(p.Resources, mostChanges)
 	destroyed := lo.CountBy(p.Resources[len(shown):], func(r plan.Resource) bool { return ActionOf(r.Action).Destroys() })
 	for _, r := range shown {
-		var names []string
-		for _, a := range r.Attributes {
-			if (r.Action == "update" || a.ForcesReplace) && !slices.Contains(names, a.Name()) {
-				names = append(names, a.Name())
-			}
-		}
+		names := lo.Uniq(lo.FilterMap(r.Attributes, func(a plan.Attribute, _ int) (string, bool) {
+			return a.Name(), r.Action == "update" || a.ForcesReplace
+		}))
 		change := newChange(r.Action, r.Address)
 		if change.Attributes = Line(text.List(names, mostAttributes)); r.Action == plan.ActionRecord {
 			change.Attributes = Line("only in the state: " + r.Reason)

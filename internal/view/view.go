@@ -29,12 +29,7 @@ func PlanURL(base, id, stack string) string {
 }
 
 // Facts returns those of a stack's plan, which are empty until it has one.
-func Facts(s run.Stack) plan.Facts {
-	if s.Plan == nil {
-		return plan.Facts{}
-	}
-	return s.Plan.Facts
-}
+func Facts(s run.Stack) plan.Facts { return lo.FromPtr(s.Plan).Facts }
 
 // Tally words counts with the destroys first.
 func Tally(c plan.Counts) string {
@@ -93,10 +88,7 @@ func LogJobs(r run.Run, s *run.Stack) (jobs []string, done bool) {
 	if s == nil {
 		return r.Checkouts, r.Selected() || r.Status.Ended()
 	}
-	for _, j := range s.Jobs {
-		jobs = append(jobs, j.ID)
-	}
-	return jobs, s.Status.Ended()
+	return lo.Map(s.Jobs, func(j run.JobRef, _ int) string { return j.ID }), s.Status.Ended()
 }
 
 // Line makes someone's text one printable line of at most 300 characters.

@@ -33,7 +33,7 @@ func (s *Service) routes() map[string]http.Handler {
 	server := &api.Server{DB: s.DB, Access: s.Access, Control: s.Control, Authenticate: auth.Authenticate, Keyring: auth.Keyring, Checks: s.checks}
 	routes["/api/"], routes["/healthz"] = server, server
 	routes["/"] = &console.Console{DB: s.DB, Access: s.Access, Control: s.Control, Authenticate: auth.Authenticate, SignIn: auth.Invite(), URL: s.URL}
-	routes[api.MetricsRoute] = api.Metrics{DB: s.DB, Access: s.Access, Control: s.Control, Authenticate: auth.Authenticate}
+	routes[api.MetricsRoute] = http.HandlerFunc(server.Metrics)
 	routes["/webhooks/github"] = github.Webhook(config.Repositories, s.Secrets, s.takeWebhook, log)
 	routes[link.Route] = &link.Handler{DB: s.DB, Access: s.Access, Control: s.Control, URL: s.URL, SignedIn: s.signedIn}
 	if config.Slack != nil && config.Slack.SigningSecret != "" {

@@ -27,26 +27,24 @@ const (
 var files embed.FS
 
 var (
-	textForms = sync.OnceValues(func() (*plain.Template, error) {
-		return plain.New("").Funcs(functions()).ParseFS(files, "templates/*.txt")
+	textForms = sync.OnceValue(func() *plain.Template {
+		return plain.Must(plain.New("").Funcs(functions).ParseFS(files, "templates/*.txt"))
 	})
-	htmlForms = sync.OnceValues(func() (*html.Template, error) {
-		return html.New("").Funcs(functions()).ParseFS(files, "templates/*.html")
+	htmlForms = sync.OnceValue(func() *html.Template {
+		return html.Must(html.New("").Funcs(functions).ParseFS(files, "templates/*.html"))
 	})
 )
 
-func functions() plain.FuncMap {
-	return plain.FuncMap{
-		"tally": view.Tally,
-		"when":  func(t time.Time) string { return t.UTC().Format("Mon 2 Jan 15:04 UTC") },
-		// others words the counts that have no colour of their own.
-		"others": func(c plan.Counts) string {
-			if c.Add, c.Change, c.Destroy = 0, 0, 0; c == (plan.Counts{}) {
-				return ""
-			}
-			return c.String()
-		},
-	}
+var functions = plain.FuncMap{
+	"tally": view.Tally,
+	"when":  func(t time.Time) string { return t.UTC().Format("Mon 2 Jan 15:04 UTC") },
+	// others words the counts that have no colour of their own.
+	"others": func(c plan.Counts) string {
+		if c.Add, c.Change, c.Destroy = 0, 0, 0; c == (plan.Counts{}) {
+			return ""
+		}
+		return c.String()
+	},
 }
 
 type letter struct {
@@ -104,11 +102,7 @@ func (l letter) render(subject string) (Message, error) {
 }
 
 func render(name, repository, subject string, data any) (Message, error) {
-	texts, textErr := textForms()
-	pages, htmlErr := htmlForms()
-	if err := errors.Join(textErr, htmlErr); err != nil {
-		return Message{}, fmt.Errorf("reading the mail's templates: %w", err)
-	}
+	texts, pages := textForms(), htmlForms()
 	var asText, asHTML strings.Builder
 	if err := errors.Join(texts.ExecuteTemplate(&asText, name+".txt", data), pages.ExecuteTemplate(&asHTML, name+".html", data)); err != nil {
 		return Message{}, fmt.Errorf("wording a mail: %w", err)

@@ -52,7 +52,8 @@ func (s *Sender) Send(ctx context.Context, to string, m Message) error {
 	}
 	// A mail reader would decode "=?" as the start of an encoded word.
 	msg.Subject(strings.ReplaceAll(m.Subject, "=?", "= ?"))
-	msg.SetMessageIDWithValue(rand.Text() + "@" + s.domain())
+	from := s.Config.Address()
+	msg.SetMessageIDWithValue(rand.Text() + "@" + from[strings.LastIndex(from, "@")+1:])
 	// These keep out-of-office replies, which would quote the link, from being sent.
 	msg.SetGenHeader("Auto-Submitted", "auto-generated")
 	msg.SetGenHeader("X-Auto-Response-Suppress", "All")
@@ -67,11 +68,6 @@ func (s *Sender) Send(ctx context.Context, to string, m Message) error {
 		return fmt.Errorf("sending through %s: %w", s.Config.SMTP, err)
 	}
 	return nil
-}
-
-func (s *Sender) domain() string {
-	address := s.Config.Address()
-	return address[strings.LastIndex(address, "@")+1:]
 }
 
 func (s *Sender) throughSES(ctx context.Context, to string, msg *mail.Msg) error {
@@ -97,7 +93,6 @@ func (s *Sender) throughSMTP(ctx context.Context, msg *mail.Msg) error {
 		return err
 	}
 	host, implicit := server.Hostname(), server.Scheme == "smtps"
-	loopback := host == "localhost" || net.ParseIP(host).IsLoopback()
 	secure := &tls.Config{ServerName: host, RootCAs: s.roots, MinVersion: tls.VersionTLS12}
 	options := []mail.Option{mail.WithTLSConfig(secure), mail.WithTimeout(timeout), mail.WithoutNoop(), mail.WithoutRset()}
 	port := "587"
@@ -106,7 +101,7 @@ func (s *Sender) throughSMTP(ctx context.Context, msg *mail.Msg) error {
 		options, port = append(options, mail.WithSSL()), "465"
 	case s.Config.Plaintext && s.Config.Password == "":
 		options = append(options, mail.WithTLSPolicy(mail.NoTLS))
-	case loopback:
+	case deployment.Loopback(host):
 		options = append(options, mail.WithTLSPolicy(mail.TLSOpportunistic))
 	default:
 		options = append(options, mail.WithTLSPolicy(mail.TLSMandatory))

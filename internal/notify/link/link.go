@@ -144,18 +144,12 @@ func refuse(status int, title, text string) refusal {
 	return refusal{view.Message{Status: status, Title: title, Text: text}}
 }
 
-// originOnly keeps the link out of Referer headers, even those to this site,
-// which a proxy might log. Unlike no-referrer, it lets a form send its Origin.
-type originOnly struct{ http.ResponseWriter }
-
-func (d originOnly) WriteHeader(status int) {
-	d.Header().Set("Referrer-Policy", "strict-origin")
-	d.ResponseWriter.WriteHeader(status)
-}
-
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	v := &visit{Handler: h, w: originOnly{w}, r: r}
+	v := &visit{Handler: h, w: w, r: r}
 	view.Secure(w.Header())
+	// This keeps the link out of Referer headers, even those to this site, which a
+	// proxy might log. Unlike no-referrer, it lets a form send its Origin.
+	w.Header().Set("Referrer-Policy", "strict-origin")
 	err := h.serve(v)
 	if shown, ok := errors.AsType[refusal](err); ok {
 		shown.Write(v.w)

@@ -138,12 +138,12 @@ func (v *visit) outcome(m view.Message, items []Item) error {
 
 const mostForm = 64 << 10
 
-// The form's buttons.
-const (
-	approve = "approve"
-	waive   = "waive"
-	reject  = "reject"
-)
+// answers has the form's buttons, and what each says once it has gone through.
+var answers = map[string]view.Message{
+	"approve": {Title: "Approved", Text: "Once a plan has all its approvals, exactly that plan is applied."},
+	"waive":   {Title: "Waived", Text: "The waiver holds for this plan alone, which now goes to its approvers."},
+	"reject":  {Title: "Rejected", Text: "A rejected plan is never applied."},
+}
 
 // chosen reads the form. It names stacks by index, and the link supplies their digests.
 func (v *visit) chosen() (items []Item, answer string, err error) {
@@ -154,7 +154,7 @@ func (v *visit) chosen() (items []Item, answer string, err error) {
 	}
 	decision, indexes := v.r.PostForm["decision"], slices.Compact(slices.Sorted(slices.Values(v.r.PostForm["plan"])))
 	items = lo.Filter(v.items, func(it Item, _ int) bool { return slices.Contains(indexes, strconv.Itoa(it.Index)) })
-	if len(items) == 0 || len(items) != len(indexes) || len(decision) != 1 || !slices.Contains([]string{approve, waive, reject}, decision[0]) {
+	if len(items) == 0 || len(items) != len(indexes) || len(decision) != 1 || !lo.HasKey(answers, decision[0]) {
 		return nil, "", bad
 	}
 	return items, decision[0], nil
@@ -173,13 +173,13 @@ func (v *visit) decide() error {
 	}
 	comment := strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(v.r.PostForm.Get("comment"), "\r\n", "\n"), "?"))
 	// The button that approves several plans does not count those that need a waiver.
-	if others := slices.DeleteFunc(slices.Clone(items), func(it Item) bool { return it.Stack.AwaitsWaiver() }); answer == approve && len(others) > 0 {
+	if others := slices.DeleteFunc(slices.Clone(items), func(it Item) bool { return it.Stack.AwaitsWaiver() }); answer == "approve" && len(others) > 0 {
 		items = others
 	}
-	if answer == waive {
+	if answer == "waive" {
 		err = v.Control.Waive(v.r.Context(), v.actor, v.run.ID, Refs(items), comment)
 	} else {
-		err = v.Control.Decide(v.r.Context(), v.actor, v.run.ID, answer == approve, Refs(items), comment)
+		err = v.Control.Decide(v.r.Context(), v.actor, v.run.ID, answer == "approve", Refs(items), comment)
 	}
 	refused, wasRefused := errors.AsType[*access.Refusal](err)
 	if err != nil && !wasRefused {
@@ -194,16 +194,12 @@ func (v *visit) decide() error {
 	}
 	_, others := v.split(items)
 	switch {
-	case wasRefused && refused.Reason == access.Conflict && len(others) > 0:
+	case !wasRefused:
+		return v.outcome(answers[answer], items)
+	case refused.Reason == access.Conflict && len(others) > 0:
 		return v.outcome(v.whyNotWaiting(others), items)
-	case wasRefused && refused.Reason == access.Forbidden:
+	case refused.Reason == access.Forbidden:
 		return v.outcome(view.Message{Status: http.StatusForbidden, Title: "You cannot decide this", Text: refused.Message}, items)
-	case wasRefused:
-		return v.outcome(view.Message{Status: http.StatusConflict, Title: "Nothing was decided", Text: refused.Message}, items)
-	case answer == waive:
-		return v.outcome(view.Message{Title: "Waived", Text: "The waiver holds for this plan alone, which now goes to its approvers."}, items)
-	case answer == approve:
-		return v.outcome(view.Message{Title: "Approved", Text: "Once a plan has all its approvals, exactly that plan is applied."}, items)
 	}
-	return v.outcome(view.Message{Title: "Rejected", Text: "A rejected plan is never applied."}, items)
+	return v.outcome(view.Message{Status: http.StatusConflict, Title: "Nothing was decided", Text: refused.Message}, items)
 }

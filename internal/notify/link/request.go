@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -85,13 +86,11 @@ func LoadRequest(ctx context.Context, table store.Records, runID, id string, sta
 	return lo.Map(plans, func(plan RequestedPlan, _ int) Item { return Item{plan, stacks[plan.Index]} }), nil
 }
 
-// ReadRequest is Load for a caller that has not read the run yet.
+// ReadRequest is LoadRequest for a caller that has not read the run yet.
 func ReadRequest(ctx context.Context, db *records.DB, runID, id string) (run.Run, []Item, error) {
-	r, err := db.Run(ctx, runID)
-	if _, refused := errors.AsType[*access.Refusal](err); refused {
-		return r, nil, store.ErrNotFound
-	} else if err != nil {
-		return r, nil, err
+	r, err := db.FindRun(ctx, runID)
+	if err != nil || r.ID == "" {
+		return r, nil, cmp.Or(err, store.ErrNotFound)
 	}
 	stacks, err := db.Stacks(ctx, r)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -49,12 +50,8 @@ type Target struct {
 func (t Target) value() string { return t.Run + " " + t.Request + " " + strconv.Itoa(t.Index) }
 
 func parseTarget(value string) (t Target, ok bool) {
-	parts := strings.Fields(value)
-	if len(parts) != 3 {
-		return t, false
-	}
-	index, err := strconv.Atoi(parts[2])
-	return Target{Run: parts[0], Request: parts[1], Index: index}, err == nil
+	_, err := fmt.Sscanf(value, "%s %s %d\n", &t.Run, &t.Request, &t.Index)
+	return t, err == nil
 }
 
 // Click is a press of a button, which Slack has vouched for.

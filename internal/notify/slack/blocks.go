@@ -8,6 +8,8 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"github.com/samber/lo"
+
 	api "github.com/slack-go/slack"
 
 	"github.com/stepform/stepform/internal/text"
@@ -91,11 +93,8 @@ type Members map[string]string
 // mention names the first few people, and calls on those whom Slack knows.
 func (m Members) mention(people []string) string {
 	const most = 10
-	names := make([]string, len(people))
-	for i, person := range people {
-		if names[i] = code(person, 60); m[person] != "" {
-			names[i] = "<@" + m[person] + ">"
-		}
-	}
+	names := lo.Map(people, func(person string, _ int) string {
+		return lo.Ternary(m[person] != "", "<@"+m[person]+">", code(person, 60))
+	})
 	return text.List(names, most)
 }

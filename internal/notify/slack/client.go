@@ -3,7 +3,6 @@
 package slack
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,7 +122,7 @@ func explain(action string, err error) error {
 		err = failure.Err
 	}
 	if refusal, ok := errors.AsType[api.SlackErrorResponse](err); ok {
-		err = fmt.Errorf("%w: %s", err, cmp.Or(advice(refusal.Err), "Slack refused it"))
+		err = fmt.Errorf("%w: %s", err, advice(refusal.Err))
 	}
 	err = fmt.Errorf("%s: %w", action, err)
 	if limit, ok := errors.AsType[*api.RateLimitedError](err); ok {
@@ -143,5 +142,5 @@ func advice(code string) string {
 	case "missing_scope":
 		return "the app needs the scope chat:write"
 	}
-	return ""
+	return "Slack refused it"
 }

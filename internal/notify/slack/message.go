@@ -241,10 +241,7 @@ func fitStack(lines []string, more string) string {
 
 func remarks(s view.Stack) (lines []string) {
 	for _, finding := range s.Findings {
-		icon := ":warning: "
-		if finding.Stops {
-			icon = ":no_entry: "
-		}
+		icon := lo.Ternary(finding.Stops, ":no_entry: ", ":warning: ")
 		lines = append(lines, icon+code(finding.Text, 200))
 	}
 	for _, note := range s.Notes {
@@ -307,14 +304,8 @@ func (r Request) approve(label string, index int, plans view.Summary) *api.Butto
 	if plans.Counts().Destroy == 0 {
 		return button
 	}
-	var doomed []string
-	for _, s := range plans.Stacks {
-		for _, change := range s.Changes {
-			if change.Destroys {
-				doomed = append(doomed, change.Address)
-			}
-		}
-	}
+	changes := lo.FlatMap(plans.Stacks, func(s view.Stack, _ int) []view.Change { return s.Changes })
+	doomed := lo.FilterMap(changes, func(c view.Change, _ int) (string, bool) { return c.Address, c.Destroys })
 	count := text.Plural(plans.Counts().Destroy, "resource")
 	text := fmt.Sprintf("This destroys %s in %s", count, plans.What())
 	if len(doomed) > 0 {
@@ -332,7 +323,8 @@ func confirm(title, text, yes string) *api.ConfirmationBlockObject {
 func Reminder(sum view.Summary, approvers []string, members Members) Message {
 	text := fmt.Sprintf("Reminder: %s in %s still needs a decision (%s), and expires %s. %s",
 		code(sum.What(), nameRoom), link(sum.URL, sum.Repository), view.Tally(sum.Counts()), date(sum.Expires()), members.mention(approvers))
-	return say(strings.TrimSpace(text))
+	text = strings.TrimSpace(text)
+	return Message{Text: text, Blocks: []api.Block{section(markup(text))}}
 }
 
 // Trouble words the news that the summary's stacks, or its run, did not go through.
@@ -362,8 +354,6 @@ func Note(lines []string, address, label string) Message {
 	}
 	return m
 }
-
-func say(text string) Message { return Message{Text: text, Blocks: []api.Block{section(markup(text))}} }
 
 // Drift words the news of a repository's drift.
 func Drift(news view.Drift) Message {

@@ -68,7 +68,7 @@ func Run(ctx context.Context, o Options) (Result, error) {
 	}
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /assets/", view.Assets())
+	mux.HandleFunc("GET /assets/", view.Assets)
 	mux.HandleFunc("GET /{$}", f.guarded(f.start))
 	mux.HandleFunc("GET /created", f.guarded(func(w http.ResponseWriter, r *http.Request) { f.created(ctx, r.FormValue("code")).Write(w) }))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
@@ -105,19 +105,14 @@ func (f *flow) guarded(next http.HandlerFunc) http.HandlerFunc {
 func (f *flow) start(w http.ResponseWriter, _ *http.Request) {
 	manifest := f.manifest(f.origin + "/created")
 	text, _ := json.Marshal(manifest)
-	pages.Write(leavingForm{w}, "start", view.Frame{Title: "Create the GitHub App", Narrow: true}, struct {
+	// The form goes to GitHub, and on to wherever that signs people in.
+	const policy = "Content-Security-Policy"
+	view.Secure(w.Header())
+	w.Header().Set(policy, strings.Replace(w.Header().Get(policy), "form-action 'self'", "form-action *", 1))
+	pages.Write(w, "start", view.Frame{Title: "Create the GitHub App", Narrow: true}, struct {
 		github.Manifest
 		Action, JSON, Org, Secret string
 	}{manifest, f.formURL(f.state), string(text), f.Org, string(f.Secret)})
-}
-
-// leavingForm lets a page's form go to GitHub, and on to wherever that signs people in.
-type leavingForm struct{ http.ResponseWriter }
-
-func (w leavingForm) WriteHeader(status int) {
-	const policy = "Content-Security-Policy"
-	w.Header().Set(policy, strings.Replace(w.Header().Get(policy), "form-action 'self'", "form-action *", 1))
-	w.ResponseWriter.WriteHeader(status)
 }
 
 func (f *flow) created(ctx context.Context, code string) view.Message {
