@@ -27,12 +27,10 @@ type Client struct {
 	Token func(context.Context) (string, error)
 }
 
-// Whoami returns the caller's identity.
 func (c *Client) Whoami(ctx context.Context) (Identity, error) {
 	return get[Identity](ctx, c, "/whoami", nil)
 }
 
-// Repositories lists the deployment's repositories.
 func (c *Client) Repositories(ctx context.Context) (Repositories, error) {
 	return get[Repositories](ctx, c, "/repositories", nil)
 }
@@ -42,7 +40,6 @@ func (c *Client) Stacks(ctx context.Context, repository string) (KnownStacks, er
 	return get[KnownStacks](ctx, c, "/stacks", url.Values{"repository": {repository}})
 }
 
-// Start begins a run.
 func (c *Client) Start(ctx context.Context, request RunRequest) (Run, error) {
 	return post[Run](ctx, c, "/runs", request)
 }
@@ -55,22 +52,18 @@ func (c *Client) Runs(ctx context.Context, f RunFilter) (Runs, error) {
 	})
 }
 
-// Run returns one run.
 func (c *Client) Run(ctx context.Context, id string) (Run, error) {
 	return get[Run](ctx, c, runPath(id), nil)
 }
 
-// Approve records the caller's approval.
 func (c *Client) Approve(ctx context.Context, id string, d Decide) (Run, error) {
 	return post[Run](ctx, c, runPath(id)+"/approve", d)
 }
 
-// Reject records the caller's rejection.
 func (c *Client) Reject(ctx context.Context, id string, d Decide) (Run, error) {
 	return post[Run](ctx, c, runPath(id)+"/reject", d)
 }
 
-// Waive records the caller's waiver of policy denials.
 func (c *Client) Waive(ctx context.Context, id string, w Waive) (Run, error) {
 	return post[Run](ctx, c, runPath(id)+"/waive", w)
 }
@@ -131,7 +124,6 @@ func (c *Client) UnlockState(ctx context.Context, request StateUnlock) (Unlocked
 	return post[Unlocked](ctx, c, "/state/unlock", request)
 }
 
-// Freezes lists the freezes in force.
 func (c *Client) Freezes(ctx context.Context) (Freezes, error) {
 	return get[Freezes](ctx, c, "/freezes", nil)
 }
@@ -146,12 +138,10 @@ func (c *Client) Unfreeze(ctx context.Context, request Freeze) (Freezes, error) 
 	return post[Freezes](ctx, c, "/unfreeze", request)
 }
 
-// Audit returns a page of the audit trail.
 func (c *Client) Audit(ctx context.Context, before string, limit int) (Audit, error) {
 	return get[Audit](ctx, c, "/audit", url.Values{"before": {before}, "limit": {strconv.Itoa(limit)}})
 }
 
-// Doctor checks the deployment.
 func (c *Client) Doctor(ctx context.Context) (Checks, error) {
 	return get[Checks](ctx, c, "/doctor", nil)
 }

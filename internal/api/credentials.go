@@ -101,7 +101,6 @@ func (c *Client) Tokens(ctx context.Context, all bool) (Tokens, error) {
 	return get[Tokens](ctx, c, "/tokens", url.Values{"all": {strconv.FormatBool(all)}})
 }
 
-// NewToken makes a token of the caller's own.
 func (c *Client) NewToken(ctx context.Context, request NewToken) (Token, error) {
 	return post[Token](ctx, c, "/tokens", request)
 }

@@ -60,7 +60,6 @@ func (c *Client) Drift(ctx context.Context, repository string) (Drift, error) {
 	return get[Drift](ctx, c, "/drift", url.Values{"repository": {repository}})
 }
 
-// CheckDrift starts a check.
 func (c *Client) CheckDrift(ctx context.Context, request DriftCheck) (Run, error) {
 	return post[Run](ctx, c, "/drift", request)
 }

@@ -22,7 +22,6 @@ import (
 	"github.com/stepform/stepform/internal/variables"
 )
 
-// MetricsRoute is where Metrics is served.
 const MetricsRoute = "GET /metrics"
 
 // Metrics serves the gauges of the stacks that its caller sees, as Prometheus's

@@ -137,7 +137,6 @@ func (c *call) publishModule(ctx context.Context, in ModulePublish) (RegistryPub
 	return RegistryPublished{Module: p.Module, RegistryVersion: RegistryVersion(p.Version), Created: p.Created}, err
 }
 
-// Modules lists the modules that the caller may read.
 func (c *Client) Modules(ctx context.Context) (Modules, error) {
 	return get[Modules](ctx, c, "/modules", nil)
 }
@@ -153,7 +152,6 @@ func (c *Client) MayPublishModule(ctx context.Context, v ModuleVersion) error {
 	return err
 }
 
-// PublishModule makes a version of an archive.
 func (c *Client) PublishModule(ctx context.Context, v ModuleVersion, archive []byte) (RegistryPublished, error) {
 	id, err := upload(ctx, c, "/modules/upload", v, "module", archive)
 	if err != nil {

@@ -295,12 +295,10 @@ type Woken struct {
 	Path string `json:"path"`
 }
 
-// Signal raises or lowers a signal.
 func (c *Client) Signal(ctx context.Context, request Signal) (Signals, error) {
 	return post[Signals](ctx, c, "/signals", request)
 }
 
-// Signals lists the raised signals.
 func (c *Client) Signals(ctx context.Context, repository string) (Signals, error) {
 	return get[Signals](ctx, c, "/signals", url.Values{"repository": {repository}})
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/stepform/stepform/internal/run"
 )
 
-// runActions serves the forms that start, decide and stop runs.
 type runActions struct{ *visit }
 
 // decide takes the plans named on the button that was pressed. Unlike the API, it

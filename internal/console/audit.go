@@ -12,7 +12,6 @@ import (
 	"github.com/stepform/stepform/internal/view"
 )
 
-// auditPages serves the audit trail and its export.
 type auditPages struct{ *visit }
 
 const (

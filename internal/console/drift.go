@@ -11,7 +11,6 @@ import (
 	"github.com/stepform/stepform/internal/view"
 )
 
-// driftPages serves the drift page, and its forms.
 type driftPages struct{ *visit }
 
 type driftPage struct {

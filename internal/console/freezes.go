@@ -9,7 +9,6 @@ import (
 	"github.com/stepform/stepform/internal/view"
 )
 
-// freezePages serves the list of freezes, and its forms.
 type freezePages struct{ *visit }
 
 type freezesPage struct {

@@ -18,7 +18,6 @@ import (
 	"github.com/stepform/stepform/internal/view"
 )
 
-// modulePages serves the registry's pages.
 type modulePages struct{ *visit }
 
 // shownVersions bounds a page. The rest are a click away.

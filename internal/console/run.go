@@ -42,7 +42,6 @@ type runPage struct {
 	Log   logView
 }
 
-// stackRow is a stack in a run.
 type stackRow struct {
 	Stack               run.Stack
 	Note                string
@@ -51,7 +50,6 @@ type stackRow struct {
 	MayCancel, MayRetry bool
 }
 
-// HasPlan reports whether there is a plan to read.
 func (r stackRow) HasPlan() bool { return r.Stack.Plan != nil && r.Stack.Kind != run.Unlock }
 
 func (v runPages) run() error {
@@ -309,7 +307,6 @@ func bars(r run.Run, s run.Stack, now time.Time) (all []bar) {
 	return all
 }
 
-// event is an entry of a timeline.
 type event struct {
 	Time                    time.Time
 	What, Tone, Note, Quote string

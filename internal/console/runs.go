@@ -14,12 +14,10 @@ import (
 	"github.com/stepform/stepform/internal/view"
 )
 
-// runPages serves the pages of runs and of their plans and logs.
 type runPages struct{ *visit }
 
 const runsInPage = 25
 
-// runRow is a run in a list.
 type runRow struct {
 	Run    run.Run
 	Status run.Status

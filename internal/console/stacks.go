@@ -19,7 +19,6 @@ import (
 	"github.com/stepform/stepform/internal/view"
 )
 
-// stackPages serves the pages of a repository's stacks.
 type stackPages struct{ *visit }
 
 // knownStack is a stack as the pipeline remembers it.

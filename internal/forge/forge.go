@@ -85,13 +85,10 @@ type Forge interface {
 	Check(ctx context.Context, check Check) error
 }
 
-// Branch is a branch and its head.
 type Branch struct{ Name, Commit string }
 
-// State is where a pull request stands.
 type State string
 
-// The states of a pull request.
 const (
 	Open   State = "open"
 	Closed State = "closed"
@@ -130,7 +127,6 @@ type Group struct {
 	Branch string `json:"branch"`
 }
 
-// Comment is one comment on a pull request.
 type Comment struct {
 	ID      string    `json:"id"`
 	Author  string    `json:"author"`
@@ -160,7 +156,6 @@ type Style struct {
 	HTML bool
 }
 
-// Verdict is what a check says.
 type Verdict string
 
 // The verdicts. Only Passed may let a pull request merge, and only Pending may
@@ -187,10 +182,8 @@ type Check struct {
 	URL   string
 }
 
-// Kind says what an event is about.
 type Kind string
 
-// The kinds of event.
 const (
 	// Pushed is for a branch that was created or moved.
 	Pushed Kind = "push"

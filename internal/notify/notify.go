@@ -44,7 +44,6 @@ type Notifier struct {
 	Console bool
 }
 
-// Tasks returns the handler of each kind of task.
 func (n *Notifier) Tasks() map[outbox.Kind]outbox.Handler {
 	dispatch, deliver := n.withDrift(n.dispatch), n.withDrift(n.deliver)
 	return map[outbox.Kind]outbox.Handler{outbox.Notify: dispatch, outbox.Email: deliver, outbox.Chat: deliver, outbox.Click: n.answer}
@@ -116,7 +115,6 @@ func (n *Notifier) lookAgain(ctx context.Context, id string, at time.Time) error
 	return n.DB.Outbox.AddAt(ctx, outbox.Notify, id, at.Truncate(time.Second).Add(time.Second))
 }
 
-// delivery is the work for one recipient.
 type delivery struct {
 	*Notifier
 	*snapshot

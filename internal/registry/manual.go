@@ -46,7 +46,6 @@ type Input struct {
 	Sensitive   bool   `json:"sensitive,omitempty"`
 }
 
-// Output is an output.
 type Output struct {
 	Name        string `json:"name"`
 	Description string `json:"description,omitempty"`

@@ -52,7 +52,6 @@ func (r Registry) Upload(ctx context.Context, actor access.Actor, name, version 
 	return id, link, err
 }
 
-// Publish makes a version of an upload.
 func (r Registry) Publish(ctx context.Context, actor access.Actor, name, version, upload string) (Published, error) {
 	name, version, err := r.permit(actor, name, version)
 	if err != nil {

@@ -24,13 +24,11 @@ import (
 	"github.com/stepform/stepform/internal/store"
 )
 
-// Registry is the modules of a deployment.
 type Registry struct {
 	DB     *records.DB
 	Access *access.Authorizer
 }
 
-// Version is a published version of a module.
 type Version struct {
 	Version string `json:"version"`
 	// Digest is a hash of its files' names, modes and content.
@@ -48,7 +46,6 @@ type stored struct {
 	Listed bool `json:"listed,omitempty"`
 }
 
-// Summary is a module in a list.
 type Summary struct {
 	// Name is NAMESPACE/NAME/SYSTEM.
 	Name string `json:"name"`

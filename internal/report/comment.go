@@ -38,7 +38,6 @@ type Section struct {
 	Stacks []run.Stack
 }
 
-// Totals sums the stacks' plans.
 func (s *Section) Totals() (totals plan.Counts) {
 	for _, stack := range s.Stacks {
 		totals = totals.Plus(view.Facts(stack).Counts)

@@ -19,14 +19,12 @@ import (
 // channel names the forge among a run's undelivered messages.
 const channel = "pull request"
 
-// Reporter handles outbox.Show.
 type Reporter struct {
 	*follow.Follower
 	// URL returns the deployment's address. While that is empty, nothing is linked.
 	URL func(context.Context) (string, error)
 }
 
-// Show is a task.Handler.
 func (r *Reporter) Show(ctx context.Context, key string, _ []json.RawMessage) (err error) {
 	w := &writer{Reporter: r, subject: follow.ParseSubject(key)}
 	var ok bool

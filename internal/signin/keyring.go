@@ -86,7 +86,6 @@ func (c Caller) Tokens(ctx context.Context, all bool) (api.Tokens, error) {
 	return out, err
 }
 
-// NewToken makes a token of the caller's own.
 func (c Caller) NewToken(ctx context.Context, request api.NewToken) (api.Token, error) {
 	return c.newToken(ctx, c.delegated(), request)
 }

@@ -29,7 +29,6 @@ var templates embed.FS
 
 var pages = view.NewPages(templates, "templates/*.html", nil)
 
-// Paths that others link to.
 const (
 	LoginPath     = "/auth/login"
 	CallbackPath  = "/auth/callback"
@@ -41,7 +40,6 @@ const (
 
 const maxForm = 64 << 10
 
-// visit is a request for one of the pages.
 type visit struct {
 	auth *Authority
 	site site

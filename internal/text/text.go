@@ -36,7 +36,6 @@ func RuneStart[T string | []byte](text T, at int) int {
 	return at
 }
 
-// FirstLine returns what comes before the first line break.
 func FirstLine(text string) string {
 	line, _, _ := strings.Cut(text, "\n")
 	return line

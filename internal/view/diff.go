@@ -36,7 +36,6 @@ type Diff struct {
 	Pager          Pager
 }
 
-// DiffKind is an option of the filter.
 type DiffKind struct {
 	Action
 	Count  int

@@ -42,7 +42,6 @@ type Frame struct {
 	Live bool
 }
 
-// Link is an entry of a menu.
 type Link struct {
 	Text, URL string
 	Current   bool

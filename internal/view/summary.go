@@ -48,7 +48,6 @@ type Summary struct {
 // Pull is a merged pull request.
 type Pull struct{ Number, Title, URL string }
 
-// Stack is one stack of a summary.
 type Stack struct {
 	Index  int
 	Name   string
@@ -168,7 +167,6 @@ func (sum Summary) Only(keep func(Stack) bool) Summary {
 	return sum
 }
 
-// Counts totals the plans.
 func (sum Summary) Counts() (total plan.Counts) {
 	for _, s := range sum.Stacks {
 		total = total.Plus(s.Counts)
@@ -189,7 +187,6 @@ func (sum Summary) What() string {
 	return text.Plural(len(sum.Stacks), "stack")
 }
 
-// By names the authors.
 func (sum Summary) By() string {
 	if sum.Committer != "" {
 		return sum.Committer + " (unverified)"
@@ -351,7 +348,6 @@ func driftItem(base string, d drift.Record, event drift.Event) DriftItem {
 	return it
 }
 
-// Headline sums up the news.
 func (news Drift) Headline() string {
 	var parts []string
 	for _, kind := range driftEvents {

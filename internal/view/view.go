@@ -115,7 +115,6 @@ func GateOf(g *approval.Gate) Gate {
 // Plain reports whether one approval, by any approver, is all that the plan needs.
 func (g Gate) Plain() bool { return g.Needed <= 1 && g.Of <= 1 && len(g.Teams) == 0 && g.Name == "" }
 
-// Team names the teams that decide.
 func (g Gate) Team() string { return strings.Join(g.Teams, " or ") }
 
 // Needs completes "The plan needs".

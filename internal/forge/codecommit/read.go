@@ -21,7 +21,6 @@ import (
 // parallelReads is small, because CodeCommit throttles at a rate that it does not publish.
 const parallelReads = 4
 
-// Head implements forge.Remote.
 func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
 	return call(ctx, c, "reading the branch", func(ctx context.Context, s *session) (forge.Branch, error) {
 		name := s.Branch

@@ -33,10 +33,8 @@ const (
 	accountPrefix  = "github:"
 )
 
-// Secrets reads a secret that deployment.yaml names.
 type Secrets = func(context.Context, deployment.Secret) (string, error)
 
-// Client is one repository on GitHub.
 type Client struct {
 	repository  deployment.Repository
 	owner, name string

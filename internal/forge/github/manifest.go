@@ -22,7 +22,6 @@ type Manifest struct {
 	Events      []string          `json:"default_events"`
 }
 
-// Hook is where an App's webhooks go.
 type Hook struct {
 	URL    string `json:"url"`
 	Active bool   `json:"active"`

@@ -16,7 +16,6 @@ import (
 
 const queuePrefix = forge.BranchPrefix + "gh-readonly-queue/"
 
-// Head reads the configured branch or, without one, the default branch.
 func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
 	return call(ctx, c, "reading the branch", func(s *session) (forge.Branch, error) {
 		name := c.repository.Branch
@@ -35,7 +34,6 @@ func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
 	})
 }
 
-// Pull reads one pull request.
 func (c *Client) Pull(ctx context.Context, number string) (forge.Pull, error) {
 	return call(ctx, c, "reading pull request "+number, func(s *session) (forge.Pull, error) {
 		n, err := parseNumber(number)
@@ -112,7 +110,6 @@ func groupOf(ref, head string) (forge.Group, bool) {
 	return forge.Group{Number: number, Head: head, Base: base, Ref: ref, Branch: name[:at]}, err == nil && forge.IsCommit(base)
 }
 
-// Comments lists a pull request's conversation, oldest first.
 func (c *Client) Comments(ctx context.Context, number string) ([]forge.Comment, error) {
 	return call(ctx, c, "listing the comments of pull request "+number, func(s *session) ([]forge.Comment, error) {
 		n, err := parseNumber(number)

@@ -15,10 +15,8 @@ import (
 	"github.com/stepform/stepform/internal/forge"
 )
 
-// Style gives GitHub's limit for a comment.
 func (c *Client) Style() forge.Style { return forge.Style{Limit: 65536, HTML: true} }
 
-// Post replaces the comment with this id or, when id is empty, adds one.
 func (c *Client) Post(ctx context.Context, pull forge.Pull, id, body string) (string, error) {
 	return call(ctx, c, "commenting on pull request "+pull.Number, func(s *session) (string, error) {
 		n, err := parseNumber(cmp.Or(id, pull.Number))

@@ -39,7 +39,6 @@ func (r Remote) Login(ctx context.Context) (login job.GitLogin, err error) {
 // ModuleLogins returns none, since a plain remote cannot narrow a token.
 func (Remote) ModuleLogins(context.Context) ([]job.GitLogin, error) { return nil, nil }
 
-// Head implements forge.Remote.
 func (r Remote) Head(ctx context.Context) (branch forge.Branch, err error) {
 	ref := "HEAD"
 	if r.Repository.Branch != "" {

@@ -81,7 +81,6 @@ func Trouble(sum view.Summary) (Message, error) {
 	return l.render(l.Headline)
 }
 
-// Drift words the news of a repository's drift.
 func Drift(d view.Drift) (Message, error) {
 	return render("drift", d.Repository, d.Headline(), struct {
 		view.Drift

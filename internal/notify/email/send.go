@@ -39,7 +39,6 @@ type Sender struct {
 	address string
 }
 
-// Send delivers a message to one recipient.
 func (s *Sender) Send(ctx context.Context, to string, m Message) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

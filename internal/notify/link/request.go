@@ -100,10 +100,8 @@ func ReadRequest(ctx context.Context, db *records.DB, runID, id string) (run.Run
 	return r, items, err
 }
 
-// Standing says what has become of a requested plan.
 type Standing int
 
-// The standings.
 const (
 	// Open is a plan that still waits at the gate for which it was requested.
 	Open Standing = iota
@@ -166,7 +164,6 @@ func Refs(items []Item) []run.PlanRef {
 	return refs
 }
 
-// Stacks returns the items' stacks.
 func Stacks(items []Item) []run.Stack {
 	return lo.Map(items, func(it Item, _ int) run.Stack { return it.Stack })
 }

@@ -27,10 +27,8 @@ const (
 	mostBody     = 1 << 20
 )
 
-// Action is what a button asks for.
 type Action string
 
-// The actions.
 const (
 	Approve Action = "approve"
 	Reject  Action = "reject"

@@ -27,7 +27,6 @@ type Throttled struct {
 	after time.Duration
 }
 
-// RetryAfter is the pause that Slack asks for.
 func (t Throttled) RetryAfter() time.Duration { return t.after }
 
 // Message is what Slack shows. Text stands for it in a notification.
@@ -36,7 +35,6 @@ type Message struct {
 	Blocks []api.Block `json:"blocks"`
 }
 
-// Place locates a message that was posted.
 type Place struct {
 	Channel string `json:"channel"`
 	TS      string `json:"ts"`
@@ -77,7 +75,6 @@ func (c Client) Post(ctx context.Context, to Place, m Message) (posted Place, er
 	return posted, explain("posting to Slack", err)
 }
 
-// Update replaces a message.
 func (c Client) Update(ctx context.Context, at Place, m Message) error {
 	app, err := c.app(ctx)
 	if err != nil {

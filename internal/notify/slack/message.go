@@ -48,7 +48,6 @@ type Request struct {
 	Members   Members
 }
 
-// PlanStatus is where one plan stands.
 type PlanStatus struct {
 	Words string
 	// Open is true while it can be decided, and Replaced once the stack has another plan.
@@ -68,7 +67,6 @@ func (r Request) outcome() string {
 	return r.What() + ": " + strings.Join(statuses, ", ")
 }
 
-// Message words the request as it stands.
 func (r Request) Message() Message {
 	for detailed := Detailed; ; detailed-- {
 		m := r.message(detailed)
@@ -355,7 +353,6 @@ func Note(lines []string, address, label string) Message {
 	return m
 }
 
-// Drift words the news of a repository's drift.
 func Drift(news view.Drift) Message {
 	m := Message{
 		Text:   "[" + news.Repository + "] " + escape(news.Headline(), proseRoom),
