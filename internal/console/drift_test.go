@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/consoletest"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -41,4 +42,27 @@ func TestDriftFromACheckToItsRemediation(t *testing.T) {
 	site.Quiet()
 	planner.get("/drift").shows("2 clean").lacks("1 drifted")
 	page.press("Remediate").is(http.StatusConflict)
+}
+
+func TestDriftThatARuleHasTriedLeadsToItsDeploy(t *testing.T) {
+	t.Parallel()
+	site := consoletest.New(t, consoletest.Base+"rules: [{match: '**', drift: {remediate: true}}]")
+	site.Commit(pt.Stack("db", "v1"))
+	site.Deploy(run.Request{})
+	site.SetWorld("db", "by hand")
+	site.Submit(run.Request{Kind: run.Drift})
+	site.Quiet()
+	// The first task starts the deploy, and the second notes it.
+	for range 2 {
+		if _, err := site.DB.Outbox.Work(t.Context(), map[outbox.Kind]outbox.Handler{outbox.Remediate: site.Control.Drift().RemediateByRule}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	site.Quiet()
+	ann := as(t, site, consoletest.Approver)
+	ann.get("/").press("Reject").onward()
+	site.Quiet()
+	for _, address := range []string{"/drift", "/stacks/show?stack=db"} {
+		ann.get(address).is(http.StatusOK).follow("already tried").shows("rejected")
+	}
 }
