@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -251,6 +252,9 @@ func generateOpenAPI(t *testing.T) []byte {
 		responses[responseName(status)] = node{"description": description, "content": g.content(reflect.TypeFor[Error]())}
 	}
 	g.matchEncoding()
+	// The released document does not require it, and clients are generated from that.
+	published := g.schemas["RegistryPublished"]
+	published.Required = slices.DeleteFunc(published.Required, func(key string) bool { return key == "version" })
 	g.schemas["StateFile"] = &schema{Type: "object", Description: "A state file as Terraform or OpenTofu wrote it, with its secrets in clear."}
 	g.schemas["Check"].Properties.Value("status").Enum = g.constants(".", func(spec *ast.ValueSpec) bool { return strings.HasPrefix(spec.Names[0].Name, "Check") })
 
@@ -288,5 +292,16 @@ func TestOpenAPIIsCurrent(t *testing.T) {
 		}
 	} else if !bytes.Equal(openAPI, want) {
 		t.Error("openapi.json is stale: run go generate ./internal/api")
+	}
+}
+
+func TestAPublishedVersionRequiresWhatItsReleaseDid(t *testing.T) {
+	document, err := openapi3.NewLoader().LoadFromData(openAPI)
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := document.Components.Schemas["RegistryPublished"].Value.Required
+	if want := []string{"module", "digest", "published", "actor", "created"}; !slices.Equal(got, want) {
+		t.Errorf("it requires %q, not %q", got, want)
 	}
 }
