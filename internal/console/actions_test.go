@@ -139,6 +139,33 @@ func TestAFreezeHoldsAnApplyUntilItIsLifted(t *testing.T) {
 	ann.get("/freezes").press("Freeze", "pattern", "ap", "reason", "A slip").onward().shows("matches no stack")
 }
 
+func TestARunThatOnlyAFreezeHoldsIsNotSaidToAwaitApproval(t *testing.T) {
+	t.Parallel()
+	site := ct.New(t, ct.Deployment)
+	first, ann := waiting(site, "github:pat"), as(t, site, ct.Approver)
+	site.Commit(pipelinetest.Stack("app", "v1"), pipelinetest.Stack("web", "v1", "app"))
+	behind := site.Submit(run.Request{Stacks: []string{"web"}})
+	site.Await(behind, run.Waiting)
+	ann.get("/freezes").press("Freeze", "pattern", "app", "reason", "An incident").onward()
+	pages := []string{"/runs", "/runs/" + first, "/runs/" + behind}
+	labels := func(want string) {
+		t.Helper()
+		for _, address := range pages {
+			for n := range ann.get(address).root.Descendants() {
+				if label := text(n); strings.HasPrefix(value(n, "class"), "badge") && label != "queued" && label != want {
+					t.Errorf("%s has the label %q, not %q", address, label, want)
+				}
+			}
+		}
+	}
+	labels("awaiting approval")
+	site.Approve(first, "app")
+	site.AwaitStack(first, "app", run.Queued)
+	site.Await(first, run.Waiting)
+	labels("frozen")
+	ann.get("/").shows("frozen").lacks("awaiting approval")
+}
+
 func TestUnlock(t *testing.T) {
 	t.Parallel()
 	scene := ct.NewScene(t)

@@ -27,7 +27,7 @@ const mostWarnings = 20
 
 type runPage struct {
 	Run      run.Run
-	Status   run.Status
+	Label    string
 	Took     string
 	Warnings []string
 	Form     approvalForm
@@ -63,7 +63,10 @@ func (v runPages) run() error {
 	}
 	stacks := v.seen(all)
 	slices.SortStableFunc(stacks, view.ByUrgency)
-	data := runPage{Run: r, Status: progress.Status, Took: took(r.Created, r.Ended), Hidden: len(all) - len(stacks)}
+	data := runPage{Run: r, Took: took(r.Created, r.Ended), Hidden: len(all) - len(stacks)}
+	if data.Label, err = v.label(progress.Status, all); err != nil {
+		return err
+	}
 	data.Warnings = text.Some(append(view.Undelivered(r), r.Warnings...), mostWarnings)
 	data.MayCancel, data.MayRetry = v.mayRepeat(r, all)
 	row := func(s run.Stack) stackRow {

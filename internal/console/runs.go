@@ -21,12 +21,13 @@ const runsInPage = 25
 type runRow struct {
 	Run    run.Run
 	Status run.Status
+	Label  string
 	// stacks has those that the actor sees, if the run is open.
 	stacks []run.Stack
 }
 
 func (v runPages) rows(runs []run.Run) ([]runRow, error) {
-	rows := lo.Map(runs, func(r run.Run, _ int) runRow { return runRow{Run: r, Status: r.Status} })
+	rows := lo.Map(runs, func(r run.Run, _ int) runRow { return runRow{Run: r, Status: r.Status, Label: string(r.Status)} })
 	return rows, each(v.visit, rows, func(row *runRow) error {
 		if row.Status.Ended() {
 			return nil
@@ -36,9 +37,37 @@ func (v runPages) rows(runs []run.Run) ([]runRow, error) {
 			return err
 		}
 		progress, err := v.Control.Progress(v.ctx, row.Run, stacks)
+		if err != nil {
+			return err
+		}
 		row.Status, row.stacks = progress.Status, v.seen(stacks)
+		row.Label, err = v.label(row.Status, stacks)
 		return err
 	})
+}
+
+// label words a run's status. One that waits for a person is frozen, unless one of
+// its stacks awaits approval or is queued behind one that does.
+func (v runPages) label(status run.Status, stacks []run.Stack) (string, error) {
+	asks := func(s run.Stack) bool { return s.Status == run.AwaitingApproval }
+	if status != run.Waiting || slices.ContainsFunc(stacks, asks) {
+		return string(status), nil
+	}
+	read := func(ref run.Ref) (run.Stack, error) {
+		if ref.Run == stacks[0].Run {
+			return stacks[ref.Index], nil
+		}
+		return v.DB.Stack(v.ctx, ref)
+	}
+	for _, s := range stacks {
+		for ahead := &s; ahead != nil && ahead.Status == run.Queued && ahead.Gate == nil; {
+			var err error
+			if ahead, err = run.Blocker(ahead.Waits, read); err != nil || ahead != nil && asks(*ahead) {
+				return string(status), err
+			}
+		}
+	}
+	return "frozen", nil
 }
 
 func (v *visit) seen(stacks []run.Stack) []run.Stack {
