@@ -23,7 +23,6 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
-// The exit statuses.
 const (
 	exitDone    = 0
 	exitFailed  = 1

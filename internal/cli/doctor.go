@@ -31,10 +31,7 @@ func doctorCommand(a *app) *cobra.Command {
 		Long:  "Check Git, the engines, the data directory and the repository, or with --server the deployment.\nExits 1 when a check fails.",
 		Args:  takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			check := checkMachine
-			if a.serverURL() != "" {
-				check = checkDeployment
-			}
+			check := lo.Ternary(a.serverURL() == "", checkMachine, checkDeployment)
 			d := doctorDocument{Checks: check(cmd.Context(), a)}
 			if i := slices.IndexFunc(d.Checks, func(c api.Check) bool { return c.Status == api.CheckFailed }); i >= 0 {
 				a.status, d.Error = exitFailed, d.Checks[i].Name+": "+d.Checks[i].Detail

@@ -228,11 +228,7 @@ func paths(stacks []api.Stack) []string {
 
 // planRef names the gate too, so that an answer never counts at a later one.
 func planRef(s api.Stack) api.RunPlanRef {
-	ref := api.RunPlanRef{Stack: s.Path, Digest: s.Digest}
-	if s.Approval != nil {
-		ref.Gate = s.Approval.Gate
-	}
-	return ref
+	return api.RunPlanRef{Stack: s.Path, Digest: s.Digest, Gate: lo.FromPtr(s.Approval).Gate}
 }
 
 func planRefs(stacks []api.Stack) []api.RunPlanRef {

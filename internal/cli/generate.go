@@ -18,7 +18,7 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
-// generator is what init, new and adopt share: a working copy to add files to.
+// generator is what init, new, adopt and import share: a working copy to add files to.
 type generator struct {
 	*app
 	migrate.WorkingCopy
@@ -99,10 +99,8 @@ func (d generated) write(v *screen) {
 
 // importRun is what the import commands share: the checks, the writing and the report.
 type importRun struct {
-	*app
-	migrate.WorkingCopy
-	tool    string
-	options migrate.WriteOptions
+	generator
+	tool string
 	// branch is the one that Stepform will deploy, and origin is empty without a remote.
 	branch, origin string
 	// edits are changes that a flag of their own has allowed, so they need no --force.
@@ -110,7 +108,6 @@ type importRun struct {
 	report importReport
 }
 
-// importReport is an import's document.
 type importReport struct {
 	DryRun bool             `json:"dry_run"`
 	Files  []migrate.Change `json:"files"`

@@ -164,7 +164,6 @@ func writeRuns(v *screen, runs []api.Run) {
 	v.TableOr("No runs.", []string{"RUN", "REPOSITORY", "KIND", "STATUS", "COMMIT", "STACKS"}, rows)
 }
 
-// shownRun is a run's document with its plans.
 type shownRun struct {
 	api.Run
 	Plans []shownPlan `json:"plans"`

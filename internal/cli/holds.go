@@ -27,11 +27,7 @@ func onePattern(cmd *cobra.Command, args []string) error {
 
 func freezeRequest(ctx context.Context, s *session, args []string, reason string) (api.Freeze, error) {
 	target, err := s.target(ctx)
-	request := api.Freeze{Repository: target.Name, Pattern: "**", Reason: reason}
-	if len(args) > 0 {
-		request.Pattern = args[0]
-	}
-	return request, err
+	return api.Freeze{Repository: target.Name, Pattern: lo.FirstOr(args, "**"), Reason: reason}, err
 }
 
 func freezeCommand(a *app) *cobra.Command {

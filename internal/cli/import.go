@@ -39,7 +39,7 @@ func importCommand(a *app) *cobra.Command {
 
 func importAtlantisCommand(a *app) *cobra.Command {
 	var serverFile, id string
-	im := &importRun{app: a, tool: "Atlantis"}
+	im := &importRun{generator: generator{app: a}, tool: "Atlantis"}
 	cmd := &cobra.Command{
 		Use:   "atlantis [FILE]",
 		Short: "Convert atlantis.yaml",
@@ -126,7 +126,7 @@ func (im *importRun) importAtlantis(ctx context.Context, in migrate.AtlantisInpu
 
 func importTerrakubeCommand(a *app) *cobra.Command {
 	var o migrate.TerrakubeOptions
-	im := &importRun{app: a, tool: "Terrakube"}
+	im := &importRun{generator: generator{app: a}, tool: "Terrakube"}
 	cmd := &cobra.Command{
 		Use:   "terrakube FILE...",
 		Short: "Convert Terrakube templates to flows",
@@ -159,7 +159,7 @@ func importHCPCommand(a *app) *cobra.Command {
 	var o migrate.HCPOptions
 	var host string
 	var noState bool
-	im := &importRun{app: a, tool: "HCP Terraform"}
+	im := &importRun{generator: generator{app: a}, tool: "HCP Terraform"}
 	cmd := &cobra.Command{
 		Use:   "hcp ORGANIZATION",
 		Short: "Bring in workspaces of HCP Terraform, with variables and state",

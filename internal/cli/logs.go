@@ -40,11 +40,8 @@ func logsCommand(a *app) *cobra.Command {
 			if err := reader.read(ctx, r, follow); err != nil {
 				return err
 			}
-			document := logsDocument{Logs: []logDocument{}}
-			for _, path := range reader.order {
-				document.Logs = append(document.Logs, logDocument{Path: path, Text: reader.tails[path].text.String()})
-			}
-			s.document = document
+			logs := lo.Map(reader.order, func(t *tail, _ int) logDocument { return logDocument{t.path, t.text.String()} })
+			s.document = logsDocument{logs}
 			if !s.json && reader.last == nil {
 				s.errs.Linef("No job has written anything.")
 			}
@@ -61,7 +58,7 @@ type logReader struct {
 	// to is nil when the logs are only collected.
 	to    *screen
 	only  []string
-	order []string
+	order []*tail
 	tails map[string]*tail
 	last  *tail
 }
@@ -105,7 +102,8 @@ func (l *logReader) pause() time.Duration { return lo.Ternary(l.host != nil, fir
 
 func (l *logReader) tail(path string) *tail {
 	if l.tails[path] == nil {
-		l.tails[path], l.order = &tail{path: path}, append(l.order, path)
+		l.tails[path] = &tail{path: path}
+		l.order = append(l.order, l.tails[path])
 	}
 	return l.tails[path]
 }

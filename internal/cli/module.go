@@ -41,11 +41,7 @@ func listModules(ctx context.Context, s *session, _ []string) error {
 	return s.resultOf(all, err, func(v *screen) {
 		var rows [][]string
 		for _, m := range all.Modules {
-			row := []string{safe(m.Name), "none yet", ""}
-			if m.Latest != "" {
-				row[1], row[2] = safe(m.Latest), clock(m.Published)
-			}
-			rows = append(rows, row)
+			rows = append(rows, []string{safe(m.Name), safe(cmp.Or(m.Latest, "none yet")), clock(m.Published)})
 		}
 		v.TableOr("There is no module that you may read. They are declared under registry in deployment.yaml.",
 			[]string{"MODULE", "LATEST", "PUBLISHED"}, rows)
@@ -53,8 +49,7 @@ func listModules(ctx context.Context, s *session, _ []string) error {
 }
 
 func showModule(ctx context.Context, s *session, args []string) error {
-	args = append(args, "")
-	d, err := s.client.Module(ctx, api.ModuleVersion{Module: args[0], Version: args[1]})
+	d, err := s.client.Module(ctx, api.ModuleVersion{Module: args[0], Version: lo.NthOr(args, 1, "")})
 	return s.resultOf(d, err, func(v *screen) { printModule(v, d) })
 }
 
@@ -113,7 +108,7 @@ func modulePublishCommand(a *app) *cobra.Command {
 		Example: "  stepform module publish acme/vpc/aws 1.2.0 modules/vpc",
 		Args:    takes(1, "MODULE", "VERSION"),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			files, err := readModule(ctx, append(args, ".")[2])
+			files, err := readModule(ctx, lo.NthOr(args, 2, "."))
 			if err != nil {
 				return err
 			}

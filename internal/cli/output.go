@@ -157,11 +157,11 @@ func indented(message string) string {
 func shortCommit(commit string) string { return safe(commit[:min(len(commit), 8)]) }
 
 func shortDigest(digest string) string {
-	digest = strings.TrimPrefix(digest, "sha256:")
-	return safe(digest[:min(len(digest), 12)])
+	return safe(text.Prefix(strings.TrimPrefix(digest, "sha256:"), 12))
 }
 
-func clock(t time.Time) string { return t.Local().Format(time.DateTime) }
+// clock is empty for what has not happened.
+func clock(t time.Time) string { return lo.Ternary(t.IsZero(), "", t.Local().Format(time.DateTime)) }
 
 // keepEnd shortens text to width from the left, since a path's end says most.
 func keepEnd(text string, width int) string {

@@ -56,7 +56,9 @@ func planCommand(a *app) *cobra.Command {
 			case s.copy.Bare():
 				return fmt.Errorf("%s is a bare repository, so it has no working tree to plan", s.copy.Root())
 			}
-			return inRepository(cmd.Context(), s, func(ctx context.Context, target embedded.Target) error { return planTree(ctx, s, target, o) })
+			return inRepository(cmd.Context(), s, func(ctx context.Context, target embedded.Target) error {
+				return planTree(ctx, s, target, o)
+			})
 		},
 	}
 	cmd.Flags().StringVar(&o.base, "base", "", "take the stacks that changed since the merge base with `REV`")
@@ -191,10 +193,8 @@ func compareWithBranch(ctx context.Context, s *session, o runFlags, request *api
 			return fmt.Errorf("--base: %w", err)
 		}
 	case len(o.stacks) == 0:
-		request.Base = cmp.Or(fork, branch)
-		if request.Dir != "" {
-			request.Base = cmp.Or(fork, tip)
-		}
+		// Only a local run has a commit here.
+		request.Base = cmp.Or(fork, request.Commit, branch)
 	}
 	return nil
 }

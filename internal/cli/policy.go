@@ -119,7 +119,6 @@ func (v *validation) policies(ctx context.Context, repo *git.Repo, rev string, c
 	}
 }
 
-// policyTests is the document of policy test.
 type policyTests struct {
 	Passed  int        `json:"passed"`
 	Failed  int        `json:"failed"`
@@ -179,7 +178,6 @@ func policyTest(ctx context.Context, a *app, choice policyChoice) error {
 	})
 }
 
-// policyChecks is the document of policy check.
 type policyChecks struct {
 	Passed bool          `json:"passed"`
 	Plans  []policyCheck `json:"plans"`

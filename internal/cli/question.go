@@ -119,10 +119,7 @@ func recap(v *screen, r api.Run, stacks []api.Stack) {
 func (f *follower) decide(ctx context.Context, each map[answer][]api.Stack) (bool, error) {
 	for _, got := range []answer{no, yes, later} {
 		decision := api.Decide{Plans: planRefs(each[got])}
-		send := f.client.Reject
-		if got == yes {
-			send = f.client.Approve
-		}
+		send := lo.Ternary(got == yes, f.client.Approve, f.client.Reject)
 		if got != later && len(decision.Plans) > 0 {
 			if _, err := send(ctx, f.run.ID, decision); err != nil {
 				return f.forgive(ctx, each[got], err)

@@ -79,10 +79,7 @@ func (f *follower) conclude(ctx context.Context) error {
 		}
 	}
 	writeSummary(f.globals, f.view(), f.run, f.run.Stacks)
-	verdict := f.view()
-	if f.status == exitFailed {
-		verdict = f.errs
-	}
+	verdict := lo.Ternary(f.status == exitFailed, f.errs, f.view())
 	writeVerdict(f.globals, verdict, f.run, frozenIn(ctx, f.session, f.run))
 	return err
 }

@@ -262,17 +262,14 @@ func writeDrift(v *screen, found api.Drift) {
 	several := slices.ContainsFunc(found.Stacks, func(d api.StackDrift) bool { return d.Repository != found.Stacks[0].Repository })
 	var rows [][]string
 	for _, d := range found.Stacks {
-		var repository, checked, changes string
+		var repository, changes string
 		if several {
 			repository = d.Repository
-		}
-		if !d.CheckedAt.IsZero() {
-			checked = clock(d.CheckedAt)
 		}
 		if d.Drifted {
 			changes = d.Counts.String()
 		}
-		rows = append(rows, []string{safe(repository), safe(d.Path), v.Paint(tones[d.Status], safe(string(d.Status))), changes, checked, safe(d.Run), safe(d.Detail)})
+		rows = append(rows, []string{safe(repository), safe(d.Path), v.Paint(tones[d.Status], safe(string(d.Status))), changes, clock(d.CheckedAt), safe(d.Run), safe(d.Detail)})
 	}
 	v.Table([]string{"REPOSITORY", "STACK", "STATUS", "DRIFT", "CHECKED", "RUN", "DETAIL"}, rows)
 	for _, s := range found.Schedules {

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -115,10 +115,8 @@ func firstSteps(found migrate.Survey, hasTemplate bool) (steps []nextStep) {
 }
 
 func (d initDocument) write(v *screen) {
-	var backends []string
-	for _, kind := range slices.Sorted(maps.Keys(d.Found.Backends)) {
-		backends = append(backends, fmt.Sprintf("%s (%d)", kind, d.Found.Backends[kind]))
-	}
+	backends := lo.MapToSlice(d.Found.Backends, func(kind string, n int) string { return fmt.Sprintf("%s (%d)", kind, n) })
+	slices.Sort(backends)
 	var rows [][]string
 	for _, row := range [][]string{
 		{"Stacks:", text.List(d.Found.Stacks, 4)}, {"Engine:", cmp.Or(d.Found.Engine, "not named, so whichever is installed")}, {"Backends:", strings.Join(backends, ", ")},

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -129,10 +130,7 @@ func (d *stacksDocument) addStandings(stored []api.KnownStack) {
 func (d stacksDocument) write(v *screen) {
 	var rows [][]string
 	for _, s := range d.Stacks {
-		tone := toneCaution
-		if s.Status == run.StandsApplied {
-			tone = toneGood
-		}
+		tone := lo.Ternary(s.Status == run.StandsApplied, toneGood, toneCaution)
 		rows = append(rows, []string{safe(s.Name), v.Paint(tone, words(s.Status)), shortCommit(s.Commit), safe(text.List(s.After, 3)), remark(v, s.Change)})
 	}
 	v.TableOr("No stacks. A stack is a directory of committed .tf or .tofu files that nothing calls as a module.",
@@ -237,10 +235,8 @@ func graphCommand(a *app) *cobra.Command {
 			}
 			a.warnUncommitted(cmd.Context(), repo, rev)
 			a.warnAll(catalog.Warnings)
-			d := graphDocument{Stacks: []graphNode{}, Graph: drawing}
-			for _, s := range catalog.Stacks {
-				d.Stacks = append(d.Stacks, graphNode{Path: s.Name, After: list(s.After)})
-			}
+			nodes := lo.Map(catalog.Stacks, func(s stack.Stack, _ int) graphNode { return graphNode{s.Name, list(s.After)} })
+			d := graphDocument{Stacks: nodes, Graph: drawing}
 			return a.result(d, func(v *screen) { v.Linef("%s", cmp.Or(strings.TrimSuffix(d.Graph, "\n"), "No stacks.")) })
 		},
 	}

@@ -62,7 +62,6 @@ func foreground(fd int) bool {
 	return err != nil || group == unix.Getpgrp()
 }
 
-// Size returns the terminal's columns and rows.
 func (s *screen) Size() (width, height int) {
 	if s.terminal {
 		if width, height, err := term.GetSize(s.fd); err == nil && width > 0 && height > 0 {
@@ -137,7 +136,6 @@ func (r *region) erase() string {
 // tone is the meaning of a colour. Its value is the parameters of an SGR sequence.
 type tone string
 
-// The tones.
 const (
 	toneFaint   tone = "2"
 	toneStrong  tone = "1"

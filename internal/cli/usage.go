@@ -17,7 +17,6 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
-// usageError is a command line that makes no sense.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
@@ -119,7 +118,6 @@ func exclusive(cmd *cobra.Command, names ...string) error {
 	return nil
 }
 
-// unknownStack is a name that fits no stack.
 type unknownStack struct {
 	// name is the likeliest reading of what was typed.
 	name, message string

@@ -19,7 +19,6 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 )
 
-// AtlantisInput is everything that a conversion reads.
 type AtlantisInput struct {
 	File Source
 	// Server is nil when its file is not at hand.
@@ -189,11 +188,8 @@ func (c *atlantisImport) hasConfig(dir string) bool {
 // addDiscovered settles the directories that no project names. Stepform would
 // run them, so they are excluded unless Atlantis ran them too.
 func (c *atlantisImport) addDiscovered(targets []*target) ([]*target, error) {
-	auto := c.file.Autodiscover
-	if c.Server != nil {
-		auto = cmp.Or(auto, c.Server.repo.Autodiscover)
-	}
-	auto, at := cmp.Or(auto, &autodiscover{}), c.top.In("autodiscover")
+	auto := cmp.Or(c.file.Autodiscover, lo.FromPtr(c.Server).repo.Autodiscover, &autodiscover{})
+	at := c.top.In("autodiscover")
 	if !slices.Contains([]string{"", "auto", "enabled", "disabled"}, auto.Mode) {
 		return nil, at.In("mode").Errorf("autodiscover's mode is auto, enabled or disabled")
 	}

@@ -11,6 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/config/yamlfile"
 )
@@ -113,7 +115,6 @@ type stepSettings struct {
 
 var builtIns = []string{"init", "plan", "show", "policy_check", "apply", "import", "state_rm"}
 
-// UnmarshalYAML reads each of a step's shapes.
 func (s *step) UnmarshalYAML(n *yaml.Node) error {
 	var body yaml.Node
 	if s.kind = n.Value; n.Kind != yaml.ScalarNode {
@@ -161,7 +162,6 @@ func (s *step) UnmarshalYAML(n *yaml.Node) error {
 // words is a list, or text between spaces.
 type words []string
 
-// UnmarshalYAML reads both.
 func (w *words) UnmarshalYAML(n *yaml.Node) error {
 	if n.Kind == yaml.ScalarNode {
 		*w = strings.Fields(n.Value)
@@ -286,10 +286,7 @@ func ReadAtlantisServer(source Source, id string) (*AtlantisServer, error) {
 
 // ConfigFile is where the server looks for the repository's file.
 func (s *AtlantisServer) ConfigFile() string {
-	if s == nil {
-		return AtlantisFile
-	}
-	return cmp.Or(s.repo.ConfigFile, AtlantisFile)
+	return cmp.Or(lo.FromPtr(s).repo.ConfigFile, AtlantisFile)
 }
 
 func (r serverRepo) matches(id string) (bool, error) {
@@ -389,10 +386,8 @@ func (c *atlantisImport) workflow(t *target) (chosen, bool) {
 		c.noteIf(s == nil, c.top.In("workflows"), "the repository's own workflows count only if the server allows them, which is assumed here (see --server-config)")
 		return chosen{w, name, c.top.In("workflows", name), false}, true
 	}
-	if s != nil {
-		if w, ok := s.workflows[name]; ok {
-			return chosen{w, name, s.top.In("workflows", name), true}, true
-		}
+	if w, ok := lo.FromPtr(s).workflows[name]; ok {
+		return chosen{w, name, s.top.In("workflows", name), true}, true
 	}
 	if name != "" && name != "default" {
 		c.exclude(t, t.at.In("workflow"), "the workflow %s is not defined here, and may choose the state or the variables: pass the server's file with --server-config", name)

@@ -113,10 +113,7 @@ func (client *HCPClient) Convert(ctx context.Context, o HCPOptions) (HCPResult, 
 
 func (c *hcpImport) add(w *workspace, chosen []*workspace) {
 	entry := repoconfig.Entry{Path: w.dir, Tooling: repoconfig.Tooling{Engine: repoconfig.Terraform}}
-	rule := Rule{Match: w.pattern(), Approval: SecondPerson}
-	if w.AutoApply {
-		rule.Approval = Nobody
-	}
+	rule := Rule{Match: w.pattern(), Approval: lo.Ternary(w.AutoApply, Nobody, SecondPerson)}
 	if w.shared {
 		head := slices.IndexFunc(c.Config.Stacks, func(e repoconfig.Entry) bool { return e.Path == w.dir })
 		if head < 0 {

@@ -25,7 +25,6 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
-// DefaultHCPHost is HCP Terraform's.
 const DefaultHCPHost = "app.terraform.io"
 
 // maxHCPAnswer bounds, in bytes, each answer of the service, and so a state.
@@ -52,7 +51,6 @@ func ParseHCPAddress(text string) (*url.URL, error) {
 	return &url.URL{Scheme: u.Scheme, Host: strings.ToLower(u.Host)}, nil
 }
 
-// ConnectHCP reaches the service.
 func ConnectHCP(address *url.URL, token, organization string) (*HCPClient, error) {
 	// The library's own retries of a server's errors would last for minutes.
 	retrying := retryablehttp.NewClient()
@@ -155,25 +153,19 @@ func HCPToken(host string, getenv func(string) string) (string, error) {
 		} else if err != nil {
 			return "", fmt.Errorf("looking for the token: %w", err)
 		}
-		if token, err := tokenIn(name, text, host); token != "" || err != nil {
-			return token, err
+		body, line := parseHCL(name, text)
+		if body == nil {
+			// The parser's own message could quote a token.
+			return "", fmt.Errorf("%s:%d: the file does not parse: mend it, or set TFE_TOKEN", name, line)
+		}
+		for _, block := range blocks(body, hcl.BlockHeaderSchema{Type: "credentials", LabelNames: []string{"host"}}) {
+			token := strings.TrimSpace(textOf(argument(block.Body, "token"), nil))
+			if token != "" && strings.EqualFold(block.Labels[0], host) {
+				return token, nil
+			}
 		}
 	}
 	return "", fmt.Errorf("there is no token for %s: run `terraform login %[1]s`, or set TFE_TOKEN", host)
-}
-
-func tokenIn(name string, text []byte, host string) (string, error) {
-	body, line := parseHCL(name, text)
-	if body == nil {
-		// The parser's own message could quote a token.
-		return "", fmt.Errorf("%s:%d: the file does not parse: mend it, or set TFE_TOKEN", name, line)
-	}
-	for _, block := range blocks(body, hcl.BlockHeaderSchema{Type: "credentials", LabelNames: []string{"host"}}) {
-		if strings.EqualFold(block.Labels[0], host) {
-			return strings.TrimSpace(textOf(argument(block.Body, "token"), nil)), nil
-		}
-	}
-	return "", nil
 }
 
 // together is how many workspaces or sets are read at once. The library keeps to the rate limit.
@@ -195,7 +187,6 @@ type workspace struct {
 	extras []string
 }
 
-// variableSet is a set with its variables.
 type variableSet struct {
 	*tfe.VariableSet
 	variables []variable

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 
@@ -148,10 +149,7 @@ func parseHCL(name string, content []byte) (hcl.Body, int) {
 	if !faults.HasErrors() {
 		return file.Body, 0
 	}
-	if at := faults[0].Subject; at != nil {
-		return nil, at.Start.Line
-	}
-	return nil, 1
+	return nil, max(lo.FromPtr(faults[0].Subject).Start.Line, 1)
 }
 
 func blocks(body hcl.Body, kinds ...hcl.BlockHeaderSchema) hcl.Blocks {
@@ -164,10 +162,7 @@ func blocks(body hcl.Body, kinds ...hcl.BlockHeaderSchema) hcl.Blocks {
 
 func argument(body hcl.Body, name string) hcl.Expression {
 	content, _, _ := body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: name}}})
-	if found := content.Attributes[name]; found != nil {
-		return found.Expr
-	}
-	return nil
+	return lo.FromPtr(content.Attributes[name]).Expr
 }
 
 func member(object hcl.Expression, key string) hcl.Expression {
@@ -175,12 +170,8 @@ func member(object hcl.Expression, key string) hcl.Expression {
 		return nil
 	}
 	pairs, _ := hcl.ExprMap(object)
-	for _, pair := range pairs {
-		if textOf(pair.Key, nil) == key {
-			return pair.Value
-		}
-	}
-	return nil
+	found, _ := lo.Find(pairs, func(pair hcl.KeyValuePair) bool { return textOf(pair.Key, nil) == key })
+	return found.Value
 }
 
 // textOf is empty for an expression that needs more than these variables.

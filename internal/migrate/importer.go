@@ -73,7 +73,6 @@ type Rule struct {
 	Env       map[string]SecretRef `yaml:"env,omitempty"`
 }
 
-// SecretRef names a secret.
 type SecretRef struct {
 	Secret string `yaml:"secret"`
 }
@@ -81,7 +80,6 @@ type SecretRef struct {
 // Gate is who lets a plan be applied.
 type Gate int
 
-// The gates.
 const (
 	// SecondPerson is Stepform's default: an approver who is not the author.
 	SecondPerson Gate = iota
@@ -92,7 +90,6 @@ const (
 	Nobody
 )
 
-// MarshalYAML writes a rule's approval.
 func (g Gate) MarshalYAML() (any, error) {
 	switch g {
 	case Reviewed:
@@ -106,7 +103,6 @@ func (g Gate) MarshalYAML() (any, error) {
 	}{1, g == AnyPerson}, nil
 }
 
-// rulesFile returns a deployment.yaml that has only the rules.
 func rulesFile(tool string, rules []Rule) ([]byte, error) {
 	text, err := yamlfile.Encode(struct {
 		Version int    `yaml:"version"`
@@ -362,10 +358,8 @@ func replace(into, from *yaml.Node) {
 
 func clone(n *yaml.Node) *yaml.Node {
 	copied := *n
-	copied.Anchor, copied.Content = "", nil
-	for _, child := range n.Content {
-		copied.Content = append(copied.Content, clone(child))
-	}
+	copied.Anchor = ""
+	copied.Content = lo.Map(n.Content, func(child *yaml.Node, _ int) *yaml.Node { return clone(child) })
 	return &copied
 }
 

@@ -74,7 +74,6 @@ func CheckName(what, name string) error {
 	return nil
 }
 
-// Check says what is wrong with a value.
 func (in Input) Check(value string) error {
 	if !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl) {
 		return fmt.Errorf("%s must be one line of text", in.Name)
@@ -180,9 +179,7 @@ func (t *Template) Render(service string, environments []string, given map[strin
 	if err != nil {
 		return Service{}, err
 	}
-	if len(environments) == 0 {
-		environments = t.Environments
-	}
+	environments = lo.CoalesceSliceOrEmpty(environments, t.Environments)
 	var s Service
 	for _, environment := range environments {
 		if err := CheckName("an environment", environment); err != nil {
@@ -370,12 +367,8 @@ func expandHCL(name, text string, values map[string]string) ([]byte, error) {
 }
 
 // structure is a file's tokens, without the text of its strings.
-func structure(text string) (types []hclsyntax.TokenType) {
+func structure(text string) []hclsyntax.TokenType {
 	tokens, _ := hclsyntax.LexConfig([]byte(text), "", hcl.InitialPos)
-	for _, token := range tokens {
-		if token.Type != hclsyntax.TokenQuotedLit && token.Type != hclsyntax.TokenStringLit {
-			types = append(types, token.Type)
-		}
-	}
-	return types
+	types := lo.Map(tokens, func(token hclsyntax.Token, _ int) hclsyntax.TokenType { return token.Type })
+	return lo.Without(types, hclsyntax.TokenQuotedLit, hclsyntax.TokenStringLit)
 }

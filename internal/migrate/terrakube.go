@@ -11,15 +11,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/samber/lo"
-
 	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
 
-// TerrakubeTemplate is one template's text.
 type TerrakubeTemplate struct {
 	// Source is how messages call it, and Flow is a name that no other of the templates has.
 	Source, Flow string
@@ -44,7 +41,7 @@ func ReadTerrakube(names []string) (all []TerrakubeTemplate, err error) {
 			return nil, err
 		}
 		for _, t := range templates {
-			add(fmt.Sprintf("%s (%s)", name, t.Name), t.Name, []byte(t.TCL))
+			add(fmt.Sprintf("%s (%s)", name, t.Attributes.Name), t.Attributes.Name, []byte(t.Attributes.TCL))
 		}
 		if templates == nil {
 			add(name, strings.TrimSuffix(filepath.Base(name), filepath.Ext(name)), data)
@@ -55,8 +52,7 @@ func ReadTerrakube(names []string) (all []TerrakubeTemplate, err error) {
 
 // listedTemplate is a template as Terrakube's API gives it.
 type listedTemplate struct {
-	Name string `json:"name"`
-	TCL  string `json:"tcl"`
+	Attributes struct{ Name, TCL string }
 }
 
 // listTemplates reads an answer of the API with one template or several. It returns nil for any other file.
@@ -72,15 +68,13 @@ func listTemplates(name string, data []byte) ([]listedTemplate, error) {
 	if answer.Data[0] == '{' {
 		answer.Data = fmt.Appendf(nil, "[%s]", answer.Data)
 	}
-	type resource struct{ Attributes listedTemplate }
-	var items []resource
+	var items []listedTemplate
 	if err := json.Unmarshal(answer.Data, &items); err != nil || len(items) == 0 {
 		return nil, fmt.Errorf(`%s:1: "data" lists no templates`, name)
 	}
-	return lo.Map(items, func(item resource, _ int) listedTemplate { return item.Attributes }), nil
+	return items, nil
 }
 
-// TerrakubeOptions are the flags of an import.
 type TerrakubeOptions struct {
 	Name, Match, Commands string
 	Skip                  bool

@@ -28,7 +28,6 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
-// File is one file to write.
 type File struct {
 	// Path is relative to the root, with slashes.
 	Path    string
@@ -37,13 +36,10 @@ type File struct {
 	Mode fs.FileMode
 }
 
-// WriteOptions are a command's --dry-run and --force.
 type WriteOptions struct{ DryRun, Force bool }
 
-// Action is what happens to a file.
 type Action string
 
-// The actions.
 const (
 	Create    Action = "create"
 	Replace   Action = "replace"

@@ -20,7 +20,6 @@ import (
 // Role is what someone may do with a stack. Each includes those before it.
 type Role string
 
-// The roles.
 const (
 	NoRole Role = ""
 	// Viewer reads runs, plans and logs.
@@ -51,12 +50,8 @@ type Grant struct {
 // RoleOf returns the role of someone who is not among the admins. An empty
 // repository or stack stands for whichever gives the highest role.
 func (c *Config) RoleOf(email string, teams []string, repository, stackName string) Role {
-	best := NoRole
-	raise := func(role Role) {
-		if role.Includes(best) {
-			best = role
-		}
-	}
+	best := 0
+	raise := func(role Role) { best = max(best, slices.Index(ranks, role)) }
 	inRepository := func(name string) bool { return repository == "" || cmp.Or(name, repository) == repository }
 	if _, listed := c.Person(email); listed && len(c.Access) == 0 {
 		raise(Approver)
@@ -81,7 +76,7 @@ func (c *Config) RoleOf(email string, teams []string, repository, stackName stri
 			break
 		}
 	}
-	return best
+	return ranks[best]
 }
 
 func checkGrant(c *Config, s section, g *Grant) {

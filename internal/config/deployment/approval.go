@@ -1,6 +1,7 @@
 package deployment
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -123,10 +124,7 @@ func checkGate(c *Config, s section, a Approval) []string {
 	}
 	// One approval can always come from an admin, or the caller of a local run.
 	if known && a.Count > max(len(voters), 1) && !c.HasGroups() {
-		who := "the deployment"
-		if len(a.Deciders()) > 0 {
-			who = strings.Join(a.Deciders(), " with ")
-		}
+		who := cmp.Or(strings.Join(a.Deciders(), " with "), "the deployment")
 		s.in("count").refuse("%d approvals can never be given, since %s has only %s: lower count or add people", a.Count, who, persons(len(voters)))
 	}
 	return voters
@@ -149,7 +147,6 @@ func persons(n int) string {
 	return fmt.Sprintf("%d people", n)
 }
 
-// Policies holds the keys for policies.
 type Policies struct {
 	// Mandatory has directories of Rego that judge every repository's plans.
 	Mandatory []string `yaml:"policies" json:"policies,omitempty"`
@@ -178,9 +175,6 @@ func checkPolicies(c *Config, s section) {
 		s.in("policy_timeout").refuse("policy_timeout must be from 1s to %.0fm", maxPolicyTimeout.Minutes())
 	}
 	checkWaivers(c, s.in("waivers"), c.Waivers)
-	for i, rule := range c.Rules {
-		checkWaivers(c, s.in("rules", i, "waivers"), rule.Waivers)
-	}
 }
 
 func checkWaivers(c *Config, s section, teams []string) {

@@ -3,7 +3,6 @@ package deployment
 import (
 	"cmp"
 	"fmt"
-	"net/mail"
 	"net/url"
 	"regexp"
 	"slices"
@@ -23,7 +22,6 @@ type AWS struct {
 // Platform is the service on which a job runs.
 type Platform string
 
-// The platforms.
 const (
 	CodeBuild Platform = "codebuild"
 	Fargate   Platform = "fargate"
@@ -52,7 +50,6 @@ func (r *Runners) UnmarshalYAML(node *yaml.Node) error {
 	return nil
 }
 
-// Cloud is the aws section.
 type Cloud struct {
 	// Account and Region pin where cdk deploy goes. Empty follows the caller's profile.
 	Account string `yaml:"account" json:"account,omitempty"`
@@ -163,10 +160,8 @@ func (c *Cloud) check(s section, runners Runners) {
 		c.CreateRoles.check(s.in("create_roles"))
 	}
 	s.in("recovery").each(c.Recovery, roleShape)
-	if c.AlarmEmail != "" {
-		if parsed, err := mail.ParseAddress(c.AlarmEmail); err != nil || parsed.Address != c.AlarmEmail {
-			s.in("alarm_email").refuse("%q is not an email address", c.AlarmEmail)
-		}
+	if addressOf(c.AlarmEmail) != c.AlarmEmail {
+		s.in("alarm_email").refuse("%q is not an email address", c.AlarmEmail)
 	}
 	if c.LogDays = cmp.Or(c.LogDays, 90); !slices.Contains(logDays, c.LogDays) {
 		s.in("log_days").refuse("CloudWatch cannot keep logs for %d days: use one of %s", c.LogDays, strings.Trim(fmt.Sprint(logDays), "[]"))

@@ -2,7 +2,6 @@ package deployment
 
 import (
 	"cmp"
-	"net/mail"
 	"net/url"
 	"regexp"
 	"slices"
@@ -121,8 +120,7 @@ func checkSecret(s section, key string, name *Secret) {
 
 func checkEmail(s section, email *string) bool {
 	*email = strings.ToLower(strings.TrimSpace(*email))
-	parsed, err := mail.ParseAddress(*email)
-	ok := err == nil && parsed.Address == *email
+	ok := *email != "" && addressOf(*email) == *email
 	if !ok {
 		s.refuse("%q is not an email address such as ops@example.com", *email)
 	}

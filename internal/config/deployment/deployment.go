@@ -121,7 +121,6 @@ func (v Variable) For(preview bool) *Setting {
 // Secret names a secret, as env:NAME, file:PATH, secretsmanager:ID or ssm:NAME.
 type Secret string
 
-// Load reads and checks the file at path.
 func Load(path string) (*Config, error) {
 	data, err := bounded.ReadFile(path, yamlfile.MaxSize)
 	if err != nil {
@@ -150,7 +149,6 @@ func Parse(name string, data []byte) (*Config, error) {
 	return c, nil
 }
 
-// Repository finds a repository by name.
 func (c *Config) Repository(name string) (Repository, bool) {
 	return lo.Find(c.Repositories, func(r Repository) bool { return r.Name == name })
 }

@@ -33,7 +33,6 @@ func (d DriftSchedule) ID() string {
 	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(d.Repository+"\n"+d.Match)))
 }
 
-// DriftSchedules lists the rules that have a schedule.
 func (c *Config) DriftSchedules() (all []DriftSchedule) {
 	for _, r := range c.Rules {
 		if r.Drift.Schedule != "" && len(c.Repositories) > 0 {

@@ -100,13 +100,10 @@ func (r RuleClouds) Audiences() map[string]string {
 // IssuerKeys names the issuer's keys, the signing one first. There are none
 // unless a rule asks for a token.
 func (c *Config) IssuerKeys() []string {
-	switch {
-	case !slices.ContainsFunc(c.Rules, func(r Rule) bool { return len(r.Audiences()) > 0 }):
+	if !slices.ContainsFunc(c.Rules, func(r Rule) bool { return len(r.Audiences()) > 0 }) {
 		return nil
-	case len(c.Issuer.Keys) == 0:
-		return []string{defaultIssuerKey}
 	}
-	return c.Issuer.Keys
+	return lo.CoalesceSliceOrEmpty(c.Issuer.Keys, []string{defaultIssuerKey})
 }
 
 func checkFederation(c *Config, s section) {

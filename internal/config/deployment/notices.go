@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // DefaultSlackAPI is where Slack's Web API is, outside GovSlack.
@@ -13,7 +15,6 @@ const DefaultSlackAPI = "https://slack.com/api"
 
 var channelShape = shape{`[CG][A-Z0-9]{4,}|#[\p{Ll}\p{Lo}\pN_-]+`, `a Slack channel's id such as C012AB3CD, or its name such as deploys`}
 
-// Notices holds the keys for email and chat.
 type Notices struct {
 	Email *Email `yaml:"email" json:"email,omitempty"`
 	Slack *Slack `yaml:"slack" json:"slack,omitempty"`
@@ -42,7 +43,6 @@ type Slack struct {
 	Webhook Secret `yaml:"webhook" json:"webhook,omitempty"`
 }
 
-// RuleNotices holds a rule's keys for chat.
 type RuleNotices struct {
 	SlackChannel string `yaml:"slack_channel" json:"slack_channel,omitempty"`
 	SlackWebhook Secret `yaml:"slack_webhook" json:"slack_webhook,omitempty"`
@@ -61,16 +61,15 @@ func (n Notices) ChatFor(rule Rule) RuleNotices {
 	return RuleNotices{SlackChannel: n.Slack.Channel, SlackWebhook: n.Slack.Webhook}
 }
 
-// UsesSES reports whether mail goes through SES.
 func (n Notices) UsesSES() bool { return n.Email != nil && n.Email.SMTP == "" }
 
 // Address is the bare address of From.
-func (e Email) Address() string {
-	parsed, err := mail.ParseAddress(e.From)
-	if err != nil {
-		return ""
-	}
-	return parsed.Address
+func (e Email) Address() string { return addressOf(e.From) }
+
+// addressOf is empty for text that has no email address.
+func addressOf(text string) string {
+	parsed, _ := mail.ParseAddress(text)
+	return lo.FromPtr(parsed).Address
 }
 
 func checkNotices(c *Config, s section) {

@@ -28,7 +28,6 @@ var (
 	labelShape            = shape{`[^\pC,\s]([^\pC,]{0,48}[^\pC,\s])?`, "a label of up to 50 characters, without commas"}
 )
 
-// Repository is a Git repository that the deployment runs.
 type Repository struct {
 	Name     string `yaml:"name" json:"name"`
 	Provider string `yaml:"provider" json:"provider,omitempty"`
@@ -90,7 +89,6 @@ func (r Repository) ModuleURL(module string) string {
 	return strings.TrimSuffix(bare, r.Name) + module + r.URL[len(bare):]
 }
 
-// CodeCommitURL is the clone address of a CodeCommit repository.
 func CodeCommitURL(region, name string) string {
 	domain := "amazonaws.com"
 	if strings.HasPrefix(region, "cn-") {

@@ -75,6 +75,7 @@ func (v *Variable) UnmarshalYAML(node *yaml.Node) error {
 func checkRule(c *Config, s section, r *Rule) {
 	checkScope(c, s, "rule", r.Repository, &r.Match)
 	checkApproval(c, s.in("approval"), &r.Approval)
+	checkWaivers(c, s.in("waivers"), r.Waivers)
 	if r.Roles != (Roles{}) {
 		checkRoles(s, r.Roles)
 	}

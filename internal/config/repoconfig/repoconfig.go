@@ -27,7 +27,6 @@ import (
 // FileName is the file's path in a repository.
 const FileName = stack.ConfigFile
 
-// The engines.
 const (
 	Terraform = "terraform"
 	OpenTofu  = "opentofu"

@@ -50,7 +50,7 @@ type converter struct {
 // seems to say, and refuses by name whatever has no equivalent. A step's importCommands
 // are read from the directory checkout, and refused when that is empty.
 func ConvertTerrakube(name string, data []byte, checkout string) (Conversion, error) {
-	var t terrakubeTemplate
+	var t struct{ Flow []terrakubeStep }
 	top, err := decodeTemplate(name, data, &t)
 	if err != nil {
 		return Conversion{}, err
@@ -184,10 +184,6 @@ func (c *converter) hooks(s terrakubeStep) Hooks {
 // MaxTemplateSize bounds, in bytes, a template, a commands.yaml or a list of templates.
 const MaxTemplateSize = 1 << 20
 
-type terrakubeTemplate struct {
-	Flow []terrakubeStep `yaml:"flow"`
-}
-
 type terrakubeStep struct {
 	Type        string             `yaml:"type"`
 	Step        int                `yaml:"step"`
@@ -200,9 +196,9 @@ type terrakubeStep struct {
 	Inputs      terrakubeInputs    `yaml:",inline"`
 	Import      *terrakubeImport   `yaml:"importCommands"`
 	// OldImport is the spelling before Terrakube 2.29.
-	OldImport *terrakubeImport    `yaml:"importComands"`
-	Templates []terrakubeSchedule `yaml:"templates"`
-	Error     string              `yaml:"error"`
+	OldImport *terrakubeImport                  `yaml:"importComands"`
+	Templates []struct{ Name, Schedule string } `yaml:"templates"`
+	Error     string                            `yaml:"error"`
 }
 
 // terrakubeInputs maps a name to that of a global variable.
@@ -217,11 +213,6 @@ type terrakubeImport struct {
 	Folder     string          `yaml:"folder"`
 	VCS        string          `yaml:"vcsId"`
 	Inputs     terrakubeInputs `yaml:",inline"`
-}
-
-type terrakubeSchedule struct {
-	Name     string `yaml:"name"`
-	Schedule string `yaml:"schedule"`
 }
 
 type terrakubeCommand struct {

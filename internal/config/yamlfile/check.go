@@ -151,12 +151,7 @@ func fields(t reflect.Type) map[string]reflect.Type {
 }
 
 func tagged(t reflect.Type) bool {
-	for field := range t.Fields() {
-		if field.Tag.Get("yaml") != "" {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(slices.Collect(t.Fields()), func(field reflect.StructField) bool { return field.Tag.Get("yaml") != "" })
 }
 
 func fits(n *yaml.Node, t reflect.Type) bool {

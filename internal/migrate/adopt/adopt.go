@@ -38,7 +38,6 @@ const (
 	SetAsideFile = "set-aside.tf.txt"
 )
 
-// Options says what to split, and how.
 type Options struct {
 	// Paths are .tf files, and directories to search for them. Each directory is a module of its own.
 	Paths []string

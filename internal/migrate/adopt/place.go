@@ -47,11 +47,7 @@ type hit struct {
 
 // hits tries the rules that want accepts on each instance.
 func (s *splitter) hits(b *block, want func(*Rule) bool) (all []hit) {
-	instances := b.instances
-	if len(instances) == 0 {
-		instances = []*instance{{}}
-	}
-	for _, in := range instances {
+	for _, in := range lo.CoalesceSliceOrEmpty(b.instances, []*instance{{}}) {
 		subject := b.subject(in)
 		for i := range s.Rules.Rules {
 			rule := &s.Rules.Rules[i]
@@ -195,10 +191,8 @@ func (s *splitter) follow(decide func(*block, []hit)) {
 // aws_iam_role_policy_attachment is of its aws_iam_role, or else all of them.
 func (b *block) owners() []*block {
 	all := b.referents()
-	if wholes := slices.DeleteFunc(slices.Clone(all), func(o *block) bool { return !strings.HasPrefix(b.typ, o.typ+"_") }); len(wholes) > 0 {
-		return wholes
-	}
-	return all
+	wholes := lo.Filter(all, func(o *block, _ int) bool { return strings.HasPrefix(b.typ, o.typ+"_") })
+	return lo.CoalesceSliceOrEmpty(wholes, all)
 }
 
 // placeOutputs puts an output with the first resource that it reads. terraformer's

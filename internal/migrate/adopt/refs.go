@@ -42,7 +42,6 @@ type reference struct {
 	projected string
 }
 
-// resolver finds references.
 type resolver struct {
 	*splitter
 	// glued has resources by type_name, as terraformer's outputs start, and known by their ids and ARNs.

@@ -50,7 +50,6 @@ type Placed struct {
 // Reason says why a resource is in no stack.
 type Reason string
 
-// The reasons.
 const (
 	Unmatched     Reason = "unmatched"
 	Ambiguous     Reason = "ambiguous"
@@ -89,7 +88,6 @@ type Agreed struct {
 // Resolution says what became of a reference that leaves its stack.
 type Resolution string
 
-// The resolutions.
 const (
 	// Written is a local with the value from the state.
 	Written Resolution = "value"

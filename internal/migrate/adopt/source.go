@@ -102,13 +102,10 @@ func (b *block) slice(r hcl.Range) string { return string(b.file.text[r.Start.By
 
 // comments are those above, in and beside a block whose own text is not carried.
 func (b *block) comments() string {
-	var lines []string
 	tokens, _ := hclsyntax.LexConfig(b.file.text[b.start:b.end], "", hcl.InitialPos)
-	for _, token := range tokens {
-		if token.Type == hclsyntax.TokenComment {
-			lines = append(lines, strings.TrimSpace(string(token.Bytes)))
-		}
-	}
+	lines := lo.FilterMap(tokens, func(token hclsyntax.Token, _ int) (string, bool) {
+		return strings.TrimSpace(string(token.Bytes)), token.Type == hclsyntax.TokenComment
+	})
 	return strings.Join(lines, "\n")
 }
 
