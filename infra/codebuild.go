@@ -1,13 +1,13 @@
 package infra
 
 import (
-	"maps"
 	"strings"
 	"time"
 
 	codebuild "github.com/aws/aws-cdk-go/awscdk/v2/awscodebuild"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsiam"
 	"github.com/aws/jsii-runtime-go"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/statemachine"
@@ -42,13 +42,10 @@ func (r *runner) codeBuild() statemachine.Launcher {
 	if cloud.VPC != nil {
 		props.Vpc, props.SubnetSelection, props.SecurityGroups = r.network.vpc, r.network.subnets, r.network.groups
 	}
-	environment := r.environment(timeout)
-	maps.Copy(environment, r.download())
-	variables := map[string]*codebuild.BuildEnvironmentVariable{}
-	for name, value := range environment {
-		variables[name] = &codebuild.BuildEnvironmentVariable{Value: value}
-	}
-	props.EnvironmentVariables = &variables
+	environment := lo.Assign(r.environment(timeout), r.download())
+	props.EnvironmentVariables = new(lo.MapValues(environment, func(value *string, _ string) *codebuild.BuildEnvironmentVariable {
+		return &codebuild.BuildEnvironmentVariable{Value: value}
+	}))
 
 	project := codebuild.NewProject(r.scope, jsii.String("Project"), props)
 	suppress(project, waiver{"CB4", "The project has no artifacts to encrypt, and naming the key would grant it to the runner."},

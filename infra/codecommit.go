@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsiam"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 	"github.com/aws/jsii-runtime-go"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/codecommit"
@@ -43,7 +44,7 @@ func (b *builder) addCodeCommit() {
 		roles = append(roles, *b.CodeCommitRoleARN)
 	}
 	for _, name := range codeCommitUsers {
-		grantEach(b.functions[name].Role(), allow("sts:AssumeRole"), distinct(roles))
+		grantEach(b.functions[name].Role(), allow("sts:AssumeRole"), lo.Uniq(roles))
 	}
 	if len(byAccount) > 0 {
 		b.addCodeCommitRules(byAccount)
@@ -79,9 +80,9 @@ func (b *builder) addCodeCommitRole(repositories []deployment.Repository) {
 		}
 	}
 	grantEach(role, allow(codecommit.Actions()...), own)
-	grantEach(role, allow("codecommit:GitPull"), distinct(modules))
+	grantEach(role, allow("codecommit:GitPull"), lo.Uniq(modules))
 	grant(role, allow("kms:Encrypt", "kms:Decrypt", "kms:ReEncrypt*", "kms:GenerateDataKey*", "kms:DescribeKey").
-		when("StringEquals", "kms:ViaService", distinct(services)...).on("*"))
+		when("StringEquals", "kms:ViaService", lo.Uniq(services)...).on("*"))
 	suppress(role, waiver{"IAM5", "CodeCommit uses a repository's key as the caller. The key is unknown here, so the grant is tied to the service."})
 }
 

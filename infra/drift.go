@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/interfaces/interfacesawscloudwatch"
 	"github.com/aws/constructs-go/constructs/v10"
 	"github.com/aws/jsii-runtime-go"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -42,7 +43,7 @@ func (b *builder) addDrift() {
 		awsscheduler.NewCfnSchedule(scope, jsii.String("Schedule"+s.ID()), &awsscheduler.CfnScheduleProps{
 			Name: jsii.String(name + "-" + s.ID()), GroupName: group.Ref(),
 			Description:        jsii.String(text.Cut(fmt.Sprintf("Stepform: checks %s in %s for drift", s.Match, s.Repository), 400)),
-			ScheduleExpression: &s.Schedule, ScheduleExpressionTimezone: unlessEmpty(s.TimeZone),
+			ScheduleExpression: &s.Schedule, ScheduleExpressionTimezone: lo.EmptyableToPtr(s.TimeZone),
 			FlexibleTimeWindow: &awsscheduler.CfnSchedule_FlexibleTimeWindowProperty{Mode: jsii.String("OFF")},
 			Target: &awsscheduler.CfnSchedule_TargetProperty{
 				Arn: function, RoleArn: role.RoleArn(), Input: jsii.String(driftEvent(s)),

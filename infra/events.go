@@ -8,6 +8,8 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslambdaeventsources"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 	"github.com/aws/jsii-runtime-go"
+
+	"github.com/stepform/stepform/internal/text"
 )
 
 const (
@@ -60,7 +62,7 @@ func (b *builder) addEvents() {
 }
 
 func (b *builder) schedule(name string, every time.Duration, purpose string) {
-	awsevents.NewRule(b.Construct, jsii.String(title(name)), &awsevents.RuleProps{
+	awsevents.NewRule(b.Construct, jsii.String(text.Capitalize(name)), &awsevents.RuleProps{
 		RuleName:    jsii.String(b.name(name)),
 		Description: jsii.String("Stepform: " + purpose),
 		Schedule:    awsevents.Schedule_Rate(duration(every)),

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/constructs-go/constructs/v10"
+	"github.com/samber/lo"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/stepform/stepform/internal/discover"
@@ -76,8 +76,7 @@ func prepare(scope constructs.Construct, props PipelineProps) (*files, error) {
 	if err != nil {
 		return nil, err
 	}
-	sum := sha256.Sum256(runner)
-	f.runnerSHA256 = hex.EncodeToString(sum[:])
+	f.runnerSHA256 = fmt.Sprintf("%x", sha256.Sum256(runner))
 	if _, err := copyFile(filepath.Join(source, "container", "Dockerfile"), filepath.Join(f.image(), "Dockerfile"), 0o644); err != nil {
 		return nil, err
 	}
@@ -135,10 +134,7 @@ func compile(source, dir, runnerArch string) error {
 		return nil
 	}
 	fmt.Fprintln(os.Stderr, "Building the functions and the runner. The first time takes a few minutes.")
-	var packages []string
-	for _, name := range functionNames {
-		packages = append(packages, "./functions/"+name)
-	}
+	packages := lo.Map(functionNames, func(name string, _ int) string { return "./functions/" + name })
 	if err := build("arm64", dir+string(filepath.Separator), packages...); err != nil {
 		return err
 	}
@@ -155,14 +151,7 @@ func copyFile(from, to string, mode os.FileMode) ([]byte, error) {
 
 // writeFile overrides the umask, because Lambda reads its files as another user.
 func writeFile(path string, data []byte, mode os.FileMode) error {
-	err := os.MkdirAll(filepath.Dir(path), 0o755)
-	if err == nil {
-		err = os.WriteFile(path, data, mode)
-	}
-	if err == nil {
-		err = os.Chmod(path, mode)
-	}
-	if err != nil {
+	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, data, mode), os.Chmod(path, mode)); err != nil {
 		return fmt.Errorf("writing a file to deploy: %w", err)
 	}
 	return nil

@@ -12,10 +12,12 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslogs"
 	"github.com/aws/constructs-go/constructs/v10"
 	"github.com/aws/jsii-runtime-go"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // The functions of the control plane, named as in functions/.
@@ -82,10 +84,7 @@ func (b *builder) addFunctions() awslambda.FunctionUrl {
 }
 
 func (b *builder) environment() *map[string]*string {
-	var runnerRoles []string
-	for _, kind := range job.Kinds {
-		runnerRoles = append(runnerRoles, string(kind)+"="+b.runnerRoleName(kind))
-	}
+	runnerRoles := lo.Map(job.Kinds, func(kind job.Kind, _ int) string { return string(kind) + "=" + b.runnerRoleName(kind) })
 	environment := map[string]*string{
 		"STEPFORM_TABLE":         b.Table.TableName(),
 		"STEPFORM_BUCKET":        b.Bucket.BucketName(),
@@ -104,7 +103,7 @@ func (b *builder) environment() *map[string]*string {
 
 func (b *builder) addFunction(name string) awslambda.Function {
 	spec := functionSpecs[name]
-	scope := constructs.NewConstruct(b.Construct, jsii.String(title(name)))
+	scope := constructs.NewConstruct(b.Construct, jsii.String(text.Capitalize(name)))
 	role := serviceRole(scope, b.roleName(name), "lambda")
 	logs := b.logGroup(scope, "lambda", name)
 	logs.GrantWrite(role)
@@ -210,17 +209,8 @@ func (b *builder) secretARNs(named []deployment.Secret) (secrets, parameters []s
 			parameters = append(parameters, b.arn("ssm", "parameter/"+strings.TrimPrefix(id, "/")))
 		}
 	}
-	return distinct(secrets), distinct(parameters)
-}
-
-// distinct drops repeats. It keeps the order, which sorting CDK's tokens would make vary.
-func distinct(all []string) (kept []string) {
-	for _, one := range all {
-		if !slices.Contains(kept, one) {
-			kept = append(kept, one)
-		}
-	}
-	return kept
+	// Sorting CDK's tokens would make their order vary.
+	return lo.Uniq(secrets), lo.Uniq(parameters)
 }
 
 // logGroup goes with the stack, since a leftover would block the next deployment.
@@ -244,5 +234,3 @@ func serviceRole(scope constructs.Construct, name, service string) awsiam.Role {
 func duration(d time.Duration) awscdk.Duration {
 	return awscdk.Duration_Seconds(jsii.Number(d.Seconds()))
 }
-
-func title(word string) string { return strings.ToUpper(word[:1]) + word[1:] }

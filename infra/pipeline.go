@@ -23,6 +23,7 @@ import (
 	sfn "github.com/aws/aws-cdk-go/awscdk/v2/awsstepfunctions"
 	"github.com/aws/constructs-go/constructs/v10"
 	"github.com/aws/jsii-runtime-go"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
@@ -112,7 +113,7 @@ func NewPipeline(scope constructs.Construct, id string, props PipelineProps) (*P
 func newStack(app constructs.Construct, config *Config) awscdk.Stack {
 	return awscdk.NewStack(app, &config.Name, &awscdk.StackProps{
 		Description: jsii.String("Stepform: runs Terraform and OpenTofu from Git"),
-		Env:         &awscdk.Environment{Account: unlessEmpty(config.Cloud.Account), Region: unlessEmpty(config.Cloud.Region)},
+		Env:         &awscdk.Environment{Account: lo.EmptyableToPtr(config.Cloud.Account), Region: lo.EmptyableToPtr(config.Cloud.Region)},
 	})
 }
 
@@ -243,11 +244,4 @@ func (b *builder) addOwnRoles() {
 		grant(b.Roles.Plan, deny("ssm:GetParametersByPath").on(b.arn("ssm", "*")))
 	}
 	grantEach(b.Roles.Plan, deny("sts:AssumeRole"), append(b.config.ApplyRoles(), b.roleARN("apply")))
-}
-
-func unlessEmpty(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/statemachine"
 )
 
@@ -55,7 +56,7 @@ func (b *builder) addRunners(brokerURL awslambda.FunctionUrl) map[job.Kind]state
 	launchers := map[job.Kind]statemachine.Launcher{}
 	for _, kind := range job.Kinds {
 		r := &runner{builder: b, kind: kind, brokerURL: brokerURL.Url(), network: network, binary: binary}
-		r.scope = constructs.NewConstruct(all, jsii.String(title(string(kind))))
+		r.scope = constructs.NewConstruct(all, jsii.String(text.Capitalize(string(kind))))
 		switch b.platform(kind) {
 		case deployment.CodeBuild:
 			launchers[kind] = r.codeBuild()

@@ -10,6 +10,7 @@ import (
 	"github.com/aws/jsii-runtime-go"
 
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // sessionActions are what it takes to start a session that names its run and approver.
@@ -57,7 +58,7 @@ func (p TargetRolesProps) role(scope constructs.Construct, kind string, policies
 	trusted := awsiam.NewAccountPrincipal(account).WithConditions(&map[string]any{
 		"ArnEquals": map[string]any{"aws:PrincipalArn": p.BrokerRoleARN},
 	})
-	role := awsiam.NewRole(scope, jsii.String(title(kind)), &awsiam.RoleProps{
+	role := awsiam.NewRole(scope, jsii.String(text.Capitalize(kind)), &awsiam.RoleProps{
 		RoleName:    jsii.String(cmp.Or(p.Name, deployment.DefaultName) + "-" + kind),
 		Description: jsii.String("Stepform's " + kind + " jobs"),
 		AssumedBy:   trusted,

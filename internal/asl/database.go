@@ -1,6 +1,7 @@
 package asl
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -90,16 +91,13 @@ ALTER TABLE forks DROP COLUMN width;
 
 // prepareDatabase creates or upgrades the schema if need be, and returns the key that signs tokens.
 func prepareDatabase(db *sqlite.DB) (key string, err error) {
-	var version int
-	if err := db.QueryRow("PRAGMA user_version").Scan(&version); err != nil {
-		return "", err
-	}
-	if version < schemaVersion {
-		if version, err = upgradeSchema(db); err != nil {
-			return "", err
+	version, err := db.Upgrade(schemaVersion, func(from int) string {
+		if from == 0 {
+			return fmt.Sprintf("%s INSERT INTO engine VALUES ('%s', 0);", schema, rand.Text())
 		}
-	}
-	if err := checkVersion(version); err != nil {
+		return fromSchema1
+	})
+	if err := cmp.Or(err, checkVersion(version)); err != nil {
 		return "", err
 	}
 	err = db.QueryRow("SELECT token_key FROM engine").Scan(&key)
@@ -111,25 +109,6 @@ func checkVersion(version int) error {
 		return fmt.Errorf("the database is from a newer release (schema %d, and this one reads %d): upgrade this program", version, schemaVersion)
 	}
 	return nil
-}
-
-func upgradeSchema(db *sqlite.DB) (version int, err error) {
-	tx, err := db.Begin()
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = tx.Rollback() }()
-	if err := tx.QueryRow("PRAGMA user_version").Scan(&version); err != nil || version >= schemaVersion {
-		return version, err
-	}
-	changes := fromSchema1
-	if version == 0 {
-		changes = fmt.Sprintf("%s INSERT INTO engine VALUES ('%s', 0);", schema, rand.Text())
-	}
-	if _, err := tx.Exec(fmt.Sprintf("%s PRAGMA user_version = %d", changes, schemaVersion)); err != nil {
-		return 0, err
-	}
-	return schemaVersion, tx.Commit()
 }
 
 // A txn is one transaction. After its first storage error every statement
@@ -198,21 +177,16 @@ func (e *Engine) transact(ctx context.Context, options *sql.TxOptions, body func
 		statements: map[string]*sql.Stmt{},
 		executions: map[int64]*execution{},
 	}
-	err = body(t)
-	if t.err != nil {
+	// A storage error is the cause of any other.
+	if err := body(t); !t.ok(err) {
 		return false, t.err
-	}
-	if err != nil {
-		return false, err
 	}
 	return t.wrote, tx.Commit()
 }
 
 // ok keeps err if it is the first, and reports whether all is well.
 func (t *txn) ok(err error) bool {
-	if t.err == nil {
-		t.err = err
-	}
+	t.err = cmp.Or(t.err, err)
 	return t.err == nil
 }
 

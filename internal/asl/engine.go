@@ -54,7 +54,7 @@ type Integration struct {
 
 // Options configure an Engine.
 type Options struct {
-	// Dir holds the database, the owners' locks and the wakeup directory "bell".
+	// Dir is an absolute path. It holds the database, the owners' locks and the wakeup directory "bell".
 	Dir string
 	// Integrations are keyed by Resource, as the definition has it. The tasks
 	// of any other Resource are left to other processes.
@@ -86,19 +86,7 @@ type Engine struct {
 
 // Open opens the directory, creating it if need be. Tasks and timers wait for Run.
 func Open(opts Options) (*Engine, error) {
-	if opts.Dir == "" {
-		return nil, errors.New("opening the engine: no directory is given")
-	}
-	for resource, integration := range opts.Integrations {
-		if integration.Start == nil {
-			return nil, fmt.Errorf("opening the engine: the integration for %s has no Start", resource)
-		}
-	}
-	dir, err := filepath.Abs(opts.Dir)
-	if err != nil {
-		return nil, fmt.Errorf("opening the engine: %w", err)
-	}
-	path := filepath.Join(dir, "engine.db")
+	path := filepath.Join(opts.Dir, "engine.db")
 	db, err := sqlite.OpenDB(path)
 	if err != nil {
 		return nil, err
@@ -110,8 +98,8 @@ func Open(opts Options) (*Engine, error) {
 	e := &Engine{
 		db:           db,
 		tokenKey:     key,
-		wakeupDir:    filepath.Join(dir, "bell"),
-		owners:       owners(filepath.Join(dir, "owners")),
+		wakeupDir:    filepath.Join(opts.Dir, "bell"),
+		owners:       owners(filepath.Join(opts.Dir, "owners")),
 		integrations: maps.Clone(opts.Integrations),
 		logger:       cmp.Or(opts.Logger, slog.Default()),
 		writing:      make(chan struct{}, 1),

@@ -11,6 +11,7 @@ import (
 
 	strict "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/text"
 )
@@ -38,8 +39,8 @@ const (
 
 // asError gives err the name otherwise, unless it has one.
 func asError(err error, otherwise string) *Error {
-	var named *Error
-	if !errors.As(err, &named) || named == nil {
+	named, _ := errors.AsType[*Error](err)
+	if named == nil {
 		named = &Error{Name: otherwise, Cause: fmt.Sprint(err)}
 	}
 	// A long cause would make the Catch that handles it exceed the payload limit.
@@ -58,13 +59,7 @@ func checkSize(what string, payload []byte) error {
 
 // output is what a Catch passes on.
 func (e *Error) output() json.RawMessage {
-	orNull := func(text string) *string {
-		if text == "" {
-			return nil
-		}
-		return &text
-	}
-	return encode(struct{ Error, Cause *string }{orNull(e.Name), orNull(e.Cause)})
+	return encode(struct{ Error, Cause *string }{lo.EmptyableToPtr(e.Name), lo.EmptyableToPtr(e.Cause)})
 }
 
 type errorNames []string

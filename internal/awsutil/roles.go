@@ -20,6 +20,7 @@ import (
 
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // SessionLifetime is the most that STS gives a role assumed from another role.
@@ -120,8 +121,6 @@ func nameText(s string) string {
 	return notInName.ReplaceAllString(strings.ReplaceAll(s, "/", "."), "_")
 }
 
-func head(s string, n int) string { return s[:min(n, len(s))] }
-
 // tail keeps the end, which is what tells one stack or ARN from the next.
 func tail(s string, n int) string {
 	runes := []rune(s)
@@ -138,14 +137,14 @@ func (s Session) who() string {
 
 // name is "sf=RUN,STACK,APPROVER". The tags have each part in full.
 func (s Session) name() string {
-	name := SessionPrefix + head(nameText(s.Run), 36) + ","
+	name := SessionPrefix + text.Prefix(nameText(s.Run), 36) + ","
 	room := maxName - len(name)
 	stack, approver := nameText(s.Stack), ""
 	if who := s.who(); who != "" {
 		if len(stack)+1+len(who) > room {
 			who, _, _ = strings.Cut(who, "@")
 		}
-		approver = head(","+who, max(room/2, room-len(stack)))
+		approver = text.Prefix(","+who, max(room/2, room-len(stack)))
 	}
 	return name + tail(stack, room-len(approver)) + approver
 }
@@ -153,9 +152,9 @@ func (s Session) name() string {
 // sourceIdentity follows the session into every role that it goes on to assume.
 func (s Session) sourceIdentity() string {
 	if who := s.who(); len(who) >= 2 {
-		return head(who, maxName)
+		return text.Prefix(who, maxName)
 	}
-	return head("stepform-"+nameText(s.Run), maxName)
+	return text.Prefix("stepform-"+nameText(s.Run), maxName)
 }
 
 func (s Session) tags() []types.Tag {
@@ -245,8 +244,8 @@ func (o OwnResources) Policy(kind job.Kind, limit int) string {
 		if len(paths) > 0 {
 			p.Statement = append(p.Statement, statement{"Deny", "ssm:GetParametersByPath", paths})
 		}
-		text, _ := json.Marshal(p) // Strings always marshal.
-		return string(text)
+		rendered, _ := json.Marshal(p) // Strings always marshal.
+		return string(rendered)
 	}
 	add := func(list *[]string, resource string) {
 		if slices.Contains(*list, resource) {

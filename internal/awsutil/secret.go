@@ -24,7 +24,7 @@ type Secrets struct {
 	aws LazyConfig
 }
 
-// NewSecrets returns a Resolver that turns to AWS only for a secret kept there.
+// NewSecrets returns Secrets that turn to AWS only for a secret kept there.
 func NewSecrets() *Secrets { return &Secrets{} }
 
 // Resolve returns the secret's value. An empty one is an error, since it is

@@ -88,6 +88,11 @@ func (b *Buffer) Write(p []byte) (int, error) {
 
 func (b *Buffer) String() string { return b.text.String() }
 
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
 // Transport holds answers to a size, counted after decompression.
 type Transport struct {
 	// Base is http.DefaultTransport when nil.
@@ -100,10 +105,7 @@ type Transport struct {
 func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := cmp.Or(t.Base, http.DefaultTransport).RoundTrip(r)
 	if err == nil {
-		response.Body = struct {
-			io.Reader
-			io.Closer
-		}{Reader(response.Body, cmp.Or(t.Limit, MaxAnswer)), response.Body}
+		response.Body = readCloser{Reader(response.Body, cmp.Or(t.Limit, MaxAnswer)), response.Body}
 	}
 	return response, err
 }

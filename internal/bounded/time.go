@@ -82,10 +82,7 @@ func (t watchedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	ctx, watchdog := t.Watch(request.Context())
 	request = request.WithContext(ctx)
 	if request.Body != nil && request.Body != http.NoBody {
-		request.Body = struct {
-			io.Reader
-			io.Closer
-		}{io.TeeReader(request.Body, watchdog), request.Body}
+		request.Body = readCloser{io.TeeReader(request.Body, watchdog), request.Body}
 	}
 	response, err := cmp.Or(t.base, http.DefaultTransport).RoundTrip(request)
 	if err != nil {

@@ -2,6 +2,7 @@ package git
 
 import (
 	"bytes"
+	"cmp"
 	"compress/zlib"
 	"context"
 	"errors"
@@ -13,6 +14,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // A shallow clone of one commit travels in two parts, each a directory with a
@@ -172,24 +175,12 @@ const maxAttributes = 100 << 20
 // Git is asked in a scratch repository that has only the tree's .gitattributes
 // files, so that nothing of this machine or this clone has a say.
 func (r *Repo) Attributes(ctx context.Context, tree []Entry) (map[string]Attributes, error) {
-	var rules []Entry
-	for _, entry := range tree {
-		if entry.Mode <= Executable && path.Base(entry.Path) == ".gitattributes" {
-			rules = append(rules, entry)
-		}
-	}
+	files := lo.Filter(tree, func(e Entry, _ int) bool { return e.Mode <= Executable })
+	rules := lo.Filter(files, func(e Entry, _ int) bool { return path.Base(e.Path) == ".gitattributes" })
 	if len(rules) == 0 {
 		return nil, nil
 	}
-	dir, err := os.MkdirTemp("", "stepform-attributes-")
-	if err != nil {
-		return nil, fmt.Errorf("reading .gitattributes: %w", err)
-	}
-	defer os.RemoveAll(dir)
-	var out string
-	if err = r.writeRules(ctx, dir, rules); err == nil {
-		out, err = checkAttributes(ctx, dir, tree)
-	}
+	out, err := r.checkAttributes(ctx, rules, files)
 	if err != nil {
 		return nil, fmt.Errorf("reading .gitattributes: %w", err)
 	}
@@ -207,11 +198,7 @@ func (r *Repo) writeRules(ctx context.Context, dir string, rules []Entry) error 
 		os.Mkdir(filepath.Join(dir, ".git", "objects"), 0o700), os.Mkdir(filepath.Join(dir, ".git", "refs"), 0o700)); err != nil {
 		return err
 	}
-	ids := make([]string, len(rules))
-	for i, entry := range rules {
-		ids[i] = entry.ID
-	}
-	return r.Blobs(ctx, ids, func(i int, size int64, content io.Reader) error {
+	return r.Blobs(ctx, idsOf(rules), func(i int, size int64, content io.Reader) error {
 		if size >= maxAttributes {
 			return nil
 		}
@@ -219,13 +206,18 @@ func (r *Repo) writeRules(ctx context.Context, dir string, rules []Entry) error 
 	})
 }
 
-func checkAttributes(ctx context.Context, dir string, tree []Entry) (string, error) {
+func (r *Repo) checkAttributes(ctx context.Context, rules, files []Entry) (string, error) {
+	dir, err := os.MkdirTemp("", "stepform-attributes-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(dir)
+	if err := r.writeRules(ctx, dir, rules); err != nil {
+		return "", err
+	}
 	var paths bytes.Buffer
-	for _, entry := range tree {
-		if entry.Mode <= Executable {
-			paths.WriteString(entry.Path)
-			paths.WriteByte(0)
-		}
+	for _, file := range files {
+		paths.WriteString(file.Path + "\x00")
 	}
 	scratch, cmd := isolated(ctx, dir, "check-attr", "--all", "--stdin", "-z")
 	cmd.Stdin = &paths
@@ -255,10 +247,8 @@ func attributesOf(values map[string]string) (a Attributes) {
 	if named(values["filter"]) {
 		a.Filter = values["filter"]
 	}
-	text := values["text"]
-	if text == "" {
-		text = values["crlf"] // The attribute's former name.
-	}
+	// The attribute's former name is crlf.
+	text := cmp.Or(values["text"], values["crlf"])
 	switch {
 	case values["eol"] != "crlf" || text == "unset":
 	case text == "auto":

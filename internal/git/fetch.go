@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -227,12 +228,8 @@ func (r *Repo) FetchRev(ctx context.Context, rev string) (string, error) {
 
 // lacks reports whether a fetch reached the server and was denied the object.
 func lacks(err error) bool {
-	for _, sign := range []string{"couldn't find remote ref", "not our ref", "unadvertised object", "invalid refspec", "not valid", "bad object"} {
-		if strings.Contains(err.Error(), sign) {
-			return true
-		}
-	}
-	return false
+	signs := []string{"couldn't find remote ref", "not our ref", "unadvertised object", "invalid refspec", "not valid", "bad object"}
+	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(err.Error(), sign) })
 }
 
 // allHistory is the depth that Git takes to mean no limit.

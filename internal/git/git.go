@@ -108,6 +108,23 @@ func (r *Repo) output(ctx context.Context, cmd *exec.Cmd, watcher io.Writer) (st
 	return stdout.String(), err
 }
 
+// converse runs cmd while talk uses one of its pipes, and kills it if talk fails.
+func (r *Repo) converse(ctx context.Context, cmd *exec.Cmd, talk func() error) error {
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	if err := cmd.Start(); err != nil {
+		return r.explain(ctx, err, "")
+	}
+	failure := talk()
+	if failure != nil {
+		_ = cmd.Process.Kill()
+	}
+	if err := cmd.Wait(); err != nil && (failure == nil || stderr.Len() > 0 || ctx.Err() != nil) {
+		return r.explain(ctx, err, stderr.String())
+	}
+	return failure
+}
+
 func (r *Repo) explain(ctx context.Context, err error, stderr string) error {
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {

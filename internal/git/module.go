@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/archive"
 )
 
@@ -64,10 +66,7 @@ func (t *ModuleSource) Module(ctx context.Context, dir string) (archive.Module, 
 	if _, isFile := found["."]; isFile || len(names) == 0 {
 		return nil, archive.Invalidf("%s is not a directory with files in it", dir)
 	}
-	var ids []string
-	for _, name := range names {
-		ids = append(ids, found[name].ID)
-	}
+	ids := lo.Map(names, func(name string, _ int) string { return found[name].ID })
 	files, room := archive.Module{}, int64(archive.MaxModuleUnpacked)
 	err := t.read(ctx, ids, func(i int, size int64, r io.Reader) error {
 		if room -= size; room < 0 {

@@ -2,7 +2,6 @@ package git
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -11,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/bounded"
@@ -32,6 +33,10 @@ type Entry struct {
 	Path string
 	ID   string
 	Mode Mode
+}
+
+func idsOf(entries []Entry) []string {
+	return lo.Map(entries, func(e Entry, _ int) string { return e.ID })
 }
 
 // Tree lists every leaf of a commit's tree, in the byte order of their paths.
@@ -133,24 +138,13 @@ func (r *Repo) Blobs(ctx context.Context, ids []string, each func(i int, size in
 			return fmt.Errorf("%q is not an object id", id)
 		}
 	}
-	var stderr bytes.Buffer
 	cmd := r.command(ctx, nil, "cat-file", "--batch", "--buffer")
-	cmd.Stdin, cmd.Stderr = strings.NewReader(strings.Join(ids, "\n")+"\n"), &stderr
+	cmd.Stdin = strings.NewReader(strings.Join(ids, "\n") + "\n")
 	stdout, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
 	if err != nil {
-		return r.explain(ctx, err, "")
+		return err
 	}
-	readErr := readBatch(bufio.NewReaderSize(stdout, 64<<10), ids, each)
-	if readErr != nil {
-		_ = cmd.Process.Kill()
-	}
-	if err := cmd.Wait(); err != nil && (readErr == nil || stderr.Len() > 0 || ctx.Err() != nil) {
-		return fmt.Errorf("reading objects: %w", r.explain(ctx, err, stderr.String()))
-	}
-	return readErr
+	return r.converse(ctx, cmd, func() error { return readBatch(bufio.NewReaderSize(stdout, 64<<10), ids, each) })
 }
 
 func readBatch(out *bufio.Reader, ids []string, each func(int, int64, io.Reader) error) error {
@@ -183,15 +177,9 @@ func (r *Repo) Archive(ctx context.Context, commit string, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	var entries []Entry
-	var ids []string
-	for _, entry := range tree {
-		if entry.Mode != Submodule {
-			entries, ids = append(entries, entry), append(ids, entry.ID)
-		}
-	}
+	entries := slices.DeleteFunc(tree, func(e Entry) bool { return e.Mode == Submodule })
 	err = archive.Tree.Write(w, func(add func(archive.Entry) error) error {
-		return r.Blobs(ctx, ids, func(i int, size int64, content io.Reader) error {
+		return r.Blobs(ctx, idsOf(entries), func(i int, size int64, content io.Reader) error {
 			e := archive.Entry{Name: entries[i].Path, Mode: 0o644, Size: size, Content: content}
 			switch entries[i].Mode {
 			case Executable:

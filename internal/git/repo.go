@@ -12,6 +12,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -211,22 +213,16 @@ func (r *Repo) Dirty(ctx context.Context) ([]string, error) {
 		return nil, nil
 	}
 	// Status would pass files through whichever filter .gitattributes names.
-	var off []setting
 	filters, err := r.git(ctx, "config", "--null", "--name-only", "--get-regexp", `^filter\..*\.(clean|process|required)$`)
 	if err != nil && !answeredNo(err) {
 		return nil, fmt.Errorf("reading Git's configuration: %w", err)
 	}
-	for _, key := range records(filters) {
-		off = append(off, setting{key, ""})
-	}
+	off := lo.Map(records(filters), func(key string, _ int) setting { return setting{key, ""} })
 	out, err := r.gitWith(ctx, off, "status", "--porcelain=v1", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
 	if err != nil {
 		return nil, fmt.Errorf("listing uncommitted changes: %w", err)
 	}
-	var paths []string
-	for _, record := range records(out) {
-		paths = append(paths, record[len("XY "):])
-	}
+	paths := lo.Map(records(out), func(record string, _ int) string { return record[len("XY "):] })
 	slices.Sort(paths)
 	return slices.Compact(paths), nil
 }
@@ -257,7 +253,7 @@ func (r *Repo) Origin(ctx context.Context) string {
 
 // withoutUser separates an HTTP URL from the credentials in it.
 func withoutUser(address string) (string, *url.Userinfo) {
-	if !isHTTP(address) {
+	if scheme, _, _ := strings.Cut(strings.ToLower(address), "://"); scheme != "http" && scheme != "https" {
 		return address, nil
 	}
 	u, err := url.Parse(address)
@@ -267,11 +263,6 @@ func withoutUser(address string) (string, *url.Userinfo) {
 	user := u.User
 	u.User = nil
 	return u.String(), user
-}
-
-func isHTTP(address string) bool {
-	scheme, _, _ := strings.Cut(strings.ToLower(address), "://")
-	return scheme == "http" || scheme == "https"
 }
 
 // UserEmail returns the configured user.email, or "".

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"golang.org/x/sys/unix"
 )
 
@@ -96,10 +97,7 @@ func TakeSnapshot(dir string, earlier Snapshot, skip func(name string) bool) (Sn
 
 func listNames(dir string) (names []string, err error) {
 	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
-	return names, err
+	return lo.Map(entries, func(e fs.DirEntry, _ int) string { return e.Name() }), err
 }
 
 // Changes turn one state of a directory into another: first remove, then write.
@@ -121,12 +119,8 @@ func (s Snapshot) Since(before Snapshot) Changes {
 		}
 	}
 	for name, was := range before {
-		now := s[name]
 		// What lay in a removed directory goes with it.
-		if !s[path.Dir(name)].isDir() {
-			continue
-		}
-		if !was.same(now) && (!was.isDir() || !now.isDir()) {
+		if now := s[name]; s[path.Dir(name)].isDir() && !was.same(now) && (!was.isDir() || !now.isDir()) {
 			removed[name] = true
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"sort"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/archive"
 )
 
@@ -27,12 +29,7 @@ func (r *Repo) ReadTree(ctx context.Context, commit string) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	var links []string
-	for _, entry := range entries {
-		if entry.Mode == Symlink {
-			links = append(links, entry.ID)
-		}
-	}
+	links := lo.FilterMap(entries, func(e Entry, _ int) (string, bool) { return e.ID, e.Mode == Symlink })
 	t := &Tree{Entries: entries, Targets: map[string]string{}}
 	return t, r.Blobs(ctx, links, func(i int, _ int64, content io.Reader) error {
 		// No system follows a longer one.
@@ -84,8 +81,7 @@ func (t *Tree) Entry(p Place) Entry { return t.Entries[p.Entries[len(p.Entries)-
 
 // Index finds an entry by its exact path.
 func (t *Tree) Index(p string) (int, bool) {
-	i := sort.Search(len(t.Entries), func(i int) bool { return t.Entries[i].Path >= p })
-	return i, i < len(t.Entries) && t.Entries[i].Path == p
+	return slices.BinarySearchFunc(t.Entries, p, func(e Entry, p string) int { return strings.Compare(e.Path, p) })
 }
 
 // span returns the range of the entries below dir, and the length of their common prefix.

@@ -163,38 +163,31 @@ func (r *Repo) Import(ctx context.Context, upload Upload) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var stderr bytes.Buffer
 	// On a disk that ignores case, Git would otherwise merge names that differ by it.
 	cmd := r.command(ctx, []setting{{"core.ignoreCase", "false"}}, "fast-import", "--quiet", "--done", "--force", "--big-file-threshold=8m")
-	cmd.Stderr = &stderr
 	stdin, err := cmd.StdinPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
 	if err != nil {
-		return "", r.explain(ctx, err, "")
+		return "", err
 	}
-	out := bufio.NewWriterSize(stdin, 64<<10)
-	author := strings.NewReplacer("<", "", ">", "").Replace(plain(upload.Author))
-	fmt.Fprintf(out, "commit %s\ncommitter %s <%[2]s> %d +0000\ndata %d\n%s\nfrom %s\ndeleteall\n",
-		importRef, author, time.Now().Unix(), len(upload.Subject), upload.Subject, upload.Parent)
-	for _, entry := range before {
-		// An archive has no submodules, and their absence is no change.
-		if entry.Mode == Submodule {
-			fmt.Fprintf(out, "M 160000 %s %s\n", entry.ID, quotePath(entry.Path))
+	err = r.converse(ctx, cmd, func() error {
+		out := bufio.NewWriterSize(stdin, 64<<10)
+		author := strings.NewReplacer("<", "", ">", "").Replace(plain(upload.Author))
+		fmt.Fprintf(out, "commit %s\ncommitter %s <%[2]s> %d +0000\ndata %d\n%s\nfrom %s\ndeleteall\n",
+			importRef, author, time.Now().Unix(), len(upload.Subject), upload.Subject, upload.Parent)
+		for _, entry := range before {
+			// An archive has no submodules, and their absence is no change.
+			if entry.Mode == Submodule {
+				fmt.Fprintf(out, "M 160000 %s %s\n", entry.ID, quotePath(entry.Path))
+			}
 		}
-	}
-	failure := upload.copyTo(out)
-	if failure == nil {
+		if err := upload.copyTo(out); err != nil {
+			return err
+		}
 		fmt.Fprintln(out, "done")
-		failure = errors.Join(out.Flush(), stdin.Close())
-	} else {
-		_ = cmd.Process.Kill()
-	}
-	if err := cmd.Wait(); err != nil && (failure == nil || stderr.Len() > 0 || ctx.Err() != nil) {
-		return "", r.explain(ctx, err, stderr.String())
-	} else if failure != nil {
-		return "", failure
+		return errors.Join(out.Flush(), stdin.Close())
+	})
+	if err != nil {
+		return "", err
 	}
 	return r.Resolve(ctx, importRef)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kms"
 	"github.com/aws/aws-sdk-go-v2/service/kms/types"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/store"
 )
@@ -102,11 +103,7 @@ func (k keptKey) Sign(_ context.Context, digest []byte) ([]byte, error) {
 // KMSKeys returns the keys in AWS KMS with those ARNs. It calls nothing, and KMS never gives out the private half.
 func KMSKeys(cfg aws.Config, arns []string) []Key {
 	client := kms.NewFromConfig(cfg)
-	keys := make([]Key, len(arns))
-	for i, arn := range arns {
-		keys[i] = &kmsKey{client: client, arn: arn}
-	}
-	return keys
+	return lo.Map(arns, func(arn string, _ int) Key { return &kmsKey{client: client, arn: arn} })
 }
 
 type kmsKey struct {

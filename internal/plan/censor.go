@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -112,27 +113,13 @@ func parts(word string) []string {
 	return strings.FieldsFunc(word, func(r rune) bool { return !inWord(r) })
 }
 
-// fields finds the words of a text. Punctuation within one, as in 10.0.0.0/8, is part of it.
-func fields(text string) (spans [][2]int) {
-	start, end := -1, 0
-	for i, r := range text + " " {
-		switch {
-		case inWord(r):
-			if end = i + utf8.RuneLen(r); start < 0 {
-				start = i
-			}
-		case start >= 0 && !strings.ContainsRune(".-/:@+", r):
-			spans, start = append(spans, [2]int{start, end}), -1
-		}
-	}
-	return spans
-}
+// wordPattern finds the words of a text. Punctuation within one, as in 10.0.0.0/8, is part of it.
+var wordPattern = regexp.MustCompile(`[\pL\pN_]+(?:[-./:@+]+[\pL\pN_]+)*`)
 
 // Allow lets Withhold keep the words of a text that holds nothing from the plan's values.
 func (c *Censor) Allow(text string) {
 	text = strings.ReplaceAll(strings.ReplaceAll(text, `\n`, " "), `\t`, " ")
-	for _, span := range fields(text) {
-		word := text[span[0]:span[1]]
+	for _, word := range wordPattern.FindAllString(text, -1) {
 		c.allowed[word] = true
 		for _, part := range parts(word) {
 			c.allowed[part] = true
@@ -149,7 +136,7 @@ const maxCount = 4
 func (c *Censor) Withhold(text string) string {
 	var out strings.Builder
 	done, withholding := 0, false
-	for _, span := range fields(text) {
+	for _, span := range wordPattern.FindAllStringIndex(text, -1) {
 		gap, word := text[done:span[0]], text[span[0]:span[1]]
 		isCount := len(word) <= maxCount && strings.Trim(word, "0123456789") == ""
 		isJoined := !slices.ContainsFunc(parts(word), func(part string) bool { return !c.allowed[part] || unicode.IsDigit(rune(part[0])) })

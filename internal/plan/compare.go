@@ -8,17 +8,18 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	tfjson "github.com/hashicorp/terraform-json"
+	"github.com/samber/lo"
 )
 
 // effect is what a plan does to one address, sensitive values included.
 type effect struct {
-	Actions      []string        `json:"actions"`
-	Before       json.RawMessage `json:"before"`
-	After        json.RawMessage `json:"after"`
-	AfterUnknown json.RawMessage `json:"after_unknown"`
-	Importing    json.RawMessage `json:"importing"`
-	movedFrom    string
+	tfjson.Change
+	movedFrom string
 }
+
+func (e effect) action() string { return strings.ReplaceAll(words(e.Actions), ", ", " and ") }
 
 // Differences says how the changes of one JSON plan differ from those of an
 // earlier one. It compares values, and names only addresses and attributes.
@@ -35,14 +36,14 @@ func Differences(earlierJSON, laterJSON []byte) ([]string, error) {
 	for _, address := range keysOfBoth(earlier, later) {
 		was, before := earlier[address]
 		is, now := later[address]
-		switch wasAction, isAction := strings.Join(was.Actions, " and "), strings.Join(is.Actions, " and "); {
+		switch wasAction, isAction := was.action(), is.action(); {
 		case !before:
 			lines = append(lines, fmt.Sprintf("%s: %s is new", address, isAction))
 		case !now:
 			lines = append(lines, fmt.Sprintf("%s: %s is no longer planned", address, wasAction))
 		case wasAction != isAction:
 			lines = append(lines, fmt.Sprintf("%s: %s, not %s", address, isAction, wasAction))
-		case was.movedFrom != is.movedFrom || !sameJSON(was.Importing, is.Importing):
+		case was.movedFrom != is.movedFrom || !reflect.DeepEqual(was.Importing, is.Importing):
 			lines = append(lines, address+": it is moved or imported from elsewhere")
 		case strings.HasPrefix(address, "output."):
 			if len(unequal(was, is)) > 0 {
@@ -59,29 +60,23 @@ func Differences(earlierJSON, laterJSON []byte) ([]string, error) {
 
 func effects(planJSON []byte) (map[string]effect, error) {
 	var doc struct {
-		Resources []struct {
-			Address  string `json:"address"`
-			Previous string `json:"previous_address"`
-			Deposed  string `json:"deposed"`
-			Change   effect `json:"change"`
-		} `json:"resource_changes"`
-		Outputs map[string]effect `json:"output_changes"`
+		Resources []tfjson.ResourceChange  `json:"resource_changes"`
+		Outputs   map[string]tfjson.Change `json:"output_changes"`
 	}
-	if err := json.Unmarshal(planJSON, &doc); err != nil {
+	if err := decode(planJSON, &doc); err != nil {
 		return nil, fmt.Errorf("reading a plan: %w", err)
 	}
 	all := map[string]effect{}
 	add := func(address string, e effect) {
-		if !slices.Equal(e.Actions, []string{"no-op"}) || e.movedFrom != "" || len(e.Importing) > 0 {
+		if !e.Actions.NoOp() || e.movedFrom != "" || e.Importing != nil {
 			all[address] = e
 		}
 	}
 	for _, r := range doc.Resources {
-		r.Change.movedFrom = r.Previous
-		add(strings.TrimSpace(r.Address+" "+r.Deposed), r.Change)
+		add(strings.TrimSpace(r.Address+" "+r.DeposedKey), effect{changeOf(r), r.PreviousAddress})
 	}
-	for name, e := range doc.Outputs {
-		add("output."+name, e)
+	for name, change := range doc.Outputs {
+		add("output."+name, effect{Change: change})
 	}
 	return all, nil
 }
@@ -89,16 +84,17 @@ func effects(planJSON []byte) (map[string]effect, error) {
 // unequal names the top-level attributes in which two effects differ.
 func unequal(a, b effect) []string {
 	var names []string
-	for _, pair := range [][2]json.RawMessage{{a.Before, b.Before}, {a.After, b.After}, {a.AfterUnknown, b.AfterUnknown}} {
-		if sameJSON(pair[0], pair[1]) {
+	for _, pair := range [][2]any{{a.Before, b.Before}, {a.After, b.After}, {a.AfterUnknown, b.AfterUnknown}} {
+		if reflect.DeepEqual(pair[0], pair[1]) {
 			continue
 		}
-		var left, right map[string]json.RawMessage
-		if json.Unmarshal(pair[0], &left) != nil || json.Unmarshal(pair[1], &right) != nil || len(left)+len(right) == 0 {
+		left, _ := pair[0].(map[string]any)
+		right, _ := pair[1].(map[string]any)
+		if left == nil || right == nil {
 			names = append(names, "the whole")
 		}
 		for _, name := range keysOfBoth(left, right) {
-			if !sameJSON(left[name], right[name]) {
+			if !reflect.DeepEqual(left[name], right[name]) {
 				names = append(names, name)
 			}
 		}
@@ -117,9 +113,7 @@ func sameJSON(a, b json.RawMessage) bool {
 }
 
 func keysOfBoth[V any](a, b map[string]V) []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
-	slices.Sort(keys)
-	return slices.Compact(keys)
+	return slices.Sorted(maps.Keys(lo.Assign(a, b)))
 }
 
 // Overlaps reports whether a later plan may make any of this one's changes.

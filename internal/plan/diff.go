@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/text"
 )
@@ -247,11 +248,7 @@ func (d *differ) maskKeys(value any) any {
 		}
 		return masked
 	case []any:
-		masked := make([]any, len(v))
-		for i, item := range v {
-			masked[i] = d.maskKeys(item)
-		}
-		return masked
+		return lo.Map(v, func(item any, _ int) any { return d.maskKeys(item) })
 	}
 	return value
 }
@@ -284,8 +281,6 @@ func plain(value any) string {
 		return ""
 	case string:
 		return v
-	case json.Number:
-		return v.String()
 	}
 	var text strings.Builder
 	enc := json.NewEncoder(&text)

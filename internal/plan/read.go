@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/stack"
 )
@@ -211,11 +212,7 @@ func words(actions tfjson.Actions) string {
 	if len(actions) == 0 {
 		return "unstated"
 	}
-	parts := make([]string, len(actions))
-	for i, action := range actions {
-		parts[i] = string(action)
-	}
-	return strings.Join(parts, ", ")
+	return strings.Join(lo.Map(actions, func(action tfjson.Action, _ int) string { return string(action) }), ", ")
 }
 
 var reasons = map[tfjson.ActionReason]string{

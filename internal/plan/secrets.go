@@ -3,6 +3,7 @@ package plan
 import (
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -95,13 +96,9 @@ func (s *secretSet) add(value, marks any) {
 		for i, item := range v {
 			s.add(item, markAtIndex(marks, i))
 		}
-	case string:
+	case string, json.Number:
 		if marked(marks) {
-			s.addText(v)
-		}
-	case json.Number:
-		if marked(marks) {
-			s.addText(v.String())
+			s.addText(fmt.Sprint(v))
 		}
 	}
 }

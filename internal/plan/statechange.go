@@ -2,9 +2,10 @@ package plan
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/text"
 )
@@ -54,11 +55,7 @@ func blockChanges(before, after map[string]instance) (reasons []string) {
 		is, exists := after[key]
 		switch {
 		case existed && exists:
-			for _, reason := range instanceChanges(was, is) {
-				if !slices.Contains(reasons, reason) {
-					reasons = append(reasons, reason)
-				}
-			}
+			reasons = lo.Union(reasons, instanceChanges(was, is))
 		case is.data && len(before) == 0:
 			return []string{"the data source is new"}
 		case was.data && len(after) == 0:
@@ -108,12 +105,7 @@ func providerChanged(was, is instance) bool {
 // without lists the first few of the addresses that others lacks.
 func without(addresses, others []string) string {
 	const few = 5
-	left := map[string]bool{}
-	for _, address := range addresses {
-		left[address] = true
-	}
-	for _, address := range others {
-		delete(left, address)
-	}
-	return text.List(slices.Sorted(maps.Keys(left)), few)
+	left := lo.Uniq(lo.Without(addresses, others...))
+	slices.Sort(left)
+	return text.List(left, few)
 }

@@ -200,31 +200,24 @@ func SensitiveInState(raw []byte, upstream []string) []json.RawMessage {
 	// What does decode is still worth hiding.
 	_ = json.Unmarshal(text.Decode(raw), &state)
 	var found []json.RawMessage
-	keep := func(value json.RawMessage) {
-		if value != nil {
-			found = append(found, value)
-		}
-	}
 	for _, output := range state.Outputs {
 		if output.Sensitive {
-			keep(output.Value)
+			found = append(found, output.Value)
 		}
 	}
 	for _, resource := range state.Resources {
 		for _, in := range resource.Instances {
 			switch resource.Type {
 			case "terraform_data":
-				for _, value := range in.sensitive() {
-					keep(value)
-				}
+				found = append(found, in.sensitive()...)
 			case "terraform_remote_state":
 				for _, name := range upstream {
-					keep(field(field(in.Attributes["outputs"], "value"), name))
+					found = append(found, field(field(in.Attributes["outputs"], "value"), name))
 				}
 			}
 		}
 	}
-	return found
+	return slices.DeleteFunc(found, func(value json.RawMessage) bool { return value == nil })
 }
 
 // sensitive follows each marked path into an attribute that is stored with its type.

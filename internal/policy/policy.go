@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -220,13 +222,8 @@ func Judge(ctx context.Context, evaluate Evaluator, c Case, most int) Verdict {
 // NoRules is the warning about a set that can find nothing.
 const NoRules = "package main has no deny, violation or warn rule, so these policies check nothing"
 
-func count(findings []Finding, level Level) (n int) {
-	for _, f := range findings {
-		if f.Level == level {
-			n++
-		}
-	}
-	return n
+func count(findings []Finding, level Level) int {
+	return lo.CountBy(findings, func(f Finding) bool { return f.Level == level })
 }
 
 // choose takes findings from each rule in turn, so that a noisy one hides no other.
@@ -245,11 +242,7 @@ func choose(findings []Finding, most int) []Finding {
 		order = order[:most]
 	}
 	slices.SortFunc(order, by(cmp.Compare))
-	var chosen []Finding
-	for _, i := range order {
-		chosen = append(chosen, findings[i])
-	}
-	return chosen
+	return lo.Map(order, func(i, _ int) Finding { return findings[i] })
 }
 
 // Unlisted counts the denials and warnings that are not among the first n findings.

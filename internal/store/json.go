@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/bounded"
 )
 
@@ -97,13 +99,7 @@ func List[T any](ctx context.Context, r Reader, q Query) ([]T, error) {
 	if err != nil {
 		return nil, err
 	}
-	values := make([]T, len(records))
-	for i, record := range records {
-		if values[i], err = decode[T](record); err != nil {
-			return nil, err
-		}
-	}
-	return values, nil
+	return lo.MapErr(records, func(record Record, _ int) (T, error) { return decode[T](record) })
 }
 
 func decode[T any](record Record) (T, error) {

@@ -10,6 +10,8 @@ import (
 	"math/big"
 	"slices"
 	"time"
+
+	"github.com/samber/lo"
 )
 
 // maxAttempts bounds a transaction that keeps meeting others.
@@ -57,10 +59,7 @@ func (tx *Tx) commit(ctx context.Context) error {
 	if tx.err != nil {
 		return tx.err
 	}
-	ops := make([]Op, len(tx.entries))
-	for i, e := range tx.entries {
-		ops[i] = e.Op
-	}
+	ops := lo.Map(tx.entries, func(e *entry, _ int) Op { return e.Op })
 	if slices.ContainsFunc(ops, func(op Op) bool { return op.Verb != Check }) {
 		if err := tx.records.Commit(ctx, ops...); err != nil {
 			return err
@@ -73,10 +72,7 @@ func (tx *Tx) commit(ctx context.Context) error {
 }
 
 func (tx *Tx) find(key Key) *entry {
-	if i := slices.IndexFunc(tx.entries, func(e *entry) bool { return e.Key == key }); i >= 0 {
-		return tx.entries[i]
-	}
-	return nil
+	return lo.FindOrElse(tx.entries, nil, func(e *entry) bool { return e.Key == key })
 }
 
 func (tx *Tx) add(key Key, version int64, read []byte) *entry {

@@ -24,8 +24,11 @@ import (
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
+	"github.com/stepform/stepform/internal/discover"
+	"github.com/stepform/stepform/internal/policy/opa"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/state"
+	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/files"
 	"github.com/stepform/stepform/internal/store/sqlite"
@@ -137,7 +140,9 @@ func Open(opts Options) (_ *Host, err error) {
 	if h.engine, err = asl.Open(asl.Options{Dir: dir, Integrations: h.integrations(), Logger: opts.Log}); err != nil {
 		return nil, errors.Join(err, h.changes.Close(), h.table.Close())
 	}
-	h.control.Steps.Machine, h.control.Steps.Judge, h.control.Rehash = machine{h.engine}, judge(), h.lookAgain
+	h.control.Steps.Machine, h.control.Rehash = machine{h.engine}, h.lookAgain
+	// The mandatory policies are read for each plan, since any process on the directory may be the one to review it.
+	h.control.Steps.Judge = steps.Judge{Evaluate: opa.Evaluate, Mandatory: discover.MandatoryPolicies}
 	h.service.Forget, h.service.ExpectJob = h.engine.Forget, func() { h.driver.runners.expect(h) }
 	return h, nil
 }
@@ -183,9 +188,9 @@ func (h *Host) Client(name string) *api.Client {
 	return &api.Client{URL: "http://embedded", Transport: inProcess{h.withObjects(server)}}
 }
 
-func (h *Host) withObjects(rest http.Handler) http.Handler {
+func (d *data) withObjects(rest http.Handler) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle(files.Route, h.objects)
+	mux.Handle(files.Route, d.objects)
 	mux.Handle("/", rest)
 	return mux
 }

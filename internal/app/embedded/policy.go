@@ -9,14 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/policy/opa"
-	"github.com/stepform/stepform/internal/steps"
 )
-
-// judge reads the mandatory policies for each plan, since any process that has
-// the data directory open may be the one to review it.
-func judge() steps.Judge {
-	return steps.Judge{Evaluate: opa.Evaluate, Mandatory: discover.MandatoryPolicies}
-}
 
 // usablePolicies keeps a server from starting only to block every plan.
 func usablePolicies(config *deployment.Config) error {

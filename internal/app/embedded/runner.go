@@ -24,7 +24,6 @@ import (
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner"
-	"github.com/stepform/stepform/internal/store/files"
 )
 
 // A runner's process inherits two pipes.
@@ -116,12 +115,9 @@ func runJob(ctx context.Context, dir, id string) error {
 	}
 	defer d.table.Close()
 
-	mux := http.NewServeMux()
-	mux.Handle(files.Route, d.objects)
 	b := &broker.Broker{DB: d.db, Access: d.access, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: awsutil.NewMinter(awsutil.OwnResources{}).Mint}
 	d.service.Equip(b)
-	mux.Handle("/", b)
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: d.withObjects(b), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()
 	defer server.Close()
 

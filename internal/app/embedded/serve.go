@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -55,7 +56,7 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 		return err
 	}
 	// Jobs and other commands on this directory read the deployment from here, and its address.
-	address, saved := publicAddress(config, listener.Addr()), *config
+	address, saved := cmp.Or(config.URL, "http://"+Reachable(listener.Addr())), *config
 	saved.URL = address
 	raw, err := json.Marshal(saved)
 	if err != nil {
@@ -126,14 +127,6 @@ func (h *Host) servedAddress(ctx context.Context) (string, error) {
 		return "", errors.New("no server is running on " + h.dir + ": start `stepform serve`")
 	}
 	return store.Get[string](ctx, h.db.Records, records.AddressKey)
-}
-
-// publicAddress is where browsers reach the server.
-func publicAddress(config *deployment.Config, listening net.Addr) string {
-	if config.URL != "" {
-		return config.URL
-	}
-	return "http://" + Reachable(listening)
 }
 
 // Reachable returns a host and port at which this machine reaches a listener.

@@ -107,7 +107,7 @@ func open(ctx context.Context, dir string) (*Deployment, error) {
 		return nil, fmt.Errorf("reading the deployment's configuration: %w", err)
 	}
 	d.own.Name, d.own.Secrets, d.own.ApplyRoles = config.Name, config.Secrets(), config.ApplyRoles()
-	if d.aws, err = new(awsutil.LazyConfig).Get(ctx); err != nil {
+	if d.aws, err = awsutil.LoadConfig(ctx); err != nil {
 		return nil, err
 	}
 	d.aws.Retryer = retryer

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -15,6 +14,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/servicequotas"
 	"github.com/aws/aws-sdk-go-v2/service/sesv2"
 	"github.com/aws/aws-sdk-go-v2/service/sesv2/types"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/awsutil"
@@ -27,7 +27,7 @@ import (
 // The checks that stepform doctor runs each try the real thing, and no finding holds a secret's value.
 
 const (
-	// patience ends the checks before the function that runs them is ended.
+	// checkTimeout ends the checks before the function that runs them is ended.
 	checkTimeout = 20 * time.Second
 	checksAtOnce = 16
 )
@@ -75,22 +75,14 @@ func CheckRoles(ctx context.Context, config *deployment.Config) []api.Check {
 }
 
 func reach(ctx context.Context, minter *awsutil.Minter, planRole string, session job.Credentials, applyRoles []string) api.Check {
-	var (
-		mu      sync.Mutex
-		reached []string
-		untried error
-	)
-	_ = bounded.Each(ctx, checksAtOnce, applyRoles, func(ctx context.Context, _ int, role string) error {
-		can, err := minter.CanAssume(ctx, session, role)
-		mu.Lock()
-		defer mu.Unlock()
-		if can {
-			reached = append(reached, role)
-		} else if err != nil {
-			untried = fmt.Errorf("could not try %s: %w", role, err)
+	can, failures := make([]bool, len(applyRoles)), make([]error, len(applyRoles))
+	_ = bounded.Each(ctx, checksAtOnce, applyRoles, func(ctx context.Context, i int, role string) (err error) {
+		if can[i], err = minter.CanAssume(ctx, session, role); err != nil {
+			failures[i] = fmt.Errorf("could not try %s: %w", role, err)
 		}
 		return nil
 	})
+	reached, untried := lo.Filter(applyRoles, func(_ string, i int) bool { return can[i] }), cmp.Or(failures...)
 	check := api.Check{Name: "reach of " + planRole, Status: api.CheckOK, Detail: "it cannot assume an apply role"}
 	if len(reached) > 0 {
 		slices.Sort(reached)

@@ -70,10 +70,8 @@ func (s *Service) checks(ctx context.Context) (all []api.Check) {
 		return all
 	}
 	address, err := i.Check(ctx, config.Issuer.URL != "" && config.Issuer.URL != config.URL)
-	check := api.Check{Name: "issuer", Status: api.CheckOK, Detail: address}
-	if err != nil {
-		check.Status, check.Detail = api.CheckFailed, err.Error()
-	} else if issuer.Private(address) && slices.ContainsFunc(config.Rules, func(r deployment.Rule) bool { return r.Google != nil || r.Azure != nil }) {
+	check := outcome("issuer", address, err)
+	if err == nil && issuer.Private(address) && slices.ContainsFunc(config.Rules, func(r deployment.Rule) bool { return r.Google != nil || r.Azure != nil }) {
 		check.Status, check.Detail = api.CheckWarning, "Google and Azure read the keys over public HTTPS, which "+address+" is not: set url or issuer.url"
 	}
 	return append(all, check)

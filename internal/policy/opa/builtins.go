@@ -2,6 +2,7 @@ package opa
 
 import (
 	"errors"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -36,9 +37,7 @@ var capabilities = sync.OnceValue(func() *ast.Capabilities {
 	c := ast.CapabilitiesForThisVersion(ast.CapabilitiesRegoVersion(ast.RegoV0))
 	c.Features = slices.Concat(c.Features, ast.CapabilitiesForThisVersion().Features)
 	c.Builtins = slices.DeleteFunc(c.Builtins, func(b *ast.Builtin) bool { return slices.Contains(turnedOff, b.Name) })
-	for _, declared := range declarations() {
-		c.Builtins = append(c.Builtins, declared)
-	}
+	c.Builtins = slices.AppendSeq(c.Builtins, maps.Values(declarations()))
 	// A JSON schema can refer to others, on the network or in files.
 	c.AllowNet = []string{}
 	for name, operand := range map[string]int{ast.JSONSchemaVerify.Name: 0, ast.JSONMatchSchema.Name: 1} {

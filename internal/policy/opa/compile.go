@@ -13,6 +13,7 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/util"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/policy"
 )
@@ -140,12 +141,7 @@ func parse(f policy.File, version ast.RegoVersion) (*ast.Module, ast.Errors) {
 	return nil, faults
 }
 
-func row(fault *ast.Error) int {
-	if fault.Location == nil {
-		return 0
-	}
-	return fault.Location.Row
-}
+func row(fault *ast.Error) int { return lo.FromPtr(fault.Location).Row }
 
 func explain(faults ast.Errors) error {
 	var lines []error

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/samber/lo"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/stepform/stepform/internal/job"
@@ -64,11 +65,7 @@ func (c *Cache) readPins() []pin {
 
 // Versions returns the version of each provider in a lock file, by address.
 func Versions(src []byte) map[string]string {
-	versions := map[string]string{}
-	for _, p := range parseLock(src) {
-		versions[p.Address] = p.Version
-	}
-	return versions
+	return lo.SliceToMap(parseLock(src), func(p pin) (string, string) { return p.Address, p.Version })
 }
 
 // parseLock returns nothing for a file that does not parse, which the engine reports.
@@ -120,10 +117,7 @@ func addHashes(hashes map[string]string) func(pin, *hclwrite.Body) {
 			return
 		}
 		at, _ := slices.BinarySearch(p.Hashes, added)
-		var values []cty.Value
-		for _, h := range slices.Insert(p.Hashes, at, added) {
-			values = append(values, cty.StringVal(h))
-		}
+		values := lo.Map(slices.Insert(p.Hashes, at, added), func(h string, _ int) cty.Value { return cty.StringVal(h) })
 		entry.SetAttributeValue("hashes", cty.TupleVal(values))
 	}
 }

@@ -52,16 +52,8 @@ func (o *Objects) path(key string) (string, error) {
 	return filepath.Join(o.dir, filepath.FromSlash(key)), nil
 }
 
-// Open implements store.Objects.
+// Open implements store.Objects. What it returns is an *os.File.
 func (o *Objects) Open(_ context.Context, key string) (io.ReadCloser, error) {
-	file, err := o.open(key)
-	if err != nil {
-		return nil, err
-	}
-	return file, nil
-}
-
-func (o *Objects) open(key string) (*os.File, error) {
 	path, err := o.path(key)
 	if err != nil {
 		return nil, err
@@ -154,7 +146,7 @@ func (o *Objects) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		o.receive(w, r, key)
 		return
 	}
-	file, err := o.open(key)
+	file, err := o.Open(r.Context(), key)
 	if errors.Is(err, store.ErrNotFound) {
 		http.NotFound(w, r)
 		return
@@ -164,7 +156,7 @@ func (o *Objects) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer file.Close()
 	w.Header().Set("Content-Type", "application/octet-stream")
-	http.ServeContent(w, r, "", time.Time{}, file)
+	http.ServeContent(w, r, "", time.Time{}, file.(*os.File))
 }
 
 func (o *Objects) receive(w http.ResponseWriter, r *http.Request, key string) {

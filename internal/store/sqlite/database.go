@@ -37,6 +37,27 @@ func (db *DB) Statement(ctx context.Context, query string) (*sql.Stmt, error) {
 	return statement, err
 }
 
+// Upgrade raises the schema's version, by the statements that changes gives for its
+// present one. It returns the version that the database then has, which may be a later one.
+func (db *DB) Upgrade(to int, changes func(from int) string) (version int, err error) {
+	if err := db.QueryRow(`PRAGMA user_version`).Scan(&version); err != nil || version >= to {
+		return version, err
+	}
+	tx, err := db.Begin()
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = tx.Rollback() }()
+	// Another process may have had the write lock first.
+	if err := tx.QueryRow(`PRAGMA user_version`).Scan(&version); err != nil || version >= to {
+		return version, err
+	}
+	if _, err := tx.Exec(fmt.Sprintf(`%s PRAGMA user_version = %d`, changes(version), to)); err != nil {
+		return 0, err
+	}
+	return to, tx.Commit()
+}
+
 // OpenDB opens a database that several processes share, creating it and its
 // directory for the owner alone.
 //
@@ -110,8 +131,7 @@ func useWAL(db *sql.DB) error {
 		if err == nil && mode != "wal" {
 			return errors.New("its file system does not support write-ahead logging: use a local disk")
 		}
-		var failure *driver.Error
-		if !errors.As(err, &failure) || failure.Code()&0xff != sqlite3.SQLITE_BUSY || time.Now().After(deadline) {
+		if failure, ok := errors.AsType[*driver.Error](err); !ok || failure.Code()&0xff != sqlite3.SQLITE_BUSY || time.Now().After(deadline) {
 			return err
 		}
 		time.Sleep(time.Millisecond + rand.N(10*time.Millisecond))

@@ -3,6 +3,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -11,6 +12,10 @@ import (
 
 	"github.com/stepform/stepform/internal/store"
 )
+
+const schema = `CREATE TABLE IF NOT EXISTS records (
+	pk TEXT NOT NULL, sk TEXT NOT NULL, version INTEGER NOT NULL, value BLOB,
+	PRIMARY KEY (pk, sk));`
 
 // Records implements store.Records.
 type Records struct {
@@ -26,25 +31,12 @@ func Open(path string, changed func()) (*Records, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := migrate(db); err != nil {
+	version, err := db.Upgrade(store.Format, func(int) string { return schema })
+	if err := cmp.Or(err, store.CheckFormat(version)); err != nil {
 		db.Close()
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
 	return &Records{db: db, changed: changed}, nil
-}
-
-func migrate(db *DB) error {
-	var version int
-	if err := db.QueryRow(`PRAGMA user_version`).Scan(&version); err != nil {
-		return err
-	}
-	if version >= store.Format {
-		return store.CheckFormat(version)
-	}
-	_, err := db.Exec(fmt.Sprintf(`CREATE TABLE IF NOT EXISTS records (
-		pk TEXT NOT NULL, sk TEXT NOT NULL, version INTEGER NOT NULL, value BLOB,
-		PRIMARY KEY (pk, sk)); PRAGMA user_version = %d`, store.Format))
-	return err
 }
 
 // Outdated reports whether the database is known to have an earlier format, which Open would raise.
@@ -136,15 +128,11 @@ func (r *Records) Query(ctx context.Context, q store.Query) ([]store.Record, err
 	case q.Descending:
 		rest = `AND sk < ?2 ORDER BY sk DESC`
 	}
-	limit := q.Limit
-	if limit == 0 {
-		limit = -1
-	}
 	statement, err := r.db.Statement(ctx, `SELECT sk, version, value FROM records WHERE pk = ?1 `+rest+` LIMIT ?3`)
 	if err != nil {
 		return nil, err
 	}
-	rows, err := statement.QueryContext(ctx, q.Partition, q.After, limit)
+	rows, err := statement.QueryContext(ctx, q.Partition, q.After, cmp.Or(q.Limit, -1))
 	if err != nil {
 		return nil, err
 	}
