@@ -96,10 +96,7 @@ func (f *files) addPolicies(dirs []string) error {
 	if set.Error != "" {
 		return fmt.Errorf("reading the mandatory policies: %s", set.Error)
 	}
-	content, err := json.Marshal(set)
-	if err != nil {
-		return fmt.Errorf("encoding the mandatory policies: %w", err)
-	}
+	content, _ := json.Marshal(set) // It holds only text.
 	return writeFile(filepath.Join(f.function(review), policy.MandatoryFile), content, 0o644)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awss3"
 	"github.com/aws/jsii-runtime-go"
+	"github.com/samber/lo"
 )
 
 // retain keeps a resource for good, unless the deployment that first creates it
@@ -22,10 +23,8 @@ const retain = awscdk.RemovalPolicy_RETAIN_ON_UPDATE_OR_DELETE
 // The table and the bucket have fixed names so that deploying after a destroy
 // stops at them, where a fresh empty pair would plan to create everything anew.
 func (b *builder) addStorage() {
-	insiders := slices.Clone(b.config.Cloud.Recovery)
-	for _, function := range functionNames {
-		insiders = append(insiders, b.roleARN(function))
-	}
+	functions := lo.Map(functionNames, func(name string, _ int) string { return b.roleARN(name) })
+	insiders := slices.Concat(b.config.Cloud.Recovery, functions)
 
 	b.Key = awskms.NewKey(b.Construct, jsii.String("Key"), &awskms.KeyProps{
 		Description:       jsii.String("Stepform's plans, state and records: " + b.prefix),

@@ -228,10 +228,8 @@ func (f Format) Pack(w io.Writer, dir string, skip func(name string) bool) error
 			if err != nil || file == dir {
 				return err
 			}
-			name, err := filepath.Rel(dir, file)
+			name, _ := filepath.Rel(dir, file) // The one lies in the other.
 			switch {
-			case err != nil:
-				return err
 			case skip == nil || !skip(name):
 				return addFile(add, file, name)
 			case found.IsDir():

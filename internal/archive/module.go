@@ -30,12 +30,10 @@ type Invalid string
 
 func (i Invalid) Error() string { return string(i) }
 
-// Invalidf makes an Invalid.
 func Invalidf(format string, args ...any) error { return Invalid(fmt.Sprintf(format, args...)) }
 
 var errPacked = Invalidf("the module's archive is larger than %d MiB", MaxModulePacked>>20)
 
-// ModuleFile is one file of a module.
 type ModuleFile struct {
 	Content    []byte
 	Executable bool
@@ -87,7 +85,6 @@ var moduleFormat = Format{
 	Compress: func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil },
 }
 
-// Pack returns the archive.
 func (f Module) Pack() ([]byte, error) {
 	var packed bytes.Buffer
 	err := moduleFormat.Write(&packed, func(add func(Entry) error) error {

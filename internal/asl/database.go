@@ -111,9 +111,9 @@ func checkVersion(version int) error {
 	return nil
 }
 
-// A txn is one transaction. After its first storage error every statement
-// does nothing and the whole is rolled back, so the interpreter has only the
-// state machine's own errors to handle.
+// A txn is one transaction. After its first error, of storage or a refusal, every
+// statement does nothing and the whole is rolled back, so the interpreter has
+// only the state machine's own errors to handle.
 type txn struct {
 	engine *Engine
 	sql    *sql.Tx
@@ -128,13 +128,12 @@ type txn struct {
 	executions map[int64]*execution
 }
 
-func (e *Engine) read(ctx context.Context, body func(*txn) error) error {
-	_, err := e.transact(ctx, &sql.TxOptions{ReadOnly: true}, body)
-	return err
+func (e *Engine) read(ctx context.Context, body func(*txn)) error {
+	return e.transact(ctx, &sql.TxOptions{ReadOnly: true}, body)
 }
 
 // write runs body and every state that it makes runnable, commits, and wakes the other processes.
-func (e *Engine) write(ctx context.Context, body func(*txn) error) error {
+func (e *Engine) write(ctx context.Context, body func(*txn)) error {
 	// Writers of one process queue here, because SQLite would make them sleep.
 	select {
 	case e.writing <- struct{}{}:
@@ -142,32 +141,24 @@ func (e *Engine) write(ctx context.Context, body func(*txn) error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	wrote, err := e.transact(ctx, nil, func(t *txn) error {
+	return e.transact(ctx, nil, func(t *txn) {
 		// Another process may have upgraded the database since it was opened.
 		var version int
 		t.one(into(&version), "SELECT user_version FROM pragma_user_version")
 		t.ok(checkVersion(version))
-		if err := body(t); err != nil {
-			return err
-		}
+		body(t)
 		t.startThreads()
-		return nil
 	})
-	if wrote && err == nil {
-		sqlite.Wake(e.wakeupDir)
-		e.Wake()
-	}
-	return err
 }
 
-func (e *Engine) transact(ctx context.Context, options *sql.TxOptions, body func(*txn) error) (wrote bool, err error) {
+func (e *Engine) transact(ctx context.Context, options *sql.TxOptions, body func(*txn)) error {
 	if err := ctx.Err(); err != nil {
-		return false, err
+		return err
 	}
 	// Once begun it is not interrupted, so an error always means no change.
 	tx, err := e.db.BeginTx(context.WithoutCancel(ctx), options)
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer func() { _ = tx.Rollback() }()
 	t := &txn{
@@ -177,11 +168,11 @@ func (e *Engine) transact(ctx context.Context, options *sql.TxOptions, body func
 		statements: map[string]*sql.Stmt{},
 		executions: map[int64]*execution{},
 	}
-	// A storage error is the cause of any other.
-	if err := body(t); !t.ok(err) {
-		return false, t.err
+	if body(t); t.err == nil && t.ok(tx.Commit()) && t.wrote {
+		sqlite.Wake(e.wakeupDir)
+		e.Wake()
 	}
-	return t.wrote, tx.Commit()
+	return t.err
 }
 
 // ok keeps err if it is the first, and reports whether all is well.

@@ -52,7 +52,6 @@ type Integration struct {
 	Limit int
 }
 
-// Options configure an Engine.
 type Options struct {
 	// Dir is an absolute path. It holds the database, the owners' locks and the wakeup directory "bell".
 	Dir string

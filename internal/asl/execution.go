@@ -19,7 +19,6 @@ var (
 	ErrNoExecution = errors.New("no such execution")
 )
 
-// The statuses of an execution.
 const (
 	Running   = "RUNNING"
 	Succeeded = "SUCCEEDED"
@@ -45,21 +44,20 @@ func (e *Engine) Start(ctx context.Context, def *Definition, name string, input 
 		return during("starting execution "+name, err)
 	}
 	e.definitions.Store(def.hash, def)
-	return during("starting execution "+name, e.write(ctx, func(t *txn) error {
+	return during("starting execution "+name, e.write(ctx, func(t *txn) {
 		var status string
 		var first []byte
 		if t.one(into(&status, &first), "SELECT status, input FROM executions WHERE name = ?", name) {
-			if status == Running && bytes.Equal(first, input) {
-				return nil
+			if status != Running || !bytes.Equal(first, input) {
+				t.ok(ErrExecutionExists)
 			}
-			return ErrExecutionExists
+			return
 		}
 		t.exec("INSERT OR IGNORE INTO definitions VALUES (?, ?)", def.hash, def.text)
 		id := t.exec("INSERT INTO executions (name, definition, status, started, input) VALUES (?, ?, ?, ?, ?)",
 			name, def.hash, Running, t.now, []byte(input))
 		t.record(id, "ExecutionStarted", "", "", nil)
 		t.starting = append(t.starting, t.addThread(id, nil, 0, "", def.startAt, input))
-		return nil
 	}))
 }
 
@@ -82,17 +80,15 @@ func (e *Engine) Stop(ctx context.Context, name, cause string) error {
 
 // Forget deletes an execution that has ended, and its history. One that is running or unknown is left alone.
 func (e *Engine) Forget(ctx context.Context, name string) error {
-	return during("forgetting execution "+name, e.write(ctx, func(t *txn) error {
+	return during("forgetting execution "+name, e.write(ctx, func(t *txn) {
 		var id int64
 		if t.one(into(&id), "SELECT id FROM executions WHERE name = ? AND status != ?", name, Running) {
 			t.exec("DELETE FROM events WHERE execution = ?", id)
 			t.exec("DELETE FROM executions WHERE id = ?", id)
 		}
-		return nil
 	}))
 }
 
-// Status returns one of an execution's statuses.
 func (e *Engine) Status(ctx context.Context, name string) (status string, err error) {
 	err = e.read(ctx, named(name, func(t *txn, id int64) {
 		t.one(into(&status), "SELECT status FROM executions WHERE id = ?", id)
@@ -101,14 +97,14 @@ func (e *Engine) Status(ctx context.Context, name string) (status string, err er
 }
 
 // named makes a transaction's body out of one that needs an execution's id.
-func named(name string, body func(t *txn, id int64)) func(*txn) error {
-	return func(t *txn) error {
+func named(name string, body func(t *txn, id int64)) func(*txn) {
+	return func(t *txn) {
 		var id int64
 		if !t.one(into(&id), "SELECT id FROM executions WHERE name = ?", name) {
-			return ErrNoExecution
+			t.ok(ErrNoExecution)
+			return
 		}
 		body(t, id)
-		return nil
 	}
 }
 

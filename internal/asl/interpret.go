@@ -30,7 +30,6 @@ func (t *txn) drive(th *thread) {
 	}
 }
 
-// try makes an attempt at the thread's state.
 func (t *txn) try(th *thread) {
 	if th.Events >= maxEvents {
 		t.fail(th, fmt.Errorf("the execution reached the limit of %d history events", maxEvents))
@@ -139,7 +138,6 @@ func (t *txn) fail(th *thread, err error) {
 	th.await(ended, 0)
 }
 
-// fireTimers handles every timer that is due.
 func (t *txn) fireTimers() {
 	for _, id := range list[int64](t, "SELECT id FROM threads WHERE due > 0 AND due <= ? ORDER BY due", t.now) {
 		th := t.thread(id)

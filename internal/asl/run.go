@@ -124,11 +124,10 @@ func (d *driver) loop(ctx context.Context, listener *sqlite.Listener) error {
 func (d *driver) step(ctx context.Context) (next int64, err error) {
 	steady := context.WithoutCancel(ctx)
 	var gone []string
-	err = d.read(steady, func(t *txn) error {
+	err = d.read(steady, func(t *txn) {
 		d.cancelVoided(t)
 		gone = d.watchOwners(ctx, t)
 		t.one(into(&next), "SELECT coalesce(min(due), 0) FROM threads WHERE due > 0")
-		return nil
 	})
 	if err != nil {
 		return 0, err
@@ -139,7 +138,7 @@ func (d *driver) step(ctx context.Context) (next int64, err error) {
 		return next, err
 	}
 	var claimed []pendingTask
-	err = d.write(steady, func(t *txn) error {
+	err = d.write(steady, func(t *txn) {
 		d.recordResults(t)
 		for _, owner := range gone {
 			t.release(owner)
@@ -149,7 +148,6 @@ func (d *driver) step(ctx context.Context) (next int64, err error) {
 		if ctx.Err() == nil {
 			claimed = d.claim(t, accepted)
 		}
-		return nil
 	})
 	if err != nil {
 		return 0, err
@@ -163,12 +161,11 @@ func (d *driver) step(ctx context.Context) (next int64, err error) {
 
 // windDown records results, and after the last one frees the interrupted tasks.
 func (d *driver) windDown(ctx context.Context) error {
-	err := d.write(ctx, func(t *txn) error {
+	err := d.write(ctx, func(t *txn) {
 		d.recordResults(t)
 		if len(d.calls) == 0 {
 			t.release(d.name)
 		}
-		return nil
 	})
 	if err == nil {
 		d.results = nil
@@ -244,10 +241,7 @@ func (d *driver) accept(ctx context.Context) (accepted []pendingTask, err error)
 		var after int64
 		for room, page := d.room(resource), 8; room > 0; page = min(2*page, batchSize) {
 			var tasks []pendingTask
-			if err := d.read(ctx, func(t *txn) error {
-				tasks = t.pending(resource, after, page)
-				return nil
-			}); err != nil {
+			if err := d.read(ctx, func(t *txn) { tasks = t.pending(resource, after, page) }); err != nil {
 				return nil, err
 			}
 			for _, task := range tasks {

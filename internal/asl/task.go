@@ -175,11 +175,12 @@ func (e *Engine) answer(ctx context.Context, token string, answer outcome) error
 	if err != nil || !hmac.Equal([]byte(token), []byte(e.signToken(id, nonce))) {
 		return ErrInvalidToken
 	}
-	err = e.write(ctx, func(t *txn) error {
+	err = e.write(ctx, func(t *txn) {
 		// A token expires on time even if no process has been there to fire its timer.
 		th := t.thread(id)
 		if th == nil || th.Token != token || th.Answer != nil || t.passed(th.due) {
-			return ErrTaskTimedOut
+			t.ok(ErrTaskTimedOut)
+			return
 		}
 		if th.phase == running {
 			th.Answer = &answer
@@ -187,7 +188,6 @@ func (e *Engine) answer(ctx context.Context, token string, answer outcome) error
 			t.settle(th, answer)
 		}
 		t.drive(th)
-		return nil
 	})
 	return during("answering a task", err)
 }

@@ -14,12 +14,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/stepform/stepform/internal/bounded"
 )
 
 // A token proves a caller's IAM identity to a server. The caller signs an
@@ -27,7 +28,6 @@ import (
 // STS says who signed. The server's host is a signed header, so a token is of no
 // use at any other server, and it carries no secret key.
 
-// TokenPrefix begins every token.
 const TokenPrefix = "iam."
 
 const (
@@ -41,27 +41,16 @@ const (
 // long command, and looks for credentials only once. audience is the server's
 // host, with its port if the URL has one.
 func TokenSource(audience string) func(context.Context) (string, error) {
-	var (
-		config LazyConfig
-		mu     sync.Mutex
-		token  string
-		until  time.Time
-	)
+	var config LazyConfig
+	var tokens bounded.Cache[string, string]
 	return func(ctx context.Context) (string, error) {
-		mu.Lock()
-		defer mu.Unlock()
-		// Round(0) compares wall time, which goes on while a laptop sleeps.
-		if now := time.Now().Round(0); now.After(until) {
+		return tokens.Get(audience, time.Now(), reuse, func() (string, error) {
 			cfg, err := config.ForSTS(ctx)
 			if err != nil {
 				return "", err
 			}
-			if token, err = sign(ctx, cfg, audience); err != nil {
-				return "", fmt.Errorf("signing in with your AWS credentials: %w", err)
-			}
-			until = now.Add(reuse)
-		}
-		return token, nil
+			return sign(ctx, cfg, audience)
+		})
 	}
 }
 
@@ -76,23 +65,19 @@ func sign(ctx context.Context, cfg aws.Config, audience string) (string, error) 
 	})
 	request, err := sts.NewPresignClient(client).PresignGetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
 	if err != nil {
-		return "", err
-	}
-	signed, err := url.Parse(request.URL)
-	if err != nil {
-		return "", err
+		return "", fmt.Errorf("signing in with your AWS credentials: %w", err)
 	}
 	// Only the query travels, so a token cannot name a host.
-	return TokenPrefix + base64.RawURLEncoding.EncodeToString([]byte(signed.RawQuery)), nil
+	_, query, _ := strings.Cut(request.URL, "?")
+	return TokenPrefix + base64.RawURLEncoding.EncodeToString([]byte(query)), nil
 }
 
 // ErrTokenRefused marks a bad token, as against a failure to reach STS.
 var ErrTokenRefused = errors.New("the IAM token is refused")
 
 const (
-	maxToken  = 16 << 10
-	maxCached = 1000
-	skew      = 5 * time.Minute
+	maxToken = 16 << 10
+	skew     = 5 * time.Minute
 )
 
 var (
@@ -111,13 +96,7 @@ var (
 // TokenVerifier checks tokens. Its zero value is ready, and safe for concurrent use.
 type TokenVerifier struct {
 	aws   LazyConfig
-	mu    sync.Mutex
-	known map[[sha256.Size]byte]answer
-}
-
-type answer struct {
-	arn   string
-	until time.Time
+	known bounded.Cache[[sha256.Size]byte, string]
 }
 
 // Verify returns the ARN of whoever made token for audience. Any AWS account
@@ -129,32 +108,19 @@ func (v *TokenVerifier) Verify(ctx context.Context, token, audience string) (str
 	}
 	audience = strings.ToLower(audience)
 	key := sha256.Sum256([]byte(audience + " " + token))
-	v.mu.Lock()
-	known := v.known[key]
-	v.mu.Unlock()
-	if time.Now().Before(known.until) {
-		return known.arn, nil
-	}
-	endpoint, err := v.endpoint(ctx, region)
-	if err != nil {
-		return "", fmt.Errorf("finding STS: %w", err)
-	}
-	endpoint.RawQuery = query.Encode()
-	arn, err := ask(ctx, endpoint, audience)
-	if err != nil {
-		return "", err
-	}
-	// An administrator's role may be an apply role too, and code must not approve code.
-	if strings.Contains(arn, ":assumed-role/") && strings.Contains(arn, "/"+SessionPrefix) {
-		return "", fmt.Errorf("%w: a job's session cannot sign in", ErrTokenRefused)
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.known == nil || len(v.known) >= maxCached {
-		v.known = map[[sha256.Size]byte]answer{}
-	}
-	v.known[key] = answer{arn, time.Now().Add(reuse)}
-	return arn, nil
+	return v.known.Get(key, time.Now(), reuse, func() (string, error) {
+		endpoint, err := v.endpoint(ctx, region)
+		if err != nil {
+			return "", fmt.Errorf("finding STS: %w", err)
+		}
+		endpoint.RawQuery = query.Encode()
+		arn, err := ask(ctx, endpoint, audience)
+		// An administrator's role may be an apply role too, and code must not approve code.
+		if strings.Contains(arn, ":assumed-role/") && strings.Contains(arn, "/"+SessionPrefix) {
+			return "", fmt.Errorf("%w: a job's session cannot sign in", ErrTokenRefused)
+		}
+		return arn, err
+	})
 }
 
 func parse(token string, now time.Time) (query url.Values, region string, err error) {

@@ -101,7 +101,6 @@ type Transport struct {
 	Limit int64
 }
 
-// RoundTrip implements http.RoundTripper.
 func (t Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := cmp.Or(t.Base, http.DefaultTransport).RoundTrip(r)
 	if err == nil {

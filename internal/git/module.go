@@ -132,10 +132,7 @@ func ModuleOnDisk(ctx context.Context, dir string) (archive.Module, error) {
 	if err != nil {
 		return nil, err
 	}
-	within, err := filepath.Rel(root, dir)
-	if err != nil {
-		return nil, err
-	}
+	within, _ := filepath.Rel(root, dir) // Both are absolute.
 	return t.Module(ctx, filepath.ToSlash(within))
 }
 

@@ -20,7 +20,6 @@ import (
 // Mode is the kind of a tree's entry.
 type Mode uint8
 
-// The kinds of entry.
 const (
 	File Mode = iota
 	Executable

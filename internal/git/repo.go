@@ -110,7 +110,6 @@ func isID(s string) bool { return (len(s) == 40 || len(s) == 64) && isHex(s) }
 
 func isHex(s string) bool { return strings.Trim(s, "0123456789abcdef") == "" }
 
-// Has reports whether the commit is present.
 func (r *Repo) Has(ctx context.Context, commit string) bool {
 	_, err := r.Resolve(ctx, commit)
 	return err == nil

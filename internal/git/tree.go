@@ -45,10 +45,8 @@ func (t *Tree) Below(dir string) []Entry {
 	return t.Entries[from:to]
 }
 
-// PlaceKind says what is at a path.
 type PlaceKind uint8
 
-// The things at which a path can end.
 const (
 	AtNothing PlaceKind = iota
 	AtFile
@@ -102,7 +100,6 @@ func (t *Tree) span(dir string) (from, to, prefix int) {
 // maxLinks is the number of symlinks after which Linux gives up on a path.
 const maxLinks = 40
 
-// Resolve follows a path.
 func (t *Tree) Resolve(p string) Place {
 	if Leaves(p) {
 		return Place{Kind: Outside, Path: p}

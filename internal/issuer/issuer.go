@@ -34,7 +34,6 @@ type Key interface {
 	Sign(ctx context.Context, digest []byte) ([]byte, error)
 }
 
-// Issuer signs tokens and publishes its keys.
 type Issuer struct {
 	// URL returns the issuer's identifier, with no final slash.
 	URL func(context.Context) (string, error)

@@ -34,7 +34,6 @@ type Counts struct {
 	State int `json:"state,omitempty"`
 }
 
-// Plus returns the sum of two totals.
 func (c Counts) Plus(o Counts) Counts {
 	return Counts{
 		Add: c.Add + o.Add, Change: c.Change + o.Change, Destroy: c.Destroy + o.Destroy,

@@ -70,28 +70,32 @@ func blockAddress(module string, mode tfjson.ResourceMode, kind, name string) st
 	return address
 }
 
+// stateContent is a state file with its instances, which stateFile leaves unread.
+type stateContent struct {
+	Encryption string            `json:"encryption_version"`
+	Outputs    map[string]Output `json:"outputs"`
+	Resources  []struct {
+		Module    string              `json:"module"`
+		Mode      tfjson.ResourceMode `json:"mode"`
+		Type      string              `json:"type"`
+		Name      string              `json:"name"`
+		Provider  string              `json:"provider"`
+		Instances []struct {
+			Key                 any               `json:"index_key"`
+			Deposed             string            `json:"deposed"`
+			Provider            string            `json:"provider"`
+			Schema              uint64            `json:"schema_version"`
+			Values              json.RawMessage   `json:"attributes"`
+			Sensitive           []json.RawMessage `json:"sensitive_attributes"`
+			Dependencies        []string          `json:"dependencies"`
+			CreateBeforeDestroy bool              `json:"create_before_destroy"`
+		} `json:"instances"`
+	} `json:"resources"`
+}
+
 // ReadState reads a state file that is in clear. An empty file is no state.
 func ReadState(raw []byte) (State, error) {
-	var file struct {
-		Encryption string `json:"encryption_version"`
-		Resources  []struct {
-			Module    string              `json:"module"`
-			Mode      tfjson.ResourceMode `json:"mode"`
-			Type      string              `json:"type"`
-			Name      string              `json:"name"`
-			Provider  string              `json:"provider"`
-			Instances []struct {
-				Key                 any               `json:"index_key"`
-				Deposed             string            `json:"deposed"`
-				Provider            string            `json:"provider"`
-				Schema              uint64            `json:"schema_version"`
-				Values              json.RawMessage   `json:"attributes"`
-				Sensitive           []json.RawMessage `json:"sensitive_attributes"`
-				Dependencies        []string          `json:"dependencies"`
-				CreateBeforeDestroy bool              `json:"create_before_destroy"`
-			} `json:"instances"`
-		} `json:"resources"`
-	}
+	var file stateContent
 	var s State
 	if len(bytes.TrimSpace(raw)) == 0 {
 		return s, nil

@@ -86,7 +86,6 @@ type Output struct {
 	Sensitive bool            `json:"sensitive,omitempty"`
 }
 
-// StateOutputs returns a state's outputs by name.
 func StateOutputs(raw []byte) (map[string]Output, error) {
 	f, err := readClear(raw)
 	if err != nil {
@@ -176,27 +175,12 @@ func (f *stateFile) decode(raw []byte) string {
 	return ""
 }
 
-// markedInstance has the parts of a resource's instance that can hold an unmarked copy of a secret.
-type markedInstance struct {
-	Attributes map[string]json.RawMessage `json:"attributes"`
-	Sensitive  [][]struct {
-		// Value is an attribute's name, or an index with its type.
-		Value json.RawMessage `json:"value"`
-	} `json:"sensitive_attributes"`
-}
-
 // SensitiveInState returns the values in a state that a plan may print although they
 // were marked sensitive. Those are its sensitive outputs, what terraform_data
 // copies from a sensitive input, and what terraform_remote_state read from the
 // upstream outputs with the given names. A state that cannot be read has none.
 func SensitiveInState(raw []byte, upstream []string) []json.RawMessage {
-	var state struct {
-		Outputs   map[string]Output `json:"outputs"`
-		Resources []struct {
-			Type      string           `json:"type"`
-			Instances []markedInstance `json:"instances"`
-		} `json:"resources"`
-	}
+	var state stateContent
 	// What does decode is still worth hiding.
 	_ = json.Unmarshal(text.Decode(raw), &state)
 	var found []json.RawMessage
@@ -209,10 +193,12 @@ func SensitiveInState(raw []byte, upstream []string) []json.RawMessage {
 		for _, in := range resource.Instances {
 			switch resource.Type {
 			case "terraform_data":
-				found = append(found, in.sensitive()...)
+				for _, path := range in.Sensitive {
+					found = append(found, valueAt(in.Values, path))
+				}
 			case "terraform_remote_state":
 				for _, name := range upstream {
-					found = append(found, field(field(in.Attributes["outputs"], "value"), name))
+					found = append(found, field(field(field(in.Values, "outputs"), "value"), name))
 				}
 			}
 		}
@@ -220,21 +206,18 @@ func SensitiveInState(raw []byte, upstream []string) []json.RawMessage {
 	return slices.DeleteFunc(found, func(value json.RawMessage) bool { return value == nil })
 }
 
-// sensitive follows each marked path into an attribute that is stored with its type.
-func (in markedInstance) sensitive() []json.RawMessage {
-	var values []json.RawMessage
-	for _, path := range in.Sensitive {
-		var name string
-		if len(path) == 0 || json.Unmarshal(path[0].Value, &name) != nil {
-			continue
-		}
-		value := field(in.Attributes[name], "value")
-		for _, step := range path[1:] {
-			value = follow(value, step.Value)
-		}
-		values = append(values, value)
+// valueAt follows a marked path into an attribute that is stored with its type.
+func valueAt(attributes, path json.RawMessage) json.RawMessage {
+	// Each step's Value is an attribute's name, or an index with its type.
+	var steps []struct{ Value json.RawMessage }
+	if json.Unmarshal(path, &steps) != nil || len(steps) == 0 {
+		return nil
 	}
-	return values
+	value := field(follow(attributes, steps[0].Value), "value")
+	for _, step := range steps[1:] {
+		value = follow(value, step.Value)
+	}
+	return value
 }
 
 // follow takes one step of a path, and returns nil where there is nothing.

@@ -29,7 +29,6 @@ const (
 // Level says what a finding means for a plan.
 type Level string
 
-// The levels.
 const (
 	Deny Level = "deny"
 	Warn Level = "warn"

@@ -152,7 +152,6 @@ func newGroup(seconds int, files ...*os.File) (*Group, error) {
 	return &Group{guard, input}, nil
 }
 
-// ID is the group's id.
 func (g *Group) ID() int { return g.guard.Process.Pid }
 
 // Add makes cmd start in the group.
@@ -160,10 +159,8 @@ func (g *Group) Add(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.ID()}
 }
 
-// Signal sends a signal to every process in the group.
 func (g *Group) Signal(signal syscall.Signal) error { return syscall.Kill(-g.ID(), signal) }
 
-// Kill ends every process in the group.
 func (g *Group) Kill() error { return g.Signal(syscall.SIGKILL) }
 
 // Dismiss ends the guard, and leaves the rest of the group alone.

@@ -93,7 +93,6 @@ func update[T any](ctx context.Context, r Records, key Key, get func(context.Con
 	return value, err
 }
 
-// List reads the records of a query.
 func List[T any](ctx context.Context, r Reader, q Query) ([]T, error) {
 	records, err := r.Query(ctx, q)
 	if err != nil {
@@ -123,7 +122,6 @@ func Read(ctx context.Context, o Objects, key string) ([]byte, error) {
 	return bounded.ReadAll(body, MaxRead)
 }
 
-// ReadJSON decodes an object.
 func ReadJSON[T any](ctx context.Context, o Objects, key string) (T, error) {
 	var value T
 	raw, err := Read(ctx, o, key)
@@ -136,7 +134,6 @@ func ReadJSON[T any](ctx context.Context, o Objects, key string) (T, error) {
 	return value, nil
 }
 
-// WriteJSON encodes an object.
 func WriteJSON[T any](ctx context.Context, o Objects, key string, value T) error {
 	raw, err := json.Marshal(value)
 	if err != nil {

@@ -41,7 +41,6 @@ type Key struct {
 	Sort      string
 }
 
-// Record is a stored value.
 type Record struct {
 	Key Key
 	// Version is 1 when the record is created and grows by one with each write.
@@ -59,10 +58,8 @@ type Query struct {
 	Limit int
 }
 
-// Verb says what an Op does.
 type Verb int
 
-// The verbs.
 const (
 	Check Verb = iota
 	Put

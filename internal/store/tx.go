@@ -100,7 +100,6 @@ func (tx *Tx) Get(ctx context.Context, key Key) (Record, error) {
 	return Record{Key: key, Version: e.Version, Value: e.read}, nil
 }
 
-// Query implements Reader.
 func (tx *Tx) Query(ctx context.Context, q Query) ([]Record, error) { return tx.records.Query(ctx, q) }
 
 // Put writes value as JSON, unless the record has it already. A record that the

@@ -54,7 +54,6 @@ func DefaultDir() (string, error) {
 	return filepath.Join(base, "stepform"), nil
 }
 
-// Options configure a Host.
 type Options struct {
 	Dir string
 	// Executable is started with the argument "job" for each job. It is this

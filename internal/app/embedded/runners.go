@@ -119,7 +119,6 @@ func (r *runners) expect(h *Host) {
 	}
 }
 
-// close ends the idle processes.
 func (r *runners) close() {
 	for p := r.take(); p != nil; p = r.take() {
 		_ = p.end()

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-lambda-go/events"
@@ -16,6 +15,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/awsutil"
+	"github.com/stepform/stepform/internal/bounded"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge/codecommit"
 	"github.com/stepform/stepform/internal/outbox"
@@ -181,19 +181,8 @@ type resolver = func(context.Context, deployment.Secret) (string, error)
 
 // remember keeps each value for secretLife, and no failure.
 func remember(resolve resolver, now func() time.Time) resolver {
-	type entry struct {
-		value string
-		until time.Time
-	}
-	var known sync.Map
+	var known bounded.Cache[deployment.Secret, string]
 	return func(ctx context.Context, name deployment.Secret) (string, error) {
-		if e, ok := known.Load(name); ok && now().Before(e.(entry).until) {
-			return e.(entry).value, nil
-		}
-		value, err := resolve(ctx, name)
-		if err == nil {
-			known.Store(name, entry{value, now().Add(secretLife)})
-		}
-		return value, err
+		return known.Get(name, now(), secretLife, func() (string, error) { return resolve(ctx, name) })
 	}
 }

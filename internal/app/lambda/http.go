@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 
 	"github.com/aws/aws-lambda-go/events"
@@ -39,24 +40,26 @@ func serveHTTP(ctx context.Context, handler http.Handler, event HTTPRequest) HTT
 	if err != nil {
 		return refusal(http.StatusBadRequest, "the request's address or body is malformed")
 	}
-	w := &responseWriter{header: http.Header{}}
+	recorder := httptest.NewRecorder()
+	w := &limitedWriter{ResponseWriter: recorder}
 	handler.ServeHTTP(w, r)
-	if w.overflow {
+	if w.size > maxBody {
 		return refusal(http.StatusInternalServerError, "the answer is larger than Lambda can send: ask for less at a time")
 	}
-	w.WriteHeader(http.StatusOK)
-	if _, set := w.sent["Content-Type"]; !set && w.body.Len() > 0 {
-		w.sent.Set("Content-Type", http.DetectContentType(w.body.Bytes()))
+	sent := recorder.Result()
+	defer sent.Body.Close()
+	if _, set := sent.Header["Content-Type"]; !set && w.size > 0 {
+		sent.Header.Set("Content-Type", http.DetectContentType(recorder.Body.Bytes()))
 	}
-	response := HTTPResponse{StatusCode: w.status, Headers: map[string]string{}, Cookies: w.sent["Set-Cookie"], IsBase64Encoded: true}
-	for name, values := range w.sent {
+	response := HTTPResponse{StatusCode: sent.StatusCode, Headers: map[string]string{}, Cookies: sent.Header["Set-Cookie"], IsBase64Encoded: true}
+	for name, values := range sent.Header {
 		if name != "Set-Cookie" && len(values) > 0 {
 			response.Headers[name] = strings.Join(values, ", ")
 		}
 	}
 	// Always base64: as a JSON string, text can grow sixfold.
 	if r.Method != http.MethodHead {
-		response.Body = base64.StdEncoding.EncodeToString(w.body.Bytes())
+		response.Body = base64.StdEncoding.EncodeToString(recorder.Body.Bytes())
 	}
 	return response
 }
@@ -95,26 +98,15 @@ func httpRequest(ctx context.Context, event HTTPRequest) (*http.Request, error) 
 	return r, nil
 }
 
-type responseWriter struct {
-	// sent is the header as it was at the first write, as net/http has it.
-	header, sent http.Header
-	status       int
-	body         bytes.Buffer
-	overflow     bool
+// limitedWriter counts a body, and keeps none of it past maxBody.
+type limitedWriter struct {
+	http.ResponseWriter
+	size int
 }
 
-func (w *responseWriter) Header() http.Header { return w.header }
-
-func (w *responseWriter) WriteHeader(status int) {
-	if w.status == 0 && status >= http.StatusOK {
-		w.status, w.sent = status, w.header.Clone()
-	}
-}
-
-func (w *responseWriter) Write(p []byte) (int, error) {
-	w.WriteHeader(http.StatusOK)
-	if w.overflow = w.overflow || w.body.Len()+len(p) > maxBody; w.overflow {
+func (w *limitedWriter) Write(p []byte) (int, error) {
+	if w.size += len(p); w.size > maxBody {
 		return 0, errors.New("the response is over Lambda's limit")
 	}
-	return w.body.Write(p)
+	return w.ResponseWriter.Write(p)
 }

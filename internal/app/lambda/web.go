@@ -59,10 +59,7 @@ func (d *Deployment) askBrokerToLook() func(context.Context, string) error {
 			return nil
 		}
 		asked.Store(repository, now)
-		name, err := json.Marshal(repository)
-		if err != nil {
-			return err
-		}
+		name, _ := json.Marshal(repository) // A string always can be encoded.
 		out, err := lambda.NewFromConfig(d.aws).Invoke(ctx, &lambda.InvokeInput{
 			FunctionName: new(d.own.Name + "-broker"), Payload: fmt.Appendf(nil, `{"look":%s}`, name),
 		})

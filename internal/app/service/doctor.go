@@ -37,7 +37,6 @@ func CheckAccess(ctx context.Context, config *deployment.Config) []api.Check {
 	return append(CheckSecrets(ctx, config.Secrets()), CheckRoles(ctx, config)...)
 }
 
-// CheckSecrets checks that each secret can be read.
 func CheckSecrets(ctx context.Context, secrets []deployment.Secret) []api.Check {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()

@@ -17,7 +17,6 @@ import (
 	"github.com/stepform/stepform/internal/signin"
 )
 
-// Handler serves every route.
 func (s *Service) Handler() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handler := range s.routes() {

@@ -55,7 +55,6 @@ type Service struct {
 	keys       *issuer.Kept
 }
 
-// Tasks returns the handler of each kind of task.
 func (s *Service) Tasks() map[outbox.Kind]outbox.Handler {
 	follower := s.follower()
 	tasks := follower.Tasks()
@@ -89,7 +88,6 @@ func (s *Service) notifier() *notify.Notifier {
 	return notifier
 }
 
-// Pruner is the deployment's retention.
 func (s *Service) Pruner() retention.Pruner {
 	return retention.Pruner{DB: s.DB, Access: s.Access, Forget: s.Forget}
 }

@@ -15,10 +15,8 @@ import (
 	"github.com/stepform/stepform/internal/policy"
 )
 
-// Outcome is how a test ended.
 type Outcome string
 
-// The outcomes.
 const (
 	Passed  Outcome = "passed"
 	Failed  Outcome = "failed"

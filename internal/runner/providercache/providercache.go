@@ -62,7 +62,6 @@ type Attempt struct {
 	Trial bool
 }
 
-// InitFunc runs the engine's init.
 type InitFunc func(context.Context, Attempt) error
 
 // Init installs the module's providers, and the engine checks each.

@@ -22,7 +22,6 @@ type Records struct {
 	table  *string
 }
 
-// New returns the records in table.
 func New(cfg aws.Config, table string) *Records {
 	return &Records{client: dynamodb.NewFromConfig(cfg), table: &table}
 }

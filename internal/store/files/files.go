@@ -65,7 +65,6 @@ func (o *Objects) Open(_ context.Context, key string) (io.ReadCloser, error) {
 	return file, err
 }
 
-// Put implements store.Objects.
 func (o *Objects) Put(_ context.Context, key string, body []byte) error {
 	return o.write(key, bytes.NewReader(body))
 }
@@ -97,7 +96,6 @@ func (o *Objects) write(key string, body io.Reader) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// Prune implements store.Objects.
 func (o *Objects) Prune(_ context.Context, prefix string, before time.Time) error {
 	name, ok := strings.CutSuffix(prefix, "/")
 	dir, err := o.path(name)
@@ -121,7 +119,6 @@ func (o *Objects) Prune(_ context.Context, prefix string, before time.Time) erro
 	})
 }
 
-// Link implements store.Objects.
 func (o *Objects) Link(_ context.Context, method, key string, ttl time.Duration) (string, error) {
 	expires := strconv.FormatInt(time.Now().Add(ttl).Unix(), 10)
 	query := url.Values{"key": {key}, "expires": {expires}, "signature": {o.sign(method, expires, key)}}

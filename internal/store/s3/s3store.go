@@ -26,7 +26,6 @@ type Objects struct {
 	bucket *string
 }
 
-// New returns the objects in bucket.
 func New(cfg aws.Config, bucket string) *Objects {
 	client := s3.NewFromConfig(cfg, func(o *s3.Options) {
 		o.UsePathStyle = o.BaseEndpoint != nil
@@ -48,7 +47,6 @@ func (o *Objects) Open(ctx context.Context, key string) (io.ReadCloser, error) {
 	return out.Body, nil
 }
 
-// Put replaces the object.
 func (o *Objects) Put(ctx context.Context, key string, body []byte) error {
 	if _, err := o.client.PutObject(ctx, &s3.PutObjectInput{Bucket: o.bucket, Key: &key, Body: bytes.NewReader(body)}); err != nil {
 		return fmt.Errorf("writing the object %s: %w", key, err)

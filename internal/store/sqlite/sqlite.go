@@ -50,10 +50,8 @@ func Outdated(path string) bool {
 	return db.QueryRow(`PRAGMA user_version`).Scan(&version) == nil && version < store.Format
 }
 
-// Close releases the database.
 func (r *Records) Close() error { return r.db.Close() }
 
-// Get implements store.Records.
 func (r *Records) Get(ctx context.Context, key store.Key) (store.Record, error) {
 	record := store.Record{Key: key}
 	statement, err := r.db.Statement(ctx, `SELECT version, value FROM records WHERE pk = ? AND sk = ?`)
@@ -66,7 +64,6 @@ func (r *Records) Get(ctx context.Context, key store.Key) (store.Record, error) 
 	return record, err
 }
 
-// Commit implements store.Records.
 func (r *Records) Commit(ctx context.Context, ops ...store.Op) error {
 	if err := store.CheckOps(ops); err != nil {
 		return err
@@ -119,7 +116,6 @@ func (r *Records) apply(ctx context.Context, tx *sql.Tx, op store.Op) error {
 	return err
 }
 
-// Query implements store.Records.
 func (r *Records) Query(ctx context.Context, q store.Query) ([]store.Record, error) {
 	rest := `AND sk > ?2 ORDER BY sk`
 	switch {
