@@ -81,17 +81,14 @@ func answeredNo(err error) bool {
 	return ok && f.status == 1
 }
 
-// git runs a command and returns its output without the last line end.
+// git runs a command and returns its output without the last line end, even if it failed.
 func (r *Repo) git(ctx context.Context, args ...string) (string, error) {
 	return r.gitWith(ctx, nil, args...)
 }
 
 func (r *Repo) gitWith(ctx context.Context, settings []setting, args ...string) (string, error) {
 	out, err := r.output(ctx, r.command(ctx, settings, args...), io.Discard)
-	if err != nil {
-		return "", err
-	}
-	return strings.TrimSuffix(out, "\n"), nil
+	return strings.TrimSuffix(out, "\n"), err
 }
 
 // output runs cmd, and returns what it printed even if it failed. watcher sees all that it writes.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -291,17 +290,16 @@ func (r *Repo) Merge(ctx context.Context, base, head string) (string, error) {
 	case fork == head:
 		return base, nil
 	}
-	said, err := r.output(ctx, r.command(ctx, nil, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", base, head), io.Discard)
+	said, err := r.git(ctx, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", base, head)
 	out := records(said)
-	if err != nil {
-		switch {
-		case answeredNo(err) && len(out) > 1:
-			return "", &Conflict{Files: out[1:]}
-		case strings.Contains(err.Error(), "usage:") || strings.Contains(err.Error(), "unknown rev --"):
-			return "", fmt.Errorf("merging needs Git 2.38 or later: %w", err)
-		}
-		return "", fmt.Errorf("merging: %w", err)
+	switch {
+	case err == nil:
+		identity := []setting{{"user.name", "Stepform"}, {"user.email", "stepform@localhost"}}
+		return r.gitWith(ctx, identity, "commit-tree", "--no-gpg-sign", "-p", base, "-p", head, "-m", "Merge for a preview", out[0])
+	case answeredNo(err) && len(out) > 1:
+		return "", &Conflict{Files: out[1:]}
+	case strings.Contains(err.Error(), "usage:") || strings.Contains(err.Error(), "unknown rev --"):
+		return "", fmt.Errorf("merging needs Git 2.38 or later: %w", err)
 	}
-	identity := []setting{{"user.name", "Stepform"}, {"user.email", "stepform@localhost"}}
-	return r.gitWith(ctx, identity, "commit-tree", "--no-gpg-sign", "-p", base, "-p", head, "-m", "Merge for a preview", out[0])
+	return "", fmt.Errorf("merging: %w", err)
 }

@@ -58,18 +58,16 @@ func (k *Kept) Keys(ctx context.Context) ([]Key, error) {
 }
 
 func (k *Kept) load(ctx context.Context, at store.Key) (Key, error) {
-	der, err := store.Get[[]byte](ctx, k.Records, at)
-	if errors.Is(err, store.ErrNotFound) {
-		var fresh *rsa.PrivateKey
-		if fresh, err = rsa.GenerateKey(rand.Reader, keyBits); err != nil {
-			return nil, err
+	der, err := store.Upsert(ctx, k.Records, at, func(der *[]byte) error {
+		if *der != nil {
+			return store.ErrKeep
 		}
-		if err := store.Ensure(ctx, k.Records, at, x509.MarshalPKCS1PrivateKey(fresh)); err != nil {
-			return nil, err
+		fresh, err := rsa.GenerateKey(rand.Reader, keyBits)
+		if err == nil {
+			*der = x509.MarshalPKCS1PrivateKey(fresh)
 		}
-		// Another process may have made it first.
-		der, err = store.Get[[]byte](ctx, k.Records, at)
-	}
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -301,6 +301,10 @@ type stateModule struct {
 }
 
 type configModule struct {
+	Resources []struct {
+		Address  string `json:"address"`
+		Provider string `json:"provider_config_key"`
+	} `json:"resources"`
 	Variables map[string]tfjson.ConfigVariable `json:"variables"`
 	Calls     map[string]struct {
 		Module    configModule `json:"module"`

@@ -183,7 +183,7 @@ type stateDocument struct {
 			Alias  string `json:"alias"`
 			Module string `json:"module_address"`
 		} `json:"provider_config"`
-		Root boundModule `json:"root_module"`
+		Root configModule `json:"root_module"`
 	} `json:"configuration"`
 }
 
@@ -212,18 +212,8 @@ func (m notedModule) each(visit func(block, key string, i instance)) {
 	}
 }
 
-type boundModule struct {
-	Resources []struct {
-		Address  string `json:"address"`
-		Provider string `json:"provider_config_key"`
-	} `json:"resources"`
-	Calls map[string]struct {
-		Module boundModule `json:"module"`
-	} `json:"module_calls"`
-}
-
 // providerKeys notes the provider configuration of each resource block.
-func (m boundModule) providerKeys(prefix string, keys map[string]string) map[string]string {
+func (m configModule) providerKeys(prefix string, keys map[string]string) map[string]string {
 	for _, r := range m.Resources {
 		keys[prefix+r.Address] = r.Provider
 	}

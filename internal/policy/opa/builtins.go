@@ -2,7 +2,6 @@ package opa
 
 import (
 	"errors"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -16,28 +15,13 @@ import (
 // turnedOff are the builtins that reach the network or the environment.
 var turnedOff = []string{"http.send", "net.lookup_ip_addr", "opa.runtime"}
 
-// Conftest adds these, mostly for tests.
-const (
-	parseConfig     = "parse_config"
-	parseConfigFile = "parse_config_file"
-	parseCombined   = "parse_combined_config_files"
-)
-
-var declarations = sync.OnceValue(func() map[string]*ast.Builtin {
-	declared := map[string]*ast.Builtin{}
-	for name, arguments := range map[string][]types.Type{
-		parseConfig: {types.S, types.S}, parseConfigFile: {types.S}, parseCombined: {types.NewArray(nil, types.S)},
-	} {
-		declared[name] = &ast.Builtin{Name: name, Decl: types.NewFunction(arguments, types.A)}
-	}
-	return declared
-})
-
 var capabilities = sync.OnceValue(func() *ast.Capabilities {
 	c := ast.CapabilitiesForThisVersion(ast.CapabilitiesRegoVersion(ast.RegoV0))
 	c.Features = slices.Concat(c.Features, ast.CapabilitiesForThisVersion().Features)
 	c.Builtins = slices.DeleteFunc(c.Builtins, func(b *ast.Builtin) bool { return slices.Contains(turnedOff, b.Name) })
-	c.Builtins = slices.AppendSeq(c.Builtins, maps.Values(declarations()))
+	for _, parser := range new(program).parsers() {
+		c.Builtins = append(c.Builtins, parser.Builtin)
+	}
 	// A JSON schema can refer to others, on the network or in files.
 	c.AllowNet = []string{}
 	for name, operand := range map[string]int{ast.JSONSchemaVerify.Name: 0, ast.JSONMatchSchema.Name: 1} {
@@ -74,20 +58,28 @@ func halt(ctx topdown.BuiltinContext, message string) error {
 	return topdown.Halt{Err: &topdown.Error{Code: refusedCode, Message: message, Location: ctx.Location}}
 }
 
-type parser func(topdown.BuiltinContext, []*ast.Term) (*ast.Term, error)
+// parser is one of the functions that Conftest adds, mostly for tests.
+type parser struct {
+	*ast.Builtin
+	parse func(topdown.BuiltinContext, []*ast.Term) (*ast.Term, error)
+}
 
-// parsers gives Conftest's functions. They see the set's own files and no others.
-func (p *program) parsers() map[string]parser {
-	return map[string]parser{
-		parseConfig: func(ctx topdown.BuiltinContext, operands []*ast.Term) (*ast.Term, error) {
+func declare(name string, arguments ...types.Type) *ast.Builtin {
+	return &ast.Builtin{Name: name, Decl: types.NewFunction(arguments, types.A)}
+}
+
+// parsers see the set's own files and no others.
+func (p *program) parsers() []parser {
+	return []parser{
+		{declare("parse_config", types.S, types.S), func(ctx topdown.BuiltinContext, operands []*ast.Term) (*ast.Term, error) {
 			format, _ := operands[0].Value.(ast.String)
 			text, _ := operands[1].Value.(ast.String)
 			if format != "json" && format != "yaml" {
 				return nil, halt(ctx, "only json and yaml can be parsed")
 			}
 			return parseData(string(text))
-		},
-		parseConfigFile: func(ctx topdown.BuiltinContext, operands []*ast.Term) (*ast.Term, error) {
+		}},
+		{declare("parse_config_file", types.S), func(ctx topdown.BuiltinContext, operands []*ast.Term) (*ast.Term, error) {
 			name, _ := operands[0].Value.(ast.String)
 			for _, f := range p.set.Files {
 				if !f.IsRego() && f.Path() == path.Join(path.Dir(ctx.Location.File), string(name)) {
@@ -95,18 +87,18 @@ func (p *program) parsers() map[string]parser {
 				}
 			}
 			return nil, halt(ctx, "only JSON and YAML files in the policies' own directories can be parsed")
-		},
-		parseCombined: func(ctx topdown.BuiltinContext, _ []*ast.Term) (*ast.Term, error) {
+		}},
+		{declare("parse_combined_config_files", types.NewArray(nil, types.S)), func(ctx topdown.BuiltinContext, _ []*ast.Term) (*ast.Term, error) {
 			return nil, halt(ctx, "a plan is one document, so files cannot be combined")
-		},
+		}},
 	}
 }
 
 func (p *program) builtins() map[string]*topdown.Builtin {
 	all := map[string]*topdown.Builtin{}
-	for name, parse := range p.parsers() {
-		all[name] = &topdown.Builtin{Decl: declarations()[name], Func: func(ctx topdown.BuiltinContext, operands []*ast.Term, iter func(*ast.Term) error) error {
-			result, err := parse(ctx, operands)
+	for _, parser := range p.parsers() {
+		all[parser.Name] = &topdown.Builtin{Decl: parser.Builtin, Func: func(ctx topdown.BuiltinContext, operands []*ast.Term, iter func(*ast.Term) error) error {
+			result, err := parser.parse(ctx, operands)
 			if err == nil {
 				return iter(result)
 			} else if _, halted := errors.AsType[topdown.Halt](err); halted {

@@ -80,11 +80,10 @@ func describe(result *tester.Result) Test {
 }
 
 func (p *program) testBuiltins() (all []*tester.Builtin) {
-	for name, parser := range p.parsers() {
-		declared := declarations()[name]
-		all = append(all, &tester.Builtin{Decl: declared, Func: rego.FunctionDyn(&rego.Function{Name: name, Decl: declared.Decl},
+	for _, parser := range p.parsers() {
+		all = append(all, &tester.Builtin{Decl: parser.Builtin, Func: rego.FunctionDyn(&rego.Function{Name: parser.Name, Decl: parser.Decl},
 			func(ctx rego.BuiltinContext, operands []*ast.Term) (*ast.Term, error) {
-				result, err := parser(ctx, operands)
+				result, err := parser.parse(ctx, operands)
 				if _, halted := errors.AsType[topdown.Halt](err); halted {
 					err = rego.NewHaltError(err)
 				}
