@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/samber/lo"
 )
 
 const (
@@ -44,7 +46,7 @@ func layerOf(name string) int {
 }
 
 func TestImportsPointOneWayAndNoTypeDoesTooMuch(t *testing.T) {
-	methods := map[string]int{}
+	methods, embeds := map[string][]string{}, map[string][]string{}
 	err := filepath.WalkDir(".", func(file string, _ fs.DirEntry, err error) error {
 		if err != nil || filepath.Ext(file) != ".go" || strings.HasSuffix(file, "_test.go") || strings.HasPrefix(file, "testkit") {
 			return err
@@ -57,15 +59,37 @@ func TestImportsPointOneWayAndNoTypeDoesTooMuch(t *testing.T) {
 		if layerOf(name) < 0 {
 			t.Errorf("%s is in no layer", name)
 		}
+		dirs := map[string]string{}
 		for _, spec := range parsed.Imports {
 			imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), prefix)
+			dirs[filepath.Base(imported)] = imported
 			if ours && (layerOf(imported) > layerOf(name) || layerOf(imported) < 0) {
 				t.Errorf("%s may not import %s", file, imported)
 			}
 		}
-		for _, declared := range parsed.Decls {
-			if f, ok := declared.(*ast.FuncDecl); ok && f.Recv != nil {
-				methods[name+"."+strings.TrimPrefix(types.ExprString(f.Recv.List[0].Type), "*")]++
+		// qualified names a type by the directory of its package.
+		qualified := func(expr ast.Expr) string {
+			typ := strings.TrimPrefix(types.ExprString(expr), "*")
+			if from, base, ok := strings.Cut(typ, "."); ok {
+				return dirs[from] + "." + base
+			}
+			return name + "." + typ
+		}
+		for node := range ast.Preorder(parsed) {
+			switch node := node.(type) {
+			case *ast.FuncDecl:
+				if node.Recv != nil {
+					typ := qualified(node.Recv.List[0].Type)
+					methods[typ] = append(methods[typ], node.Name.Name)
+				}
+			case *ast.TypeSpec:
+				if s, ok := node.Type.(*ast.StructType); ok {
+					for _, field := range s.Fields.List {
+						if typ := qualified(node.Name); field.Names == nil {
+							embeds[typ] = append(embeds[typ], qualified(field.Type))
+						}
+					}
+				}
 			}
 		}
 		return nil
@@ -73,8 +97,17 @@ func TestImportsPointOneWayAndNoTypeDoesTooMuch(t *testing.T) {
 	if err != nil || len(methods) == 0 {
 		t.Fatalf("found %d types: %v", len(methods), err)
 	}
-	for typ, n := range methods {
-		if n > maxMethods {
+	// Those that a type gets by embedding another of ours count too.
+	var methodsOf func(string) []string
+	methodsOf = func(typ string) []string {
+		all := slices.Clone(methods[typ])
+		for _, embedded := range embeds[typ] {
+			all = append(all, methodsOf(embedded)...)
+		}
+		return lo.Uniq(all)
+	}
+	for _, typ := range lo.UniqKeys(methods, embeds) {
+		if n := len(methodsOf(typ)); n > maxMethods {
 			t.Errorf("%s has %d methods", typ, n)
 		}
 	}

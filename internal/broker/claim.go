@@ -45,7 +45,7 @@ func (c *call) claim(ctx context.Context, in job.ClaimRequest) (job.Claim, error
 		refusal = &job.Result{Outcome: job.Lost, Error: "its runner is from an older Stepform"}
 	} else if wanted && (!c.job.Claimed() || c.holds(secret, c.job)) {
 		c.job.Proof = proof(secret) // The registry's token is signed with it.
-		description, err = c.describe(ctx)
+		description, err = describer{c}.describe(ctx)
 	}
 	if fault, ok := errors.AsType[*fault](err); ok {
 		refusal = &job.Result{Outcome: job.Failed, Error: text.Cut(fault.Error(), job.MaxError)}

@@ -16,6 +16,9 @@ import (
 	"github.com/stepform/stepform/internal/run"
 )
 
+// describer tells a claimant its job.
+type describer struct{ *call }
+
 // fault is why a job cannot start, in words for the person who started the run.
 type fault struct{ error }
 
@@ -30,7 +33,7 @@ func faultf(format string, args ...any) error {
 
 // describe reads the deployment's rules as they are now, so that power which
 // the operator has taken away is gone for runs that were already waiting.
-func (c *call) describe(ctx context.Context) (job.Description, error) {
+func (c describer) describe(ctx context.Context) (job.Description, error) {
 	r, err := c.DB.Run(ctx, c.job.Ref.Run)
 	if err != nil {
 		return job.Description{}, err
@@ -53,7 +56,7 @@ func (c *call) describe(ctx context.Context) (job.Description, error) {
 	return description, err
 }
 
-func (c *call) source(ctx context.Context, r run.Run) (*job.Source, error) {
+func (c describer) source(ctx context.Context, r run.Run) (*job.Source, error) {
 	request := r.Request
 	if r.Local() {
 		return &job.Source{URL: request.Dir, Local: true, Commit: request.Commit, Base: request.Base}, nil
@@ -79,7 +82,7 @@ func (c *call) source(ctx context.Context, r run.Run) (*job.Source, error) {
 	return source, nil
 }
 
-func (c *call) repository(r run.Run) (deployment.Repository, error) {
+func (c describer) repository(r run.Run) (deployment.Repository, error) {
 	if config := c.Access.Config; config != nil {
 		if repository, ok := config.Repository(r.Request.Repository); ok {
 			return repository, nil
@@ -88,7 +91,7 @@ func (c *call) repository(r run.Run) (deployment.Repository, error) {
 	return deployment.Repository{}, faultf("the repository %s is no longer in deployment.yaml", r.Request.Repository)
 }
 
-func (c *call) login(ctx context.Context, repository deployment.Repository) (login job.GitLogin, err error) {
+func (c describer) login(ctx context.Context, repository deployment.Repository) (login job.GitLogin, err error) {
 	if c.Login != nil {
 		return c.Login(ctx, repository)
 	}
@@ -98,7 +101,7 @@ func (c *call) login(ctx context.Context, repository deployment.Repository) (log
 	return login, err
 }
 
-func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, error) {
+func (c describer) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, error) {
 	rule, ok := c.Access.RuleFor(r.Request.Repository, s.Name())
 	if !ok {
 		return nil, faultf("no rule in deployment.yaml matches %s any more", s.Name())
@@ -152,7 +155,7 @@ func (c *call) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work, err
 type unready struct{ error }
 
 // script adds the stack's flow, its saved plan if it has one, and its inputs.
-func (c *call) script(ctx context.Context, s run.Stack, work *job.Work) error {
+func (c describer) script(ctx context.Context, s run.Stack, work *job.Work) error {
 	if work.Scripted = s.Scripted(); s.Gate != nil {
 		work.Digest, work.Engine = s.Plan.Digest, s.Plan.Engine
 	}
@@ -163,7 +166,7 @@ func (c *call) script(ctx context.Context, s run.Stack, work *job.Work) error {
 	return err
 }
 
-func (c *call) values(ctx context.Context, variables map[string]deployment.Variable, withheld *[]string) (map[string]job.Value, error) {
+func (c describer) values(ctx context.Context, variables map[string]deployment.Variable, withheld *[]string) (map[string]job.Value, error) {
 	values := map[string]job.Value{}
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		setting := variables[name].For(c.job.Kind == job.Preview)

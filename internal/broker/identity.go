@@ -17,7 +17,7 @@ type Issuer interface {
 }
 
 // identity tells a job of the identities for its own kind, and of no other.
-func (c *call) identity(rule deployment.Rule) *job.Identity {
+func (c describer) identity(rule deployment.Rule) *job.Identity {
 	audiences := rule.Audiences()
 	if len(audiences) == 0 {
 		return nil

@@ -17,7 +17,7 @@ func (c *call) addsProviders() bool {
 	return c.job.Kind == job.Plan || c.job.Kind == job.Drift || c.job.Kind.Runner() == job.Apply
 }
 
-func (c *call) providers() *job.Providers {
+func (c describer) providers() *job.Providers {
 	if !c.SharesProviders {
 		return nil
 	}

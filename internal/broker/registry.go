@@ -20,7 +20,7 @@ const moduleObject job.Object = "module.tar.gz"
 
 // registry gives no token to a local run, which has its caller's own, nor to
 // an apply, whose modules are in its bundle.
-func (c *call) registry(ctx context.Context, r run.Run, s run.Stack) (*job.Registry, error) {
+func (c describer) registry(ctx context.Context, r run.Run, s run.Stack) (*job.Registry, error) {
 	if r.Local() || c.ModuleTokens == nil || len(c.Access.Config.Registry) == 0 || c.job.Kind == job.Apply {
 		return nil, nil
 	}

@@ -14,8 +14,15 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
+// stateCall is a call about kept state.
+type stateCall struct{ *call }
+
+func stateRoute[In, Out any](serve func(stateCall, context.Context, In) (Out, error)) handler {
+	return route(func(c *call, ctx context.Context, in In) (Out, error) { return serve(stateCall{c}, ctx, in) })
+}
+
 // state returns the job's stack and the id of its kept state.
-func (c *call) state(ctx context.Context) (run.Stack, state.ID, error) {
+func (c stateCall) state(ctx context.Context) (run.Stack, state.ID, error) {
 	s, err := c.stack(ctx)
 	if err == nil && !s.Source.Spec.State.Kept {
 		err = refuse(http.StatusForbidden, "%s has a backend of its own", s.Name())
@@ -23,7 +30,7 @@ func (c *call) state(ctx context.Context) (run.Stack, state.ID, error) {
 	return s, state.IDOf(s), err
 }
 
-func (c *call) readState(ctx context.Context, _ empty) (job.Link, error) {
+func (c stateCall) readState(ctx context.Context, _ empty) (job.Link, error) {
 	_, id, err := c.state(ctx)
 	if err != nil {
 		return job.Link{}, err
@@ -43,14 +50,14 @@ func (c *call) readState(ctx context.Context, _ empty) (job.Link, error) {
 
 // locks is the right to write. It outlasts the job, so that a runner which was
 // given up for lost can still save what it did.
-func (c *call) locks(head state.Head) error {
+func (c stateCall) locks(head state.Head) error {
 	if !head.LockedBy(c.job.ID) {
 		return refuse(http.StatusConflict, "the job does not hold the state's lock")
 	}
 	return nil
 }
 
-func (c *call) uploadState(ctx context.Context, _ empty) (job.StateUpload, error) {
+func (c stateCall) uploadState(ctx context.Context, _ empty) (job.StateUpload, error) {
 	_, id, err := c.state(ctx)
 	if err != nil {
 		return job.StateUpload{}, err
@@ -67,7 +74,7 @@ func (c *call) uploadState(ctx context.Context, _ empty) (job.StateUpload, error
 	return job.StateUpload{Upload: upload, Link: link}, err
 }
 
-func (c *call) commitState(ctx context.Context, in job.StateCommit) (empty, error) {
+func (c stateCall) commitState(ctx context.Context, in job.StateCommit) (empty, error) {
 	s, id, err := c.state(ctx)
 	if err != nil {
 		return empty{}, err
@@ -92,7 +99,7 @@ func (c *call) commitState(ctx context.Context, in job.StateCommit) (empty, erro
 	return empty{}, err
 }
 
-func (c *call) lockState(ctx context.Context, in job.Lock) (job.LockAnswer, error) {
+func (c stateCall) lockState(ctx context.Context, in job.Lock) (job.LockAnswer, error) {
 	s, id, err := c.state(ctx)
 	if err == nil {
 		err = c.open()
@@ -108,7 +115,7 @@ func (c *call) lockState(ctx context.Context, in job.Lock) (job.LockAnswer, erro
 	return job.LockAnswer{Holder: holder}, err
 }
 
-func (c *call) unlockState(ctx context.Context, _ job.Lock) (empty, error) {
+func (c stateCall) unlockState(ctx context.Context, _ job.Lock) (empty, error) {
 	_, id, err := c.state(ctx)
 	if err != nil {
 		return empty{}, err
@@ -117,7 +124,7 @@ func (c *call) unlockState(ctx context.Context, _ job.Lock) (empty, error) {
 }
 
 // outputs serves terraform_remote_state on a kept state, without its resources.
-func (c *call) outputs(ctx context.Context, in job.OutputsRequest) (job.Outputs, error) {
+func (c stateCall) outputs(ctx context.Context, in job.OutputsRequest) (job.Outputs, error) {
 	s, err := c.openStack(ctx)
 	if err != nil {
 		return job.Outputs{}, err

@@ -17,7 +17,7 @@ func (b *Broker) Sources() variables.Sources {
 
 // look leaves with a checkout what its selection must know of the variables.
 // The step that selects can read no secret, and embedded it may run in any process.
-func (c *call) look(ctx context.Context, r run.Run) error {
+func (c describer) look(ctx context.Context, r run.Run) error {
 	if r.Request.Kind == run.Publish || r.Request.Kind == run.Unlock {
 		return nil
 	}
@@ -47,7 +47,7 @@ func (c *call) keyOutputs(ctx context.Context, plain string) (string, error) {
 }
 
 // markKey is of use for one stack of one run, and says nothing of the key that it comes from.
-func (c *call) markKey(ctx context.Context, s run.Stack) (string, error) {
+func (c describer) markKey(ctx context.Context, s run.Stack) (string, error) {
 	if s.Kind != run.Deploy {
 		return "", nil
 	}
@@ -56,7 +56,7 @@ func (c *call) markKey(ctx context.Context, s run.Stack) (string, error) {
 }
 
 // ruleVariables lets discovery evaluate a stack as its jobs will, without any secret.
-func (c *call) ruleVariables(repository string, kind run.Kind) (all []stack.RuleVariables) {
+func (c describer) ruleVariables(repository string, kind run.Kind) (all []stack.RuleVariables) {
 	for _, rule := range c.Access.Config.Rules {
 		if cmp.Or(rule.Repository, repository) != repository {
 			continue
