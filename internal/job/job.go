@@ -228,6 +228,9 @@ type Result struct {
 	Outputs string `json:"outputs,omitempty"`
 	// Bindings are the plan.Bindings of a plan for a stack's own backend.
 	Bindings string `json:"bindings,omitempty"`
+	// State is the state that a plan began with, before any refresh, or the one that an
+	// apply left. With ErroredState it is the one that the apply could not write.
+	State State `json:"state,omitzero"`
 	// ErroredState is true when ObjectErroredState was uploaded.
 	ErroredState bool `json:"errored_state,omitempty"`
 	// Exported is true when ObjectExports was uploaded.
@@ -235,6 +238,13 @@ type Result struct {
 	// Unmet is the index in Work.WaitFor of the condition that made the job Unready.
 	Unmet int    `json:"unmet,omitempty"`
 	Notes []Note `json:"notes,omitempty"`
+}
+
+// State is a stack's state as a job found it.
+type State struct {
+	plan.StateMark
+	// Own is true when init chose a backend of the stack's own, which a script may have written.
+	Own bool `json:"own,omitempty"`
 }
 
 // Object names one of a job's files in the object store.

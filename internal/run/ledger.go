@@ -80,6 +80,9 @@ func (l Ledger) StateID(name string) string {
 	return name
 }
 
+// KeepsState reports whether kept state, if the stack has any, is the one in use.
+func (l Ledger) KeepsState() bool { return l.Last == nil || l.Last.Spec.State.Kept }
+
 // Current reports whether the stack is applied at that fingerprint, with those values, against those outputs.
 func (l Ledger) Current(fingerprint string, given Values, upstream map[string]string) bool {
 	return l.Applied == fingerprint && l.Values.Matches(given) && maps.Equal(l.Upstream, upstream)

@@ -1,0 +1,71 @@
+package plan
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/stepform/stepform/internal/text"
+)
+
+// StateMark tells one state from another, and holds none of its values.
+// The zero value says that nothing is known.
+type StateMark struct {
+	Lineage string `json:"lineage,omitempty"`
+	Serial  uint64 `json:"serial,omitempty"`
+	// Objects hashes the address and id of each managed object, and Count counts
+	// them. It is empty when they cannot be read.
+	Objects string `json:"objects,omitempty"`
+	Count   int    `json:"count,omitempty"`
+}
+
+// MarkOf marks a state file. An empty file is a state with nothing in it.
+func MarkOf(raw []byte) StateMark {
+	var file struct {
+		Lineage    string     `json:"lineage"`
+		Serial     uint64     `json:"serial"`
+		Encryption string     `json:"encryption_version"`
+		Modules    []struct{} `json:"modules"`
+		Resources  []struct {
+			Module, Mode, Type, Name string
+			Instances                []struct {
+				Key        any `json:"index_key"`
+				Attributes struct{ ID any }
+			}
+		} `json:"resources"`
+	}
+	if raw = bytes.TrimSpace(text.Decode(raw)); len(raw) > 0 && json.Unmarshal(raw, &file) != nil {
+		return StateMark{}
+	}
+	mark := StateMark{Lineage: text.Cut(file.Lineage, 200), Serial: file.Serial}
+	if file.Encryption != "" || len(file.Modules) > 0 {
+		return mark
+	}
+	var objects []string
+	for _, r := range file.Resources {
+		for _, i := range r.Instances {
+			if r.Mode != "data" {
+				objects = append(objects, fmt.Sprintf("%s %s.%s %v %v", r.Module, r.Type, r.Name, i.Key, i.Attributes.ID))
+			}
+		}
+	}
+	slices.Sort(objects)
+	mark.Objects, mark.Count = fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", objects))), len(objects)
+	return mark
+}
+
+// Empty reports whether the state is known to manage nothing.
+func (m StateMark) Empty() bool { return m.Objects != "" && m.Count == 0 }
+
+// Copies reports whether m is the state that other marks, wherever it now lies.
+// The engines can give a copy a lineage of its own.
+func (m StateMark) Copies(other StateMark) bool {
+	return m.Objects != "" && m.Objects == other.Objects && (m.Lineage != other.Lineage || m.Serial >= other.Serial)
+}
+
+// Follows reports whether m is that state, or was written over it.
+func (m StateMark) Follows(other StateMark) bool {
+	return m.Copies(other) || m.Lineage != "" && m.Lineage == other.Lineage && m.Serial >= other.Serial
+}
