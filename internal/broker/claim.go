@@ -132,6 +132,7 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 	for _, field := range []*string{&in.Digest, &in.Outputs, &in.Bindings, &in.Engine.Name, &in.Engine.Version} {
 		*field = text.Cut(*field, 100)
 	}
+	in.State.Lineage, in.State.Objects = text.Cut(in.State.Lineage, 200), text.Cut(in.State.Objects, 100)
 	in.Facts.Unusual = in.Facts.Unusual[:min(len(in.Facts.Unusual), 20)]
 	for i, unusual := range in.Facts.Unusual {
 		in.Facts.Unusual[i] = text.Cut(unusual, 300)

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/testkit"
 )
 
@@ -81,7 +82,8 @@ func TestEitherStartRunsTheSameCommands(t *testing.T) {
 					t.Errorf("the plan is %s", document)
 				}
 				must(cli.Apply(ctx, ApplyOptions{Plan: "saved", Hold: hold}))
-				outputs, err := cli.Outputs(ctx)
+				left, err := cli.PullState(ctx)
+				outputs, _ := plan.StateOutputs(left)
 				if must(err); string(outputs["secret"].Value) != c.want || !outputs["secret"].Sensitive {
 					t.Errorf("the outputs are %+v", outputs)
 				}

@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -13,7 +12,6 @@ import (
 	"github.com/hashicorp/terraform-exec/tfexec"
 
 	"github.com/stepform/stepform/internal/bounded"
-	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -118,22 +116,6 @@ func (c *CLI) Apply(ctx context.Context, o ApplyOptions) error {
 		args = append(args, flags("var-file", c.VarFiles...)...)
 	}
 	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold})
-}
-
-// Outputs returns the state's outputs by name.
-func (c *CLI) Outputs(ctx context.Context) (map[string]plan.Output, error) {
-	document, err := c.read(ctx, command{name: "output", args: []string{"-no-color", "-json"}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
-		_, err := tf.Output(ctx)
-		return err
-	}})
-	if err != nil {
-		return nil, err
-	}
-	var outputs map[string]plan.Output
-	if err := json.Unmarshal(document, &outputs); err != nil {
-		return nil, fmt.Errorf("reading the outputs: %w", err)
-	}
-	return outputs, nil
 }
 
 // PullState returns the state, decrypted. It is empty when there is none.

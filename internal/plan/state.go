@@ -136,23 +136,30 @@ var ErrEncrypted = errors.New("it is encrypted")
 // began with, and the one that applying no change would write. The first
 // already has the configuration's providers, and their schemas.
 func SavedStates(saved []byte) (previous, planned State, err error) {
-	archive, err := zip.NewReader(bytes.NewReader(saved), int64(len(saved)))
-	if errors.Is(err, zip.ErrFormat) {
-		return previous, planned, ErrEncrypted
-	} else if err != nil {
-		return previous, planned, err
+	first, second, err := savedStateFiles(saved)
+	if err == nil {
+		previous, err = ReadState(first)
 	}
-	read := func(name string) (State, error) {
-		raw, err := fs.ReadFile(archive, name)
-		if err != nil {
-			return State{}, fmt.Errorf("read the saved plan: %w", err)
-		}
-		return ReadState(raw)
-	}
-	if previous, err = read("tfstate-prev"); err == nil {
-		planned, err = read("tfstate")
+	if err == nil {
+		planned, err = ReadState(second)
 	}
 	return previous, planned, err
+}
+
+func savedStateFiles(saved []byte) (previous, refreshed []byte, err error) {
+	archive, err := zip.NewReader(bytes.NewReader(saved), int64(len(saved)))
+	if errors.Is(err, zip.ErrFormat) {
+		return nil, nil, ErrEncrypted
+	} else if err != nil {
+		return nil, nil, err
+	}
+	if previous, err = fs.ReadFile(archive, "tfstate-prev"); err == nil {
+		refreshed, err = fs.ReadFile(archive, "tfstate")
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the saved plan: %w", err)
+	}
+	return previous, refreshed, nil
 }
 
 // shortProvider drops from a provider's address what OpenTofu rewrites whenever

@@ -56,6 +56,18 @@ func MarkOf(raw []byte) StateMark {
 	return mark
 }
 
+// SavedMark marks the state that a saved plan began with, but has any moved objects at their new addresses.
+func SavedMark(saved []byte) (StateMark, error) {
+	previous, refreshed, err := savedStateFiles(saved)
+	if err != nil {
+		return StateMark{}, err
+	}
+	// Only the refreshed one has a lineage and a serial.
+	mark, header := MarkOf(previous), MarkOf(refreshed)
+	mark.Lineage, mark.Serial = header.Lineage, header.Serial
+	return mark, nil
+}
+
 // Empty reports whether the state is known to manage nothing.
 func (m StateMark) Empty() bool { return m.Objects != "" && m.Count == 0 }
 

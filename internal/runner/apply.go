@@ -53,7 +53,7 @@ func applyStack(ctx context.Context, s *session) error {
 		}
 		defer watch.Close()
 		if err := s.unseen(func() error { return a.applySaved(ctx, watch) }); err != nil {
-			return a.saveErrored(errored, a.explainApply(err))
+			return a.afterFailure(errored, a.explainApply(err))
 		}
 		outputs, err := a.outputs()
 		if s.result.Outputs = outputsHash(outputs); err != nil {
@@ -86,7 +86,7 @@ func (a applyJob) initApply(ctx context.Context) error {
 	}
 	// The engines can miss that somebody else made the first state: they compare
 	// serials, and both no state and a pushed one may have serial 0.
-	state, err := a.cli.PullState(ctx)
+	state, err := a.pullOnce(ctx)
 	if err == nil && plan.StateManages(state) {
 		return errStale
 	}
@@ -160,12 +160,21 @@ func (a applyJob) explainApply(err error) error {
 	return err
 }
 
-// saveErrored uploads the state that the engine could not write, if there is
-// any, and adds to the failure how to recover.
-func (a applyJob) saveErrored(file string, failure error) error {
-	if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
-		return failure
+// afterFailure marks the state that a failed apply left, in its backend or in the file errored.
+func (a applyJob) afterFailure(errored string, failure error) error {
+	if state, err := os.ReadFile(errored); !errors.Is(err, fs.ErrNotExist) {
+		a.result.State.StateMark = plan.MarkOf(state)
+		return a.saveErrored(errored, failure)
 	}
+	if !errors.Is(failure, errStale) {
+		// Whatever failed the apply may fail this too, and then nothing is known.
+		_, _ = a.markLeft()
+	}
+	return failure
+}
+
+// saveErrored uploads the state that the engine could not write, and adds to the failure how to recover.
+func (a applyJob) saveErrored(file string, failure error) error {
 	name := text.ShellQuote(a.Work.Stack.Name)
 	push := fmt.Sprintf("`stepform state push %s FILE`", name)
 	if a.backend == nil {
@@ -185,17 +194,31 @@ func (a applyJob) saveErrored(file string, failure error) error {
 	return advise(fmt.Sprintf("It could not be uploaded either (%v). Take %s from the runner's machine as FILE", errors.Join(err, keepErr), cmp.Or(kept, file)))
 }
 
-// outputs reads the outputs of the state that was just written.
-func (a applyJob) outputs() (job.Exports, error) {
+// markLeft reads and marks the state that was just written.
+func (a applyJob) markLeft() ([]byte, error) {
 	if a.backend != nil {
 		// This spares a command, unless the state is encrypted.
-		if outputs, err := plan.StateOutputs(a.backend.State()); err == nil {
-			return outputs, nil
+		state := a.backend.State()
+		if a.result.State.StateMark = plan.MarkOf(state); a.result.State.Objects != "" {
+			return state, nil
 		}
 	}
 	ctx, cancel := context.WithTimeout(a.lasting, a.grace)
 	defer cancel()
-	return a.cli.Outputs(ctx)
+	state, err := a.cli.PullState(ctx)
+	if err == nil {
+		a.result.State.StateMark = plan.MarkOf(state)
+	}
+	return state, err
+}
+
+// outputs returns those of the state that was just written.
+func (a applyJob) outputs() (job.Exports, error) {
+	state, err := a.markLeft()
+	if err != nil || len(state) == 0 {
+		return nil, err
+	}
+	return plan.StateOutputs(state)
 }
 
 func outputsHash(outputs job.Exports) string {

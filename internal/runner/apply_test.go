@@ -124,6 +124,9 @@ func TestStateThatCannotBeWrittenIsSaved(t *testing.T) {
 		if !applied.Result().ErroredState || !plan.StateManages(applied.Object(job.ObjectErroredState)) {
 			r.Errorf("result %+v with %s", applied.Result(), applied.Object(job.ObjectErroredState))
 		}
+		if got := applied.Result().State.StateMark; got != plan.MarkOf(applied.Object(job.ObjectErroredState)) {
+			r.Errorf("the mark is %+v", got)
+		}
 		r.has(text.FirstLine(applied.Result().Error), "`stepform state pull envs/app --errored run-1`", "`stepform state push envs/app FILE`")
 		r.has(applied.Result().Error, "refused with 409")
 	})

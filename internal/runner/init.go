@@ -63,6 +63,7 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			options.BackendConfig = append(options.BackendConfig, key+"="+stack.BackendConfig[key])
 		}
 	}
+	s.result.State.Own = s.backend == nil
 	plans := !s.hasSavedPlan() && s.Kind != job.Unlock
 	err := s.initProviders(ctx, options, plans && workspace == s.workspace())
 	if workspace != "" {

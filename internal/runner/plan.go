@@ -1,11 +1,13 @@
 package runner
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -78,6 +80,9 @@ func (p *planJob) deliver(ctx context.Context, document []byte) error {
 	if err == nil {
 		p.result.Bindings, err = p.addStateChanges(ctx, document, &summary)
 	}
+	if err == nil {
+		p.result.State.StateMark, err = p.markBegun(ctx, document)
+	}
 	if err == nil && !summary.Changes {
 		p.result.Outputs, err = plan.PlannedOutputsHash(document)
 	}
@@ -105,6 +110,29 @@ func (p *planJob) deliver(ctx context.Context, document []byte) error {
 		})
 	}
 	return uploads.Wait()
+}
+
+// markBegun marks the state as it was stored when the plan began.
+func (p *planJob) markBegun(ctx context.Context, document []byte) (plan.StateMark, error) {
+	if p.manifest.StandIn {
+		return plan.MarkOf(nil), nil
+	} else if p.backend != nil {
+		if mark := plan.MarkOf(p.backend.State()); mark.Objects != "" {
+			return mark, nil
+		}
+	}
+	// A saved plan has moved objects at their new addresses, and a destroy plan does not say which moved.
+	if !p.Work.Destroy && !bytes.Contains(document, []byte(`"previous_address":`)) {
+		saved, err := os.ReadFile(p.inBundle(planFile))
+		if err != nil {
+			return plan.StateMark{}, err
+		}
+		if mark, err := plan.SavedMark(saved); !errors.Is(err, plan.ErrEncrypted) {
+			return mark, err
+		}
+	}
+	state, err := p.pullOnce(ctx)
+	return plan.MarkOf(state), err
 }
 
 // explainPlan adds to a failure the likely causes that the engine cannot know.

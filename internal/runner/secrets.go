@@ -39,7 +39,7 @@ func (s *session) maskState(ctx context.Context) (read bool, err error) {
 		if len(upstream) == 0 && !s.manifest.HasData {
 			return false, nil
 		}
-		if own, err = s.cli.PullState(ctx); err != nil {
+		if own, err = s.pullOnce(ctx); err != nil {
 			return false, err
 		}
 	}

@@ -46,6 +46,8 @@ type session struct {
 	standIn string
 	// override names the file that replaces the stack's backend, once it is written.
 	override string
+	// pulled is the state that pullOnce read.
+	pulled *[]byte
 }
 
 // hasSavedPlan is true for an apply and a check, which start from a plan's bundle and not from a fresh clone.
@@ -165,6 +167,18 @@ func (s *session) start(ctx context.Context) (err error) {
 		s.closers = append(s.closers, s.backend)
 	}
 	return nil
+}
+
+// pullOnce has the engine read the state that the job begins with.
+func (s *session) pullOnce(ctx context.Context) ([]byte, error) {
+	if s.pulled == nil {
+		state, err := s.cli.PullState(ctx)
+		if err != nil {
+			return nil, err
+		}
+		s.pulled = &state
+	}
+	return *s.pulled, nil
 }
 
 // inStack returns the path in the tree of a file in the root module.

@@ -67,7 +67,7 @@ func (p *planJob) states(ctx context.Context, document []byte, bound bool) (befo
 	if enough {
 		return before, after, nil
 	}
-	stored, err := p.cli.PullState(ctx)
+	stored, err := p.pullOnce(ctx)
 	if err == nil {
 		before, err = plan.ReadState(stored)
 	}
@@ -95,7 +95,7 @@ func (p *planJob) addEncryptionChange(ctx context.Context, summary *plan.Summary
 		return err
 	}
 	// The fallback is the cause only if the state can be read with it.
-	if _, err := p.cli.PullState(ctx); err != nil {
+	if _, err := p.pullOnce(ctx); err != nil {
 		return fmt.Errorf("checking the state's encryption: %w", err)
 	}
 	summary.RecordEncryption(e.method)

@@ -24,6 +24,7 @@ func (k Store) Salvage(ctx context.Context, j run.Job, s run.Stack, unsaved []by
 	result := job.Result{Outcome: job.Failed, Error: killed + "and the state has all that the engine finished"}
 	// A repeat must arrive at the same lineage.
 	unsaved = plan.WithLineage(unsaved, uuid.NewSHA1(uuid.Nil, []byte(j.ID)).String())
+	result.State = job.State{StateMark: plan.MarkOf(unsaved), Own: !s.Source.Spec.State.Kept}
 	err := k.restore(ctx, j, s, unsaved)
 	if errors.Is(err, errNotNext) {
 		result.ErroredState = true
