@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -100,7 +99,7 @@ func (s *Handle) Push(ctx context.Context, upload string, force bool) (Version, 
 	if err != nil {
 		return Version{}, access.Refuse(access.Invalid, "%s", err)
 	}
-	head, err := s.store.Head(ctx, s.id)
+	head, err := s.idle(ctx)
 	if err != nil {
 		return Version{}, err
 	}
@@ -110,19 +109,8 @@ func (s *Handle) Push(ctx context.Context, upload string, force bool) (Version, 
 	if err := s.mayReplace(head, header, force); err != nil {
 		return Version{}, err
 	}
-	// A copy, because the upload's link can still write.
-	version := Version{Serial: header.Serial, Lineage: header.Lineage, Object: s.id.Key(NewUpload()), Actor: s.actor.Name}
-	if err := s.store.DB.Objects.Put(ctx, version.Object, raw); err != nil {
-		return version, err
-	}
-	return s.store.Commit(ctx, s.id, version, func(tx records.Tx, head Head) error {
-		ledger, err := tx.Ledger(ctx, s.id.Repository, s.name)
-		// The code no longer says what the state holds, so the next run must plan.
-		ledger.Name, ledger.Applied = s.name, ""
-		tx.Put(records.LedgerKey(s.id.Repository, s.name), ledger)
-		tx.Audit(s.actor, s.event("state-push", fmt.Sprintf("serial %d of lineage %s, force %t", header.Serial, header.Lineage, force)))
-		return cmp.Or(err, s.mayReplace(head, header, force))
-	})
+	// It writes a copy, because the upload's link can still write.
+	return s.write(ctx, head.Current, raw, "push", fmt.Sprintf("serial %d of lineage %s, force %t", header.Serial, header.Lineage, force))
 }
 
 func (s *Handle) holds(ctx context.Context, head Head, header plan.StateHeader, raw []byte) (bool, error) {
@@ -135,8 +123,6 @@ func (s *Handle) holds(ctx context.Context, head Head, header plan.StateHeader, 
 
 func (s *Handle) mayReplace(head Head, header plan.StateHeader, force bool) error {
 	switch current := head.Current; {
-	case head.Lock != nil:
-		return access.Refuse(access.Conflict, "%s", run.LockAdvice(s.name, head.Lock.LockHolder))
 	case force || current.Number == 0:
 		return nil
 	case current.Lineage != header.Lineage:
@@ -165,7 +151,7 @@ func (s *Handle) Unlock(ctx context.Context, lockID string) (removed *job.LockHo
 		if holder, err := s.store.DB.Job(ctx, lock.Job); err != nil {
 			return err
 		} else if holder.Result == nil {
-			return access.Refuse(access.Conflict, "run %s is still applying %s: stop it with `stepform cancel %[1]s`, or `stepform resume %[1]s` if its process has died", lock.Run, s.name)
+			return s.stillApplying(lock.Run)
 		}
 		head.Lock = nil
 		tx.Put(s.id.head(), head)

@@ -33,6 +33,8 @@ type Head struct {
 	// Current has number 0 until the first write.
 	Current Version `json:"current"`
 	Lock    *Lock   `json:"lock,omitempty"`
+	// Purged is the last version whose content was deleted, with that of all before it.
+	Purged int `json:"purged,omitempty"`
 }
 
 // Version is one write.
@@ -44,6 +46,8 @@ type Version struct {
 	Created time.Time `json:"created"`
 	Run     string    `json:"run,omitempty"`
 	Actor   string    `json:"actor,omitempty"`
+	// Command is the actor's: push, mv or rm. Format 1 has none, and means push.
+	Command string `json:"command,omitempty"`
 }
 
 // Lock is an apply's hold on a state.
