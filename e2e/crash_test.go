@@ -122,7 +122,7 @@ func TestTheRunnerIsKilledMidApply(t *testing.T) {
 		if lock == nil || lock.ID == "" {
 			t.Fatalf("the state's lock is %+v", lock)
 		}
-		h.Contains(t, r.Stack(t, "app").Error, lock.ID, "stepform state unlock app", "the state has all that the engine finished")
+		h.Contains(t, r.Stack(t, "app").Error, lock.ID, "stepform state unlock app", "the state has all that the engine saved")
 		pull(t, s.Shell, "app").wantResources(t, "first", "second")
 		s.Refused(t, lock.ID, "state", "unlock", "app", "--id", "another")
 		h.Contains(t, s.Text(t, h.Done, "state", "unlock", "app", "--id", lock.ID).Stdout, "Unlocked")

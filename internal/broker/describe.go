@@ -114,7 +114,11 @@ func (c describer) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work,
 		work.Mirror = c.Access.Config.EngineMirror
 	}
 	if s.Kind == run.Unlock {
-		work.Unlock = r.Request.Lock
+		work.Unlock, work.Hooks.BeforeInit = r.Request.Lock, s.Source.Spec.Flow.BeforeInit()
+		// A script may need them for the backend. One that is missing must not keep a lock in place.
+		if len(work.Hooks.BeforeInit) > 0 {
+			work.Inputs, _, _ = c.states().Inputs(ctx, s, false)
+		}
 	} else if err := c.script(ctx, s, work); err != nil {
 		return nil, err
 	}
@@ -129,7 +133,7 @@ func (c describer) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work,
 		}
 	}
 	var err error
-	if !s.Source.Spec.State.Kept && s.Gate == nil {
+	if (!s.Source.Spec.State.Kept || len(work.Hooks.BeforeInit) > 0) && s.Gate == nil {
 		ledger, err := c.DB.Ledger(ctx, s.Repository, s.Name())
 		if work.Bindings = ledger.Bindings; err != nil {
 			return nil, err

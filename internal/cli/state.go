@@ -244,8 +244,8 @@ func unlock(ctx context.Context, s *session, word, id string) error {
 		return err
 	}
 	unlocked, err := s.client.UnlockState(ctx, api.StateUnlock{StateRef: state.StateRef, ID: id})
-	if state.spec.Name == "" && id != "" && unlocked.Lock == nil {
-		// With no working copy to ask, the backend is the stack's own if nothing is
+	if (state.spec.Name == "" || len(state.spec.Flow.BeforeInit()) > 0) && id != "" && unlocked.Lock == nil {
+		// Where no working copy can tell, the backend is the stack's own if nothing is
 		// kept, or if the server refuses although it holds no lock.
 		history, unread := s.client.StateHistory(ctx, state.StateRef)
 		if unread == nil && history.Lock == nil && (len(history.Versions) == 0 || refusal(err) == http.StatusConflict) {

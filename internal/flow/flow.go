@@ -192,3 +192,11 @@ func IsEnvName(name string) bool {
 }
 
 const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+// BeforeInit returns the scripts that may write a stack's backend. The flow may be nil.
+func (f *Flow) BeforeInit() []Script {
+	if f == nil || len(f.Rounds) == 0 {
+		return nil
+	}
+	return f.Rounds[0].Plan.BeforeInit
+}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -30,39 +29,73 @@ type applyJob struct{ *session }
 // applyStack applies the approved plan, once.
 func applyStack(ctx context.Context, s *session) error {
 	a := applyJob{s}
-	return s.runFlow(ctx, func(f *flowJob) error {
-		if s.manifest.StandIn {
-			return a.replaceStandIn(ctx)
+	if !s.plannedOwn() && !s.manifest.InFile {
+		return &ending{job.Stale, "the plan was made by an earlier release of Stepform, which gave the engine its state in another way, so nothing was applied"}
+	}
+	err := s.runFlow(ctx, func(f *flowJob) error { return a.apply(ctx, f) })
+	if s.kept != nil && s.scripted() && !a.leftUnsaved() && s.kept.changed() {
+		// A script has written the state, as with terraform state rm.
+		if stored := s.writing(s.lasting, func(context.Context) error { return nil }); errors.Is(stored, errStale) {
+			// That must not pass for an apply that did nothing.
+			err = errors.Join(err, errors.New("what a script wrote to the state was not stored, since somebody else had written it meanwhile"))
+		} else {
+			err = errors.Join(err, stored)
 		}
-		err := f.resume(ctx, func() error { return a.initApply(ctx) })
-		if err == nil {
-			// Scripts can set variables too.
-			s.dropChangedVariables()
-			err = f.checkSeal()
-		}
-		if _, scripted := errors.AsType[*scriptError](err); scripted {
-			return fmt.Errorf("nothing was applied, because %w", err)
-		} else if err != nil {
-			return a.explainApply(err)
-		}
+		_, _ = a.markLeft()
+	}
+	return err
+}
 
-		errored := filepath.Join(s.stackDir, string(job.ObjectErroredState))
-		watch, err := a.watchFor(errored)
-		if err != nil {
-			return err
-		}
-		defer watch.Close()
-		if err := s.unseen(func() error { return a.applySaved(ctx, watch) }); err != nil {
-			return a.afterFailure(errored, a.explainApply(err))
-		}
-		outputs, err := a.outputs()
-		if s.result.Outputs = outputsHash(outputs); err != nil {
-			// The apply is done and must be reported so. A hash like no other makes dependants plan.
-			s.log.Say("the outputs could not be read: %v", text.FirstLine(err.Error()))
-			s.result.Outputs = "unread:" + s.Work.Digest
-		}
-		return f.afterApply(ctx, outputs)
+func (a applyJob) apply(ctx context.Context, f *flowJob) error {
+	if a.manifest.StandIn {
+		return a.replaceStandIn(ctx, f)
+	}
+	err := f.resume(ctx, func() error { return a.initApply(ctx) })
+	if err == nil {
+		// Scripts can set variables too.
+		a.dropChangedVariables()
+		err = f.checkSeal()
+	}
+	if _, scripted := errors.AsType[*scriptError](err); scripted {
+		return fmt.Errorf("nothing was applied, because %w", err)
+	} else if err != nil {
+		return a.explainApply(err)
+	}
+
+	watch, err := a.watchFor(filepath.Join(a.stackDir, string(job.ObjectErroredState)))
+	if err != nil {
+		return err
+	}
+	defer watch.Close()
+	err = a.writing(ctx, func(ctx context.Context) error {
+		return a.mustWrite(func() error { return a.applyUnseen(func() error { return a.applySaved(ctx, watch) }) })
 	})
+	if err != nil {
+		return a.afterFailure(a.explainApply(err))
+	}
+	outputs, err := a.outputs()
+	if a.result.Outputs = outputsHash(outputs); err != nil {
+		// The apply is done and must be reported so. A hash like no other makes dependants plan.
+		a.log.Say("the outputs could not be read: %v", text.FirstLine(err.Error()))
+		a.result.Outputs = "unread:" + a.Work.Digest
+	}
+	return f.afterApply(ctx, outputs)
+}
+
+// mustWrite fails an apply that succeeds without writing kept state. The engines
+// write it even if nothing has changed, so that one has put its state somewhere else.
+func (a applyJob) mustWrite(apply func() error) error {
+	if a.kept == nil {
+		return apply()
+	}
+	never := time.Unix(1e9, 0)
+	if err := inOrder(func() error { return os.Chtimes(a.stateFile, never, never) }, apply); err != nil {
+		return err
+	}
+	if info, err := os.Stat(a.stateFile); err != nil || info.ModTime().Equal(never) || info.Size() == 0 {
+		return errors.New("the engine reported success and did not write the state that Stepform keeps, so whatever it made is not on record: read the log, and import that")
+	}
+	return nil
 }
 
 // dropChangedVariables leaves to the plan a variable that has changed since, as
@@ -78,10 +111,10 @@ func (s *session) dropChangedVariables() {
 
 func (a applyJob) initApply(ctx context.Context) error {
 	a.dropChangedVariables()
-	err := a.init(ctx, a.workspace(), a.backend == nil)
-	if errors.Is(err, errNoWorkspace) {
+	switch err := a.initAsPlanned(ctx); {
+	case errors.Is(err, errNoWorkspace), a.kept != nil && stateVersion(a.kept.stored) != a.manifest.KeptState:
 		return errStale
-	} else if err != nil || a.backend != nil || !a.manifest.EmptyState {
+	case err != nil || a.kept != nil || !a.manifest.EmptyState:
 		return err
 	}
 	// The engines can miss that somebody else made the first state: they compare
@@ -93,11 +126,15 @@ func (a applyJob) initApply(ctx context.Context) error {
 	return err
 }
 
-// replaceStandIn creates the workspace that the plan job could not. That plan
-// names a stand-in for the backend, so only a new one can be applied.
-func (a applyJob) replaceStandIn(ctx context.Context) error {
+// replaceStandIn creates the workspace, now that a plan for it is approved. That
+// plan names a stand-in for the backend, so only a new one can be applied.
+func (a applyJob) replaceStandIn(ctx context.Context, f *flowJob) error {
+	a.result.State.Own = true
 	// A bundle of format 1 has the stand-in's override.
 	if err := a.tree.RemoveAll(a.inStack(overrideFile)); err != nil {
+		return err
+	}
+	if err := inOrder(func() error { return f.offerStoredPlan(ctx) }, func() error { return f.beforeInit(ctx) }); err != nil {
 		return err
 	}
 	if err := a.createWorkspace(ctx); err != nil && !strings.Contains(engine.Diagnostics(err), "already exists") {
@@ -113,7 +150,7 @@ const unhashedFile = "unhashed"
 // Where that had no hashes, init has checked the providers against those in the bundle.
 func (a applyJob) applySaved(ctx context.Context, watch *os.File) error {
 	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch}
-	if a.backend == nil {
+	if a.kept == nil {
 		options.LockTimeout = a.lockWait
 	}
 	if _, err := os.Stat(a.inBundle(unhashedFile)); err != nil {
@@ -134,37 +171,27 @@ func (a applyJob) applySaved(ctx context.Context, watch *os.File) error {
 
 // explainApply tells a stale plan from a failure, and names any lock that is in the way.
 func (a applyJob) explainApply(err error) error {
-	said, name := engine.Diagnostics(err), a.Work.Stack.Name
 	if engine.IsStale(err) {
 		return errStale
 	}
-	if a.backend == nil {
-		if id := lockID.FindStringSubmatch(said); id != nil {
-			return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], text.ShellQuote(name), err)
-		}
-		return err
-	}
-	report := a.backend.Report()
-	switch {
-	case report.Holder != nil:
-		return fmt.Errorf("the state is locked by run %s since %s, with lock id %s. If that run is over, run `stepform state unlock %s`",
-			report.Holder.Run, report.Holder.Since.UTC().Format(time.RFC3339), report.Holder.ID, text.ShellQuote(name))
-	case report.Stale && report.Held == "":
-		return errStale
-	case report.Err != nil:
-		err = fmt.Errorf("%w\n\n%w", report.Err, err)
-	}
-	if report.Held != "" {
-		err = fmt.Errorf("the state is still locked, with lock id %s. Check what was applied, then run `stepform state unlock %s`\n\n%w", report.Held, text.ShellQuote(name), err)
+	if id := lockID.FindStringSubmatch(engine.Diagnostics(err)); id != nil && a.kept == nil {
+		return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], text.ShellQuote(a.Work.Stack.Name), err)
 	}
 	return err
 }
 
-// afterFailure marks the state that a failed apply left, in its backend or in the file errored.
-func (a applyJob) afterFailure(errored string, failure error) error {
-	if state, err := os.ReadFile(errored); !errors.Is(err, fs.ErrNotExist) {
+// leftUnsaved reports whether the apply has left a state that a person must put back.
+func (a applyJob) leftUnsaved() bool {
+	_, file := unsaved(a.dir)
+	return a.result.ErroredState || file != ""
+}
+
+// afterFailure marks the state that a failed apply left, saved or not.
+func (a applyJob) afterFailure(failure error) error {
+	if _, file := unsaved(a.dir); file != "" {
+		state, _ := os.ReadFile(file)
 		a.result.State.StateMark = plan.MarkOf(state)
-		return a.saveErrored(errored, failure)
+		return a.saveErrored(file, failure)
 	}
 	if !errors.Is(failure, errStale) {
 		// Whatever failed the apply may fail this too, and then nothing is known.
@@ -177,7 +204,7 @@ func (a applyJob) afterFailure(errored string, failure error) error {
 func (a applyJob) saveErrored(file string, failure error) error {
 	name := text.ShellQuote(a.Work.Stack.Name)
 	push := fmt.Sprintf("`stepform state push %s FILE`", name)
-	if a.backend == nil {
+	if a.kept == nil {
 		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(a.cli.Path), a.Work.Stack.Dir)
 	}
 	// The causes are only quoted, so that none of them can change the outcome or hide the advice.
@@ -187,7 +214,7 @@ func (a applyJob) saveErrored(file string, failure error) error {
 	err := a.broker.UploadFile(a.lasting, job.ObjectErroredState, file)
 	if err == nil {
 		a.result.ErroredState = true
-		_ = os.Remove(file)
+		_, _ = os.Remove(file), os.Remove(filepath.Join(a.dir, unstoredLink))
 		return advise(fmt.Sprintf("First save the output of `stepform state pull %s --errored %s` as FILE", name, a.Run))
 	}
 	kept, keepErr := a.rescue(a.dir)
@@ -196,9 +223,9 @@ func (a applyJob) saveErrored(file string, failure error) error {
 
 // markLeft reads and marks the state that was just written.
 func (a applyJob) markLeft() ([]byte, error) {
-	if a.backend != nil {
+	if a.kept != nil {
 		// This spares a command, unless the state is encrypted.
-		state := a.backend.State()
+		state := a.kept.stored
 		if a.result.State.StateMark = plan.MarkOf(state); a.result.State.Objects != "" {
 			return state, nil
 		}

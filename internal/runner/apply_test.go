@@ -109,13 +109,6 @@ func TestAHeldLockIsNamed(t *testing.T) {
 	})
 }
 
-func TestAnEngineThatDiesLeavesItsLockNamed(t *testing.T) {
-	r := oneEngine(t)
-	r.provision("kill -KILL $PPID")
-	got := r.run(r.addApply(r.plan()), job.Failed).Result().Error
-	r.has(got, "lock id "+r.Get().Holder.ID, "signal: killed")
-}
-
 func TestStateThatCannotBeWrittenIsSaved(t *testing.T) {
 	eachEngine(t, func(r *rig) {
 		r.provision("true")

@@ -162,22 +162,19 @@ func TestANewWorkspaceNeedsNoWriteFromAPlan(t *testing.T) {
 		r.write("main.tf", "variable \"word\" {}\n"+`output "in" { value = "${var.word} ${terraform.workspace}" }`)
 		r.write("eu.tfvars", `word = "workspace"`)
 		r.work.Stack.VarFiles = []string{"envs/app/eu.tfvars"}
+		// Even a plan that may write does not.
+		b.with(func() { b.open = true })
 		r.has(string(r.run(r.add(job.Preview), job.Succeeded).Object(job.ObjectSummary)), "workspace eu")
-		if writes := b.signers("PUT"); len(writes) > 0 {
-			r.Errorf("a preview wrote as %v", writes)
+		planned := r.plan()
+		if writes, found := b.signers("PUT"), planned.Result().State; len(writes) > 0 || !found.Own || !found.Empty() {
+			r.Errorf("before any approval %v wrote, and the state is %+v", writes, found)
 		}
-		r.has(r.run(r.addApply(r.plan()), job.Stale).Result().Error, "the workspace eu was created")
+		r.has(r.run(r.addApply(planned), job.Stale).Result().Error, "the workspace eu was created")
 		r.deploy()
 		b.with(func() {
 			r.has(b.objects["env:/eu/app"], "workspace eu")
 			r.lacks(b.objects["app"], "lineage")
-			b.open = true
 		})
-
-		// A plan that may write makes the workspace itself, which spares a second approval.
-		r.work.Stack.Name, r.work.Stack.Workspace = "envs/app@us", "us"
-		r.deploy()
-		b.with(func() { r.has(b.objects["env:/us/app"], "workspace us") })
 	})
 }
 

@@ -2,161 +2,166 @@ package runner
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"sync"
-	"syscall"
 
-	"github.com/stepform/stepform/internal/discover/tfconfig"
-	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/runner/providercache"
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
 )
 
-// The engines take a backend only from a file beside the configuration, where
-// fileset and archive_file would find it. But they choose the backend before they
-// ask it for the state, and evaluate nothing before they have the state. So the
-// runner, which answers that request, takes its files away first.
+var errOtherBackend = errors.New("a script changed the backend after init, so the plan would not be for the stack's state: write the backend in before_init")
 
-const (
-	// overrideFile is the name of the runner's override, or the end of it.
-	overrideFile = "zz_stepform_override.tf"
-	// backendRecord is where init notes the backend.
-	backendRecord = dataDir + "/terraform.tfstate"
-	// standInDir, in the job's directory, has the empty workspaces of a stand-in backend.
-	standInDir = "stand-in"
-)
+// initBackend runs init for the backend that the stack's files now choose, so it
+// follows before_init. If that would leave the state in the tree, the engine gets
+// kept state instead. It fails with errNoWorkspace, and creates none.
+func (s *session) initBackend(ctx context.Context) error {
+	foreseen := s.Work.Stack.State.Kept
+	if s.scripted() {
+		s.backends = s.declaredBackends()
+	}
+	// Discovery has read the committed files, and only init can tell what others choose.
+	if !foreseen || len(s.Work.Hooks.BeforeInit) > 0 && len(s.backends) > 0 {
+		failure := s.initOwn(ctx, s.workspace())
+		if failure != nil && !errors.Is(failure, errNoWorkspace) {
+			return failure
+		}
+		file, err := s.chosenFile()
+		if s.result.State.Own = file == "" && err == nil; file == "" {
+			return cmp.Or(err, failure)
+		} else if !foreseen {
+			return fmt.Errorf("init chose the local file %s in place of the stack's %s backend, and a job would lose it: correct the script that changes the backend", file, s.Work.Stack.State.Backend)
+		}
+		return s.initKept(ctx, file)
+	}
+	return s.initKept(ctx, cmp.Or(s.Work.Stack.State.LocalPath, s.inStack(stateName)))
+}
 
-// putOverride writes the runner's override under a name that sorts after the
-// stack's own. The last one wins, and another backend would take the state.
-func (s *session) putOverride(content []byte) error {
-	entries, err := os.ReadDir(s.stackDir)
+// initAsPlanned runs init for the backend that the saved plan names.
+func (s *session) initAsPlanned(ctx context.Context) error {
+	switch s.result.State.Own = s.plannedOwn(); {
+	case s.manifest.StandIn:
+		return s.initOn(ctx, nil)
+	case s.result.State.Own:
+		return s.initOwn(ctx, s.workspace())
+	}
+	return s.initKept(ctx, "")
+}
+
+// plannedOwn reports whether the saved plan is for a backend of the stack's own.
+func (s *session) plannedOwn() bool { return s.manifest.KeptState == "" }
+
+// initOwn runs init with the stack's files and backend settings as they are.
+func (s *session) initOwn(ctx context.Context, workspace string) error {
+	init := func() error { return s.init(ctx, workspace, true) }
+	if s.Work.Stack.State.Kept {
+		return s.withoutCommittedState(init)
+	}
+	return init()
+}
+
+// initKept runs init for kept state. By hand, the engine would use the file byHand in the tree.
+func (s *session) initKept(ctx context.Context, byHand string) error {
+	state, err := s.broker.ReadState(ctx)
 	if err != nil {
 		return err
 	}
-	s.override = overrideFile
+	// The control plane sees the committed files, but not what a script has fetched.
+	if fetched, _ := s.tree.ReadFile(byHand); byHand != "" && !s.clone.checkedOut.Has(byHand) && !plan.StateIsEmpty(fetched) {
+		return fmt.Errorf("a script wrote the state %s, and Stepform keeps this stack's: hand it over with `stepform state push %s FILE`, and remove that step",
+			byHand, text.ShellQuote(s.Work.Stack.Name))
+	}
+	err = s.initOn(ctx, state)
+	s.kept = &keptState{claimedJob: s.claimedJob, dir: s.dir, file: s.stateFile, stored: state, latest: state}
+	return err
+}
+
+// chosenFile returns the path in the tree at which the backend that init chose
+// would keep the state, or nothing if that lies elsewhere.
+func (s *session) chosenFile() (string, error) {
+	var record struct {
+		Backend struct {
+			Type   string
+			Config json.RawMessage
+		}
+	}
+	var local struct {
+		Path       string `json:"path"`
+		Workspaces string `json:"workspace_dir"`
+	}
+	content, err := s.tree.ReadFile(s.inStack(backendRecord))
+	if err == nil {
+		err = json.Unmarshal(content, &record)
+	}
+	if err == nil && record.Backend.Type == "local" {
+		err = json.Unmarshal(record.Backend.Config, &local)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("reading which backend init chose: %w", err)
+	} else if cmp.Or(record.Backend.Type, "local") != "local" {
+		return "", nil
+	}
+	file := cmp.Or(local.Path, stateName)
+	if workspace := s.workspace(); workspace != "" {
+		file = filepath.Join(cmp.Or(local.Workspaces, workspacesName), workspace, stateName)
+	}
+	inTree, inside := strings.CutPrefix(file, s.tree.Name()+"/")
+	if !filepath.IsAbs(file) {
+		inTree, inside = s.inStack(file), true
+	}
+	if !inside {
+		return "", nil
+	} else if !filepath.IsLocal(inTree) {
+		return "", fmt.Errorf("its local backend's relative path %s leaves the repository, so a job would lose the state: use an absolute path, or one inside the repository", file)
+	}
+	return filepath.Clean(inTree), nil
+}
+
+// declaredBackends returns the text of each backend's settings in the stack's files, but for the runner's.
+func (s *session) declaredBackends() (declared []string) {
+	entries, _ := os.ReadDir(s.stackDir)
 	for _, entry := range entries {
-		name := entry.Name()
-		if stem, _ := tfconfig.Stem(name); strings.HasSuffix(stem, "override") && name > s.override && !strings.HasSuffix(name, overrideFile) {
-			s.override = name + "_" + overrideFile
+		file := filepath.Join(s.stackDir, entry.Name())
+		if strings.HasSuffix(file, overrideFile) {
+			continue
 		}
-	}
-	return s.put(s.inStack(s.override), content)
-}
-
-// useStandIn replaces the stack's backend with a local one whose workspace is empty.
-func (s *session) useStandIn() error {
-	s.standIn = filepath.Join(s.dir, standInDir, s.workspace(), "terraform.tfstate")
-	// The path is relative, so that it needs no quoting.
-	workspaces, err := filepath.Rel(s.stackDir, filepath.Join(s.dir, standInDir))
-	return errors.Join(err, os.MkdirAll(filepath.Dir(s.standIn), 0o700),
-		s.putOverride(fmt.Appendf(nil, "terraform {\n  backend \"local\" {\n    workspace_dir = %q\n  }\n}\n", workspaces)))
-}
-
-// unseen runs a command that evaluates the configuration, with the runner's files
-// out of the tree from its first request for the state. They are back afterwards,
-// for scripts and further commands.
-func (s *session) unseen(command func() error) error {
-	if s.backend == nil && s.standIn == "" {
-		return command()
-	}
-	taken := map[string][]byte{}
-	hide := sync.OnceValue(func() error {
-		for _, name := range []string{s.inStack(s.override), s.inStack(backendRecord)} {
-			content, err := s.tree.ReadFile(name)
-			if errors.Is(err, fs.ErrNotExist) {
-				continue
-			} else if err = errors.Join(err, s.tree.Remove(name)); err != nil {
-				return fmt.Errorf("taking the runner's files out of the tree: %w", err)
+		for _, terraform := range readBlocks(file, hcl.BlockHeaderSchema{Type: "terraform"}) {
+			content, _, _ := terraform.Body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: "backend", LabelNames: []string{"type"}}, {Type: "cloud"}}})
+			for _, block := range content.Blocks {
+				source, _ := os.ReadFile(file)
+				settings, _ := block.Body.JustAttributes()
+				declared = append(declared, fmt.Sprint(block.Type, block.Labels))
+				for name, setting := range settings {
+					// A script may have formatted the file.
+					declared = append(declared, name+"="+strings.Join(strings.Fields(string(setting.Expr.Range().SliceBytes(source))), ""))
+				}
 			}
-			taken[name] = content
 		}
-		return nil
-	})
-	intercept := s.interceptStandIn
-	if s.backend != nil {
-		intercept = s.backend.Intercept
-		restore, err := s.shadowEngine()
-		if err != nil {
-			return fmt.Errorf("letting provisioners read the state: %w", err)
-		}
-		defer restore()
 	}
-	stop, err := intercept(hide)
-	if err != nil {
-		return err
-	}
-	err = command()
-	stop()
-	// This also waits for a call that is under way.
-	failure := hide()
-	for name, content := range taken {
-		failure = errors.Join(failure, s.put(name, content))
-	}
-	if failure != nil && s.Kind == job.Apply {
-		// An apply's outcome is its own.
-		s.log.Say("%v", failure)
-		return err
-	}
-	return errors.Join(err, failure)
+	slices.Sort(declared)
+	return declared
 }
 
-// shadowScript stands for the engine on a provisioner's PATH. Its arguments are the
-// real PATH, the stack's directory, the shadow and the engine.
-const shadowScript = `#!/bin/sh
-PATH=%s
-case $1 in output | show | state) if [ . -ef %s ]; then cd %s || exit; fi ;; esac
-exec %s "$@"
-`
-
-// shadowEngine lets a provisioner's own "terraform output" find kept state, where it
-// would read none without a word. It runs in a directory with nothing but the backend.
-func (s *session) shadowEngine() (restore func(), err error) {
-	shadow, bin := filepath.Join(s.dir, "shadow"), filepath.Join(s.dir, "shadow", "bin")
-	err = errors.Join(os.RemoveAll(shadow), os.MkdirAll(bin, 0o700), os.Mkdir(filepath.Join(shadow, dataDir), 0o700))
-	for _, name := range []string{s.override, backendRecord} {
-		// A script may have removed one.
-		if content, missing := s.tree.ReadFile(s.inStack(name)); missing == nil {
-			err = errors.Join(err, os.WriteFile(filepath.Join(shadow, name), content, 0o600))
-		}
+// checkBackendUnchanged refuses a backend that a script wrote after init. The runner's override would hide it.
+func (s *session) checkBackendUnchanged() error {
+	if s.kept != nil && len(s.Work.Hooks.Before) > 0 && !slices.Equal(s.backends, s.declaredBackends()) {
+		return errOtherBackend
 	}
-	for _, name := range []string{providercache.LockFile, dataDir + "/providers"} {
-		err = errors.Join(err, os.Symlink(filepath.Join(s.stackDir, name), filepath.Join(shadow, name)))
-	}
-	path, quote := cmp.Or(s.env["PATH"], defaultPath), text.ShellQuote
-	script := fmt.Appendf(nil, shadowScript, quote(path), quote(s.stackDir), quote(shadow), quote(s.cli.Path))
-	// A child forked while the file is open for writing would keep it from running.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	if err := errors.Join(err, os.WriteFile(filepath.Join(bin, s.cli.Program()), script, 0o700)); err != nil {
-		return nil, err
-	}
-	s.env["PATH"] = bin + ":" + path
-	return func() { s.env["PATH"] = path }, nil
+	return nil
 }
 
-// interceptStandIn makes the stand-in's state an empty pipe, at which the engine waits until before has run.
-func (s *session) interceptStandIn(before func() error) (stop func(), err error) {
-	if err := errors.Join(os.RemoveAll(s.standIn), syscall.Mkfifo(s.standIn, 0o600)); err != nil {
-		return nil, fmt.Errorf("making the stand-in's state: %w", err)
+// checkStateUnchanged refuses a script's write to kept state in a job that cannot store it.
+func (s *session) checkStateUnchanged() error {
+	if s.kept != nil && s.scripted() && s.kept.changed() {
+		return errors.New("a script changed the state, and only an apply may write it: use an import, moved or removed block, or the apply's scripts")
 	}
-	answered := make(chan struct{})
-	go func() {
-		defer close(answered)
-		if writer, err := os.OpenFile(s.standIn, os.O_WRONLY, 0); err == nil {
-			// A later read finds no file, which is an empty state too.
-			_, _, _ = before(), os.Remove(s.standIn), writer.Close()
-		}
-	}()
-	return func() {
-		// The engine may have failed before it came to read.
-		if reader, err := os.OpenFile(s.standIn, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
-			defer reader.Close()
-		}
-		<-answered
-	}, nil
+	return nil
 }

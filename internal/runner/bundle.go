@@ -28,9 +28,11 @@ type manifest struct {
 	// Names are bytes, since one that is not UTF-8 would not survive as a string.
 	Source  source   `json:"source,omitzero"`
 	Removed [][]byte `json:"removed,omitempty"`
-	// KeptState is the stateVersion that the plan saw.
-	KeptState  string `json:"kept_state,omitempty"`
-	EmptyState bool   `json:"empty_state,omitempty"`
+	// KeptState is the stateVersion that the plan saw, unless the backend is the stack's own.
+	KeptState string `json:"kept_state,omitempty"`
+	// InFile is true if the engine had that as a file. In format 1 it had an http backend.
+	InFile     bool `json:"in_file,omitempty"`
+	EmptyState bool `json:"empty_state,omitempty"`
 	// StandIn marks a plan for a workspace that does not exist. It cannot be applied.
 	StandIn bool `json:"stand_in,omitempty"`
 	// Variables has a variableMark for each TF_VAR_ that the plan was given.
@@ -74,8 +76,8 @@ func (p *planJob) uploadBundle(ctx context.Context) (string, error) {
 	}
 	m, changes := &p.manifest, planned.Since(p.clone.checkedOut)
 	m.Source = p.clone.source
-	if p.backend != nil {
-		m.KeptState = stateVersion(p.backend.State())
+	if p.kept != nil {
+		m.KeptState, m.InFile = stateVersion(p.kept.stored), true
 	}
 	for _, name := range changes.Removed {
 		if !p.staysBehind(name) {

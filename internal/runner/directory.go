@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -120,11 +121,28 @@ func awaitEngine(ctx context.Context, dir string) error {
 	return nil
 }
 
+// unstoredLink, in a job's directory, leads to kept state while that may be ahead of what is stored.
+const unstoredLink = "unstored"
+
+// unsaved returns the run whose apply was in dir, and the file with the state that it could not save, if any.
+func unsaved(dir string) (run, file string) {
+	watch, _ := os.ReadFile(filepath.Join(dir, watchFile))
+	run, errored, watched := strings.Cut(string(watch), "\n")
+	if _, err := os.Lstat(errored); !errors.Is(err, fs.ErrNotExist) {
+		return run, errored
+	}
+	// An engine that was killed with its runner may have left half a file, or none.
+	kept, _ := os.Readlink(filepath.Join(dir, unstoredLink))
+	if state, _ := os.ReadFile(kept); watched && json.Valid(state) {
+		return run, kept
+	}
+	return run, ""
+}
+
 // rescue moves an apply's unsaved state out of dir, and returns its new path, if there was any.
 func (j *claimedJob) rescue(dir string) (string, error) {
-	watch, _ := os.ReadFile(filepath.Join(dir, watchFile))
-	run, errored, _ := strings.Cut(string(watch), "\n")
-	if _, err := os.Lstat(errored); errors.Is(err, fs.ErrNotExist) {
+	run, errored := unsaved(dir)
+	if errored == "" {
 		return "", nil
 	}
 	kept := rescued(dir, run)

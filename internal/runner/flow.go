@@ -49,7 +49,7 @@ func (s *session) runFlow(ctx context.Context, work func(*flowJob) error) error 
 	return err
 }
 
-func (f *flowJob) scripted() bool { return len(f.Work.Hooks.Scripts()) > 0 }
+func (j *claimedJob) scripted() bool { return len(j.Work.Hooks.Scripts()) > 0 }
 
 // beforeInit runs the scripts that may still write configuration.
 func (f *flowJob) beforeInit(ctx context.Context) error {
@@ -170,16 +170,11 @@ func (f *flowJob) afterApply(ctx context.Context, outputs job.Exports) error {
 // checkPlan runs the scripts that stand between two approvals, on the saved plan.
 func checkPlan(ctx context.Context, s *session) error {
 	return s.runFlow(ctx, func(f *flowJob) error {
-		err := f.resume(ctx, func() error {
-			if s.manifest.StandIn {
-				return s.initStandIn(ctx)
-			}
-			return s.init(ctx, s.workspace(), s.backend == nil)
-		})
-		if err != nil {
-			return err
-		}
-		return f.runScripts(ctx, f.Work.Hooks.After)
+		return inOrder(
+			func() error { return f.resume(ctx, func() error { return s.initAsPlanned(ctx) }) },
+			func() error { return f.runScripts(ctx, f.Work.Hooks.After) },
+			s.checkStateUnchanged,
+		)
 	})
 }
 

@@ -111,7 +111,6 @@ func TestTheWaysInWhichAScriptFails(t *testing.T) {
 		"a line, number 2, that is not NAME=value":          {Run: `printf 'A=1\nhunter2' >"$STEPFORM_ENV"`},
 		"the reserved name TF_CLI_ARGS_plan":                {Run: `echo TF_CLI_ARGS_plan=-destroy >"$STEPFORM_ENV"`},
 		"the name SCRATCH, which the rule":                  {Run: `echo SCRATCH=x >"$STEPFORM_ENV"`},
-		"the name TF_HTTP_ADDRESS, which the rule":          {Run: `echo TF_HTTP_ADDRESS=x >"$STEPFORM_ENV"`},
 		"failed with exit status 3\n\nown " + r.scratch[:4]: {Run: `echo "$A $SCRATCH"; exit 3`, Env: map[string]string{"A": "own", "SCRATCH": "mine"}},
 	} {
 		script.OnFailure = scripts(`echo own >"$STEPFORM_NOTES"`)

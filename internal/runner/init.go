@@ -2,10 +2,8 @@ package runner
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -13,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/runner/providercache"
@@ -31,9 +28,9 @@ var (
 	errNoWorkspace  = errors.New("the stack's workspace does not exist")
 )
 
-// workspace is the one to select, if any. Kept state is one for each stack, and has none.
+// workspace is the one to select, if any.
 func (s *session) workspace() string {
-	if name := s.Work.Stack.Workspace; name != "default" && !s.Work.Stack.State.Kept {
+	if name := s.Work.Stack.Workspace; name != "default" {
 		return name
 	}
 	return ""
@@ -44,12 +41,6 @@ func (s *session) workspace() string {
 func (s *session) init(ctx context.Context, workspace string, own bool) error {
 	if err := errors.Join(s.tree.RemoveAll(s.inStack(workspaceFile)), s.tree.RemoveAll(s.inStack(dataDir+"/providers"))); err != nil {
 		return err
-	}
-	if s.backend != nil {
-		// This replaces the stack's backend with the one that the runner serves.
-		if err := s.putOverride([]byte("terraform {\n  backend \"http\" {}\n}\n")); err != nil {
-			return err
-		}
 	}
 	if workspace != "" {
 		if err := s.put(s.inStack(workspaceFile), []byte(workspace)); err != nil {
@@ -63,7 +54,6 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			options.BackendConfig = append(options.BackendConfig, key+"="+stack.BackendConfig[key])
 		}
 	}
-	s.result.State.Own = s.backend == nil
 	plans := !s.hasSavedPlan() && s.Kind != job.Unlock
 	err := s.initProviders(ctx, options, plans && workspace == s.workspace())
 	if workspace != "" {
@@ -76,78 +66,23 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 	return err
 }
 
-// initPlan prepares for a plan. When the stack's workspace
-// does not exist and could not be made, an empty local one stands in for it.
+// initPlan prepares for a plan. Making a workspace writes to the backend, which
+// needs an approval, so an empty local one stands in for one that does not exist.
 func (p *planJob) initPlan(ctx context.Context) error {
-	if p.Work.Stack.State.Kept {
-		return inOrder(func() error { return p.init(ctx, "", false) }, p.checkWorkspace)
-	}
-	workspace := p.workspace()
-	if err := p.init(ctx, workspace, true); !errors.Is(err, errNoWorkspace) {
+	if err := p.initBackend(ctx); !errors.Is(err, errNoWorkspace) {
 		return err
 	}
-	if p.Kind == job.Plan {
-		// Backends write an empty state for a new workspace, which a plan role may not.
-		if err := p.createWorkspace(ctx); err == nil || ctx.Err() != nil {
-			return err
-		}
-		p.log.Say("this job may not create the workspace %s, so the apply will, and then ask for a new plan", workspace)
-	}
-	p.log.Say("the workspace %s does not exist yet: planning on empty state", workspace)
+	p.log.Say("the workspace %s does not exist yet: planning on empty state", p.workspace())
 	p.manifest.StandIn = true
-	return p.initStandIn(ctx)
-}
-
-func (s *session) initStandIn(ctx context.Context) error {
-	if err := s.useStandIn(); err != nil {
-		return err
-	}
-	return s.init(ctx, s.workspace(), false)
+	return p.initOn(ctx, nil)
 }
 
 // createWorkspace makes the stack's workspace in its own backend, and selects it.
 func (s *session) createWorkspace(ctx context.Context) error {
-	if err := s.init(ctx, "", true); err != nil {
+	if err := s.initOwn(ctx, ""); err != nil {
 		return err
 	}
 	return s.cli.NewWorkspace(ctx, s.workspace())
-}
-
-// checkWorkspace refuses an installed module that would be told the wrong
-// workspace: kept state has none, so terraform.workspace is "default" there.
-// Discovery holds a stack whose own files read it, but cannot see a remote module.
-func (p *planJob) checkWorkspace() error {
-	if name := p.Work.Stack.Workspace; !p.Work.Stack.State.Kept || name == "" || name == "default" {
-		return nil
-	}
-	text, err := p.tree.ReadFile(p.inStack(dataDir + "/modules/modules.json"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	var installed struct{ Modules []struct{ Key, Dir string } }
-	if err == nil {
-		err = json.Unmarshal(text, &installed)
-	}
-	if err != nil {
-		return fmt.Errorf("listing the installed modules: %w", err)
-	}
-	for _, module := range installed.Modules {
-		dir := filepath.Join(p.stackDir, module.Dir)
-		// The engine has read them, and would have reported a failure.
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			format := tfconfig.Config
-			if stem, _ := tfconfig.Stem(entry.Name()); stem == "" {
-				continue
-			} else if filepath.Ext(entry.Name()) == ".json" {
-				format = tfconfig.ConfigJSON
-			}
-			if text, _ := os.ReadFile(filepath.Join(dir, entry.Name())); tfconfig.Parse(text, format).Workspace {
-				return fmt.Errorf("%s of the module %q reads terraform.workspace, and state that Stepform keeps has no workspaces: give the stack a backend", entry.Name(), module.Key)
-			}
-		}
-	}
-	return nil
 }
 
 // checkUncommittedLock refuses to plan with other providers than the working copy's

@@ -39,6 +39,8 @@ func planStack(ctx context.Context, s *session) error {
 			func() error { return p.initPlan(ctx) },
 			p.checkUncommittedLock,
 			func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },
+			p.checkBackendUnchanged,
+			p.checkStateUnchanged,
 			func() error { return p.planMending(ctx, options) },
 			f.checkSeal,
 			func() (err error) { document, err = p.show(ctx, options.Out); return err },
@@ -50,6 +52,7 @@ func planStack(ctx context.Context, s *session) error {
 			func() error { return p.deliver(ctx, document) },
 			f.checkSeal,
 			func() error { return f.afterPlan(ctx, document) },
+			p.checkStateUnchanged,
 		)
 	})
 }
@@ -116,8 +119,8 @@ func (p *planJob) deliver(ctx context.Context, document []byte) error {
 func (p *planJob) markBegun(ctx context.Context, document []byte) (plan.StateMark, error) {
 	if p.manifest.StandIn {
 		return plan.MarkOf(nil), nil
-	} else if p.backend != nil {
-		if mark := plan.MarkOf(p.backend.State()); mark.Objects != "" {
+	} else if p.kept != nil {
+		if mark := plan.MarkOf(p.kept.stored); mark.Objects != "" {
 			return mark, nil
 		}
 	}
@@ -140,9 +143,6 @@ func (p *planJob) explainPlan(err error, stateless []string) error {
 	said := engine.Diagnostics(err)
 	if said == "" {
 		return err
-	}
-	if p.backend != nil && p.backend.Report().Err != nil {
-		err = fmt.Errorf("%w\n\n%w", p.backend.Report().Err, err)
 	}
 	if len(stateless) > 0 && (strings.Contains(said, "remote_state") || strings.Contains(said, "remote state")) {
 		err = fmt.Errorf("this stack reads the outputs of %s, which has not been applied yet\n\n%w", strings.Join(stateless, " and "), err)

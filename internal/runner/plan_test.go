@@ -199,7 +199,7 @@ func TestSecretsAreMaskedEverywhere(t *testing.T) {
 			resource "terraform_data" "a" {
 			  for_each = toset([var.password])
 			  input    = [var.password, var.key, base64encode(var.password), urlencode(var.password), jsonencode({ p = var.password })]
-			  provisioner "local-exec" { command = "printenv TF_VAR_key TF_VAR_password TF_HTTP_ADDRESS; exit 1" }
+			  provisioner "local-exec" { command = "printenv TF_VAR_key TF_VAR_password; exit 1" }
 			}`)
 		planned := r.plan()
 		applied := r.run(r.addApply(planned), job.Failed)
@@ -207,7 +207,6 @@ func TestSecretsAreMaskedEverywhere(t *testing.T) {
 			r.has(text, "terraform_data.a")
 			r.lacks(text, "p@ss", "p%40ss", "long enough", "wrap it", "of-key", base64.StdEncoding.EncodeToString([]byte(password))[:20])
 		}
-		r.has(applied.Log(), "/state/***")
 	})
 }
 

@@ -134,8 +134,6 @@ func (r *runner) do(ctx context.Context, result *job.Result) error {
 		work = checkoutJob{r.claimedJob}.publishTags
 	case r.Kind == job.Checkout && r.Source != nil:
 		work = checkoutJob{r.claimedJob}.checkout
-	case r.Kind == job.Unlock && r.Work != nil && r.Work.Stack.State.Kept:
-		return errors.New("this stack has no backend of its own, so its lock needs no job")
 	case r.Kind == job.Unlock && r.Work != nil:
 		work = r.inSession(unlock)
 	case r.Kind == job.Apply && r.Work != nil:

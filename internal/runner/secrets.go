@@ -32,10 +32,10 @@ func (s *session) maskState(ctx context.Context) (read bool, err error) {
 		}
 	}
 	var own []byte
-	if s.backend != nil {
-		own = s.backend.State()
+	if s.kept != nil {
+		own = s.kept.stored
 	}
-	if _, unreadable := plan.StateOutputs(own); s.backend == nil || len(own) > 0 && unreadable != nil {
+	if _, unreadable := plan.StateOutputs(own); s.kept == nil || len(own) > 0 && unreadable != nil {
 		if len(upstream) == 0 && !s.manifest.HasData {
 			return false, nil
 		}
@@ -72,7 +72,7 @@ func (h *heldDiff) take(line []byte) bool {
 
 // runPlan runs the plan command with the state's secrets masked.
 func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error {
-	plan := func() error { return p.unseen(func() error { return p.cli.Plan(ctx, options) }) }
+	plan := func() error { return p.planUnseen(func() error { return p.cli.Plan(ctx, options) }) }
 	read, err := p.maskState(ctx)
 	if err != nil {
 		return err

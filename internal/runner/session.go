@@ -39,11 +39,13 @@ type session struct {
 
 	cli       *engine.CLI
 	providers *providercache.Cache
-	// backend is nil unless Stepform keeps the state.
-	backend *stateBackend
-	closers []io.Closer
-	// standIn is the state file of a backend that stands in for a missing workspace, if one does.
-	standIn string
+	closers   []io.Closer
+	// kept is nil unless init has given the engine kept state.
+	kept *keptState
+	// stateFile is the engine's state if that is kept, or stands in for another.
+	stateFile string
+	// backends are the declaredBackends that init saw, if scripts could change them.
+	backends []string
 	// override names the file that replaces the stack's backend, once it is written.
 	override string
 	// pulled is the state that pullOnce read.
@@ -116,7 +118,7 @@ type credentialSource interface {
 	io.Closer
 }
 
-// start finds the engine, and serves its credentials and kept state.
+// start finds the engine, and serves its credentials.
 func (s *session) start(ctx context.Context) (err error) {
 	name, constraint := s.Work.Stack.Engine, s.Work.Stack.Version
 	if s.hasSavedPlan() {
@@ -150,23 +152,7 @@ func (s *session) start(ctx context.Context) (err error) {
 		maps.Copy(s.env, env)
 		s.closers = append(s.closers, source)
 	}
-	if err := s.startRegistry(); err != nil {
-		return err
-	}
-	if s.Work.Stack.State.Kept {
-		// A plan has nothing to save, so its reads may end with it.
-		lifetime, planned := ctx, ""
-		if s.Kind == job.Apply {
-			lifetime, planned = s.lasting, s.manifest.KeptState
-		}
-		if s.backend, err = startStateBackend(lifetime, s.broker, planned); err != nil {
-			return err
-		}
-		s.secrets.Add(s.backend.Password)
-		maps.Copy(s.env, s.backend.Env())
-		s.closers = append(s.closers, s.backend)
-	}
-	return nil
+	return s.startRegistry()
 }
 
 // pullOnce has the engine read the state that the job begins with.

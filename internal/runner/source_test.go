@@ -149,14 +149,17 @@ func TestASourceOfFormat1IsPlannedAndApplied(t *testing.T) {
 	r.equal("the file", r.read(r.scratch, "data"), "stored")
 }
 
-func TestARemoteModuleIsNeverToldTheWrongWorkspace(t *testing.T) {
-	r := oneEngine(t)
-	origin := testkit.NewRepo(t)
-	origin.Commit(map[string]string{"names.tf": `output "prefix" { value = terraform.workspace }`})
-	r.write("main.tf", fmt.Sprintf(`module "remote" { source = "git::file://%s" }`, origin.Dir))
-	r.plan()
-	r.work.Stack.Workspace = "eu"
-	r.has(r.run(r.add(job.Plan), job.Failed).Result().Error, `names.tf of the module "remote" reads terraform.workspace`)
+func TestKeptStateHasTheStacksWorkspace(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		origin := testkit.NewRepo(t)
+		origin.Commit(map[string]string{"names.tf": `output "prefix" { value = terraform.workspace }`})
+		r.write("module.tf", fmt.Sprintf("module \"remote\" { source = \"git::file://%s\" }\noutput \"o\" { value = module.remote.prefix }", origin.Dir))
+		r.work.Stack.Workspace = "eu"
+		r.deploy()
+		r.provision(filepath.Base(r.program) + " output -raw o >$SCRATCH/read")
+		r.deploy()
+		r.equal("the workspace", r.output("o")+r.read(r.scratch, "read"), `"eu"eu`)
+	})
 }
 
 func TestAnUncommittedLockFileStopsAPlanThatWouldUseOtherProviders(t *testing.T) {

@@ -27,7 +27,7 @@ func (p *planJob) addStateChanges(ctx context.Context, document []byte, summary 
 	if p.Kind == job.Drift || p.Work.Destroy {
 		return "", nil
 	}
-	if p.backend == nil {
+	if p.kept == nil {
 		if bindings, err = plan.Bindings(document); err != nil {
 			return "", err
 		}
@@ -59,8 +59,8 @@ func (p *planJob) states(ctx context.Context, document []byte, bound bool) (befo
 	if err != nil {
 		return before, after, err
 	}
-	if p.backend != nil {
-		if stored, err := plan.ReadState(p.backend.State()); !errors.Is(err, plan.ErrEncrypted) {
+	if p.kept != nil {
+		if stored, err := plan.ReadState(p.kept.stored); !errors.Is(err, plan.ErrEncrypted) {
 			return stored, after, err
 		}
 	}

@@ -1,14 +1,18 @@
 package runner
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
-// unlock removes a lock from the stack's own backend. The engine checks the id.
+// unlock removes a lock from the stack's own backend, which a script may write. The engine checks the id.
 func unlock(ctx context.Context, s *session) error {
-	if err := s.start(ctx); err != nil {
-		return err
-	}
-	if err := s.init(ctx, s.workspace(), true); err != nil {
-		return err
-	}
-	return s.cli.ForceUnlock(ctx, s.Work.Unlock)
+	return s.runFlow(ctx, func(f *flowJob) error {
+		if err := inOrder(func() error { return f.beforeInit(ctx) }, f.placeInputs, func() error { return s.initBackend(ctx) }); err != nil {
+			return err
+		} else if s.kept != nil {
+			return errors.New("this stack has no backend of its own, so its lock needs no job")
+		}
+		return s.cli.ForceUnlock(ctx, s.Work.Unlock)
+	})
 }
