@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"archive", "process", "git", "config", "discover", "policy/opa"},
 	{"awsutil", "store", "asl", "engine", "forge", "issuer"},
 	{"runner"},
-	{"access", "audit", "outbox", "records"},
+	{"access", "audit", "identity", "outbox", "records"},
 	{"variables", "state", "drift", "retention", "registry"},
 	{"steps"},
 	{"control"},

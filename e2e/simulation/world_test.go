@@ -156,7 +156,7 @@ func (s *site) connect(repository string) error {
 	}}
 	s.worlds[repository] = w
 	w.cloud = map[string]*resources{"app": {has: "v1v1"}, "net": {has: "v1"}, "web": {has: "v1"}}
-	first, ctx := state.Version{Lineage: "net", Object: w.netState().Key(state.NewUpload())}, context.Background()
+	first, ctx := state.Version{Lineage: "net", Object: state.Store{DB: &records.DB{}}.Key(w.netState(), state.NewUpload())}, context.Background()
 	_, err := state.Store{DB: s.db}.Commit(ctx, w.netState(), first, func(records.Tx, state.Head) error { return nil })
 	w.states = []savedState{{key: first.Object, body: stateFile(0, "v1")}}
 	return errors.Join(err, w.bucket.Put(ctx, first.Object, w.states[0].body))

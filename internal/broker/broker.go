@@ -45,6 +45,8 @@ type Broker struct {
 	Login func(context.Context, deployment.Repository) (job.GitLogin, error)
 	// ModuleLogins returns those for its private modules. It may be nil.
 	ModuleLogins func(context.Context, deployment.Repository) ([]job.GitLogin, error)
+	// Admit returns an access.Refusal for a job whose repository is held. It may be nil.
+	Admit func(context.Context, run.Job) error
 	// SharesProviders keeps providers in the object store, for runners that share no disk.
 	SharesProviders bool
 	// Issuer and ModuleTokens may be nil.

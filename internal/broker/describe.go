@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
@@ -34,11 +35,21 @@ func faultf(format string, args ...any) error {
 // describe reads the deployment's rules as they are now, so that power which
 // the operator has taken away is gone for runs that were already waiting.
 func (c describer) describe(ctx context.Context) (job.Description, error) {
+	if c.Admit != nil {
+		if err := c.Admit(ctx, c.job); access.IsRefusal(err) {
+			return job.Description{}, &fault{err}
+		} else if err != nil {
+			return job.Description{}, err
+		}
+	}
 	r, err := c.DB.Run(ctx, c.job.Ref.Run)
 	if err != nil {
 		return job.Description{}, err
 	}
 	description := job.Description{Format: job.Format, Kind: c.job.Kind, Run: r.ID, Repository: r.Request.Repository}
+	if id := c.DB.RepositoryID(r.Request.Repository); id != r.Request.Repository {
+		description.RepositoryID = id
+	}
 	if c.job.Kind == job.Checkout {
 		source, err := c.source(ctx, r)
 		if err != nil {
@@ -208,7 +219,7 @@ func (c *call) credentials(ctx context.Context, in job.CredentialsRequest) (job.
 		return job.Credentials{}, err
 	}
 	rule, _ := c.Access.RuleFor(r.Request.Repository, s.Name())
-	session := awsutil.Session{Role: c.role(rule.Roles), Run: s.Run, Repository: s.Repository, Stack: s.Name(), Kind: c.job.Kind.Runner()}
+	session := awsutil.Session{Role: c.role(rule.Roles), Run: s.Run, Repository: c.DB.RepositoryID(s.Repository), Stack: s.Name(), Kind: c.job.Kind.Runner()}
 	if in.Profile != "" {
 		session.Role = c.role(rule.Profiles[in.Profile])
 	}

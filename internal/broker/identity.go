@@ -53,7 +53,7 @@ func (c *call) identityToken(ctx context.Context, in job.TokenRequest) (job.Toke
 		return job.Token{}, refuse(http.StatusForbidden, "the rule for %s has no such token", s.Name())
 	}
 	holder := issuer.Job{
-		Deployment: c.Access.Config.Name, Repository: s.Repository, Stack: s.Name(), Kind: string(c.job.Kind),
+		Deployment: c.Access.Config.Name, Repository: c.DB.RepositoryID(s.Repository), Stack: s.Name(), Kind: string(c.job.Kind),
 		Group: rule.TrustGroup, Run: r.ID, Commit: r.Commit, Actor: r.Actor,
 	}
 	if pull := r.Origin.Pull; pull != nil {

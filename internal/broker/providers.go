@@ -42,5 +42,5 @@ func (c *call) provider(ctx context.Context, in job.ProviderRequest) (job.Link, 
 		method = http.MethodPut
 	}
 	// A name is easy to guess, so each repository has its own: a provider may be private.
-	return c.link(ctx, method, fmt.Sprintf("providers/%.16x/%s", sha256.Sum256([]byte(s.Repository)), in.Key()))
+	return c.link(ctx, method, fmt.Sprintf("providers/%.16x/%s", sha256.Sum256([]byte(c.DB.RepositoryID(s.Repository))), in.Key()))
 }

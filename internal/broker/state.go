@@ -70,7 +70,7 @@ func (c stateCall) uploadState(ctx context.Context, _ empty) (job.StateUpload, e
 		return job.StateUpload{}, err
 	}
 	upload := state.NewUpload()
-	link, err := c.link(ctx, http.MethodPut, id.Key(upload))
+	link, err := c.link(ctx, http.MethodPut, c.states().Key(id, upload))
 	return job.StateUpload{Upload: upload, Link: link}, err
 }
 
@@ -82,14 +82,14 @@ func (c stateCall) commitState(ctx context.Context, in job.StateCommit) (empty, 
 	if !state.IsUpload(in.Upload) || in.Lineage == "" || len(in.Lineage) > 200 {
 		return empty{}, refuse(http.StatusBadRequest, "the commit needs an upload and a lineage")
 	}
-	body, err := c.DB.Objects.Open(ctx, id.Key(in.Upload))
+	body, err := c.DB.Objects.Open(ctx, c.states().Key(id, in.Upload))
 	if errors.Is(err, store.ErrNotFound) {
 		return empty{}, refuse(http.StatusBadRequest, "nothing was uploaded as %s", in.Upload)
 	} else if err != nil {
 		return empty{}, err
 	}
 	body.Close()
-	version := state.Version{Serial: in.Serial, Lineage: in.Lineage, Object: id.Key(in.Upload), Run: s.Run}
+	version := state.Version{Serial: in.Serial, Lineage: in.Lineage, Object: c.states().Key(id, in.Upload), Run: s.Run}
 	_, err = c.states().Commit(ctx, id, version, func(_ records.Tx, head state.Head) error {
 		if current := head.Current; !version.Follows(current) {
 			return refuse(http.StatusConflict, "serial %d of lineage %s does not follow serial %d of %s", in.Serial, in.Lineage, current.Serial, current.Lineage)

@@ -43,7 +43,7 @@ func (c *call) keyOutputs(ctx context.Context, plain string) (string, error) {
 		return "", err
 	}
 	key, err := c.DB.HashKey(ctx)
-	return key.Outputs(s.Repository, s.StateID, plain), err
+	return key.Outputs(c.DB.RepositoryID(s.Repository), s.StateID, plain), err
 }
 
 // markKey is of use for one stack of one run, and says nothing of the key that it comes from.

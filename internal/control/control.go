@@ -33,8 +33,16 @@ func New(db *records.DB, rules *access.Authorizer, machine steps.Machine) *Contr
 	return &Control{DB: db, Access: rules, Steps: &steps.Steps{DB: db, Access: rules, Machine: machine}}
 }
 
-// ResolveRepository checks a repository's name. An empty one means the only one.
+// ResolveRepository checks a repository's name, and that it is not held. An empty one means the only one.
 func (c *Control) ResolveRepository(ctx context.Context, actor access.Actor, name string) (string, error) {
+	name, err := c.findRepository(ctx, actor, name)
+	if err != nil {
+		return "", err
+	}
+	return name, c.DB.Held(ctx, name)
+}
+
+func (c *Control) findRepository(ctx context.Context, actor access.Actor, name string) (string, error) {
 	names := c.Access.Repositories(actor)
 	if actor.Local {
 		locals, err := c.DB.Locals(ctx)

@@ -31,6 +31,9 @@ func (c *Control) decideAll(ctx context.Context, actor access.Actor, r run.Run, 
 		decision approval.Decision
 		err      error
 	}
+	if err := c.DB.Held(ctx, r.Request.Repository); err != nil {
+		return err
+	}
 	var asked, choices []*choice
 	refusal := nothingWaits(r, stacks)
 	for i, s := range stacks {

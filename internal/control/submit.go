@@ -78,7 +78,8 @@ func (c *Control) open(ctx context.Context, tx records.Tx, r run.Run) {
 
 // checkRequest also fills in what the request leaves out.
 func (c *Control) checkRequest(ctx context.Context, actor access.Actor, r *run.Request) (err error) {
-	if r.Repository, err = c.ResolveRepository(ctx, actor, r.Repository); err != nil {
+	// A held repository's run fails at its checkout, and so shows why.
+	if r.Repository, err = c.findRepository(ctx, actor, r.Repository); err != nil {
 		return err
 	}
 	r.Kind = cmp.Or(r.Kind, run.Deploy)

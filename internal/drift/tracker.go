@@ -21,7 +21,7 @@ import (
 
 // NewsKey begins the key of an outbox.Notify task that is about a repository's drift.
 // A kind of its own would cost an idle deployment one more query a minute.
-const NewsKey = "drift "
+const NewsKey = outbox.NewsKey
 
 // Tracker keeps the drift records in step with checks and deploys.
 type Tracker struct {

@@ -16,6 +16,9 @@ import (
 // moved passes a run's progress on to the pull requests that it concerns.
 func (f *Follower) moved(ctx context.Context, id string, _ []json.RawMessage) error {
 	r, err := f.DB.FindRun(ctx, id)
+	if err == nil {
+		err = f.PutOff(ctx, r.Request.Repository)
+	}
 	if _, _, ok := f.Forge(r.Request.Repository); err != nil || !ok {
 		return err
 	}

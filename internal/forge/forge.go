@@ -52,6 +52,12 @@ type Remote interface {
 	ModuleLogins(ctx context.Context) ([]job.GitLogin, error)
 }
 
+// Identified is a provider with ids of its own for repositories.
+type Identified interface {
+	// ID outlasts a rename and a transfer, and is never that of another repository.
+	ID(ctx context.Context) (string, error)
+}
+
 // Forge is a provider that has pull requests. Callers skip a write that changes
 // nothing, but may repeat one after a crash.
 type Forge interface {

@@ -63,6 +63,8 @@ type Description struct {
 	Kind       Kind   `json:"kind"`
 	Run        string `json:"run"`
 	Repository string `json:"repository"`
+	// RepositoryID is set where it differs from the name.
+	RepositoryID string `json:"repository_id,omitempty"`
 	// Exactly one of Source and Work is set.
 	Source *Source `json:"source,omitempty"`
 	Work   *Work   `json:"work,omitempty"`

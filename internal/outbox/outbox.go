@@ -63,6 +63,8 @@ type Outbox struct {
 	Wakeup func()
 	// Sole says that no other process works, so that a lease is a dead one's.
 	Sole bool
+	// ID and Name map a repository's name to its id and back, so that a task outlasts a rename. They may be nil.
+	ID, Name func(string) string
 
 	// added has a channel for each kind that Added was asked about.
 	added sync.Map
@@ -93,16 +95,35 @@ func (t task) group() string {
 
 // lane is the same for tasks that talk to the same service.
 func (t task) lane() string {
-	if slices.Contains([]Kind{Branch, Reconcile, Refresh, Tags, Remediate, Pull, Show}, t.Kind) {
-		repository, _, _ := strings.Cut(t.Key, "#")
-		return string(t.Kind) + " " + repository
+	return string(t.Kind) + " " + t.Kind.Repository(t.Key)
+}
+
+// Repository is the one that a task's key begins with. It is empty for other kinds.
+func (k Kind) Repository(key string) (repository string) {
+	if slices.Contains([]Kind{Branch, Reconcile, Refresh, Tags, Remediate, Pull, Show}, k) {
+		repository, _, _ = strings.Cut(key, "#")
 	}
-	return string(t.Kind)
+	return repository
+}
+
+// NewsKey, and then a repository, is the key of the Notify task for its drift.
+const NewsKey = "drift "
+
+// mapKey replaces the repository in a key that has one.
+func mapKey(kind Kind, key string, to func(string) string) string {
+	if to == nil {
+		return key
+	} else if repository := kind.Repository(key); repository != "" {
+		return to(repository) + key[len(repository):]
+	} else if repository, ok := strings.CutPrefix(key, NewsKey); ok && kind == Notify {
+		return NewsKey + to(repository)
+	}
+	return key
 }
 
 // Put adds a task to a commit. The payload may be nil.
 func (o *Outbox) Put(tx *store.Tx, kind Kind, key string, payload json.RawMessage) {
-	t := task{Kind: kind, Key: key, Payload: payload}
+	t := task{Kind: kind, Key: mapKey(kind, key, o.ID), Payload: payload}
 	t.ID = t.group() + o.Clock().UTC().Format(stamp) + rand.Text()[:8]
 	tx.Put(t.at(), t)
 	tx.After(func() { o.announce(t) })
@@ -110,7 +131,7 @@ func (o *Outbox) Put(tx *store.Tx, kind Kind, key string, payload json.RawMessag
 
 // PutAt adds a task for later. Asking twice for the same time stores one.
 func (o *Outbox) PutAt(ctx context.Context, tx *store.Tx, kind Kind, key string, due time.Time) error {
-	return o.putOnce(ctx, tx, task{Kind: kind, Key: key, Due: due}, "at"+due.UTC().Format(stamp))
+	return o.putOnce(ctx, tx, task{Kind: kind, Key: mapKey(kind, key, o.ID), Due: due}, "at"+due.UTC().Format(stamp))
 }
 
 func (o *Outbox) putOnce(ctx context.Context, tx *store.Tx, t task, name string) error {
@@ -149,7 +170,7 @@ func (o *Outbox) AddAt(ctx context.Context, kind Kind, key string, due time.Time
 
 // Every adds a task unless it has done so within the interval.
 func (o *Outbox) Every(ctx context.Context, kind Kind, key string, interval time.Duration) error {
-	t, now := task{Kind: kind, Key: key}, o.Clock()
+	t, now := task{Kind: kind, Key: mapKey(kind, key, o.ID)}, o.Clock()
 	at := store.Key{Partition: "chore-times", Sort: t.group()}
 	return store.Transact(ctx, o.Records, func(tx *store.Tx) error {
 		// Ticks are never exact, and one that comes a little early must count.

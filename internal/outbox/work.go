@@ -194,5 +194,5 @@ func (o *Outbox) do(ctx context.Context, first task, handle Handler) ([]task, er
 	}
 	limited, cancel := context.WithTimeout(ctx, Limit)
 	defer cancel()
-	return due, handle(limited, first.Key, payloads)
+	return due, handle(limited, mapKey(first.Kind, first.Key, o.Name), payloads)
 }

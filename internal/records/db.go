@@ -29,14 +29,19 @@ type DB struct {
 	Clock func() time.Time
 	Log   *slog.Logger
 
-	hashKey atomic.Pointer[HashKey]
-	catalog atomic.Pointer[storedCatalog]
+	directory directory
+	hashKey   atomic.Pointer[HashKey]
+	catalog   atomic.Pointer[storedCatalog]
 }
 
 // New is for stores that are known to have today's format. Open is for any.
 func New(records store.Records, objects store.Objects, log *slog.Logger) *DB {
-	db := &DB{Reader: Reader{records}, Records: records, Objects: objects, Log: log}
-	db.Outbox = &outbox.Outbox{Records: records, Clock: db.Now, Log: db.Logger()}
+	return (&DB{Objects: objects, Log: log}).over(records)
+}
+
+func (db *DB) over(records store.Records) *DB {
+	db.Reader, db.Records = Reader{records}, records
+	db.Outbox = &outbox.Outbox{Records: records, Clock: db.Now, Log: db.Logger(), ID: db.RepositoryID, Name: db.RepositoryName}
 	return db
 }
 

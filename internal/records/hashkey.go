@@ -51,6 +51,7 @@ func (db *DB) HashKey(ctx context.Context) (HashKey, error) {
 }
 
 // Outputs turns a runner's plain hash of a state's outputs into one that may be stored.
+// It takes the repository's id.
 func (k HashKey) Outputs(repository, stateID, plain string) string {
 	return k.Sum("outputs", repository, stateID, plain)
 }

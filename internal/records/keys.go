@@ -11,7 +11,7 @@ import (
 
 // A key whose sort part is left empty gives the partition to query. The audit trail,
 // the outbox and the issuer, which come before this package, keep their own.
-// None of these names may change.
+// None of these names may change. One that has a repository in it is listed in names.go.
 
 func key(partition, sort string) store.Key { return store.Key{Partition: partition, Sort: sort} }
 
@@ -141,6 +141,8 @@ var (
 	AddressKey = key("local", "address")
 	// AlarmKey has the time for which a delayed message is on its way to the events function.
 	AlarmKey = key("cloud", "chore-alarm")
+	// IdentitiesKey has the identity.Register.
+	IdentitiesKey = key("identities", "register")
 	// hashKeyAt names the HashKey's object. Objects have no conditional write, so
 	// the record decides between two that make a key at once.
 	hashKeyAt = key("hash-key", "object")

@@ -90,13 +90,14 @@ func (rd Reader) FreezesOf(ctx context.Context, repository string) ([]run.Freeze
 // SetFreeze adds or lifts one person's freeze of one pattern.
 func (tx Tx) SetFreeze(ctx context.Context, f run.Freeze, on bool) error {
 	edits, err := store.GetOrZero[int](ctx, tx, freezeEditsKey(f.Repository))
+	at := freezeKey(run.Freeze{Repository: tx.db.RepositoryID(f.Repository), Pattern: f.Pattern, Actor: f.Actor})
 	if err == nil {
-		_, err = store.GetOrZero[run.Freeze](ctx, tx, freezeKey(f))
+		_, err = store.GetOrZero[run.Freeze](ctx, tx, at)
 	}
 	if tx.Put(freezeEditsKey(f.Repository), edits+1); on {
-		tx.Put(freezeKey(f), f)
+		tx.Put(at, f)
 	} else {
-		tx.Delete(freezeKey(f))
+		tx.Delete(at)
 	}
 	return err
 }

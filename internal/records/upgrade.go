@@ -14,7 +14,9 @@ import (
 // Open is New for stores of any released format. Their first use brings them up
 // to date, so nothing is called while a function starts.
 func Open(records store.Records, objects store.Objects, log *slog.Logger) *DB {
-	return New(&upgraded{Records: records, raw: New(records, objects, log)}, objects, log)
+	db := &DB{Objects: objects, Log: log}
+	db.directory.table = &upgraded{Records: records, raw: New(records, objects, log)}
+	return db.over(named{&db.directory})
 }
 
 // upgraded lets nothing through until the records have today's format.

@@ -1,5 +1,7 @@
 package run
 
+import "cmp"
+
 // Repository is the record of how far a repository's deploys have come.
 type Repository struct {
 	// Order counts the deploys that have been selected, and so gives them their one order.
@@ -7,6 +9,8 @@ type Repository struct {
 	// Head is the commit that the last of them checked out, and Catalog the key of its Catalog.
 	Head    string `json:"head,omitempty"`
 	Catalog string `json:"catalog,omitempty"`
+	// First is the earliest head on record, by which a copy of the repository is known.
+	First string `json:"first,omitempty"`
 	// Attempted is true when every fingerprint in that catalog has been attempted.
 	Attempted bool `json:"attempted,omitempty"`
 	// Covered is the last head of which that was true.
@@ -34,6 +38,7 @@ func (r *Repository) Record(deploy Run, s Selection, catalog string) {
 		// It repeats an earlier commit, and the working copy may be further on.
 		return
 	}
+	r.First = cmp.Or(r.First, r.Head, s.Commit)
 	if r.Head, r.Catalog, r.Attempted = s.Commit, catalog, s.Complete; s.Complete {
 		r.Covered, r.Canceled = s.Commit, ""
 	}

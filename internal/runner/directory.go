@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -59,7 +60,7 @@ func (r *runner) lockDirectory(ctx context.Context) (string, *flock.Flock, error
 		case r.Kind == job.Checkout || r.Kind == job.Preview:
 			name, fixed = fmt.Sprintf("%s-%d", r.Kind, slot), false
 		default:
-			name = fmt.Sprintf("stack-%.8x", sha256.Sum256([]byte(r.Repository+"\x00"+r.Work.Stack.Name)))
+			name = fmt.Sprintf("stack-%.8x", sha256.Sum256([]byte(cmp.Or(r.RepositoryID, r.Repository)+"\x00"+r.Work.Stack.Name)))
 		}
 		dir := filepath.Join(r.WorkDir, name)
 		lock := flock.New(dir + ".lock")

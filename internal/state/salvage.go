@@ -62,7 +62,7 @@ func (k Store) restore(ctx context.Context, j run.Job, s run.Stack, head Head, u
 		}
 	}
 	id := IDOf(s)
-	version := Version{Serial: header.Serial, Lineage: header.Lineage, Object: id.Key(NewUpload()), Run: s.Run}
+	version := Version{Serial: header.Serial, Lineage: header.Lineage, Object: k.Key(id, NewUpload()), Run: s.Run}
 	if err := k.DB.Objects.Put(ctx, version.Object, unsaved); err != nil {
 		return err
 	}

@@ -86,8 +86,8 @@ func NewUpload() string {
 func IsUpload(name string) bool { return uploadName.MatchString(name) }
 
 // Key locates an upload where a person can find it with Stepform down.
-func (id ID) Key(upload string) string {
-	dir := unsafeInKey.ReplaceAllString(id.Repository+"/"+id.State, "_")
+func (k Store) Key(id ID, upload string) string {
+	dir := unsafeInKey.ReplaceAllString(k.DB.RepositoryID(id.Repository)+"/"+id.State, "_")
 	return fmt.Sprintf("state/%s/%s.tfstate", strings.TrimRight(dir[:min(len(dir), 240)], "/"), upload)
 }
 

@@ -126,7 +126,7 @@ func TestOneJobHasTheLockUntilItLetsGo(t *testing.T) {
 func TestAnyStackHasAKeyThatTheStoreTakes(t *testing.T) {
 	k, upload := open(t), NewUpload()
 	for _, state := range []string{".", "envs/prod@eu", "équipe infra/ré seau", "old#7", strings.Repeat("long/", 200) + "x", strings.Repeat("é", 400)} {
-		key := ID{Repository: "infra~abc", State: state}.Key(upload)
+		key := Store{DB: &records.DB{}}.Key(ID{Repository: "infra~abc", State: state}, upload)
 		if err := k.DB.Objects.Put(t.Context(), key, nil); err != nil || !strings.HasPrefix(key, "state/infra_abc/") {
 			t.Errorf("%q has the key %q: %v", state, key, err)
 		}

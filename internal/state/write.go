@@ -22,7 +22,7 @@ func (s *Handle) write(ctx context.Context, over Version, raw []byte, command, d
 	if err != nil {
 		return Version{}, err
 	}
-	version := Version{Serial: header.Serial, Lineage: header.Lineage, Object: s.id.Key(NewUpload()), Actor: s.actor.Name, Command: command}
+	version := Version{Serial: header.Serial, Lineage: header.Lineage, Object: s.store.Key(s.id, NewUpload()), Actor: s.actor.Name, Command: command}
 	if err := s.store.DB.Objects.Put(ctx, version.Object, raw); err != nil {
 		return Version{}, err
 	}

@@ -119,7 +119,7 @@ func (p *Steps) choose(ctx context.Context, in run.Inputs, hashes run.SourceHash
 	}
 	in.Values = func(spec stack.Stack, kind run.Kind) (run.Values, bool) {
 		rule, ok := p.Access.RuleFor(repository, spec.Name)
-		return variables.Of(hashKey, repository, spec, rule, kind, hashes), ok
+		return variables.Of(hashKey, p.DB.RepositoryID(repository), spec, rule, kind, hashes), ok
 	}
 	var readErr error
 	in.Refuse = func(spec stack.Stack, stateID string) string {
@@ -260,7 +260,10 @@ func (p *Steps) FinishSelection(ctx context.Context, id string) (run.Run, error)
 // writeSelection puts the stacks first, because the ledgers point at them.
 func (p *Steps) writeSelection(ctx context.Context, r run.Run, selection run.Selection) (run.Run, error) {
 	id, name := r.ID, r.Request.Repository
-	err := store.Each(selection.Stacks, func(s run.Stack) error { return store.Ensure(ctx, p.DB.Records, records.StackKey(s.Ref), s) })
+	err := store.Each(selection.Stacks, func(s run.Stack) error {
+		s.Repository = name // It may have been renamed since the selection was stored.
+		return store.Ensure(ctx, p.DB.Records, records.StackKey(s.Ref), s)
+	})
 	if err != nil {
 		return r, err
 	}

@@ -97,7 +97,7 @@ func (h Hasher) ReadSources(ctx context.Context, repository string, from Sources
 	return now, known, err
 }
 
-// Of hashes what a run of that kind gives a stack under a rule.
+// Of hashes what a run of that kind gives a stack under a rule. It takes the repository's id.
 func Of(k records.HashKey, repository string, spec stack.Stack, rule deployment.Rule, kind run.Kind, hashes run.SourceHashes) (given run.Values) {
 	setting := func(v deployment.Variable) *deployment.Setting { return v.For(kind == run.Preview) }
 	inherited := hashes.Inherited
@@ -161,7 +161,7 @@ func (h Hasher) RecordValues(ctx context.Context, j run.Job, s run.Stack, rule d
 			hashes.Secrets[string(setting.Secret)] = hashSecret(key, setting.Secret, value.Text)
 		}
 	}
-	if given := Of(key, s.Repository, s.Source.Spec, rule, s.Kind, hashes); given != cmp.Or(j.Values, s.Values) {
+	if given := Of(key, h.DB.RepositoryID(s.Repository), s.Source.Spec, rule, s.Kind, hashes); given != cmp.Or(j.Values, s.Values) {
 		_, err = h.DB.UpdateJob(ctx, j.ID, func(j *run.Job) error { j.Values = given; return nil })
 	}
 	return err
@@ -188,7 +188,7 @@ func (h Hasher) Standings(ctx context.Context, repository string, ledgers []run.
 		if err != nil {
 			return nil, err
 		}
-		ledgers[i].AttemptedValues = Of(key, repository, l.Last.Spec, rule, run.Deploy, hashes)
+		ledgers[i].AttemptedValues = Of(key, h.DB.RepositoryID(repository), l.Last.Spec, rule, run.Deploy, hashes)
 	}
 	return run.Standings(catalog, ledgers), nil
 }

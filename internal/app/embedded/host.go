@@ -92,6 +92,7 @@ func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
 	if err == nil {
 		d.access.Config = &deployment.Config{}
 		err = json.Unmarshal(raw, d.access.Config)
+		d.db.Deploy(d.access.Config.Repositories)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		table.Close()

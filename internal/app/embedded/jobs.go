@@ -87,7 +87,7 @@ func (d *data) salvage(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	file, err := runner.Unsaved(ctx, d.workDir(), s.Repository, s.Name(), s.Run)
+	file, err := runner.Unsaved(ctx, d.workDir(), d.db.RepositoryID(s.Repository), s.Name(), s.Run)
 	if err != nil || file == "" {
 		return err
 	}

@@ -36,6 +36,9 @@ func (h *Host) Repository(ctx context.Context, repo *git.Repo) (Target, error) {
 				return Target{Name: r.Name}, nil
 			}
 		}
+		if name, err := h.formerly(ctx, dir, origin); name != "" || err != nil {
+			return Target{Name: name}, err
+		}
 	}
 	head, err := repo.Resolve(ctx, "HEAD")
 	if err != nil {
@@ -69,6 +72,22 @@ func (h *Host) Repository(ctx context.Context, repo *git.Repo) (Target, error) {
 func serves(r deployment.Repository, dir, origin string) bool {
 	remote := git.RemoteKey(r.URL)
 	return remote == origin || remote == git.RemoteKey(dir)
+}
+
+// formerly names the served repository that has moved from where a working copy
+// still points. Taken for a local one, the copy would create everything again.
+func (h *Host) formerly(ctx context.Context, dir, origin string) (string, error) {
+	r, err := h.db.Identities(ctx)
+	for _, served := range h.access.Config.Repositories {
+		for _, id := range append(r.Holds[served.Name].Candidates, r.IDs[served.Name]) {
+			known := r.Find(id)
+			addresses := append(known.Earlier, known.Address)
+			if origin != "" && slices.Contains(addresses, origin) || slices.Contains(addresses, git.RemoteKey(dir)) {
+				return served.Name, nil
+			}
+		}
+	}
+	return "", err
 }
 
 func recognise(ctx context.Context, known []records.LocalRepository, repo *git.Repo, dir, origin string) int {

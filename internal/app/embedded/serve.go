@@ -69,6 +69,10 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 		return err
 	}
 	h.access.Config = config
+	h.db.Deploy(config.Repositories)
+	if err := h.service.Identify(ctx); err != nil {
+		return err
+	}
 	if err := h.warnOfLocalState(ctx); err != nil {
 		return fmt.Errorf("looking for the state of local runs: %w", err)
 	}

@@ -113,6 +113,7 @@ func open(ctx context.Context, dir string) (*Deployment, error) {
 	d.aws.Retryer = retryer
 	db := records.Open(dynamo.New(d.aws, d.own.Table), s3.New(d.aws, d.own.Bucket), slog.Default())
 	d.wakeup.client, d.wakeup.records, db.Outbox.Wakeup = sqs.NewFromConfig(d.aws), db.Records, d.wakeup.request
+	db.Deploy(config.Repositories)
 	d.db, d.access = db, &access.Authorizer{Config: config}
 	d.control = control.New(d.db, d.access, newMachine(d.aws, d.own.StateMachine))
 	d.address.Store(new(strings.TrimSuffix(cmp.Or(config.URL, os.Getenv("STEPFORM_URL")), "/")))

@@ -32,7 +32,9 @@ func (s *Service) Equip(b *broker.Broker) {
 		b.Issuer = i
 	}
 	b.ModuleTokens = s.URL
-	remote := s.follower().Remote
+	follower := s.follower()
+	remote := follower.Remote
+	b.Admit = follower.Admit
 	b.Login = func(ctx context.Context, r deployment.Repository) (job.GitLogin, error) { return remote(r).Login(ctx) }
 	b.ModuleLogins = func(ctx context.Context, r deployment.Repository) (logins []job.GitLogin, err error) {
 		if len(r.Modules) == 0 {

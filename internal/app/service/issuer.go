@@ -60,11 +60,12 @@ func (s *Service) issuerRoutes() map[string]http.Handler {
 	return i.Routes(s.DB.Logger())
 }
 
-// checks adds the issuer's check to those of the engine.
+// checks adds the checks of identities and of the issuer to those of the engine.
 func (s *Service) checks(ctx context.Context) (all []api.Check) {
 	if s.Checks != nil {
 		all = s.Checks(ctx)
 	}
+	all = append(all, s.checkIdentities(ctx)...)
 	i, config := s.newIssuer(), s.Access.Config
 	if i == nil {
 		return all

@@ -53,6 +53,7 @@ type Service struct {
 	signIn     *signin.Authority
 	keysOnce   sync.Once
 	keys       *issuer.Kept
+	identities identities
 }
 
 func (s *Service) Tasks() map[outbox.Kind]outbox.Handler {
@@ -64,11 +65,15 @@ func (s *Service) Tasks() map[outbox.Kind]outbox.Handler {
 	if s.Access.Config.Remediates() {
 		tasks[outbox.Remediate] = s.Control.Drift().RemediateByRule
 	}
+	putOffHeld(follower, tasks)
 	return tasks
 }
 
 // Tick queues the periodic tasks that are due. It may be called as often as once a second.
 func (s *Service) Tick(ctx context.Context) error {
+	if err := s.Identify(ctx); err != nil {
+		return err
+	}
 	return errors.Join(
 		s.follower().Tick(ctx),
 		s.Control.Drift().Tick(ctx, !s.Scheduled),

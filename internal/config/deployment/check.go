@@ -43,6 +43,7 @@ func checkAll(c *Config, s section) {
 	for i := range c.Repositories {
 		checkRepository(s.in("repositories", i), &c.Repositories[i])
 		names.take(s.in("repositories", i, "name"), "repository", c.Repositories[i].Name)
+		names.take(s.in("repositories", i, "id"), "id", c.Repositories[i].ID)
 	}
 	identities := claims{}
 	for i := range c.People {

@@ -29,7 +29,9 @@ var (
 )
 
 type Repository struct {
-	Name     string `yaml:"name" json:"name"`
+	Name string `yaml:"name" json:"name"`
+	// ID says which repository this is, where that cannot be told. It defaults to its first name.
+	ID       string `yaml:"id" json:"id,omitempty"`
 	Provider string `yaml:"provider" json:"provider,omitempty"`
 	// URL is the clone address. It is empty only on CodeCommit without a Region.
 	URL string `yaml:"url" json:"url,omitempty"`
@@ -102,6 +104,7 @@ func checkRepository(s section, r *Repository) {
 		s.refuse("this repository has no name: add one, such as name: infra")
 	}
 	s.in("name").optional(r.Name, repositoryShape)
+	s.in("id").optional(r.ID, repositoryShape)
 	r.Branch = strings.TrimPrefix(r.Branch, "refs/heads/")
 	if badBranch.MatchString(r.Branch) {
 		s.in("branch").refuse("%q is not a branch's name such as main", r.Branch)

@@ -41,6 +41,17 @@ func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
 	})
 }
 
+// ID implements forge.Identified.
+func (c *Client) ID(ctx context.Context) (string, error) {
+	return call(ctx, c, "reading the repository", func(ctx context.Context, s *session) (string, error) {
+		out, err := s.api.GetRepository(ctx, &sdk.GetRepositoryInput{RepositoryName: &s.Name})
+		if err != nil {
+			return "", err
+		}
+		return aws.ToString(lo.FromPtr(out.RepositoryMetadata).RepositoryId), nil
+	})
+}
+
 // pullRequest is a forge.Pull and what only this package needs.
 type pullRequest struct {
 	forge.Pull

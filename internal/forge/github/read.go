@@ -12,6 +12,7 @@ import (
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/git"
 )
 
 const queuePrefix = forge.BranchPrefix + "gh-readonly-queue/"
@@ -31,6 +32,18 @@ func (c *Client) Head(ctx context.Context) (forge.Branch, error) {
 			err = fmt.Errorf("%w: the repository has no commits", forge.ErrNotFound)
 		}
 		return forge.Branch{Name: name, Commit: ref.GetObject().GetSHA()}, err
+	})
+}
+
+// ID implements forge.Identified. Each GitHub numbers its own repositories.
+func (c *Client) ID(ctx context.Context) (string, error) {
+	return call(ctx, c, "reading the repository", func(s *session) (string, error) {
+		repository, _, err := s.Repositories.Get(ctx, s.owner, s.name)
+		if err != nil {
+			return "", err
+		}
+		host, _, _ := strings.Cut(git.RemoteKey(c.repository.URL), "/")
+		return fmt.Sprintf("%s#%d", host, repository.GetID()), nil
 	})
 }
 

@@ -87,10 +87,14 @@ func read(ctx context.Context, remote forge.Remote, pattern string, visit visito
 	if err != nil {
 		return "", err
 	}
-	if strings.HasPrefix(login.URL, "http://") || strings.HasPrefix(login.URL, "https://") {
+	if overHTTP(login) {
 		return ask(ctx, login, visit)
 	}
 	return list(ctx, login.URL, pattern, visit)
+}
+
+func overHTTP(login job.GitLogin) bool {
+	return strings.HasPrefix(login.URL, "http://") || strings.HasPrefix(login.URL, "https://")
 }
 
 // list asks git, for a path or ssh.
@@ -115,9 +119,24 @@ var askDeadlines = bounded.Deadlines{Stall: 30 * time.Second, Total: 5 * time.Mi
 
 // ask reads the advertisement with which smart HTTP begins.
 func ask(ctx context.Context, login job.GitLogin, visit visitor) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(login.URL, "/")+"/info/refs?service=git-upload-pack", nil)
+	body, err := send(ctx, login, "/info/refs?service=git-upload-pack", nil)
 	if err != nil {
 		return "", err
+	}
+	defer body.Close()
+	return find(bufio.NewReader(body), visit)
+}
+
+// send makes a request of smart HTTP, which is a POST if it has a body.
+func send(ctx context.Context, login job.GitLogin, path string, body io.Reader) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, strings.TrimRight(login.URL, "/")+path, body)
+	if err != nil {
+		return nil, err
+	}
+	answer := uploadPack + "advertisement"
+	if body != nil {
+		request.Method, answer = http.MethodPost, uploadPack+"result"
+		request.Header.Set("Content-Type", uploadPack+"request")
 	}
 	// Some hosts serve Git only to a client that says it is git.
 	request.Header.Set("User-Agent", "git/2.0 (stepform)")
@@ -129,16 +148,19 @@ func ask(ctx context.Context, login job.GitLogin, visit visitor) (string, error)
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	defer response.Body.Close()
-	if err := refusal(response); err != nil {
-		return "", err
+	if err := refusal(response, answer); err != nil {
+		response.Body.Close()
+		return nil, err
 	}
-	return find(bufio.NewReader(response.Body), visit)
+	return response.Body, nil
 }
 
-func refusal(response *http.Response) error {
+// uploadPack begins the content types of a fetch.
+const uploadPack = "application/x-git-upload-pack-"
+
+func refusal(response *http.Response, contentType string) error {
 	code := response.StatusCode
 	err := fmt.Errorf("the server answered %d %s", code, http.StatusText(code))
 	if seconds, bad := strconv.Atoi(response.Header.Get("Retry-After")); bad == nil && code >= 400 {
@@ -151,7 +173,7 @@ func refusal(response *http.Response) error {
 		return fmt.Errorf("%w: give the repository's new address as url", err)
 	case code != http.StatusOK:
 		return err
-	case !strings.HasPrefix(response.Header.Get("Content-Type"), "application/x-git-upload-pack-advertisement"):
+	case !strings.HasPrefix(response.Header.Get("Content-Type"), contentType):
 		return fmt.Errorf("%w, but not in Git's smart protocol: check the repository's url", err)
 	}
 	return nil

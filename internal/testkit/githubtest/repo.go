@@ -24,6 +24,7 @@ type Repo struct {
 	Name, URL, Dir string
 
 	s         *Server
+	id        int64
 	installed bool
 	roles     map[string]string
 	branches  map[string]string
@@ -56,7 +57,7 @@ func (s *Server) NewRepo(name string, files Files) *Repo {
 	defer s.act()()
 	r := &Repo{
 		Name: name, URL: s.URL + "/" + name + ".git", Dir: filepath.Join(s.dir, strconv.FormatInt(s.nextID(), 10)+".git"),
-		s: s, installed: true, roles: map[string]string{"alice": "write", "bob": "write"}, branches: map[string]string{},
+		s: s, id: s.nextID(), installed: true, roles: map[string]string{"alice": "write", "bob": "write"}, branches: map[string]string{},
 	}
 	const config = "[core]\nbare = true\nfsync = none\n[gc]\nauto = 0\n[transfer]\nhideRefs = refs/scratch\n" +
 		"[uploadpack]\nallowAnySHA1InWant = true\nallowFilter = true\n"
@@ -76,6 +77,13 @@ func (s *Server) NewRepo(name string, files Files) *Repo {
 
 func (r *Repo) owner() string { return r.Name[:strings.Index(r.Name, "/")] }
 func (r *Repo) name() string  { return r.Name[len(r.owner())+1:] }
+
+// Rename renames or transfers the repository. Unlike GitHub, it leaves no redirect.
+func (r *Repo) Rename(name string) {
+	defer r.s.act()()
+	delete(r.s.repos, strings.ToLower(r.Name))
+	r.Name, r.URL, r.s.repos[strings.ToLower(name)] = name, r.s.URL+"/"+name+".git", r
+}
 
 // Uninstall takes the App off the repository.
 func (r *Repo) Uninstall() {

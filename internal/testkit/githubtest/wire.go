@@ -70,7 +70,11 @@ func (s *Server) userJSON(login string) object {
 
 func (s *Server) repositoryJSON(owner, name string) object {
 	full := owner + "/" + name
-	return object{"id": idOf(full), "node_id": "R_1", "name": name, "full_name": full, "owner": s.userJSON(owner), "default_branch": Main}.
+	id := idOf(full)
+	if repo := s.repos[strings.ToLower(full)]; repo != nil {
+		id = repo.id
+	}
+	return object{"id": id, "node_id": "R_1", "name": name, "full_name": full, "owner": s.userJSON(owner), "default_branch": Main}.
 		links(s.APIURL+"/repos/"+full, `archive assignees blobs branches collaborators comments commits compare contents contributors
 			deployments downloads events forks git_commits git_refs git_tags hooks issue_comment issue_events issues keys labels languages
 			merges milestones notifications pulls releases stargazers statuses subscribers subscription tags teams trees git ssh svn`).
