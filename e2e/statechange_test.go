@@ -2,12 +2,14 @@ package e2e
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/testkit"
 )
 
 func TestANewDependencyIsAChangeThatNeedsApproval(t *testing.T) {
@@ -30,7 +32,8 @@ func TestKeptStateIsEncryptedByAChangeOfItsOwn(t *testing.T) {
 	t.Parallel()
 	s := h.New(t, h.OpenTofu)
 	deploy(t, s, h.Files{"app/main.tf": value("plain-marker")}, "app")
-	deploy(t, s, h.Files{"app/encryption.tf": `terraform {
+	inClear := pull(t, s.Shell, "app")
+	encrypting := deploy(t, s, h.Files{"app/encryption.tf": `terraform {
   encryption {
     key_provider "pbkdf2" "k" {
       passphrase    = "a-long-made-up-passphrase"
@@ -44,11 +47,34 @@ func TestKeptStateIsEncryptedByAChangeOfItsOwn(t *testing.T) {
       fallback { method = method.unencrypted.old }
     }
   }
-}`}, "app").Has(t, "app", run.Applied, plan.Counts{State: 1})
+}`}, "app")
+	encrypting.Has(t, "app", run.Applied, plan.Counts{State: 1})
 	stored := s.Text(t, h.Done, "state", "pull", "app").Stdout
 	h.Contains(t, stored, "encrypted_data")
 	h.Lacks(t, stored, "plain-marker")
+
+	h.Contains(t, s.Text(t, h.Done, "state", "history", "app").Stdout, "`stepform state purge app`")
+	keep := fmt.Sprint(history(t, s.Shell, "app").Versions[0].Version)
+	s.Refused(t, "`stepform state purge app --keep "+keep+"`", "state", "purge", "app")
+	s.Text(t, h.Done, "state", "purge", "app", "--keep", keep)
+	h.Lacks(t, s.Text(t, h.Done, "state", "history", "app").Stdout, "in clear")
+	h.Contains(t, trail(t, s.Shell), h.User+" state-purge app")
+	files, err := filepath.Glob(filepath.Join(s.Data, "objects", "state", "*", "app", "*"))
+	check(t, err)
+	same(t, "the number of files", fmt.Sprint(len(files)), keep)
+	for _, file := range files {
+		h.Lacks(t, readFile(t, file), "plain-marker")
+	}
+	// A copy of a purged version is still known, and so blocks nothing.
+	local := writeFile(t, filepath.Join(s.Dir, "app", "terraform.tfstate"), inClear.raw)
 	s.Run(t, h.Done, "run", "--all").Want(t, all(run.Unchanged, "app"))
+
+	s.Refused(t, "run `tofu state rm` there, then `stepform state push app terraform.tfstate`", "state", "rm", "app", "terraform_data.value")
+	writeFile(t, local, s.Text(t, h.Done, "state", "pull", "app").Stdout)
+	byHand := testkit.NewModule(t, testkit.Program(t, "tofu"))
+	byHand.Dir = filepath.Dir(local)
+	byHand.Run("state", "rm", "terraform_data.value")
+	s.In(byHand.Dir).Text(t, h.Done, "state", "push", "app", "terraform.tfstate")
 }
 
 func TestOnlyNewBindingsCostAReadOfTheState(t *testing.T) {

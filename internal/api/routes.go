@@ -44,6 +44,11 @@ func routes() []route {
 
 		newRoute(get, "/state", "Read a kept state (admins)", []string{"repository", "stack", "version"}, (*call).pull),
 		newRoute(get, "/state/history", "List a kept state's versions and its lock (admins)", []string{"repository", "stack"}, (*call).history),
+		newRoute(post, "/state/list", "List the instances in a kept state (admins)", nil, listState),
+		newRoute(post, "/state/show", "Show an instance in a kept state, with sensitive values masked (admins)", nil, showState),
+		newRoute(post, "/state/mv", "Give something in a kept state another address (admins)", nil, readdressState),
+		newRoute(post, "/state/rm", "Forget instances of a kept state, and leave them as they are (admins)", nil, removeFromState),
+		newRoute(post, "/state/purge", "Delete the content of a kept state's earlier versions (admins)", nil, purgeState),
 		newRoute(post, "/state/upload", "Get a link to PUT a state file at (admins)", nil, (*call).upload),
 		newRoute(post, "/state/push", "Make an upload the current state (admins)", nil, (*call).push),
 		newRoute(post, "/state/unlock", "Remove the lock of an apply that has ended (admins)", nil, (*call).unlock),

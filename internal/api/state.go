@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"math"
 
@@ -39,7 +40,11 @@ func (c *call) history(ctx context.Context, _ none) (StateHistory, error) {
 		return StateHistory{}, err
 	}
 	head, versions, err := state.History(ctx)
-	return StateHistory{Versions: each(text.First(versions, maxVersions), viewVersion), Lock: viewLock(head.Holder())}, err
+	out := StateHistory{Versions: each(text.First(versions, maxVersions), viewVersion), Lock: viewLock(head.Holder()), LeftInClear: state.LeftInClear(ctx, head, versions)}
+	for i, v := range out.Versions {
+		out.Versions[i].Purged = v.Version <= head.Purged
+	}
+	return out, err
 }
 
 func (c *call) upload(ctx context.Context, in StateRef) (StateUpload, error) {
@@ -70,7 +75,10 @@ func (c *call) unlock(ctx context.Context, in StateUnlock) (Unlocked, error) {
 }
 
 func viewVersion(v state.Version) StateVersion {
-	return StateVersion{Version: v.Number, Serial: v.Serial, Lineage: v.Lineage, Created: v.Created, Run: v.Run, Actor: v.Actor}
+	if v.Actor != "" {
+		v.Command = cmp.Or(v.Command, "push")
+	}
+	return StateVersion{Version: v.Number, Serial: v.Serial, Lineage: v.Lineage, Created: v.Created, Run: v.Run, Actor: v.Actor, Command: v.Command}
 }
 
 func viewLock(lock *job.LockHolder) *StateLock {

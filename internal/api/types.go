@@ -201,9 +201,13 @@ type StateVersion struct {
 	Serial  uint64    `json:"serial"`
 	Lineage string    `json:"lineage"`
 	Created time.Time `json:"created"`
-	// Run is set for an apply's write, and Actor for a push.
+	// Run is set for an apply's write, and Actor for a person's.
 	Run   string `json:"run,omitempty"`
 	Actor string `json:"actor,omitempty"`
+	// Command is the person's: push, mv or rm.
+	Command string `json:"command,omitempty"`
+	// Purged is true when the version's content has been deleted.
+	Purged bool `json:"purged,omitempty"`
 }
 
 // StateLock is the lock on a kept state.
@@ -217,6 +221,8 @@ type StateLock struct {
 type StateHistory struct {
 	Versions []StateVersion `json:"versions"`
 	Lock     *StateLock     `json:"lock,omitempty"`
+	// LeftInClear is true when OpenTofu has encrypted the current version, and not an earlier one.
+	LeftInClear bool `json:"left_in_clear,omitempty"`
 }
 
 // StateUpload is a place to PUT a state file. A relative URL is on the API's host.
@@ -226,7 +232,7 @@ type StateUpload Upload
 type StatePush struct {
 	StateRef
 	Upload string `json:"upload"`
-	// Force allows another lineage, or a serial that is not newer.
+	// Force allows another lineage, a serial that is not newer, and undoing what was written since the file was pulled.
 	Force bool `json:"force,omitempty"`
 }
 

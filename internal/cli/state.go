@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -27,7 +29,10 @@ func stateCommand(a *app) *cobra.Command {
 		Short: "Read and write the state that Stepform keeps",
 		Long:  "Stepform keeps the state of each stack that has no backend of its own, with every version.",
 	}
-	parent(cmd, func(*cobra.Command) error { return usagef("state needs one of pull, push, history or unlock") })
+	parent(cmd, func(*cobra.Command) error {
+		return usagef("state needs one of %s", strings.Join(lo.Map(cmd.Commands(), func(sub *cobra.Command, _ int) string { return sub.Name() }), ", "))
+	})
+	cmd.AddCommand(listStateCommand(a), showStateCommand(a), mvStateCommand(a), rmStateCommand(a), purgeStateCommand(a))
 	cmd.AddCommand(pullCommand(a), pushCommand(a), historyCommand(a), unlockCommand(a))
 	return cmd
 }
@@ -159,7 +164,7 @@ func pushCommand(a *app) *cobra.Command {
 			})
 		}),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "allow another lineage, or a serial that is not newer")
+	cmd.Flags().BoolVar(&force, "force", false, "allow another lineage, a serial that is not newer, or undoing what was written since the file was pulled")
 	return cmd
 }
 
@@ -196,7 +201,11 @@ func historyCommand(a *app) *cobra.Command {
 			}
 			history, err := s.client.StateHistory(ctx, state.StateRef)
 			history.Versions = list(history.Versions)
-			return s.resultOf(history, err, func(v *screen) { writeHistory(v, state.Stack, history) })
+			return s.resultOf(history, err, func(v *screen) {
+				if writeHistory(v, state.Stack, history); history.LeftInClear {
+					v.Linef("\n%s `%s` deletes their content.", v.Paint(toneCaution, "The state is encrypted, and earlier versions are in clear."), safe(s.suggestOn(state, "purge")))
+				}
+			})
 		}),
 	}
 }
@@ -204,13 +213,15 @@ func historyCommand(a *app) *cobra.Command {
 func writeHistory(v *screen, name string, history api.StateHistory) {
 	var rows [][]string
 	for _, version := range history.Versions {
-		by := "push by " + version.Actor
+		by := cmp.Or(version.Command, "push") + " by " + version.Actor
 		if version.Run != "" {
 			by = "run " + version.Run
 		}
-		rows = append(rows, []string{strconv.Itoa(version.Version), strconv.FormatUint(version.Serial, 10), clock(version.Created), safe(by), safe(version.Lineage)})
+		rows = append(rows, []string{
+			strconv.Itoa(version.Version), strconv.FormatUint(version.Serial, 10), clock(version.Created), safe(by), safe(version.Lineage), lo.Ternary(version.Purged, "purged", ""),
+		})
 	}
-	v.TableOr(safe(name)+" has no state yet.", []string{"VERSION", "SERIAL", "WRITTEN", "BY", "LINEAGE"}, rows)
+	v.TableOr(safe(name)+" has no state yet.", []string{"VERSION", "SERIAL", "WRITTEN", "BY", "LINEAGE", "CONTENT"}, rows)
 	if lock := history.Lock; lock != nil {
 		v.Linef("\n%s by run %s since %s (lock id %s).", v.Paint(toneCaution, "Locked"), safe(lock.Run), clock(lock.Since), safe(lock.ID))
 	}

@@ -27,7 +27,7 @@ func TestBadInputIsNamedAndStoresNothing(t *testing.T) {
 		"import":                               "atlantis, terrakube or hcp",
 		"adopt":                                "PATH is missing",
 		"help aprove":                          "did you mean approve?",
-		"state":                                "pull, push, history or unlock",
+		"state":                                "state needs one of ",
 		"state pul a":                          "did you mean pull?",
 		"run --planonly":                       "did you mean --plan-only?",
 		"run --auto-approve":                   "did you mean --yes?",

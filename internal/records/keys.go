@@ -61,6 +61,11 @@ func StateVersionKey(repository, id string, number int) store.Key {
 	return key("versions/"+url.PathEscape(repository)+"/"+id, fmt.Sprintf("%010d", number))
 }
 
+// StatePullsKey has the versions of a kept state that one person last pulled.
+func StatePullsKey(repository, id, actor string) store.Key {
+	return key("state-pulls/"+repository, fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q %q", id, actor))))
+}
+
 // TreeKey has the generation of a stored tree.
 func TreeKey(digest string) store.Key { return key("trees", digest) }
 

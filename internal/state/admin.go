@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -58,7 +60,7 @@ func (s *Handle) History(ctx context.Context) (Head, []Version, error) {
 
 // Pull returns the object key of a version. Version 0 is the current one.
 func (s *Handle) Pull(ctx context.Context, number int) (string, error) {
-	_, versions, err := s.History(ctx)
+	head, versions, err := s.History(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -67,11 +69,13 @@ func (s *Handle) Pull(ctx context.Context, number int) (string, error) {
 	case len(versions) == 0 && s.backend != "":
 		return "", access.Refuse(access.NotFound, "%s keeps its state in its own %s backend", s.name, s.backend)
 	case len(versions) == 0:
-		return "", access.Refuse(access.NotFound, "Stepform keeps no state for the stack %s", s.name)
+		return "", s.none()
 	case i < 0:
 		return "", access.Refuse(access.NotFound, "the state of %s has versions 1 to %d, and no %d", s.name, versions[0].Number, number)
+	case versions[i].Number <= head.Purged:
+		return "", access.Refuse(access.NotFound, "the content of version %d of the state of %s has been purged", number, s.name)
 	}
-	return versions[i].Object, s.store.DB.Audit(ctx, s.actor, s.event("state-pull", fmt.Sprintf("version %d", versions[i].Number)))
+	return versions[i].Object, s.pulled(ctx, versions[i].Number, s.event("state-pull", fmt.Sprintf("version %d", versions[i].Number)))
 }
 
 func uploadKey(upload string) string { return records.UploadPrefix + upload }
@@ -106,8 +110,10 @@ func (s *Handle) Push(ctx context.Context, upload string, force bool) (Version, 
 	if same, err := s.holds(ctx, head, header, raw); err != nil || same {
 		return head.Current, err
 	}
-	if err := s.mayReplace(head, header, force); err != nil {
-		return Version{}, err
+	if !force && head.Current.Number > 0 {
+		if err := s.mayReplace(ctx, head, header, raw); err != nil {
+			return Version{}, err
+		}
 	}
 	// It writes a copy, because the upload's link can still write.
 	return s.write(ctx, head.Current, raw, "push", fmt.Sprintf("serial %d of lineage %s, force %t", header.Serial, header.Lineage, force))
@@ -121,16 +127,18 @@ func (s *Handle) holds(ctx context.Context, head Head, header plan.StateHeader, 
 	return slices.Equal(current, raw), err
 }
 
-func (s *Handle) mayReplace(head Head, header plan.StateHeader, force bool) error {
+func (s *Handle) mayReplace(ctx context.Context, head Head, header plan.StateHeader, raw []byte) error {
 	switch current := head.Current; {
-	case force || current.Number == 0:
-		return nil
 	case current.Lineage != header.Lineage:
 		return access.Refuse(access.Conflict, "the file has lineage %s, and the state of %s has %s: it may be another stack's; --force replaces it", header.Lineage, s.name, current.Lineage)
 	case header.Serial <= current.Serial:
-		return access.Refuse(access.Conflict, "the file has serial %d, and the state of %s is already at %d: --force replaces it", header.Serial, s.name, current.Serial)
+		refusal := fmt.Sprintf("the file has serial %d, and the state of %s is already at %d", header.Serial, s.name, current.Serial)
+		if undoes, ok := errors.AsType[*access.Refusal](s.keepsLaterWrites(ctx, head, raw)); ok {
+			return access.Refuse(access.Conflict, "%s; %s", refusal, undoes.Message)
+		}
+		return access.Refuse(access.Conflict, "%s: --force replaces it", refusal)
 	}
-	return nil
+	return s.keepsLaterWrites(ctx, head, raw)
 }
 
 // Unlock removes and returns the lock of an apply that has ended.
@@ -172,5 +180,12 @@ func (s *Handle) Errored(ctx context.Context, in run.Stack) (string, error) {
 		return "", err
 	}
 	body.Close()
-	return key, s.store.DB.Audit(ctx, s.actor, audit.About(in, "state-pull", "errored state"))
+	// It follows the last version that there was when its apply ended.
+	_, versions, err := s.History(ctx)
+	if err != nil {
+		return "", err
+	}
+	ended := in.Job().Ended
+	follows, _ := lo.Find(versions, func(v Version) bool { return v.Run == in.Run || ended.IsZero() || v.Created.Before(ended) })
+	return key, s.pulled(ctx, follows.Number, audit.About(in, "state-pull", "errored state"))
 }

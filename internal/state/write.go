@@ -32,6 +32,10 @@ func (s *Handle) write(ctx context.Context, over Version, raw []byte, command, d
 		ledger.Name, ledger.Applied = s.name, ""
 		tx.Put(records.LedgerKey(s.id.Repository, s.name), ledger)
 		tx.Audit(s.actor, s.event("state-"+command, text.Cut(detail, maxDetail)))
+		if err == nil && command == "push" {
+			// Their file is now a copy of this version, which they may edit and push again.
+			err = s.notePull(ctx, tx, over.Number+1)
+		}
 		return err
 	})
 	if _, refused := errors.AsType[*access.Refusal](err); refused {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stepform/stepform/internal/broker"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 )
 
@@ -163,14 +164,23 @@ func (j *Job) ReadState() ([]byte, error) {
 
 // WriteState commits State(lineage, serial).
 func (j *Job) WriteState(lineage string, serial uint64) error {
+	return j.WriteStateFile(State(lineage, serial))
+}
+
+// WriteStateFile is WriteState for any state.
+func (j *Job) WriteStateFile(file []byte) error {
+	header, err := plan.ParseState(file)
+	if err != nil {
+		return err
+	}
 	var place job.StateUpload
 	if err := j.Call(job.RouteStateUpload, nil, &place); err != nil {
 		return err
 	}
-	if _, err := j.Follow(http.MethodPut, place.Link, State(lineage, serial)); err != nil {
+	if _, err := j.Follow(http.MethodPut, place.Link, file); err != nil {
 		return err
 	}
-	return j.Call(job.RouteStateCommit, job.StateCommit{Upload: place.Upload, Lineage: lineage, Serial: serial}, nil)
+	return j.Call(job.RouteStateCommit, job.StateCommit{Upload: place.Upload, Lineage: header.Lineage, Serial: header.Serial}, nil)
 }
 
 // Finish reports the job's result.
