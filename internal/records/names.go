@@ -16,7 +16,7 @@ import (
 var (
 	// The rest of the partition is a repository.
 	inPartition = []string{
-		"ledger", "signals", "state", "homes", "drift", "pulls", "open-pulls", "drift-notices", "shown", "module-tags", "module-problems",
+		"ledger", "signals", "state", "state-pulls", "homes", "drift", "pulls", "open-pulls", "drift-notices", "shown", "module-tags", "module-problems",
 	}
 	// A repository follows, escaped, and then a slash.
 	inPath = []string{"versions"}
