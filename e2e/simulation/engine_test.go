@@ -26,6 +26,9 @@ type resources struct {
 	serial uint64
 	// untested is true from the start of an apply that has a script after it until that passes.
 	untested bool
+	// errored is a state that an apply could not write, until someone has pushed it. pushing is true once they try.
+	errored []byte
+	pushing bool
 	// applying is the runner that is changing them.
 	applying *runner
 }
@@ -42,6 +45,7 @@ type saved struct {
 	run, stack, digest, commit string
 	wants, output              string
 	serial                     uint64
+	state                      plan.StateMark
 	begun                      time.Time
 	// risky plans need a person whatever the rule says.
 	risky, denied bool
@@ -101,6 +105,9 @@ func (r *runner) plan() (job.Result, error) {
 	}
 	p := &saved{run: r.Run, stack: r.stack(), commit: work.Commit, serial: real.serial, begun: r.asked, approvers: map[string]bool{}}
 	has := real.has
+	if work.Stack.State.Kept {
+		p.state = plan.MarkOf(r.keptState())
+	}
 	if !work.Destroy {
 		p.output = work.Stack.Fingerprint
 		p.wants = p.output + versionIn(work.Inputs["net"].Value)
@@ -120,6 +127,9 @@ func (r *runner) plan() (job.Result, error) {
 func (r *runner) save(p *saved, has string) (job.Result, error) {
 	summary := plan.Summary{Facts: plan.Facts{Changes: has != p.wants, EmptyState: has == ""}}
 	result := job.Result{Outcome: job.Succeeded, Engine: job.Engine{Name: "terraform", Version: "1.9.0"}, Outputs: p.output}
+	if r.Work.Stack.State.Kept {
+		result.State.StateMark = p.state
+	}
 	if summary.Changes {
 		change := []plan.Attribute{{Path: "input", Before: has + canary, After: p.wants + canary}}
 		summary.Resources, summary.Outputs = []plan.Resource{{Address: "terraform_data.this", Action: "update", Attributes: change}}, change
@@ -208,7 +218,11 @@ func (r *runner) change(p *saved, real *resources) (job.Result, error) {
 	if r.Work.Stack.State.Kept {
 		state := stateFile(real.serial, p.output)
 		if r.mishap("state not written") {
-			return job.Result{ErroredState: true}, errors.Join(errors.New("the state could not be saved"), r.upload(job.ObjectErroredState, state))
+			err := r.upload(job.ObjectErroredState, state)
+			if err == nil {
+				real.errored, real.pushing = state, false
+			}
+			return job.Result{ErroredState: true}, errors.Join(errors.New("the state could not be saved"), err)
 		} else if err := r.writeState(real.serial, state); err != nil {
 			return job.Result{}, err
 		}

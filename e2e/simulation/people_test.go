@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -283,11 +284,26 @@ func (w *world) freeze(name string, on bool) {
 	})
 }
 
+// unlock also pushes an errored state.
 func (w *world) unlock() {
 	w.start(0, "person", func(ctx context.Context) error {
 		kept, err := w.control.State(ctx, w.actor(ann), w.repository, "net")
 		if err == nil {
 			_, err = kept.Unlock(ctx, "")
+		}
+		real := w.cloud["net"]
+		errored := real.errored
+		if err != nil || errored == nil {
+			return err
+		}
+		upload, link, err := kept.Upload(ctx)
+		if err == nil {
+			real.pushing = true
+			_ = w.bucket.Put(context.Background(), w.bucket.key(link), errored)
+			_, err = kept.Push(ctx, upload, true)
+		}
+		if err == nil && bytes.Equal(real.errored, errored) {
+			real.errored = nil
 		}
 		return err
 	})

@@ -88,6 +88,8 @@ func (r *runner) mayApply(p *saved, real *resources) {
 		r.broken(1, "a plan of %s in run %s is applied twice", p.stack, p.run)
 	case real.applying != nil:
 		r.broken(1, "runs %s and %s apply %s at once", real.applying.Run, p.run, p.stack)
+	case real.errored != nil && !real.pushing:
+		r.broken(4, "%s of run %s is applied, and an errored state has not been pushed", p.stack, p.run)
 	case ok && canceled.Before(r.asked):
 		r.broken(1, "%s is applied after run %s was canceled", p.stack, p.run)
 	case slices.ContainsFunc(r.planned[p.stack], func(s sighting) bool { return s.pushes > r.pushes[p.run] }):
@@ -121,9 +123,11 @@ func (r *runner) mayWrite(session awsutil.Session) {
 }
 
 // output is the one that net's state really has.
-func (w *world) output() string {
+func (w *world) output() string { return versionIn(w.keptState()) }
+
+func (w *world) keptState() []byte {
 	head, _ := state.Store{DB: w.db}.Head(context.Background(), w.netState())
-	return versionIn(w.bucket.objects[head.Current.Object].body)
+	return w.bucket.objects[head.Current.Object].body
 }
 
 // behind lists the stacks whose resources are not as the branch has them.

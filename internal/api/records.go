@@ -39,6 +39,8 @@ type RunRequest struct {
 	Rule string `json:"rule,omitempty"`
 	// Lock is the id of the lock that an unlock removes.
 	Lock string `json:"lock,omitempty"`
+	// Force lets a migration replace a state that is no earlier copy of its own.
+	Force bool `json:"force,omitempty"`
 
 	// Dir is the working copy of a local run. Yes and Jobs count only there.
 	Dir  string `json:"dir,omitempty"`

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -11,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/state"
 )
 
 func routes() []route {
@@ -52,6 +54,8 @@ func routes() []route {
 		newRoute(post, "/state/upload", "Get a link to PUT a state file at (admins)", nil, (*call).upload),
 		newRoute(post, "/state/push", "Make an upload the current state (admins)", nil, (*call).push),
 		newRoute(post, "/state/unlock", "Remove the lock of an apply that has ended (admins)", nil, (*call).unlock),
+		newRoute(post, "/state/move", "Give one stack's state to another (admins of both)", nil, (*call).moveState),
+		newRoute(post, "/state/dismiss", "Say that the other state which blocked a stack is not its own (admins)", nil, (*call).dismissState),
 
 		newRoute(get, "/tokens", "List the caller's API tokens, or everyone's (admins)", []string{"all"}, (*call).tokens),
 		newRoute(post, "/tokens", "Make an API token of the caller's own", nil, withKeyring(Keyring.NewToken)),
@@ -109,6 +113,11 @@ func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
 	if err != nil {
 		return out, err
 	}
+	kept, err := state.Store{DB: c.DB}.KeptDirs(ctx, repository)
+	if err != nil {
+		return out, err
+	}
+	out.Kept = slices.DeleteFunc(kept, func(dir string) bool { return !c.Access.Sees(c.actor, repository, dir) })
 	standings, err := c.Control.Standings(ctx, repository, ledgers)
 	for _, l := range ledgers {
 		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: lo.CoalesceSliceOrEmpty(l.After), Held: l.Held}

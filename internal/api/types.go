@@ -186,6 +186,8 @@ type KnownStack struct {
 // KnownStacks lists a repository's stacks.
 type KnownStacks struct {
 	Stacks []KnownStack `json:"stacks"`
+	// Kept has the directories whose state Stepform keeps.
+	Kept []string `json:"kept,omitempty"`
 }
 
 // StateRef names a stack whose state Stepform keeps. A deployment with one

@@ -73,6 +73,8 @@ func Submitted(r run.Run) Event {
 	list("replacing", request.Replace)
 	if request.Kind == run.Unlock {
 		event.Action, event.Stack, event.Detail = "state-unlock", request.Stacks[0], "lock "+request.Lock
+	} else if request.Force {
+		event.Detail += "; forced"
 	}
 	return event
 }

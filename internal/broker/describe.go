@@ -58,6 +58,9 @@ func (c describer) describe(ctx context.Context) (job.Description, error) {
 		if description.Source = source; r.Request.Upload != "" {
 			source.Uploader = r.Actor
 		}
+		if source.Kept, err = c.states().KeptDirs(ctx, r.Request.Repository); err != nil {
+			return description, err
+		}
 		return description, c.look(ctx, r)
 	}
 	s, err := c.stack(ctx)
@@ -124,7 +127,10 @@ func (c describer) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work,
 	if work.WorkingCopy = r.Request.Dir; !r.Local() {
 		work.Mirror = c.Access.Config.EngineMirror
 	}
-	if s.Kind == run.Unlock {
+	if m := s.Migration; m != nil {
+		work.Migration, work.Former = m.Migration, &job.Former{Stack: m.From.Spec, Commit: m.From.Commit, Tree: m.From.Tree}
+	}
+	if s.Kind.TendsState() {
 		work.Unlock, work.Hooks.BeforeInit = r.Request.Lock, s.Source.Spec.Flow.BeforeInit()
 		// A script may need them for the backend. One that is missing must not keep a lock in place.
 		if len(work.Hooks.BeforeInit) > 0 {
@@ -160,7 +166,7 @@ func (c describer) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work,
 	if work.Variables, err = c.values(ctx, rule.Variables, &work.Withheld); err == nil {
 		work.Env, err = c.values(ctx, rule.Env, &work.Withheld)
 	}
-	if err == nil && s.Gate == nil && s.Kind != run.Unlock {
+	if err == nil && s.Gate == nil && !s.Kind.TendsState() {
 		err = c.variables().RecordValues(ctx, c.job, s, rule, work, c.Sources())
 	}
 	return work, err
@@ -250,15 +256,15 @@ func statusOf(err error) int {
 	return http.StatusBadGateway
 }
 
-// approvers names those on whose word a job has the apply role. For an unlock that is its admin.
+// approvers names those on whose word a job has the apply role. For an unlock or a migration that is its admin.
 func (c *call) approvers(r run.Run, s run.Stack) []string {
-	if c.job.Kind == job.Unlock {
+	if s.Kind.TendsState() {
 		return []string{r.Actor}
 	}
 	return s.Gate.Approvers()
 }
 
-// applying refuses all but the stack's current apply or unlock. Being claimed, that has begun.
+// applying refuses all but the stack's current apply, unlock or migration. Being claimed, that has begun.
 func (c *call) applying(s run.Stack) error {
 	if c.job.Kind.Runner() != job.Apply || !s.Runs(c.job.ID) {
 		return refuse(http.StatusForbidden, "only the apply of an approved plan may do this")

@@ -9,6 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/retention"
+	"github.com/stepform/stepform/internal/run"
 )
 
 func (c *call) link(ctx context.Context, method, key string) (job.Link, error) {
@@ -42,7 +43,7 @@ func (c *call) writable(ctx context.Context, name job.Object) (string, error) {
 		return c.job.SourceKey(r.Request.Kind, name), err
 	case kind == job.Checkout && (name == job.ObjectFindings || name == job.ObjectPolicies),
 		kind == job.Plan && name == job.ObjectBundle,
-		kind == job.Apply && name == job.ObjectErroredState,
+		(kind == job.Apply || kind == job.Migrate) && name == job.ObjectErroredState,
 		kind != job.Checkout && kind.Runner() != job.Apply && (name == job.ObjectPlan || name == job.ObjectSummary || name == job.ObjectUnmarked):
 		return c.job.Key(name), nil
 	case (kind == job.Plan || kind == job.Apply) && name == job.ObjectExports:
@@ -63,6 +64,8 @@ func (c *call) readable(ctx context.Context, name job.Object) (string, error) {
 		return s.Source.Key, nil
 	case name == job.ObjectTree && s.Source.Tree != "":
 		return retention.Trees{DB: c.DB}.Key(ctx, s.Source.Tree)
+	case s.Migration != nil && s.Runs(c.job.ID):
+		return c.former(ctx, *s.Migration, name)
 	case s.Checking() && s.Runs(c.job.ID) && (name == job.ObjectBundle || name == job.ObjectPlan):
 		return s.PlanKey(name), nil
 	case c.job.Kind == job.Apply && (name == job.ObjectBundle || name == job.ObjectPlan):
@@ -70,6 +73,19 @@ func (c *call) readable(ctx context.Context, name job.Object) (string, error) {
 			return "", err
 		}
 		return s.PlanKey(name), nil
+	}
+	return "", nil
+}
+
+// former locates what a migration copies a state from.
+func (c *call) former(ctx context.Context, m run.Migration, name job.Object) (string, error) {
+	switch {
+	case name == job.ObjectFormerState:
+		return m.Object, nil
+	case name == job.ObjectFormerSource:
+		return m.From.Key, nil
+	case name == job.ObjectFormerTree && m.From.Tree != "":
+		return retention.Trees{DB: c.DB}.Key(ctx, m.From.Tree)
 	}
 	return "", nil
 }

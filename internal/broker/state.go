@@ -91,7 +91,7 @@ func (c stateCall) commitState(ctx context.Context, in job.StateCommit) (empty, 
 	body.Close()
 	version := state.Version{Serial: in.Serial, Lineage: in.Lineage, Object: c.states().Key(id, in.Upload), Run: s.Run}
 	_, err = c.states().Commit(ctx, id, version, func(_ records.Tx, head state.Head) error {
-		if current := head.Current; !version.Follows(current) {
+		if current := head.Current; !version.Follows(current) && c.job.Kind != job.Migrate {
 			return refuse(http.StatusConflict, "serial %d of lineage %s does not follow serial %d of %s", in.Serial, in.Lineage, current.Serial, current.Lineage)
 		}
 		return c.locks(head)

@@ -199,6 +199,9 @@ func writeVerdict(g *globals, v *screen, r api.Run, held frozen) {
 	case r.Status == run.Succeeded && r.Kind == run.Unlock:
 		v.Linef("\n%s", v.Paint(tone, "Unlocked the state of "+safe(r.Stacks[0].Path)+"."))
 		return
+	case r.Status == run.Succeeded && r.Kind == run.Migrate:
+		v.Linef("\n%s To plan again, use `%s`.", v.Paint(tone, "Migrated the state of "+safe(r.Stacks[0].Path)+"."), g.suggest("run"))
+		return
 	case r.Status == run.Waiting:
 		state = "is waiting"
 	case r.Status == run.Running:

@@ -18,8 +18,42 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
-func discoverAt(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
-	return discover.Outside{}.Stacks(ctx, repo, cmp.Or(rev, "HEAD"))
+// discoverAt asks for the directories with kept state only if that could add a stack.
+func discoverAt(ctx context.Context, repo *git.Repo, rev string, kept func() []string) (stack.Catalog, error) {
+	catalog, err := discover.Outside{}.Stacks(ctx, repo, cmp.Or(rev, "HEAD"))
+	if err != nil || len(catalog.LeftOut) == 0 {
+		return catalog, err
+	}
+	if dirs := kept(); slices.ContainsFunc(catalog.LeftOut, func(l stack.LeftOut) bool { return slices.Contains(dirs, l.Dir) }) {
+		return discover.Outside{Kept: dirs}.Stacks(ctx, repo, catalog.Commit)
+	}
+	return catalog, nil
+}
+
+// keptDirs asks the session's store, and gives nothing if that fails. No run is
+// misled by that, since its checkout is told by the store itself.
+func keptDirs(ctx context.Context, s *session) func() []string {
+	return func() []string {
+		target, err := s.target(ctx)
+		if err != nil {
+			return nil
+		}
+		stored, _ := s.client.Stacks(ctx, target.Name)
+		return stored.Kept
+	}
+}
+
+// keptDirsIfAny is keptDirs for a command that needs no store, and so creates none.
+func keptDirsIfAny(ctx context.Context, a *app) func() []string {
+	return func() (dirs []string) {
+		if dir, _ := a.dataDir(); a.serverURL() == "" && !embedded.Exists(dir) {
+			return nil
+		}
+		if s, err := a.newSession(ctx); err == nil {
+			_ = s.around(ctx, func(ctx context.Context) error { dirs = keptDirs(ctx, s)(); return nil })
+		}
+		return dirs
+	}
 }
 
 // warnUncommitted is for commands that read HEAD, and is silent for another revision.
@@ -85,7 +119,7 @@ func listStacks(ctx context.Context, a *app, rev string, status bool) (stacksDoc
 	}
 	switch {
 	case s.copy != nil && (a.repository == "" || rev != ""):
-		catalog, err := discoverAt(ctx, s.copy, rev)
+		catalog, err := discoverAt(ctx, s.copy, rev, keptDirsIfAny(ctx, a))
 		if err != nil {
 			return d, err
 		}
@@ -173,7 +207,7 @@ func affectedCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			comparison, err := discover.Outside{}.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
+			comparison, err := discover.Outside{Kept: keptDirsIfAny(cmd.Context(), a)()}.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
 			if err != nil {
 				return err
 			}
@@ -225,7 +259,7 @@ func graphCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			catalog, err := discoverAt(cmd.Context(), repo, rev)
+			catalog, err := discoverAt(cmd.Context(), repo, rev, keptDirsIfAny(cmd.Context(), a))
 			if err != nil {
 				return err
 			}

@@ -34,6 +34,7 @@ func stateCommand(a *app) *cobra.Command {
 	})
 	cmd.AddCommand(listStateCommand(a), showStateCommand(a), mvStateCommand(a), rmStateCommand(a), purgeStateCommand(a))
 	cmd.AddCommand(pullCommand(a), pushCommand(a), historyCommand(a), unlockCommand(a))
+	cmd.AddCommand(moveCommand(a), migrateCommand(a), dismissCommand(a))
 	return cmd
 }
 
@@ -63,7 +64,7 @@ func findState(ctx context.Context, s *session, word string, writing bool) (kept
 		return state, nil
 	}
 	// State must stay within reach while the commit is broken.
-	catalog, broken := discoverAt(ctx, s.copy, "")
+	catalog, broken := discoverAt(ctx, s.copy, "", keptDirs(ctx, s))
 	stored, err := storedStacks(ctx, s, target.Name)
 	if err != nil {
 		return state, err
@@ -272,22 +273,6 @@ func unlock(ctx context.Context, s *session, word, id string) error {
 	})
 }
 
-// unlockBackend takes a run, since only a job has the backend's credentials.
 func unlockBackend(ctx context.Context, s *session, name, id string) error {
-	target, err := s.target(ctx)
-	if err != nil {
-		return err
-	}
-	request := api.RunRequest{Kind: run.Unlock, Repository: target.Name, Dir: target.Dir, Stacks: []string{name}, Lock: id}
-	if target.Dir != "" {
-		if request.Commit, err = s.copy.Resolve(ctx, "HEAD"); err != nil {
-			return err
-		}
-	}
-	f := s.follower()
-	r, err := s.client.Start(ctx, request)
-	if err != nil {
-		return err
-	}
-	return f.followToEnd(ctx, r)
+	return tendState(ctx, s, api.RunRequest{Kind: run.Unlock, Stacks: []string{name}, Lock: id})
 }

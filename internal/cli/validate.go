@@ -55,7 +55,7 @@ func validate(ctx context.Context, a *app, rev, config string) error {
 	}
 	v := validation{Checked: []string{}, Errors: []string{}, Warnings: []string{}}
 	if repo != nil {
-		v.stacks(discoverDraft(ctx, repo, rev))
+		v.stacks(discoverDraft(ctx, a, repo, rev))
 	}
 	var loaded *deployment.Config
 	if config != "" {
@@ -126,17 +126,17 @@ func (v *validation) stacks(catalog stack.Catalog, err error) {
 }
 
 // discoverDraft finds the stacks of rev or, when that is empty, of the working copy.
-func discoverDraft(ctx context.Context, repo *git.Repo, rev string) (stack.Catalog, error) {
+func discoverDraft(ctx context.Context, a *app, repo *git.Repo, rev string) (stack.Catalog, error) {
 	if rev != "" || repo.Bare() {
-		return discoverAt(ctx, repo, rev)
+		return discoverAt(ctx, repo, rev, keptDirsIfAny(ctx, a))
 	}
 	if dirty, err := repo.Dirty(ctx); err == nil && len(dirty) == 0 {
-		return discoverAt(ctx, repo, rev)
+		return discoverAt(ctx, repo, rev, keptDirsIfAny(ctx, a))
 	}
 	d, err := repo.Draft(ctx)
 	if err != nil {
 		return stack.Catalog{}, fmt.Errorf("reading the uncommitted changes (--rev HEAD leaves them out): %w", err)
 	}
 	defer d.Remove()
-	return discoverAt(ctx, d.Repo, d.Commit)
+	return discoverAt(ctx, d.Repo, d.Commit, keptDirsIfAny(ctx, a))
 }

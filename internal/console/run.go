@@ -260,6 +260,8 @@ func spans(r run.Run, s run.Stack) (all []span) {
 		}
 		if s.Kind == run.Unlock {
 			next.what = "Unlock"
+		} else if s.Kind == run.Migrate {
+			next.what = "Migrate"
 		}
 		if j.ID == s.Job().ID && s.Status == run.Failed {
 			next.tone = "bad"

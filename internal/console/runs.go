@@ -160,6 +160,8 @@ func title(r run.Run) string {
 		return "Drift check"
 	case r.Request.Kind == run.Unlock:
 		return "Unlock a state"
+	case r.Request.Kind == run.Migrate:
+		return "Migrate a state"
 	case r.Request.Destroy:
 		return "Destroy"
 	}

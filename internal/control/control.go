@@ -13,7 +13,6 @@ import (
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
-	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/variables"
@@ -100,15 +99,6 @@ func (c *Control) Open(ctx context.Context, actor access.Actor, id string, names
 	}
 	stacks, err := c.DB.NamedStacks(ctx, r, names)
 	return r, stacks, err
-}
-
-// State opens a stack's kept state for an admin.
-func (c *Control) State(ctx context.Context, actor access.Actor, repository, name string) (*state.Handle, error) {
-	repository, err := c.ResolveRepository(ctx, actor, repository)
-	if err != nil {
-		return nil, err
-	}
-	return state.Store{DB: c.DB}.Open(ctx, c.Access, actor, repository, name)
 }
 
 // Standings is for a person, who may just have rotated a secret.

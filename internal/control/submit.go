@@ -103,7 +103,7 @@ func (c *Control) checkRequest(ctx context.Context, actor access.Actor, r *run.R
 	}
 	switch local := !c.Access.Deploys(r.Repository); {
 	case !slices.Contains(run.Kinds, r.Kind):
-		return access.Refuse(access.Invalid, "unknown kind %q: use deploy, preview, drift or unlock", r.Kind)
+		return access.Refuse(access.Invalid, "unknown kind %q: use deploy, preview, drift, unlock or migrate", r.Kind)
 	case !slices.Contains([]run.Mode{run.Unapplied, run.Changed, run.All, run.Named, run.SinceBase}, r.Select):
 		return access.Refuse(access.Invalid, "unknown selection %q: use unapplied, changed, all, stacks or base", r.Select)
 	case (r.Select == run.Named) != (len(r.Stacks) > 0) || (r.Select == run.SinceBase) != (r.Base != ""):
@@ -118,6 +118,8 @@ func (c *Control) checkRequest(ctx context.Context, actor access.Actor, r *run.R
 		return access.Refuse(access.Invalid, "--target and --replace take up to %d addresses such as aws_instance.web", maxAddresses)
 	case (r.Kind == run.Unlock) != (r.Lock != "") || r.Kind == run.Unlock && (len(r.Stacks) != 1 || r.Destroy || notAWord(r.Lock)):
 		return access.Refuse(access.Invalid, "an unlock takes one stack and the id of its lock")
+	case r.Kind == run.Migrate && (len(r.Stacks) != 1 || r.Destroy) || r.Force && r.Kind != run.Migrate:
+		return access.Refuse(access.Invalid, "a migration takes one stack, and nothing else takes force")
 	case r.Rule != "" && (r.Kind != run.Drift || local || notAWord(r.Rule)):
 		return access.Refuse(access.Invalid, "only a deployment's drift check can be kept to a rule")
 	case r.Flow != "" && (r.Kind != run.Deploy && r.Kind != run.Preview || notAWord(r.Flow)):
@@ -140,7 +142,7 @@ func notAWord(text string) bool {
 // Permit says why the actor may not make a well-formed request.
 func (c *Control) Permit(ctx context.Context, actor access.Actor, r run.Request, origin run.Origin) error {
 	role := deployment.Planner
-	if r.Kind == run.Unlock {
+	if r.Kind.TendsState() {
 		role = deployment.Admin
 	}
 	for _, name := range append([]string{""}, r.Stacks...) {

@@ -27,12 +27,16 @@ func (s *snapshot) choose(callers map[string]string) []settings {
 			backends = backends || d.hasBackend()
 		}
 	}
-	rules := newRules(s.config)
+	rules, kept := newRules(s.config), lo.SliceToMap(s.outside.Kept, func(dir string) (string, bool) { return dir, true })
 	var plans []settings
 	var backendless []string
 	s.stackDirs = map[string]bool{}
 	for _, dir := range dirs {
 		reason := cmp.Or(reasons[dir], s.dirs[dir].unfit(backends))
+		if kept[dir] {
+			// What happens elsewhere in the repository must not orphan a state.
+			reason = s.dirs[dir].unfit(false)
+		}
 		if rules.adds(dir) {
 			reason = ""
 		} else if pattern := stack.ExcludedBy(s.config.Exclude, dir); pattern != "" && reason != "" {

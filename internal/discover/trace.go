@@ -101,7 +101,12 @@ func (s *snapshot) traceWith(plan settings, engine string) *tracer {
 		t.readTerragrunt(exact)
 	}
 	t.Version = strings.Join(t.versions, ", ")
-	t.Fingerprint = t.fingerprint()
+	t.Fingerprint, t.Content = t.fingerprint(), t.content()
+	for _, source := range root.Module.Sources {
+		t.Blocks, t.Imports = append(t.Blocks, source.Blocks...), t.Imports || source.Imports
+	}
+	// The lowest hashes are a fair sample, and the same one in two stacks that are alike.
+	t.Blocks = text.First(sorted(t.Blocks), stack.MaxBlocks)
 	return t
 }
 
@@ -159,6 +164,28 @@ func (t *tracer) fingerprint() string {
 	}
 	sum := hashOf(sorted(parts)...)
 	return hex.EncodeToString(sum[:])
+}
+
+// content is empty for a stack that has no var file, and reads nothing but what its Shape covers.
+func (t *tracer) content() string {
+	var ids []string
+	for _, g := range t.inputs {
+		for _, i := range g.entries {
+			if entry := t.commit.tree.Entries[i]; path.Dir(entry.Path) != t.Dir && entry.Path != repoconfig.FileName {
+				ids = append(ids, entry.ID)
+			}
+		}
+	}
+	ids = sorted(ids)
+	for _, file := range t.VarFiles {
+		if place := t.commit.tree.Resolve(file); place.Kind == git.AtFile {
+			ids = append(ids, t.commit.tree.Entry(place).ID)
+		}
+	}
+	if len(ids) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.16x", hashOf(ids...))
 }
 
 // ownFiles adds the files in the stack's directory and its var files, and

@@ -129,6 +129,13 @@ func (c *CLI) PullStateWith(ctx context.Context, env map[string]string) ([]byte,
 	}})
 }
 
+// PushState replaces the state with a file, whatever its lineage and serial.
+func (c *CLI) PushState(ctx context.Context, file string) error {
+	return c.run(ctx, c.withEarlyVariables(command{name: "state push", args: []string{"-no-color", "-force", file}, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+		return tf.StatePush(ctx, file, tfexec.Force(true), tfexec.Lock(true))
+	}}))
+}
+
 // NewWorkspace makes a workspace in the backend, and selects it.
 func (c *CLI) NewWorkspace(ctx context.Context, name string) error {
 	return c.run(ctx, c.withEarlyVariables(command{name: "workspace new", args: []string{"-no-color", name}, library: func(ctx context.Context, tf *tfexec.Terraform) error {

@@ -28,11 +28,13 @@ const (
 	Apply    Kind = "apply"
 	// Unlock removes a lock from a stack's own backend.
 	Unlock Kind = "unlock"
+	// Migrate copies a state to the backend that its stack now has.
+	Migrate Kind = "migrate"
 )
 
 // Runner is the kind of runner, and of role, that a job of this kind gets.
 func (k Kind) Runner() Kind {
-	if k == Unlock {
+	if k == Unlock || k == Migrate {
 		return Apply
 	}
 	return k
@@ -84,6 +86,8 @@ type Source struct {
 	Base string `json:"base,omitempty"`
 	// Rules has what the repository's rules will give the run's jobs as variables. A secret's value is stack.Unknown.
 	Rules []stack.RuleVariables `json:"rules,omitempty"`
+	// Kept has the directories whose state Stepform keeps. They stay stacks, with a backend or without.
+	Kept []string `json:"kept,omitempty"`
 	// Tags asks for nothing but the publishing of their modules.
 	Tags []Tag `json:"tags,omitempty"`
 	// Uploader is set when ObjectUpload, their working tree, is read in place of the commit.
@@ -115,8 +119,7 @@ type Findings struct {
 	// which is then uploaded as ObjectFormerSource. Only Base asks for it.
 	Former       []stack.Stack `json:"former,omitempty"`
 	FormerCommit string        `json:"former_commit,omitempty"`
-	// Strays are state files, committed or in the working copy, of stacks
-	// whose state Stepform keeps.
+	// Strays are state files, committed or in the working copy, in the directories of stacks.
 	Strays []Stray `json:"strays,omitempty"`
 	// Uncommitted has advice, by stack, on the files in a working copy that the engine would load and the commit lacks.
 	Uncommitted map[string]string `json:"uncommitted,omitempty"`
@@ -124,13 +127,35 @@ type Findings struct {
 	Policies string `json:"policies,omitempty"`
 }
 
-// Stray is a state file at a stack's State.LocalPath. One that does not parse
-// has no lineage.
+// Stray is a state file where the bare engine would keep a stack's. One that does
+// not parse has no lineage.
 type Stray struct {
 	Stack   string `json:"stack"`
 	Path    string `json:"path"`
 	Lineage string `json:"lineage"`
 	Serial  uint64 `json:"serial"`
+	// Workspace is set for the file of a workspace that is no stack.
+	Workspace string `json:"workspace,omitempty"`
+}
+
+// Migration tells a job which state to copy: a stored one, a file, or else that in the former code's backend.
+type Migration struct {
+	// Stored is true when it is ObjectFormerState.
+	Stored bool `json:"stored,omitempty"`
+	// File is in the working copy or the commit.
+	File string `json:"file,omitempty"`
+	// Expected is what the former backend last held, if that is known.
+	Expected plan.StateMark `json:"expected,omitzero"`
+	// Left has the Objects of stale copies, which may be overwritten. With Force, any state may.
+	Left  []string `json:"left,omitempty"`
+	Force bool     `json:"force,omitempty"`
+}
+
+// Former is the code that a migration reads a state with.
+type Former struct {
+	Stack  stack.Stack `json:"stack"`
+	Commit string      `json:"commit"`
+	Tree   string      `json:"tree,omitempty"`
 }
 
 // Work tells a plan, preview, drift or apply job what to run.
@@ -145,6 +170,9 @@ type Work struct {
 	Replace []string `json:"replace,omitempty"`
 	// Unlock makes an apply job do nothing but remove this lock from the stack's own backend.
 	Unlock string `json:"unlock,omitempty"`
+	// Migration and Former are for a job that migrates.
+	Migration Migration `json:"migration,omitzero"`
+	Former    *Former   `json:"former,omitempty"`
 	// Logins fetch private modules.
 	Logins []GitLogin `json:"logins,omitempty"`
 	// Digest and Engine are those of the approved plan. Only an apply has them.
@@ -266,6 +294,9 @@ const (
 	// ObjectSummary is a plan.Summary.
 	ObjectSummary      Object = "summary.json"
 	ObjectErroredState Object = "errored.tfstate"
+	// ObjectFormerState and ObjectFormerTree are for a migration, with ObjectFormerSource.
+	ObjectFormerState Object = "former.tfstate"
+	ObjectFormerTree  Object = "former-tree.tar.gz"
 	// ObjectPolicies has the Rego and data of the default branch, from the checkout.
 	ObjectPolicies Object = "policies.json"
 	// ObjectExports is an Exports, from an apply or a deploy's plan without changes.

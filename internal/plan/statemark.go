@@ -81,3 +81,9 @@ func (m StateMark) Copies(other StateMark) bool {
 func (m StateMark) Follows(other StateMark) bool {
 	return m.Copies(other) || m.Lineage != "" && m.Lineage == other.Lineage && m.Serial >= other.Serial
 }
+
+// Replaces reports whether nothing is lost if m is written over other. stale has
+// the Objects of copies that are known to be out of date.
+func (m StateMark) Replaces(other StateMark, stale []string) bool {
+	return other.Empty() || m.Follows(other) && m.Serial != other.Serial || m.Objects == other.Objects || slices.Contains(stale, other.Objects)
+}

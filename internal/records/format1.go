@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/stepform/stepform/internal/audit"
@@ -273,6 +274,13 @@ func (db *DB) upgradeStack(ctx context.Context, tx Tx, ref run.Ref) error {
 		for i := range s.Jobs {
 			s.Jobs[i].Kind = job.Unlock
 		}
+	}
+	mayFork := func(caution string) bool {
+		return strings.HasPrefix(caution, "the stack's backend has changed") || strings.HasPrefix(caution, "the last apply of this stack did not finish")
+	}
+	if s.Gate != nil && !s.Status.InJob() && slices.ContainsFunc(s.Gate.Cautions, mayFork) {
+		// No approval passes another state. This makes the plan stale, so that the next one is checked for that.
+		s.Basis.Migrations = -1
 	}
 	for _, d := range s.Gate.DecisionsSince(nil) {
 		// A decision was stored before its entry, which had this id.

@@ -66,6 +66,9 @@ func StatePullsKey(repository, id, actor string) store.Key {
 	return key("state-pulls/"+repository, fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q %q", id, actor))))
 }
 
+// HomeKey has a state's run.Home, whether or not Stepform keeps that state.
+func HomeKey(repository, id string) store.Key { return key("homes/"+repository, id) }
+
 // TreeKey has the generation of a stored tree.
 func TreeKey(digest string) store.Key { return key("trees", digest) }
 

@@ -125,7 +125,7 @@ func (p pass) remove(ctx context.Context, r run.Run) (bool, error) {
 			return false, err
 		}
 	}
-	if r.Request.Kind == run.Deploy {
+	if r.Request.Kind.LeavesSource() {
 		used, err := p.sourcesInUse(ctx, r)
 		if err != nil || used == nil || used[r.ID] {
 			return false, err

@@ -39,7 +39,7 @@ const (
 
 // conditions hold up only the first plan, and never a destroy.
 func (s Stack) conditions() []flow.Condition {
-	if s.Destroy || s.Round > 0 || s.Kind == Unlock || s.Gate != nil {
+	if s.Destroy || s.Round > 0 || s.Kind.TendsState() || s.Gate != nil {
 		return nil
 	}
 	return s.Source.Spec.WaitFor

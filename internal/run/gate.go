@@ -19,6 +19,8 @@ type GateFacts struct {
 	Review approval.Review
 	// RepeatsStopped is true when the plan has a change that the ledger's stopped plan had.
 	RepeatsStopped bool
+	// Handovers has a caution for each stack of the run that imports what this plan destroys, or the reverse.
+	Handovers []string
 }
 
 // OpenGate puts a plan before its approvers.
@@ -49,7 +51,7 @@ func (s *Stack) standAt(gate *approval.Gate) {
 // unforeseen lists what nobody can have meant by saying yes before the plan existed.
 func (s Stack) unforeseen(f GateFacts) (cautions []string) {
 	ledger := f.Ledger
-	cautions = slices.Clone(f.UnappliedUpstreams)
+	cautions = slices.Concat(f.UnappliedUpstreams, f.Handovers)
 	if stop := ledger.Stopped; s.bringsBack(f) {
 		cautions = append(cautions, fmt.Sprintf("the plan may bring back a change that ended as %s in run %s, and nobody has asked for that again", stop.Status, stop.Run))
 	}
@@ -65,8 +67,8 @@ func (s Stack) unforeseen(f GateFacts) (cautions []string) {
 	for _, unusual := range s.Plan.Facts.Unusual {
 		cautions = append(cautions, "the plan holds something unusual: "+unusual)
 	}
-	if s.Plan.Facts.EmptyState && ledger.Last != nil && ledger.Last.Spec.State.Key != s.Source.Spec.State.Key && s.MovedFrom == "" {
-		cautions = append(cautions, "the stack's backend has changed and the new state is empty: move the old state there first, or its resources are created twice")
+	if ledger.MovedFrom != "" && s.Plan.Facts.Counts.Destroy > 0 {
+		cautions = append(cautions, "the stack has taken over the state of "+ledger.MovedFrom+", and the plan destroys some of it")
 	}
 	return cautions
 }
@@ -84,9 +86,6 @@ func (s Stack) cautions(f GateFacts) (cautions []string) {
 	}
 	if facts.EmptyState && (f.Ledger.Last == nil || f.Ledger.Unverified || facts.Counts.Add > 0) && !s.Destroy {
 		cautions = append(cautions, "this is a first apply, onto empty state")
-	}
-	if s.MovedFrom != "" && facts.Counts.Destroy > 0 {
-		cautions = append(cautions, "the stack has taken over the state of "+s.MovedFrom)
 	}
 	if was, now := f.Ledger.Engine, s.Plan.Engine.Name; was != "" && was != now && s.Source.Spec.Engine == "" {
 		cautions = append(cautions, fmt.Sprintf("the stack was last applied with %s, and is now planned with %s: set engine in stepform.yaml", was, now))

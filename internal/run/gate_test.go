@@ -86,11 +86,8 @@ func TestWhichPlansGoToAPerson(t *testing.T) {
 			caution: "empty state", byYes: true,
 		},
 		"a stack of outputs only": {change: func(s *Stack, _ *Ledger) { s.Plan.Facts.EmptyState = true }, byRule: true, byYes: true},
-		"a new, empty backend": {
-			change: func(s *Stack, _ *Ledger) { s.Plan.Facts.EmptyState, s.Source.Spec.State.Key = true, "elsewhere" }, caution: "created twice",
-		},
 		"a move that destroys": {
-			change: func(s *Stack, _ *Ledger) { s.MovedFrom, s.Plan.Facts.Counts.Destroy = "old", 1 }, caution: "state of old", byYes: true,
+			change: func(s *Stack, l *Ledger) { l.MovedFrom, s.Plan.Facts.Counts.Destroy = "old", 1 }, caution: "state of old",
 		},
 		"a target":             {change: func(s *Stack, _ *Ledger) { s.Targets = []string{"x.a"} }, caution: "covers only x.a"},
 		"a forced replacement": {change: func(s *Stack, _ *Ledger) { s.Replace = []string{"x.a"} }, caution: "replace x.a"},

@@ -80,7 +80,7 @@ func (j Job) ChunkKey(n int) string { return j.Key(job.Object(fmt.Sprintf("log/%
 // SourceKey locates a source that a checkout makes. A deploy's outlives its
 // run, because a removed stack is destroyed from the code last applied.
 func (j Job) SourceKey(kind Kind, name job.Object) string {
-	if kind == Deploy {
+	if kind.LeavesSource() {
 		return fmt.Sprintf("source/%s/%d/%s", j.Ref.Run, j.Attempt, name)
 	}
 	return j.Key(name)
@@ -118,6 +118,8 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 		s.End(Failed, Contest)
 	case j.Kind == job.Unlock && result.Outcome == job.Succeeded:
 		s.End(Unchanged, "the lock is removed")
+	case j.Kind == job.Migrate && result.Outcome == job.Succeeded:
+		s.End(Unchanged, "the state is migrated, with "+text.Plural(result.State.Count, "resource"))
 	case stop != "":
 		s.End(stop, why)
 	case result.Outcome == job.Succeeded && s.Checking():
@@ -127,13 +129,13 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 	case result.Outcome == job.Succeeded && j.Kind != job.Apply:
 		s.readPlan(j, f)
 	case result.Outcome == job.Canceled && j.Kind == job.Apply:
-		// A freeze or an unapplied upstream turned it away before it began.
+		// A freeze, a migration or an unapplied upstream turned it away before it began.
 		s.Status = Queued
 	case result.Outcome == job.Failed || result.Outcome == job.Unready:
 		s.End(Failed, result.Error)
 	default:
 		// Nothing lasting has happened, so another job is safe.
-		if s.Losses++; s.Losses >= MaxLosses || j.Kind == job.Unlock && j.Claimed() {
+		if s.Losses++; s.Losses >= MaxLosses || s.Kind.TendsState() && j.Claimed() {
 			s.End(Failed, fmt.Sprintf("the %s job did not finish: %s", j.Kind, cmp.Or(result.Error, string(result.Outcome))))
 			return
 		}
@@ -143,7 +145,7 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 
 func (s *Stack) readPlan(j Job, f Facts) {
 	result := j.Result
-	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine, Bindings: result.Bindings}
+	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine, Bindings: result.Bindings, State: result.State}
 	s.Wait, s.Values = nil, cmp.Or(j.Values, s.Values)
 	switch {
 	case s.Kind == Preview && s.more():

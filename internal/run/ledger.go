@@ -43,12 +43,16 @@ type Ledger struct {
 	Destroyed time.Time `json:"destroyed,omitzero"`
 	// Last is the code that last touched the state, which a destroy needs.
 	Last *Source `json:"last,omitempty"`
+	// OwnBackend is true when init chose a backend for Last, which a script may have written.
+	OwnBackend bool `json:"own_backend,omitempty"`
 	// Engine is the name of the engine that last applied the stack.
 	Engine string `json:"engine,omitempty"`
 	// Bindings are the plan.Bindings of the stored state. They only spare a plan the reading of it.
 	Bindings string `json:"bindings,omitempty"`
 	// KeptAs is the id of the kept state, when that is not the stack's name.
 	KeptAs string `json:"kept_as,omitempty"`
+	// MovedFrom is the stack whose state this one was given unasked, until it is next clean.
+	MovedFrom string `json:"moved_from,omitempty"`
 
 	// Order is that of the last deploy to take the ledger over, and Owner is
 	// its stack, if it has one. No other may begin an apply.
@@ -81,7 +85,7 @@ func (l Ledger) StateID(name string) string {
 }
 
 // KeepsState reports whether kept state, if the stack has any, is the one in use.
-func (l Ledger) KeepsState() bool { return l.Last == nil || l.Last.Spec.State.Kept }
+func (l Ledger) KeepsState() bool { return l.Last == nil || l.Last.Spec.State.Kept && !l.OwnBackend }
 
 // Current reports whether the stack is applied at that fingerprint, with those values, against those outputs.
 func (l Ledger) Current(fingerprint string, given Values, upstream map[string]string) bool {
@@ -114,7 +118,7 @@ func (l *Ledger) BeginApply(s Stack) {
 	l.Bindings = ""
 	l.FailScripts(s)
 	if s.Plan != nil {
-		l.Engine = s.Plan.Engine.Name
+		l.Engine, l.OwnBackend = s.Plan.Engine.Name, s.Plan.State.Own
 	}
 }
 
@@ -156,7 +160,7 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 	if l.Dirty && (!l.Began(s) || l.Apply.WasDirty) {
 		l.Recoveries++
 	}
-	l.Dirty, l.Unverified, l.Stopped, l.Outputs = false, false, nil, l.stamp(outputs)
+	l.Dirty, l.Unverified, l.Stopped, l.MovedFrom, l.Outputs = false, false, nil, "", l.stamp(outputs)
 	if s.Destroy {
 		l.Applied, l.Upstream, l.Last, l.Exports, l.Destroyed = "", nil, nil, nil, s.Job().Queued
 		return
@@ -170,7 +174,7 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 // Bind records the bindings of s, which ended clean, if it planned the whole stack.
 func (l *Ledger) Bind(s Stack) {
 	if l.heeds(s) && s.Plan != nil && len(s.Targets) == 0 {
-		l.Bindings = s.Plan.Bindings
+		l.Bindings, l.OwnBackend = s.Plan.Bindings, s.Plan.State.Own
 	}
 }
 

@@ -53,7 +53,7 @@ func TestAPreviewKeepsAPlanOnlyWhileNothingHasMoved(t *testing.T) {
 		"nothing":           {func(*Inputs) {}, Planned},
 		"its code":          {func(in *Inputs) { in.Findings.Catalog.Stacks[1].Fingerprint = "v3" }, Queued},
 		"an apply":          {func(in *Inputs) { in.edit("b", func(l *Ledger) { l.Apply = &Begun{Ref: Ref{Run: "deploy"}} }) }, Queued},
-		"its kept state":    {func(in *Inputs) { in.Versions = map[string]int{"b": 2} }, Queued},
+		"its kept state":    {func(in *Inputs) { in.States = map[string]KeptState{"b": {Version: 2}} }, Queued},
 		"upstream outputs":  {func(in *Inputs) { in.edit("a", func(l *Ledger) { l.Outputs = "new" }) }, Queued},
 		"the time":          {func(in *Inputs) { in.Now = noon.Add(Recent + time.Second) }, Queued},
 		"a person's asking": {func(in *Inputs) { in.Run.Origin.Replan = []string{"b"} }, Queued},

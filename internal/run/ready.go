@@ -16,8 +16,10 @@ type Facts struct {
 	Ledger Ledger
 	// Blocker is the first stack that Clears does not let this one pass, if any.
 	Blocker *Stack
-	Basis   Basis
-	Freeze  *Freeze
+	// Peer is a stack whose plan this one's waits to be compared with.
+	Peer   *Ref
+	Basis  Basis
+	Freeze *Freeze
 	// UnappliedUpstreams has a caution for each stack before this one, however far, that is not applied.
 	UnappliedUpstreams []string
 	// Signals says when each of the stack's signals was last raised, if ever.
@@ -31,12 +33,14 @@ type Verdict struct {
 	Detail string
 	// CanceledBy is whose cancel of an upstream has stopped this stack too.
 	CanceledBy string
-	// Behind is a stack whose end changes the verdict.
+	// Behind is a stack whose end changes the verdict, or whose plan does.
 	Behind *Ref
 	// Replan says what has made the plan stale.
 	Replan string
 	// Await begins a wait for a signal.
 	Await *Wait
+	// OpenGate sends the execution to the step that opens the gate.
+	OpenGate bool
 	// Start asks for a slot for the stack's next job.
 	Start bool
 }
@@ -81,6 +85,8 @@ func (f Facts) Stop(s Stack) (StackStatus, string) {
 		return Failed, f.Run.Abandoned
 	case s.Kind != Deploy || f.Ledger.Owner == s.Ref || s.Status == Applying && f.Ledger.Began(s):
 		return "", ""
+	case f.Ledger.Owner.Run == "" && f.Ledger.KeptAs != "" && f.Ledger.KeptAs != s.StateID:
+		return Superseded, "its state was moved"
 	case f.Ledger.Owner.Run == "":
 		return Superseded, "a newer commit no longer has this stack"
 	}
@@ -97,6 +103,8 @@ func Judge(s Stack, f Facts) Verdict {
 		return Verdict{End: Expired, Detail: "nobody decided in time"}
 	case s.Status == AwaitingApproval:
 		return Verdict{}
+	case s.AwaitsPeers():
+		return Verdict{Behind: f.Peer, OpenGate: f.Peer == nil}
 	case s.Gate != nil && !s.Basis.Equal(f.Basis):
 		return Verdict{Replan: stateMoved}
 	case s.Gate != nil && !s.Gate.Warned(f.UnappliedUpstreams):

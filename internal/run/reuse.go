@@ -32,7 +32,7 @@ func (s *selector) reuse(entry *Stack) {
 		lastApply = *ledger.Apply
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %s/%d %t %q %d %q", spec.Fingerprint, s.given(spec.Name, Deploy), s.Findings.Policies, entry.Flow, entry.Destroy,
-		lastApply.Ref, lastApply.Attempt, ledger.Dirty, ledger.Outputs, s.Versions[entry.StateID], OutputsOf(spec.After, s.ledger)))
+		lastApply.Ref, lastApply.Attempt, ledger.Dirty, ledger.Outputs, s.States[entry.StateID].Version+s.Homes[entry.StateID].Migrations, OutputsOf(spec.After, s.ledger)))
 	entry.Against = hex.EncodeToString(sum[:16])
 
 	old, ok := s.Previous[spec.Name]

@@ -43,7 +43,7 @@ func (s *Stack) follow(chosen *flow.Flow) {
 	if chosen != nil {
 		f = chosen
 	}
-	if f == nil || len(f.Rounds) == 0 || s.Kind == Unlock {
+	if f == nil || len(f.Rounds) == 0 || s.Kind.TendsState() {
 		return
 	}
 	s.Flow, s.Rounds = f.Name, slices.Clone(f.Rounds)

@@ -20,10 +20,18 @@ const (
 	Drift   Kind = "drift"
 	// Unlock removes a lock from one stack's own backend, which takes its apply role.
 	Unlock Kind = "unlock"
+	// Migrate brings one stack's state to where the stack now keeps it, with the same role.
+	Migrate Kind = "migrate"
 )
 
 // Kinds lists every kind of run.
-var Kinds = []Kind{Deploy, Preview, Drift, Unlock}
+var Kinds = []Kind{Deploy, Preview, Drift, Unlock, Migrate}
+
+// TendsState reports whether a run of this kind plans nothing, and is an admin's work on one state.
+func (k Kind) TendsState() bool { return k == Unlock || k == Migrate }
+
+// LeavesSource reports whether a ledger can come to point at the source of such a run.
+func (k Kind) LeavesSource() bool { return k == Deploy || k == Migrate }
 
 // Status is where a run stands.
 type Status string
@@ -86,6 +94,8 @@ type Request struct {
 	Rule string `json:"rule,omitempty"`
 	// Lock is the id of the lock that an unlock removes.
 	Lock string `json:"lock,omitempty"`
+	// Force lets a migration replace a state that is no earlier copy of its own.
+	Force bool `json:"force,omitempty"`
 
 	// Dir is the working copy of a local run. Yes and Jobs count only there.
 	Dir  string `json:"dir,omitempty"`
@@ -128,6 +138,8 @@ type Run struct {
 	// Selection is the key of the stored Selection.
 	Selection string `json:"selection,omitempty"`
 	Stacks    int    `json:"stacks,omitempty"`
+	// Importers has the indexes of a deploy's stacks that have import blocks.
+	Importers []int `json:"importers,omitempty"`
 
 	// Pruned is true once retention has removed the run's plans and logs.
 	Pruned bool `json:"pruned,omitempty"`

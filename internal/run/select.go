@@ -9,6 +9,7 @@ import (
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -24,9 +25,10 @@ type Inputs struct {
 	Ledgers            map[string]Ledger
 	// Unended holds the stacks of earlier deploys that have not ended.
 	Unended map[Ref]bool
-	// Lineages and Versions describe each kept state, by its id.
-	Lineages map[string]string
-	Versions map[string]int
+	// States and Homes are by a state's id, and Twins by a stack's name.
+	States map[string]KeptState
+	Homes  map[string]Home
+	Twins  map[string][]Twin
 	// Landed is what has reached the branch since a deploy last covered it.
 	Landed []Change
 	// Previous has the stacks of the preview that this one replaces, by name.
@@ -38,8 +40,14 @@ type Inputs struct {
 	Only func(name string) bool
 	// Values says what a run of that kind would give a stack, if it has a rule. It may be nil.
 	Values func(spec stack.Stack, kind Kind) (Values, bool)
+	// ValuesAs is what a deploy would give a stack, hashed as for another name. It may be nil.
+	ValuesAs func(spec stack.Stack, name string) Values
 	// Refuse says why a stack may not run, if it may not.
-	Refuse func(spec stack.Stack, stateID string) string
+	Refuse func(spec stack.Stack) string
+	// Knows reports whether a kept state has ever been that one.
+	Knows func(stateID string, other plan.StateHeader) bool
+	// HasErrored reports whether a state's unfinished apply left an errored state.
+	HasErrored func(Home) bool
 }
 
 // Selection is a run's stacks, and its changes to the ledgers. It is stored
@@ -63,8 +71,10 @@ type selector struct {
 	// moves maps a stack's old name to its new one, and heirs the other way
 	// for those that inherit a ledger.
 	moves, heirs map[string]string
-	picked       map[string]*Stack
-	warnings     []string
+	// doubts has each move that is not sure, under both of its names.
+	doubts   map[string][]doubt
+	picked   map[string]*Stack
+	warnings []string
 	// added has the stacks with no history that are no move's destination.
 	added []stack.Stack
 	// partial is true when a stack was left out for want of a role.
@@ -107,13 +117,16 @@ func Select(in Inputs) (Selection, error) {
 			entry.Changes = s.changesOf(entry)
 		case Preview:
 			s.reuse(entry)
+		case Migrate:
+			if entry.Status == Queued {
+				s.planMigration(entry)
+			}
 		}
 	}
 	if s.request.Kind == Deploy {
 		s.order(names)
 		selection.Takeovers = s.takeovers(names)
 		selection.Complete = s.whole() || in.Repository.Covered != "" && s.attemptsAll(selection.Takeovers)
-		s.warnOfMissedMoves(names)
 	}
 	for _, name := range names {
 		selection.Stacks = append(selection.Stacks, *s.picked[name])
@@ -257,7 +270,7 @@ func (s *selector) add(spec stack.Stack, forced bool) {
 func (s *selector) addRemoved(source Source) {
 	entry := s.entry(source)
 	entry.Forced, entry.Destroy, entry.Removed = true, true, true
-	if doubt := s.Findings.Catalog.Doubt(source.Spec, s.added); doubt != "" && entry.Status == Queued {
+	if doubt := s.Findings.Catalog.Doubt(source.Spec, s.added); doubt != "" && (entry.Status == Queued || entry.Rivals != nil) {
 		entry.End(Blocked, doubt)
 	}
 }
@@ -272,11 +285,14 @@ func (s *selector) entry(source Source) *Stack {
 			entry.ReadIDs = map[string]string{}
 		}
 		entry.ReadIDs[read.Stack] = s.stateID(read.Stack)
-		if _, exists := s.Lineages[entry.ReadIDs[read.Stack]]; !exists {
+		if s.States[entry.ReadIDs[read.Stack]].Version == 0 {
 			unapplied = read.Stack
 		}
 	}
-	switch refusal := cmp.Or(spec.Held, s.Refuse(spec, entry.StateID)); {
+	if strays := s.strays(entry); len(strays) > 0 && !spec.State.Kept {
+		entry.Stray = &strays[0]
+	}
+	switch refusal, rival := cmp.Or(spec.Held, s.Refuse(spec)), s.rival(entry); {
 	case s.Findings.Uncommitted[spec.Name] != "" && spec.Held == "":
 		// It comes first, since the error may be that the file is missing.
 		entry.End(Blocked, s.Findings.Uncommitted[spec.Name])
@@ -284,6 +300,8 @@ func (s *selector) entry(source Source) *Stack {
 		entry.End(Failed, spec.Error)
 	case refusal != "":
 		entry.End(Blocked, refusal)
+	case rival.Why != "" && entry.Kind != Unlock:
+		rival.Block(entry, s.Run)
 	case unapplied != "" && (entry.Kind == Preview || entry.Kind == Drift):
 		entry.End(Skipped, fmt.Sprintf("it reads the outputs of %s, which has never been applied", unapplied))
 	}

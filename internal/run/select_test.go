@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -57,7 +58,8 @@ func inputs(request Request, ledgers map[string]Ledger, stacks ...stack.Stack) I
 	return Inputs{
 		Run: Run{ID: "this", Request: request}, Repository: Repository{Order: 1, Covered: "old"}, Clone: Clone{Tree: "tree"}, FormerClone: Clone{Tree: "base tree"}, Ledgers: ledgers,
 		Findings: job.Findings{Catalog: stack.Catalog{Commit: "head", Stacks: stacks}},
-		Refuse:   func(stack.Stack, string) string { return "" },
+		Refuse:   func(stack.Stack) string { return "" },
+		Knows:    func(string, plan.StateHeader) bool { return false },
 	}
 }
 
@@ -194,7 +196,7 @@ func TestStacksThatCannotRunEndAtOnce(t *testing.T) {
 		Preview: "broken!:failed held!:blocked reader!:skipped unruled!:blocked",
 	} {
 		in := inputs(Request{Select: All, Kind: kind}, map[string]Ledger{}, stacks...)
-		in.Refuse = func(s stack.Stack, _ string) string { return map[string]string{"unruled": "no rule"}[s.Name] }
+		in.Refuse = func(s stack.Stack) string { return map[string]string{"unruled": "no rule"}[s.Name] }
 		equal(t, string(kind), choose(t, in).String(), want)
 	}
 }
@@ -228,50 +230,6 @@ func TestARemovalWithNoLedgerIsDestroyedFromTheBase(t *testing.T) {
 	in.Findings.Changes, in.Findings.Former, in.Findings.FormerCommit = []stack.Change{{Name: "a"}}, specs("a v1"), "base"
 	source := choose(t, in).Stacks[0].Source
 	equal(t, "source", source.Commit+", "+source.Tree, "base, base tree")
-}
-
-func TestMoves(t *testing.T) {
-	keptAt := func(name, shape string) stack.Stack {
-		return stack.Stack{Name: name, Dir: name, Fingerprint: name, Shape: shape, State: stack.State{Kept: true}}
-	}
-	keyed := func(name, key string) stack.Stack {
-		return stack.Stack{Name: name, Dir: name, Fingerprint: name, Shape: "x", State: stack.State{Key: key}}
-	}
-	type stacks = []stack.Stack
-	for name, c := range map[string]struct {
-		before, after        stacks
-		lineages             map[string]string
-		want, state, warning string
-	}{
-		"the same backend key":    {stacks{keyed("old", "k")}, stacks{keyed("new", "k")}, nil, "new", "old", ""},
-		"another backend key":     {stacks{keyed("old", "k")}, stacks{keyed("new", "j")}, nil, "new -old", "new", ""},
-		"an unknown backend key":  {stacks{keyed("old", "")}, stacks{keyed("new", "")}, nil, "new", "old", ""},
-		"kept, the same files":    {stacks{keptAt("old", "x")}, stacks{keptAt("new", "x")}, map[string]string{"old": "L"}, "new", "old", ""},
-		"kept, edited on the way": {stacks{keptAt("old", "x")}, stacks{keptAt("new", "y")}, map[string]string{"old": "L"}, "new -old", "new", "state pull old | stepform state push new"},
-		"kept, pushed by hand":    {stacks{keptAt("old", "x")}, stacks{keptAt("new", "y")}, map[string]string{"old": "L", "new": "L"}, "new", "new", ""},
-		"kept, onto another state": {
-			stacks{keptAt("old", "x")}, stacks{keptAt("new", "x")}, map[string]string{"old": "L", "new": "M"}, "new -old", "new", "",
-		},
-		"kept, two lookalikes": {
-			stacks{keptAt("old", "x")}, stacks{keptAt("new", "x"), keptAt("new2", "x")}, map[string]string{"old": "L"}, "new new2 -old", "new", "has moved",
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			in := inputs(Request{Select: Changed}, appliedAt(c.before...), c.after...)
-			in.Lineages = c.lineages
-			selection := choose(t, in)
-			equal(t, "selection", selection.String(), c.want)
-			equal(t, "the stack's state", selection.Stacks[0].StateID, c.state)
-			equal(t, "the ledger's state", in.Ledgers["new"].StateID("new"), c.state)
-			mentions(t, strings.Join(selection.Warnings, "\n"), c.warning)
-			if c.want == "new" {
-				equal(t, "the old name's standing", in.Ledgers["old"].Standing(nil), "")
-				equal(t, "a new stack of the old name gets its state", in.Ledgers["old"].StateID("old") == "old", false)
-			}
-			in.Repository.Order++
-			equal(t, "the next push", choose(t, in).String(), "")
-		})
-	}
 }
 
 func TestOrderAcrossRuns(t *testing.T) {

@@ -80,6 +80,11 @@ type Stack struct {
 	MovedFrom string            `json:"moved_from,omitempty"`
 	Targets   []string          `json:"targets,omitempty"`
 	Replace   []string          `json:"replace,omitempty"`
+	// Rivals has the keys of the other states that blocked the stack.
+	Rivals []string `json:"rivals,omitempty"`
+	// Stray is a state file beside a stack that has a backend of its own.
+	Stray     *job.Stray `json:"stray,omitempty"`
+	Migration *Migration `json:"migration,omitempty"`
 	// Because has the first of the changed files that selected the stack, and MoreBecause counts the rest.
 	Because     []string `json:"because,omitempty"`
 	MoreBecause int      `json:"more_because,omitempty"`
@@ -147,11 +152,13 @@ type Basis struct {
 	Outputs map[string]string `json:"outputs,omitempty"`
 	// State is the version of the kept state.
 	State int `json:"state,omitempty"`
+	// Migrations is that of the state's Home.
+	Migrations int `json:"migrations,omitempty"`
 }
 
 // Equal reports whether nothing has moved.
 func (b Basis) Equal(other Basis) bool {
-	return b.State == other.State && maps.Equal(b.Outputs, other.Outputs)
+	return b.State == other.State && b.Migrations == other.Migrations && maps.Equal(b.Outputs, other.Outputs)
 }
 
 // JobRef is one of a stack's jobs. Whoever knows the id can claim the job, so
@@ -173,6 +180,8 @@ type Plan struct {
 	Facts   plan.Facts `json:"facts"`
 	Engine  job.Engine `json:"engine"`
 	Digest  string     `json:"digest,omitempty"`
+	// State is what it was made from.
+	State job.State `json:"state,omitzero"`
 	// Bindings are for the ledger, once the plan is applied or has no changes.
 	Bindings string `json:"bindings,omitempty"`
 }
@@ -209,6 +218,8 @@ func (s Stack) NextJob() job.Kind {
 	switch {
 	case s.Kind == Unlock:
 		return job.Unlock
+	case s.Kind == Migrate:
+		return job.Migrate
 	case s.Gate != nil && !s.Checking():
 		return job.Apply
 	case s.Kind == Preview:

@@ -1,7 +1,6 @@
 package run
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,8 +25,7 @@ type Takeover struct {
 	Baseline *Source `json:"baseline,omitempty"`
 	// Inherit is the ledger that the stack had before it moved.
 	Inherit *Ledger `json:"inherit,omitempty"`
-	// Vacate forgets the state of a stack that has moved away, so that a later
-	// stack of the same name starts empty.
+	// Vacate is true for a stack that has moved away.
 	Vacate bool `json:"vacate,omitempty"`
 	// Unused is true for a stack that has gone, and had never begun an apply when it was read.
 	Unused bool `json:"unused,omitempty"`
@@ -56,11 +54,10 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 	case t.Baseline != nil:
 		l.Applied, l.Values, l.Unverified, l.Last = t.Attempted, t.Values, true, t.Baseline
 	case old != nil:
-		l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", old.StateID(old.Name), old.Last, old.Dirty, old.Outputs
-		l.Exports, l.FailedScripts, l.Stopped = old.Exports, old.FailedScripts, cmp.Or(l.Stopped, old.Stopped)
+		l.Inherit(*old)
+		l.MovedFrom = old.Name
 	case t.Vacate:
-		l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", fmt.Sprintf("%s#%d", t.Name, order), nil, false, ""
-		l.Exports, l.FailedScripts, l.Stopped = nil, nil, nil
+		l.Vacate(order)
 	case t.Unused && l.Last != nil:
 		// Its first apply has begun since, so there is something to destroy after all.
 		l.Attempted = Gone

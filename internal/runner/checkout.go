@@ -9,12 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,7 +19,6 @@ import (
 	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -146,41 +142,6 @@ func (c checkoutJob) survey(ctx context.Context, repo *git.Repo, base, head, wor
 	}
 	catalog, err := outside.Stacks(ctx, repo, head)
 	return job.Findings{Catalog: catalog}, err
-}
-
-// strays finds the state files of stacks whose state Stepform keeps.
-func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingCopy string) ([]job.Stray, error) {
-	kept := slices.DeleteFunc(slices.Clone(catalog.Stacks), func(s stack.Stack) bool { return !s.State.Kept || s.State.LocalPath == "" })
-	if len(kept) == 0 {
-		return nil, nil
-	}
-	tree, err := repo.Tree(ctx, catalog.Commit)
-	if err != nil {
-		return nil, err
-	}
-	var found []job.Stray
-	for _, s := range kept {
-		path := s.State.LocalPath
-		var readers []func() ([]byte, error)
-		if workingCopy != "" {
-			readers = append(readers, func() ([]byte, error) { return os.ReadFile(filepath.Join(workingCopy, path)) })
-		}
-		if _, committed := slices.BinarySearchFunc(tree, path, func(e git.Entry, p string) int { return cmp.Compare(e.Path, p) }); committed {
-			readers = append(readers, func() ([]byte, error) { return repo.ReadFile(ctx, catalog.Commit, path) })
-		}
-		for _, read := range readers {
-			raw, err := read()
-			if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-				return nil, err
-			}
-			header, _ := plan.ParseState(raw)
-			stray := job.Stray{Stack: s.Name, Path: path, Lineage: header.Lineage, Serial: header.Serial}
-			if !plan.StateIsEmpty(raw) && !slices.Contains(found, stray) {
-				found = append(found, stray)
-			}
-		}
-	}
-	return found, nil
 }
 
 // describeHead names the branch and the origin that a clone made by hand would have.

@@ -54,7 +54,7 @@ func (s *session) init(ctx context.Context, workspace string, own bool) error {
 			options.BackendConfig = append(options.BackendConfig, key+"="+stack.BackendConfig[key])
 		}
 	}
-	plans := !s.hasSavedPlan() && s.Kind != job.Unlock
+	plans := !s.hasSavedPlan() && s.Kind.Runner() != job.Apply
 	err := s.initProviders(ctx, options, plans && workspace == s.workspace())
 	if workspace != "" {
 		// When the backend has one workspace only, init moves to that one without a word.

@@ -13,6 +13,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
@@ -99,7 +101,7 @@ type clone struct {
 // checkOut gives the job its clone. It refuses a part that has another digest than want, if that has one.
 func (r *runner) checkOut(ctx context.Context, dir string, want source) error {
 	root := filepath.Join(dir, bundleDir, treeDir)
-	head, sum, err := r.broker.Open(ctx, job.ObjectSource, want.Head, dir)
+	head, sum, err := r.broker.Open(ctx, lo.Ternary(r.former, job.ObjectFormerSource, job.ObjectSource), want.Head, dir)
 	if err != nil {
 		return err
 	}
@@ -127,7 +129,7 @@ func (r *runner) unpackClone(ctx context.Context, head io.Reader, dir, root stri
 	} else if r.clone.Tree == "" {
 		return nil
 	}
-	tree, _, err := r.broker.Open(ctx, job.ObjectTree, r.clone.Tree, dir)
+	tree, _, err := r.broker.Open(ctx, lo.Ternary(r.former, job.ObjectFormerTree, job.ObjectTree), r.clone.Tree, dir)
 	if err != nil {
 		return err
 	}

@@ -64,6 +64,8 @@ type claimedJob struct {
 	// grace is how long an interrupted apply has to save its state.
 	grace time.Duration
 	clone clone
+	// former is true while a migration works with the stack's former code.
+	former bool
 }
 
 // runner takes a claimed job from its empty directory to its result.
@@ -136,6 +138,8 @@ func (r *runner) do(ctx context.Context, result *job.Result) error {
 		work = checkoutJob{r.claimedJob}.checkout
 	case r.Kind == job.Unlock && r.Work != nil:
 		work = r.inSession(unlock)
+	case r.Kind == job.Migrate && r.Work != nil && r.Work.Former != nil:
+		work = r.migrate
 	case r.Kind == job.Apply && r.Work != nil:
 		work = r.inSession(applyStack)
 	case r.Kind == job.Plan && r.Work != nil && r.Work.Check:

@@ -13,7 +13,7 @@ import (
 
 // Moves pairs stacks that have vanished with new ones of this catalog that have
 // their state, and returns each old name's new one. It goes by the state's key,
-// then by as much of its address as is in Git, and last by the stack's files.
+// then by as much of its address as is in Git, and last by its files and variables.
 func (c Catalog) Moves(vanished, added []Stack) map[string]string {
 	address := func(s Stack) string { return s.State.Address + "@" + s.Workspace }
 	users := lo.CountValuesBy(c.Stacks, address)
@@ -29,7 +29,7 @@ func (c Catalog) Moves(vanished, added []Stack) map[string]string {
 		if s.Shape == "" || s.State.Located() {
 			return ""
 		}
-		return fmt.Sprint(s.Shape, s.State.Backend, s.BackendConfig, s.State.Address)
+		return signature(s)
 	}
 	moves, taken := map[string]string{}, map[string]bool{}
 	for pass, identity := range []func(Stack) string{byKey, byAddress, byShape} {
@@ -51,6 +51,22 @@ func (c Catalog) Moves(vanished, added []Stack) map[string]string {
 		}
 	}
 	return moves
+}
+
+// signature is equal for stacks that differ in nothing but their location.
+func signature(s Stack) string {
+	return fmt.Sprintf("%q", []any{s.Shape, s.Content, s.State.Backend, s.BackendConfig, s.State.Address, s.Variables, s.Env, s.Inputs})
+}
+
+// Same reports whether two stacks have the same files, variables and var files.
+func Same(s, other Stack) bool { return s.Shape != "" && signature(s) == signature(other) }
+
+// Shared counts the Blocks that two stacks have in common.
+func Shared(s, other Stack) int { return len(lo.Intersect(s.Blocks, other.Blocks)) }
+
+// Resembles reports whether the stack has at least half of the other's Blocks.
+func Resembles(s, other Stack) bool {
+	return len(other.Blocks) > 0 && 2*Shared(s, other) >= len(other.Blocks)
 }
 
 // Located reports whether the key alone says which state this is, wherever the directory may go.

@@ -59,8 +59,8 @@ func NameOf(dir, workspace string) string {
 	return dir + "@" + workspace
 }
 
-// splitName separates a workspace, which can only be in a name's last part.
-func splitName(name string) (dir, workspace string) {
+// SplitName separates a workspace, which can only be in a name's last part.
+func SplitName(name string) (dir, workspace string) {
 	if i := strings.LastIndexByte(name, '@'); i > 0 && name[i-1] != '/' && !strings.Contains(name[i:], "/") {
 		return name[:i], name[i+1:]
 	}
@@ -74,7 +74,7 @@ func Match(pattern, name string) bool {
 		return false
 	}
 	pattern, name = norm.NFC.String(pattern), norm.NFC.String(name)
-	dir, workspace := splitName(name)
+	dir, workspace := SplitName(name)
 	if pattern == name || pattern == dir {
 		return true
 	}
@@ -118,7 +118,7 @@ func (c Catalog) Find(name string) (Stack, error) {
 		}
 	}
 	name = strings.TrimSuffix(norm.NFC.String(CleanName(name)), "@"+DefaultWorkspace)
-	dir, _ := splitName(name)
+	dir, _ := SplitName(name)
 	var all, siblings []string
 	for _, s := range c.Stacks {
 		if norm.NFC.String(s.Name) == name {
@@ -160,7 +160,7 @@ func Suggestion(name string, names []string) string {
 // unreadable or left out for another reason is not gone.
 func (c Catalog) Gone(name, dir string) bool {
 	if dir == "" {
-		dir, _ = splitName(name)
+		dir, _ = SplitName(name)
 	}
 	return ExcludedBy(c.Exclude, name) == "" && c.submodule(dir) == "" &&
 		!slices.ContainsFunc(c.Stacks, func(s Stack) bool { return s.Name == name || s.Dir == dir && s.unsure() }) &&

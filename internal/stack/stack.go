@@ -11,6 +11,9 @@ const ConfigFile = "stepform.yaml"
 // child execution, and a Distributed Map runs at most this many at once.
 const MaxStacks = 10000
 
+// MaxBlocks is enough of a sample to tell how alike two stacks are.
+const MaxBlocks = 32
+
 // MaxFileSize bounds, in bytes, a file that has to be parsed. A stack with a larger one fails.
 const MaxFileSize = 8 << 20
 
@@ -27,6 +30,12 @@ type Stack struct {
 	// Shape hashes the stack's own files and workspace but not its location,
 	// so that it survives a move of the directory, also to another depth.
 	Shape string `json:"shape,omitempty"`
+	// Content hashes, without their paths, its var files and what it reads outside its own directory.
+	Content string `json:"content,omitempty"`
+	// Blocks has short hashes of up to MaxBlocks of the root module's resources and module calls.
+	Blocks []string `json:"blocks,omitempty"`
+	// Imports is true when the root module has an import block.
+	Imports bool `json:"imports,omitempty"`
 
 	// Engine is "terraform" or "opentofu". Empty means whichever is installed.
 	Engine string `json:"engine,omitempty"`

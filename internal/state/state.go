@@ -8,7 +8,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/text"
 )
 
 // Store keeps states.
@@ -175,23 +173,4 @@ func (k Store) Unlock(ctx context.Context, id ID, jobID string) error {
 		return nil
 	})
 	return err
-}
-
-// StrayAdvice stops a stack whose working copy has a state that was never
-// pushed: planning without it would create every resource a second time.
-func (k Store) StrayAdvice(ctx context.Context, id ID, name string, strays []job.Stray) (string, error) {
-	for _, stray := range strays {
-		if stray.Stack != name {
-			continue
-		}
-		_, versions, err := k.History(ctx, id)
-		if err != nil {
-			return "", err
-		}
-		if !slices.ContainsFunc(versions, func(v Version) bool { return v.Lineage == stray.Lineage && v.Serial == stray.Serial }) {
-			return fmt.Sprintf("%s is a state that Stepform does not know: hand it over with `stepform state push %s %s`, or move it away",
-				stray.Path, text.ShellQuote(name), text.ShellQuote(stray.Path)), nil
-		}
-	}
-	return "", nil
 }

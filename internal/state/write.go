@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -26,6 +27,7 @@ func (s *Handle) write(ctx context.Context, over Version, raw []byte, command, d
 	if err := s.store.DB.Objects.Put(ctx, version.Object, raw); err != nil {
 		return Version{}, err
 	}
+	mark := plan.MarkOf(raw)
 	written, err := s.store.Commit(ctx, s.id, version, func(tx records.Tx, head Head) error {
 		ledger, err := s.atRest(ctx, tx.Reader, head, over)
 		// The code no longer says what the state holds, so the next run must plan.
@@ -36,7 +38,12 @@ func (s *Handle) write(ctx context.Context, over Version, raw []byte, command, d
 			// Their file is now a copy of this version, which they may edit and push again.
 			err = s.notePull(ctx, tx, over.Number+1)
 		}
-		return err
+		return cmp.Or(err, tx.UpdateHome(ctx, s.id.Repository, s.id.State, func(home *run.Home) {
+			// An edit of a copy that the stack has left does not bring the stack back to it.
+			if command == "push" || home.Place == run.PlaceKept {
+				home.Write(mark, s.store.DB.Now())
+			}
+		}))
 	})
 	if _, refused := errors.AsType[*access.Refusal](err); refused {
 		s.discard(ctx, version)

@@ -42,10 +42,15 @@ func Admit(ctx context.Context, db *records.DB, rules *access.Authorizer, tx rec
 	s, stackErr := tx.Stack(ctx, j.Ref)
 	ledger, ledgerErr := tx.Ledger(ctx, s.Repository, s.Name())
 	upstreams, upstreamsErr := unappliedUpstreams(ctx, db, rules, s)
+	home, homeErr := tx.Home(ctx, s.Repository, s.StateID)
 	freezes, err := tx.FreezesOf(ctx, s.Repository)
-	if err := cmp.Or(stackErr, ledgerErr, upstreamsErr, err); err != nil || s.Frozen(freezes) != nil || !s.Gate.Warned(upstreams) {
+	if err := cmp.Or(stackErr, ledgerErr, upstreamsErr, homeErr, err); err != nil {
 		return false, err
+	} else if s.Frozen(freezes) != nil || !s.Gate.Warned(upstreams) || home.Migrations != s.Basis.Migrations {
+		return false, nil
 	}
+	home.BeginApply(s, db.Now())
+	tx.Put(records.HomeKey(s.Repository, s.StateID), home)
 	ledger.BeginApply(s)
 	tx.Put(records.LedgerKey(s.Repository, s.Name()), ledger)
 	return true, nil

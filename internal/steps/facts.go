@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -39,6 +40,10 @@ func (p *Steps) facts(ctx context.Context, tx records.Tx, s run.Stack) (run.Fact
 	if err != nil || s.Kind != run.Deploy || s.Status == run.AwaitingApproval {
 		return facts, err
 	}
+	if s.AwaitsPeers() {
+		facts.Peer, err = pendingPeer(ctx, p.DB, facts.Run, s)
+		return facts, err
+	}
 	facts.Blocker, err = run.Blocker(s.Ahead(facts.Ledger), func(ref run.Ref) (run.Stack, error) { return p.DB.Stack(ctx, ref) })
 	if err != nil || facts.Blocker != nil {
 		return facts, err
@@ -55,9 +60,10 @@ func (p *Steps) facts(ctx context.Context, tx records.Tx, s run.Stack) (run.Fact
 	if facts.Basis.Outputs, err = upstreamOutputs(ctx, p.DB, s); err != nil {
 		return facts, err
 	}
-	head, err := p.states().HeadOf(ctx, s)
-	facts.Basis.State = head.Current.Number
-	return facts, err
+	head, headErr := p.states().HeadOf(ctx, s)
+	home, err := p.DB.Home(ctx, s.Repository, s.StateID)
+	facts.Basis.State, facts.Basis.Migrations = head.Current.Number, home.Migrations
+	return facts, cmp.Or(headErr, err)
 }
 
 func upstreamOutputs(ctx context.Context, db *records.DB, s run.Stack) (map[string]string, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
@@ -83,6 +84,7 @@ func (p *Steps) settledRepository(ctx context.Context, tx records.Tx, name strin
 
 func storeSelection(ctx context.Context, db *records.DB, r *run.Run, selection run.Selection) error {
 	key := fmt.Sprintf("runs/%s/selection-%s.json", r.ID, rand.Text()[:8])
+	r.Importers = selection.Importers()
 	return cmp.Or(r.Select(key, len(selection.Stacks)), store.WriteJSON(ctx, db.Objects, key, selection))
 }
 
@@ -121,14 +123,27 @@ func (p *Steps) choose(ctx context.Context, in run.Inputs, hashes run.SourceHash
 		rule, ok := p.Access.RuleFor(repository, spec.Name)
 		return variables.Of(hashKey, p.DB.RepositoryID(repository), spec, rule, kind, hashes), ok
 	}
-	var readErr error
-	in.Refuse = func(spec stack.Stack, stateID string) string {
+	in.ValuesAs = func(spec stack.Stack, name string) run.Values {
+		rule, _ := p.Access.RuleFor(repository, spec.Name)
+		spec.Name = name
+		return variables.Of(hashKey, repository, spec, rule, run.Deploy, hashes)
+	}
+	in.Refuse = func(spec stack.Stack) string {
 		if _, ok := p.Access.RuleFor(repository, spec.Name); !ok {
 			return access.NoRule
 		}
-		advice, err := p.states().StrayAdvice(ctx, state.ID{Repository: repository, State: stateID}, spec.Name, in.Findings.Strays)
+		return ""
+	}
+	var readErr error
+	in.Knows = func(stateID string, other plan.StateHeader) bool {
+		known, err := p.states().Knows(ctx, state.ID{Repository: repository, State: stateID}, other)
 		readErr = cmp.Or(readErr, err)
-		return advice
+		return known
+	}
+	in.HasErrored = func(home run.Home) bool {
+		errored, err := p.states().ErroredMark(ctx, home)
+		readErr = cmp.Or(readErr, err)
+		return errored != nil
 	}
 	selection, refusal := run.Select(in)
 	if readErr != nil {
@@ -188,8 +203,7 @@ func predecessors(ctx context.Context, db *records.DB, request run.Request) (war
 
 func (p *Steps) gather(ctx context.Context, in *run.Inputs) error {
 	repository := in.Run.Request.Repository
-	in.Ledgers, in.Lineages, in.Unended = map[string]run.Ledger{}, map[string]string{}, map[run.Ref]bool{}
-	in.Versions, in.Previous = map[string]int{}, map[string]run.Stack{}
+	in.Ledgers, in.Unended, in.Previous = map[string]run.Ledger{}, map[run.Ref]bool{}, map[string]run.Stack{}
 	ledgers, err := p.DB.Ledgers(ctx, repository)
 	if err != nil {
 		return err
@@ -197,16 +211,10 @@ func (p *Steps) gather(ctx context.Context, in *run.Inputs) error {
 	for _, ledger := range ledgers {
 		in.Ledgers[ledger.Name] = ledger
 	}
-	heads, err := p.states().Heads(ctx, repository)
-	if err != nil {
+	if err := p.gatherStates(ctx, in); err != nil {
 		return err
 	}
-	for _, head := range heads {
-		if head.Current.Number > 0 {
-			in.Lineages[head.State], in.Versions[head.State] = head.Current.Lineage, head.Current.Number
-		}
-	}
-	if in.Run.Request.Kind != run.Deploy {
+	if !in.Run.Request.Kind.LeavesSource() {
 		return gatherPrevious(ctx, p.DB, in)
 	}
 	open, err := p.DB.OpenStacks(ctx, repository)
@@ -214,7 +222,7 @@ func (p *Steps) gather(ctx context.Context, in *run.Inputs) error {
 		in.Unended[s.Ref] = true
 	}
 	head, from := in.Findings.Catalog.Commit, in.Repository.Covered
-	if err != nil || in.Run.Local() || p.Landed == nil || in.Repository.Covers(head) {
+	if err != nil || in.Run.Request.Kind != run.Deploy || in.Run.Local() || p.Landed == nil || in.Repository.Covers(head) {
 		return err
 	}
 	if from == head {

@@ -42,6 +42,9 @@ func (p *Steps) settle(ctx context.Context, in step.State) (step.State, error) {
 	if err == nil && s.Status.InJob() {
 		s, err = p.settleJob(ctx, in, s)
 	}
+	if err == nil && s.AwaitsPeers() {
+		s, err = p.openAwaitedGate(ctx, s.Ref)
+	}
 	if err == nil && !s.Status.Ended() {
 		if _, err = p.advance(ctx, s.Ref); err == nil {
 			s, err = p.DB.Stack(ctx, s.Ref)
@@ -100,7 +103,12 @@ func (p *Steps) endJob(ctx context.Context, ref run.Ref, id string, cause *step.
 
 		before := *s
 		s.ApplyResult(j, facts, head.Holder())
-		err = p.drift().Doubt(ctx, s, facts.Ledger)
+		if s.Kind == run.Migrate {
+			return p.endMigration(ctx, tx, s, j)
+		} else if s.Plan != nil && s.Plan.Attempt == j.Attempt {
+			err = p.checkState(ctx, tx, s, facts)
+		}
+		err = cmp.Or(err, p.drift().Doubt(ctx, s, facts.Ledger))
 		if err == nil && s.Plan != nil && s.Plan.Attempt == j.Attempt && s.Kind != run.Drift {
 			if policy == nil {
 				policy, err = p.checkPolicy(ctx, facts.Run, *s, reviewed)
@@ -113,6 +121,7 @@ func (p *Steps) endJob(ctx context.Context, ref run.Ref, id string, cause *step.
 			err = p.openGate(ctx, s, run.GateFacts{Facts: facts, Lock: head.Holder()})
 		}
 		if s.Kind == run.Deploy {
+			err = cmp.Or(err, tx.UpdateHome(ctx, s.Repository, s.StateID, func(home *run.Home) { home.EndJob(before, *s, j, facts.Now) }))
 			facts.Ledger.EndJob(before, *s, j)
 			tx.Put(records.LedgerKey(s.Repository, s.Name()), facts.Ledger)
 		}
@@ -129,6 +138,13 @@ func (p *Steps) openGate(ctx context.Context, s *run.Stack, facts run.GateFacts)
 	if !ok {
 		s.End(run.Blocked, access.NoRule)
 		return nil
+	}
+	if peer, err := pendingPeer(ctx, p.DB, facts.Run, *s); err != nil || peer != nil {
+		s.AwaitPeers()
+		return err
+	}
+	if facts.Handovers, err = handoverCautions(ctx, p.DB, facts.Run, *s); err != nil {
+		return err
 	}
 	facts.Rule = p.Access.ApprovalRule(rule, facts.Run, *s)
 	if facts.UnappliedUpstreams, err = unappliedUpstreams(ctx, p.DB, p.Access, *s); err != nil {

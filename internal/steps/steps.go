@@ -48,6 +48,9 @@ type Steps struct {
 	// Landed asks the forge what reached the branch after from, which may be
 	// empty or gone, up to and including to. It may be nil.
 	Landed func(ctx context.Context, repository, from, to string) ([]run.Change, error)
+	// Neighbours returns the other repositories that may be this one, with true
+	// for those that surely are. It is nil where there are no local runs.
+	Neighbours func(ctx context.Context, repository string) (map[string]bool, error)
 	// Judge evaluates policies. On AWS only the review function has one.
 	Judge Judge
 }
@@ -102,7 +105,7 @@ func (p *Steps) Announce(tx records.Tx, r run.Run) {
 	if p.hasForge(r) && (r.Origin.Pull != nil || r.Request.Kind == run.Deploy) {
 		tx.Enqueue(outbox.Report, r.ID, nil)
 	}
-	if p.Access.Config.Notifies() && (r.Request.Kind == run.Deploy || r.Request.Kind == run.Unlock) {
+	if p.Access.Config.Notifies() && (r.Request.Kind == run.Deploy || r.Request.Kind.TendsState()) {
 		tx.Enqueue(outbox.Notify, r.ID, nil)
 	}
 }

@@ -78,7 +78,7 @@ func (p *Steps) advance(ctx context.Context, ref run.Ref) (queuedIn *pool, err e
 		switch {
 		case err != nil:
 			return nil, err
-		case s.Status.Ended() || s.Status.InJob() || !s.InItsWait():
+		case s.Status.Ended() || s.Status.InJob() || !s.InItsWait() || verdict.OpenGate:
 			return nil, p.wake(ctx, s)
 		case verdict.Behind == nil || *verdict.Behind == watched:
 			return queuedIn, nil
@@ -111,13 +111,13 @@ func (p *Steps) wake(ctx context.Context, s run.Stack) error {
 	return nil
 }
 
-// wakeOthers moves on whoever waits for the slot that a stack had, or for its end.
+// wakeOthers moves on whoever waits for the slot that a stack had, for its end or for its plan.
 func (p *Steps) wakeOthers(ctx context.Context, s run.Stack) error {
 	r, err := p.DB.Run(ctx, s.Run)
 	if err == nil && len(s.Jobs) > 0 {
 		err = p.dispatch(ctx, p.poolOf(r))
 	}
-	if err != nil || !s.Status.Ended() {
+	if err != nil || !s.Status.Ended() && len(r.Importers) == 0 {
 		return err
 	}
 	watchers, err := store.List[run.Ref](ctx, p.DB.Records, records.All(records.WatcherKey(s.Ref, run.Ref{})))
@@ -125,7 +125,7 @@ func (p *Steps) wakeOthers(ctx context.Context, s run.Stack) error {
 		return err
 	}
 	return store.Each(watchers, func(ref run.Ref) error {
-		if err := p.Reconcile(ctx, ref); err != nil {
+		if err := p.Reconcile(ctx, ref); err != nil || !s.Status.Ended() {
 			return err
 		}
 		return store.Remove(ctx, p.DB.Records, records.WatcherKey(s.Ref, ref))

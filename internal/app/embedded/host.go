@@ -87,7 +87,7 @@ func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
 	d.service.URL = func(ctx context.Context) (string, error) {
 		return store.Get[string](ctx, d.db.Records, records.AddressKey)
 	}
-	d.control.Steps.Landed = d.service.Landed
+	d.control.Steps.Landed, d.control.Steps.Neighbours = d.service.Landed, d.neighbours
 	raw, err := os.ReadFile(filepath.Join(dir, configFile))
 	if err == nil {
 		d.access.Config = &deployment.Config{}
@@ -145,6 +145,12 @@ func Open(opts Options) (_ *Host, err error) {
 	h.control.Steps.Judge = steps.Judge{Evaluate: opa.Evaluate, Mandatory: discover.MandatoryPolicies}
 	h.service.Forget, h.service.ExpectJob = h.engine.Forget, func() { h.driver.runners.expect(h) }
 	return h, nil
+}
+
+// Exists reports whether a data directory has been used.
+func Exists(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, recordsFile))
+	return err == nil
 }
 
 // prepare returns the directory's one true path, since plans record the path

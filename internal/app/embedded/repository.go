@@ -3,19 +3,18 @@ package embedded
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/records"
-	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/store"
-	"github.com/stepform/stepform/internal/text"
 )
 
 // Target is a repository as a run's request names it.
@@ -139,48 +138,20 @@ func mainCheckout(root string) string {
 	return root
 }
 
-// warnOfLocalState names the states that local runs kept for a working copy that
-// is now served. The deployment does not see them, and would create everything again.
-func (h *Host) warnOfLocalState(ctx context.Context) error {
-	locals, err := h.db.Locals(ctx)
-	if err != nil {
-		return err
-	}
-	for _, served := range h.access.Config.Repositories {
-		for _, local := range locals {
-			if !slices.ContainsFunc(local.Dirs, func(dir string) bool { return serves(served, dir, local.Origin) }) {
-				continue
-			}
-			if err := h.warnOfStates(ctx, local.Name, served); err != nil {
-				return err
-			}
+// neighbours lets the selection see what local runs kept for a working copy that is
+// now served, or for an earlier repository in its directory.
+func (d *data) neighbours(ctx context.Context, name string) (map[string]bool, error) {
+	locals, err := d.db.Locals(ctx)
+	own, isLocal := lo.Find(locals, func(r records.LocalRepository) bool { return r.Name == name })
+	neighbours := map[string]bool{}
+	for _, local := range locals {
+		if !isLocal && d.access.Deploys(name) {
+			// One with no origin on record may have been pushed since.
+			served, _ := d.access.Config.Repository(name)
+			neighbours[local.Name] = slices.ContainsFunc(local.Dirs, func(dir string) bool { return serves(served, dir, local.Origin) })
+		} else if local.Name != name && lo.Some(local.Dirs, own.Dirs) {
+			neighbours[local.Name] = false
 		}
 	}
-	return nil
-}
-
-func (h *Host) warnOfStates(ctx context.Context, local string, served deployment.Repository) error {
-	ledgers, err := h.db.Ledgers(ctx, local)
-	if err != nil {
-		return err
-	}
-	for _, l := range ledgers {
-		if l.Last == nil {
-			continue
-		}
-		ours, err := h.states().Head(ctx, state.ID{Repository: local, State: l.StateID(l.Name)})
-		if err != nil {
-			return err
-		}
-		theirs, err := h.states().Head(ctx, state.ID{Repository: served.Name, State: l.Name})
-		if err != nil {
-			return err
-		}
-		if ours.Current.Number > 0 && theirs.Current.Number == 0 {
-			handover := fmt.Sprintf("stepform state pull %s --repository %s | stepform state push %[1]s - --repository %[3]s",
-				text.ShellQuote(l.Name), text.ShellQuote(local), text.ShellQuote(served.Name))
-			h.db.Logger().Warn("local runs kept a state that the deployment lacks: hand it over before the stack is applied", "command", handover)
-		}
-	}
-	return nil
+	return neighbours, err
 }

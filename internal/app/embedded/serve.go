@@ -73,9 +73,6 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	if err := h.service.Identify(ctx); err != nil {
 		return err
 	}
-	if err := h.warnOfLocalState(ctx); err != nil {
-		return fmt.Errorf("looking for the state of local runs: %w", err)
-	}
 	if err := h.noteEnvironment(ctx); err != nil {
 		return fmt.Errorf("recording the hashes of the variables: %w", err)
 	}

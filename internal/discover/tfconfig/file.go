@@ -53,6 +53,10 @@ type File struct {
 	Includes bool
 	// Shape hashes a configuration file that has "../" in it, without those.
 	Shape string
+	// Blocks hashes each resource and module block, apart from its spacing and any "../".
+	Blocks []string
+	// Imports is true when there is an import block.
+	Imports bool
 	// variables has every variable block, with a default or without.
 	variables []declaration
 	// named has the locals, variables' defaults and types, and outputs, or a Values file's attributes.
@@ -158,7 +162,8 @@ func (f *File) parse(data []byte, format Format) (root *Expr) {
 	default:
 		var file *hcl.File
 		file, diags = hclsyntax.ParseConfig(data, "", hcl.InitialPos)
-		root = fromBody(file.Body.(*hclsyntax.Body))
+		body := file.Body.(*hclsyntax.Body)
+		root, f.Blocks = fromBody(body), blockHashes(body, data)
 	}
 	for _, diag := range diags {
 		if diag.Severity == hcl.DiagError {
@@ -170,6 +175,16 @@ func (f *File) parse(data []byte, format Format) (root *Expr) {
 		}
 	}
 	return root
+}
+
+func blockHashes(body *hclsyntax.Body, data []byte) (hashes []string) {
+	for _, block := range body.Blocks {
+		if block.Type == "resource" || block.Type == "module" {
+			words := bytes.Fields(bytes.ReplaceAll(block.Range().SliceBytes(data), []byte("../"), nil))
+			hashes = append(hashes, fmt.Sprintf("%.4x", sha256.Sum256(bytes.Join(words, nil))))
+		}
+	}
+	return hashes
 }
 
 // blocks calls visit for each body found under that many labels. JSON syntax allows a list at every level.
@@ -239,7 +254,7 @@ func (f *File) readBlock(kind string, labels []string, body *Expr) {
 			f.scanArguments(kind, body, each)
 		}
 	case "import", "removed":
-		f.Declares = true
+		f.Declares, f.Imports = true, f.Imports || kind == "import"
 	case "resource", "data", "ephemeral", "action", "provider":
 		f.Declares = f.Declares || kind == "resource"
 		if kind == "data" && labels[0] == "terraform_remote_state" {

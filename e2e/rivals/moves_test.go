@@ -1,0 +1,114 @@
+package rivals
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/run"
+)
+
+func TestALookAlikeIsNoMove(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		tenant := func(name string) h.Files {
+			return h.Files{
+				name + "/main.tf":          "variable \"name\" {}\n" + c.resource("db", "var.name"),
+				"vars/" + name + ".tfvars": fmt.Sprintf("name = %q\n", name),
+				"stepform.yaml":            fmt.Sprintf("version: 1\nstacks: [{path: %s, var_files: [../vars/%[1]s.tfvars]}]\n", name),
+			}
+		}
+		deploy(t, s, tenant("acme"), h.Stacks{"acme": run.Applied})
+		s.Git("rm", "-rq", "acme")
+		s.Commit(tenant("globex"))
+		s.Text(t, h.Done, remedies(t, blocked(t, s.Shell, "acme", "globex"), "globex")[1]...)
+		s.Run(t, h.Waiting, "run", "--yes").Want(t, h.Stacks{"acme": run.AwaitingApproval, "globex": run.Applied})
+		c.want(t, "+acme", "+globex")
+	})
+}
+
+func TestAMoveWithAnEditAndItsNameUsedAgain(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
+		s.Git("mv", "app", "app-v1")
+		s.Commit(h.Files{"app/main.tf": c.objects("queue")})
+		resolve(t, s.Shell, blocked(t, s.Shell, "app", "app-v1"), "app", "move")
+		deploy(t, s, nil, h.Stacks{"app": run.Applied, "app-v1": run.Unchanged})
+
+		s.Git("mv", "app-v1", "svc")
+		s.Commit(h.Files{"svc/main.tf": c.objects("db", "cache")})
+		r := blocked(t, s.Shell, "app-v1", "svc")
+		s.Refused(t, "has a state of its own", "state", "move", "app-v1", "app")
+		s.Refused(t, "knows of no state", "state", "move", "svc", "other")
+		resolve(t, s.Shell, r, "app-v1", "move")
+		deploy(t, s, nil, h.Stacks{"svc": run.Applied})
+		c.want(t, "+db", "+queue", "+cache")
+		h.Contains(t, s.Text(t, h.Done, "audit").Stdout, "state-move", "to svc")
+	})
+}
+
+func TestAMoveTakesTheStateToItsNewKey(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		deploy(t, s, h.Files{"old/main.tf": c.backend("old") + c.objects("db")}, h.Stacks{"old": run.Applied})
+		s.Git("mv", "old", "app")
+		s.Commit(h.Files{"app/main.tf": c.backend("app") + c.objects("db")})
+		resolve(t, s.Shell, blocked(t, s.Shell, "app", "old"), "app", "move")
+		deploy(t, s, nil, unchanged)
+		s.Run(t, h.Done, "run", "--base", "HEAD~1", "--yes").Want(t, unchanged)
+		c.want(t, "+db")
+	})
+}
+
+func TestAMoveSupersedesTheDestroyThatWaits(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		deploy(t, s, h.Files{"old/main.tf": c.objects("db")}, h.Stacks{"old": run.Applied})
+		s.Git("rm", "-rq", "old")
+		s.Commit(nil)
+		destroy := s.Run(t, h.Waiting, "run")
+		s.Commit(h.Files{"app/main.tf": c.objects("db") + "# moved\n"})
+		s.Text(t, h.Done, "state", "move", "old", "app")
+		s.Show(t, destroy.ID).Want(t, h.Stacks{"old": run.Superseded})
+		deploy(t, s, nil, unchanged)
+		c.want(t, "+db")
+	})
+}
+
+func TestOneStackDestroysWhatAnotherImports(t *testing.T) {
+	for name, order := range map[string]string{"side by side": "", "the importer last": "version: 1\nstacks: [{path: b, depends_on: [a]}]\n"} {
+		t.Run(name, func(t *testing.T) {
+			h.EachEngine(t, func(t *testing.T, s *h.Site) {
+				c := newCloud(t)
+				files := h.Files{"a/main.tf": c.objects("db"), "b/main.tf": c.objects("queue"), "c/main.tf": c.objects("cache")}
+				if order != "" {
+					files["stepform.yaml"] = order
+				}
+				deploy(t, s, files, h.Stacks{"a": run.Applied, "b": run.Applied, "c": run.Applied})
+				id := regexp.MustCompile(`"id": *("[^"]+")`).FindStringSubmatch(s.Text(t, h.Done, "state", "pull", "a").Stdout)[1]
+				s.Commit(h.Files{
+					"a/main.tf": c.objects("topic"), "c/main.tf": c.objects("bucket"),
+					"b/db.tf": "resource \"terraform_data\" \"db\" {}\nimport {\n  to = terraform_data.db\n  id = " + id + "\n}\n",
+				})
+				r := s.Run(t, h.Waiting, "run", "--yes")
+				told := func(r h.Run, stack string) string {
+					if s := r.Stack(t, stack); s.Status != run.AwaitingApproval {
+						t.Fatalf("%s does not wait in %s", stack, r)
+					}
+					return strings.Join(r.Stack(t, stack).Approval.Cautions, "\n")
+				}
+				if order == "" {
+					h.Contains(t, told(r, "a"), "destroys terraform_data.db, whose id b imports")
+					c.want(t, "+db", "+queue", "+cache", "-cache", "+bucket")
+				} else {
+					h.Contains(t, told(r, "a"), "b, which has no plan yet, has import blocks")
+					r = s.Run(t, h.Waiting, "approve", r.ID, "a")
+				}
+				h.Contains(t, told(r, "b"), "imports terraform_data.db, whose id a destroys")
+			})
+		})
+	}
+}

@@ -1,0 +1,250 @@
+package rivals
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	h "github.com/stepform/stepform/e2e/harness"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/testkit"
+)
+
+const commits = 7
+
+// seeds are STEPFORM_HISTORIES in a row from STEPFORM_SEED, if that is set.
+func seeds(t *testing.T) (list []uint64) {
+	first, err := strconv.ParseUint(cmp.Or(os.Getenv("STEPFORM_SEED"), "1"), 10, 64)
+	must(t, err)
+	count, err := strconv.ParseUint(cmp.Or(os.Getenv("STEPFORM_HISTORIES"), "2"), 10, 64)
+	must(t, err)
+	for i := range count {
+		list = append(list, first+i)
+	}
+	return list
+}
+
+// TestNoResourceIsOrphanedCreatedTwiceOrDestroyedUnasked has a person who approves every
+// plan unread, and knows only which directories they moved.
+func TestNoResourceIsOrphanedCreatedTwiceOrDestroyedUnasked(t *testing.T) {
+	t.Parallel()
+	engines := testkit.EnginesFor(t)
+	for _, seed := range seeds(t) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			s := h.New(t, engines[seed%uint64(len(engines))])
+			s.Link(t, "rm")
+			s.Commit(nil)
+			team := &team{Site: s, t: t, cloud: newCloud(t), dice: rand.New(rand.NewPCG(seed, 0)), stacks: map[string]*module{}, movedTo: map[string]string{}}
+			team.serve()
+			team.add()
+			team.add()
+			team.deploy()
+			for range commits {
+				for range 1 + team.dice.IntN(2) {
+					team.edit()
+				}
+				team.deploy()
+			}
+		})
+	}
+}
+
+// module is what a directory should have.
+type module struct {
+	objects []string
+	// backend names the file of its state, which is kept if that is empty.
+	backend  string
+	backends []string
+	comment  string
+	// killer names a resource whose first creation kills the engine.
+	killer string
+	// touched is true once this commit has moved or made it.
+	touched bool
+}
+
+type team struct {
+	*h.Site
+	t      *testing.T
+	cloud  cloud
+	dice   *rand.Rand
+	server *h.Server
+	ana    h.Shell
+	serial int
+	stacks map[string]*module
+	// movedTo has the moves of this commit, and removed the objects of directories that were deleted.
+	movedTo map[string]string
+	removed []string
+	// gone has the directories that this commit has left.
+	gone []string
+}
+
+func (w *team) name(prefix string) string {
+	w.serial++
+	return fmt.Sprint(prefix, w.serial)
+}
+
+func (w *team) serve() {
+	if w.server != nil {
+		w.server.Stop(w.t)
+	}
+	w.server = w.Serve(w.t, deployment(w.name("infra"), ", approval: none"))
+	w.ana = w.server.As(w.t, admin)
+	w.settle()
+}
+
+func (w *team) add() {
+	w.stacks[w.name("dir")] = &module{objects: []string{w.name("object")}, touched: true}
+}
+
+func (w *team) edit() {
+	dirs := slices.Sorted(maps.Keys(w.stacks))
+	dir := dirs[w.dice.IntN(len(dirs))]
+	m := w.stacks[dir]
+	switch action := w.dice.IntN(10); {
+	case action == 0:
+		w.t.Log("the repository is renamed")
+		w.serve()
+	case action == 1 && len(dirs) < 4:
+		w.add()
+	case m.touched:
+	case action == 2 && len(dirs) > 1:
+		w.t.Log(dir, "is deleted")
+		w.removed, w.gone = append(w.removed, m.objects...), append(w.gone, dir)
+		delete(w.stacks, dir)
+	case action == 3 && m.killer == "":
+		w.t.Log("the next apply of", dir, "is killed")
+		m.objects, m.killer = append(m.objects, w.name("object")), w.name("killer")
+		must(w.t, os.WriteFile(filepath.Join(w.cloud.dir, m.killer), nil, 0o600))
+	case action <= 6:
+		choices := slices.DeleteFunc(append([]string{"", w.name("backend")}, m.backends...), func(b string) bool { return b == m.backend })
+		m.backends, m.backend = append(m.backends, m.backend), choices[w.dice.IntN(len(choices))]
+		m.objects = append(m.objects, w.name("object"))
+		w.t.Logf("%s takes the backend %q", dir, m.backend)
+	default:
+		to := w.name("dir")
+		delete(w.stacks, dir)
+		w.stacks[to], w.movedTo[dir], w.gone, m.touched = m, to, append(w.gone, dir), true
+		if w.dice.IntN(2) == 0 {
+			m.comment = w.name("# edit")
+		}
+		if w.dice.IntN(3) == 0 {
+			w.stacks[dir] = &module{objects: []string{w.name("object")}, touched: true}
+		}
+		w.t.Logf("%s moves to %s; comment %q; name used again: %t", dir, to, m.comment, w.stacks[dir] != nil)
+	}
+}
+
+func (w *team) commit() {
+	for _, dir := range w.gone {
+		must(w.t, os.RemoveAll(filepath.Join(w.Dir, dir)))
+	}
+	// A directory with no state yet is a stack beside those with backends only if it is listed.
+	files := h.Files{"stepform.yaml": "version: 1\nstacks:\n"}
+	for _, dir := range slices.Sorted(maps.Keys(w.stacks)) {
+		m := w.stacks[dir]
+		text := m.comment + "\n" + w.cloud.objects(m.objects...)
+		if m.backend != "" {
+			text += w.cloud.backend(m.backend)
+		}
+		if m.killer != "" {
+			text += fmt.Sprintf("resource \"terraform_data\" \"killer\" {\n  depends_on = [terraform_data.%s]\n"+
+				"  provisioner \"local-exec\" { command = \"if rm %s/%s; then sleep 1; kill -9 $PPID; fi\" }\n}\n",
+				strings.Join(m.objects, ", terraform_data."), w.cloud.dir, m.killer)
+		}
+		if files[dir+"/main.tf"] = text; m.touched {
+			files["stepform.yaml"] += "  - {path: " + dir + "}\n"
+		}
+	}
+	if strings.HasSuffix(files["stepform.yaml"], "stacks:\n") {
+		files["stepform.yaml"] = "version: 1\n"
+	}
+	w.Commit(files)
+}
+
+func (w *team) settle() {
+	h.Eventually(w.t, "the runs to rest", func() bool {
+		runs := w.ana.Runs(w.t)
+		return len(runs) > 0 && runs[0].Status != run.Running
+	})
+}
+
+// deploy commits, and does what it is told until all is applied.
+func (w *team) deploy() {
+	w.commit()
+	for round := 0; ; round++ {
+		before := w.cloud.log()
+		r := h.Decode[h.Run](w.t, w.ana.Start(w.t, "run", "--json").Wait(w.t))
+		if i := slices.IndexFunc(w.cloud.log()[len(before):], func(event string) bool { return event[0] == '-' }); i >= 0 {
+			w.t.Fatalf("%s before any approval in %s", w.cloud.log()[len(before)+i], r)
+		}
+		if r.Status == run.Waiting {
+			r = h.Decode[h.Run](w.t, w.ana.Start(w.t, "approve", r.ID, "--json").Wait(w.t))
+		}
+		if w.t.Log(r); r.Status == run.Succeeded {
+			break
+		} else if round == 8 {
+			w.t.Fatalf("nothing resolves %s", r)
+		}
+		w.respond(r)
+	}
+	w.check()
+	for _, m := range w.stacks {
+		m.touched = false
+	}
+	w.gone = nil
+}
+
+func (w *team) respond(r h.Run) {
+	moved := false
+	for _, from := range slices.Sorted(maps.Keys(w.movedTo)) {
+		to := w.movedTo[from]
+		for _, s := range r.Stacks {
+			if s.Path == to && strings.Contains(s.Error, "may have moved") {
+				w.ana.Text(w.t, h.Done, "state", "move", from, to)
+				moved = true
+			}
+		}
+	}
+	clear(w.movedTo)
+	for _, s := range r.Stacks {
+		switch {
+		case s.Status == run.Failed:
+			w.ana.Start(w.t, "state", "unlock", s.Path).Wait(w.t)
+		case s.Status != run.Blocked:
+		case !strings.Contains(s.Error, "may have moved"):
+			resolve(w.t, w.ana, r, s.Path, "migrate")
+		case !moved:
+			w.ana.Text(w.t, h.Done, remedies(w.t, r, s.Path)[1]...)
+		}
+	}
+}
+
+// check holds the cloud to the branch, and each state to its directory.
+func (w *team) check() {
+	var events []string
+	for _, name := range w.removed {
+		events = append(events, "+"+name, "-"+name)
+	}
+	for dir, m := range w.stacks {
+		for _, name := range m.objects {
+			events = append(events, "+"+name)
+		}
+		raw, _ := os.ReadFile(w.cloud.file(m.backend))
+		if m.backend == "" {
+			raw = []byte(w.ana.Text(w.t, h.Done, "state", "pull", dir).Stdout)
+		}
+		if got := slices.Sorted(slices.Values(objectsIn(w.t, string(raw)))); !slices.Equal(got, slices.Sorted(slices.Values(m.objects))) {
+			w.t.Fatalf("the state of %s has %v, want %v", dir, got, m.objects)
+		}
+	}
+	w.cloud.want(w.t, events...)
+	clear(w.movedTo)
+}

@@ -1,0 +1,71 @@
+package run
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/stepform/stepform/internal/job"
+)
+
+// Migration says from where a job brings a state to the place that its stack now uses.
+type Migration struct {
+	job.Migration
+	// From is the code whose backend has the state, or whose key opens Object.
+	From Source `json:"from"`
+	// Object is the key of a stored state, if that is the one.
+	Object string `json:"object,omitempty"`
+	// TwinRepository and TwinState are set when Object is another repository's.
+	TwinRepository string `json:"twin_repository,omitempty"`
+	TwinState      string `json:"twin_state,omitempty"`
+	// Keys are those of the rivals that the migration resolves.
+	Keys []string `json:"keys,omitempty"`
+	// Seen is the home's as the run began. An apply would change it.
+	Seen time.Time `json:"seen,omitzero"`
+}
+
+// planMigration chooses the other state in the order in which they block a stack.
+func (s *selector) planMigration(entry *Stack) {
+	name := entry.Name()
+	ledger, home := s.ledger(name), s.home(name)
+	m := &Migration{From: *cmp.Or(ledger.Last, &entry.Source), Seen: home.Seen}
+	m.Force, m.Left = s.request.Force, home.Left
+	twin, kept := s.twin(entry), s.States[entry.StateID]
+	switch {
+	case ledger.Apply != nil && s.Unended[ledger.Apply.Ref]:
+		entry.End(Failed, fmt.Sprintf("run %s is still applying %s: wait for it, or cancel it", ledger.Apply.Run, name))
+	case twin != nil:
+		m.From, m.Object, m.Keys = entry.Source, twin.Object, []string{twin.key()}
+		m.TwinRepository, m.TwinState = twin.Repository, twin.State
+	case s.HasErrored(home):
+		m.Object = home.Unfinished.ErroredKey()
+	case entry.Stray != nil && home.Mark.Count == 0 && kept.Version == 0:
+		m.From, m.File, m.Keys = entry.Source, entry.Stray.Path, []string{strayKey(*entry.Stray)}
+	case home.Place == PlaceKept && kept.Version > 0:
+		m.Object = kept.Object
+	case ledger.Last != nil:
+		m.Expected = home.Mark
+	default:
+		entry.End(Failed, "Stepform knows of no other state for "+name)
+	}
+	m.Stored = m.Object != ""
+	entry.Migration, entry.Destroy = m, false
+}
+
+// EndMigration takes in a migration's job that has succeeded. The stack's next plan decides what is applied.
+func (h *Home) EndMigration(s *Stack, l *Ledger, found job.State, now time.Time) {
+	if !h.Seen.Equal(s.Migration.Seen) {
+		s.End(Failed, "the stack was applied or pushed to during the migration, so the copy may be stale: migrate it again")
+		return
+	}
+	place := PlaceOf(s.Source.Spec, found)
+	if place != h.Place && s.Migration.Keys == nil && found.Objects != h.Mark.Objects {
+		h.leave(found.StateMark)
+	}
+	h.See(place, found.StateMark, now)
+	h.Dismiss(s.Migration.Keys)
+	if h.Migrations++; l.StateID(s.Name()) == s.StateID {
+		l.Name, l.Applied, l.Unverified, l.Bindings = s.Name(), "", false, ""
+		l.Last, l.OwnBackend = &s.Source, found.Own
+	}
+}

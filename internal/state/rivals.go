@@ -1,0 +1,87 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/samber/lo"
+
+	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/store"
+)
+
+// Kept returns a repository's states that have been written, by id.
+func (k Store) Kept(ctx context.Context, repository string) (map[string]run.KeptState, error) {
+	heads, err := k.Heads(ctx, repository)
+	states := map[string]run.KeptState{}
+	for _, head := range heads {
+		if v := head.Current; v.Number > 0 {
+			states[head.State] = run.KeptState{StateHeader: plan.StateHeader{Lineage: v.Lineage, Serial: v.Serial}, Version: v.Number, Object: v.Object}
+		}
+	}
+	return states, err
+}
+
+// Live is a kept state that its stack still uses.
+type Live struct {
+	run.Ledger
+	run.KeptState
+	Home run.Home
+}
+
+// Live lists the kept states that have been neither destroyed nor left behind for a backend.
+func (k Store) Live(ctx context.Context, repository string) ([]Live, error) {
+	states, err := k.Kept(ctx, repository)
+	if err != nil || len(states) == 0 {
+		return nil, err
+	}
+	homes, err := k.DB.Homes(ctx, repository)
+	if err != nil {
+		return nil, err
+	}
+	ledgers, err := k.DB.Ledgers(ctx, repository)
+	var live []Live
+	for _, l := range ledgers {
+		id := l.StateID(l.Name)
+		home := homes[id].Or(l)
+		if states[id].Version > 0 && !l.Emptied(home) && (home.Place == "" || home.Place == run.PlaceKept) {
+			live = append(live, Live{l, states[id], home})
+		}
+	}
+	return live, err
+}
+
+// KeptDirs lists the directories that have live kept state.
+func (k Store) KeptDirs(ctx context.Context, repository string) (dirs []string, _ error) {
+	live, err := k.Live(ctx, repository)
+	for _, l := range live {
+		dir, _ := stack.SplitName(l.Name)
+		if l.Last != nil && l.Last.Spec.Name == l.Name {
+			dir = l.Last.Spec.Dir
+		}
+		dirs = append(dirs, dir)
+	}
+	return lo.Uniq(dirs), err
+}
+
+// Knows reports whether any version of a state had that header.
+func (k Store) Knows(ctx context.Context, id ID, header plan.StateHeader) (bool, error) {
+	_, versions, err := k.History(ctx, id)
+	return slices.ContainsFunc(versions, func(v Version) bool { return v.Lineage == header.Lineage && v.Serial == header.Serial }), err
+}
+
+// ErroredMark marks the state that a home's unfinished apply could not write, or is nil.
+// The job's own word is not asked for: its runner may have died after the upload.
+func (k Store) ErroredMark(ctx context.Context, home run.Home) (*plan.StateMark, error) {
+	if home.Unfinished.Run == "" {
+		return nil, nil
+	}
+	raw, err := store.Read(ctx, k.DB.Objects, home.Unfinished.ErroredKey())
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	return new(plan.MarkOf(raw)), err
+}

@@ -1,0 +1,99 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/audit"
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/state"
+)
+
+// gatherStates gives a selection every state that Stepform holds for the repository, or may.
+func (p *Steps) gatherStates(ctx context.Context, in *run.Inputs) (err error) {
+	repository := in.Run.Request.Repository
+	if in.States, err = p.states().Kept(ctx, repository); err != nil {
+		return err
+	}
+	if in.Homes, err = p.DB.Homes(ctx, repository); err != nil || p.Neighbours == nil {
+		return err
+	}
+	neighbours, err := p.Neighbours(ctx, repository)
+	if err != nil {
+		return err
+	}
+	for _, home := range in.Homes {
+		if home.HandedTo != "" {
+			neighbours[p.DB.RepositoryName(home.HandedTo)] = true
+		}
+	}
+	in.Twins = map[string][]run.Twin{}
+	for _, name := range slices.Sorted(maps.Keys(neighbours)) {
+		live, err := p.states().Live(ctx, name)
+		if err != nil {
+			return err
+		}
+		for _, l := range live {
+			twin := run.Twin{Repository: name, State: l.StateID(l.Name), Migrations: l.Home.Migrations, KeptState: l.KeptState, Sure: neighbours[name]}
+			if l.Last != nil {
+				twin.Spec = l.Last.Spec
+			}
+			in.Twins[l.Name] = append(in.Twins[l.Name], twin)
+		}
+	}
+	return nil
+}
+
+// checkState holds a new plan to what is known of its state. Only the engine
+// can say which state a configuration leads to, so this cannot come sooner.
+func (p *Steps) checkState(ctx context.Context, tx records.Tx, s *run.Stack, facts run.Facts) error {
+	own := tx.Reader
+	if s.Kind != run.Deploy {
+		own = p.DB.Reader
+	}
+	home, err := own.Home(ctx, s.Repository, s.StateID)
+	if err != nil {
+		return err
+	}
+	if s.Kind == run.Deploy && home.Migrations != s.Basis.Migrations {
+		s.Replan("the state was migrated")
+		return nil
+	}
+	if home = home.Or(facts.Ledger); home.Place == run.PlaceKept && run.PlaceOf(s.Source.Spec, s.Plan.State) != run.PlaceKept {
+		head, err := p.states().Head(ctx, state.IDOf(*s))
+		if err != nil {
+			return err
+		} else if head.Current.Number == 0 {
+			// Nothing was ever written there.
+			home.Place = ""
+		}
+	}
+	errored, err := p.states().ErroredMark(ctx, home)
+	if rival := home.Rival(*s, facts.Ledger.Last, errored); rival.Why != "" {
+		rival.Block(s, facts.Run)
+	}
+	return err
+}
+
+// endMigration records where a migration's job has put the state.
+func (p *Steps) endMigration(ctx context.Context, tx records.Tx, s *run.Stack, j run.Job) error {
+	if j.Result.Outcome != job.Succeeded {
+		return nil
+	}
+	ledger, ledgerErr := tx.Ledger(ctx, s.Repository, s.Name())
+	err := tx.UpdateHome(ctx, s.Repository, s.StateID, func(home *run.Home) { home.EndMigration(s, &ledger, j.Result.State, p.DB.Now()) })
+	if err := cmp.Or(ledgerErr, err); err != nil || s.Status != run.Unchanged {
+		return err
+	}
+	tx.Put(records.LedgerKey(s.Repository, s.Name()), ledger)
+	tx.Audit(access.Itself, audit.About(*s, "state-migrate", s.Detail))
+	if m := s.Migration; m.TwinRepository != "" {
+		return tx.UpdateHome(ctx, m.TwinRepository, m.TwinState, func(home *run.Home) { home.HandedTo = p.DB.RepositoryID(s.Repository) })
+	}
+	return nil
+}
