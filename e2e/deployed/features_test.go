@@ -92,7 +92,7 @@ func (s *site) waiver(t *testing.T, id string) {
 	}
 }
 
-// redeployed changes the definition, the tasks and every function under a waiting execution, which then applies.
+// redeployed changes the definition, the tasks, every function and the repository's name under a waiting execution, which then applies.
 func (s *site) redeployed(t *testing.T, id, config string) {
 	definition := func() string {
 		machine, err := sfn.NewFromConfig(s.aws).DescribeStateMachine(t.Context(), &sfn.DescribeStateMachineInput{StateMachineArn: new(localARN("states", "stateMachine:"+s.name))})
@@ -100,6 +100,8 @@ func (s *site) redeployed(t *testing.T, id, config string) {
 		return *machine.Definition
 	}
 	old := definition()
+	s.repository = "platform"
+	config = strings.NewReplacer("name: infra", "name: platform", "repository: infra", "repository: platform").Replace(config)
 	s.update(t, strings.NewReplacer("\naws:\n", "\naws:\n  fargate: {timeout: 5h}\n", "teams: [sre]", "teams: [sre, release]").Replace(config))
 	if who, err := s.Whoami(t.Context()); err != nil || !slices.Contains(who.Teams, "release") || definition() == old {
 		t.Fatalf("the definition or the configuration is still the old one: %+v, %v", who, err)
@@ -148,7 +150,7 @@ func (s *site) scheduledDrift(t *testing.T, _ string) {
 		}
 	}
 	checks := func() []api.Run {
-		page, err := s.Runs(t.Context(), api.RunFilter{Repository: "infra"})
+		page, err := s.Runs(t.Context(), api.RunFilter{Repository: s.repository})
 		check(t, err)
 		return slices.DeleteFunc(page.Runs, func(r api.Run) bool { return r.Kind != run.Drift })
 	}
@@ -161,7 +163,7 @@ func (s *site) scheduledDrift(t *testing.T, _ string) {
 	if deliver(); len(checks()) != 1 {
 		t.Errorf("a repeat started another check: %+v", checks())
 	}
-	status := command[api.Drift](t, s, 2, "drift", "--status", "--repository", "infra")
+	status := command[api.Drift](t, s, 2, "drift", "--status", "--repository", s.repository)
 	if !slices.ContainsFunc(status.Stacks, func(d api.StackDrift) bool { return d.Path == "guarded" && d.Status == drift.Drifted && d.Run == id }) {
 		t.Errorf("got %+v", status)
 	}
@@ -242,7 +244,7 @@ func (s *site) pruning(t *testing.T) {
 	if got := keys(); !slices.Equal(got, want) {
 		t.Errorf("the bucket has\n%v\nwant\n%v", got, want)
 	}
-	if state, err := s.PullState(t.Context(), api.StateRef{Repository: "infra", Stack: "applied"}, 0); err != nil || !strings.Contains(string(state), "terraform_data") {
+	if state, err := s.PullState(t.Context(), api.StateRef{Repository: s.repository, Stack: "applied"}, 0); err != nil || !strings.Contains(string(state), "terraform_data") {
 		t.Errorf("the state is %s, %v", state, err)
 	}
 }

@@ -25,6 +25,8 @@ import (
 // engine is a deployment on either engine.
 type engine struct {
 	*api.Client
+	// repository is the present name of the one with the test's stacks.
+	repository string
 	// history returns the states that an execution has entered, and whether it has succeeded.
 	history func(t *testing.T, id string) (states []string, succeeded bool)
 	// traces remembers each flow's states, since a stack is applied only once.
@@ -86,7 +88,7 @@ func (r *rig) serveEmbedded(t *testing.T, text string) *engine {
 	})
 	address := listener.Addr().String()
 	return &engine{
-		Client: &api.Client{URL: "http://" + address, Token: awsutil.TokenSource(address)}, traces: map[string][]string{},
+		Client: &api.Client{URL: "http://" + address, Token: awsutil.TokenSource(address)}, traces: map[string][]string{}, repository: "infra",
 		history: func(t *testing.T, id string) (states []string, succeeded bool) {
 			for _, event := range asltest.History(t, dir, id) {
 				if event.Type == "StateEntered" {
@@ -102,7 +104,7 @@ func (r *rig) serveEmbedded(t *testing.T, text string) *engine {
 // start begins a run of one stack, and returns it once it has ended or waits for a person.
 func (e *engine) start(t *testing.T, kind run.Kind, stack string) api.Run {
 	t.Helper()
-	r, err := e.Start(t.Context(), api.RunRequest{Repository: "infra", Kind: kind, Stacks: []string{stack}})
+	r, err := e.Start(t.Context(), api.RunRequest{Repository: e.repository, Kind: kind, Stacks: []string{stack}})
 	check(t, err)
 	return e.await(t, r.ID, func(s run.Status) bool { return s != run.Running })
 }

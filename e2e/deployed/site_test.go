@@ -88,7 +88,7 @@ func (r *rig) deploy(t *testing.T, name, config string, engineEnv ...string) *si
 	}
 	web := s.local(s.template.Outputs["URL"])
 	client := &api.Client{URL: web, Token: awsutil.TokenSource(strings.Trim(strings.TrimPrefix(web, "http:"), "/"))}
-	s.engine = &engine{Client: client, history: s.motoHistory, traces: map[string][]string{}}
+	s.engine = &engine{Client: client, history: s.motoHistory, traces: map[string][]string{}, repository: "infra"}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.sites[name] = s

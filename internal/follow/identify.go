@@ -57,6 +57,9 @@ func (f *Follower) Identify(ctx context.Context) (done bool, err error) {
 	if r, err = f.record(ctx, r, sights); err != nil {
 		return false, err
 	}
+	for _, hold := range r.Holds {
+		f.DB.Logger().Warn(hold.Message)
+	}
 	return done && len(r.Holds) == 0, nil
 }
 
@@ -176,11 +179,9 @@ func (f *Follower) Admit(ctx context.Context, j run.Job) error {
 	return held
 }
 
-// verify notices that a forge has given a repository's name to another, which no setting shows.
+// verify notices that a forge has given a repository's name to another, which no
+// setting shows. It also sees that nothing is deployed from an address that is not on record.
 func (f *Follower) verify(ctx context.Context, repository deployment.Repository) error {
-	if !identity.EntryOf(repository).OnForge {
-		return nil
-	}
 	r, err := f.DB.Identities(ctx)
 	id := r.IDs[repository.Name]
 	if err != nil || id == "" {
@@ -191,7 +192,7 @@ func (f *Follower) verify(ctx context.Context, repository deployment.Repository)
 		return err
 	} else if err != nil {
 		return access.Refuse(access.Conflict, "%v", err)
-	} else if sight.Forge == r.Find(id).Forge {
+	} else if sight.Forge == r.Find(id).Forge && r.Recorded(identity.EntryOf(repository), id) {
 		return nil
 	}
 	if _, err := f.record(ctx, r, map[string]identity.Sight{repository.Name: sight}); err != nil {
