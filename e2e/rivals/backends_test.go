@@ -107,7 +107,7 @@ func TestAMigrationReplacesNoOtherStateUnasked(t *testing.T) {
 	})
 }
 
-func TestAPlanThatWaitsIsNotAppliedToTheStateThatWasLeft(t *testing.T) {
+func TestAnOlderPlanThatIsAppliedMakesAMigratedCopyStale(t *testing.T) {
 	h.EachEngine(t, func(t *testing.T, s *h.Site) {
 		c := newCloud(t)
 		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
@@ -115,8 +115,12 @@ func TestAPlanThatWaitsIsNotAppliedToTheStateThatWasLeft(t *testing.T) {
 		waiting := s.Run(t, h.Waiting, "run")
 		s.Commit(h.Files{"app/backend.tf": c.backend("own")})
 		s.Text(t, h.Done, "state", "migrate", "app")
-		s.Run(t, h.Failed, "approve", waiting.ID).Want(t, h.Stacks{"app": run.Blocked})
-		deploy(t, s, nil, applied)
+		s.Git("checkout", "-q", waiting.Commit)
+		h.Contains(t, s.Run(t, h.Waiting, "approve", waiting.ID).Stack(t, "app").Note, "planned again")
+		s.Run(t, h.Done, "approve", waiting.ID).Want(t, applied)
+		s.Git("checkout", "-q", "main")
+		resolve(t, s.Shell, blocked(t, s.Shell, "app"), "app", "migrate")
+		deploy(t, s, nil, unchanged)
 		c.want(t, "+db", "+queue")
 	})
 }
@@ -170,10 +174,6 @@ func TestWhatLocalRunsKeptBlocksTheServedStack(t *testing.T) {
 		c := newCloud(t)
 		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
 		ana := s.Serve(t, deployment("infra", ", approval: none")).As(t, admin)
-		h.Eventually(t, "the baseline", func() bool {
-			runs := ana.Runs(t)
-			return len(runs) > 0 && runs[0].Repository == "infra" && runs[0].Status.Ended()
-		})
 		s.Commit(h.Files{"app/more.tf": c.objects("queue")})
 		resolve(t, ana, blocked(t, ana, "app"), "app", "migrate")
 		ana.Run(t, h.Done, "run").Want(t, applied)

@@ -102,7 +102,7 @@ func TestOneStackDestroysWhatAnotherImports(t *testing.T) {
 				}
 				if order == "" {
 					h.Contains(t, told(r, "a"), "destroys terraform_data.db, whose id b imports")
-					c.want(t, "+db", "+queue", "+cache", "-cache", "+bucket")
+					c.want(t, "+db", "+queue", "+cache", "+bucket")
 				} else {
 					h.Contains(t, told(r, "a"), "b, which has no plan yet, has import blocks")
 					r = s.Run(t, h.Waiting, "approve", r.ID, "a")

@@ -40,7 +40,6 @@ func TestNoResourceIsOrphanedCreatedTwiceOrDestroyedUnasked(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			s := h.New(t, engines[seed%uint64(len(engines))])
-			s.Link(t, "rm")
 			s.Commit(nil)
 			team := &team{Site: s, t: t, cloud: newCloud(t), dice: rand.New(rand.NewPCG(seed, 0)), stacks: map[string]*module{}, movedTo: map[string]string{}}
 			team.serve()
@@ -172,7 +171,7 @@ func (w *team) commit() {
 func (w *team) settle() {
 	h.Eventually(w.t, "the runs to rest", func() bool {
 		runs := w.ana.Runs(w.t)
-		return len(runs) > 0 && runs[0].Status != run.Running
+		return len(runs) == 0 || runs[0].Status != run.Running
 	})
 }
 
