@@ -49,6 +49,7 @@ func TestKeptStateIsEncryptedByAChangeOfItsOwn(t *testing.T) {
   }
 }`}, "app")
 	encrypting.Has(t, "app", run.Applied, plan.Counts{State: 1})
+	h.Contains(t, s.Text(t, h.Done, "show", encrypting.ID, "app").Stdout, "`stepform state purge app`")
 	stored := s.Text(t, h.Done, "state", "pull", "app").Stdout
 	h.Contains(t, stored, "encrypted_data")
 	h.Lacks(t, stored, "plain-marker")

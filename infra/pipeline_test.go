@@ -101,10 +101,11 @@ func TestStorage(t *testing.T) {
 		"VersioningConfiguration.Status": "Enabled",
 		"PublicAccessBlockConfiguration": `{"BlockPublicAcls":true,"BlockPublicPolicy":true,"IgnorePublicAcls":true,"RestrictPublicBuckets":true}`,
 		"BucketEncryption.ServerSideEncryptionConfiguration.0.ServerSideEncryptionByDefault.KMSMasterKeyID": key,
-		// State, exports and modules never expire, not even an old version.
+		// State, exports and modules never expire. Of their old versions, only those that a purge has written over do.
 		"LifecycleConfiguration.Rules": `[{"ExpirationInDays":120,"Id":"runs","NoncurrentVersionExpiration":{"NoncurrentDays":30},"Prefix":"runs/","Status":"Enabled"},` +
 			`{"ExpiredObjectDeleteMarker":true,"Id":"sources","NoncurrentVersionExpiration":{"NoncurrentDays":30},"Prefix":"source/","Status":"Enabled"},` +
 			`{"ExpirationInDays":365,"Id":"providers","NoncurrentVersionExpiration":{"NoncurrentDays":1},"Prefix":"providers/","Status":"Enabled"},` +
+			`{"Id":"purged","NoncurrentVersionExpiration":{"NoncurrentDays":30},"Prefix":"state/","Status":"Enabled"},` +
 			`{"AbortIncompleteMultipartUpload":{"DaysAfterInitiation":7},"Id":"uploads","Status":"Enabled"}]`,
 	})
 	expect(t, a.only(t, "DynamoDB::Table").Properties, map[string]string{

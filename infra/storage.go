@@ -9,7 +9,10 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awss3"
 	"github.com/aws/jsii-runtime-go"
+
 	"github.com/samber/lo"
+
+	"github.com/stepform/stepform/internal/awsutil"
 )
 
 // retain keeps a resource for good, unless the deployment that first creates it
@@ -39,7 +42,7 @@ func (b *builder) addStorage() {
 		when("StringNotEquals", "kms:ViaService", b.via("dynamodb")).
 		when("Null", "kms:EncryptionContext:aws:dynamodb:tableName", "true").on("*"), nil)
 
-	table := b.name("records")
+	table := awsutil.TableName(b.prefix)
 	b.Table = awsdynamodb.NewTable(b.Construct, jsii.String("Table"), &awsdynamodb.TableProps{
 		TableName:     &table,
 		PartitionKey:  &awsdynamodb.Attribute{Name: jsii.String("pk"), Type: awsdynamodb.AttributeType_STRING},
@@ -61,7 +64,7 @@ func (b *builder) addStorage() {
 	})
 
 	b.Bucket = awss3.NewBucket(b.Construct, jsii.String("Bucket"), &awss3.BucketProps{
-		BucketName:        jsii.String(b.name(b.account + "-" + b.region)),
+		BucketName:        jsii.String(awsutil.BucketName(b.prefix, b.account, b.region)),
 		Versioned:         jsii.Bool(true),
 		BlockPublicAccess: awss3.BlockPublicAccess_BLOCK_ALL(),
 		ObjectOwnership:   awss3.ObjectOwnership_BUCKET_OWNER_ENFORCED,
@@ -73,6 +76,8 @@ func (b *builder) addStorage() {
 			{Id: jsii.String("runs"), Prefix: jsii.String("runs/"), Expiration: days(max(b.config.Cloud.RunDays, b.config.RetentionDays+30)), NoncurrentVersionExpiration: days(30)},
 			{Id: jsii.String("sources"), Prefix: jsii.String("source/"), NoncurrentVersionExpiration: days(30), ExpiredObjectDeleteMarker: jsii.Bool(true)},
 			{Id: jsii.String("providers"), Prefix: jsii.String("providers/"), Expiration: days(365), NoncurrentVersionExpiration: days(1)},
+			// Each version of a state has a key of its own, so only a purge leaves an old one here.
+			{Id: jsii.String("purged"), Prefix: jsii.String("state/"), NoncurrentVersionExpiration: days(30)},
 			{Id: jsii.String("uploads"), AbortIncompleteMultipartUploadAfter: days(7)},
 		},
 	})

@@ -215,6 +215,21 @@ func TestShowTrustsOnlyTheMarksOfAWholeApplyByARecentEngine(t *testing.T) {
 	shows("after a push and a rm", "(value)")
 }
 
+func TestShowHidesTheDataSourcesOfOpenTofu(t *testing.T) {
+	k := newKept(t)
+	for engine, hidden := range map[string]bool{"terraform": false, "opentofu": true} {
+		k.On(job.Plan, "envs/prod", pt.Work(func(j *pt.Job) (job.Result, error) {
+			result, err := j.Do()
+			result.Engine.Name = engine
+			return result, err
+		}))
+		k.apply(run.Request{}, bytes.Replace(k.file("a=1 b=2"), []byte("managed"), []byte("data"), 1))
+		shown, err := k.admin.ShowState(t.Context(), api.StateAddress{StateRef: prod, Address: "data.db.a"})
+		must(t, err)
+		equal(t, "hidden with "+engine, shown.Hidden, hidden)
+	}
+}
+
 func TestAStackWithItsOwnBackendIsSentToTheEngine(t *testing.T) {
 	k := newKept(t)
 	k.Commit(pt.Stack("envs/prod", "v1"))

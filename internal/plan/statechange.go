@@ -17,10 +17,13 @@ const ActionRecord = "record"
 const WholeState = "(the whole state)"
 
 // RecordEncryption adds that the apply writes the state with another of OpenTofu's methods.
-func (s *Summary) RecordEncryption(method string) {
+// kept names the stack if Stepform keeps that state, and with it every earlier version.
+func (s *Summary) RecordEncryption(method, kept string) {
 	reason := "it will be encrypted with " + method
 	if strings.HasPrefix(method, "method.unencrypted.") {
 		reason = "it will no longer be encrypted"
+	} else if kept != "" {
+		reason += fmt.Sprintf("; earlier versions stay as they are until `stepform state purge %s`", text.ShellQuote(kept))
 	}
 	s.record(WholeState, reason)
 }

@@ -98,7 +98,11 @@ func (p *planJob) addEncryptionChange(ctx context.Context, summary *plan.Summary
 	if _, err := p.pullOnce(ctx); err != nil {
 		return fmt.Errorf("checking the state's encryption: %w", err)
 	}
-	summary.RecordEncryption(e.method)
+	kept := ""
+	if p.kept != nil {
+		kept = p.Work.Stack.Name
+	}
+	summary.RecordEncryption(e.method, kept)
 	return nil
 }
 

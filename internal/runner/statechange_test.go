@@ -147,11 +147,15 @@ func TestEncryptionIsTurnedOnRotatedAndTurnedOff(t *testing.T) {
 
 		r.encrypt(encryptState("aes_gcm.one", "unencrypted.none"))
 		r.rests(job.Drift)
-		r.records("record (the whole state): it will be encrypted with method.aes_gcm.one")
+		earlier := ""
+		if r.work.Stack.State.Kept {
+			earlier = "; earlier versions stay as they are until `stepform state purge " + r.work.Stack.Name + "`"
+		}
+		r.records("record (the whole state): it will be encrypted with method.aes_gcm.one" + earlier)
 		r.lacks(stored(), "plain-marker")
 
 		r.work.Env[job.Encryption] = job.Value{Text: encryptState("aes_gcm.two", "aes_gcm.one")}
-		r.records("record (the whole state): it will be encrypted with method.aes_gcm.two")
+		r.records("record (the whole state): it will be encrypted with method.aes_gcm.two" + earlier)
 		r.has(stored(), "key_provider.pbkdf2.two")
 
 		r.work.Env[job.Encryption] = job.Value{Text: `{"state": {"method": "method.unencrypted.none", "fallback": {"method": "method.aes_gcm.two"}}}`}
