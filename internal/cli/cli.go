@@ -122,6 +122,8 @@ const (
 // globals are the flags of every command, which choose a store and a repository.
 type globals struct {
 	data, server, repo, repository string
+	// aws is a flag of the few commands that can read a deployment which is down.
+	aws string
 }
 
 // checkGlobals refuses an empty value, which is usually a shell variable that
@@ -137,7 +139,7 @@ func (g *globals) checkGlobals(cmd *cobra.Command, _ []string) error {
 			err = usagef("--%s is empty", f.Name)
 		}
 	})
-	return cmp.Or(err, exclusive(cmd, "data", "server"))
+	return cmp.Or(err, exclusive(cmd, "data", "server", "aws"))
 }
 
 // serverURL is empty for the embedded store. A flag overrides either variable.

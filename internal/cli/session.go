@@ -68,7 +68,9 @@ func (s *session) around(ctx context.Context, do func(context.Context) error) er
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var err error
-	if address := s.serverURL(); address != "" {
+	if s.aws != "" {
+		s.client, err = recoveryClient(ctx, s.aws)
+	} else if address := s.serverURL(); address != "" {
 		s.hangUp = func() { cancel(errInterrupted) }
 		s.client, err = remoteClient(address)
 	} else if s.host, err = s.openHost(slog.LevelWarn); err == nil {

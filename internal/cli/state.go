@@ -15,7 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/app/recovery"
 	"github.com/stepform/stepform/internal/bounded"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
@@ -33,9 +35,23 @@ func stateCommand(a *app) *cobra.Command {
 		return usagef("state needs one of %s", strings.Join(lo.Map(cmd.Commands(), func(sub *cobra.Command, _ int) string { return sub.Name() }), ", "))
 	})
 	cmd.AddCommand(listStateCommand(a), showStateCommand(a), mvStateCommand(a), rmStateCommand(a), purgeStateCommand(a))
-	cmd.AddCommand(pullCommand(a), pushCommand(a), historyCommand(a), unlockCommand(a))
 	cmd.AddCommand(moveCommand(a), migrateCommand(a), dismissCommand(a))
+	cmd.AddCommand(a.alsoWhenDown(pullCommand(a)), pushCommand(a), a.alsoWhenDown(historyCommand(a)), unlockCommand(a))
 	return cmd
+}
+
+// alsoWhenDown gives --aws to a command that only reads.
+func (a *app) alsoWhenDown(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringVar(&a.aws, "aws", "", "read the table and bucket of the deployment that `FILE` configures, with a recovery role, while it is down")
+	return cmd
+}
+
+func recoveryClient(ctx context.Context, file string) (*api.Client, error) {
+	config, err := deployment.Load(file)
+	if err != nil {
+		return nil, err
+	}
+	return recovery.Client(ctx, config)
 }
 
 // keptState is a stack whose state is meant.

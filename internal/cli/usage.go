@@ -108,7 +108,7 @@ func blank(value string) bool { return strings.TrimSpace(value) == "" }
 func exclusive(cmd *cobra.Command, names ...string) error {
 	var given []string
 	for _, name := range names {
-		if f := cmd.Flag(name); f.Changed && (f.Value.Type() != "bool" || f.Value.String() == "true") {
+		if f := cmd.Flag(name); f != nil && f.Changed && (f.Value.Type() != "bool" || f.Value.String() == "true") {
 			given = append(given, "--"+name)
 		}
 	}

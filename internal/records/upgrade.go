@@ -19,6 +19,13 @@ func Open(records store.Records, objects store.Objects, log *slog.Logger) *DB {
 	return db.over(named{&db.directory})
 }
 
+// Peek is Open for a reader of kept state who must change nothing. Format 1 has that in today's records.
+func Peek(records store.Records, objects store.Objects) *DB {
+	db := &DB{Objects: objects}
+	db.directory.table = records
+	return db.over(named{&db.directory})
+}
+
 // upgraded lets nothing through until the records have today's format.
 type upgraded struct {
 	store.Records

@@ -1,0 +1,2 @@
+// Package recovery runs the commands of docs/recovery.md. Those for AWS need the build tag deployed.
+package recovery
