@@ -45,6 +45,8 @@ func (k Store) Open(ctx context.Context, rules *access.Authorizer, actor access.
 	s := &Handle{store: k, actor: actor, name: clean, id: ID{Repository: repository, State: ledger.StateID(clean)}}
 	if ledger.Last != nil && !ledger.Last.Spec.State.Kept {
 		s.backend = ledger.Last.Spec.State.Backend
+	} else if !ledger.KeepsState() {
+		s.backend = "generated"
 	}
 	return s, err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/state/tfstate"
 	"github.com/stepform/stepform/internal/store"
@@ -46,7 +47,7 @@ func (s *Handle) Show(ctx context.Context, address string) (Version, tfstate.Ins
 }
 
 // schemaMarks trusts a state only after a recent engine's apply has passed over every resource. The release
-// in the file does not prove that: `state pull` and a targeted apply put theirs on what an old one wrote.
+// in the file does not prove that: a push, a migration and a targeted apply put theirs on what an old one wrote.
 func (s *Handle) schemaMarks(ctx context.Context, written Version, file *tfstate.File) (known tfstate.SchemaMarks, err error) {
 	for err == nil && (written.Command == "mv" || written.Command == "rm") {
 		written, err = s.version(ctx, written.Number-1)
@@ -55,7 +56,7 @@ func (s *Handle) schemaMarks(ctx context.Context, written Version, file *tfstate
 		return known, err
 	}
 	r, err := s.store.DB.Run(ctx, written.Run)
-	if err != nil || len(r.Request.Targets) > 0 {
+	if err != nil || r.Request.Kind != run.Deploy || len(r.Request.Targets) > 0 {
 		return known, err
 	}
 	ledger, err := s.store.DB.Ledger(ctx, s.id.Repository, s.name)
