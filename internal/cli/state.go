@@ -36,12 +36,12 @@ func stateCommand(a *app) *cobra.Command {
 	})
 	cmd.AddCommand(listStateCommand(a), showStateCommand(a), mvStateCommand(a), rmStateCommand(a), purgeStateCommand(a))
 	cmd.AddCommand(moveCommand(a), migrateCommand(a), dismissCommand(a))
-	cmd.AddCommand(a.alsoWhenDown(pullCommand(a)), pushCommand(a), a.alsoWhenDown(historyCommand(a)), unlockCommand(a))
+	cmd.AddCommand(alsoWhenDown(a, pullCommand(a)), pushCommand(a), alsoWhenDown(a, historyCommand(a)), unlockCommand(a))
 	return cmd
 }
 
 // alsoWhenDown gives --aws to a command that only reads.
-func (a *app) alsoWhenDown(cmd *cobra.Command) *cobra.Command {
+func alsoWhenDown(a *app, cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().StringVar(&a.aws, "aws", "", "read the table and bucket of the deployment that `FILE` configures, with a recovery role, while it is down")
 	return cmd
 }
@@ -220,7 +220,7 @@ func historyCommand(a *app) *cobra.Command {
 			history.Versions = list(history.Versions)
 			return s.resultOf(history, err, func(v *screen) {
 				if writeHistory(v, state.Stack, history); history.LeftInClear {
-					v.Linef("\n%s `%s` deletes their content.", v.Paint(toneCaution, "The state is encrypted, and earlier versions are in clear."), safe(s.suggestOn(state, "purge")))
+					v.Linef("\n%s `%s` deletes their content.", v.Paint(toneCaution, "The state is encrypted, and earlier versions are in clear."), safe(suggestOn(s, state, "purge")))
 				}
 			})
 		}),

@@ -13,7 +13,7 @@ import (
 )
 
 // onKept runs an action on the kept state that its first argument names, with the other arguments.
-func (a *app) onKept(do func(context.Context, *session, keptState, []string) error) func(*cobra.Command, []string) error {
+func onKept(a *app, do func(context.Context, *session, keptState, []string) error) func(*cobra.Command, []string) error {
 	return a.connected(func(ctx context.Context, s *session, args []string) error {
 		state, err := findState(ctx, s, args[0], true)
 		if err != nil {
@@ -24,7 +24,7 @@ func (a *app) onKept(do func(context.Context, *session, keptState, []string) err
 }
 
 // suggestOn spells out another state command for the same stack.
-func (s *session) suggestOn(state keptState, command string, more ...string) string {
+func suggestOn(s *session, state keptState, command string, more ...string) string {
 	words := append([]string{"state", command, state.Stack}, more...)
 	if s.repository != "" {
 		words = append(words, "--repository", s.repository)
@@ -37,7 +37,7 @@ func listStateCommand(a *app) *cobra.Command {
 		Use:   "list STACK [ADDRESS...]",
 		Short: "List the resources in a stack's state",
 		Args:  takes(anyNumber, "STACK"),
-		RunE: a.onKept(func(ctx context.Context, s *session, state keptState, addresses []string) error {
+		RunE: onKept(a, func(ctx context.Context, s *session, state keptState, addresses []string) error {
 			listing, err := s.client.ListState(ctx, api.StateAddresses{StateRef: state.StateRef, Addresses: addresses})
 			return s.resultOf(listing, err, func(v *screen) {
 				for _, address := range listing.Addresses {
@@ -53,13 +53,13 @@ func showStateCommand(a *app) *cobra.Command {
 		Use:   "show STACK ADDRESS",
 		Short: "Show a resource in a stack's state, without its sensitive values",
 		Args:  takes(0, "STACK", "ADDRESS"),
-		RunE: a.onKept(func(ctx context.Context, s *session, state keptState, args []string) error {
+		RunE: onKept(a, func(ctx context.Context, s *session, state keptState, args []string) error {
 			instance, err := s.client.ShowState(ctx, api.StateAddress{StateRef: state.StateRef, Address: args[0]})
 			return s.resultOf(instance, err, func(v *screen) {
 				if writeInstance(v, instance); instance.Hidden {
 					v.Linef("\nEvery value is hidden, because the state may not mark this provider's secrets. It does after an\n"+
 						"untargeted apply by release %s or later, except in OpenTofu's data sources.\n`%s` has the values.",
-						plan.FirstSchemaMarkingRelease, safe(s.suggestOn(state, "pull")))
+						plan.FirstSchemaMarkingRelease, safe(suggestOn(s, state, "pull")))
 				}
 			})
 		}),
@@ -82,7 +82,7 @@ func mvStateCommand(a *app) *cobra.Command {
 		Use:   "mv STACK FROM TO",
 		Short: "Give a module, a resource or an instance another address in a stack's state",
 		Args:  takes(0, "STACK", "FROM", "TO"),
-		RunE: a.onKept(func(ctx context.Context, s *session, state keptState, args []string) error {
+		RunE: onKept(a, func(ctx context.Context, s *session, state keptState, args []string) error {
 			edit, err := s.client.ReaddressState(ctx, api.StateReaddress{StateRef: state.StateRef, StateFromTo: api.StateFromTo{From: args[0], To: args[1]}})
 			return s.resultOf(edit, err, func(v *screen) { writeEdit(v, state, edit) })
 		}),
@@ -94,7 +94,7 @@ func rmStateCommand(a *app) *cobra.Command {
 		Use:   "rm STACK ADDRESS...",
 		Short: "Have a stack's state forget resources, without destroying them",
 		Args:  takes(anyNumber, "STACK", "ADDRESS"),
-		RunE: a.onKept(func(ctx context.Context, s *session, state keptState, addresses []string) error {
+		RunE: onKept(a, func(ctx context.Context, s *session, state keptState, addresses []string) error {
 			edit, err := s.client.RemoveFromState(ctx, api.StateAddresses{StateRef: state.StateRef, Addresses: addresses})
 			return s.resultOf(edit, err, func(v *screen) { writeEdit(v, state, edit) })
 		}),
@@ -150,5 +150,5 @@ func proposePurge(ctx context.Context, s *session, state keptState) (int, error)
 		return current, nil
 	}
 	return 0, fmt.Errorf("this deletes the content of every version of the state of %s before %d, for good. If %[2]d is encrypted, make sure that its key is safe. Then run `%s`",
-		state.Stack, current, s.suggestOn(state, "purge", "--keep", fmt.Sprint(current)))
+		state.Stack, current, suggestOn(s, state, "purge", "--keep", fmt.Sprint(current)))
 }
