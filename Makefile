@@ -94,6 +94,7 @@ soak: tools build ## Run 10,000 new simulated schedules of faults, 200 real kill
 	$(GO_TEST) -run AnyWrite ./internal/records -every 1 $(TESTFLAGS)
 	STEPFORM_KILLS=200 $(GO_TEST) -timeout 0 -v -run Kills ./e2e/chaos $(TESTFLAGS)
 	STEPFORM_SEED=$$(date +%s)000 STEPFORM_REPOSITORIES=300 $(GO_TEST) -timeout 0 -v ./e2e/differential $(TESTFLAGS)
+	STEPFORM_SEED=$$(date +%s)000 STEPFORM_HISTORIES=50 $(GO_TEST) -timeout 0 -run Orphaned ./e2e/rivals $(TESTFLAGS)
 	@tools/aws-rig.sh
 	@tools/install.sh aws-provider
 	STEPFORM_FAULT_ROUNDS=10 $(GO_TEST) -timeout 0 -v -tags deployed -run TestDeployed/CodeBuild/faults ./e2e/deployed $(TESTFLAGS)

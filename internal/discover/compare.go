@@ -65,7 +65,7 @@ func (d *differ) changes() []stack.Change {
 		} else if old.Fingerprint != f.Fingerprint {
 			changes = append(changes, d.change(stack.Modified, old, f))
 			if old.State.Located() && f.State.Located() && old.State.Key != f.State.Key {
-				d.head.warn("%s now uses the state %s: copy %s there first, or its resources will be planned anew", f.Name, f.State.Key, old.State.Key)
+				d.head.warn("%s now uses the state %s: it is blocked until %s is migrated there", f.Name, f.State.Key, old.State.Key)
 			}
 		}
 	}

@@ -201,5 +201,5 @@ func TestWarningsAboutState(t *testing.T) {
 	same(t, summary(got), "-a c")
 	says(t, got.Changes[0].Held, "")
 	says(t, got.Head.Warnings, "a is removed, and b still reads its state")
-	says(t, got.Head.Warnings, "c now uses the state s3:b/d: copy s3:b/c there first")
+	says(t, got.Head.Warnings, "c now uses the state s3:b/d: it is blocked until s3:b/c is migrated there")
 }
