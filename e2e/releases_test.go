@@ -48,6 +48,8 @@ output "value" { value = null_resource.app.triggers.name }
 			shown := s.Text(t, h.Done, "show", r.ID, "net").Output()
 			h.Contains(t, shown, "3-sre-a-b", plan.Sensitive)
 			shell.Run(t, h.Waiting, "approve", r.ID).Want(t, h.Stacks{"net": run.Applied, "app@eu": run.AwaitingApproval})
+			// The first approval creates the workspace, which then gets a plan of its own.
+			shell.Run(t, h.Waiting, "approve", r.ID)
 			shell.Run(t, h.Done, "approve", r.ID).Want(t, all(run.Applied, "net", "app@eu"))
 			parseState(t, readFile(t, filepath.Join(states, "eu", "terraform.tfstate"))).wantValue(t, "3-sre-a-b-eu")
 			h.Lacks(t, shown+s.Log(t, r.ID), "hunter2-pw")

@@ -142,7 +142,7 @@ func TestWorkspacesAndVarFiles(t *testing.T) {
 	h.EachEngine(t, func(t *testing.T, s *h.Site) {
 		dir := t.TempDir()
 		s.Commit(h.Files{
-			"app/main.tf":   "terraform {\n  backend \"local\" {}\n}\nvariable \"size\" {}\n" + holding(`"${terraform.workspace} ${var.size}"`),
+			"app/main.tf":   ownBackend(filepath.Join(dir, "default.tfstate")) + "variable \"size\" {}\n" + holding(`"${terraform.workspace} ${var.size}"`),
 			"app/eu.tfvars": `size = "small"`, "app/us.tfvars": `size = "large"`,
 		})
 		h.Contains(t, s.Run(t, h.Failed, "run", "--yes").Want(t, all(run.Blocked, "app")).Stack(t, "app").Error, "terraform.workspace")

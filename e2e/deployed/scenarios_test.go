@@ -22,6 +22,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
@@ -155,6 +156,24 @@ func (s *site) keptState(t *testing.T) {
 	check(t, err)
 	if got, err := s.PullState(t.Context(), ref, 0); err != nil || !strings.Contains(string(got), `"serial": 99`) {
 		t.Errorf("after a push, got %s, %v", got, err)
+	}
+}
+
+// killedEngine has the engine kill itself after five resources, in a stack with kept state.
+func (s *site) killedEngine(t *testing.T) {
+	r := s.start(t, run.Deploy, "killed")
+	s.awaitApproval(t, r)
+	_, err := s.Approve(t.Context(), r.ID, api.Decide{})
+	check(t, err)
+	r = s.await(t, r.ID, run.Status.Ended)
+	s.expect(t, r, run.Failed)
+	ref := api.StateRef{Repository: "infra", Stack: "killed"}
+	state, err := s.PullState(t.Context(), ref, 0)
+	if got := plan.MarkOf(state).Count; err != nil || got != 5 {
+		t.Errorf("the state has %d of 5 resources, %v: %s", got, err, r.Stacks[0].Error)
+	}
+	if unlocked, err := s.UnlockState(t.Context(), api.StateUnlock{StateRef: ref}); err != nil || unlocked.Lock == nil || !strings.Contains(r.Stacks[0].Error, unlocked.Lock.ID) {
+		t.Errorf("the unlock gave %+v, %v after: %s", unlocked, err, r.Stacks[0].Error)
 	}
 }
 

@@ -58,13 +58,13 @@ func (b bare) deploy(s stack) plan.Summary {
 	var args []string
 	if s.ownBackend {
 		engine("init", "-no-color", "-backend-config=path="+stateFile(b.states, stack{root: s.root}), "-backend-config=workspace_dir="+filepath.Join(b.states, s.id))
-		if s.workspace != "" {
-			engine("workspace", "select", "-or-create", s.workspace)
-		}
 	} else {
 		engine("init", "-no-color")
 		args = []string{"-state=" + stateFile(b.states, s)}
 		must(b.t, os.MkdirAll(filepath.Dir(stateFile(b.states, s)), 0o755))
+	}
+	if s.workspace != "" {
+		engine("workspace", "select", "-or-create", s.workspace)
 	}
 	if s.reads != nil {
 		must(b.t, os.WriteFile(filepath.Join(clone, s.reads.in("terraform.tfstate")), readFile(b.t, stateFile(b.states, stack{root: s.reads})), 0o644))

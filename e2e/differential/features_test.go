@@ -69,14 +69,9 @@ func workspaces(r *repository, s *root) bool {
 	for _, workspace := range s.Workspaces {
 		r.editable(s.in("regions/"+workspace+".tfvars"), "region = \"%s\"\n")
 	}
-	// Kept state has no workspace for the configuration to read.
-	value := "var.region"
-	if s.ownBackend {
-		r.data(s.in("regions/" + s.Workspaces[0] + ".txt"))
-		r.data(s.in("regions/eu.txt"))
-		value = `[var.region, terraform.workspace, file("regions/${terraform.workspace}.txt")]`
-	}
-	r.observe(s, "workspace", value)
+	r.data(s.in("regions/" + s.Workspaces[0] + ".txt"))
+	r.data(s.in("regions/eu.txt"))
+	r.observe(s, "workspace", `[var.region, terraform.workspace, file("regions/${terraform.workspace}.txt")]`)
 	r.appendTo(s.in("workspace.tf"), "variable \"region\" {}\n")
 	return true
 }
@@ -304,6 +299,7 @@ func (r *repository) heldRoot() {
 	if r.readsAll || r.sometimes() {
 		s.held = "reads `terraform.workspace`"
 		r.observe(s, "workspace", "terraform.workspace")
+		r.put(s.in("backend.tf"), "terraform {\n  backend \"s3\" {}\n}\n")
 		return
 	}
 	s.held = "filter"

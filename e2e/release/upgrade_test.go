@@ -3,7 +3,6 @@ package release
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,19 +65,15 @@ func serve(t *testing.T, s *h.Site, known facts) (server *h.Server, asAna, asBo 
 	return server, asAna, asAna.With("STEPFORM_TOKEN=" + known.Token)
 }
 
-// A saved plan belongs to one path and one version of the engine. So the test
-// writes its own of both into the stored ones, and has its engine make that one
-// plan file again as the apply starts. All else is read as it was stored, and
-// the executions run their stored definition with today's handlers.
+// The waiting plan names the http backend through which its release kept state.
+// The test writes its own data directory into the stored plan, which would
+// otherwise be made again for having moved. All else is read as it was stored,
+// and the executions run their stored definition with today's handlers.
 func TestAWaitingRunFinishesAfterAnUpgrade(t *testing.T) {
 	eachFixture(t, func(t *testing.T, s *h.Site, known facts) {
-		version := func(text string) string { return fmt.Sprintf(`"version":%q`, text) }
-		replace(t, s.Data, storedData, truePath(t, s.Data), version(known.Engine), version(engineVersion(t)))
+		replace(t, s.Data, storedData, truePath(t, s.Data))
 		applies := s.Mark("applies")
-		s.WrapEngine(t, `if [ "$1 ${PWD##*/}" = "apply network" ]; then
-  for file; do :; done
-  `+applies.Hit()+`; "$ENGINE" plan -input=false -lock=false -out="$file" >/dev/null || exit
-fi
+		s.WrapEngine(t, `[ "$1 ${PWD##*/}" != "apply network" ] || `+applies.Hit()+`
 exec "$ENGINE" "$@"`)
 		server, asAna, asBo := serve(t, s, known)
 
@@ -116,16 +111,20 @@ exec "$ENGINE" "$@"`)
 }
 
 // Nothing is edited here, so the data directory has moved since the plan was made.
-func TestAMovedPlanIsRefusedAndMadeAgain(t *testing.T) {
+func TestAMovedPlanIsMadeAgainAndNeedsNewApprovals(t *testing.T) {
 	eachFixture(t, func(t *testing.T, s *h.Site, known facts) {
-		_, asAna, asBo := serve(t, s, known)
-		asBo.Text(t, h.Done, "cancel", known.Waiting, "web")
-		r := asBo.Run(t, h.Failed, "approve", known.Waiting, "network")
-		h.Contains(t, r.Stack(t, "network").Error, "the plan was made in "+storedData, "stepform retry")
-
-		r = asBo.Run(t, h.Waiting, "run", "--stack", "network")
-		asAna.Run(t, h.Waiting, "approve", r.ID)
-		asBo.Run(t, h.Done, "approve", r.ID).Has(t, "network", run.Applied, plan.Counts{Add: 1, Outputs: 1})
+		server, asAna, asBo := serve(t, s, known)
+		stored := asBo.Show(t, known.Waiting).Stack(t, "network").Digest
+		_, err := h.Client(server.URL, known.Token).Approve(t.Context(), known.Waiting, api.Decide{})
+		check(t, err)
+		h.Eventually(t, "a new plan", func() bool {
+			network := asAna.Show(t, known.Waiting).Stack(t, "network")
+			return network.Status == run.AwaitingApproval && network.Digest != stored
+		})
+		asAna.Show(t, known.Waiting).Has(t, "network", run.AwaitingApproval, plan.Counts{Add: 1, Outputs: 1})
+		if got := states(t, asAna); !slices.Equal(got, known.States) {
+			t.Errorf("the state's versions were %q, and are %q", known.States, got)
+		}
 	})
 }
 

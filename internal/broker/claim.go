@@ -129,7 +129,7 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 		return empty{}, refuse(http.StatusBadRequest, "unknown outcome %q", in.Outcome)
 	}
 	in.Error = text.Cut(in.Error, job.MaxError)
-	for _, field := range []*string{&in.Digest, &in.Outputs, &in.Bindings, &in.Engine.Name, &in.Engine.Version} {
+	for _, field := range []*string{&in.Digest, &in.Outdated, &in.Outputs, &in.Bindings, &in.Engine.Name, &in.Engine.Version} {
 		*field = text.Cut(*field, 100)
 	}
 	in.State.Lineage, in.State.Objects = text.Cut(in.State.Lineage, 200), text.Cut(in.State.Objects, 100)

@@ -133,6 +133,10 @@ func (c stateCall) outputs(ctx context.Context, in job.OutputsRequest) (job.Outp
 	if !reads {
 		return job.Outputs{}, refuse(http.StatusForbidden, "%s does not read the state of %s", s.Name(), in.Stack)
 	}
+	// A script may have given the upstream a backend, and left its kept state behind.
+	if upstream, err := c.DB.Ledger(ctx, s.Repository, in.Stack); err != nil || upstream.Last != nil && upstream.Last.Spec.State.Kept && !upstream.KeepsState() {
+		return job.Outputs{}, err
+	}
 	head, err := c.states().Head(ctx, state.ID{Repository: s.Repository, State: stateID})
 	if err != nil || head.Current.Number == 0 {
 		return job.Outputs{}, err
@@ -141,7 +145,10 @@ func (c stateCall) outputs(ctx context.Context, in job.OutputsRequest) (job.Outp
 	if err != nil {
 		return job.Outputs{}, err
 	}
-	if raw, err = plan.OutputsOnly(raw); err != nil {
+	if raw, err = plan.OutputsOnly(raw); errors.Is(err, plan.ErrEncrypted) {
+		link, err := c.link(ctx, http.MethodGet, head.Current.Object)
+		return job.Outputs{Encrypted: link}, err
+	} else if err != nil {
 		return job.Outputs{}, refuse(http.StatusUnprocessableEntity, "reading the outputs of %s: %v", in.Stack, err)
 	}
 	return job.Outputs{State: raw}, nil

@@ -113,7 +113,9 @@ func (v *validation) stacks(catalog stack.Catalog, err error) {
 			place, text.List(catalog.UnknownPaths[place], 3), repoconfig.FileName))
 	}
 	for _, s := range catalog.Stacks {
-		if s.Held != "" {
+		if s.Mistaken {
+			v.Errors = append(v.Errors, s.Name+" is held: "+s.Held)
+		} else if s.Held != "" {
 			v.Warnings = append(v.Warnings, s.Name+" is held: "+s.Held)
 		}
 	}

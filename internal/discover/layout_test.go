@@ -53,7 +53,7 @@ func TestHeldAndFailed(t *testing.T) {
 		"fine":       {config: s3("fine")},
 		"workspace":  {config: s3("ws") + call("../modules/ws"), held: "modules/ws/m.tf reads terraform.workspace: list"},
 		"configured": {config: s3("configured") + output("terraform.workspace")},
-		"kept":       {config: backend("local") + output("terraform.workspace"), held: "keeps has no workspaces"},
+		"kept":       {config: backend("local") + output("terraform.workspace")},
 		"odd\x1b":    {config: s3("odd"), held: "cannot be shown"},
 		"cloud":      {config: "terraform {\ncloud {}\n}", held: "cloud backend"},
 		"remote":     {config: backend("remote"), held: "remote backend"},

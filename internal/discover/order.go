@@ -23,10 +23,10 @@ func (s *snapshot) order() error {
 	if cycle := after.cycle(); cycle != nil {
 		return fmt.Errorf("%s: depends_on has a cycle: %s", repoconfig.FileName, text.Safe(s.chain(cycle)))
 	}
+	inferred := s.inferred(after)
 	if err := s.connectInputs(after); err != nil {
 		return err
 	}
-	inferred := s.inferred()
 	all := edges(lo.ZipBy2(after, inferred, func(a, b []int) []int { return slices.Concat(a, b) }))
 	tangled := all.tangled()
 	for i, f := range s.found {
@@ -106,7 +106,7 @@ func (s *snapshot) declared() edges {
 }
 
 // inferred matches each terraform_remote_state to the stack that writes that state.
-func (s *snapshot) inferred() edges {
+func (s *snapshot) inferred(declared edges) edges {
 	writers := map[address][]int{}
 	for i, f := range s.found {
 		if a := f.address; a.object != "" && !strings.Contains(a.object, hole) {
@@ -126,6 +126,10 @@ func (s *snapshot) inferred() edges {
 			ups, sure := s.writersOf(r.address, writers)
 			if !sure && len(f.settings.dependsOn) == 0 && f.Held == "" {
 				s.warn("%s:%d: cannot tell which state this terraform_remote_state reads: if it is a stack's, name that stack in depends_on", r.file, r.line)
+			}
+			if !sure && (r.backend == kept || r.backend == "local" || r.backend == "" || strings.Contains(r.backend, hole)) {
+				// A computed path may lead to the kept state of any stack in depends_on.
+				ups = lo.Filter(declared[i], func(up, _ int) bool { return s.found[up].State.LocalPath != "" })
 			}
 			for _, up := range ups {
 				if up == i || slices.Contains(after[i], up) {

@@ -88,7 +88,49 @@ func TestKeptStates(t *testing.T) {
 	same(t, must(c.Find("c")).Reads, []stack.Read{{Stack: "w@us", Path: "w/terraform.tfstate.d/us/terraform.tfstate"}})
 	d, eu := must(c.Find("d")), must(c.Find("w@eu"))
 	same(t, fmt.Sprint(d.After, d.Reads, must(c.Find("abs")).State.Kept), "[abs] [] false")
-	same(t, eu.State.Key+eu.Workspace+eu.Held, "kept:w/terraform.tfstate.d/eu/terraform.tfstate")
+	same(t, eu.State.Key+" "+eu.Workspace+eu.Held, "kept:w/terraform.tfstate.d/eu/terraform.tfstate eu")
+}
+
+func TestAComputedPathReadsTheKeptStatesOfDependsOn(t *testing.T) {
+	t.Parallel()
+	const computed = `path = "../${timestamp()}/terraform.tfstate"`
+	c := newFixture(t, files{
+		"stepform.yaml": "stacks: [{match: '*-reader', depends_on: [a, own]}]",
+		"a/m.tf":        backend("local"), "other/m.tf": backend("local"), "own/m.tf": s3("own"),
+		"local-reader/m.tf": backend("local") + reader("local", computed),
+		"s3-reader/m.tf":    backend("local") + reader("s3", `key = timestamp()`),
+	}).catalog()
+	same(t, must(c.Find("local-reader")).Reads, []stack.Read{{Stack: "a", Path: "a/terraform.tfstate"}})
+	same(t, len(must(c.Find("s3-reader")).Reads), 0)
+}
+
+func TestBackendSettingsThatNameAWorkspacesStateNeedEngineWorkspace(t *testing.T) {
+	t.Parallel()
+	c := newFixture(t, files{
+		"stepform.yaml": `flows: {f: [{plan: {before_init: "true"}}, apply]}
+stacks:
+- {match: "*", workspaces: [default, dev]}
+- {match: "{key,chosen,script}", backend_config: {key: "{workspace}"}}
+- {match: chosen, engine_workspace: "{workspace}"}
+- {match: script, flow: f}
+- {match: file, backend_files: ["{workspace}.hcl"]}
+- {match: literal@dev, backend_config: {bucket: dev}}
+- {match: role, backend_config: {profile: "{workspace}"}}
+- {match: "local*", backend_config: {path: "{workspace}.tfstate"}}
+- {match: local2, engine_workspace: default}`,
+		"key/m.tf": s3("x"), "chosen/m.tf": backend("s3", `bucket = "chosen"`), "literal/m.tf": s3("literal"), "role/m.tf": s3("role"),
+		"file/m.tf": s3("x"), "file/default.hcl": `key = "one"`, "file/dev.hcl": `key = "two"`,
+		"local1/m.tf": backend("local"), "local2/m.tf": backend("local"), "script/m.tf": backend("s3"),
+	}).catalog()
+	var held []string
+	for _, s := range c.Stacks {
+		if s.Held != "" {
+			held = append(held, s.Name)
+			says(t, s.Held, "engine_workspace: default")
+		}
+	}
+	same(t, held, "[file@dev key@dev literal@dev local1@dev script@dev]")
+	same(t, must(c.Find("local2@dev")).State.LocalPath, "local2/dev.tfstate")
 }
 
 func TestInferredCycleIsBroken(t *testing.T) {

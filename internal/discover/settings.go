@@ -25,6 +25,8 @@ type settings struct {
 	watch                  []string
 	varFiles, backendFiles []string
 	backendConfig          map[string]string
+	// perWorkspace has the backend files and the keys of backendConfig that are not for every workspace alike.
+	perWorkspace []string
 	// shared has the var files and backend files of all the directory's workspaces.
 	shared []string
 	staging
@@ -109,9 +111,24 @@ func (r *rules) stacks(dir string) []settings {
 		all, shared = append(all, s), append(append(shared, s.varFiles...), s.backendFiles...)
 	}
 	for i := range all {
+		// One of the first two is another workspace, which will do for a sample.
+		for _, other := range all[:min(2, len(all))] {
+			all[i].perWorkspace = append(all[i].perWorkspace, all[i].backendBeyond(other)...)
+		}
 		all[i].shared = shared
 	}
 	return all
+}
+
+// backendBeyond returns the backend files and keys that other lacks, or has otherwise.
+func (s settings) backendBeyond(other settings) []string {
+	beyond := lo.Without(s.backendFiles, other.backendFiles...)
+	for key, value := range s.backendConfig {
+		if other.backendConfig[key] != value {
+			beyond = append(beyond, key)
+		}
+	}
+	return beyond
 }
 
 func (s *settings) apply(index int, entry repoconfig.Entry) {
@@ -149,6 +166,9 @@ func (s *settings) apply(index int, entry repoconfig.Entry) {
 	s.stage(index, entry, expand, pattern)
 	s.varFiles, s.backendFiles = addFiles(s.varFiles, entry.VarFiles), addFiles(s.backendFiles, entry.BackendFiles)
 	for key, value := range entry.BackendConfig {
-		put(&s.backendConfig, key, expand(value))
+		if put(&s.backendConfig, key, expand(value)); expand(value) != value {
+			s.perWorkspace = append(s.perWorkspace, key)
+		}
 	}
+	s.perWorkspace = addFiles(s.perWorkspace, lo.Filter(entry.BackendFiles, func(file string, _ int) bool { return expand(file) != file }))
 }

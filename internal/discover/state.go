@@ -120,24 +120,19 @@ func lookup(config tfconfig.Value, name string) tfconfig.Value {
 	return config
 }
 
-// findState says where the stack's state is, and holds a stack whose state Stepform cannot work with.
-func (t *tracer) findState(root *tfconfig.Scope) {
-	files := t.readValues("backend file", t.BackendFiles)
-	d, backend := t.commit.dirs[t.Dir], root.Module.Backend
-	if backend == nil && (d.terragrunt || d.broken()) {
-		return
-	}
-	kind, config := "local", tfconfig.Value(nil)
+// backendSettings lays files, and then config, over those in a backend's block.
+func (t *tracer) backendSettings(root *tfconfig.Scope, names []string, config map[string]string) setting {
+	files, backend := t.readValues("backend file", names), root.Module.Backend
+	var block tfconfig.Value
 	if backend != nil {
-		kind, config = backend.Type, root.Eval(backend.Config)
-		t.State.Backend = kind
+		block = root.Eval(backend.Config)
 	}
 	unreadable := slices.ContainsFunc(root.Module.Sources, func(f tfconfig.Source) bool { return f.Backend == backend && f.Problem != nil })
-	get := func(name, fallback string) string {
-		if text, ok := t.BackendConfig[name]; ok {
+	return func(name, fallback string) string {
+		if text, ok := config[name]; ok {
 			return text
 		}
-		value := lookup(config, name)
+		value := lookup(block, name)
 		for _, file := range files {
 			first, rest, nested := strings.Cut(name, ".")
 			if given := root.Attribute(file, first); given != nil && nested {
@@ -154,12 +149,36 @@ func (t *tracer) findState(root *tfconfig.Scope) {
 		}
 		return fallback
 	}
-	workspace := cmp.Or(t.settings.workspace, stack.DefaultWorkspace)
-	t.address = t.addressOf(kind, workspace, get)
-	if other := cmp.Or(t.settings.engineWorkspace, workspace); other != workspace {
+}
+
+// namedBySettings reports whether the backend settings alone give each of the directory's workspaces a state of its own.
+func (t *tracer) namedBySettings(root *tfconfig.Scope, kind string, get setting) bool {
+	own := t.settings.perWorkspace
+	if len(own) == 0 || root.Module.Backend == nil {
+		// A script may write a backend that takes them.
+		return len(own) > 0
+	}
+	common := t.backendSettings(root, lo.Without(t.BackendFiles, own...), lo.OmitByKeys(t.BackendConfig, own))
+	return t.addressOf(kind, stack.DefaultWorkspace, common) != t.addressOf(kind, stack.DefaultWorkspace, get)
+}
+
+// findState says where the stack's state is, and holds a stack whose state Stepform cannot work with.
+func (t *tracer) findState(root *tfconfig.Scope) {
+	get := t.backendSettings(root, t.BackendFiles, t.BackendConfig)
+	d, backend := t.commit.dirs[t.Dir], root.Module.Backend
+	if backend == nil && (d.terragrunt || d.broken()) {
+		return
+	}
+	kind := "local"
+	if backend != nil {
+		kind, t.State.Backend = backend.Type, backend.Type
+	}
+	own := cmp.Or(t.settings.workspace, stack.DefaultWorkspace)
+	workspace, named := cmp.Or(t.settings.engineWorkspace, own), t.namedBySettings(root, kind, get)
+	if t.address = t.addressOf(kind, workspace, get); t.address.backend == kept && (!named || backend == nil) {
 		// Kept state is one for each stack, whatever the engine selects.
-		if a := t.addressOf(kind, other, get); a.backend != kept {
-			workspace, t.address = other, a
+		if t.address = t.addressOf(kind, own, get); t.address.backend != kept {
+			workspace = own
 		}
 	}
 	t.State.Key, t.State.Kept = t.address.key(), t.address.backend == kept
@@ -168,28 +187,33 @@ func (t *tracer) findState(root *tfconfig.Scope) {
 	}
 	if t.State.Kept && t.State.Key != "" {
 		t.State.LocalPath = t.address.object
-	} else if !t.State.Kept && workspace != stack.DefaultWorkspace {
+	}
+	if workspace != stack.DefaultWorkspace {
 		t.Workspace = workspace
 	}
+	flow := t.commit.catalog.Flows[t.settings.flow]
+	scripted := len(flow.BeforeInit()) > 0
 
 	switch {
 	case kind == "cloud" || kind == "remote":
 		t.hold("its %s backend runs plans in HCP Terraform or Terraform Enterprise: move its state to another backend, or exclude it in %s", kind, repoconfig.FileName)
+	case backend == nil && !scripted && (len(t.BackendConfig) > 0 || len(t.BackendFiles) > 0):
+		t.hold("%s gives it backend settings, and it has no backend block to take them: add the block", repoconfig.FileName)
+	case named && t.Workspace != "" && t.settings.engineWorkspace == "":
+		t.State.Key, t.State.LocalPath, t.Mistaken = "", "", true
+		t.hold("its backend settings differ by workspace, so its state may be in the engine's default workspace or in %s: in %s, add `engine_workspace: default` "+
+			"if the settings alone name the state, or `engine_workspace: \"%s\"` if the engine selects a workspace too", own, repoconfig.FileName, repoconfig.Placeholder)
 	case kind == "local" && t.State.Key == "":
 		t.hold("the path of its local backend is computed: write it out, or set it with backend_config in %s", repoconfig.FileName)
 	case t.address.backend == "local" && (!path.IsAbs(t.address.object) || git.Within(t.address.object, tfconfig.Checkout)):
 		t.hold("its local backend's relative path %s leaves the repository, so a job would lose the state: use an absolute path, or one inside the repository", t.address.object)
-	case t.workspaceFile != "" && t.State.Kept:
-		t.hold("%s reads terraform.workspace, and state that Stepform keeps has no workspaces: give the stack a backend, or use a variable", t.workspaceFile)
-	case t.workspaceFile != "" && t.settings.workspace+t.settings.engineWorkspace == "":
-		// It is not known which states the directory will use.
+	case t.workspaceFile != "" && t.settings.workspace+t.settings.engineWorkspace == "" && (!t.State.Kept || scripted):
+		// It is not known which of its backend's states the directory will use.
 		t.State.Key, t.standIn = "", true
 		t.hold("%s reads terraform.workspace: list the directory's workspaces in %s, or give it workspaces: [default]", t.workspaceFile, repoconfig.FileName)
 	case kind == "http" && t.Workspace != "":
 		t.State.Key = ""
 		t.hold("the http backend has no workspaces: give each environment a directory of its own")
-	case backend == nil && (len(t.BackendConfig) > 0 || len(t.BackendFiles) > 0):
-		t.hold("%s gives it backend settings, and it has no backend block to take them: add the block", repoconfig.FileName)
 	}
 }
 

@@ -106,6 +106,8 @@ type ApplyOptions struct {
 	// Hold stays open, with any lock on it, for as long as the engine lives,
 	// which can be longer than this process does. It is required.
 	Hold *os.File
+	// Divert is as for a plan.
+	Divert func(line []byte) bool
 }
 
 // Apply applies a saved plan.
@@ -115,15 +117,15 @@ func (c *CLI) Apply(ctx context.Context, o ApplyOptions) error {
 	if c.since("1.10", "1.9") {
 		args = append(args, flags("var-file", c.VarFiles...)...)
 	}
-	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold})
+	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold, divert: o.Divert})
 }
 
 // PullState returns the state, decrypted. It is empty when there is none.
 func (c *CLI) PullState(ctx context.Context) ([]byte, error) { return c.PullStateWith(ctx, nil) }
 
-// PullStateWith is PullState with more in its environment.
+// PullStateWith is PullState with more in its environment. It is a trial, whose failure stays out of the log.
 func (c *CLI) PullStateWith(ctx context.Context, env map[string]string) ([]byte, error) {
-	return c.read(ctx, command{name: "state pull", env: env, library: func(ctx context.Context, tf *tfexec.Terraform) error {
+	return c.read(ctx, command{name: "state pull", env: env, trial: env != nil, library: func(ctx context.Context, tf *tfexec.Terraform) error {
 		_, err := tf.StatePull(ctx)
 		return err
 	}})

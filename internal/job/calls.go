@@ -111,6 +111,8 @@ type OutputsRequest struct {
 // stack has no state yet.
 type Outputs struct {
 	State json.RawMessage `json:"state,omitempty"`
+	// Encrypted leads to the whole state instead, if only a reader with the key can take it apart.
+	Encrypted Link `json:"encrypted,omitzero"`
 }
 
 // StateUpload is a place for a new version of kept state.

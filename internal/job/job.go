@@ -230,7 +230,7 @@ type Outcome string
 const (
 	Succeeded Outcome = "succeeded"
 	Failed    Outcome = "failed"
-	// Stale is an apply that changed nothing, because state moved after its plan.
+	// Stale is an apply that changed nothing, because its plan must be made again.
 	Stale Outcome = "stale"
 	// Canceled is a job that obeyed the cancel flag.
 	Canceled Outcome = "canceled"
@@ -249,6 +249,8 @@ const MaxError = 8 << 10
 type Result struct {
 	Outcome Outcome `json:"outcome"`
 	Error   string  `json:"error,omitempty"`
+	// Outdated says what made a plan Stale, if the state did not, as in "Stepform was upgraded".
+	Outdated string `json:"outdated,omitempty"`
 	// Facts and Engine come from every job that planned.
 	Facts  plan.Facts `json:"facts,omitzero"`
 	Engine Engine     `json:"engine,omitzero"`
@@ -299,7 +301,7 @@ const (
 	ObjectFormerTree  Object = "former-tree.tar.gz"
 	// ObjectPolicies has the Rego and data of the default branch, from the checkout.
 	ObjectPolicies Object = "policies.json"
-	// ObjectExports is an Exports, from an apply or a deploy's plan without changes.
+	// ObjectExports has each Export by name, from an apply or a deploy's plan without changes.
 	ObjectExports Object = "exports.json"
 )
 
@@ -320,6 +322,13 @@ type Scripted struct {
 
 // Exports has output values by name.
 type Exports map[string]plan.Output
+
+// Export is an output as ObjectExports has it.
+type Export struct {
+	plan.Output
+	// From is the plan.StateVersion of the kept state that has this value.
+	From string `json:"from,omitempty"`
+}
 
 // The limits on what scripts add to the report. MaxNote and MaxExports are in bytes.
 const (

@@ -283,6 +283,10 @@ func (c *atlantisImport) label(group []*target) {
 				c.exclude(t, t.at, "an earlier project has the same directory, workspace and backend settings, and a state can have only one stack")
 			}
 		}
+		if len(group) > 1 && t.label != stack.DefaultWorkspace && len(t.entry.BackendFiles)+len(t.entry.BackendConfig) > 0 {
+			// Atlantis selects the workspace whatever the backend's settings say.
+			t.entry.EngineWorkspace = t.Workspace
+		}
 		t.shared = len(group) > 1 || t.label != stack.DefaultWorkspace
 	}
 }

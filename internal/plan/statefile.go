@@ -122,7 +122,7 @@ func readClear(raw []byte) (stateFile, error) {
 	case err != nil:
 		return f, err
 	case f.Encryption != "":
-		return f, errors.New("the state is encrypted by OpenTofu, so its outputs cannot be read apart from its resources")
+		return f, ErrEncrypted
 	case *f.Version != 4:
 		return f, fmt.Errorf("the state has format %d, and outputs are read from format 4: apply the stack once to upgrade it", *f.Version)
 	}

@@ -87,3 +87,7 @@ func (m StateMark) Follows(other StateMark) bool {
 func (m StateMark) Replaces(other StateMark, stale []string) bool {
 	return other.Empty() || m.Follows(other) && m.Serial != other.Serial || m.Objects == other.Objects || slices.Contains(stale, other.Objects)
 }
+
+// StateVersion identifies a state file by its content. The engines compare serials,
+// which take no state and somebody's state of serial 0 for the same.
+func StateVersion(raw []byte) string { return fmt.Sprintf("%x", sha256.Sum256(raw)) }

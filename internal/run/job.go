@@ -180,7 +180,7 @@ func (s *Stack) readApply(j Job, stop StackStatus, why string, lock *job.LockHol
 		s.End(Applied, "")
 		return
 	case result.Outcome == job.Stale:
-		s.Replan(stateMoved)
+		s.Replan(cmp.Or(result.Outdated, stateMoved))
 		return
 	case result.Outcome == job.Failed || result.ErroredState:
 		s.End(Failed, result.Error)

@@ -24,13 +24,17 @@ const stateLockWait = 30 * time.Second
 var lockID = regexp.MustCompile(`(?s)Error acquiring the state lock.*?Lock Info:\s+ID:\s+(\S+)`)
 
 // applyJob is a session that applies a saved plan.
-type applyJob struct{ *session }
+type applyJob struct {
+	*session
+	made *creations
+}
 
 // applyStack applies the approved plan, once.
 func applyStack(ctx context.Context, s *session) error {
-	a := applyJob{s}
+	a := applyJob{s, &creations{}}
 	if !s.plannedOwn() && !s.manifest.InFile {
-		return &ending{job.Stale, "the plan was made by an earlier release of Stepform, which gave the engine its state in another way, so nothing was applied"}
+		// It names an http backend, which is no longer served.
+		return outdated("Stepform was upgraded")
 	}
 	err := s.runFlow(ctx, func(f *flowJob) error { return a.apply(ctx, f) })
 	if s.kept != nil && s.scripted() && !a.leftUnsaved() && s.kept.changed() {
@@ -112,7 +116,7 @@ func (s *session) dropChangedVariables() {
 func (a applyJob) initApply(ctx context.Context) error {
 	a.dropChangedVariables()
 	switch err := a.initAsPlanned(ctx); {
-	case errors.Is(err, errNoWorkspace), a.kept != nil && stateVersion(a.kept.stored) != a.manifest.KeptState:
+	case errors.Is(err, errNoWorkspace), a.kept != nil && plan.StateVersion(a.kept.stored) != a.manifest.KeptState:
 		return errStale
 	case err != nil || a.kept != nil || !a.manifest.EmptyState:
 		return err
@@ -140,7 +144,7 @@ func (a applyJob) replaceStandIn(ctx context.Context, f *flowJob) error {
 	if err := a.createWorkspace(ctx); err != nil && !strings.Contains(engine.Diagnostics(err), "already exists") {
 		return err
 	}
-	return &ending{job.Stale, fmt.Sprintf("the workspace %s was created, and needs a plan of its own: nothing else was applied", a.workspace())}
+	return outdated(fmt.Sprintf("the workspace %s was created", a.workspace()))
 }
 
 // unhashedFile is in the bundle of a plan that an earlier release made beside a lock file without hashes.
@@ -149,7 +153,7 @@ const unhashedFile = "unhashed"
 // applySaved applies a plan beside the lock file that it was made with, as the engine demands.
 // Where that had no hashes, init has checked the providers against those in the bundle.
 func (a applyJob) applySaved(ctx context.Context, watch *os.File) error {
-	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch}
+	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch, Divert: a.made.note}
 	if a.kept == nil {
 		options.LockTimeout = a.lockWait
 	}
@@ -193,11 +197,15 @@ func (a applyJob) afterFailure(failure error) error {
 		a.result.State.StateMark = plan.MarkOf(state)
 		return a.saveErrored(file, failure)
 	}
-	if !errors.Is(failure, errStale) {
-		// Whatever failed the apply may fail this too, and then nothing is known.
-		_, _ = a.markLeft()
+	if errors.Is(failure, errStale) {
+		return failure
 	}
-	return failure
+	state, err := a.markLeft()
+	if err != nil {
+		// Whatever failed the apply may have failed this too.
+		return failure
+	}
+	return a.made.explain(failure, state)
 }
 
 // saveErrored uploads the state that the engine could not write, and adds to the failure how to recover.

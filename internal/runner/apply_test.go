@@ -55,7 +55,7 @@ func TestOnlyTheApprovedPlanIsApplied(t *testing.T) {
 	r.has(apply(approved, func(w *job.Work) { w.Stack.Name = "envs/app@eu" }), "the plan is for envs/app,")
 	r.has(apply(approved, func(w *job.Work) { w.Engine.Version = "1.0.0" }), "was made with terraform")
 	r.opts.WorkDir = r.TempDir()
-	r.has(apply(approved, func(*job.Work) {}), "cannot be applied in")
+	r.has(r.run(r.addApply(approved), job.Stale).Result().Outdated, "directory moved")
 	r.nothingRan()
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 )
 
 // manifest is what an apply must know of how its plan was made. It is in the
@@ -28,7 +29,7 @@ type manifest struct {
 	// Names are bytes, since one that is not UTF-8 would not survive as a string.
 	Source  source   `json:"source,omitzero"`
 	Removed [][]byte `json:"removed,omitempty"`
-	// KeptState is the stateVersion that the plan saw, unless the backend is the stack's own.
+	// KeptState is the plan.StateVersion that the plan saw, unless the backend is the stack's own.
 	KeptState string `json:"kept_state,omitempty"`
 	// InFile is true if the engine had that as a file. In format 1 it had an http backend.
 	InFile     bool `json:"in_file,omitempty"`
@@ -77,7 +78,7 @@ func (p *planJob) uploadBundle(ctx context.Context) (string, error) {
 	m, changes := &p.manifest, planned.Since(p.clone.checkedOut)
 	m.Source = p.clone.source
 	if p.kept != nil {
-		m.KeptState, m.InFile = stateVersion(p.kept.stored), true
+		m.KeptState, m.InFile = plan.StateVersion(p.kept.stored), true
 	}
 	for _, name := range changes.Removed {
 		if !p.staysBehind(name) {
@@ -156,6 +157,8 @@ func (r *runner) readManifest(bundle io.Reader, target string) (m manifest, err 
 		return m, fmt.Errorf("the plan is for %s, not for %s", m.Stack, r.Work.Stack.Name)
 	case m.Engine != r.Work.Engine:
 		return m, fmt.Errorf("the plan was made with %s %s, not with %s %s", m.Engine.Name, m.Engine.Version, r.Work.Engine.Name, r.Work.Engine.Version)
+	case m.Dir != here && r.Kind == job.Apply:
+		return m, outdated("the job's directory moved")
 	case m.Dir != here:
 		return m, fmt.Errorf("the plan was made in %s and cannot be applied in %s: plan again with `stepform retry`", m.Dir, here)
 	}

@@ -183,6 +183,7 @@ func (f *flowJob) resume(ctx context.Context, init func() error) error {
 	return inOrder(
 		func() error { return f.offerStoredPlan(ctx) },
 		func() error { return f.beforeInit(ctx) },
+		func() error { _, err := f.session.maskUpstreams(ctx); return err },
 		init,
 		func() error { _, err := f.session.maskState(ctx); return err },
 		func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },

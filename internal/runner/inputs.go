@@ -13,6 +13,7 @@ import (
 
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 )
 
 const (
@@ -156,11 +157,14 @@ func (f *flowJob) export(ctx context.Context, outputs job.Exports) error {
 	if len(f.Work.Stack.Exports) == 0 {
 		return nil
 	}
-	exports, size := job.Exports{}, 0
+	exports, size, from := map[string]job.Export{}, 0, ""
+	if kept := f.session.kept; kept != nil {
+		from = plan.StateVersion(kept.stored)
+	}
 	for _, name := range f.Work.Stack.Exports {
 		// A plan lists a null output, and a state does not.
 		if output := outputs[name]; len(output.Value) > 0 && string(output.Value) != "null" {
-			exports[name], size = output, size+len(asText(output.Value))
+			exports[name], size = job.Export{Output: output, From: from}, size+len(asText(output.Value))
 		}
 	}
 	if size > job.MaxExports {

@@ -3,7 +3,6 @@ package runner
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,12 +33,6 @@ type keptState struct {
 	dir, file string
 	// stored is the version that the broker has, and latest the last whole one that the file had.
 	stored, latest []byte
-}
-
-// stateVersion identifies a state by its content. The engines compare serials, which
-// take no state and somebody's state of serial 0 for the same.
-func stateVersion(state []byte) string {
-	return fmt.Sprintf("%x", sha256.Sum256(state))
 }
 
 // changed reports whether something has written another state to the file.

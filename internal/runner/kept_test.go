@@ -29,8 +29,9 @@ func TestAKilledEngineLeavesWhatItWouldByHand(t *testing.T) {
 		if got.State.StateMark != kept || got.ErroredState {
 			r.Errorf("the result is %+v, and the state %+v", got, kept)
 		}
-		if r.work.Stack.Engine != engine.OpenTofu && kept.Count != 5 {
-			r.Errorf("the state has %d objects", kept.Count)
+		// OpenTofu saves no state more often than every 20 seconds, so the error must name the rest.
+		if named := strings.Count(got.Error, "], with id "); kept.Count+named != 5 || named > 0 && r.work.Stack.Engine != engine.OpenTofu {
+			r.Errorf("the state has %d objects, and the error is %s", kept.Count, got.Error)
 		}
 	})
 }

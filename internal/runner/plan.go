@@ -32,10 +32,12 @@ func planStack(ctx context.Context, s *session) error {
 	options := engine.PlanOptions{Out: p.inBundle(planFile), Destroy: p.Work.Destroy, Targets: p.Work.Targets, Replace: p.Work.Replace}
 	return s.runFlow(ctx, func(f *flowJob) error {
 		var document []byte
+		var sealed []string
 		err := inOrder(
 			func() error { return f.tryConditions(ctx) },
 			func() error { return f.beforeInit(ctx) },
 			f.placeInputs,
+			func() (err error) { sealed, err = p.maskUpstreams(ctx); return err },
 			func() error { return p.initPlan(ctx) },
 			p.checkUncommittedLock,
 			func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },
@@ -46,7 +48,7 @@ func planStack(ctx context.Context, s *session) error {
 			func() (err error) { document, err = p.show(ctx, options.Out); return err },
 		)
 		if err != nil {
-			return p.explainPlan(err, stateless)
+			return p.explainPlan(err, stateless, sealed)
 		}
 		return inOrder(
 			func() error { return p.deliver(ctx, document) },
@@ -55,26 +57,6 @@ func planStack(ctx context.Context, s *session) error {
 			p.checkStateUnchanged,
 		)
 	})
-}
-
-// placeOutputs puts each upstream's outputs where terraform_remote_state will
-// look for them. It returns the upstreams that have no state yet.
-func (p *planJob) placeOutputs(ctx context.Context) (stateless []string, err error) {
-	for _, read := range p.Work.Stack.Reads {
-		var outputs job.Outputs
-		err := p.broker.Call(ctx, job.RouteOutputs, job.OutputsRequest{Stack: read.Stack}, &outputs)
-		switch {
-		case err != nil:
-		case len(outputs.State) == 0 || string(outputs.State) == "null":
-			stateless, err = append(stateless, read.Stack), p.tree.RemoveAll(read.Path)
-		default:
-			err = p.put(read.Path, outputs.State)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("getting the outputs of %s: %w", read.Stack, err)
-		}
-	}
-	return stateless, nil
 }
 
 // deliver reads the plan and uploads what the control plane and the apply need of it.
@@ -139,12 +121,16 @@ func (p *planJob) markBegun(ctx context.Context, document []byte) (plan.StateMar
 }
 
 // explainPlan adds to a failure the likely causes that the engine cannot know.
-func (p *planJob) explainPlan(err error, stateless []string) error {
+func (p *planJob) explainPlan(err error, stateless, sealed []string) error {
 	said := engine.Diagnostics(err)
 	if said == "" {
 		return err
 	}
-	if len(stateless) > 0 && (strings.Contains(said, "remote_state") || strings.Contains(said, "remote state")) {
+	switch {
+	case !strings.Contains(said, "remote_state") && !strings.Contains(said, "remote state"):
+	case len(sealed) > 0:
+		err = fmt.Errorf("the state of %s is encrypted, and this stack has no key for it: give it the key in an encryption block, or take the outputs as inputs\n\n%w", strings.Join(sealed, " and "), err)
+	case len(stateless) > 0:
 		err = fmt.Errorf("this stack reads the outputs of %s, which has not been applied yet\n\n%w", strings.Join(stateless, " and "), err)
 	}
 	const why = "a preview runs unreviewed code, so it gets only what the rule in deployment.yaml gives as `preview`"

@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
@@ -182,6 +183,9 @@ func (r *runner) conclude(ctx context.Context, work func(context.Context, *job.R
 		result.Outcome, err = e.outcome, e.with(err)
 	} else if e, ok := errors.AsType[*ending](err); ok {
 		result.Outcome = e.outcome
+		if cause, ok := strings.CutSuffix(e.reason, outdatedSuffix); ok {
+			result.Outdated = cause
+		}
 	}
 	if result.ErroredState {
 		// Somebody has to act, whatever stopped the job.
@@ -220,6 +224,11 @@ var (
 	errInterrupted = &ending{job.Interrupted, "the runner was told to end"}
 	errStale       = &ending{job.Stale, "the state changed after the plan was made, so nothing was applied"}
 )
+
+const outdatedSuffix = " after the plan, so nothing was applied"
+
+// outdated ends an apply whose plan must be made again, for a cause other than the state.
+func outdated(cause string) error { return &ending{job.Stale, cause + outdatedSuffix} }
 
 // watch stops the work when ctx ends or the deadline draws near, until the
 // function that it returns is called.

@@ -13,37 +13,25 @@ import (
 	"github.com/stepform/stepform/internal/plan"
 )
 
-// maskState hides the sensitive values that have lost their mark, as they do in
-// terraform_remote_state and terraform_data: the upstreams' outputs as they are
-// now, and the older values in the stack's own state. It follows init.
+// maskState hides the sensitive values in the stack's own state that have lost their
+// mark, as they do in terraform_remote_state and terraform_data. It follows init.
 //
 // A state that is not at hand costs a command, so it is read only when it is
 // known to have such values. maskState reports whether it was read.
 func (s *session) maskState(ctx context.Context) (read bool, err error) {
-	var upstream []string
-	for _, read := range s.Work.Stack.Reads {
-		state, _ := s.tree.ReadFile(read.Path)
-		outputs, _ := plan.StateOutputs(state)
-		for name, output := range outputs {
-			if output.Sensitive {
-				upstream = append(upstream, name)
-				s.secrets.AddJSON(output.Value)
-			}
-		}
-	}
 	var own []byte
 	if s.kept != nil {
 		own = s.kept.stored
 	}
 	if _, unreadable := plan.StateOutputs(own); s.kept == nil || len(own) > 0 && unreadable != nil {
-		if len(upstream) == 0 && !s.manifest.HasData {
+		if len(s.upstreamSecrets) == 0 && !s.manifest.HasData {
 			return false, nil
 		}
 		if own, err = s.pullOnce(ctx); err != nil {
 			return false, err
 		}
 	}
-	for _, value := range plan.SensitiveInState(own, upstream) {
+	for _, value := range plan.SensitiveInState(own, s.upstreamSecrets) {
 		s.secrets.AddJSON(value)
 	}
 	return true, nil

@@ -48,6 +48,8 @@ type session struct {
 	backends []string
 	// override names the file that replaces the stack's backend, once it is written.
 	override string
+	// upstreamSecrets names the sensitive outputs of the kept states that the stack reads.
+	upstreamSecrets []string
 	// pulled is the state that pullOnce read.
 	pulled *[]byte
 }

@@ -90,7 +90,6 @@ func (p *planJob) addEncryptionChange(ctx context.Context, summary *plan.Summary
 	if err != nil {
 		return err
 	}
-	p.log.Say("reading the state without its encryption's fallback, which fails if it must be written anew")
 	if _, err := p.cli.PullStateWith(ctx, map[string]string{job.Encryption: settings}); engine.Diagnostics(err) == "" {
 		return err
 	}
@@ -114,8 +113,15 @@ type encryption struct {
 	fallback bool
 }
 
-// readEncryption merges the settings as OpenTofu does: override files win over others, and env over both.
 func readEncryption(dir, env string) (e encryption) {
+	for _, settings := range encryptionSettings(dir, env) {
+		e.merge(settings)
+	}
+	return e
+}
+
+// encryptionSettings are in the order in which OpenTofu merges them: override files win over others, and env over both.
+func encryptionSettings(dir, env string) (all []hcl.Body) {
 	entries, _ := os.ReadDir(dir)
 	var plain, overrides []string
 	for _, entry := range entries {
@@ -135,14 +141,14 @@ func readEncryption(dir, env string) (e encryption) {
 	for _, name := range slices.Concat(plain, overrides) {
 		for _, terraform := range readBlocks(filepath.Join(dir, name), hcl.BlockHeaderSchema{Type: "terraform"}) {
 			for _, block := range innerBlocks(terraform.Body, "encryption") {
-				e.merge(block.Body)
+				all = append(all, block.Body)
 			}
 		}
 	}
 	if body := parseEncryption(env); body != nil {
-		e.merge(body)
+		all = append(all, body)
 	}
-	return e
+	return all
 }
 
 func (e *encryption) merge(settings hcl.Body) {

@@ -116,6 +116,22 @@ func (c *brokerClient) ReadState(ctx context.Context) ([]byte, error) {
 	return state.Bytes(), nil
 }
 
+// ReadOutputs returns a state with an upstream's outputs, or nothing if it has no state.
+func (c *brokerClient) ReadOutputs(ctx context.Context, stack string) (state []byte, err error) {
+	err = c.retry(ctx, func() error {
+		var outputs job.Outputs
+		err := c.Try(ctx, job.RouteOutputs, job.OutputsRequest{Stack: stack}, &outputs)
+		if state = outputs.State; err != nil || outputs.Encrypted.URL == "" {
+			return err
+		}
+		var whole bytes.Buffer
+		err = transfer(ctx, outputs.Encrypted, nil, &whole)
+		state = whole.Bytes()
+		return err
+	})
+	return state, err
+}
+
 // WriteState makes state the stack's current kept state. Even after Hurry it
 // waits for room on a full disk, where the engine could not leave a copy either.
 func (c *brokerClient) WriteState(ctx context.Context, state []byte) error {

@@ -71,6 +71,8 @@ type Stack struct {
 
 	// Held says why the stack cannot run yet, with advice.
 	Held string `json:"held,omitempty"`
+	// Mistaken is true when that is an error in stepform.yaml.
+	Mistaken bool `json:"mistaken,omitempty"`
 	// Error says what does not parse, with file and line. The stack fails.
 	Error string `json:"error,omitempty"`
 }

@@ -8,8 +8,11 @@ import (
 	"io"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
@@ -21,30 +24,17 @@ func (k Store) Inputs(ctx context.Context, s run.Stack, unreviewed bool) (inputs
 	if len(s.Source.Spec.Inputs) == 0 {
 		return nil, "", nil
 	}
-	inputs, read, size := job.Exports{}, map[string]job.Exports{}, 0
+	inputs, read, size := job.Exports{}, objects{k.DB.Objects, map[string]outputs{}}, 0
 	for _, input := range s.Source.Spec.Inputs {
 		ledger, err := k.DB.Ledger(ctx, s.Repository, input.Stack)
 		if err != nil {
 			return nil, "", err
 		}
-		key, isState, err := k.outputsAt(ctx, s.Repository, ledger, input)
-		if err == nil && key != "" && read[key] == nil {
-			read[key], err = k.readOutputs(ctx, key, isState)
-		}
+		value, onRecord, err := k.output(ctx, s, ledger, input, read)
 		if err != nil {
 			return nil, "", fmt.Errorf("reading the outputs of %s: %w", input.Stack, err)
-		}
-		value, ok := read[key][input.Output]
-		if exported := ledger.Exports[input.Output]; !ok && s.Destroy && exported != "" {
-			// The upstream may have dropped an output together with the last stack to take it.
-			former, err := k.readOutputs(ctx, exported, false)
-			if err != nil {
-				return nil, "", fmt.Errorf("reading the former outputs of %s: %w", input.Stack, err)
-			}
-			value, ok = former[input.Output]
-		}
-		if !ok {
-			return nil, missingInput(s, input, ledger, key != ""), nil
+		} else if value.Value == nil {
+			return nil, missingInput(s, input, ledger, onRecord), nil
 		}
 		if value.Sensitive && unreviewed {
 			// Unreviewed code chooses its own inputs, so it gets no secret that the stack was not given before.
@@ -61,36 +51,86 @@ func (k Store) Inputs(ctx context.Context, s run.Stack, unreviewed bool) (inputs
 	return inputs, "", nil
 }
 
-// outputsAt prefers a kept state, which has every output, to what a job exported.
-func (k Store) outputsAt(ctx context.Context, repository string, upstream run.Ledger, input flow.Input) (key string, isState bool, err error) {
-	if upstream.Last == nil || upstream.Last.Spec.State.Kept {
-		head, err := k.Head(ctx, ID{Repository: repository, State: upstream.StateID(input.Stack)})
-		if err != nil || head.Current.Number > 0 {
-			return head.Current.Object, true, err
+// output prefers a kept state, which has every output, to what a job exported.
+// The value is empty if there is none, and onRecord is then true if that is certain.
+func (k Store) output(ctx context.Context, s run.Stack, upstream run.Ledger, input flow.Input, read objects) (value plan.Output, onRecord bool, err error) {
+	var kept outputs
+	if upstream.KeepsState() {
+		head, err := k.Head(ctx, ID{Repository: s.Repository, State: upstream.StateID(input.Stack)})
+		if err == nil {
+			kept, err = read.state(ctx, head.Current.Object)
+		}
+		if err != nil {
+			return value, false, err
 		}
 	}
-	return upstream.Exports[input.Output], false, nil
+	// The upstream may have dropped an output together with the last stack to take it.
+	if own, ok := kept.values[input.Output]; ok || kept.values != nil && !s.Destroy {
+		return own.Output, true, nil
+	}
+	key := upstream.Exports[input.Output]
+	exported, err := read.exports(ctx, key)
+	export := exported.values[input.Output]
+	if kept.encrypted != "" && export.From != kept.encrypted && export.Value != nil {
+		// Only a job with the key can tell what a push or a failed apply has made of it.
+		return value, false, err
+	}
+	return export.Output, key != "" || kept.values != nil, err
 }
 
-// readOutputs takes what cannot be read of an export for absent, since asking again would not help.
-func (k Store) readOutputs(ctx context.Context, key string, isState bool) (job.Exports, error) {
-	if isState {
-		kept, err := store.ReadJSON[struct{ Outputs job.Exports }](ctx, k.DB.Objects, key)
-		return kept.Outputs, err
+// outputs are those in a kept state, or those that a job exported.
+type outputs struct {
+	values map[string]job.Export
+	// encrypted is the plan.StateVersion of a state whose values cannot be read.
+	encrypted string
+}
+
+// objects reads each object once. The empty key has no outputs.
+type objects struct {
+	store.Objects
+	seen map[string]outputs
+}
+
+func (o objects) state(ctx context.Context, key string) (outputs, error) {
+	if found, ok := o.seen[key]; ok || key == "" {
+		return found, nil
 	}
-	body, err := k.DB.Objects.Open(ctx, key)
+	raw, err := store.Read(ctx, o.Objects, key)
+	if err != nil {
+		return outputs{}, err
+	}
+	var file struct {
+		Outputs    map[string]job.Export `json:"outputs"`
+		Encryption string                `json:"encryption_version"`
+	}
+	if err = json.Unmarshal(raw, &file); file.Encryption != "" {
+		o.seen[key] = outputs{encrypted: plan.StateVersion(raw)}
+	} else {
+		// A state without outputs is not the same as no state.
+		o.seen[key] = outputs{values: lo.Assign(file.Outputs)}
+	}
+	return o.seen[key], err
+}
+
+// exports takes what cannot be read for absent, since asking again would not help.
+func (o objects) exports(ctx context.Context, key string) (outputs, error) {
+	found, ok := o.seen[key]
+	if ok || key == "" {
+		return found, nil
+	}
+	body, err := o.Open(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
+		return found, nil
 	} else if err != nil {
-		return nil, err
+		return found, err
 	}
 	defer body.Close()
 	raw, err := io.ReadAll(io.LimitReader(body, 2*job.MaxExports))
-	var exports job.Exports
-	if err != nil || json.Unmarshal(raw, &exports) != nil {
-		return nil, err
+	if err != nil || json.Unmarshal(raw, &found.values) != nil {
+		return outputs{}, err
 	}
-	return exports, nil
+	o.seen[key] = found
+	return found, nil
 }
 
 func missingInput(s run.Stack, input flow.Input, upstream run.Ledger, hasOutputs bool) string {

@@ -12,6 +12,7 @@ stacks:
     wait_for: [{signal: go}]
   - path: impatient
     wait_for: [{signal: never, timeout: 3s}]
+  - {path: killed, engine: terraform}
   - path: rejected
   - path: secret
   - path: waiting
