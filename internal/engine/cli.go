@@ -74,6 +74,8 @@ type command struct {
 	divert func(line []byte) bool
 	// trial lets stderr into the log only if the command succeeds.
 	trial bool
+	// dump, if set, gets any state that stderr has, in place of the log.
+	dump *bytes.Buffer
 	// hold is set for a command with state to save.
 	hold *os.File
 }
@@ -94,6 +96,9 @@ func (c *CLI) run(ctx context.Context, cmd command) error {
 	}
 	if cmd.trial {
 		stderr = &said
+	}
+	if cmd.dump != nil {
+		stderr = diverted{stderr, (&dump{state: cmd.dump}).take}
 	}
 	defer context.AfterFunc(ctx, func() {
 		c.Log.Say("%v: interrupting the engine, which has %s to stop", context.Cause(ctx), grace.Round(time.Second))

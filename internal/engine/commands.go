@@ -106,6 +106,8 @@ type ApplyOptions struct {
 	// Hold stays open, with any lock on it, for as long as the engine lives,
 	// which can be longer than this process does. It is required.
 	Hold *os.File
+	// Dump, if set, gets the state if the engine could write it to no file.
+	Dump *bytes.Buffer
 	// Divert is as for a plan.
 	Divert func(line []byte) bool
 }
@@ -117,7 +119,7 @@ func (c *CLI) Apply(ctx context.Context, o ApplyOptions) error {
 	if c.since("1.10", "1.9") {
 		args = append(args, flags("var-file", c.VarFiles...)...)
 	}
-	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold, divert: o.Divert})
+	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold, dump: o.Dump, divert: o.Divert})
 }
 
 // PullState returns the state, decrypted. It is empty when there is none.

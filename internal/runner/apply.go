@@ -1,13 +1,12 @@
 package runner
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -27,17 +26,18 @@ var lockID = regexp.MustCompile(`(?s)Error acquiring the state lock.*?Lock Info:
 type applyJob struct {
 	*session
 	made *creations
+	dump *bytes.Buffer
 }
 
 // applyStack applies the approved plan, once.
 func applyStack(ctx context.Context, s *session) error {
-	a := applyJob{s, &creations{}}
+	a := applyJob{s, &creations{}, &bytes.Buffer{}}
 	if !s.plannedOwn() && !s.manifest.InFile {
 		// It names an http backend, which is no longer served.
 		return outdated("Stepform was upgraded")
 	}
 	err := s.runFlow(ctx, func(f *flowJob) error { return a.apply(ctx, f) })
-	if s.kept != nil && s.scripted() && !a.leftUnsaved() && s.kept.changed() {
+	if s.kept != nil && s.scripted() && !s.kept.ahead() && s.kept.changed() {
 		// A script has written the state, as with terraform state rm.
 		if stored := s.writing(s.lasting, func(context.Context) error { return nil }); errors.Is(stored, errStale) {
 			// That must not pass for an apply that did nothing.
@@ -66,13 +66,14 @@ func (a applyJob) apply(ctx context.Context, f *flowJob) error {
 		return a.explainApply(err)
 	}
 
-	watch, err := a.watchFor(filepath.Join(a.stackDir, string(job.ObjectErroredState)))
+	watch, err := a.watchFor(a.erroredFile())
 	if err != nil {
 		return err
 	}
 	defer watch.Close()
 	err = a.writing(ctx, func(ctx context.Context) error {
-		return a.mustWrite(func() error { return a.applyUnseen(func() error { return a.applySaved(ctx, watch) }) })
+		apply := func() error { return a.applySaved(ctx, watch) }
+		return a.keepUnwritten(a.mustWrite(func() error { return a.applyUnseen(apply) }))
 	})
 	if err != nil {
 		return a.afterFailure(a.explainApply(err))
@@ -153,7 +154,7 @@ const unhashedFile = "unhashed"
 // applySaved applies a plan beside the lock file that it was made with, as the engine demands.
 // Where that had no hashes, init has checked the providers against those in the bundle.
 func (a applyJob) applySaved(ctx context.Context, watch *os.File) error {
-	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch, Divert: a.made.note}
+	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch, Dump: a.dump, Divert: a.made.note}
 	if a.kept == nil {
 		options.LockTimeout = a.lockWait
 	}
@@ -182,51 +183,6 @@ func (a applyJob) explainApply(err error) error {
 		return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], text.ShellQuote(a.Work.Stack.Name), err)
 	}
 	return err
-}
-
-// leftUnsaved reports whether the apply has left a state that a person must put back.
-func (a applyJob) leftUnsaved() bool {
-	_, file := unsaved(a.dir)
-	return a.result.ErroredState || file != ""
-}
-
-// afterFailure marks the state that a failed apply left, saved or not.
-func (a applyJob) afterFailure(failure error) error {
-	if _, file := unsaved(a.dir); file != "" {
-		state, _ := os.ReadFile(file)
-		a.result.State.StateMark = plan.MarkOf(state)
-		return a.saveErrored(file, failure)
-	}
-	if errors.Is(failure, errStale) {
-		return failure
-	}
-	state, err := a.markLeft()
-	if err != nil {
-		// Whatever failed the apply may have failed this too.
-		return failure
-	}
-	return a.made.explain(failure, state)
-}
-
-// saveErrored uploads the state that the engine could not write, and adds to the failure how to recover.
-func (a applyJob) saveErrored(file string, failure error) error {
-	name := text.ShellQuote(a.Work.Stack.Name)
-	push := fmt.Sprintf("`stepform state push %s FILE`", name)
-	if a.kept == nil {
-		push = fmt.Sprintf("`%s state push FILE` in %s", filepath.Base(a.cli.Path), a.Work.Stack.Dir)
-	}
-	// The causes are only quoted, so that none of them can change the outcome or hide the advice.
-	advise := func(advice string) error {
-		return errors.New("the state could not be saved, and applying again would fork it. " + advice + ", then run " + push + "\n\n" + failure.Error())
-	}
-	err := a.broker.UploadFile(a.lasting, job.ObjectErroredState, file)
-	if err == nil {
-		a.result.ErroredState = true
-		_, _ = os.Remove(file), os.Remove(filepath.Join(a.dir, unstoredLink))
-		return advise(fmt.Sprintf("First save the output of `stepform state pull %s --errored %s` as FILE", name, a.Run))
-	}
-	kept, keepErr := a.rescue(a.dir)
-	return advise(fmt.Sprintf("It could not be uploaded either (%v). Take %s from the runner's machine as FILE", errors.Join(err, keepErr), cmp.Or(kept, file)))
 }
 
 // markLeft reads and marks the state that was just written.

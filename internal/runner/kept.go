@@ -33,7 +33,12 @@ type keptState struct {
 	dir, file string
 	// stored is the version that the broker has, and latest the last whole one that the file had.
 	stored, latest []byte
+	// unwritten, if a command sets it, is a last version that it could not put in the file.
+	unwritten []byte
 }
+
+// ahead reports whether there is a version that the broker does not have.
+func (k *keptState) ahead() bool { return !bytes.Equal(k.latest, k.stored) }
 
 // changed reports whether something has written another state to the file.
 func (k *keptState) changed() bool {
@@ -116,11 +121,16 @@ func (k *keptState) storing(ctx context.Context, command func(context.Context) e
 		failure = errors.Join(failure, context.Cause(ctx))
 	}
 
-	if !k.read() {
-		// The engine empties the file before each write, and may have died there.
+	whole := k.unwritten == nil && k.read()
+	if k.unwritten != nil {
+		k.latest, k.unwritten = k.unwritten, nil
+	}
+	err := k.store()
+	if !whole {
+		// The engine empties the file before each write, and may have got no further.
 		failure = errors.Join(failure, os.WriteFile(k.file, k.latest, 0o600))
 	}
-	if err := k.store(); err != nil {
+	if err != nil {
 		return errors.Join(err, failure)
 	}
 	return errors.Join(failure, os.Remove(unstored))
@@ -144,7 +154,7 @@ func (k *keptState) follow(ended <-chan struct{}) error {
 		}
 		// Reading a large state must not take the engine's processor.
 		pause = max(statePoll, 4*time.Since(began))
-		if due.IsZero() && !bytes.Equal(k.latest, k.stored) {
+		if due.IsZero() && k.ahead() {
 			due = began.Add(max(storeDelay, versions.Reserve().Delay()))
 		}
 		if !due.IsZero() && began.After(due) {
@@ -169,7 +179,7 @@ func (k *keptState) read() bool {
 }
 
 func (k *keptState) store() error {
-	if bytes.Equal(k.latest, k.stored) {
+	if !k.ahead() {
 		return nil
 	}
 	err := k.broker.WriteState(k.lasting, k.latest)

@@ -90,3 +90,18 @@ func TestWhatAnApplysScriptWritesIsKept(t *testing.T) {
 		}
 	})
 }
+
+func TestAStateThatFitsInNoFileIsStoredAndNotLogged(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		r.write("main.tf", `output "o" {
+		  value     = "made-up-secret${join("", range(1000))}"
+		  sensitive = true
+		}`)
+		// The limit is 1 KB at most, which leaves room for the engine's lock.
+		r.wrapEngine(`trap '' XFSZ; ulimit -f 1; exec "$engine" "$@"`)
+		applied := r.deploy()
+		r.has(applied.Log(), "so the runner stores it")
+		r.lacks(applied.Log(), "made-up-secret")
+		r.has(r.output("o"), "made-up-secret")
+	})
+}

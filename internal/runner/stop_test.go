@@ -119,7 +119,7 @@ func (r *rig) wrapEngine(script string) {
 	dir := r.TempDir()
 	text := "#!/bin/sh\nengine='" + r.program + "'\n[ \"$1\" = apply ] || exec \"$engine\" \"$@\"\n" + script + "\n"
 	// A child writes it, since a file that this process has open cannot be run by another test's fork.
-	write := exec.Command("sh", "-c", `cat > "$0" && chmod +x "$0"`, filepath.Join(dir, "terraform"))
+	write := exec.Command("sh", "-c", `cat > "$0" && chmod +x "$0"`, filepath.Join(dir, filepath.Base(r.program)))
 	write.Stdin = strings.NewReader(text)
 	r.must(write.Run())
 	r.opts.Environ = append(r.opts.Environ, "PATH="+dir+":"+os.Getenv("PATH"))
