@@ -175,12 +175,12 @@ func (a applyJob) applySaved(ctx context.Context, watch *os.File) error {
 }
 
 // explainApply tells a stale plan from a failure, and names any lock that is in the way.
-func (a applyJob) explainApply(err error) error {
+func (s *session) explainApply(err error) error {
 	if engine.IsStale(err) {
 		return errStale
 	}
-	if id := lockID.FindStringSubmatch(engine.Diagnostics(err)); id != nil && a.kept == nil {
-		return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], text.ShellQuote(a.Work.Stack.Name), err)
+	if id := lockID.FindStringSubmatch(engine.Diagnostics(err)); id != nil && s.kept == nil {
+		return fmt.Errorf("the state is locked, with lock id %s. If its holder is gone, run `stepform state unlock %s --id %[1]s`\n\n%[3]w", id[1], text.ShellQuote(s.Work.Stack.Name), err)
 	}
 	return err
 }

@@ -80,7 +80,7 @@ func (a applyJob) saveErrored(state []byte, failure error) error {
 	advise := func(advice string) error {
 		return errors.New("the state could not be saved, and applying again would fork it. " + advice + ", then run " + push + "\n\n" + failure.Error())
 	}
-	err := a.broker.UploadBytes(a.lasting, job.ObjectErroredState, state)
+	err := a.broker.Upload(a.lasting, job.ObjectErroredState, state)
 	if err == nil {
 		a.result.ErroredState = true
 		_, _ = os.Remove(a.erroredFile()), os.Remove(filepath.Join(a.dir, unstoredLink))

@@ -127,7 +127,7 @@ func receive(ctx context.Context, s *session, state []byte) error {
 		return err
 	}
 	if err := s.writing(ctx, func(ctx context.Context) error { return s.cli.PushState(ctx, file) }); err != nil {
-		return applyJob{s}.explainApply(err)
+		return s.explainApply(err)
 	}
 	if current, err = s.cli.PullState(ctx); err != nil {
 		return err

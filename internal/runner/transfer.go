@@ -30,11 +30,6 @@ func (c *brokerClient) UploadFile(ctx context.Context, object job.Object, file s
 	return c.upload(ctx, object, job.RouteObject, job.ObjectRequest{Object: object, Write: true}, fromFile(file))
 }
 
-// UploadBytes stores content as one of the job's objects.
-func (c *brokerClient) UploadBytes(ctx context.Context, object job.Object, content []byte) error {
-	return c.upload(ctx, object, job.RouteObject, job.ObjectRequest{Object: object, Write: true}, fromBytes(content))
-}
-
 // UploadModule stores the archive that the job's next job.RouteModulePublish is for.
 func (c *brokerClient) UploadModule(ctx context.Context, archive []byte) error {
 	return c.upload(ctx, "a module", job.RouteModuleUpload, nil, fromBytes(archive))
