@@ -107,6 +107,8 @@ var requests = []struct{ pattern, query, body, least string }{
 	{"POST /state/push", "", `{"stack": "a", "upload": "{upload}"}`, pt.Admin},
 	{"POST /state/mv", "", `{"stack": "a", "from": "terraform_data.this", "to": "terraform_data.that"}`, pt.Admin},
 	{"POST /state/rm", "", `{"stack": "a", "addresses": ["terraform_data.that"]}`, pt.Admin},
+	{"POST /state/dismiss", "", `{"run": "{blocked}", "stack": "failed"}`, pt.Admin},
+	{"POST /state/move", "", `{"stack": "a", "to": "elsewhere"}`, pt.Admin},
 	{"POST /state/unlock", "", `{"stack": "a"}`, pt.Admin},
 	{"POST /signals", "", `{"name": "ready"}`, planner},
 	{"GET /signals", "", "", viewer},
@@ -150,7 +152,9 @@ func TestEveryRouteNeedsItsRoleMatchesItsSchemaAndLeaksNoKey(t *testing.T) {
 	module, link, err := registry.Registry{DB: rig.DB, Access: rig.Access}.Upload(t.Context(), access.Itself, "acme/vpc/aws", "1.0.0")
 	must(t, err)
 	rig.Mux.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPut, link, bytes.NewReader(packed)))
-	fill := strings.NewReplacer("{run}", id, "{upload}", name, "{archive}", module).Replace
+	blocked := rig.Submit(run.Request{Stacks: []string{"failed"}})
+	rig.Await(blocked, run.RunFailed)
+	fill := strings.NewReplacer("{run}", id, "{blocked}", blocked, "{upload}", name, "{archive}", module).Replace
 
 	secrets, said := keys(t, rig), ""
 	for _, c := range requests {

@@ -27,13 +27,13 @@ const (
 	// lookLimit leaves the broker time to answer.
 	lookLimit   = 20 * time.Second
 	looksAtOnce = 8
-	// landmarks is how many of a repository's commits are looked for in another.
-	landmarks = 6
+	// maxLandmarks is how many of a repository's commits are looked for in another.
+	maxLandmarks = 6
 )
 
 // Identify looks at the repositories whose identity is not known, and records
 // those that are. It reports whether there is nothing left for another call.
-func (f *Follower) Identify(ctx context.Context) (done bool, err error) {
+func Identify(ctx context.Context, f *Follower) (done bool, err error) {
 	r, err := f.DB.Identities(ctx)
 	if err != nil || len(r.IDs)+len(r.Holds) == 0 {
 		return err == nil, err
@@ -45,7 +45,7 @@ func (f *Follower) Identify(ctx context.Context) (done bool, err error) {
 		return r.IDs[e.Name] == "" || e.OnForge && (known.Forge == "" || known.Address != e.Address)
 	})
 	found := bounded.Map(looksAtOnce, wanted, func(repository deployment.Repository) identity.Sight {
-		return f.look(limited, r, repository)
+		return look(limited, f, r, repository)
 	})
 	done, sights := true, map[string]identity.Sight{}
 	for i, sight := range found {
@@ -54,7 +54,7 @@ func (f *Follower) Identify(ctx context.Context) (done bool, err error) {
 		}
 		done = done && sight.Error == ""
 	}
-	if r, err = f.record(ctx, r, sights); err != nil {
+	if r, err = record(ctx, f, r, sights); err != nil {
 		return false, err
 	}
 	for _, hold := range r.Holds {
@@ -64,11 +64,11 @@ func (f *Follower) Identify(ctx context.Context) (done bool, err error) {
 }
 
 // look reads the history only of a repository that has no identity.
-func (f *Follower) look(ctx context.Context, r identity.Resolution, repository deployment.Repository) identity.Sight {
+func look(ctx context.Context, f *Follower, r identity.Resolution, repository deployment.Repository) identity.Sight {
 	e := identity.EntryOf(repository)
-	sight, err := f.askForge(ctx, repository)
+	sight, err := askForge(ctx, f, repository)
 	if err == nil && r.IDs[e.Name] == "" {
-		sight.Head, sight.Shares, err = f.sharedHistory(ctx, r, repository)
+		sight.Head, sight.Shares, err = sharedHistory(ctx, f, r, repository)
 	}
 	if err != nil {
 		// What is known of the forge's id still stands.
@@ -77,7 +77,7 @@ func (f *Follower) look(ctx context.Context, r identity.Resolution, repository d
 	return sight
 }
 
-func (f *Follower) askForge(ctx context.Context, repository deployment.Repository) (sight identity.Sight, err error) {
+func askForge(ctx context.Context, f *Follower, repository deployment.Repository) (sight identity.Sight, err error) {
 	sight.Place = identity.EntryOf(repository).Place
 	if host, ok := f.Remote(repository).(forge.Identified); ok {
 		sight.Forge, err = host.ID(ctx)
@@ -86,14 +86,14 @@ func (f *Follower) askForge(ctx context.Context, repository deployment.Repositor
 }
 
 // sharedHistory fails for a repository with no commits, into which any history may yet be pushed.
-func (f *Follower) sharedHistory(ctx context.Context, r identity.Resolution, repository deployment.Repository) (head string, ids []string, err error) {
+func sharedHistory(ctx context.Context, f *Follower, r identity.Resolution, repository deployment.Repository) (head string, ids []string, err error) {
 	remote := f.Remote(repository)
 	branch, err := remote.Head(ctx)
 	if last := r.Sight(identity.EntryOf(repository)); err != nil || last.Head == branch.Commit {
 		return last.Head, last.Shares, err
 	}
 	for _, other := range r.Unclaimed() {
-		commits, err := f.landmarks(ctx, f.DB.RepositoryName(other.ID))
+		commits, err := landmarks(ctx, f, f.DB.RepositoryName(other.ID))
 		if err != nil {
 			return "", nil, err
 		}
@@ -107,18 +107,18 @@ func (f *Follower) sharedHistory(ctx context.Context, r identity.Resolution, rep
 }
 
 // landmarks has earlier commits too, for a copy that lags or has been rewound.
-func (f *Follower) landmarks(ctx context.Context, name string) ([]string, error) {
+func landmarks(ctx context.Context, f *Follower, name string) ([]string, error) {
 	deployed, deployedErr := f.DB.Repository(ctx, name)
 	ledgers, err := f.DB.Ledgers(ctx, name)
 	commits := []string{deployed.Head, deployed.Covered, deployed.First}
 	for _, l := range ledgers {
 		commits = append(commits, lo.FromPtr(l.Last).Commit)
 	}
-	return text.First(lo.Uniq(lo.Compact(commits)), landmarks), cmp.Or(deployedErr, err)
+	return text.First(lo.Uniq(lo.Compact(commits)), maxLandmarks), cmp.Or(deployedErr, err)
 }
 
 // record takes in new sights, and then each identity in a commit of its own.
-func (f *Follower) record(ctx context.Context, r identity.Resolution, sights map[string]identity.Sight) (_ identity.Resolution, err error) {
+func record(ctx context.Context, f *Follower, r identity.Resolution, sights map[string]identity.Sight) (_ identity.Resolution, err error) {
 	if len(sights)+len(r.Sights) > 0 {
 		if err = f.DB.NoteSights(ctx, sights); err == nil {
 			r, err = f.DB.Identities(ctx)
@@ -126,13 +126,13 @@ func (f *Follower) record(ctx context.Context, r identity.Resolution, sights map
 	}
 	for _, repository := range f.Access.Config.Repositories {
 		if id := r.IDs[repository.Name]; err == nil && id != "" && !r.Recorded(identity.EntryOf(repository), id) {
-			err = f.DB.Transact(ctx, func(tx records.Tx) error { return f.recordOne(ctx, tx, repository) })
+			err = f.DB.Transact(ctx, func(tx records.Tx) error { return recordOne(ctx, f, tx, repository) })
 		}
 	}
 	return r, err
 }
 
-func (f *Follower) recordOne(ctx context.Context, tx records.Tx, repository deployment.Repository) error {
+func recordOne(ctx context.Context, f *Follower, tx records.Tx, repository deployment.Repository) error {
 	e := identity.EntryOf(repository)
 	before, sight, err := tx.RecordIdentity(ctx, e)
 	renamed, moved := before.ID != "" && before.Name != e.Name, before.Address != "" && before.Address != e.Address
@@ -160,34 +160,34 @@ func (f *Follower) recordOne(ctx context.Context, tx records.Tx, repository depl
 }
 
 // Admit refuses a job of a repository whose identity is in doubt.
-func (f *Follower) Admit(ctx context.Context, j run.Job) error {
+func Admit(ctx context.Context, f *Follower, j run.Job) error {
 	r, err := f.DB.Run(ctx, j.Ref.Run)
 	if err != nil || r.Local() || f.Access.Config == nil {
 		return err
 	}
 	held := f.DB.Held(ctx, r.Request.Repository)
 	if access.IsRefusal(held) {
-		if _, err = f.Identify(ctx); err == nil {
+		if _, err = Identify(ctx, f); err == nil {
 			// The run's repository may now have another name.
 			r, err = f.DB.Run(ctx, r.ID)
 		}
 		held = cmp.Or(err, f.DB.Held(ctx, r.Request.Repository))
 	}
 	if repository, ok := f.Access.Config.Repository(r.Request.Repository); ok && held == nil && j.Kind == job.Checkout {
-		return f.verify(ctx, repository)
+		return verify(ctx, f, repository)
 	}
 	return held
 }
 
 // verify notices that a forge has given a repository's name to another, which no
 // setting shows. It also sees that nothing is deployed from an address that is not on record.
-func (f *Follower) verify(ctx context.Context, repository deployment.Repository) error {
+func verify(ctx context.Context, f *Follower, repository deployment.Repository) error {
 	r, err := f.DB.Identities(ctx)
 	id := r.IDs[repository.Name]
 	if err != nil || id == "" {
 		return cmp.Or(err, f.DB.Held(ctx, repository.Name))
 	}
-	sight, err := f.askForge(ctx, repository)
+	sight, err := askForge(ctx, f, repository)
 	if _, passing := errors.AsType[*forge.Throttled](err); passing {
 		return err
 	} else if err != nil {
@@ -195,7 +195,7 @@ func (f *Follower) verify(ctx context.Context, repository deployment.Repository)
 	} else if sight.Forge == r.Find(id).Forge && r.Recorded(identity.EntryOf(repository), id) {
 		return nil
 	}
-	if _, err := f.record(ctx, r, map[string]identity.Sight{repository.Name: sight}); err != nil {
+	if _, err := record(ctx, f, r, map[string]identity.Sight{repository.Name: sight}); err != nil {
 		return err
 	}
 	return f.DB.Held(ctx, repository.Name)
@@ -205,7 +205,7 @@ func (f *Follower) verify(ctx context.Context, repository deployment.Repository)
 const heldPause = 30 * time.Second
 
 // PutOff is the error for a task of a held repository, which waits to see whose it is.
-func (f *Follower) PutOff(ctx context.Context, name string) error {
+func PutOff(ctx context.Context, f *Follower, name string) error {
 	err := f.DB.Held(ctx, name)
 	if access.IsRefusal(err) {
 		return &outbox.Later{After: heldPause}

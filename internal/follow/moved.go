@@ -17,7 +17,7 @@ import (
 func (f *Follower) moved(ctx context.Context, id string, _ []json.RawMessage) error {
 	r, err := f.DB.FindRun(ctx, id)
 	if err == nil {
-		err = f.PutOff(ctx, r.Request.Repository)
+		err = PutOff(ctx, f, r.Request.Repository)
 	}
 	if _, _, ok := f.Forge(r.Request.Repository); err != nil || !ok {
 		return err

@@ -58,17 +58,17 @@ func (db *DB) fromFormat1(ctx context.Context) error {
 	lines, err := db.Records.Query(ctx, All(key("lines", "")))
 	for _, l := range lines {
 		name := l.Key.Sort
-		if err := db.upgrade(ctx, func(tx Tx) error { return db.upgradeRepository(ctx, tx, name) }); err != nil {
+		if err := db.upgrade(ctx, func(tx Tx) error { return upgradeRepository(ctx, db, tx, name) }); err != nil {
 			return err
 		}
-		if err := errors.Join(db.upgradeLedgers(ctx, name), db.upgradePulls(ctx, name)); err != nil {
+		if err := errors.Join(upgradeLedgers(ctx, db, name), upgradePulls(ctx, db, name)); err != nil {
 			return err
 		}
 	}
 	return cmp.Or(err, db.upgradeFreezes(ctx), db.upgradeOpenRuns(ctx))
 }
 
-func (db *DB) upgradeRepository(ctx context.Context, tx Tx, name string) error {
+func upgradeRepository(ctx context.Context, db *DB, tx Tx, name string) error {
 	old, err := store.Get[line](ctx, tx, key("lines", name))
 	if err != nil || old == (line{}) {
 		return err
@@ -102,7 +102,7 @@ func (db *DB) upgradeRepository(ctx context.Context, tx Tx, name string) error {
 }
 
 // keyed gives format 1's plain hash of a state's outputs the key that every hash now has.
-func (db *DB) keyed(ctx context.Context, repository, stateID, hash string) (string, error) {
+func keyed(ctx context.Context, db *DB, repository, stateID, hash string) (string, error) {
 	if hash == "" || strings.HasPrefix(hash, "hmac:") {
 		return hash, nil
 	}
@@ -114,11 +114,11 @@ func (db *DB) keyed(ctx context.Context, repository, stateID, hash string) (stri
 	return hash, err
 }
 
-func (db *DB) keyUpstreams(ctx context.Context, repository string, outputs map[string]string) error {
+func keyUpstreams(ctx context.Context, db *DB, repository string, outputs map[string]string) error {
 	for name, hash := range outputs {
 		upstream, err := db.Ledger(ctx, repository, name)
 		if err == nil {
-			outputs[name], err = db.keyed(ctx, repository, upstream.StateID(name), hash)
+			outputs[name], err = keyed(ctx, db, repository, upstream.StateID(name), hash)
 		}
 		if err != nil {
 			return err
@@ -127,15 +127,15 @@ func (db *DB) keyUpstreams(ctx context.Context, repository string, outputs map[s
 	return nil
 }
 
-func (db *DB) upgradeLedgers(ctx context.Context, repository string) error {
+func upgradeLedgers(ctx context.Context, db *DB, repository string) error {
 	ledgers, err := db.Ledgers(ctx, repository)
 	return cmp.Or(err, store.Each(ledgers, func(listed run.Ledger) error {
 		return db.upgrade(ctx, func(tx Tx) error {
 			l, err := tx.Ledger(ctx, repository, listed.Name)
 			if err == nil {
-				l.Outputs, err = db.keyed(ctx, repository, l.StateID(l.Name), l.Outputs)
+				l.Outputs, err = keyed(ctx, db, repository, l.StateID(l.Name), l.Outputs)
 			}
-			err = cmp.Or(err, db.keyUpstreams(ctx, repository, l.Upstream), db.recallStop(ctx, &l))
+			err = cmp.Or(err, keyUpstreams(ctx, db, repository, l.Upstream), recallStop(ctx, db, &l))
 			tx.Put(LedgerKey(repository, listed.Name), l)
 			return err
 		})
@@ -143,7 +143,7 @@ func (db *DB) upgradeLedgers(ctx context.Context, repository string) error {
 }
 
 // recallStop puts in a ledger how its last deploy ended, which format 1 left in the run alone.
-func (db *DB) recallStop(ctx context.Context, l *run.Ledger) error {
+func recallStop(ctx context.Context, db *DB, l *run.Ledger) error {
 	if l.Dirty && l.Apply != nil && l.FailedScripts == nil {
 		s, err := db.Stack(ctx, l.Apply.Ref)
 		if err != nil {
@@ -163,7 +163,7 @@ func (db *DB) recallStop(ctx context.Context, l *run.Ledger) error {
 }
 
 // upgradePulls has a pull request read afresh if its preview was decided on, and may not have started.
-func (db *DB) upgradePulls(ctx context.Context, repository string) error {
+func upgradePulls(ctx context.Context, db *DB, repository string) error {
 	pulls, err := db.Records.Query(ctx, All(PullKey(repository, "")))
 	for _, stored := range pulls {
 		var pull struct {
@@ -217,8 +217,8 @@ func (db *DB) upgradeOpenRuns(ctx context.Context) error {
 			return err
 		}
 		stacks, err := db.Stacks(ctx, r)
-		err = cmp.Or(err, db.upgrade(ctx, func(tx Tx) error { return db.upgradeRun(ctx, tx, id) }), store.Each(stacks, func(s run.Stack) error {
-			return db.upgrade(ctx, func(tx Tx) error { return db.upgradeStack(ctx, tx, s.Ref) })
+		err = cmp.Or(err, db.upgrade(ctx, func(tx Tx) error { return upgradeRun(ctx, db, tx, id) }), store.Each(stacks, func(s run.Stack) error {
+			return db.upgrade(ctx, func(tx Tx) error { return upgradeStack(ctx, db, tx, s.Ref) })
 		}))
 		if err != nil {
 			return err
@@ -243,7 +243,7 @@ func (db *DB) upgradeOpenRuns(ctx context.Context) error {
 	return err
 }
 
-func (db *DB) upgradeRun(ctx context.Context, tx Tx, id string) error {
+func upgradeRun(ctx context.Context, db *DB, tx Tx, id string) error {
 	r, err := tx.FindRun(ctx, id)
 	if err != nil || r.ID == "" {
 		tx.Delete(OpenKey(id))
@@ -263,7 +263,7 @@ func (db *DB) upgradeRun(ctx context.Context, tx Tx, id string) error {
 	return cmp.Or(err, db.Outbox.PutAt(ctx, tx.Tx, outbox.Report, id, r.Created), db.Outbox.PutAt(ctx, tx.Tx, outbox.Notify, id, r.Created))
 }
 
-func (db *DB) upgradeStack(ctx context.Context, tx Tx, ref run.Ref) error {
+func upgradeStack(ctx context.Context, db *DB, tx Tx, ref run.Ref) error {
 	s, err := tx.Stack(ctx, ref)
 	if err != nil {
 		return err
@@ -289,7 +289,7 @@ func (db *DB) upgradeStack(ctx context.Context, tx Tx, ref run.Ref) error {
 			err = cmp.Or(err, store.Create(ctx, tx.Tx, event.Key(), event))
 		}
 	}
-	err = cmp.Or(err, db.keyUpstreams(ctx, s.Repository, s.Basis.Outputs))
+	err = cmp.Or(err, keyUpstreams(ctx, db, s.Repository, s.Basis.Outputs))
 	if tx.Put(StackKey(ref), s); err != nil || !s.Status.InJob() {
 		return err
 	}
@@ -300,7 +300,7 @@ func (db *DB) upgradeStack(ctx context.Context, tx Tx, ref run.Ref) error {
 		j.Proof, j.Session = "", ""
 	}
 	if j.Result != nil && err == nil {
-		j.Result.Outputs, err = db.keyed(ctx, s.Repository, s.StateID, j.Result.Outputs)
+		j.Result.Outputs, err = keyed(ctx, db, s.Repository, s.StateID, j.Result.Outputs)
 	}
 	tx.Put(JobKey(j.ID), j)
 	return cmp.Or(jobErr, err)
@@ -318,7 +318,7 @@ func (db *DB) UpgradeHistory(ctx context.Context) error {
 			return err
 		}
 		if after = finished; len(runs) > 0 {
-			after, err = runs[0].ID, db.upgradeJobs(ctx, runs[0])
+			after, err = runs[0].ID, upgradeJobs(ctx, db, runs[0])
 		}
 		if err == nil {
 			err = store.Set(ctx, db.Records, at, after)
@@ -330,18 +330,18 @@ func (db *DB) UpgradeHistory(ctx context.Context) error {
 	return err
 }
 
-func (db *DB) upgradeJobs(ctx context.Context, r run.Run) error {
+func upgradeJobs(ctx context.Context, db *DB, r run.Run) error {
 	stacks, err := db.Stacks(ctx, r)
 	return cmp.Or(err, store.Each(stacks, func(s run.Stack) (err error) {
 		if len(s.Basis.Outputs) > 0 {
-			_, err = store.Update(ctx, db.Records, StackKey(s.Ref), func(s *run.Stack) error { return db.keyUpstreams(ctx, s.Repository, s.Basis.Outputs) })
+			_, err = store.Update(ctx, db.Records, StackKey(s.Ref), func(s *run.Stack) error { return keyUpstreams(ctx, db, s.Repository, s.Basis.Outputs) })
 		}
 		for _, ref := range s.Jobs {
 			_, failure := store.Upsert(ctx, db.Records, JobKey(ref.ID), func(j *run.Job) (err error) {
 				if j.Result == nil {
 					return store.ErrKeep
 				}
-				j.Result.Outputs, err = db.keyed(ctx, s.Repository, s.StateID, j.Result.Outputs)
+				j.Result.Outputs, err = keyed(ctx, db, s.Repository, s.StateID, j.Result.Outputs)
 				return err
 			})
 			err = cmp.Or(err, failure)

@@ -177,7 +177,7 @@ func (h Home) Rival(s Stack, last *Source, errored *plan.StateMark) Rival {
 		return Rival{}
 	}
 	rival.Remedy = "stepform state migrate " + name
-	rival.Forced = wanted.Objects != "" && !wanted.Replaces(found.StateMark, h.Left)
+	rival.Forced = wanted.Objects != "" && found.Objects != "" && !wanted.Replaces(found.StateMark, h.Left)
 	return rival
 }
 

@@ -34,7 +34,7 @@ func (s *Service) Equip(b *broker.Broker) {
 	b.ModuleTokens = s.URL
 	follower := s.follower()
 	remote := follower.Remote
-	b.Admit = follower.Admit
+	b.Admit = func(ctx context.Context, j run.Job) error { return follow.Admit(ctx, follower, j) }
 	b.Login = func(ctx context.Context, r deployment.Repository) (job.GitLogin, error) { return remote(r).Login(ctx) }
 	b.ModuleLogins = func(ctx context.Context, r deployment.Repository) (logins []job.GitLogin, err error) {
 		if len(r.Modules) == 0 {

@@ -30,7 +30,7 @@ func (s *Service) Identify(ctx context.Context) (err error) {
 	if i.done || s.DB.Now().Before(i.next) {
 		return nil
 	}
-	if i.done, err = s.follower().Identify(ctx); err != nil {
+	if i.done, err = follow.Identify(ctx, s.follower()); err != nil {
 		return fmt.Errorf("identifying the repositories: %w", err)
 	}
 	i.next = s.DB.Now().Add(identifyEvery)
@@ -42,7 +42,7 @@ func putOffHeld(follower *follow.Follower, tasks map[outbox.Kind]outbox.Handler)
 	for kind, handle := range tasks {
 		tasks[kind] = func(ctx context.Context, key string, payloads []json.RawMessage) error {
 			if name := kind.Repository(key); name != "" && kind != outbox.Branch {
-				if err := follower.PutOff(ctx, name); err != nil {
+				if err := follow.PutOff(ctx, follower, name); err != nil {
 					return err
 				}
 			}
