@@ -32,14 +32,14 @@ const address, guarded = "http://stepform.test", "prod/db"
 
 type fixture struct {
 	*pipelinetest.Rig
-	t        *testing.T
-	service  *Service
-	handler  http.Handler
-	commits  int
-	waiting  string
-	failed   string
-	credited map[string]http.Header
-	denying  atomic.Bool
+	t               *testing.T
+	service         *Service
+	handler         http.Handler
+	commits         int
+	waiting         string
+	failed, blocked string
+	credited        map[string]http.Header
+	denying         atomic.Bool
 }
 
 func newFixture(t *testing.T, yaml string) *fixture {
@@ -148,6 +148,17 @@ func (f *fixture) value(word, email string) string {
 		return link.URL
 	case "ASSET":
 		return regexp.MustCompile(`/assets/[^"]+`).FindString(f.send(http.MethodGet, "/", "", nil).Body.String())
+	case "BLOCKED":
+		return f.blocked
+	case "NEW":
+		f.commits++
+		return fmt.Sprint("prod/new", f.commits)
+	case "PUSHED":
+		state, err := f.Control.State(ctx, ann, "", "prod/pushed")
+		f.check(err)
+		_, err = state.Push(ctx, f.value("UPLOAD", email), true)
+		f.check(err)
+		return "prod/pushed"
 	case "UPLOAD":
 		state, err := f.Control.State(ctx, ann, "", guarded)
 		f.check(err)
@@ -180,6 +191,10 @@ func TestEveryRouteForEveryRole(t *testing.T) {
 	f.failed = f.change()
 	f.Approve(f.failed, guarded)
 	f.Await(f.failed, run.RunFailed)
+	f.blocked = f.change()
+	f.Await(f.blocked, run.RunFailed)
+	_, err := f.Control.DismissState(t.Context(), access.Itself, f.blocked, guarded)
+	f.check(err)
 
 	// The first visit to any link makes the key that signs them.
 	f.send(http.MethodGet, "/approve/first", "", nil)
