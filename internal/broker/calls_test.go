@@ -86,7 +86,7 @@ func TestStateIsWrittenOnlyUnderTheLockAndInOrder(t *testing.T) {
 	answers(t, "the next serial", j.WriteState("lineage-app", 2), http.StatusOK)
 	answers(t, "an earlier serial", j.WriteState("lineage-app", 1), http.StatusConflict)
 	answers(t, "another lineage", j.WriteState("other", 3), http.StatusConflict)
-	answers(t, "no lineage", j.WriteState("", 3), http.StatusBadRequest)
+	answers(t, "no lineage", j.Call(job.RouteStateCommit, job.StateCommit{Upload: state.NewUpload(), Serial: 3}, nil), http.StatusBadRequest)
 	answers(t, "nothing uploaded", commit(state.NewUpload()), http.StatusBadRequest)
 	answers(t, "a path for an upload", commit("../network/"+state.NewUpload()), http.StatusBadRequest)
 
