@@ -121,7 +121,7 @@ func lookup(config tfconfig.Value, name string) tfconfig.Value {
 }
 
 // backendSettings lays files, and then config, over those in a backend's block.
-func (t *tracer) backendSettings(root *tfconfig.Scope, names []string, config map[string]string) setting {
+func backendSettings(t *tracer, root *tfconfig.Scope, names []string, config map[string]string) setting {
 	files, backend := t.readValues("backend file", names), root.Module.Backend
 	var block tfconfig.Value
 	if backend != nil {
@@ -152,19 +152,19 @@ func (t *tracer) backendSettings(root *tfconfig.Scope, names []string, config ma
 }
 
 // namedBySettings reports whether the backend settings alone give each of the directory's workspaces a state of its own.
-func (t *tracer) namedBySettings(root *tfconfig.Scope, kind string, get setting) bool {
+func namedBySettings(t *tracer, root *tfconfig.Scope, kind string, get setting) bool {
 	own := t.settings.perWorkspace
 	if len(own) == 0 || root.Module.Backend == nil {
 		// A script may write a backend that takes them.
 		return len(own) > 0
 	}
-	common := t.backendSettings(root, lo.Without(t.BackendFiles, own...), lo.OmitByKeys(t.BackendConfig, own))
+	common := backendSettings(t, root, lo.Without(t.BackendFiles, own...), lo.OmitByKeys(t.BackendConfig, own))
 	return t.addressOf(kind, stack.DefaultWorkspace, common) != t.addressOf(kind, stack.DefaultWorkspace, get)
 }
 
 // findState says where the stack's state is, and holds a stack whose state Stepform cannot work with.
 func (t *tracer) findState(root *tfconfig.Scope) {
-	get := t.backendSettings(root, t.BackendFiles, t.BackendConfig)
+	get := backendSettings(t, root, t.BackendFiles, t.BackendConfig)
 	d, backend := t.commit.dirs[t.Dir], root.Module.Backend
 	if backend == nil && (d.terragrunt || d.broken()) {
 		return
@@ -174,7 +174,7 @@ func (t *tracer) findState(root *tfconfig.Scope) {
 		kind, t.State.Backend = backend.Type, backend.Type
 	}
 	own := cmp.Or(t.settings.workspace, stack.DefaultWorkspace)
-	workspace, named := cmp.Or(t.settings.engineWorkspace, own), t.namedBySettings(root, kind, get)
+	workspace, named := cmp.Or(t.settings.engineWorkspace, own), namedBySettings(t, root, kind, get)
 	if t.address = t.addressOf(kind, workspace, get); t.address.backend == kept && (!named || backend == nil) {
 		// Kept state is one for each stack, whatever the engine selects.
 		if t.address = t.addressOf(kind, own, get); t.address.backend != kept {

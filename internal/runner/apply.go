@@ -32,7 +32,7 @@ type applyJob struct {
 // applyStack applies the approved plan, once.
 func applyStack(ctx context.Context, s *session) error {
 	a := applyJob{s, &creations{}, &bytes.Buffer{}}
-	if !s.plannedOwn() && !s.manifest.InFile {
+	if !s.manifest.own() && !s.manifest.InFile {
 		// It names an http backend, which is no longer served.
 		return outdated("Stepform was upgraded")
 	}
@@ -73,7 +73,7 @@ func (a applyJob) apply(ctx context.Context, f *flowJob) error {
 	defer watch.Close()
 	err = a.writing(ctx, func(ctx context.Context) error {
 		apply := func() error { return a.applySaved(ctx, watch) }
-		return a.keepUnwritten(a.mustWrite(func() error { return a.applyUnseen(apply) }))
+		return a.keepUnwritten(a.mustWrite(func() error { return runnerFiles{a.session}.applyUnseen(apply) }))
 	})
 	if err != nil {
 		return a.afterFailure(a.explainApply(err))
@@ -116,7 +116,7 @@ func (s *session) dropChangedVariables() {
 
 func (a applyJob) initApply(ctx context.Context) error {
 	a.dropChangedVariables()
-	switch err := a.initAsPlanned(ctx); {
+	switch err := (backendChoice{a.session}).initAsPlanned(ctx); {
 	case errors.Is(err, errNoWorkspace), a.kept != nil && plan.StateVersion(a.kept.stored) != a.manifest.KeptState:
 		return errStale
 	case err != nil || a.kept != nil || !a.manifest.EmptyState:

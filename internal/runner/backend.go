@@ -20,73 +20,73 @@ import (
 
 var errOtherBackend = errors.New("a script changed the backend after init, so the plan would not be for the stack's state: write the backend in before_init")
 
+// backendChoice is a session as it chooses between kept state and the stack's own backend.
+type backendChoice struct{ *session }
+
 // initBackend runs init for the backend that the stack's files now choose, so it
 // follows before_init. If that would leave the state in the tree, the engine gets
 // kept state instead. It fails with errNoWorkspace, and creates none.
 func (s *session) initBackend(ctx context.Context) error {
 	foreseen := s.Work.Stack.State.Kept
 	if s.scripted() {
-		s.backends = s.declaredBackends()
+		s.backends = declaredBackends(s.stackDir)
 	}
 	// Discovery has read the committed files, and only init can tell what others choose.
 	if !foreseen || len(s.Work.Hooks.BeforeInit) > 0 && len(s.backends) > 0 {
-		failure := s.initOwn(ctx, s.workspace())
+		failure := backendChoice{s}.initOwn(ctx, s.workspace())
 		if failure != nil && !errors.Is(failure, errNoWorkspace) {
 			return failure
 		}
-		file, err := s.chosenFile()
+		file, err := backendChoice{s}.chosenFile()
 		if s.result.State.Own = file == "" && err == nil; file == "" {
 			return cmp.Or(err, failure)
 		} else if !foreseen {
 			return fmt.Errorf("init chose the local file %s in place of the stack's %s backend, and a job would lose it: correct the script that changes the backend", file, s.Work.Stack.State.Backend)
 		}
-		return s.initKept(ctx, file)
+		return backendChoice{s}.initKept(ctx, file)
 	}
-	return s.initKept(ctx, cmp.Or(s.Work.Stack.State.LocalPath, s.inStack(stateName)))
+	return backendChoice{s}.initKept(ctx, cmp.Or(s.Work.Stack.State.LocalPath, s.inStack(stateName)))
 }
 
 // initAsPlanned runs init for the backend that the saved plan names.
-func (s *session) initAsPlanned(ctx context.Context) error {
-	switch s.result.State.Own = s.plannedOwn(); {
-	case s.manifest.StandIn:
-		return s.initOn(ctx, nil)
-	case s.result.State.Own:
-		return s.initOwn(ctx, s.workspace())
+func (b backendChoice) initAsPlanned(ctx context.Context) error {
+	switch b.result.State.Own = b.manifest.own(); {
+	case b.manifest.StandIn:
+		return b.initOn(ctx, nil)
+	case b.result.State.Own:
+		return b.initOwn(ctx, b.workspace())
 	}
-	return s.initKept(ctx, "")
+	return b.initKept(ctx, "")
 }
 
-// plannedOwn reports whether the saved plan is for a backend of the stack's own.
-func (s *session) plannedOwn() bool { return s.manifest.KeptState == "" }
-
 // initOwn runs init with the stack's files and backend settings as they are.
-func (s *session) initOwn(ctx context.Context, workspace string) error {
-	init := func() error { return s.init(ctx, workspace, true) }
-	if s.Work.Stack.State.Kept {
-		return s.withoutCommittedState(init)
+func (b backendChoice) initOwn(ctx context.Context, workspace string) error {
+	init := func() error { return b.init(ctx, workspace, true) }
+	if b.Work.Stack.State.Kept {
+		return b.withoutCommittedState(init)
 	}
 	return init()
 }
 
 // initKept runs init for kept state. By hand, the engine would use the file byHand in the tree.
-func (s *session) initKept(ctx context.Context, byHand string) error {
-	state, err := s.broker.ReadState(ctx)
+func (b backendChoice) initKept(ctx context.Context, byHand string) error {
+	state, err := b.broker.ReadState(ctx)
 	if err != nil {
 		return err
 	}
 	// The control plane sees the committed files, but not what a script has fetched.
-	if fetched, _ := s.tree.ReadFile(byHand); byHand != "" && !s.clone.checkedOut.Has(byHand) && !plan.StateIsEmpty(fetched) {
+	if fetched, _ := b.tree.ReadFile(byHand); byHand != "" && !b.clone.checkedOut.Has(byHand) && !plan.StateIsEmpty(fetched) {
 		return fmt.Errorf("a script wrote the state %s, and Stepform keeps this stack's: hand it over with `stepform state push %s FILE`, and remove that step",
-			byHand, text.ShellQuote(s.Work.Stack.Name))
+			byHand, text.ShellQuote(b.Work.Stack.Name))
 	}
-	err = s.initOn(ctx, state)
-	s.kept = &keptState{claimedJob: s.claimedJob, dir: s.dir, file: s.stateFile, stored: state, latest: state}
+	err = b.initOn(ctx, state)
+	b.kept = &keptState{claimedJob: b.claimedJob, dir: b.dir, file: b.stateFile, stored: state, latest: state}
 	return err
 }
 
 // chosenFile returns the path in the tree at which the backend that init chose
 // would keep the state, or nothing if that lies elsewhere.
-func (s *session) chosenFile() (string, error) {
+func (b backendChoice) chosenFile() (string, error) {
 	var record struct {
 		Backend struct {
 			Type   string
@@ -97,7 +97,7 @@ func (s *session) chosenFile() (string, error) {
 		Path       string `json:"path"`
 		Workspaces string `json:"workspace_dir"`
 	}
-	content, err := s.tree.ReadFile(s.inStack(backendRecord))
+	content, err := b.tree.ReadFile(b.inStack(backendRecord))
 	if err == nil {
 		err = json.Unmarshal(content, &record)
 	}
@@ -110,12 +110,12 @@ func (s *session) chosenFile() (string, error) {
 		return "", nil
 	}
 	file := cmp.Or(local.Path, stateName)
-	if workspace := s.workspace(); workspace != "" {
+	if workspace := b.workspace(); workspace != "" {
 		file = filepath.Join(cmp.Or(local.Workspaces, workspacesName), workspace, stateName)
 	}
-	inTree, inside := strings.CutPrefix(file, s.tree.Name()+"/")
+	inTree, inside := strings.CutPrefix(file, b.tree.Name()+"/")
 	if !filepath.IsAbs(file) {
-		inTree, inside = s.inStack(file), true
+		inTree, inside = b.inStack(file), true
 	}
 	if !inside {
 		return "", nil
@@ -126,10 +126,10 @@ func (s *session) chosenFile() (string, error) {
 }
 
 // declaredBackends returns the text of each backend's settings in the stack's files, but for the runner's.
-func (s *session) declaredBackends() (declared []string) {
-	entries, _ := os.ReadDir(s.stackDir)
+func declaredBackends(dir string) (declared []string) {
+	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		file := filepath.Join(s.stackDir, entry.Name())
+		file := filepath.Join(dir, entry.Name())
 		if strings.HasSuffix(file, overrideFile) {
 			continue
 		}
@@ -151,16 +151,16 @@ func (s *session) declaredBackends() (declared []string) {
 }
 
 // checkBackendUnchanged refuses a backend that a script wrote after init. The runner's override would hide it.
-func (s *session) checkBackendUnchanged() error {
-	if s.kept != nil && len(s.Work.Hooks.Before) > 0 && !slices.Equal(s.backends, s.declaredBackends()) {
+func (b backendChoice) checkBackendUnchanged() error {
+	if b.kept != nil && len(b.Work.Hooks.Before) > 0 && !slices.Equal(b.backends, declaredBackends(b.stackDir)) {
 		return errOtherBackend
 	}
 	return nil
 }
 
 // checkStateUnchanged refuses a script's write to kept state in a job that cannot store it.
-func (s *session) checkStateUnchanged() error {
-	if s.kept != nil && s.scripted() && s.kept.changed() {
+func (b backendChoice) checkStateUnchanged() error {
+	if b.kept != nil && b.scripted() && b.kept.changed() {
 		return errors.New("a script changed the state, and only an apply may write it: use an import, moved or removed block, or the apply's scripts")
 	}
 	return nil

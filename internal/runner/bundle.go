@@ -44,6 +44,9 @@ type manifest struct {
 	HasData bool `json:"has_data,omitempty"`
 }
 
+// own reports whether the plan is for a backend of the stack's own.
+func (m manifest) own() bool { return m.KeptState == "" }
+
 // variableMark is equal at plan and apply when the variable may be given again.
 // An ephemeral one must be, and may differ. Any other is in the saved plan.
 // The hash is keyed unless the manifest has no Salt, as the first bundles had none.

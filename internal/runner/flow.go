@@ -171,9 +171,9 @@ func (f *flowJob) afterApply(ctx context.Context, outputs job.Exports) error {
 func checkPlan(ctx context.Context, s *session) error {
 	return s.runFlow(ctx, func(f *flowJob) error {
 		return inOrder(
-			func() error { return f.resume(ctx, func() error { return s.initAsPlanned(ctx) }) },
+			func() error { return f.resume(ctx, func() error { return backendChoice{s}.initAsPlanned(ctx) }) },
 			func() error { return f.runScripts(ctx, f.Work.Hooks.After) },
-			s.checkStateUnchanged,
+			backendChoice{s}.checkStateUnchanged,
 		)
 	})
 }
@@ -183,7 +183,7 @@ func (f *flowJob) resume(ctx context.Context, init func() error) error {
 	return inOrder(
 		func() error { return f.offerStoredPlan(ctx) },
 		func() error { return f.beforeInit(ctx) },
-		func() error { _, err := f.session.maskUpstreams(ctx); return err },
+		func() error { _, err := upstreams{f.session}.maskUpstreams(ctx); return err },
 		init,
 		func() error { _, err := f.session.maskState(ctx); return err },
 		func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },

@@ -79,7 +79,7 @@ func (p *planJob) initPlan(ctx context.Context) error {
 
 // createWorkspace makes the stack's workspace in its own backend, and selects it.
 func (s *session) createWorkspace(ctx context.Context) error {
-	if err := s.initOwn(ctx, ""); err != nil {
+	if err := (backendChoice{s}).initOwn(ctx, ""); err != nil {
 		return err
 	}
 	return s.cli.NewWorkspace(ctx, s.workspace())

@@ -34,6 +34,9 @@ const (
 	stateName, workspacesName = "terraform.tfstate", "terraform.tfstate.d"
 )
 
+// runnerFiles is a session as it puts its own files in the tree, and takes them out.
+type runnerFiles struct{ *session }
+
 // initOn runs init with a file that holds state in place of the stack's backend. Nothing stores that file.
 func (s *session) initOn(ctx context.Context, state []byte) error {
 	states := filepath.Join(s.dir, stateDir)
@@ -42,7 +45,7 @@ func (s *session) initOn(ctx context.Context, state []byte) error {
 	relative, err := filepath.Rel(s.stackDir, states)
 	override := fmt.Appendf(nil, "terraform {\n  backend \"local\" {\n    path          = %q\n    workspace_dir = %q\n  }\n}\n",
 		filepath.Join(relative, "default", stateName), relative)
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(s.stateFile), 0o700), os.WriteFile(s.stateFile, state, 0o600), s.putOverride(override)); err != nil {
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(s.stateFile), 0o700), os.WriteFile(s.stateFile, state, 0o600), runnerFiles{s}.putOverride(override)); err != nil {
 		return fmt.Errorf("giving the engine its state: %w", err)
 	}
 	return s.withoutCommittedState(func() error { return s.init(ctx, s.workspace(), false) })
@@ -50,25 +53,25 @@ func (s *session) initOn(ctx context.Context, state []byte) error {
 
 // putOverride writes the runner's override under a name that sorts after the
 // stack's own. The last one wins, and another backend would take the state.
-func (s *session) putOverride(content []byte) error {
-	entries, err := os.ReadDir(s.stackDir)
+func (f runnerFiles) putOverride(content []byte) error {
+	entries, err := os.ReadDir(f.stackDir)
 	if err != nil {
 		return err
 	}
-	s.override = overrideFile
+	f.override = overrideFile
 	for _, entry := range entries {
 		name := entry.Name()
-		if stem, _ := tfconfig.Stem(name); strings.HasSuffix(stem, "override") && name > s.override && !strings.HasSuffix(name, overrideFile) {
-			s.override = name + "_" + overrideFile
+		if stem, _ := tfconfig.Stem(name); strings.HasSuffix(stem, "override") && name > f.override && !strings.HasSuffix(name, overrideFile) {
+			f.override = name + "_" + overrideFile
 		}
 	}
-	return s.put(s.inStack(s.override), content)
+	return f.put(f.inStack(f.override), content)
 }
 
 // withoutCommittedState keeps from init the state files in the stack's directory,
 // which it would want to migrate. The control plane has checked that they are old versions.
 func (s *session) withoutCommittedState(init func() error) error {
-	restore, err := s.setAside(stateName, workspacesName)
+	restore, err := runnerFiles{s}.setAside(stateName, workspacesName)
 	if err == nil {
 		err = init()
 	}
@@ -76,20 +79,20 @@ func (s *session) withoutCommittedState(init func() error) error {
 }
 
 // setAside moves those of the stack's files that exist out of the tree, until restore.
-func (s *session) setAside(names ...string) (restore func() error, err error) {
-	aside := func(name string) string { return filepath.Join(s.dir, "aside-"+filepath.Base(name)) }
+func (f runnerFiles) setAside(names ...string) (restore func() error, err error) {
+	aside := func(name string) string { return filepath.Join(f.dir, "aside-"+filepath.Base(name)) }
 	var moved []string
 	restore = func() (err error) {
 		for _, name := range moved {
-			err = errors.Join(err, os.Rename(aside(name), filepath.Join(s.stackDir, name)))
+			err = errors.Join(err, os.Rename(aside(name), filepath.Join(f.stackDir, name)))
 		}
 		return err
 	}
 	for _, name := range names {
 		// The tree refuses a path that a link leads out of it.
-		if _, err = s.tree.Lstat(s.inStack(name)); errors.Is(err, fs.ErrNotExist) {
+		if _, err = f.tree.Lstat(f.inStack(name)); errors.Is(err, fs.ErrNotExist) {
 			continue
-		} else if err = cmp.Or(err, os.Rename(filepath.Join(s.stackDir, name), aside(name))); err != nil {
+		} else if err = cmp.Or(err, os.Rename(filepath.Join(f.stackDir, name), aside(name))); err != nil {
 			return restore, fmt.Errorf("taking %s out of the tree: %w", name, err)
 		}
 		moved = append(moved, name)
@@ -99,13 +102,13 @@ func (s *session) setAside(names ...string) (restore func() error, err error) {
 
 // planUnseen runs a plan with the runner's files out of the tree from when it reads
 // the state. They are back afterwards, for scripts and further commands.
-func (s *session) planUnseen(plan func() error) error {
-	if s.stateFile == "" {
+func (f runnerFiles) planUnseen(plan func() error) error {
+	if f.stateFile == "" {
 		return plan()
 	}
 	var hidden error
 	restore := func() error { return nil }
-	stop, err := interceptRead(s.stateFile, func() { restore, hidden = s.setAside(s.override, backendRecord) })
+	stop, err := interceptRead(f.stateFile, func() { restore, hidden = f.setAside(f.override, backendRecord) })
 	if err != nil {
 		return fmt.Errorf("giving the engine its state: %w", err)
 	}
@@ -151,22 +154,22 @@ func interceptRead(file string, before func()) (stop func() (bool, error), err e
 }
 
 // applyUnseen runs an apply with the runner's files out of the tree. The saved plan names the backend.
-func (s *session) applyUnseen(apply func() error) error {
-	if s.stateFile == "" {
+func (f runnerFiles) applyUnseen(apply func() error) error {
+	if f.stateFile == "" {
 		return apply()
 	}
-	unshadow, err := s.shadowEngine()
+	unshadow, err := f.shadowEngine()
 	if err != nil {
 		return fmt.Errorf("letting provisioners read the state: %w", err)
 	}
 	defer unshadow()
-	restore, err := s.setAside(s.override, backendRecord)
+	restore, err := f.setAside(f.override, backendRecord)
 	if err == nil {
 		err = apply()
 	}
 	if err := restore(); err != nil {
 		// An apply's outcome is its own.
-		s.log.Say("%v", err)
+		f.log.Say("%v", err)
 	}
 	return err
 }
@@ -182,27 +185,27 @@ exec %s "$@"
 // shadowEngine lets a provisioner's own "terraform output" find kept state, where it
 // would read none without a word. It runs in a directory with nothing but the
 // backend, which is as deep as the stack's because the backend's path is relative.
-func (s *session) shadowEngine() (restore func(), err error) {
-	root := filepath.Join(s.dir, "shadow")
-	shadow, bin := filepath.Join(root, treeDir, s.Work.Stack.Dir), filepath.Join(root, "bin")
+func (f runnerFiles) shadowEngine() (restore func(), err error) {
+	root := filepath.Join(f.dir, "shadow")
+	shadow, bin := filepath.Join(root, treeDir, f.Work.Stack.Dir), filepath.Join(root, "bin")
 	err = errors.Join(os.RemoveAll(root), os.MkdirAll(bin, 0o700), os.MkdirAll(filepath.Join(shadow, dataDir), 0o700))
-	for _, name := range []string{s.override, backendRecord, workspaceFile} {
+	for _, name := range []string{f.override, backendRecord, workspaceFile} {
 		// A script may have removed one.
-		if content, missing := s.tree.ReadFile(s.inStack(name)); missing == nil {
+		if content, missing := f.tree.ReadFile(f.inStack(name)); missing == nil {
 			err = errors.Join(err, os.WriteFile(filepath.Join(shadow, name), content, 0o600))
 		}
 	}
 	for _, name := range []string{providercache.LockFile, dataDir + "/providers"} {
-		err = errors.Join(err, os.Symlink(filepath.Join(s.stackDir, name), filepath.Join(shadow, name)))
+		err = errors.Join(err, os.Symlink(filepath.Join(f.stackDir, name), filepath.Join(shadow, name)))
 	}
-	path, quote := cmp.Or(s.env["PATH"], defaultPath), text.ShellQuote
-	script := fmt.Appendf(nil, shadowScript, quote(path), quote(s.stackDir), quote(shadow), quote(s.cli.Path))
+	path, quote := cmp.Or(f.env["PATH"], defaultPath), text.ShellQuote
+	script := fmt.Appendf(nil, shadowScript, quote(path), quote(f.stackDir), quote(shadow), quote(f.cli.Path))
 	// A child forked while the file is open for writing would keep it from running.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	if err := errors.Join(err, os.WriteFile(filepath.Join(bin, s.cli.Program()), script, 0o700)); err != nil {
+	if err := errors.Join(err, os.WriteFile(filepath.Join(bin, f.cli.Program()), script, 0o700)); err != nil {
 		return nil, err
 	}
-	s.env["PATH"] = bin + ":" + path
-	return func() { s.env["PATH"] = path }, nil
+	f.env["PATH"] = bin + ":" + path
+	return func() { f.env["PATH"] = path }, nil
 }

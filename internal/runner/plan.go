@@ -25,7 +25,7 @@ type planJob struct{ *session }
 // planStack does a plan, a preview or a drift check. Only the first leaves something to apply.
 func planStack(ctx context.Context, s *session) error {
 	p := &planJob{s}
-	stateless, err := p.placeOutputs(ctx)
+	stateless, err := upstreams{p.session}.placeOutputs(ctx)
 	if err != nil {
 		return err
 	}
@@ -37,12 +37,12 @@ func planStack(ctx context.Context, s *session) error {
 			func() error { return f.tryConditions(ctx) },
 			func() error { return f.beforeInit(ctx) },
 			f.placeInputs,
-			func() (err error) { sealed, err = p.maskUpstreams(ctx); return err },
+			func() (err error) { sealed, err = upstreams{p.session}.maskUpstreams(ctx); return err },
 			func() error { return p.initPlan(ctx) },
 			p.checkUncommittedLock,
 			func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },
-			p.checkBackendUnchanged,
-			p.checkStateUnchanged,
+			backendChoice{p.session}.checkBackendUnchanged,
+			backendChoice{p.session}.checkStateUnchanged,
 			func() error { return p.planMending(ctx, options) },
 			f.checkSeal,
 			func() (err error) { document, err = p.show(ctx, options.Out); return err },
@@ -54,7 +54,7 @@ func planStack(ctx context.Context, s *session) error {
 			func() error { return p.deliver(ctx, document) },
 			f.checkSeal,
 			func() error { return f.afterPlan(ctx, document) },
-			p.checkStateUnchanged,
+			backendChoice{p.session}.checkStateUnchanged,
 		)
 	})
 }

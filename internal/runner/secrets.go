@@ -60,7 +60,9 @@ func (h *heldDiff) take(line []byte) bool {
 
 // runPlan runs the plan command with the state's secrets masked.
 func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error {
-	plan := func() error { return p.planUnseen(func() error { return p.cli.Plan(ctx, options) }) }
+	plan := func() error {
+		return runnerFiles{p.session}.planUnseen(func() error { return p.cli.Plan(ctx, options) })
+	}
 	read, err := p.maskState(ctx)
 	if err != nil {
 		return err

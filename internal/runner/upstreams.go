@@ -15,17 +15,20 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 )
 
+// upstreams is a session as it reads the kept states of other stacks.
+type upstreams struct{ *session }
+
 // placeOutputs puts each upstream's outputs where terraform_remote_state will
 // look for them. It returns the upstreams that have no state yet.
-func (p *planJob) placeOutputs(ctx context.Context) (stateless []string, err error) {
-	for _, read := range p.Work.Stack.Reads {
-		state, err := p.broker.ReadOutputs(ctx, read.Stack)
+func (u upstreams) placeOutputs(ctx context.Context) (stateless []string, err error) {
+	for _, read := range u.Work.Stack.Reads {
+		state, err := u.broker.ReadOutputs(ctx, read.Stack)
 		switch {
 		case err != nil:
 		case len(state) == 0 || string(state) == "null":
-			stateless, err = append(stateless, read.Stack), p.tree.RemoveAll(read.Path)
+			stateless, err = append(stateless, read.Stack), u.tree.RemoveAll(read.Path)
 		default:
-			err = p.put(read.Path, state)
+			err = u.put(read.Path, state)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("getting the outputs of %s: %w", read.Stack, err)
@@ -37,56 +40,56 @@ func (p *planJob) placeOutputs(ctx context.Context) (stateless []string, err err
 // maskUpstreams hides the upstreams' sensitive outputs, whose mark terraform_remote_state
 // drops. It comes before init. An encrypted state that the stack has no key for is
 // taken away, so that nothing of it can be shown, and its stack is returned.
-func (s *session) maskUpstreams(ctx context.Context) (sealed []string, err error) {
-	for _, read := range s.Work.Stack.Reads {
-		state, _ := s.tree.ReadFile(read.Path)
+func (u upstreams) maskUpstreams(ctx context.Context) (sealed []string, err error) {
+	for _, read := range u.Work.Stack.Reads {
+		state, _ := u.tree.ReadFile(read.Path)
 		outputs, unread := plan.StateOutputs(state)
 		if errors.Is(unread, plan.ErrEncrypted) {
-			if state, err = s.decrypt(ctx, read, state); err != nil {
+			if state, err = u.decrypt(ctx, read, state); err != nil {
 				return nil, fmt.Errorf("reading the encrypted state of %s: %w", read.Stack, err)
 			}
 			if outputs, unread = plan.StateOutputs(state); unread != nil {
-				sealed, err = append(sealed, read.Stack), s.tree.RemoveAll(read.Path)
+				sealed, err = append(sealed, read.Stack), u.tree.RemoveAll(read.Path)
 			}
 		}
 		for name, output := range outputs {
 			if output.Sensitive {
-				s.upstreamSecrets = append(s.upstreamSecrets, name)
-				s.secrets.AddJSON(output.Value)
+				u.upstreamSecrets = append(u.upstreamSecrets, name)
+				u.secrets.AddJSON(output.Value)
 			}
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	if s.stateFile != "" {
+	if u.stateFile != "" {
 		// The stack's own init comes next.
-		s.stateFile, err = "", errors.Join(s.tree.RemoveAll(s.inStack(s.override)), s.tree.RemoveAll(s.inStack(backendRecord)))
+		u.stateFile, err = "", errors.Join(u.tree.RemoveAll(u.inStack(u.override)), u.tree.RemoveAll(u.inStack(backendRecord)))
 	}
 	return sealed, err
 }
 
 // decrypt has the engine take an upstream's state for the stack's own, and try each
 // of the stack's methods of encryption on it. It returns nothing if none fits.
-func (s *session) decrypt(ctx context.Context, read stack.Read, state []byte) ([]byte, error) {
-	if s.cli.Name != engine.OpenTofu {
+func (u upstreams) decrypt(ctx context.Context, read stack.Read, state []byte) ([]byte, error) {
+	if u.cli.Name != engine.OpenTofu {
 		return nil, nil
 	}
-	s.log.Say("looking for the sensitive outputs in the encrypted state of %s", read.Stack)
-	if s.stateFile == "" {
-		if err := s.initOn(ctx, nil); err != nil {
+	u.log.Say("looking for the sensitive outputs in the encrypted state of %s", read.Stack)
+	if u.stateFile == "" {
+		if err := u.initOn(ctx, nil); err != nil {
 			return nil, err
 		}
 	}
-	if err := os.WriteFile(s.stateFile, state, 0o600); err != nil {
+	if err := os.WriteFile(u.stateFile, state, 0o600); err != nil {
 		return nil, err
 	}
-	for _, method := range encryptionMethodsOf(s.stackDir, s.env[job.Encryption]) {
-		settings, err := encryption{method: method}.withoutFallback(s.env[job.Encryption])
+	for _, method := range encryptionMethodsOf(u.stackDir, u.env[job.Encryption]) {
+		settings, err := encryption{method: method}.withoutFallback(u.env[job.Encryption])
 		if err != nil {
 			return nil, err
 		}
-		if state, err := s.cli.PullStateWith(ctx, map[string]string{job.Encryption: settings}); engine.Diagnostics(err) == "" {
+		if state, err := u.cli.PullStateWith(ctx, map[string]string{job.Encryption: settings}); engine.Diagnostics(err) == "" {
 			return state, err
 		}
 	}
