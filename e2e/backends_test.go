@@ -56,7 +56,7 @@ func TestTheBackendRefusesTheLastStateWrite(t *testing.T) {
 		s.Commit(h.Files{"app/main.tf": fmt.Sprintf("terraform {\n  backend \"http\" {\n    address = %q\n  }\n}\n", server.URL) + onCreate("costly", created.Hit())})
 
 		r := s.Run(t, h.Failed, "run", "--yes").Want(t, all(run.Failed, "app"))
-		h.Contains(t, r.Stack(t, "app").Error, "stepform state pull app --errored "+r.ID, "state push")
+		h.Contains(t, r.Stack(t, "app").Error, "stepform state pull app --errored "+r.ID, "`stepform state migrate app`")
 		errored := pull(t, s.Shell, "app", "--errored", r.ID)
 		errored.wantResources(t, "costly")
 

@@ -142,6 +142,8 @@ func (w *team) edit() {
 }
 
 func (w *team) commit() {
+	// A killed OpenTofu has not saved its last 20 seconds, by hand or here, so it is only interrupted.
+	signal := map[string]string{h.Terraform: "KILL", h.OpenTofu: "INT"}[w.Engine]
 	for _, dir := range w.gone {
 		must(w.t, os.RemoveAll(filepath.Join(w.Dir, dir)))
 	}
@@ -155,8 +157,8 @@ func (w *team) commit() {
 		}
 		if m.killer != "" {
 			text += fmt.Sprintf("resource \"terraform_data\" \"killer\" {\n  depends_on = [terraform_data.%s]\n"+
-				"  provisioner \"local-exec\" { command = \"if rm %s/%s; then sleep 1; kill -9 $PPID; fi\" }\n}\n",
-				strings.Join(m.objects, ", terraform_data."), w.cloud.dir, m.killer)
+				"  provisioner \"local-exec\" { command = \"if rm %s/%s; then sleep 1; kill -%s $PPID; fi\" }\n}\n",
+				strings.Join(m.objects, ", terraform_data."), w.cloud.dir, m.killer, signal)
 		}
 		if files[dir+"/main.tf"] = text; m.touched {
 			files["stepform.yaml"] += "  - {path: " + dir + "}\n"

@@ -120,7 +120,7 @@ func TestStateThatCannotBeWrittenIsSaved(t *testing.T) {
 		if got := applied.Result().State.StateMark; got != plan.MarkOf(applied.Object(job.ObjectErroredState)) {
 			r.Errorf("the mark is %+v", got)
 		}
-		r.has(text.FirstLine(applied.Result().Error), "`stepform state pull envs/app --errored run-1`", "`stepform state push envs/app FILE`")
+		r.has(text.FirstLine(applied.Result().Error), "`stepform state pull envs/app --errored run-1`", "`stepform state migrate envs/app`")
 		r.has(applied.Result().Error, "refused with 409")
 	})
 }

@@ -78,13 +78,13 @@ func (a applyJob) saveErrored(state []byte, failure error) error {
 	}
 	// The causes are only quoted, so that none of them can change the outcome or hide the advice.
 	advise := func(advice string) error {
-		return errors.New("the state could not be saved, and applying again would fork it. " + advice + ", then run " + push + "\n\n" + failure.Error())
+		return errors.New("the state could not be saved, and applying again would fork it. " + advice + "\n\n" + failure.Error())
 	}
 	err := a.broker.Upload(a.lasting, job.ObjectErroredState, state)
 	if err == nil {
 		a.result.ErroredState = true
 		_, _ = os.Remove(a.erroredFile()), os.Remove(filepath.Join(a.dir, unstoredLink))
-		return advise(fmt.Sprintf("First save the output of `stepform state pull %s --errored %s` as FILE", name, a.Run))
+		return advise(fmt.Sprintf("Put it back with `stepform state migrate %s`, or read it with `stepform state pull %[1]s --errored %s`", name, a.Run))
 	}
 	var written error
 	if left, _ := os.ReadFile(a.erroredFile()); !bytes.Equal(left, state) {
@@ -94,5 +94,6 @@ func (a applyJob) saveErrored(state []byte, failure error) error {
 		_ = os.Remove(filepath.Join(a.dir, unstoredLink))
 	}
 	kept, keepErr := a.rescue(a.dir)
-	return advise(fmt.Sprintf("It could not be uploaded either (%v). Take %s from the runner's machine as FILE", errors.Join(err, written, keepErr), cmp.Or(kept, a.erroredFile())))
+	return advise(fmt.Sprintf("It could not be uploaded either (%v). Take %s from the runner's machine as FILE, then run %s",
+		errors.Join(err, written, keepErr), cmp.Or(kept, a.erroredFile()), push))
 }

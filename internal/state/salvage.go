@@ -39,7 +39,7 @@ func (k Store) Salvage(ctx context.Context, j run.Job, s run.Stack, unsaved []by
 	}
 	if errors.Is(err, errNotNext) {
 		result.ErroredState = true
-		result.Error = fmt.Sprintf(killed+"and the state could not be saved. Applying again would fork it: first push the output of `stepform state pull %s --errored %s`",
+		result.Error = fmt.Sprintf(killed+"and the state could not be saved. Applying again would fork it: put it back with `stepform state migrate %s`, or read it with `stepform state pull %[1]s --errored %s`",
 			text.ShellQuote(s.Name()), s.Run)
 		err = k.DB.Objects.Put(ctx, run.ObjectKey(s.Ref, len(s.Jobs), job.ObjectErroredState), unsaved)
 	}
