@@ -104,7 +104,7 @@ const Contest = "a second runner claimed this job, so neither is trusted: find o
 // leaves the stack Planning, for the caller to open its gate. lock is the
 // holder of the kept state's lock, if any.
 func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
-	s.Token, s.Jobs = "", slices.Clone(s.Jobs)
+	s.Jobs = slices.Clone(s.Jobs)
 	s.Jobs[len(s.Jobs)-1].Ended = f.Now
 	result := *j.Result
 	if result.Outcome != job.Unready && (len(result.Notes) > 0 || len(s.Notes) > 0) {

@@ -95,7 +95,7 @@ func (p *Steps) endJob(ctx context.Context, ref run.Ref, id string, cause *step.
 		j, jobErr := tx.Job(ctx, id)
 		facts, factsErr := Standing(ctx, p.DB, tx.Reader, *s)
 		head, err := p.states().HeadOf(ctx, *s)
-		if err := cmp.Or(jobErr, factsErr, err); err != nil {
+		if err := cmp.Or(jobErr, factsErr, err, p.replaceToken(ctx, s, "")); err != nil {
 			return err
 		}
 		j.Result = cmp.Or(j.Result, new(lost(id, cause)))
