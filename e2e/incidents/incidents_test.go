@@ -3,10 +3,6 @@ package incidents
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,8 +11,6 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/testkit"
-	"github.com/stepform/stepform/internal/text"
 )
 
 func TestMain(m *testing.M) { h.Main(m) }
@@ -152,36 +146,4 @@ func TestALocalPlanCannotBeApprovedOnceItIsReverted(t *testing.T) {
 	s.Commit(h.Files{"app/main.tf": resources("two", "a")})
 	h.Contains(t, s.Text(t, h.Done, "approve", r.ID).Stderr, "later commits change app")
 	s.Show(t, r.ID).Has(t, "app", run.Applied, plan.Counts{Add: 1})
-}
-
-func TestTheRunbookForStateWithStepformDown(t *testing.T) {
-	s := newSite(t)
-	for _, value := range []string{"old", "new"} {
-		s.Commit(h.Files{"network/main.tf": resources(value, "a")})
-		s.Run(t, h.Done, "run", "--yes")
-	}
-	doc, err := os.ReadFile(filepath.Join(testkit.Root(), "docs", "state.md"))
-	block := regexp.MustCompile("(?s)## With Stepform down\n.*?```sh\n(.*?)```").FindSubmatch(doc)
-	if block == nil {
-		t.Fatalf("docs/state.md has no such runbook: %v", err)
-	}
-	s.Link(t, "ls")
-	s.Link(t, "tail")
-	byHand := func(script string) string {
-		t.Helper()
-		shell := exec.CommandContext(t.Context(), "/bin/sh", "-ec", script)
-		shell.Dir, shell.Env = s.Dir, s.Env
-		out, err := shell.CombinedOutput()
-		if err != nil {
-			t.Fatalf("%v: %s", err, out)
-		}
-		return string(out)
-	}
-	h.Contains(t, byHand(strings.ReplaceAll(string(block[1]), "DATA/", text.ShellQuote(s.Data)+"/")), "No changes.")
-
-	s.Write(h.Files{"network/main.tf": resources("by hand", "a")})
-	byHand("terraform -chdir=network apply -auto-approve")
-	s.Git("commit", "-m", "Apply by hand", "network/main.tf")
-	s.Text(t, h.Done, "state", "push", "network")
-	s.Run(t, h.Done, "run").Want(t, h.Stacks{"network": run.Unchanged})
 }

@@ -67,6 +67,19 @@ func TestABackendIsAddedChangedAndRemoved(t *testing.T) {
 	})
 }
 
+func TestARevertToACopyWithOlderValuesIsBlocked(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		const value = "resource \"terraform_data\" \"value\" {\n  input = %d\n}\n"
+		deploy(t, s, h.Files{"app/main.tf": fmt.Sprintf(value, 1)}, applied)
+		s.Commit(h.Files{"app/backend.tf": newHTTPBackend(t).block})
+		s.Text(t, h.Done, "state", "migrate", "app")
+		deploy(t, s, h.Files{"app/main.tf": fmt.Sprintf(value, 2)}, applied)
+		s.Commit(h.Files{"app/backend.tf": ""})
+		resolve(t, s.Shell, blocked(t, s.Shell, "app"), "app", "migrate")
+		deploy(t, s, nil, unchanged)
+	})
+}
+
 func TestAStateThatWasMigratedByHandIsKnown(t *testing.T) {
 	h.EachEngine(t, func(t *testing.T, s *h.Site) {
 		c := newCloud(t)
@@ -74,9 +87,11 @@ func TestAStateThatWasMigratedByHandIsKnown(t *testing.T) {
 		must(t, os.WriteFile(c.file("own"), []byte(s.Text(t, h.Done, "state", "pull", "app").Stdout), 0o600))
 		deploy(t, s, h.Files{"app/backend.tf": c.backend("own")}, unchanged)
 
-		// With the same code, Stepform has nowhere else to look.
+		// At the same address, Stepform has nowhere else to look.
+		s.Commit(h.Files{"app/note.tf": "# an edit\n"})
 		must(t, os.Remove(c.file("own")))
 		r := s.Run(t, h.Failed, "run", "--all", "--yes").Want(t, h.Stacks{"app": run.Blocked})
+		s.Run(t, h.Failed, "state", "migrate", "app", "--force")
 		c.want(t, "+db")
 		resolve(t, s.Shell, r, "app", "dismiss")
 		s.Run(t, h.Done, "run", "--all", "--yes").Want(t, applied)
@@ -107,7 +122,7 @@ func TestAMigrationReplacesNoOtherStateUnasked(t *testing.T) {
 	})
 }
 
-func TestAnOlderPlanThatIsAppliedMakesAMigratedCopyStale(t *testing.T) {
+func TestAPlanThatWaitsIsNotAppliedToTheStateThatWasLeft(t *testing.T) {
 	h.EachEngine(t, func(t *testing.T, s *h.Site) {
 		c := newCloud(t)
 		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
@@ -116,11 +131,9 @@ func TestAnOlderPlanThatIsAppliedMakesAMigratedCopyStale(t *testing.T) {
 		s.Commit(h.Files{"app/backend.tf": c.backend("own")})
 		s.Text(t, h.Done, "state", "migrate", "app")
 		s.Git("checkout", "-q", waiting.Commit)
-		h.Contains(t, s.Run(t, h.Waiting, "approve", waiting.ID).Stack(t, "app").Note, "planned again")
-		s.Run(t, h.Done, "approve", waiting.ID).Want(t, applied)
+		s.Run(t, h.Failed, "approve", waiting.ID).Want(t, h.Stacks{"app": run.Blocked})
 		s.Git("checkout", "-q", "main")
-		resolve(t, s.Shell, blocked(t, s.Shell, "app"), "app", "migrate")
-		deploy(t, s, nil, unchanged)
+		deploy(t, s, nil, applied)
 		c.want(t, "+db", "+queue")
 	})
 }
@@ -172,12 +185,15 @@ func TestAnEncryptedStateStaysEncryptedAsItMigrates(t *testing.T) {
 func TestWhatLocalRunsKeptBlocksTheServedStack(t *testing.T) {
 	h.EachEngine(t, func(t *testing.T, s *h.Site) {
 		c := newCloud(t)
-		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
+		deploy(t, s, h.Files{"app/main.tf": c.objects("db"), "net/main.tf": c.objects("vpc")}, h.Stacks{"app": run.Applied, "net": run.Applied})
 		ana := s.Serve(t, deployment("infra", ", approval: none")).As(t, admin)
+		s.Git("mv", "net", "network")
 		s.Commit(h.Files{"app/more.tf": c.objects("queue")})
-		resolve(t, ana, blocked(t, ana, "app"), "app", "migrate")
-		ana.Run(t, h.Done, "run").Want(t, applied)
-		c.want(t, "+db", "+queue")
+		r := blocked(t, ana, "app", "network")
+		resolve(t, ana, r, "app", "migrate")
+		resolve(t, ana, r, "network", "migrate")
+		ana.Run(t, h.Done, "run").Want(t, h.Stacks{"app": run.Applied, "network": run.Unchanged})
+		c.want(t, "+db", "+vpc", "+queue")
 	})
 }
 

@@ -50,6 +50,75 @@ func TestAMoveWithAnEditAndItsNameUsedAgain(t *testing.T) {
 	})
 }
 
+func TestTwoTenantsSwapAndOneMovesOntoTheOther(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		tenants := func(names ...string) h.Files {
+			files := h.Files{}
+			for i, dir := range []string{"x", "y"} {
+				files[dir+"/main.tf"] = "variable \"name\" {}\n" + c.resource("db", "var.name")
+				files[dir+"/terraform.tfvars"] = fmt.Sprintf("name = %q\n", names[i])
+			}
+			return files
+		}
+		deploy(t, s, tenants("acme", "globex"), h.Stacks{"x": run.Applied, "y": run.Applied})
+		s.Commit(tenants("globex", "acme"))
+		resolve(t, s.Shell, blocked(t, s.Shell, "x", "y"), "y", "move")
+		deploy(t, s, nil, h.Stacks{"x": run.Unchanged, "y": run.Unchanged})
+
+		s.Git("rm", "-rq", "y")
+		s.Git("mv", "x", "y")
+		s.Commit(h.Files{"y/note.tf": "# moved\n"})
+		resolve(t, s.Shell, blocked(t, s.Shell, "x", "y"), "x", "move")
+		destroy := s.Run(t, h.Waiting, "run", "--yes").Want(t, h.Stacks{"x": run.AwaitingApproval, "y": run.Unchanged})
+		s.Run(t, h.Done, "approve", destroy.ID)
+		c.want(t, "+acme", "+globex", "-acme")
+	})
+}
+
+func TestAStateThatIsMovedToAWrongNameIsNotLost(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
+		s.Text(t, h.Done, "state", "move", "app", "typo")
+		s.Commit(h.Files{"app/main.tf": c.objects("db", "cache")})
+		resolve(t, s.Shell, blocked(t, s.Shell, "app", "typo"), "app", "move")
+		deploy(t, s, nil, applied)
+		c.want(t, "+db", "+cache")
+	})
+}
+
+func TestDirectoriesWithAndWithoutBackends(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
+		// A backend elsewhere does not drop a directory with kept state.
+		deploy(t, s, h.Files{"app/more.tf": c.objects("cache"), "net/main.tf": c.backend("net") + c.objects("vpc"), "dns/main.tf": c.backend("dns") + c.objects("zone")},
+			h.Stacks{"app": run.Applied, "net": run.Applied, "dns": run.Applied})
+
+		// Nor does it hide a move, or a backend's removal.
+		s.Git("mv", "app", "app-v1")
+		s.Commit(h.Files{"app/main.tf": c.objects("queue"), "dns/main.tf": c.objects("zone")})
+		r := blocked(t, s.Shell, "app", "dns")
+		resolve(t, s.Shell, r, "app", "move")
+		resolve(t, s.Shell, r, "dns", "migrate")
+		deploy(t, s, nil, h.Stacks{"app-v1": run.Unchanged, "dns": run.Unchanged})
+		c.want(t, "+db", "+cache", "+vpc", "+zone")
+	})
+}
+
+func TestACopyIsNoMoveAndASplitNeedsAPerson(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		const value = "resource \"terraform_data\" \"value\" {\n  input = %q\n}\n"
+		c, one := newCloud(t), fmt.Sprintf(value, "one")
+		deploy(t, s, h.Files{"app/main.tf": one}, applied)
+		deploy(t, s, h.Files{"app/main.tf": fmt.Sprintf(value, "two"), "app/more.tf": c.objects("db", "cache"), "copy/main.tf": one}, h.Stacks{"app": run.Applied, "copy": run.Applied})
+		s.Commit(h.Files{"app/more.tf": c.objects("db"), "small/main.tf": c.objects("cache")})
+		r := s.Run(t, h.Waiting, "run", "--yes")
+		h.Contains(t, strings.Join(r.Stack(t, "app").Approval.Cautions, "\n"), "part of app may have moved to small")
+	})
+}
+
 func TestAMoveTakesTheStateToItsNewKey(t *testing.T) {
 	h.EachEngine(t, func(t *testing.T, s *h.Site) {
 		c := newCloud(t)

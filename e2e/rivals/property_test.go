@@ -65,8 +65,8 @@ type module struct {
 	comment  string
 	// killer names a resource whose first creation kills the engine.
 	killer string
-	// touched is true once this commit has moved or made it.
-	touched bool
+	// touched is true once this commit has moved or made it, and made for the latter.
+	touched, made bool
 }
 
 type team struct {
@@ -100,7 +100,7 @@ func (w *team) serve() {
 }
 
 func (w *team) add() {
-	w.stacks[w.name("dir")] = &module{objects: []string{w.name("object")}, touched: true}
+	w.stacks[w.name("dir")] = &module{objects: []string{w.name("object")}, touched: true, made: true}
 }
 
 func (w *team) edit() {
@@ -135,7 +135,7 @@ func (w *team) edit() {
 			m.comment = w.name("# edit")
 		}
 		if w.dice.IntN(3) == 0 {
-			w.stacks[dir] = &module{objects: []string{w.name("object")}, touched: true}
+			w.stacks[dir] = &module{objects: []string{w.name("object")}, touched: true, made: true}
 		}
 		w.t.Logf("%s moves to %s; comment %q; name used again: %t", dir, to, m.comment, w.stacks[dir] != nil)
 	}
@@ -160,7 +160,7 @@ func (w *team) commit() {
 				"  provisioner \"local-exec\" { command = \"if rm %s/%s; then sleep 1; kill -%s $PPID; fi\" }\n}\n",
 				strings.Join(m.objects, ", terraform_data."), w.cloud.dir, m.killer, signal)
 		}
-		if files[dir+"/main.tf"] = text; m.touched {
+		if files[dir+"/main.tf"] = text; m.made {
 			files["stepform.yaml"] += "  - {path: " + dir + "}\n"
 		}
 	}
@@ -198,7 +198,7 @@ func (w *team) deploy() {
 	}
 	w.check()
 	for _, m := range w.stacks {
-		m.touched = false
+		m.touched, m.made = false, false
 	}
 	w.gone = nil
 }
@@ -208,9 +208,11 @@ func (w *team) respond(r h.Run) {
 	for _, from := range slices.Sorted(maps.Keys(w.movedTo)) {
 		to := w.movedTo[from]
 		for _, s := range r.Stacks {
-			if s.Path == to && strings.Contains(s.Error, "may have moved") {
+			// A directory without a backend may be no stack until it has the state.
+			if (s.Path == to || s.Path == from) && strings.Contains(s.Error, "may have moved") {
 				w.ana.Text(w.t, h.Done, "state", "move", from, to)
 				moved = true
+				break
 			}
 		}
 	}

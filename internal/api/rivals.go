@@ -10,6 +10,8 @@ import (
 type StateMove struct {
 	StateRef
 	To string `json:"to"`
+	// Swap gives the other stack the state that To has, where one would otherwise be in the way.
+	Swap bool `json:"swap,omitempty"`
 }
 
 // StateMoved answers a move.
@@ -31,7 +33,7 @@ type StateDismissed struct {
 }
 
 func (c *call) moveState(ctx context.Context, in StateMove) (StateMoved, error) {
-	migrate, err := c.Control.MoveState(ctx, c.actor, in.Repository, in.Stack, in.To)
+	migrate, err := c.Control.MoveState(ctx, c.actor, in.Repository, in.Stack, in.To, in.Swap)
 	return StateMoved{Migrate: migrate}, err
 }
 

@@ -113,11 +113,12 @@ func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
 	if err != nil {
 		return out, err
 	}
-	kept, err := state.Store{DB: c.DB}.KeptDirs(ctx, repository)
+	dirs, err := state.Store{DB: c.DB}.Stateful(ctx, repository)
 	if err != nil {
 		return out, err
 	}
-	out.Kept = slices.DeleteFunc(kept, func(dir string) bool { return !c.Access.Sees(c.actor, repository, dir) })
+	hidden := func(dir string) bool { return !c.Access.Sees(c.actor, repository, dir) }
+	out.Kept, out.Known = slices.DeleteFunc(dirs.Kept, hidden), slices.DeleteFunc(dirs.Known, hidden)
 	standings, err := c.Control.Standings(ctx, repository, ledgers)
 	for _, l := range ledgers {
 		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: lo.CoalesceSliceOrEmpty(l.After), Held: l.Held}

@@ -186,8 +186,9 @@ type KnownStack struct {
 // KnownStacks lists a repository's stacks.
 type KnownStacks struct {
 	Stacks []KnownStack `json:"stacks"`
-	// Kept has the directories whose state Stepform keeps.
-	Kept []string `json:"kept,omitempty"`
+	// Kept has the directories whose state Stepform keeps, and Known those that have had a deploy.
+	Kept  []string `json:"kept,omitempty"`
+	Known []string `json:"known,omitempty"`
 }
 
 // StateRef names a stack whose state Stepform keeps. A deployment with one

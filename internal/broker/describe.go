@@ -58,7 +58,7 @@ func (c describer) describe(ctx context.Context) (job.Description, error) {
 		if description.Source = source; r.Request.Upload != "" {
 			source.Uploader = r.Actor
 		}
-		if source.Kept, err = c.states().KeptDirs(ctx, r.Request.Repository); err != nil {
+		if source.Stateful, err = c.states().Stateful(ctx, r.Request.Repository); err != nil {
 			return description, err
 		}
 		return description, c.look(ctx, r)

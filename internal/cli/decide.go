@@ -307,7 +307,7 @@ func checkAgainstHead(ctx context.Context, s *session, r api.Run, waiting []api.
 		for _, commit := range []string{head, rev} {
 			if _, tried := catalogs[commit]; !tried {
 				catalogs[commit] = nil
-				if catalog, err := discoverAt(ctx, s.copy, commit, keptDirs(ctx, s)); err == nil {
+				if catalog, err := discoverAt(ctx, s.copy, commit, statefulDirs(ctx, s)); err == nil {
 					catalogs[commit] = &catalog
 				}
 			}

@@ -90,7 +90,7 @@ func checkRepository(ctx context.Context, a *app) (api.Check, []stack.Stack) {
 	} else if err != nil {
 		return checked(name, "", err), nil
 	}
-	catalog, err := discoverAt(ctx, repo, "", keptDirsIfAny(ctx, a))
+	catalog, err := discoverAt(ctx, repo, "", statefulDirsIfAny(ctx, a))
 	if err != nil {
 		return checked(name, "", err), nil
 	}

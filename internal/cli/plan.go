@@ -97,7 +97,7 @@ func prepareTree(ctx context.Context, s *session, o runFlags, request *api.RunRe
 		return nil, fmt.Errorf("reading the working tree: %w", err)
 	}
 	defer d.Remove()
-	outside := discover.Outside{Kept: keptDirs(ctx, s)()}
+	outside := discover.Outside{Stateful: statefulDirs(ctx, s)()}
 	if request.Dir == "" {
 		outside.WorkingCopy.Dir = s.copy.Root()
 	}

@@ -13,7 +13,8 @@ import (
 // These commands say which state is meant, for a stack that two could belong to.
 
 func moveCommand(a *app) *cobra.Command {
-	return &cobra.Command{
+	var swap bool
+	cmd := &cobra.Command{
 		Use:   "move OLD NEW",
 		Short: "Give a stack that has moved its state",
 		Long: "Give the stack NEW the state of OLD, with its history. OLD starts empty if the name is used again.\n" +
@@ -28,7 +29,7 @@ func moveCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			moved, err := s.client.MoveState(ctx, api.StateMove{StateRef: from, To: to.Stack})
+			moved, err := s.client.MoveState(ctx, api.StateMove{StateRef: from, To: to.Stack, Swap: swap})
 			if err == nil && moved.Migrate {
 				return tendState(ctx, s, api.RunRequest{Kind: run.Migrate, Stacks: []string{to.Stack}})
 			}
@@ -37,6 +38,8 @@ func moveCommand(a *app) *cobra.Command {
 			})
 		}),
 	}
+	cmd.Flags().BoolVar(&swap, "swap", false, "give OLD the state that NEW has")
+	return cmd
 }
 
 // stateName takes a name that no stack has yet as it is typed.

@@ -172,7 +172,7 @@ func selectStacks(ctx context.Context, s *session, request api.RunRequest, typed
 	var catalog stack.Catalog
 	if s.copy != nil && request.Repository != "" {
 		var err error
-		if catalog, err = discoverAt(ctx, s.copy, request.Commit, keptDirs(ctx, s)); err != nil && local {
+		if catalog, err = discoverAt(ctx, s.copy, request.Commit, statefulDirs(ctx, s)); err != nil && local {
 			return nil, err
 		}
 	}

@@ -18,39 +18,40 @@ import (
 	"github.com/stepform/stepform/internal/text"
 )
 
-// discoverAt asks for the directories with kept state only if that could add a stack.
-func discoverAt(ctx context.Context, repo *git.Repo, rev string, kept func() []string) (stack.Catalog, error) {
+// discoverAt asks for the directories with state only if that could add a stack.
+func discoverAt(ctx context.Context, repo *git.Repo, rev string, stateful func() stack.Stateful) (stack.Catalog, error) {
 	catalog, err := discover.Outside{}.Stacks(ctx, repo, cmp.Or(rev, "HEAD"))
 	if err != nil || len(catalog.LeftOut) == 0 {
 		return catalog, err
 	}
-	if dirs := kept(); slices.ContainsFunc(catalog.LeftOut, func(l stack.LeftOut) bool { return slices.Contains(dirs, l.Dir) }) {
-		return discover.Outside{Kept: dirs}.Stacks(ctx, repo, catalog.Commit)
+	dirs := stateful()
+	if all := slices.Concat(dirs.Kept, dirs.Known); slices.ContainsFunc(catalog.LeftOut, func(l stack.LeftOut) bool { return slices.Contains(all, l.Dir) }) {
+		return discover.Outside{Stateful: dirs}.Stacks(ctx, repo, catalog.Commit)
 	}
 	return catalog, nil
 }
 
-// keptDirs asks the session's store, and gives nothing if that fails. No run is
+// statefulDirs asks the session's store, and gives nothing if that fails. No run is
 // misled by that, since its checkout is told by the store itself.
-func keptDirs(ctx context.Context, s *session) func() []string {
-	return func() []string {
+func statefulDirs(ctx context.Context, s *session) func() stack.Stateful {
+	return func() stack.Stateful {
 		target, err := s.target(ctx)
 		if err != nil {
-			return nil
+			return stack.Stateful{}
 		}
 		stored, _ := s.client.Stacks(ctx, target.Name)
-		return stored.Kept
+		return stack.Stateful{Kept: stored.Kept, Known: stored.Known}
 	}
 }
 
-// keptDirsIfAny is keptDirs for a command that needs no store, and so creates none.
-func keptDirsIfAny(ctx context.Context, a *app) func() []string {
-	return func() (dirs []string) {
+// statefulDirsIfAny is statefulDirs for a command that needs no store, and so creates none.
+func statefulDirsIfAny(ctx context.Context, a *app) func() stack.Stateful {
+	return func() (dirs stack.Stateful) {
 		if dir, _ := a.dataDir(); a.serverURL() == "" && !embedded.Exists(dir) {
-			return nil
+			return dirs
 		}
 		if s, err := a.newSession(ctx); err == nil {
-			_ = s.around(ctx, func(ctx context.Context) error { dirs = keptDirs(ctx, s)(); return nil })
+			_ = s.around(ctx, func(ctx context.Context) error { dirs = statefulDirs(ctx, s)(); return nil })
 		}
 		return dirs
 	}
@@ -119,7 +120,7 @@ func listStacks(ctx context.Context, a *app, rev string, status bool) (stacksDoc
 	}
 	switch {
 	case s.copy != nil && (a.repository == "" || rev != ""):
-		catalog, err := discoverAt(ctx, s.copy, rev, keptDirsIfAny(ctx, a))
+		catalog, err := discoverAt(ctx, s.copy, rev, statefulDirsIfAny(ctx, a))
 		if err != nil {
 			return d, err
 		}
@@ -207,7 +208,7 @@ func affectedCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			comparison, err := discover.Outside{Kept: keptDirsIfAny(cmd.Context(), a)()}.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
+			comparison, err := discover.Outside{Stateful: statefulDirsIfAny(cmd.Context(), a)()}.Affected(cmd.Context(), repo, base, cmp.Or(head, "HEAD"))
 			if err != nil {
 				return err
 			}
@@ -259,7 +260,7 @@ func graphCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			catalog, err := discoverAt(cmd.Context(), repo, rev, keptDirsIfAny(cmd.Context(), a))
+			catalog, err := discoverAt(cmd.Context(), repo, rev, statefulDirsIfAny(cmd.Context(), a))
 			if err != nil {
 				return err
 			}

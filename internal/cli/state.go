@@ -80,7 +80,7 @@ func findState(ctx context.Context, s *session, word string, writing bool) (kept
 		return state, nil
 	}
 	// State must stay within reach while the commit is broken.
-	catalog, broken := discoverAt(ctx, s.copy, "", keptDirs(ctx, s))
+	catalog, broken := discoverAt(ctx, s.copy, "", statefulDirs(ctx, s))
 	stored, err := storedStacks(ctx, s, target.Name)
 	if err != nil {
 		return state, err

@@ -130,15 +130,15 @@ func (v *validation) stacks(catalog stack.Catalog, err error) {
 // discoverDraft finds the stacks of rev or, when that is empty, of the working copy.
 func discoverDraft(ctx context.Context, a *app, repo *git.Repo, rev string) (stack.Catalog, error) {
 	if rev != "" || repo.Bare() {
-		return discoverAt(ctx, repo, rev, keptDirsIfAny(ctx, a))
+		return discoverAt(ctx, repo, rev, statefulDirsIfAny(ctx, a))
 	}
 	if dirty, err := repo.Dirty(ctx); err == nil && len(dirty) == 0 {
-		return discoverAt(ctx, repo, rev, keptDirsIfAny(ctx, a))
+		return discoverAt(ctx, repo, rev, statefulDirsIfAny(ctx, a))
 	}
 	d, err := repo.Draft(ctx)
 	if err != nil {
 		return stack.Catalog{}, fmt.Errorf("reading the uncommitted changes (--rev HEAD leaves them out): %w", err)
 	}
 	defer d.Remove()
-	return discoverAt(ctx, d.Repo, d.Commit, keptDirsIfAny(ctx, a))
+	return discoverAt(ctx, d.Repo, d.Commit, statefulDirsIfAny(ctx, a))
 }

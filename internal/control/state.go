@@ -20,7 +20,7 @@ func (c *Control) State(ctx context.Context, actor access.Actor, repository, nam
 }
 
 // MoveState is for an admin of both stacks. It reports whether the state has yet to be migrated.
-func (c *Control) MoveState(ctx context.Context, actor access.Actor, repository, from, to string) (migrate bool, err error) {
+func (c *Control) MoveState(ctx context.Context, actor access.Actor, repository, from, to string, swap bool) (migrate bool, err error) {
 	if repository, err = c.ResolveRepository(ctx, actor, repository); err != nil {
 		return false, err
 	}
@@ -30,7 +30,7 @@ func (c *Control) MoveState(ctx context.Context, actor access.Actor, repository,
 	if err := cmp.Or(oldErr, heirErr, err); err != nil {
 		return false, err
 	}
-	migrate, err = old.Move(ctx, heir)
+	migrate, err = old.Move(ctx, heir, swap)
 	for _, ledger := range ledgers {
 		if err == nil && ledger.Owner != (run.Ref{}) {
 			err = c.Steps.Reconcile(ctx, ledger.Owner)

@@ -326,8 +326,7 @@ type Outside struct {
 	// Shell has the TF_VAR_ that a job inherits, which rank below stepform.yaml.
 	// ShellWithRoles has those that it inherits under a rule with roles.
 	Shell, ShellWithRoles map[string]string
-	// Kept has the directories whose state Stepform keeps.
-	Kept []string
+	stack.Stateful
 	// WorkingCopy, if it has a Dir, is searched for the catalog's Uncommitted.
 	WorkingCopy WorkingCopy
 }

@@ -27,13 +27,13 @@ func (s *snapshot) choose(callers map[string]string) []settings {
 			backends = backends || d.hasBackend()
 		}
 	}
-	rules, kept := newRules(s.config), lo.SliceToMap(s.outside.Kept, func(dir string) (string, bool) { return dir, true })
+	rules, kept, known := newRules(s.config), lo.Keyify(s.outside.Kept), lo.Keyify(s.outside.Known)
 	var plans []settings
 	var backendless []string
 	s.stackDirs = map[string]bool{}
 	for _, dir := range dirs {
 		reason := cmp.Or(reasons[dir], s.dirs[dir].unfit(backends))
-		if kept[dir] {
+		if lo.HasKey(kept, dir) || reason == noBackend && lo.HasKey(known, dir) {
 			// What happens elsewhere in the repository must not orphan a state.
 			reason = s.dirs[dir].unfit(false)
 		}
@@ -46,6 +46,8 @@ func (s *snapshot) choose(callers map[string]string) []settings {
 			s.leaveOut(dir, reason)
 			if reason == noBackend && s.dirs[dir].unfit(false) == "" {
 				backendless = append(backendless, dir)
+				parts, imports := partsOf(s.dirs[dir].module(""), nil, nil)
+				s.catalog.Backendless = append(s.catalog.Backendless, stack.Stack{Name: dir, Dir: dir, Parts: parts, Imports: imports})
 			}
 			continue
 		}

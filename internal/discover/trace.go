@@ -27,6 +27,8 @@ const (
 
 // tracer works out one stack: its modules, inputs, engine and state.
 type tracer struct {
+	// values has the blobs of the var files, in order.
+	values []string
 	commit *snapshot
 	*found
 	seen     map[*group]bool
@@ -101,12 +103,9 @@ func (s *snapshot) traceWith(plan settings, engine string) *tracer {
 		t.readTerragrunt(exact)
 	}
 	t.Version = strings.Join(t.versions, ", ")
-	t.Fingerprint, t.Content = t.fingerprint(), t.content()
-	for _, source := range root.Module.Sources {
-		t.Blocks, t.Imports = append(t.Blocks, source.Blocks...), t.Imports || source.Imports
-	}
-	// The lowest hashes are a fair sample, and the same one in two stacks that are alike.
-	t.Blocks = text.First(sorted(t.Blocks), stack.MaxBlocks)
+	t.Fingerprint, t.Content = t.fingerprint(), contentOf(t)
+	t.Parts, t.Imports = partsOf(root.Module, t.values, t.Variables)
+	t.ReadsWorkspace = t.workspaceFile != ""
 	return t
 }
 
@@ -166,28 +165,6 @@ func (t *tracer) fingerprint() string {
 	return hex.EncodeToString(sum[:])
 }
 
-// content is empty for a stack that has no var file, and reads nothing but what its Shape covers.
-func (t *tracer) content() string {
-	var ids []string
-	for _, g := range t.inputs {
-		for _, i := range g.entries {
-			if entry := t.commit.tree.Entries[i]; path.Dir(entry.Path) != t.Dir && entry.Path != repoconfig.FileName {
-				ids = append(ids, entry.ID)
-			}
-		}
-	}
-	ids = sorted(ids)
-	for _, file := range t.VarFiles {
-		if place := t.commit.tree.Resolve(file); place.Kind == git.AtFile {
-			ids = append(ids, t.commit.tree.Entry(place).ID)
-		}
-	}
-	if len(ids) == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%.16x", hashOf(ids...))
-}
-
 // ownFiles adds the files in the stack's directory and its var files, and
 // returns the var files in the order in which the engine reads them.
 func (t *tracer) ownFiles() []*tfconfig.File {
@@ -213,6 +190,12 @@ func (t *tracer) ownFiles() []*tfconfig.File {
 	t.add(t.commit.seal(own))
 	sum := hashOf(shape...)
 	t.Shape = hex.EncodeToString(sum[:]) + strings.TrimPrefix(t.Name, t.Dir)
+	t.values = nil
+	for _, file := range slices.Concat(first, auto, t.VarFiles) {
+		if place := t.commit.tree.Resolve(file); place.Kind == git.AtFile {
+			t.values = append(t.values, t.commit.tree.Entry(place).ID)
+		}
+	}
 	return t.readValues("var file", slices.Concat(first, auto, t.VarFiles))
 }
 

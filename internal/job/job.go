@@ -85,9 +85,8 @@ type Source struct {
 	// Base asks for the changes since the merge base with this revision.
 	Base string `json:"base,omitempty"`
 	// Rules has what the repository's rules will give the run's jobs as variables. A secret's value is stack.Unknown.
-	Rules []stack.RuleVariables `json:"rules,omitempty"`
-	// Kept has the directories whose state Stepform keeps. They stay stacks, with a backend or without.
-	Kept []string `json:"kept,omitempty"`
+	Rules    []stack.RuleVariables `json:"rules,omitempty"`
+	Stateful stack.Stateful        `json:"stateful,omitzero"`
 	// Tags asks for nothing but the publishing of their modules.
 	Tags []Tag `json:"tags,omitempty"`
 	// Uploader is set when ObjectUpload, their working tree, is read in place of the commit.
@@ -263,6 +262,8 @@ type Result struct {
 	// State is the state that a plan began with, before any refresh, or the one that an
 	// apply left. With ErroredState it is the one that the apply could not write.
 	State State `json:"state,omitzero"`
+	// Former is the state that a migration copied.
+	Former plan.StateMark `json:"former,omitzero"`
 	// ErroredState is true when ObjectErroredState was uploaded.
 	ErroredState bool `json:"errored_state,omitempty"`
 	// Exported is true when ObjectExports was uploaded.

@@ -67,6 +67,11 @@ func (s Stack) unforeseen(f GateFacts) (cautions []string) {
 	for _, unusual := range s.Plan.Facts.Unusual {
 		cautions = append(cautions, "the plan holds something unusual: "+unusual)
 	}
+	for _, c := range s.Suspicions {
+		if c.Witness == s.Ref && c.Confirmed(s) {
+			cautions = append(cautions, "the plan destroys resources, and all or part of "+c.Why)
+		}
+	}
 	if ledger.MovedFrom != "" && s.Plan.Facts.Counts.Destroy > 0 {
 		cautions = append(cautions, "the stack has taken over the state of "+ledger.MovedFrom+", and the plan destroys some of it")
 	}

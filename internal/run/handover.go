@@ -33,6 +33,9 @@ func (r Run) Peers(s Stack) (peers []Ref) {
 			peers = append(peers, Ref{Run: r.ID, Index: i})
 		}
 	}
+	for _, c := range s.Suspicions {
+		peers = append(peers, c.Witness)
+	}
 	return slices.DeleteFunc(peers, func(ref Ref) bool { return ref == s.Ref })
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/stack"
@@ -14,7 +16,7 @@ import (
 
 // The places of a state that no backend block in Git names.
 const (
-	PlaceKept      = "the state that Stepform keeps"
+	PlaceKept      = "Stepform's own store"
 	PlaceGenerated = "a backend that a script writes"
 )
 
@@ -28,14 +30,20 @@ type Home struct {
 	Seen  time.Time      `json:"seen,omitzero"`
 	// Unfinished is an apply that began after Mark was seen. It may have left an errored state.
 	Unfinished Attempt `json:"unfinished,omitzero"`
-	// Left has the Objects of the stale copies that the state has left in earlier places.
-	Left []string `json:"left,omitempty"`
+	// Left has the copies that the state has left in earlier places.
+	Left []Copy `json:"left,omitempty"`
 	// Migrations counts the times that a person has put the state somewhere. Each makes a plan stale.
 	Migrations int `json:"migrations,omitempty"`
 	// Dismissed has the keys of the rivals that a person has said are not this state.
 	Dismissed []string `json:"dismissed,omitempty"`
 	// HandedTo is the id of the repository to which a local run's state was migrated.
 	HandedTo string `json:"handed_to,omitempty"`
+}
+
+// Copy is a state as it was left in some place.
+type Copy struct {
+	Place string `json:"place"`
+	plan.StateMark
 }
 
 // Attempt is one of a stack's jobs.
@@ -97,13 +105,13 @@ func (h Home) Leaves(spec stack.Stack) bool {
 // See records the state as it now is.
 func (h *Home) See(place string, mark plan.StateMark, now time.Time) {
 	if h.Place != "" && h.Place != place && mark.Objects != "" && mark.Objects == h.Mark.Objects {
-		h.leave(mark)
+		h.leave(h.Mark)
 	}
 	h.Place, h.Mark, h.Seen, h.Unfinished = place, mark, now, Attempt{}
 }
 
 func (h *Home) leave(mark plan.StateMark) {
-	h.Left = latest(append(slices.Clip(h.Left), mark.Objects), maxLeft)
+	h.Left = latest(append(slices.Clip(h.Left), Copy{h.Place, mark}), maxLeft)
 }
 
 // BeginApply records that the state which s planned on is about to change.
@@ -141,9 +149,14 @@ func (h *Home) Dismiss(keys []string) {
 	h.Dismissed = latest(slices.Concat(h.Dismissed, keys), maxDismissed)
 }
 
+// stale lists the Objects of the copies that were left.
+func (h Home) stale() []string {
+	return lo.Map(h.Left, func(c Copy, _ int) string { return c.Objects })
+}
+
 func (h Home) dismissed(key string) bool { return slices.Contains(h.Dismissed, key) }
 
-func latest(items []string, limit int) []string { return items[max(0, len(items)-limit):] }
+func latest[T any](items []T, limit int) []T { return items[max(0, len(items)-limit):] }
 
 // rivalKey names a doubt by all that a person was shown of it, so that a dismissal covers no other.
 func rivalKey(parts ...any) string {
@@ -164,20 +177,20 @@ func (h Home) Rival(s Stack, last *Source, errored *plan.StateMark) Rival {
 	case errored != nil && !found.Copies(*errored) && (errored.Objects != "" || !found.Follows(*errored)):
 		rival.Why = fmt.Sprintf("its apply in run %s could not write the state, and Stepform holds what it would have written", h.Unfinished.Run)
 		wanted = *errored
-	case h.Place != "" && h.Place != place && !found.Copies(h.Mark):
+	case h.Place != "" && h.Place != place && (!found.Copies(h.Mark) || slices.Contains(h.Left, Copy{place, found.StateMark})):
 		rival.Why = fmt.Sprintf("its state was in %s, and it now uses %s, which %s", h.Place, place, holding(found.StateMark))
 		rival.Unreachable = last == nil && h.Place != PlaceKept
 	case h.Mark.Count > 0 && found.Objects != "" && !found.Follows(h.Mark):
 		rival.Why = fmt.Sprintf("its state had %s when Stepform last saw it, and the one that it now finds %s", text.Plural(h.Mark.Count, "resource"), holding(found.StateMark))
-		// With the same code, there is nowhere else to look.
-		rival.Unreachable = last == nil || last.Spec.Fingerprint == s.Source.Spec.Fingerprint
+		// With the same address or the same code, there is nowhere else to look.
+		rival.Unreachable = last == nil || s.Source.Spec.State.Located() || last.Spec.Fingerprint == s.Source.Spec.Fingerprint
 	case s.Stray != nil && found.Empty() && !h.dismissed(strayKey(*s.Stray)):
 		rival = Rival{Keys: []string{strayKey(*s.Stray)}, Why: fmt.Sprintf("its backend is empty, and %s is a state", s.Stray.Path)}
 	default:
 		return Rival{}
 	}
 	rival.Remedy = "stepform state migrate " + name
-	rival.Forced = wanted.Objects != "" && found.Objects != "" && !wanted.Replaces(found.StateMark, h.Left)
+	rival.Forced = wanted.Objects != "" && found.Objects != "" && !wanted.Replaces(found.StateMark, h.stale())
 	return rival
 }
 

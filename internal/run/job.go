@@ -119,7 +119,7 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 	case j.Kind == job.Unlock && result.Outcome == job.Succeeded:
 		s.End(Unchanged, "the lock is removed")
 	case j.Kind == job.Migrate && result.Outcome == job.Succeeded:
-		s.End(Unchanged, "the state is migrated, with "+text.Plural(result.State.Count, "resource"))
+		s.End(Unchanged, "its state now has "+text.Plural(result.State.Count, "resource"))
 	case stop != "":
 		s.End(stop, why)
 	case result.Outcome == job.Succeeded && s.Checking():

@@ -77,7 +77,6 @@ func TestApplyResult(t *testing.T) {
 			s.stack.ApplyResult(s.job, s.facts, s.lock)
 			equal(t, "status", s.stack.Status, c.want)
 			mentions(t, s.stack.Detail, c.detail)
-			equal(t, "token", s.stack.Token, "")
 			if s.stack.Status == Queued {
 				equal(t, "an apply is next", s.stack.NextJob() == job.Apply, s.job.Kind == job.Apply && !s.facts.Ledger.Began(c.stack))
 			}

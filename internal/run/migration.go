@@ -29,7 +29,7 @@ func (s *selector) planMigration(entry *Stack) {
 	name := entry.Name()
 	ledger, home := s.ledger(name), s.home(name)
 	m := &Migration{From: *cmp.Or(ledger.Last, &entry.Source), Seen: home.Seen}
-	m.Force, m.Left = s.request.Force, home.Left
+	m.Force, m.Left = s.request.Force, home.stale()
 	twin, kept := s.twin(entry), s.States[entry.StateID]
 	switch {
 	case ledger.Apply != nil && s.Unended[ledger.Apply.Ref]:
@@ -53,16 +53,17 @@ func (s *selector) planMigration(entry *Stack) {
 }
 
 // EndMigration takes in a migration's job that has succeeded. The stack's next plan decides what is applied.
-func (h *Home) EndMigration(s *Stack, l *Ledger, found job.State, now time.Time) {
+func (h *Home) EndMigration(s *Stack, l *Ledger, result job.Result, now time.Time) {
 	if !h.Seen.Equal(s.Migration.Seen) {
 		s.End(Failed, "the stack was applied or pushed to during the migration, so the copy may be stale: migrate it again")
 		return
 	}
-	place := PlaceOf(s.Source.Spec, found)
-	if place != h.Place && s.Migration.Keys == nil && found.Objects != h.Mark.Objects {
-		h.leave(found.StateMark)
+	found := result.State
+	if s.Migration.Keys == nil && s.Migration.Object != h.Unfinished.ErroredKey() {
+		// What was copied is what has been left behind.
+		h.Place, h.Mark = h.Or(*l).Place, result.Former
 	}
-	h.See(place, found.StateMark, now)
+	h.See(PlaceOf(s.Source.Spec, found), found.StateMark, now)
 	h.Dismiss(s.Migration.Keys)
 	if h.Migrations++; l.StateID(s.Name()) == s.StateID {
 		l.Name, l.Applied, l.Unverified, l.Bindings = s.Name(), "", false, ""

@@ -2,6 +2,7 @@ package run
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,9 +11,9 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 )
 
-// keptAt has one block for each letter of its shape.
+// keptAt has one part for each letter of its shape.
 func keptAt(name, shape string) stack.Stack {
-	return stack.Stack{Name: name, Dir: name, Fingerprint: name + shape, Shape: shape, Blocks: strings.Split(shape, ""), State: stack.State{Kept: true}}
+	return stack.Stack{Name: name, Dir: name, Fingerprint: name + shape, Shape: shape, Parts: slices.Sorted(strings.SplitSeq(shape, "")), State: stack.State{Kept: true}}
 }
 
 func keyed(name, shape, key string) stack.Stack {
@@ -71,7 +72,9 @@ func TestAStateFollowsAMoveThatLeavesNoDoubt(t *testing.T) {
 
 func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 	named := func(tenant string) func(*stack.Stack) {
-		return func(s *stack.Stack) { s.Variables = map[string]string{"name": tenant} }
+		return func(s *stack.Stack) {
+			s.Variables, s.Parts = map[string]string{"name": tenant}, append(s.Parts, "~"+tenant)
+		}
 	}
 	varFile := func(s *stack.Stack) { s.Content = s.Name }
 	for name, c := range map[string]struct {
@@ -90,10 +93,21 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 		"the name used again":            {stacks{keptAt("a", "x")}, stacks{keptAt("a", "y"), keptAt("b", "x")}, map[string]string{"a": "a b", "b": "a b"}},
 		"the name used again, and edits": {stacks{keptAt("a", "xyz")}, stacks{keptAt("a", "q"), keptAt("b", "xyw")}, map[string]string{"a": "a b", "b": "a b"}},
 		"a chain": {
-			stacks{keptAt("a", "x"), keptAt("b", "y")}, stacks{keptAt("b", "x"), keptAt("c", "y")}, map[string]string{"a": "b c", "b": "b c", "c": "b c"},
+			stacks{keptAt("a", "x"), keptAt("b", "y")}, stacks{keptAt("b", "x"), keptAt("c", "y")}, map[string]string{"a": "a b --swap", "b": "a b --swap", "c": "b c"},
+		},
+		"tenants that swap": {
+			stacks{with(keptAt("a", "x"), named("a")), with(keptAt("b", "x"), named("b"))},
+			stacks{with(keptAt("a", "x"), named("b")), with(keptAt("b", "x"), named("a"))}, map[string]string{"a": "a b --swap", "b": "a b --swap"},
+		},
+		"the name used for other variables": {
+			stacks{with(keptAt("a", "x"), named("1"))}, stacks{with(keptAt("a", "x"), named("2")), with(keptAt("b", "x"), named("1"))}, map[string]string{"a": "a b", "b": "a b"},
+		},
+		"onto another, with an edit": {stacks{keptAt("a", "xy"), keptAt("b", "z")}, stacks{keptAt("b", "xw")}, map[string]string{"a": "a b --swap", "b": "a b --swap"}},
+		"format 1, the name used again": {
+			stacks{with(keptAt("a", "x"), func(s *stack.Stack) { s.Parts = nil })}, stacks{keptAt("a", "y"), keptAt("b", "z")}, map[string]string{"a": "a b", "b": "a b"},
 		},
 		"a swap": {
-			stacks{keptAt("a", "x"), keptAt("b", "y")}, stacks{keptAt("a", "y"), keptAt("b", "x")}, map[string]string{"a": "b b.moving", "b": "b b.moving"},
+			stacks{keptAt("a", "x"), keptAt("b", "y")}, stacks{keptAt("a", "y"), keptAt("b", "x")}, map[string]string{"a": "a b --swap", "b": "a b --swap"},
 		},
 		"its key renamed with it":    {stacks{keyed("a", "xy", "k")}, stacks{keyed("b", "xyz", "j")}, map[string]string{"a": "a b", "b": "a b"}},
 		"its key taken to a new one": {stacks{keyed("a", "x", "k")}, stacks{keyed("a", "y", "j"), keyed("b", "z", "k")}, map[string]string{"a": "a b", "b": "a b"}},
@@ -111,6 +125,10 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 			in := moving(c.before, c.after, nil)
 			blocked := 0
 			for _, s := range choose(t, in).Stacks {
+				// Every plan destroys.
+				if i := slices.IndexFunc(s.Suspicions, func(c Suspicion) bool { return c.Blocks }); i >= 0 {
+					s.Suspicions[i].Block(&s, in.Run)
+				}
 				if move := c.blocked[s.Name()]; move == "" {
 					equal(t, s.Name(), s.Status, Queued)
 				} else {
@@ -128,6 +146,7 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 			in.Run.Request.Select = All
 			for _, s := range choose(t, in).Stacks {
 				equal(t, s.Name()+", once they are said to be unrelated,", cmp.Or(s.Detail, string(s.Status)), string(Queued))
+				equal(t, "a suspicion still blocks", slices.ContainsFunc(s.Suspicions, func(c Suspicion) bool { return c.Blocks }), false)
 			}
 		})
 	}
@@ -154,6 +173,7 @@ func TestAPlanIsHeldToWhatIsKnownOfItsState(t *testing.T) {
 		return plan.StateMark{Lineage: lineage, Serial: serial, Objects: objects, Count: len(objects)}
 	}
 	last, empty := mark("L", 5, "ab"), plan.MarkOf(nil)
+	const putBack = "Put the earlier state back"
 	const migrate, dismiss = "`stepform state migrate app` gives", "`stepform state dismiss app --run this` goes on"
 	for name, c := range map[string]struct {
 		key     string
@@ -164,20 +184,21 @@ func TestAPlanIsHeldToWhatIsKnownOfItsState(t *testing.T) {
 		"as it was left":                {"k", last, nil, ""},
 		"written by hand since":         {"k", mark("L", 6, "a"), nil, ""},
 		"destroyed by hand":             {"k", plan.StateMark{Lineage: "L", Serial: 6, Objects: empty.Objects}, nil, ""},
-		"gone":                          {"k", empty, nil, migrate},
-		"put back to an older version":  {"k", mark("L", 4, "a"), nil, migrate},
-		"another state":                 {"k", mark("M", 9, "c"), nil, dismiss},
+		"gone":                          {"k", empty, nil, putBack},
+		"put back to an older version":  {"k", mark("L", 4, "a"), nil, putBack},
+		"another state":                 {"k", mark("M", 9, "c"), nil, putBack},
 		"a new backend":                 {"j", empty, nil, migrate},
 		"migrated by hand":              {"j", mark("M", 1, "ab"), nil, ""},
 		"a stale copy":                  {"j", mark("L", 4, "ab"), nil, migrate},
 		"a stale copy that was renamed": {"j", mark("M", 9, "left"), nil, migrate},
+		"a copy with older values":      {"j", mark("M", 3, "ab"), nil, migrate},
 		"a fork":                        {"j", mark("L", 7, "ac"), nil, dismiss},
 		"an errored state":              {"k", last, new(mark("L", 6, "ab")), migrate},
 		"an errored state, pushed":      {"k", mark("L", 7, "abc"), new(mark("L", 6, "abc")), ""},
 		"an errored state, overtaken":   {"k", mark("L", 6, "abd"), new(mark("L", 6, "abc")), dismiss},
 	} {
 		t.Run(name, func(t *testing.T) {
-			home, before := Home{Place: "k", Mark: last, Left: []string{"left"}}, &Source{Spec: keyed("app", "x", "k")}
+			home, before := Home{Place: "k", Mark: last, Left: []Copy{{"j", mark("M", 9, "left")}, {"j", mark("M", 3, "ab")}}}, &Source{Spec: keyed("app", "x", "k")}
 			s := Stack{Kind: Deploy, Source: Source{Spec: keyed("app", "y", c.key)}, Plan: &Plan{State: job.State{StateMark: c.found, Own: true}}}
 			blocked := s
 			if rival := home.Rival(s, before, c.errored); rival.Why != "" {

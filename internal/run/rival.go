@@ -13,14 +13,17 @@ import (
 // Rival is another state that may be a stack's. It blocks the stack until a
 // person takes it with Remedy, or dismisses its Keys. The zero value is none.
 type Rival struct {
-	Keys        []string
-	Why, Remedy string
+	Keys   []string `json:"keys"`
+	Why    string   `json:"why"`
+	Remedy string   `json:"remedy"`
+	// First is what must be done before Remedy, if anything.
+	First string `json:"-"`
 	// Forced is true when Remedy must be told to replace the state that the stack has.
-	Forced bool
+	Forced bool `json:"-"`
 	// Unreachable is true when Stepform cannot get at the other state.
-	Unreachable bool
+	Unreachable bool `json:"-"`
 	// Moved is true when the other state is another stack's.
-	Moved bool
+	Moved bool `json:"moved,omitempty"`
 }
 
 // Block ends a stack that has a rival, with the command that most likely resolves it first.
@@ -31,12 +34,14 @@ func (rival Rival) Block(s *Stack, r Run) {
 	switch {
 	case rival.Moved:
 		advice = fmt.Sprintf("If it has, `%s` takes the state along. If they are unrelated, %s says so", rival.Remedy, dismiss)
+	case rival.First != "":
+		advice = rival.First + ", and then " + advice
 	case rival.Unreachable:
-		advice = fmt.Sprintf("Put the earlier state back, or go on with this one by %s", dismiss)
+		advice = fmt.Sprintf("Put the earlier state back, such as from a version in its bucket. If it is gone for good, %s goes on with this one", dismiss)
 	case rival.Forced:
 		advice = fmt.Sprintf("%s goes on with the state that the stack has now. `%s --force` replaces that with the other", dismiss, rival.Remedy)
 	}
-	s.Plan, s.Rivals = nil, text.First(rival.Keys, maxDismissed/2)
+	s.Plan, s.Rivals = nil, rival.Keys
 	if r.Origin.Pull != nil {
 		s.End(Skipped, rival.Why+".\nOnce this is merged, the stack is blocked until someone says which state is meant. "+advice)
 		return
@@ -51,12 +56,14 @@ type KeptState struct {
 	Object  string
 }
 
-// Twin is a state that is kept for a stack's name in another repository, which may be this one.
+// Twin is a state that is kept in another repository, which may be this one.
 type Twin struct {
-	Repository, State string
+	Repository, Name, State string
 	KeptState
 	// Migrations is that of its home.
 	Migrations int
+	// Handed is true once it has been migrated to some stack.
+	Handed bool
 	// Sure is true when the two repositories have one address or directory. Otherwise Spec must be like the stack.
 	Sure bool
 	Spec stack.Stack
@@ -68,8 +75,10 @@ func (t Twin) key() string { return rivalKey(t.Repository, t.State, t.Lineage, t
 
 // rival returns what blocks a stack before it is planned.
 func (s *selector) rival(entry *Stack) Rival {
-	if rival := s.moveRival(entry.Name()); rival.Why != "" || entry.Kind == Migrate {
-		return rival
+	if doubts := s.doubts[entry.Name()]; len(doubts) > 0 && doubts[0].likelihood == blocking {
+		return s.moveRival(entry.Name(), doubts[0])
+	} else if entry.Kind == Migrate {
+		return Rival{}
 	}
 	name := text.ShellQuote(entry.Name())
 	own := s.States[entry.StateID]
@@ -79,7 +88,7 @@ func (s *selector) rival(entry *Stack) Rival {
 	if twin := s.twin(entry); twin != nil {
 		return Rival{
 			Keys: []string{twin.key()}, Remedy: "stepform state migrate " + name, Forced: replaces(twin.StateHeader),
-			Why: fmt.Sprintf("Stepform keeps another state for %s, from runs in %s", entry.Name(), twin.Repository),
+			Why: fmt.Sprintf("Stepform keeps a state for %s in the repository %s, which may be this one", twin.Name, twin.Repository),
 		}
 	}
 	strays := s.strays(entry)
@@ -94,17 +103,26 @@ func (s *selector) rival(entry *Stack) Rival {
 	}
 	if stray.Workspace != "" {
 		rival.Why += fmt.Sprintf(": it is of the workspace %s, which %s does not list for the directory", stray.Workspace, stack.ConfigFile)
+		if entry.Source.Spec.ReadsWorkspace {
+			// In another workspace the same state would lead to another plan.
+			rival.First = "List that workspace and commit"
+			rival.Remedy = "stepform state push " + text.ShellQuote(stack.NameOf(entry.Source.Spec.Dir, stray.Workspace)) + " " + text.ShellQuote(stray.Path)
+		}
 	}
-	for _, stray := range strays {
+	for _, stray := range text.First(strays, maxDismissed/2) {
 		rival.Keys = append(rival.Keys, strayKey(stray))
 	}
 	return rival
 }
 
 func (s *selector) twin(entry *Stack) *Twin {
-	for _, twin := range s.Twins[entry.Name()] {
-		alike := twin.Sure || twin.Spec.Shape == entry.Source.Spec.Shape || stack.Resembles(entry.Source.Spec, twin.Spec)
-		if alike && !s.home(entry.Name()).dismissed(twin.key()) && !s.Knows(entry.StateID, twin.StateHeader) {
+	name, spec := entry.Name(), entry.Source.Spec
+	for _, twin := range s.Twins {
+		// It may have been kept under a name that the stack had earlier.
+		_, listed := s.specs[twin.Name]
+		renamed := twin.Sure && !listed && !twin.Handed && !s.holdsState(name) && (twin.Name == s.heirs[name] || stack.Resembles(spec, twin.Spec))
+		alike := renamed || twin.Name == name && (twin.Sure || stack.Resembles(spec, twin.Spec))
+		if alike && !s.home(name).dismissed(twin.key()) && !s.Knows(entry.StateID, twin.StateHeader) {
 			return &twin
 		}
 	}

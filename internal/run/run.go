@@ -140,6 +140,8 @@ type Run struct {
 	Stacks    int    `json:"stacks,omitempty"`
 	// Importers has the indexes of a deploy's stacks that have import blocks.
 	Importers []int `json:"importers,omitempty"`
+	// ComparesPlans is true when one stack's plan may wait for another's.
+	ComparesPlans bool `json:"compares_plans,omitempty"`
 
 	// Pruned is true once retention has removed the run's plans and logs.
 	Pruned bool `json:"pruned,omitempty"`

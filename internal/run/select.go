@@ -25,10 +25,10 @@ type Inputs struct {
 	Ledgers            map[string]Ledger
 	// Unended holds the stacks of earlier deploys that have not ended.
 	Unended map[Ref]bool
-	// States and Homes are by a state's id, and Twins by a stack's name.
+	// States and Homes are by a state's id.
 	States map[string]KeptState
 	Homes  map[string]Home
-	Twins  map[string][]Twin
+	Twins  []Twin
 	// Landed is what has reached the branch since a deploy last covered it.
 	Landed []Change
 	// Previous has the stacks of the preview that this one replaces, by name.
@@ -71,7 +71,7 @@ type selector struct {
 	// moves maps a stack's old name to its new one, and heirs the other way
 	// for those that inherit a ledger.
 	moves, heirs map[string]string
-	// doubts has each move that is not sure, under both of its names.
+	// doubts has each move that is not sure, under both of its names, the likeliest first.
 	doubts   map[string][]doubt
 	picked   map[string]*Stack
 	warnings []string
@@ -122,6 +122,9 @@ func Select(in Inputs) (Selection, error) {
 				s.planMigration(entry)
 			}
 		}
+	}
+	for _, name := range names {
+		s.suspect(s.picked[name])
 	}
 	if s.request.Kind == Deploy {
 		s.order(names)

@@ -81,7 +81,8 @@ type Stack struct {
 	Targets   []string          `json:"targets,omitempty"`
 	Replace   []string          `json:"replace,omitempty"`
 	// Rivals has the keys of the other states that blocked the stack.
-	Rivals []string `json:"rivals,omitempty"`
+	Rivals     []string    `json:"rivals,omitempty"`
+	Suspicions []Suspicion `json:"suspicions,omitempty"`
 	// Stray is a state file beside a stack that has a backend of its own.
 	Stray     *job.Stray `json:"stray,omitempty"`
 	Migration *Migration `json:"migration,omitempty"`

@@ -202,5 +202,5 @@ func (c checkoutJob) outside() discover.Outside {
 		}
 		return values
 	}
-	return discover.Outside{Rules: c.Source.Rules, Kept: c.Source.Kept, Shell: shell(false), ShellWithRoles: shell(true)}
+	return discover.Outside{Rules: c.Source.Rules, Stateful: c.Source.Stateful, Shell: shell(false), ShellWithRoles: shell(true)}
 }

@@ -24,6 +24,11 @@ func (r *runner) migrate(ctx context.Context, dir string, result *job.Result) er
 	if err != nil {
 		return fmt.Errorf("the other state could not be read, so nothing was changed. If the stack has it already, %s\n\n%w", r.dismissAdvice(), err)
 	}
+	result.Former = plan.MarkOf(state)
+	if m := r.Work.Migration; m.Expected.Count > 0 && !result.Former.Follows(m.Expected) && (!m.Force || result.Former.Empty()) {
+		return fmt.Errorf("the former backend has a state with %s, and not the one with %d that Stepform last saw there, so nothing was changed: put that one back",
+			text.Plural(result.Former.Count, "resource"), m.Expected.Count)
+	}
 	return r.inSession(func(ctx context.Context, s *session) error {
 		return s.runFlow(ctx, func(f *flowJob) error {
 			err := inOrder(func() error { return f.beforeInit(ctx) }, func() error {
@@ -92,11 +97,7 @@ func pullFormer(ctx context.Context, f *flowJob, stored []byte) (_ []byte, err e
 	if err != nil {
 		return nil, err
 	}
-	state, err := s.cli.PullState(ctx)
-	if mark := plan.MarkOf(state); err == nil && m.Expected.Count > 0 && !mark.Follows(m.Expected) && !m.Force {
-		err = fmt.Errorf("the former backend no longer has the state that Stepform last saw there, but one with %s: --force takes that", text.Plural(mark.Count, "resource"))
-	}
-	return state, err
+	return s.cli.PullState(ctx)
 }
 
 // receive makes state the session's, unless that would lose what it has.

@@ -61,12 +61,24 @@ func signature(s Stack) string {
 // Same reports whether two stacks have the same files, variables and var files.
 func Same(s, other Stack) bool { return s.Shape != "" && signature(s) == signature(other) }
 
-// Shared counts the Blocks that two stacks have in common.
-func Shared(s, other Stack) int { return len(lo.Intersect(s.Blocks, other.Blocks)) }
+// Shared counts the Parts that two stacks have in common. It runs for every pair of changed stacks.
+func Shared(s, other Stack) (n int) {
+	for a, b := s.Parts, other.Parts; len(a) > 0 && len(b) > 0; {
+		switch strings.Compare(a[0], b[0]) {
+		case 0:
+			a, b, n = a[1:], b[1:], n+1
+		case -1:
+			a = a[1:]
+		default:
+			b = b[1:]
+		}
+	}
+	return n
+}
 
-// Resembles reports whether the stack has at least half of the other's Blocks.
+// Resembles reports whether the stack has at least half of the other's Parts, or all of its files.
 func Resembles(s, other Stack) bool {
-	return len(other.Blocks) > 0 && 2*Shared(s, other) >= len(other.Blocks)
+	return len(other.Parts) > 0 && 2*Shared(s, other) >= len(other.Parts) || other.Shape != "" && s.Shape == other.Shape
 }
 
 // Located reports whether the key alone says which state this is, wherever the directory may go.

@@ -11,8 +11,8 @@ const ConfigFile = "stepform.yaml"
 // child execution, and a Distributed Map runs at most this many at once.
 const MaxStacks = 10000
 
-// MaxBlocks is enough of a sample to tell how alike two stacks are.
-const MaxBlocks = 32
+// MaxParts is enough of a sample to tell how alike two stacks are.
+const MaxParts = 64
 
 // MaxFileSize bounds, in bytes, a file that has to be parsed. A stack with a larger one fails.
 const MaxFileSize = 8 << 20
@@ -32,8 +32,11 @@ type Stack struct {
 	Shape string `json:"shape,omitempty"`
 	// Content hashes, without their paths, its var files and what it reads outside its own directory.
 	Content string `json:"content,omitempty"`
-	// Blocks has short hashes of up to MaxBlocks of the root module's resources and module calls.
-	Blocks []string `json:"blocks,omitempty"`
+	// Parts has sorted, short hashes of up to MaxParts of what makes the stack itself: the
+	// addresses and bodies of its blocks, its var files and its variables.
+	Parts []string `json:"parts,omitempty"`
+	// ReadsWorkspace is true when its configuration reads terraform.workspace.
+	ReadsWorkspace bool `json:"reads_workspace,omitempty"`
 	// Imports is true when the root module has an import block.
 	Imports bool `json:"imports,omitempty"`
 
@@ -105,6 +108,9 @@ type Catalog struct {
 	// Stacks is sorted by name.
 	Stacks  []Stack   `json:"stacks"`
 	LeftOut []LeftOut `json:"left_out,omitempty"`
+	// Backendless has the name and Parts of each directory that is left out for having no
+	// backend, where a stack's state could have moved to one.
+	Backendless []Stack `json:"backendless,omitempty"`
 	// Unlisted has left-out directories by the Address of their state.
 	Unlisted map[string]string `json:"unlisted,omitempty"`
 	// Flows has the repository's flows by name, for a run that asks for one.
@@ -162,3 +168,11 @@ type RuleVariables struct {
 
 // Unknown is the value of a variable that discovery may not see, such as a secret.
 const Unknown = "\x00"
+
+// Stateful has the directories that the store knows to be stacks.
+type Stateful struct {
+	// Kept have live kept state, and stay stacks unless they are excluded.
+	Kept []string `json:"kept,omitempty"`
+	// Known have had a deploy, and stay stacks without a backend.
+	Known []string `json:"known,omitempty"`
+}

@@ -42,15 +42,16 @@ func (s side) hasState() bool {
 	return (s.head.Current.Number > 0 || s.home.Place != "" && s.home.Place != run.PlaceKept) && !s.ledger.Emptied(s.home)
 }
 
-// Move gives another stack this one's state, with its history. Plans that wait for
+// Move gives another stack this one's state, with its history, and with swap takes the other's. Plans that wait for
 // either are superseded. It reports whether the state has yet to follow into another backend.
-func (s *Handle) Move(ctx context.Context, to *Handle) (migrate bool, err error) {
+func (s *Handle) Move(ctx context.Context, to *Handle, swap bool) (migrate bool, err error) {
 	repository := s.id.Repository
 	err = s.store.DB.Transact(ctx, func(tx records.Tx) error {
 		// A selection commits this record too, so none goes by the ledgers as they were.
 		deploys, deploysErr := tx.Repository(ctx, repository)
 		from, fromErr := s.side(ctx, tx)
 		heir, err := to.side(ctx, tx)
+		hadState := heir.hasState()
 		// Whoever has copied the state by hand has only the old name to give up.
 		copied := from.head.Current.Number > 0 && heir.head.Current.Lineage == from.head.Current.Lineage && heir.head.Current.Serial >= from.head.Current.Serial
 		switch err = cmp.Or(deploysErr, fromErr, err); {
@@ -62,9 +63,10 @@ func (s *Handle) Move(ctx context.Context, to *Handle) (migrate bool, err error)
 			return access.Refuse(access.Conflict, "run %s is choosing its stacks: try again in a moment", deploys.Pending)
 		case !from.hasState():
 			return access.Refuse(access.NotFound, "Stepform knows of no state for the stack %s", s.name)
-		case heir.hasState() && !copied:
-			return access.Refuse(access.Conflict, "%s has a state of its own: first move that away with `stepform state move %s OTHER`", to.name, text.ShellQuote(to.name))
+		case hadState && !copied && !swap:
+			return access.Refuse(access.Conflict, "%s has a state of its own: --swap gives that one to %s, where it is offered for destroy unless a stack has that name", to.name, s.name)
 		}
+		displaced := heir.ledger
 		if !copied {
 			heir.ledger.Inherit(from.ledger)
 		}
@@ -76,13 +78,17 @@ func (s *Handle) Move(ctx context.Context, to *Handle) (migrate bool, err error)
 			migrate = !copied && from.home.Leaves(blocked.Source.Spec)
 		}
 		deploys.Order++
-		from.ledger.Vacate(deploys.Order)
+		detail := "to " + to.name
+		if from.ledger.Vacate(deploys.Order); hadState && !copied {
+			from.ledger.Inherit(displaced)
+			detail += ", whose state it takes"
+		}
 		tx.Put(records.RepositoryKey(repository), deploys)
 		for _, l := range []run.Ledger{from.ledger, heir.ledger} {
 			l.Order, l.Owner = deploys.Order, run.Ref{}
 			tx.Put(records.LedgerKey(repository, l.Name), l)
 		}
-		tx.Audit(s.actor, s.event("state-move", "to "+to.name))
+		tx.Audit(s.actor, s.event("state-move", detail))
 		return nil
 	})
 	return migrate, err

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -54,17 +55,24 @@ func (k Store) Live(ctx context.Context, repository string) ([]Live, error) {
 	return live, err
 }
 
-// KeptDirs lists the directories that have live kept state.
-func (k Store) KeptDirs(ctx context.Context, repository string) (dirs []string, _ error) {
-	live, err := k.Live(ctx, repository)
-	for _, l := range live {
-		dir, _ := stack.SplitName(l.Name)
-		if l.Last != nil && l.Last.Spec.Name == l.Name {
-			dir = l.Last.Spec.Dir
-		}
-		dirs = append(dirs, dir)
+// Stateful lists the directories that have, or may have, a state.
+func (k Store) Stateful(ctx context.Context, repository string) (dirs stack.Stateful, _ error) {
+	// An @ can be part of a directory's name.
+	dirsOf := func(name string) []string {
+		dir, _ := stack.SplitName(name)
+		return []string{dir, name}
 	}
-	return lo.Uniq(dirs), err
+	live, liveErr := k.Live(ctx, repository)
+	for _, l := range live {
+		dirs.Kept = append(dirs.Kept, dirsOf(l.Name)...)
+	}
+	ledgers, err := k.DB.Ledgers(ctx, repository)
+	for _, l := range ledgers {
+		if l.Last != nil {
+			dirs.Known = append(dirs.Known, dirsOf(l.Name)...)
+		}
+	}
+	return stack.Stateful{Kept: lo.Uniq(dirs.Kept), Known: lo.Uniq(dirs.Known)}, cmp.Or(liveErr, err)
 }
 
 // Knows reports whether any version of a state had that header.

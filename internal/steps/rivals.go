@@ -32,18 +32,20 @@ func (p *Steps) gatherStates(ctx context.Context, in *run.Inputs) (err error) {
 			neighbours[p.DB.RepositoryName(home.HandedTo)] = true
 		}
 	}
-	in.Twins = map[string][]run.Twin{}
 	for _, name := range slices.Sorted(maps.Keys(neighbours)) {
 		live, err := p.states().Live(ctx, name)
 		if err != nil {
 			return err
 		}
 		for _, l := range live {
-			twin := run.Twin{Repository: name, State: l.StateID(l.Name), Migrations: l.Home.Migrations, KeptState: l.KeptState, Sure: neighbours[name]}
+			twin := run.Twin{
+				Repository: name, Name: l.Name, State: l.StateID(l.Name), KeptState: l.KeptState,
+				Migrations: l.Home.Migrations, Handed: l.Home.HandedTo != "", Sure: neighbours[name],
+			}
 			if l.Last != nil {
 				twin.Spec = l.Last.Spec
 			}
-			in.Twins[l.Name] = append(in.Twins[l.Name], twin)
+			in.Twins = append(in.Twins, twin)
 		}
 	}
 	return nil
@@ -64,6 +66,12 @@ func (p *Steps) checkState(ctx context.Context, tx records.Tx, s *run.Stack, fac
 		s.Replan("the state was migrated")
 		return nil
 	}
+	for _, c := range s.Suspicions {
+		if c.Blocks && c.Witness == s.Ref && c.Confirmed(*s) {
+			c.Block(s, facts.Run)
+			return nil
+		}
+	}
 	if home = home.Or(facts.Ledger); home.Place == run.PlaceKept && run.PlaceOf(s.Source.Spec, s.Plan.State) != run.PlaceKept {
 		head, err := p.states().Head(ctx, state.IDOf(*s))
 		if err != nil {
@@ -80,13 +88,30 @@ func (p *Steps) checkState(ctx context.Context, tx records.Tx, s *run.Stack, fac
 	return err
 }
 
+// blockByWitness blocks a stack if the plan of the other side of a move bears that move out.
+func blockByWitness(ctx context.Context, db *records.DB, r run.Run, s *run.Stack) error {
+	for _, c := range s.Suspicions {
+		if c.Witness == s.Ref {
+			continue
+		}
+		witness, err := db.Stack(ctx, c.Witness)
+		if err != nil {
+			return err
+		} else if c.Confirmed(witness) {
+			c.Block(s, r)
+			return nil
+		}
+	}
+	return nil
+}
+
 // endMigration records where a migration's job has put the state.
 func (p *Steps) endMigration(ctx context.Context, tx records.Tx, s *run.Stack, j run.Job) error {
 	if j.Result.Outcome != job.Succeeded {
 		return nil
 	}
 	ledger, ledgerErr := tx.Ledger(ctx, s.Repository, s.Name())
-	err := tx.UpdateHome(ctx, s.Repository, s.StateID, func(home *run.Home) { home.EndMigration(s, &ledger, j.Result.State, p.DB.Now()) })
+	err := tx.UpdateHome(ctx, s.Repository, s.StateID, func(home *run.Home) { home.EndMigration(s, &ledger, *j.Result, p.DB.Now()) })
 	if err := cmp.Or(ledgerErr, err); err != nil || s.Status != run.Unchanged {
 		return err
 	}

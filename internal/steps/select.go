@@ -85,6 +85,7 @@ func (p *Steps) settledRepository(ctx context.Context, tx records.Tx, name strin
 func storeSelection(ctx context.Context, db *records.DB, r *run.Run, selection run.Selection) error {
 	key := fmt.Sprintf("runs/%s/selection-%s.json", r.ID, rand.Text()[:8])
 	r.Importers = selection.Importers()
+	r.ComparesPlans = len(r.Importers) > 0 || slices.ContainsFunc(selection.Stacks, func(s run.Stack) bool { return len(s.Suspicions) > 0 })
 	return cmp.Or(r.Select(key, len(selection.Stacks)), store.WriteJSON(ctx, db.Objects, key, selection))
 }
 
@@ -126,7 +127,7 @@ func (p *Steps) choose(ctx context.Context, in run.Inputs, hashes run.SourceHash
 	in.ValuesAs = func(spec stack.Stack, name string) run.Values {
 		rule, _ := p.Access.RuleFor(repository, spec.Name)
 		spec.Name = name
-		return variables.Of(hashKey, repository, spec, rule, run.Deploy, hashes)
+		return variables.Of(hashKey, p.DB.RepositoryID(repository), spec, rule, run.Deploy, hashes)
 	}
 	in.Refuse = func(spec stack.Stack) string {
 		if _, ok := p.Access.RuleFor(repository, spec.Name); !ok {

@@ -143,6 +143,9 @@ func (p *Steps) openGate(ctx context.Context, s *run.Stack, facts run.GateFacts)
 		s.AwaitPeers()
 		return err
 	}
+	if err := blockByWitness(ctx, p.DB, facts.Run, s); err != nil || s.Status.Ended() {
+		return err
+	}
 	if facts.Handovers, err = handoverCautions(ctx, p.DB, facts.Run, *s); err != nil {
 		return err
 	}

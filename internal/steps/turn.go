@@ -117,7 +117,7 @@ func (p *Steps) wakeOthers(ctx context.Context, s run.Stack) error {
 	if err == nil && len(s.Jobs) > 0 {
 		err = p.dispatch(ctx, p.poolOf(r))
 	}
-	if err != nil || !s.Status.Ended() && len(r.Importers) == 0 {
+	if err != nil || !s.Status.Ended() && !r.ComparesPlans {
 		return err
 	}
 	watchers, err := store.List[run.Ref](ctx, p.DB.Records, records.All(records.WatcherKey(s.Ref, run.Ref{})))

@@ -53,8 +53,9 @@ type File struct {
 	Includes bool
 	// Shape hashes a configuration file that has "../" in it, without those.
 	Shape string
-	// Blocks hashes each resource and module block, apart from its spacing and any "../".
-	Blocks []string
+	// Parts has the address of each resource and module call, and a hash of those
+	// blocks and of locals, apart from their spacing and any "../".
+	Parts []string
 	// Imports is true when there is an import block.
 	Imports bool
 	// variables has every variable block, with a default or without.
@@ -163,7 +164,7 @@ func (f *File) parse(data []byte, format Format) (root *Expr) {
 		var file *hcl.File
 		file, diags = hclsyntax.ParseConfig(data, "", hcl.InitialPos)
 		body := file.Body.(*hclsyntax.Body)
-		root, f.Blocks = fromBody(body), blockHashes(body, data)
+		root, f.Parts = fromBody(body), blockHashes(body, data)
 	}
 	for _, diag := range diags {
 		if diag.Severity == hcl.DiagError {
@@ -179,9 +180,9 @@ func (f *File) parse(data []byte, format Format) (root *Expr) {
 
 func blockHashes(body *hclsyntax.Body, data []byte) (hashes []string) {
 	for _, block := range body.Blocks {
-		if block.Type == "resource" || block.Type == "module" {
+		if block.Type == "resource" || block.Type == "module" || block.Type == "locals" {
 			words := bytes.Fields(bytes.ReplaceAll(block.Range().SliceBytes(data), []byte("../"), nil))
-			hashes = append(hashes, fmt.Sprintf("%.4x", sha256.Sum256(bytes.Join(words, nil))))
+			hashes = append(hashes, fmt.Sprintf("%.8x", sha256.Sum256(bytes.Join(words, nil))))
 		}
 	}
 	return hashes
@@ -222,6 +223,9 @@ func (f *File) read(root *Expr) {
 
 func (f *File) readBlock(kind string, labels []string, body *Expr) {
 	each := forEach(body, "each", nil)
+	if kind == "resource" || kind == "module" {
+		f.Parts = append(f.Parts, kind+"."+strings.Join(labels, "."))
+	}
 	switch kind {
 	case "terraform":
 		f.readSettings(body)

@@ -1,0 +1,172 @@
+package run
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
+)
+
+// likelihood says what a move that may have happened does to its two stacks.
+type likelihood int
+
+const (
+	noMove likelihood = iota
+	// possible has a person approve a destroy in the old stack.
+	possible
+	// likely blocks both if a plan destroys. Git alone cannot tell it from a copy and an edit.
+	likely
+	// blocking blocks both before any plan.
+	blocking
+)
+
+// doubt is a move that may have happened.
+type doubt struct {
+	from, to string
+	likelihood
+	// shared counts the parts that the two have in common.
+	shared int
+	key    string
+}
+
+// Suspicion is a doubt that a plan will decide.
+type Suspicion struct {
+	Rival
+	// Witness is the stack, this one or the other, whose plan would destroy what has moved.
+	Witness Ref `json:"witness"`
+	// Blocks is false if that only takes a person.
+	Blocks bool `json:"blocks,omitempty"`
+}
+
+// maxSuspicions keeps a stack's record small.
+const maxSuspicions = 3
+
+// findDoubts pairs each state that has no sure heir with the stacks that it may have gone to.
+func (s *selector) findDoubts() {
+	s.doubts = map[string][]doubt{}
+	candidates := slices.Concat(s.added, s.Findings.Catalog.Backendless)
+	for _, spec := range s.Findings.Catalog.Stacks {
+		if last := s.Ledgers[spec.Name].Last; !s.fresh(spec) && (last == nil || !slices.Equal(last.Spec.Parts, spec.Parts)) {
+			candidates = append(candidates, spec)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Ledgers)) {
+		old, live := s.liveSpec(name)
+		now, listed := s.specs[name]
+		if _, moved := s.moves[name]; moved || !live || listed && (old.Shape == "" || s.stillIs(now, old)) {
+			continue
+		}
+		for _, spec := range candidates {
+			d := doubt{from: name, to: spec.Name, shared: stack.Shared(spec, old)}
+			if d.likelihood = s.likelihood(old, spec, d.shared); d.likelihood == noMove || spec.Name == name {
+				continue
+			}
+			if d.key = rivalKey(s.stateID(name), spec.Name); !s.home(name).dismissed(d.key) && !s.home(spec.Name).dismissed(d.key) {
+				s.doubts[name], s.doubts[spec.Name] = append(s.doubts[name], d), append(s.doubts[spec.Name], d)
+			}
+		}
+	}
+	for _, doubts := range s.doubts {
+		slices.SortStableFunc(doubts, func(a, b doubt) int {
+			return cmp.Or(cmp.Compare(b.likelihood, a.likelihood), cmp.Compare(b.shared, a.shared))
+		})
+	}
+}
+
+// stillIs reports whether a stack has its own files and values as they were.
+func (s *selector) stillIs(now, old stack.Stack) bool {
+	sameParts := len(old.Parts) == 0 && maps.Equal(now.Variables, old.Variables) || slices.Equal(now.Parts, old.Parts)
+	return now.Shape == old.Shape && sameParts && s.Ledgers[old.Name].Values.Matches(s.given(old.Name, Deploy))
+}
+
+// liveSpec returns the code that last used a name's state, if it has one. One that was only pushed has no code.
+func (s *selector) liveSpec(name string) (stack.Stack, bool) {
+	last, place := s.Ledgers[name].Last, s.home(name).Place
+	if last == nil {
+		return stack.Stack{Name: name, State: stack.State{Kept: true}}, s.holdsState(name)
+	}
+	return last.Spec, last.Spec.Held == "" && (place != PlaceKept && place != "" || s.holdsState(name))
+}
+
+func (s *selector) likelihood(old, spec stack.Stack, shared int) likelihood {
+	now, listed := s.specs[old.Name]
+	_, isStack := s.specs[spec.Name]
+	last, fresh := s.Ledgers[spec.Name].Last, s.fresh(spec)
+	// Format 1 has no parts on record, so any new stack may be like it.
+	unknown := fresh && isStack && old.Shape != "" && len(old.Parts) == 0 && !s.home(old.Name).Mark.Empty()
+	same := func(spec stack.Stack) bool { return stack.Same(spec, old) && s.getsValuesOf(spec.Name, old.Name) }
+	switch {
+	case old.State.Located() && spec.State.Key == old.State.Key:
+		return when(listed && now.State.Key != old.State.Key, blocking)
+	case !fresh && last != nil && shared <= stack.Shared(spec, last.Spec), !fresh && !s.getsValuesOf(spec.Name, old.Name):
+		// It is more like what it was itself.
+		return noMove
+	case !listed && !fresh:
+		return max(when(same(spec), blocking), when(stack.Resembles(spec, old), likely))
+	case !listed && old.State.Kept && isStack && s.Findings.Catalog.Gone(old.Name, old.Dir):
+		// Any edit can come with a move, and nothing else says where kept state belongs.
+		return blocking
+	case spec.Imports && !same(spec):
+		// It says itself how it comes by what exists.
+		return noMove
+	case !listed:
+		return when(stack.Resembles(spec, old) || unknown && s.Findings.Catalog.Gone(old.Name, old.Dir), blocking)
+	case shared > stack.Shared(now, old), unknown, shared > 0 && same(spec) && !same(now):
+		return likely
+	}
+	return when(fresh && isStack && shared > 0, possible)
+}
+
+func when(condition bool, l likelihood) likelihood {
+	if condition {
+		return l
+	}
+	return noMove
+}
+
+// moveRival words one of a stack's doubts. To dismiss it is to dismiss them all.
+func (s *selector) moveRival(name string, d doubt) Rival {
+	rival := Rival{
+		Moved: true, Why: fmt.Sprintf("%s may have moved to %s", d.from, d.to),
+		Remedy: fmt.Sprintf("stepform state move %s %s", text.ShellQuote(d.from), text.ShellQuote(d.to)),
+	}
+	for _, d := range text.First(s.doubts[name], maxDismissed/2) {
+		rival.Keys = append(rival.Keys, d.key)
+	}
+	if _, taken := s.liveSpec(d.to); taken && s.identity(s.specs[d.to]) != "lineage "+s.States[s.stateID(d.from)].Lineage {
+		rival.Remedy += " --swap"
+	}
+	if s.Ledgers[d.from].Attempted == Gone && s.Ledgers[d.from].Stopped != nil {
+		rival.Why += fmt.Sprintf(" (if its resources are to stay as they are, exclude %s in %s)", d.from, stack.ConfigFile)
+	}
+	return rival
+}
+
+// suspect leaves to the plans the doubts that do not block a stack at once. All stacks must have their Ref.
+func (s *selector) suspect(entry *Stack) {
+	for _, d := range text.First(s.doubts[entry.Name()], maxSuspicions) {
+		witness := d.from
+		if _, listed := s.specs[witness]; !listed {
+			witness = d.to
+		}
+		switch rival := s.moveRival(entry.Name(), d); {
+		case entry.Status != Queued || entry.Kind.TendsState() || s.request.Destroy:
+		case witness != entry.Name() && (d.likelihood == possible || entry.Kind != Deploy):
+		case s.picked[witness] == nil:
+			rival.Block(entry, s.Run)
+		default:
+			entry.Suspicions = append(entry.Suspicions, Suspicion{Rival: rival, Witness: s.picked[witness].Ref, Blocks: d.likelihood == likely})
+		}
+	}
+}
+
+// Confirmed reports whether the witness's plan bears the suspicion out. One that has none may.
+func (c Suspicion) Confirmed(witness Stack) bool {
+	if witness.Plan == nil {
+		return witness.Status != Unchanged
+	}
+	return witness.Plan.Facts.Counts.Destroy > 0
+}
