@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"github.com/stepform/stepform/internal/outbox"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/state"
 	"github.com/stepform/stepform/internal/store"
 )
 
@@ -194,6 +196,12 @@ func (w *world) checkAudit() {
 			if want["run "+r.ID+"  "] = 1; r.CanceledBy != "" {
 				want["cancel "+r.ID+"  "] = 1
 			}
+		}
+	}
+	_, versions, _ := state.Store{DB: w.db}.History(context.Background(), w.netState())
+	for _, v := range versions {
+		if v.Actor != "" {
+			want["state-push"]++
 		}
 	}
 	for _, p := range w.plans {

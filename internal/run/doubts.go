@@ -56,7 +56,7 @@ func (s *selector) findDoubts() {
 	for _, name := range slices.Sorted(maps.Keys(s.Ledgers)) {
 		old, live := s.liveSpec(name)
 		now, listed := s.specs[name]
-		if _, moved := s.moves[name]; moved || !live || listed && (old.Shape == "" || s.stillIs(now, old)) {
+		if _, moved := s.moves[name]; moved || !live || listed && (old.Shape == "" || s.stillIs(now, old)) || s.Findings.Catalog.Parked(old) != "" {
 			continue
 		}
 		for _, spec := range candidates {
@@ -71,7 +71,7 @@ func (s *selector) findDoubts() {
 	}
 	for _, doubts := range s.doubts {
 		slices.SortStableFunc(doubts, func(a, b doubt) int {
-			return cmp.Or(cmp.Compare(b.likelihood, a.likelihood), cmp.Compare(b.shared, a.shared))
+			return cmp.Or(cmp.Compare(min(b.likelihood, likely), min(a.likelihood, likely)), cmp.Compare(b.shared, a.shared))
 		})
 	}
 }
@@ -158,7 +158,7 @@ func (s *selector) suspect(entry *Stack) {
 		case s.picked[witness] == nil:
 			rival.Block(entry, s.Run)
 		default:
-			entry.Suspicions = append(entry.Suspicions, Suspicion{Rival: rival, Witness: s.picked[witness].Ref, Blocks: d.likelihood == likely})
+			entry.Suspicions = append(entry.Suspicions, Suspicion{Rival: rival, Witness: s.picked[witness].Ref, Blocks: d.likelihood >= likely})
 		}
 	}
 }

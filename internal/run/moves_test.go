@@ -74,6 +74,7 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 	named := func(tenant string) func(*stack.Stack) {
 		return func(s *stack.Stack) {
 			s.Variables, s.Parts = map[string]string{"name": tenant}, append(s.Parts, "~"+tenant)
+			s.Fingerprint += tenant
 		}
 	}
 	varFile := func(s *stack.Stack) { s.Content = s.Name }

@@ -24,7 +24,7 @@ func TestAStateThatIsStillInUseIsNotDestroyed(t *testing.T) {
 		"the same local path":     {at("a", kept), at("b", kept), nil, "b"},
 		"no bucket in Git":        {at("a", partial), at("b", partial), nil, "b"},
 		"moved to excluded":       {at("a", whole), spec("b v1"), map[string]string{"s3:b/a": "old/a"}, "b"},
-		"workspaces left behind":  {at("a@eu", eu), at("b", whole), nil, "-a@eu:blocked b"},
+		"workspaces left behind":  {at("a@eu", eu), at("b", whole), nil, "-a@eu:blocked b:blocked"},
 		"a held stack's baseline": {standIn, at("a@eu", eu), nil, "a@eu"},
 	} {
 		in := inputs(Request{Select: Changed}, appliedAt(c.before), c.after)

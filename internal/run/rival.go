@@ -75,7 +75,7 @@ func (t Twin) key() string { return rivalKey(t.Repository, t.State, t.Lineage, t
 
 // rival returns what blocks a stack before it is planned.
 func (s *selector) rival(entry *Stack) Rival {
-	if doubts := s.doubts[entry.Name()]; len(doubts) > 0 && doubts[0].likelihood == blocking {
+	if doubts := s.doubts[entry.Name()]; slices.ContainsFunc(doubts, func(d doubt) bool { return d.likelihood == blocking }) {
 		return s.moveRival(entry.Name(), doubts[0])
 	} else if entry.Kind == Migrate {
 		return Rival{}
