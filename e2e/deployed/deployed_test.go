@@ -105,6 +105,7 @@ func (s *site) everything(t *testing.T, embedded *engine) {
 			t.Run(f.stack, func(t *testing.T) { f.compare(t, s.engine, embedded) })
 		}
 		t.Run("kept state", s.keptState)
+		t.Run("migration", s.migration)
 		t.Run("killed engine", s.killedEngine)
 	})
 	// These two intercept every plan's build.

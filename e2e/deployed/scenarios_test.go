@@ -159,6 +159,23 @@ func (s *site) keptState(t *testing.T) {
 	}
 }
 
+// migration gives a stack with an empty S3 backend a kept state, and has a job carry that over.
+func (s *site) migration(t *testing.T) {
+	state, err := s.PullState(t.Context(), api.StateRef{Repository: "infra", Stack: "applied"}, 0)
+	check(t, err)
+	_, err = s.PushState(t.Context(), api.StateRef{Repository: "infra", Stack: "migrated"}, state, false)
+	check(t, err)
+	s.expect(t, s.start(t, run.Deploy, "migrated"), run.Blocked)
+	// The second reads the state with the code that the first one left on record.
+	for range 2 {
+		s.expect(t, s.start(t, run.Migrate, "migrated"), run.Unchanged)
+	}
+	if copied := plan.MarkOf(s.object(t, "team-state", "migrated.tfstate")); copied.Count != 1 || copied.Objects != plan.MarkOf(state).Objects {
+		t.Errorf("the backend has %+v", copied)
+	}
+	s.expect(t, s.start(t, run.Deploy, "migrated"), run.Unchanged)
+}
+
 // killedEngine has the engine kill itself after five resources, in a stack with kept state.
 func (s *site) killedEngine(t *testing.T) {
 	r := s.start(t, run.Deploy, "killed")
