@@ -145,7 +145,7 @@ func (r Resolution) infer(e Entry) (string, Hold) {
 
 // inferNew is for an entry whose name and place are both new.
 func (r Resolution) inferNew(e Entry) (string, Hold) {
-	mayHaveMoved := e.OnForge && slices.ContainsFunc(r.Known, func(k Identity) bool { return k.Forge != "" })
+	mayHaveMoved := e.OnForge && r.Sight(e).Forge == "" && slices.ContainsFunc(r.Known, func(k Identity) bool { return k.Forge != "" })
 	id := cmp.Or(e.ID, e.Name)
 	first := r.Find(id)
 	switch related := r.related(e); {

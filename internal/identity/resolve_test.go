@@ -128,3 +128,12 @@ func TestResolve(t *testing.T) {
 		})
 	}
 }
+
+func TestRecordingOneNewRepositoryHoldsNoOther(t *testing.T) {
+	first, second := entry("a", "hub/a"), entry("b", "hub/b")
+	register := Register{Sights: sights{"a": {Place: first.Place, Forge: "1"}, "b": {Place: second.Place, Forge: "2"}}}
+	register.Record(first, "a")
+	if r := Resolve([]Entry{first, second}, register); r.IDs["b"] != "b" {
+		t.Errorf("got %v", r.Holds)
+	}
+}
