@@ -258,9 +258,10 @@ func spans(r run.Run, s run.Stack) (all []span) {
 		if j.Kind == job.Apply {
 			next.what, next.tone = "Apply", "good"
 		}
-		if s.Kind == run.Unlock {
+		switch s.Kind {
+		case run.Unlock:
 			next.what = "Unlock"
-		} else if s.Kind == run.Migrate {
+		case run.Migrate:
 			next.what = "Migrate"
 		}
 		if j.ID == s.Job().ID && s.Status == run.Failed {

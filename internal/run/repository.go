@@ -18,7 +18,7 @@ type Repository struct {
 	// Pending is the deploy whose selection is not all written. Whoever finds it finishes that first.
 	Pending string `json:"pending,omitempty"`
 	// Canceled is a push's deploy that was canceled before it knew its stacks.
-	// Until the head is covered, whatever is new counts as stopped.
+	// Until it or a later one covers the head, whatever is new counts as stopped.
 	Canceled string `json:"canceled,omitempty"`
 }
 
@@ -40,6 +40,10 @@ func (r *Repository) Record(deploy Run, s Selection, catalog string) {
 	}
 	r.First = cmp.Or(r.First, r.Head, s.Commit)
 	if r.Head, r.Catalog, r.Attempted = s.Commit, catalog, s.Complete; s.Complete {
-		r.Covered, r.Canceled = s.Commit, ""
+		r.Covered = s.Commit
+	}
+	// Ids sort by time. An earlier deploy may have checked out before the canceled push.
+	if s.Complete && deploy.ID >= r.Canceled {
+		r.Canceled = ""
 	}
 }
