@@ -104,6 +104,9 @@ func (s *selector) likelihood(old, spec stack.Stack, shared int) likelihood {
 	case !fresh && last != nil && shared <= stack.Shared(spec, last.Spec), !fresh && !s.getsValuesOf(spec.Name, old.Name):
 		// It is more like what it was itself.
 		return noMove
+	case listed && last != nil && stack.Shared(spec, last.Spec) == len(last.Spec.Parts):
+		// A stack that has only gained resources has not been replaced by another.
+		return noMove
 	case !listed && !fresh:
 		return max(when(same(spec), blocking), when(stack.Resembles(spec, old), likely))
 	case !listed && old.State.Kept && isStack && s.Findings.Catalog.Gone(old.Name, old.Dir):

@@ -113,10 +113,11 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 		"its key renamed with it":    {stacks{keyed("a", "xy", "k")}, stacks{keyed("b", "xyz", "j")}, map[string]string{"a": "a b", "b": "a b"}},
 		"its key taken to a new one": {stacks{keyed("a", "x", "k")}, stacks{keyed("a", "y", "j"), keyed("b", "z", "k")}, map[string]string{"a": "a b", "b": "a b"}},
 
-		"a copy":                      {stacks{keptAt("a", "x")}, stacks{keptAt("a", "x"), keptAt("b", "x")}, nil},
-		"a copy of what is edited":    {stacks{keptAt("a", "xy")}, stacks{keptAt("a", "xyz"), keptAt("b", "xyz")}, nil},
-		"unlike, with own backends":   {stacks{keyed("a", "x", "k")}, stacks{keyed("b", "y", "j")}, nil},
-		"a resource that is imported": {stacks{keptAt("a", "xy")}, stacks{keptAt("a", "y"), with(keptAt("b", "x"), func(s *stack.Stack) { s.Imports = true })}, nil},
+		"a resource that changes stacks": {stacks{keptAt("a", "xy"), keptAt("b", "z")}, stacks{keptAt("a", "q"), keptAt("b", "xyz")}, nil},
+		"a copy":                         {stacks{keptAt("a", "x")}, stacks{keptAt("a", "x"), keptAt("b", "x")}, nil},
+		"a copy of what is edited":       {stacks{keptAt("a", "xy")}, stacks{keptAt("a", "xyz"), keptAt("b", "xyz")}, nil},
+		"unlike, with own backends":      {stacks{keyed("a", "x", "k")}, stacks{keyed("b", "y", "j")}, nil},
+		"a resource that is imported":    {stacks{keptAt("a", "xy")}, stacks{keptAt("a", "y"), with(keptAt("b", "x"), func(s *stack.Stack) { s.Imports = true })}, nil},
 		"a change that is promoted": {
 			stacks{with(keptAt("a", "2"), named("a")), with(keptAt("b", "1"), named("b"))},
 			stacks{with(keptAt("a", "3"), named("a")), with(keptAt("b", "2"), named("b"))}, nil,
