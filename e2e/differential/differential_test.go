@@ -1,12 +1,10 @@
 package differential
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -27,21 +25,6 @@ const commits = 3
 // quickSeeds are those of an ordinary run.
 var quickSeeds = []uint64{2, 3, 4, 5, 18, 23}
 
-// seeds are STEPFORM_REPOSITORIES in a row from STEPFORM_SEED, if that is set.
-func seeds(t *testing.T) (list []uint64) {
-	if os.Getenv("STEPFORM_SEED") == "" {
-		return quickSeeds
-	}
-	first, err := strconv.ParseUint(os.Getenv("STEPFORM_SEED"), 10, 64)
-	must(t, err)
-	count, err := strconv.ParseUint(cmp.Or(os.Getenv("STEPFORM_REPOSITORIES"), "1"), 10, 64)
-	must(t, err)
-	for i := range count {
-		list = append(list, first+i)
-	}
-	return list
-}
-
 func TestStepformDoesWhatTheEngineDoes(t *testing.T) {
 	locks := map[string]string{}
 	for name, program := range testkit.Engines {
@@ -50,7 +33,7 @@ func TestStepformDoesWhatTheEngineDoes(t *testing.T) {
 		m.Run("init")
 		locks[name] = string(readFile(t, filepath.Join(m.Dir, ".terraform.lock.hcl")))
 	}
-	for _, seed := range seeds(t) {
+	for _, seed := range h.Seeds(t, "STEPFORM_REPOSITORIES", quickSeeds...) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			compare(t, seed, locks[engineOf(seed)])

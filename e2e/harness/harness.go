@@ -12,6 +12,7 @@
 package harness
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -93,6 +94,23 @@ func Eventually(t testing.TB, what string, done func() bool) {
 		}
 		time.Sleep(pause)
 	}
+}
+
+// Seeds returns the usual ones, unless STEPFORM_SEED is set. Then it returns as
+// many in a row from that one as the variable count says.
+func Seeds(t testing.TB, count string, usual ...uint64) (seeds []uint64) {
+	t.Helper()
+	if os.Getenv("STEPFORM_SEED") == "" {
+		return usual
+	}
+	first, err := strconv.ParseUint(os.Getenv("STEPFORM_SEED"), 10, 64)
+	must(t, err)
+	n, err := strconv.ParseUint(cmp.Or(os.Getenv(count), "1"), 10, 64)
+	must(t, err)
+	for i := range n {
+		seeds = append(seeds, first+i)
+	}
+	return seeds
 }
 
 func must(t testing.TB, err error) {

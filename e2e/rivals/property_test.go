@@ -1,14 +1,12 @@
 package rivals
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -19,24 +17,12 @@ import (
 
 const commits = 7
 
-// seeds are STEPFORM_HISTORIES in a row from STEPFORM_SEED, if that is set.
-func seeds(t *testing.T) (list []uint64) {
-	first, err := strconv.ParseUint(cmp.Or(os.Getenv("STEPFORM_SEED"), "1"), 10, 64)
-	must(t, err)
-	count, err := strconv.ParseUint(cmp.Or(os.Getenv("STEPFORM_HISTORIES"), "2"), 10, 64)
-	must(t, err)
-	for i := range count {
-		list = append(list, first+i)
-	}
-	return list
-}
-
 // TestNoResourceIsOrphanedCreatedTwiceOrDestroyedUnasked has a person who approves every
 // plan unread, and knows only which directories they moved.
 func TestNoResourceIsOrphanedCreatedTwiceOrDestroyedUnasked(t *testing.T) {
 	t.Parallel()
 	engines := testkit.EnginesFor(t)
-	for _, seed := range seeds(t) {
+	for _, seed := range h.Seeds(t, "STEPFORM_HISTORIES", 1, 2) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			s := h.New(t, engines[seed%uint64(len(engines))])

@@ -113,7 +113,7 @@ func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
 	if err != nil {
 		return out, err
 	}
-	dirs, err := state.Store{DB: c.DB}.Stateful(ctx, repository)
+	dirs, err := state.Store{DB: c.DB}.Stateful(ctx, repository, ledgers)
 	if err != nil {
 		return out, err
 	}

@@ -58,7 +58,11 @@ func (c describer) describe(ctx context.Context) (job.Description, error) {
 		if description.Source = source; r.Request.Upload != "" {
 			source.Uploader = r.Actor
 		}
-		if source.Stateful, err = c.states().Stateful(ctx, r.Request.Repository); err != nil {
+		ledgers, err := c.DB.Ledgers(ctx, r.Request.Repository)
+		if err != nil {
+			return description, err
+		}
+		if source.Stateful, err = c.states().Stateful(ctx, r.Request.Repository, ledgers); err != nil {
 			return description, err
 		}
 		return description, c.look(ctx, r)

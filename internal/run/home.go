@@ -105,13 +105,9 @@ func (h Home) Leaves(spec stack.Stack) bool {
 // See records the state as it now is.
 func (h *Home) See(place string, mark plan.StateMark, now time.Time) {
 	if h.Place != "" && h.Place != place && mark.Objects != "" && mark.Objects == h.Mark.Objects {
-		h.leave(h.Mark)
+		h.Left = latest(append(slices.Clip(h.Left), Copy{h.Place, h.Mark}), maxLeft)
 	}
 	h.Place, h.Mark, h.Seen, h.Unfinished = place, mark, now, Attempt{}
-}
-
-func (h *Home) leave(mark plan.StateMark) {
-	h.Left = latest(append(slices.Clip(h.Left), Copy{h.Place, mark}), maxLeft)
 }
 
 // BeginApply records that the state which s planned on is about to change.

@@ -74,7 +74,7 @@ func strayKey(stray job.Stray) string { return rivalKey(stray.Path, stray.Lineag
 func (t Twin) key() string { return rivalKey(t.Repository, t.State, t.Lineage, t.Migrations) }
 
 // rival returns what blocks a stack before it is planned.
-func (s *selector) rival(entry *Stack) Rival {
+func (s *selector) rival(entry *Stack, strays []job.Stray) Rival {
 	if doubts := s.doubts[entry.Name()]; slices.ContainsFunc(doubts, func(d doubt) bool { return d.likelihood == blocking }) {
 		return s.moveRival(entry.Name(), doubts[0])
 	} else if entry.Kind == Migrate {
@@ -91,7 +91,6 @@ func (s *selector) rival(entry *Stack) Rival {
 			Why: fmt.Sprintf("Stepform keeps a state for %s in the repository %s, which may be this one", twin.Name, twin.Repository),
 		}
 	}
-	strays := s.strays(entry)
 	if len(strays) == 0 || !entry.Source.Spec.State.Kept {
 		// Only its plan can show whether a backend of its own has that state already.
 		return Rival{}

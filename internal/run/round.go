@@ -133,6 +133,5 @@ func (s *Stack) note(notes []job.Note) {
 	if s.Gate == nil && s.Round == 0 {
 		s.Notes = nil
 	}
-	s.Notes = slices.Concat(s.Notes, notes)
-	s.Notes = s.Notes[max(0, len(s.Notes)-job.MaxNotes):]
+	s.Notes = latest(slices.Concat(s.Notes, notes), job.MaxNotes)
 }

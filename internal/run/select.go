@@ -292,10 +292,11 @@ func (s *selector) entry(source Source) *Stack {
 			unapplied = read.Stack
 		}
 	}
-	if strays := s.strays(entry); len(strays) > 0 && !spec.State.Kept {
+	strays := s.strays(entry)
+	if len(strays) > 0 && !spec.State.Kept {
 		entry.Stray = &strays[0]
 	}
-	switch refusal, rival := cmp.Or(spec.Held, s.Refuse(spec)), s.rival(entry); {
+	switch refusal, rival := cmp.Or(spec.Held, s.Refuse(spec)), s.rival(entry, strays); {
 	case s.Findings.Uncommitted[spec.Name] != "" && spec.Held == "":
 		// It comes first, since the error may be that the file is missing.
 		entry.End(Blocked, s.Findings.Uncommitted[spec.Name])

@@ -19,12 +19,6 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 )
 
-// Where the bare engine keeps state, without a backend.
-const (
-	localState      = "terraform.tfstate"
-	localWorkspaces = "terraform.tfstate.d"
-)
-
 // strayFinder looks for state files in a commit, and in the working copy if there is one.
 type strayFinder struct {
 	repo        *git.Repo
@@ -67,14 +61,14 @@ func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingC
 
 func workspaceState(dir, workspace string) string {
 	if workspace == "" || workspace == stack.DefaultWorkspace {
-		return path.Join(dir, localState)
+		return path.Join(dir, stateName)
 	}
-	return path.Join(dir, localWorkspaces, workspace, localState)
+	return path.Join(dir, workspacesName, workspace, stateName)
 }
 
 // workspaces names those that a directory may have a state file for, by that file.
 func (f strayFinder) workspaces(dir string) map[string]string {
-	names, prefix := []string{stack.DefaultWorkspace}, path.Join(dir, localWorkspaces)+"/"
+	names, prefix := []string{stack.DefaultWorkspace}, path.Join(dir, workspacesName)+"/"
 	for i, _ := f.search(prefix); i < len(f.tree) && strings.HasPrefix(f.tree[i].Path, prefix); i++ {
 		name, _, _ := strings.Cut(strings.TrimPrefix(f.tree[i].Path, prefix), "/")
 		names = append(names, name)

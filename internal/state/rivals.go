@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -35,6 +34,14 @@ type Live struct {
 
 // Live lists the kept states that have been neither destroyed nor left behind for a backend.
 func (k Store) Live(ctx context.Context, repository string) ([]Live, error) {
+	ledgers, err := k.DB.Ledgers(ctx, repository)
+	if err != nil {
+		return nil, err
+	}
+	return k.liveAmong(ctx, repository, ledgers)
+}
+
+func (k Store) liveAmong(ctx context.Context, repository string, ledgers []run.Ledger) ([]Live, error) {
 	states, err := k.Kept(ctx, repository)
 	if err != nil || len(states) == 0 {
 		return nil, err
@@ -43,7 +50,6 @@ func (k Store) Live(ctx context.Context, repository string) ([]Live, error) {
 	if err != nil {
 		return nil, err
 	}
-	ledgers, err := k.DB.Ledgers(ctx, repository)
 	var live []Live
 	for _, l := range ledgers {
 		id := l.StateID(l.Name)
@@ -52,27 +58,26 @@ func (k Store) Live(ctx context.Context, repository string) ([]Live, error) {
 			live = append(live, Live{l, states[id], home})
 		}
 	}
-	return live, err
+	return live, nil
 }
 
-// Stateful lists the directories that have, or may have, a state.
-func (k Store) Stateful(ctx context.Context, repository string) (dirs stack.Stateful, _ error) {
+// Stateful lists the directories that have, or may have, a state. ledgers are all of the repository's.
+func (k Store) Stateful(ctx context.Context, repository string, ledgers []run.Ledger) (dirs stack.Stateful, _ error) {
 	// An @ can be part of a directory's name.
 	dirsOf := func(name string) []string {
 		dir, _ := stack.SplitName(name)
 		return []string{dir, name}
 	}
-	live, liveErr := k.Live(ctx, repository)
+	live, err := k.liveAmong(ctx, repository, ledgers)
 	for _, l := range live {
 		dirs.Kept = append(dirs.Kept, dirsOf(l.Name)...)
 	}
-	ledgers, err := k.DB.Ledgers(ctx, repository)
 	for _, l := range ledgers {
 		if l.Last != nil {
 			dirs.Known = append(dirs.Known, dirsOf(l.Name)...)
 		}
 	}
-	return stack.Stateful{Kept: lo.Uniq(dirs.Kept), Known: lo.Uniq(dirs.Known)}, cmp.Or(liveErr, err)
+	return stack.Stateful{Kept: lo.Uniq(dirs.Kept), Known: lo.Uniq(dirs.Known)}, err
 }
 
 // Knows reports whether any version of a state had that header.
