@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/steps"
@@ -129,6 +130,7 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 		return empty{}, refuse(http.StatusBadRequest, "unknown outcome %q", in.Outcome)
 	}
 	in.Error = text.Cut(in.Error, job.MaxError)
+	in.Errors, in.Warnings = in.Errors.First(plan.MaxRecordedDiagnostics), in.Warnings.First(plan.MaxRecordedDiagnostics)
 	for _, field := range []*string{&in.Digest, &in.Outdated, &in.Outputs, &in.Bindings, &in.Engine.Name, &in.Engine.Version} {
 		*field = text.Cut(*field, 100)
 	}

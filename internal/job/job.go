@@ -248,6 +248,9 @@ const MaxError = 8 << 10
 type Result struct {
 	Outcome Outcome `json:"outcome"`
 	Error   string  `json:"error,omitempty"`
+	// Errors are the engine's, if they failed the job. Warnings are those of a plan.
+	Errors   plan.Diagnostics `json:"errors,omitzero"`
+	Warnings plan.Diagnostics `json:"warnings,omitzero"`
 	// Outdated says what made a plan Stale, if the state did not, as in "Stepform was upgraded".
 	Outdated string `json:"outdated,omitempty"`
 	// Facts and Engine come from every job that planned.

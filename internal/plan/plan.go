@@ -89,6 +89,8 @@ type Summary struct {
 	Hidden string `json:"hidden,omitempty"`
 	// Drift lists what changed outside the engine.
 	Drift []Resource `json:"drift,omitempty"`
+	// Warnings are the engine's, failed check blocks included.
+	Warnings Diagnostics `json:"warnings,omitzero"`
 }
 
 // Resource is the planned change to one address.

@@ -133,6 +133,7 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 		s.Status = Queued
 	case result.Outcome == job.Failed || result.Outcome == job.Unready:
 		s.End(Failed, result.Error)
+		s.Errors = result.Errors
 	default:
 		// Nothing lasting has happened, so another job is safe.
 		if s.Losses++; s.Losses >= MaxLosses || s.Kind.TendsState() && j.Claimed() {
@@ -145,7 +146,7 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 
 func (s *Stack) readPlan(j Job, f Facts) {
 	result := j.Result
-	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine, Bindings: result.Bindings, State: result.State}
+	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine, Bindings: result.Bindings, State: result.State, Warnings: result.Warnings}
 	s.Wait, s.Values = nil, cmp.Or(j.Values, s.Values)
 	switch {
 	case s.Kind == Preview && s.more():
@@ -184,6 +185,7 @@ func (s *Stack) readApply(j Job, stop StackStatus, why string, lock *job.LockHol
 		return
 	case result.Outcome == job.Failed || result.ErroredState:
 		s.End(Failed, result.Error)
+		s.Errors = result.Errors
 	case result.Outcome == job.Lost:
 		s.End(Failed, "the runner was lost during the apply ("+result.Error+")"+partial+", and the state may lack the last of them")
 		if !s.Source.Spec.State.Kept {

@@ -106,6 +106,8 @@ type Stack struct {
 	// Detail says why the stack has its status.
 	Detail     string `json:"detail,omitempty"`
 	CanceledBy string `json:"canceled_by,omitempty"`
+	// Errors are the engine's, if they failed the stack.
+	Errors plan.Diagnostics `json:"errors,omitzero"`
 
 	// Token wakes the stack's execution. It is empty when that is not waiting.
 	Token     string    `json:"token,omitempty"`
@@ -181,6 +183,8 @@ type Plan struct {
 	Facts   plan.Facts `json:"facts"`
 	Engine  job.Engine `json:"engine"`
 	Digest  string     `json:"digest,omitempty"`
+	// Warnings are the first of the engine's, failed check blocks included.
+	Warnings plan.Diagnostics `json:"warnings,omitzero"`
 	// State is what it was made from.
 	State job.State `json:"state,omitzero"`
 	// Bindings are for the ledger, once the plan is applied or has no changes.

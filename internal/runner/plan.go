@@ -20,11 +20,15 @@ import (
 )
 
 // planJob is a session that makes a plan.
-type planJob struct{ *session }
+type planJob struct {
+	*session
+	// said is what the plan command printed.
+	said strings.Builder
+}
 
 // planStack does a plan, a preview or a drift check. Only the first leaves something to apply.
 func planStack(ctx context.Context, s *session) error {
-	p := &planJob{s}
+	p := &planJob{session: s}
 	stateless, err := upstreams{p.session}.placeOutputs(ctx)
 	if err != nil {
 		return err
@@ -74,7 +78,8 @@ func (p *planJob) deliver(ctx context.Context, document []byte) error {
 	if err != nil {
 		return fmt.Errorf("reading the plan: %w", err)
 	}
-	p.result.Facts = summary.Facts
+	summary.Warnings = p.diagnostics(p.said.String(), plan.SeverityWarning).First(plan.MaxSummaryDiagnostics)
+	p.result.Facts, p.result.Warnings = summary.Facts, summary.Warnings.First(plan.MaxRecordedDiagnostics)
 
 	uploads, ctx := errgroup.WithContext(ctx)
 	uploads.Go(func() error { return p.broker.UploadJSON(ctx, job.ObjectSummary, summary) })

@@ -19,7 +19,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -192,6 +194,7 @@ func (r *runner) conclude(ctx context.Context, work func(context.Context, *job.R
 		result.Outcome = job.Failed
 	}
 	result.Error = clip(r.secrets.String(printable(err.Error())))
+	result.Errors = r.diagnostics(engine.Diagnostics(err), plan.SeverityError).First(plan.MaxRecordedDiagnostics)
 	r.log.Say("%s", text.FirstLine(result.Error))
 	return result
 }

@@ -61,6 +61,12 @@ func (h *heldDiff) take(line []byte) bool {
 // runPlan runs the plan command with the state's secrets masked.
 func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error {
 	plan := func() error {
+		p.said.Reset()
+		take := options.Divert
+		options.Divert = func(line []byte) bool {
+			p.said.Write(line)
+			return take != nil && take(line)
+		}
 		return runnerFiles{p.session}.planUnseen(func() error { return p.cli.Plan(ctx, options) })
 	}
 	read, err := p.maskState(ctx)
