@@ -269,12 +269,17 @@ type Result struct {
 	Former plan.StateMark `json:"former,omitzero"`
 	// ErroredState is true when ObjectErroredState was uploaded.
 	ErroredState bool `json:"errored_state,omitempty"`
+	// Unsaved has addresses that a failed apply created, and that its state lacks.
+	Unsaved []string `json:"unsaved,omitempty"`
 	// Exported is true when ObjectExports was uploaded.
 	Exported bool `json:"exported,omitempty"`
 	// Unmet is the index in Work.WaitFor of the condition that made the job Unready.
 	Unmet int    `json:"unmet,omitempty"`
 	Notes []Note `json:"notes,omitempty"`
 }
+
+// MaxUnsaved keeps a result, and the record that takes it in, small.
+const MaxUnsaved = 200
 
 // State is a stack's state as a job found it.
 type State struct {

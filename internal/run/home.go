@@ -30,6 +30,9 @@ type Home struct {
 	Seen  time.Time      `json:"seen,omitzero"`
 	// Unfinished is an apply that began after Mark was seen. It may have left an errored state.
 	Unfinished Attempt `json:"unfinished,omitzero"`
+	// Unsaved has the addresses that applies created and died before they could save. UnsavedRun is the last such run.
+	Unsaved    []string `json:"unsaved,omitempty"`
+	UnsavedRun string   `json:"unsaved_run,omitempty"`
 	// Left has the copies that the state has left in earlier places.
 	Left []Copy `json:"left,omitempty"`
 	// Migrations counts the times that a person has put the state somewhere. Each makes a plan stale.
@@ -120,6 +123,11 @@ func (h *Home) BeginApply(s Stack, now time.Time) {
 func (h *Home) EndJob(s, next Stack, j Job, now time.Time) {
 	found := j.Result.State
 	place := PlaceOf(s.Source.Spec, found)
+	if unsaved := j.Result.Unsaved; len(unsaved) > 0 && j.Kind == job.Apply {
+		h.Unsaved, h.UnsavedRun = latest(lo.Union(h.Unsaved, unsaved), job.MaxUnsaved), s.Run
+	} else if (next.Status == Applied || next.Status == Unchanged) && len(s.Targets) == 0 {
+		h.Unsaved, h.UnsavedRun = nil, ""
+	}
 	switch {
 	case j.Kind == job.Plan && next.Status == Unchanged && (h.Place != place || h.Mark != found.StateMark || h.Unfinished != Attempt{}):
 		h.See(place, found.StateMark, now)
@@ -188,6 +196,24 @@ func (h Home) Rival(s Stack, last *Source, errored *plan.StateMark) Rival {
 	rival.Remedy = "stepform state migrate " + name
 	rival.Forced = wanted.Objects != "" && found.Objects != "" && !wanted.Replaces(found.StateMark, h.stale())
 	return rival
+}
+
+// Duplicate is the rival of a plan that would create again what an apply made and did not save.
+func (h Home) Duplicate(summary plan.Summary) Rival {
+	var again []string
+	for _, r := range summary.Resources {
+		if (r.Action == "create" || r.Action == "replace") && !r.Imported && slices.Contains(h.Unsaved, r.Address) {
+			again = append(again, r.Address)
+		}
+	}
+	key := rivalKey(h.UnsavedRun, h.Unsaved)
+	if len(again) == 0 || h.dismissed(key) {
+		return Rival{}
+	}
+	return Rival{
+		Keys: []string{key}, Unsaved: true,
+		Why: fmt.Sprintf("its apply in run %s made %s and died before it saved that, and this plan would make it again", h.UnsavedRun, text.List(again, 5)),
+	}
 }
 
 func holding(found plan.StateMark) string {

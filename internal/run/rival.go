@@ -22,6 +22,8 @@ type Rival struct {
 	Forced bool `json:"-"`
 	// Unreachable is true when Stepform cannot get at the other state.
 	Unreachable bool `json:"-"`
+	// Unsaved is true when the other state was never written, so that only an import can bring it back.
+	Unsaved bool `json:"-"`
 	// Moved is true when the other state is another stack's.
 	Moved bool `json:"moved,omitempty"`
 }
@@ -34,6 +36,8 @@ func (rival Rival) Block(s *Stack, r Run) {
 	switch {
 	case rival.Moved:
 		advice = fmt.Sprintf("If it has, `%s` takes the state along. If they are unrelated, %s says so", rival.Remedy, dismiss)
+	case rival.Unsaved:
+		advice = fmt.Sprintf("Add an import block for each, with the id in that run's error. If they no longer exist, %s says so", dismiss)
 	case rival.First != "":
 		advice = rival.First + ", and then " + advice
 	case rival.Unreachable:

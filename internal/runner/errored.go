@@ -66,7 +66,7 @@ func (a applyJob) afterFailure(failure error) error {
 		// Whatever failed the apply may have failed this too.
 		return failure
 	}
-	return a.made.explain(failure, state)
+	return a.explainUnsaved(failure, state)
 }
 
 // saveErrored uploads the state that could not be saved, and adds to the failure how to recover.

@@ -5,8 +5,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
+
+	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text"
 )
 
 var creationLine = regexp.MustCompile(`^(\S.*?): Creation complete after \S+ \[id=(.+)\]\s*$`)
@@ -34,15 +38,15 @@ func (c *creations) note(line []byte) (taken bool) {
 	return false
 }
 
-// explain adds to a failure the objects that were made and are not in the state that the apply left.
-func (c *creations) explain(failure error, state []byte) error {
+// unsaved returns the objects that were made and are not in the state that the apply left.
+func (c *creations) unsaved(state []byte) []creation {
 	var file struct {
 		Resources []struct {
 			Instances []struct{ Attributes struct{ ID any } }
 		}
 	}
 	if len(state) > 0 && json.Unmarshal(state, &file) != nil {
-		return failure
+		return nil
 	}
 	recorded := map[string]bool{}
 	for _, resource := range file.Resources {
@@ -52,14 +56,18 @@ func (c *creations) explain(failure error, state []byte) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(c.made), func(made creation) bool { return recorded[made.id] })
+}
+
+// explainUnsaved adds those objects to a failure, and to the result, by which they hold up the next plan.
+func (a applyJob) explainUnsaved(failure error, state []byte) error {
 	var missing strings.Builder
-	for _, made := range c.made {
-		if !recorded[made.id] {
-			fmt.Fprintf(&missing, "\n  %s, with id %s", made.address, made.id)
-		}
+	for _, made := range a.made.unsaved(state) {
+		fmt.Fprintf(&missing, "\n  %s, with id %s", made.address, made.id)
+		a.result.Unsaved = text.First(append(a.result.Unsaved, made.address), job.MaxUnsaved)
 	}
 	if missing.Len() == 0 {
 		return failure
 	}
-	return fmt.Errorf("%w\n\nThe engine made these and did not save them. Give each an import block, or it will be made again:%s", failure, &missing)
+	return fmt.Errorf("%w\n\nThe engine made these and did not save them. Give each an import block:%s", failure, &missing)
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/store/files"
 	"github.com/stepform/stepform/internal/store/sqlite"
 )
@@ -135,5 +137,24 @@ func TestAnyStackHasAKeyThatTheStoreTakes(t *testing.T) {
 		if IsUpload(name) != want {
 			t.Errorf("IsUpload(%q) = %t", name, !want)
 		}
+	}
+}
+
+func TestAPushLeavesAnErroredStateOfFormat1Blocking(t *testing.T) {
+	k := open(t)
+	apply := run.Begun{Ref: run.Ref{Run: "run-1"}, Attempt: 2}
+	ledger := run.Ledger{Name: prod.State, Dirty: true, Apply: &apply, Last: &run.Source{Spec: stack.Stack{State: stack.State{Kept: true}}}}
+	err := k.DB.Transact(t.Context(), func(tx records.Tx) error {
+		tx.Put(records.LedgerKey(prod.Repository, prod.State), ledger)
+		return nil
+	})
+	if err == nil {
+		_, err = (&Handle{store: k, name: prod.State, id: prod}).write(t.Context(), Version{}, []byte(`{"version": 4, "serial": 1, "lineage": "other"}`), "push", "")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if home, err := k.DB.Home(t.Context(), prod.Repository, prod.State); err != nil || home.Unfinished != (run.Attempt{Ref: apply.Ref, Number: 2}) {
+		t.Errorf("the home is %+v, %v", home, err)
 	}
 }

@@ -40,7 +40,8 @@ func (s *Handle) write(ctx context.Context, over Version, raw []byte, command, d
 		}
 		return cmp.Or(err, tx.UpdateHome(ctx, s.id.Repository, s.id.State, func(home *run.Home) {
 			// An edit of a copy that the stack has left does not bring the stack back to it.
-			if command == "push" || home.Place == run.PlaceKept {
+			if known := home.Or(ledger); command == "push" || known.Place == run.PlaceKept {
+				*home = known
 				home.Write(mark, s.store.DB.Now())
 			}
 		}))

@@ -9,6 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/state"
@@ -82,7 +83,13 @@ func (p *Steps) checkState(ctx context.Context, tx records.Tx, s *run.Stack, fac
 		}
 	}
 	errored, err := p.states().ErroredMark(ctx, home)
-	if rival := home.Rival(*s, facts.Ledger.Last, errored); rival.Why != "" {
+	rival := home.Rival(*s, facts.Ledger.Last, errored)
+	if err == nil && rival.Why == "" && len(home.Unsaved) > 0 {
+		var summary plan.Summary
+		summary, err = p.DB.Summary(ctx, *s)
+		rival = home.Duplicate(summary)
+	}
+	if rival.Why != "" {
 		rival.Block(s, facts.Run)
 	}
 	return err
