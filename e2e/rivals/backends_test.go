@@ -236,3 +236,24 @@ func TestStatesInTheWorkingCopyBlockTheirStack(t *testing.T) {
 		})
 	}
 }
+
+func TestAStrayWorkspaceThatTheConfigurationReadsIsListedFirst(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		const file = "app/terraform.tfstate.d/prod/terraform.tfstate"
+		c := newCloud(t)
+		bare := testkit.NewModule(t, testkit.Program(t, testkit.Engines[s.Engine]), testkit.ProviderMirror(t))
+		bare.Write(c.resource("db", "terraform.workspace"))
+		bare.Run("workspace", "new", "prod")
+		bare.Run("apply", "-auto-approve")
+		state, err := os.ReadFile(bare.Dir + strings.TrimPrefix(file, "app"))
+		must(t, err)
+
+		s.Commit(h.Files{".gitignore": "terraform.tfstate*\n", "app/main.tf": c.resource("db", "terraform.workspace"), file: string(state)})
+		r := blocked(t, s.Shell, "app")
+		h.Contains(t, r.Stack(t, "app").Error, "List that workspace and commit")
+		s.Commit(h.Files{"stepform.yaml": "version: 1\nstacks: [{path: app, workspaces: [prod]}]\n"})
+		resolve(t, s.Shell, r, "app", "push")
+		deploy(t, s, nil, h.Stacks{"app@prod": run.Unchanged})
+		c.want(t, "+prod")
+	})
+}

@@ -186,3 +186,35 @@ func TestOneStackDestroysWhatAnotherImports(t *testing.T) {
 		})
 	}
 }
+
+func TestAMoveAfterTheRepositoryIsRenamed(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		s.Commit(h.Files{"app/main.tf": c.objects("db")})
+		server := s.Serve(t, deployment("infra", ", approval: none"))
+		ana := server.As(t, admin)
+		ana.Run(t, h.Done, "approve", ana.Run(t, h.Waiting, "run").ID).Want(t, applied)
+		server.Stop(t)
+
+		s.Git("mv", "app", "svc")
+		s.Commit(h.Files{"svc/note.tf": "# moved\n"})
+		ana = s.Serve(t, deployment("platform", ", approval: none")).As(t, admin)
+		resolve(t, ana, blocked(t, ana, "app", "svc"), "svc", "move")
+		ana.Run(t, h.Done, "run").Want(t, h.Stacks{"svc": run.Unchanged})
+		c.want(t, "+db")
+	})
+}
+
+func TestAStackWhoseDestroyWasRejectedCanBeLeftAsItIs(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		deploy(t, s, h.Files{"old/main.tf": c.objects("db")}, h.Stacks{"old": run.Applied})
+		s.Git("rm", "-rq", "old")
+		s.Commit(nil)
+		s.Start(t, "reject", s.Run(t, h.Waiting, "run").ID).Wait(t)
+		s.Commit(h.Files{"app/main.tf": c.objects("queue")})
+		h.Contains(t, blocked(t, s.Shell, "app", "old").Stack(t, "app").Error, "exclude old in stepform.yaml")
+		deploy(t, s, h.Files{"stepform.yaml": "version: 1\nexclude: [old]\n"}, applied)
+		c.want(t, "+db", "+queue")
+	})
+}
