@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
@@ -51,7 +53,7 @@ func (a *Authorizer) ApprovalRule(rule deployment.Rule, r run.Run, s run.Stack) 
 		stage := approval.Stage{Teams: gate.Deciders(), Needed: max(gate.Count, 1), Timeout: gate.Timeout, Reminder: gate.Reminder}
 		stage.Several = len(rule.Approval.Then) > 0
 		if !gate.AllowSelf && !r.Local() {
-			stage.Authors = append(a.Authors(s), r.Askers()...)
+			stage.Authors = lo.Uniq(slices.Concat(a.Authors(s), r.Askers(), a.Barred(s.Writers)))
 		}
 		asked.Stages = append(asked.Stages, stage)
 	}
@@ -93,8 +95,8 @@ func (a *Authorizer) Unapprovable(s run.Stack) string {
 		} else if stage.Added || stage.Name != "" {
 			why = fmt.Sprintf("nobody can approve this plan: with the flow %s it needs %d%s, and has %d eligible", s.Flow, stage.Needed, stage.OfTeams(), have)
 		}
-		if len(stage.Authors) > 0 {
-			return why + ", since " + strings.Join(stage.Authors, " and ") + " wrote the change: add people to deployment.yaml, or set allow_self"
+		if authors := lo.Filter(stage.Authors, func(name string, _ int) bool { _, listed := a.Config.Person(name); return listed }); len(authors) > 0 {
+			return why + ", since " + strings.Join(authors, " and ") + " wrote the change: add people to deployment.yaml, or set allow_self"
 		}
 		return why + ": add people to deployment.yaml"
 	}

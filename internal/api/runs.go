@@ -186,7 +186,9 @@ func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budge
 		Repository: r.Request.Repository, Actor: r.Actor, Local: r.Local(), Uploaded: r.Request.Upload != "", Error: r.Error,
 		Created: r.Created, Ended: r.Ended, Pull: (*RunPull)(r.Origin.Pull), Stacks: []Stack{},
 		Warnings: slices.Concat(r.Warnings, view.Undelivered(r)),
-		Changes:  each(r.Changes, func(c run.Change) RunChange { return RunChange(c) }),
+		Changes: each(r.Changes, func(c run.Change) RunChange {
+			return RunChange{Number: c.Number, Title: c.Title, URL: c.URL, Authors: c.Authors, Approved: c.Approved, Preview: c.Preview, Stacks: c.Stacks}
+		}),
 	}
 	for _, s := range stacks {
 		if !c.Access.Sees(c.actor, s.Repository, s.Name()) {

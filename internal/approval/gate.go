@@ -156,7 +156,7 @@ func (s Stage) Admits(name string, teams []string, approve bool) error {
 	switch {
 	case len(s.Teams) > 0 && !InAny(teams, s.Teams):
 		return fmt.Errorf("%s is not in the team %s", name, strings.Join(s.Teams, " or "))
-	case approve && slices.ContainsFunc(s.Authors, func(author string) bool { return strings.EqualFold(author, name) }):
+	case approve && s.wrote(name):
 		if s.Waiver {
 			return fmt.Errorf("%s wrote this change, so someone else must waive its denial", name)
 		}
@@ -166,6 +166,14 @@ func (s Stage) Admits(name string, teams []string, approve bool) error {
 		return fmt.Errorf("at least %d different people must approve, and %s is not among the people of deployment.yaml", max(s.Needed, 2), name)
 	}
 	return nil
+}
+
+// wrote also knows an IAM session that is named after an author's address, as single sign-on's are.
+func (s Stage) wrote(name string) bool {
+	session := name[strings.LastIndex(name, "/")+1:]
+	return slices.ContainsFunc(s.Authors, func(author string) bool {
+		return strings.EqualFold(author, name) || strings.HasPrefix(name, "arn:") && strings.EqualFold(author, session)
+	})
 }
 
 // OfTeams continues a sentence about people with the stage's teams, if it has any.

@@ -97,6 +97,11 @@ func (c describer) source(ctx context.Context, r run.Run) (*job.Source, error) {
 		source.Commit, source.Base = "", ""
 		source.Merge, source.MergeRef, source.UpToDate = pull.Head, pull.Ref, repository.RequireUpToDate
 	}
+	if source.Deploy = request.Kind == run.Deploy; source.Deploy {
+		deployed, err := c.DB.Repository(ctx, repository.Name)
+		source.Since = deployed.Landmarks()
+		return source, err
+	}
 	return source, nil
 }
 

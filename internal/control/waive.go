@@ -118,7 +118,7 @@ func (c *Control) PreviewGate(actor access.Actor, r run.Run, s run.Stack) (*appr
 	}
 	s.Gate = &approval.Gate{Stage: approval.Stage{Waiver: true, Teams: c.Access.Config.WaiversFor(rule), Needed: 1}, Opened: c.DB.Now(), Expires: c.DB.Now()}
 	if !rule.Approval.AllowSelf {
-		s.Gate.Authors = []string{c.Access.Person(r.Origin.Pull.Author).Email}
+		s.Gate.Authors = append(c.Access.Barred(r.Writers), c.Access.Person(r.Origin.Pull.Author).Email)
 	}
 	return s.Gate, c.Access.Entitled(actor, s, s.Gate.Stage, true)
 }

@@ -45,8 +45,14 @@ func (f *Follower) landed(ctx context.Context, name, from, to string) ([]run.Cha
 		if pull := landing.Pull; pull != nil {
 			change.Number, change.Title, change.URL = pull.Number, pull.Title, pull.URL
 			change.Authors = append(slices.Clone(change.Authors), pull.Author)
-			change.Approved = slices.ContainsFunc(landing.Approvers, func(approver string) bool { return !f.among(approver, change.Authors) })
-			if change.Preview, change.Stacks, err = f.previewed(ctx, name, *pull, from); err != nil {
+			preview, err := f.lastPreview(ctx, name, *pull)
+			if err != nil {
+				return nil, err
+			}
+			change.Preview, change.Writers = preview.ID, f.Access.TrimWriters(slices.Concat(landing.Writers, preview.Writers))
+			involved := slices.Concat(change.Authors, f.Access.Barred(change.Writers))
+			change.Approved = slices.ContainsFunc(landing.Approvers, func(approver string) bool { return !f.among(approver, involved) })
+			if change.Stacks, err = f.touched(ctx, preview, from); err != nil {
 				return nil, err
 			}
 		}
@@ -66,27 +72,34 @@ func (f *Follower) among(account string, accounts []string) bool {
 	})
 }
 
-// previewed returns the preview of a pull request's last revision, and its
-// stacks if those are sure to be all that the merge into onto has touched.
-func (f *Follower) previewed(ctx context.Context, repository string, pull forge.Pull, onto string) (string, []string, error) {
+// lastPreview returns the preview of a pull request's last revision, or the zero Run.
+func (f *Follower) lastPreview(ctx context.Context, repository string, pull forge.Pull) (run.Run, error) {
 	record, err := f.Record(ctx, Subject{repository, pull.Number})
 	if err != nil {
-		return "", nil, err
+		return run.Run{}, err
 	}
 	preview, err := f.DB.FindRun(ctx, record.Run)
 	if err != nil || !preview.Selected() || preview.Origin.Pull.Head != pull.Head {
-		return "", nil, err
+		return run.Run{}, err
+	}
+	return preview, nil
+}
+
+// touched returns a preview's stacks, if those are sure to be all that its merge into onto has touched.
+func (f *Follower) touched(ctx context.Context, preview run.Run, onto string) ([]string, error) {
+	if preview.ID == "" {
+		return nil, nil
 	}
 	stacks, err := f.DB.Stacks(ctx, preview)
 	// On another base, a shared file may have gained readers.
 	if exact := onto != "" && preview.Base == onto; err != nil || !exact && (len(stacks) == 0 || slices.ContainsFunc(stacks, shares)) {
-		return preview.ID, nil, err
+		return nil, err
 	}
 	names := []string{}
 	for _, s := range stacks {
 		names = append(names, s.Name())
 	}
-	return preview.ID, names, nil
+	return names, nil
 }
 
 // shares reports whether a stack may have been selected for a file outside its own directory.

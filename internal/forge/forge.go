@@ -146,9 +146,11 @@ type Comment struct {
 type Landing struct {
 	// Pull is nil for a direct push. Its Head is the revision that was merged.
 	Pull *Pull
-	// Authors has everyone known to have had a hand in it: who opened it, and who
-	// wrote, committed or pushed its commits. One too many is the safe mistake.
+	// Authors has everyone known to have had a hand in it: who opened it or had a
+	// bot do so, and who pushed its commits. One too many is the safe mistake.
 	Authors []string
+	// Writers has the addresses in a pull request's commits and their accounts, where the forge lists them.
+	Writers []string
 	// Approvers have write access and a standing approval of exactly Pull.Head.
 	// Stepform's own approval is not among them.
 	Approvers []string

@@ -84,6 +84,10 @@ type Source struct {
 	Commit string `json:"commit,omitempty"`
 	// Base asks for the changes since the merge base with this revision.
 	Base string `json:"base,omitempty"`
+	// Deploy asks for Findings.Writers, of the commits after the first of Since that
+	// the repository still has. Those are the heads of earlier deploys, newest first.
+	Deploy bool     `json:"deploy,omitempty"`
+	Since  []string `json:"since,omitempty"`
 	// Rules has what the repository's rules will give the run's jobs as variables. A secret's value is stack.Unknown.
 	Rules    []stack.RuleVariables `json:"rules,omitempty"`
 	Stateful stack.Stateful        `json:"stateful,omitzero"`
@@ -110,6 +114,8 @@ type Findings struct {
 	FormerTree string `json:"former_tree,omitempty"`
 	// Author is the commit's own word, as "Name <email>".
 	Author string `json:"author,omitempty"`
+	// Writers answers Source.Deploy or Source.Merge.
+	Writers Writers `json:"writers,omitzero"`
 	// Base is the commit of Source.Base, or the one that Source.Merge was merged into.
 	Base string `json:"base,omitempty"`
 	// Changes answers Source.Base or Source.Merge.
@@ -124,6 +130,13 @@ type Findings struct {
 	Uncommitted map[string]string `json:"uncommitted,omitempty"`
 	// Policies hashes ObjectPolicies. It is empty when the branch has none.
 	Policies string `json:"policies,omitempty"`
+}
+
+// Writers are the addresses of some commits' authors, committers and co-authors, newest first.
+type Writers struct {
+	All []string `json:"all,omitempty"`
+	// Stacks narrows them to those who changed what a stack reads, where that is known.
+	Stacks map[string][]string `json:"stacks,omitempty"`
 }
 
 // Stray is a state file where the bare engine would keep a stack's. One that does

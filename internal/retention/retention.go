@@ -176,7 +176,7 @@ func (p pass) sourcesInUse(ctx context.Context, r run.Run) (map[string]bool, err
 	}
 	// While a deploy moves a stack, neither of its two ledgers may point at its source.
 	after, err := p.DB.Repository(ctx, name)
-	if err != nil || before.Pending != "" || after != before {
+	if err != nil || before.Pending != "" || after.Order != before.Order {
 		used = nil
 	}
 	p.inUse[name] = used

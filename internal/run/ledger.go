@@ -60,8 +60,9 @@ type Ledger struct {
 	Owner Ref      `json:"owner,omitzero"`
 	After []string `json:"after,omitempty"`
 	Held  string   `json:"held,omitempty"`
-	// Changes is what the owner brings.
+	// Changes and Writers are the owner's.
 	Changes []Change `json:"changes,omitempty"`
+	Writers []string `json:"writers,omitempty"`
 	// Apply is the last apply to have begun.
 	Apply *Begun `json:"apply,omitempty"`
 }

@@ -60,6 +60,8 @@ type Change struct {
 	URL    string `json:"url,omitempty"`
 	// Authors are the forge's accounts, as "github:LOGIN" or an IAM ARN.
 	Authors []string `json:"authors,omitempty"`
+	// Writers are those of a pull request's own commits.
+	Writers []string `json:"writers,omitempty"`
 	// Approved is true when someone else approved its last revision on the
 	// forge, and Preview is that revision's run.
 	Approved bool   `json:"approved,omitempty"`
@@ -76,7 +78,7 @@ const maxChanges = 20
 func JoinChanges(lists ...[]Change) []Change {
 	var all []Change
 	for _, change := range slices.Concat(lists...) {
-		change.Stacks = nil
+		change.Stacks, change.Writers = nil, nil
 		if !slices.ContainsFunc(all, func(c Change) bool { return c.Number == change.Number && slices.Equal(c.Authors, change.Authors) }) {
 			all = append(all, change)
 		}
@@ -102,7 +104,7 @@ func Authors(changes []Change) []string {
 func (s *selector) changesOf(entry *Stack) []Change {
 	name, ledger := entry.Name(), s.ledger(entry.Name())
 	var pending, landed []Change
-	if !ledger.Current(ledger.Attempted, ledger.AttemptedValues, OutputsOf(ledger.After, s.ledger)) || s.Unended[ledger.Owner] {
+	if s.pending(ledger) {
 		pending = ledger.Changes
 	}
 	for _, change := range s.Landed {

@@ -1,6 +1,14 @@
 package run
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/samber/lo"
+)
+
+// mostEarlier is how many covered heads are remembered.
+const mostEarlier = 20
 
 // Repository is the record of how far a repository's deploys have come.
 type Repository struct {
@@ -15,6 +23,8 @@ type Repository struct {
 	Attempted bool `json:"attempted,omitempty"`
 	// Covered is the last head of which that was true.
 	Covered string `json:"covered,omitempty"`
+	// Earlier has the heads that were covered before it, newest first.
+	Earlier []string `json:"earlier,omitempty"`
 	// Pending is the deploy whose selection is not all written. Whoever finds it finishes that first.
 	Pending string `json:"pending,omitempty"`
 	// Canceled is a push's deploy that was canceled before it knew its stacks.
@@ -24,6 +34,11 @@ type Repository struct {
 
 // Covers reports whether a branch at that commit needs no deploy.
 func (r Repository) Covers(head string) bool { return r.Head == head && r.Attempted }
+
+// Landmarks lists commits after which whatever is new must lie, the nearest first. A force push may have removed some.
+func (r Repository) Landmarks() []string {
+	return lo.Uniq(lo.Compact(slices.Concat([]string{r.Covered}, r.Earlier, []string{r.First})))
+}
 
 // Outdates reports whether another deploy was selected during the run's
 // checkout, and may have seen a newer head than that did.
@@ -39,8 +54,8 @@ func (r *Repository) Record(deploy Run, s Selection, catalog string) {
 		return
 	}
 	r.First = cmp.Or(r.First, r.Head, s.Commit)
-	if r.Head, r.Catalog, r.Attempted = s.Commit, catalog, s.Complete; s.Complete {
-		r.Covered = s.Commit
+	if r.Head, r.Catalog, r.Attempted = s.Commit, catalog, s.Complete; s.Complete && r.Covered != s.Commit {
+		r.Covered, r.Earlier = s.Commit, lo.Slice(lo.Compact(append([]string{r.Covered}, r.Earlier...)), 0, mostEarlier)
 	}
 	// Ids sort by time. An earlier deploy may have checked out before the canceled push.
 	if s.Complete && deploy.ID >= r.Canceled {

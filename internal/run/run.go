@@ -125,12 +125,14 @@ type Run struct {
 
 	Commit  string `json:"commit,omitempty"`
 	Subject string `json:"subject,omitempty"`
-	// Committer is who the commit says wrote it. It is for showing, and decides nothing.
+	// Committer is who the commit says wrote it. It is only for showing.
 	Committer string `json:"committer,omitempty"`
 	// Base is what a pull request was merged into, and Changes what a deploy brings.
 	Base     string   `json:"base,omitempty"`
 	Changes  []Change `json:"changes,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	// Writers are whom the commits of a preview's pull request name.
+	Writers []string `json:"writers,omitempty"`
 	// Policies is job.Findings.Policies of the last checkout.
 	Policies string `json:"policies,omitempty"`
 	// Undelivered says, for each channel, why its last message has not gone out.

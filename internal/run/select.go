@@ -44,6 +44,8 @@ type Inputs struct {
 	ValuesAs func(spec stack.Stack, name string) Values
 	// Refuse says why a stack may not run, if it may not.
 	Refuse func(spec stack.Stack) string
+	// Trim bounds a list of writers. It may be nil.
+	Trim func(writers []string) []string
 	// Knows reports whether a kept state has ever been that one.
 	Knows func(stateID string, other plan.StateHeader) bool
 	// HasErrored reports whether a state's unfinished apply left an errored state.
@@ -74,6 +76,7 @@ type selector struct {
 	// doubts has each move that is not sure, under both of its names, the likeliest first.
 	doubts   map[string][]doubt
 	picked   map[string]*Stack
+	writers  map[string][]string
 	warnings []string
 	// added has the stacks with no history that are no move's destination.
 	added []stack.Stack
@@ -83,7 +86,7 @@ type selector struct {
 
 // Select chooses a run's stacks and their order. An error is the user's to fix.
 func Select(in Inputs) (Selection, error) {
-	s := selector{Inputs: in, request: in.Run.Request, specs: map[string]stack.Stack{}, picked: map[string]*Stack{}}
+	s := selector{Inputs: in, request: in.Run.Request, specs: map[string]stack.Stack{}, picked: map[string]*Stack{}, writers: map[string][]string{}}
 	for _, spec := range in.Findings.Catalog.Stacks {
 		s.specs[spec.Name] = spec
 	}
@@ -114,7 +117,7 @@ func Select(in Inputs) (Selection, error) {
 		}
 		switch s.request.Kind {
 		case Deploy:
-			entry.Changes = s.changesOf(entry)
+			entry.Changes, entry.Writers = s.changesOf(entry), s.writersOf(entry)
 		case Preview:
 			s.reuse(entry)
 		case Migrate:

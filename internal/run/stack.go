@@ -89,8 +89,9 @@ type Stack struct {
 	// Because has the first of the changed files that selected the stack, and MoreBecause counts the rest.
 	Because     []string `json:"because,omitempty"`
 	MoreBecause int      `json:"more_because,omitempty"`
-	// Changes is what a deploy of the stack brings.
+	// Changes is what a deploy of the stack brings, and Writers whom its commits name.
 	Changes []Change `json:"changes,omitempty"`
+	Writers []string `json:"writers,omitempty"`
 	// Against hashes all that a preview's plan depends on.
 	Against string `json:"against,omitempty"`
 	// Values is what the latest plan was made with, and until then what the selection saw.

@@ -17,6 +17,7 @@ type Takeover struct {
 	After     []string `json:"after,omitempty"`
 	Held      string   `json:"held,omitempty"`
 	Changes   []Change `json:"changes,omitempty"`
+	Writers   []string `json:"writers,omitempty"`
 	// Previous is the owner that this one supersedes.
 	Previous Ref `json:"previous,omitzero"`
 	// Canceled is the deploy that was to bring this change, and was canceled before it knew that.
@@ -46,7 +47,7 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 		return adopts
 	}
 	l.Name, l.Order, l.Attempted, l.Owner, l.After, l.Held = t.Name, order, t.Attempted, t.Owner, t.After, t.Held
-	l.Changes, l.AttemptedValues = t.Changes, t.Values
+	l.Changes, l.Writers, l.AttemptedValues = t.Changes, t.Writers, t.Values
 	if t.Canceled != "" {
 		l.Stopped = &Stop{Run: t.Canceled, Status: Canceled, Fingerprint: t.Attempted}
 	}
@@ -76,7 +77,7 @@ func (s *selector) takeovers(names []string) []Takeover {
 	for _, name := range names {
 		entry := s.picked[name]
 		spec := entry.Source.Spec
-		t := Takeover{Name: name, Attempted: entry.Target(), Values: entry.Values, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes}
+		t := Takeover{Name: name, Attempted: entry.Target(), Values: entry.Values, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes, Writers: entry.Writers}
 		if !s.ledger(name).Tried(entry.Target(), entry.Values) {
 			t.Canceled = s.Repository.Canceled
 		}

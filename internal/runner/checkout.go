@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stepform/stepform/internal/archive"
@@ -57,6 +58,10 @@ func (c checkoutJob) checkout(ctx context.Context, dir string, _ *job.Result) er
 			return err
 		}
 	}
+	writers, err := c.writers(ctx, repo, base, head)
+	if err != nil {
+		return fmt.Errorf("reading who wrote the change: %w", err)
+	}
 	var findings job.Findings
 	var subject, author, tree string
 	var cloned git.Head
@@ -88,6 +93,7 @@ func (c checkoutJob) checkout(ctx context.Context, dir string, _ *job.Result) er
 		return err
 	}
 	findings.Policies, findings.Subject, findings.Author, findings.Tree = policies, subject, author, tree
+	findings.Writers = writers
 	c.log.Say("stacks at %.12s: %d", head, len(findings.Catalog.Stacks))
 
 	if findings.FormerCommit != "" {
@@ -106,7 +112,8 @@ func (c checkoutJob) open(ctx context.Context, dir string) (*git.Repo, string, e
 	source := c.Source
 	if !source.Local {
 		return git.Fetch(ctx, dir, git.Remote{
-			URL: source.URL, Branch: source.Branch, Commit: source.Commit, Also: source.Merge, Username: source.Username, Token: source.Token,
+			URL: source.URL, Branch: source.Branch, Commit: source.Commit, Also: cmp.Or(source.Merge, lo.FirstOrEmpty(source.Since)),
+			Username: source.Username, Token: source.Token,
 		})
 	}
 	repo, err := git.Open(ctx, source.URL)

@@ -36,7 +36,7 @@ func (p *Steps) selectFrom(ctx context.Context, tx records.Tx, checkout run.Job,
 	}
 	request, head := r.Request, findings.Catalog.Commit
 	in := run.Inputs{
-		Run: r, Automatic: !r.Local() && r.Actor == access.Itself.Name, Findings: findings, Now: p.DB.Now(),
+		Run: r, Automatic: !r.Local() && r.Actor == access.Itself.Name, Findings: findings, Now: p.DB.Now(), Trim: p.Access.TrimWriters,
 		Clone:       run.Clone{Key: checkout.SourceKey(request.Kind, job.ObjectSource), Tree: findings.Tree},
 		FormerClone: run.Clone{Key: checkout.SourceKey(request.Kind, job.ObjectFormerSource), Tree: findings.FormerTree},
 	}
@@ -103,6 +103,7 @@ func describeRun(r *run.Run, in run.Inputs, warnings []string) {
 	if pull := r.Origin.Pull; pull != nil {
 		// The merge exists nowhere else, so people know the run by the pull request's head.
 		r.Commit, r.Subject, r.Committer = pull.Head, text.Cut(pull.Title, 500), ""
+		r.Writers = in.Trim(found.Writers.All)
 	}
 }
 

@@ -131,6 +131,10 @@ func checkEmail(s section, email *string) bool {
 func checkPerson(s section, p *Person, taken claims) {
 	checkEmail(s.in("email"), &p.Email)
 	taken.take(s.in("email"), "person", p.Email)
+	for i := range p.CommitEmails {
+		checkEmail(s.in("commit_emails", i), &p.CommitEmails[i])
+		taken.take(s.in("commit_emails", i), "person", p.CommitEmails[i])
+	}
 	p.GitHub = strings.TrimPrefix(p.GitHub, "@")
 	s.in("github").optional(p.GitHub, githubShape)
 	taken.take(s.in("github"), "GitHub login", p.GitHub)

@@ -66,6 +66,8 @@ type Person struct {
 	Email  string `yaml:"email" json:"email"`
 	GitHub string `yaml:"github" json:"github,omitempty"`
 	Slack  string `yaml:"slack" json:"slack,omitempty"`
+	// CommitEmails are the other addresses with which this person commits. They only keep them from approving.
+	CommitEmails []string `yaml:"commit_emails" json:"commit_emails,omitempty"`
 	// IAM has patterns of the ARNs that sts:GetCallerIdentity gives for this person.
 	IAM   []string `yaml:"iam" json:"iam,omitempty"`
 	Teams []string `yaml:"teams" json:"teams,omitempty"`

@@ -12,6 +12,7 @@ import (
 	rest "github.com/google/go-github/v88/github"
 
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/git"
 )
 
 // How far back Landed looks. What lies beyond is a Landing without a pull request.
@@ -217,14 +218,15 @@ func (s *session) landingOf(ctx context.Context, pull *rest.PullRequest) (forge.
 	if err != nil {
 		return forge.Landing{}, 0, err
 	}
-	landing := forge.Landing{Pull: new(pullOf(pull)), Authors: withAccounts(nil, append(pushers, pull.GetUser().GetLogin())...)}
-	involved := slices.Clone(landing.Authors)
-	for _, commit := range commits {
-		involved = withAccounts(involved, writersOf(commit)...)
+	requesters, err := s.requestersOf(ctx, pull)
+	if err != nil {
+		return forge.Landing{}, 0, err
 	}
+	landing := forge.Landing{Pull: new(pullOf(pull)), Authors: withAccounts(nil, slices.Concat(pushers, requesters, []string{pull.GetUser().GetLogin()})...)}
+	landing.Writers = lo.Uniq(lo.FlatMap(commits, func(c *rest.RepositoryCommit, _ int) []string { return writersOf(c) }))
 	// With writers unknown, no reviewer is known to be someone else.
 	if whole {
-		landing.Approvers, err = s.approversOf(ctx, pull, involved)
+		landing.Approvers, err = s.approversOf(ctx, pull, slices.Concat(landing.Authors, landing.Writers))
 	}
 	return landing, len(commits), err
 }
@@ -242,16 +244,16 @@ func (s *session) commitsOf(ctx context.Context, pull *rest.PullRequest) (commit
 	return all, true, nil
 }
 
-// writersOf gives the accounts that GitHub shows on a commit. They come from its
-// emails, which anyone can choose, so they make nobody an author. They only keep
-// a review from counting, which at worst has a person asked.
+// writersOf gives a commit's addresses, and the accounts that GitHub shows for them.
+// Anyone can choose those, so they make nobody an author.
 func writersOf(commit *rest.RepositoryCommit) []string {
-	logins := []string{commit.GetAuthor().GetLogin()}
+	said := commit.GetCommit()
+	writers := withAccounts(git.Addresses(said.GetAuthor().GetEmail(), said.GetCommitter().GetEmail(), said.GetMessage()), commit.GetAuthor().GetLogin())
 	// web-flow is GitHub itself, which commits what is done in a browser.
 	if committer := commit.GetCommitter().GetLogin(); committer != "web-flow" {
-		logins = append(logins, committer)
+		writers = withAccounts(writers, committer)
 	}
-	return logins
+	return writers
 }
 
 // pushersOf names who pushed to a pull request's branch. A fork's log is out of reach.

@@ -2,6 +2,7 @@ package github_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -93,7 +94,11 @@ func TestACommitsEmailMakesNobodyAnAuthor(t *testing.T) {
 	from, pull := r.repo.Head("main"), r.open("a")
 	r.repo.SetBranch("alice", pull.Branch, r.repo.Commit("bob", pull.Head(), files{"b": "b"}))
 	pull.Approve("bob")
-	equal(t, r.landed(t, from, pull.Merge("alice", githubtest.Squash)), []string{"#1 [alice] []"})
+	to := pull.Merge("alice", githubtest.Squash)
+	equal(t, r.landed(t, from, to), []string{"#1 [alice] []"})
+	if landings, err := r.Landed(t.Context(), "main", from, to); err != nil || !slices.Contains(landings[0].Writers, "github:bob") {
+		t.Errorf("the squash hides a writer: %+v, %v", landings, err)
+	}
 }
 
 func TestAMergeMadeByHandIsAlsoADirectPush(t *testing.T) {
@@ -174,4 +179,35 @@ func TestLongListsAreNotTakenForWhole(t *testing.T) {
 	pull := r.repo.Open(githubtest.Proposal{Branch: "long"})
 	pull.Approve("bob")
 	equal(t, r.landed(t, from, pull.Merge("alice", githubtest.MergeCommit)), []string{"#1 [alice] []"})
+}
+
+func TestWhoeverHadABotOpenAPullRequestIsItsAuthor(t *testing.T) {
+	for name, c := range map[string]struct {
+		bot  string
+		do   func(*rig, *githubtest.Pull)
+		want string
+	}{
+		"by its session": {githubtest.Copilot, func(_ *rig, p *githubtest.Pull) { p.AskCopilot("bob") }, "#1 [Copilot bob] []"},
+		"though no longer assigned": {"agent[bot]", func(_ *rig, p *githubtest.Pull) {
+			p.Assign("agent[bot]", "bob")
+			p.Unassign("bob", "bob")
+		}, "#1 [agent[bot] bob] []"},
+		"with no timeline": {githubtest.Copilot, func(r *rig, p *githubtest.Pull) {
+			p.Assign(githubtest.Copilot, "bob")
+			r.hub.Fail(githubtest.Fault{Match: "/timeline", Status: 404})
+		}, "#1 [Copilot bob] []"},
+		"but not who is asked to review it": {githubtest.Copilot, func(_ *rig, p *githubtest.Pull) {
+			p.AskCopilot("alice")
+			p.Assign("alice", "bob")
+		}, "#1 [Copilot alice] [bob]"},
+		"nor the assignee of an update": {"dependabot[bot]", func(_ *rig, p *githubtest.Pull) { p.Assign("dependabot[bot]", "bob") }, "#1 [dependabot[bot]] [bob]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			from, pull := r.repo.Head("main"), r.repo.Open(githubtest.Proposal{Author: c.bot, Files: files{"a": "a"}})
+			c.do(r, pull)
+			pull.Approve("bob")
+			equal(t, r.landed(t, from, pull.Merge("bob", githubtest.Squash)), []string{c.want})
+		})
+	}
 }

@@ -30,7 +30,7 @@ var usedPaths = strings.Fields(strings.ReplaceAll(`
 	~ ~/installation ~/collaborators/{username}/permission ~/git/ref/{ref} ~/git/matching-refs/{ref}
 	~/commits ~/compare/{basehead} ~/activity ~/commits/{commit_sha}/pulls ~/commits/{ref}/check-runs
 	~/pulls ~/pulls/{pull_number} ~/pulls/{pull_number}/commits ~/pulls/{pull_number}/reviews
-	~/issues/{issue_number}/comments ~/issues/comments/{comment_id} ~/issues/{issue_number}/labels ~/issues/{issue_number}/labels/{name}
+	~/issues/{issue_number}/timeline ~/issues/{issue_number}/comments ~/issues/comments/{comment_id} ~/issues/{issue_number}/labels ~/issues/{issue_number}/labels/{name}
 	~/check-runs ~/check-runs/{check_run_id} ~/statuses/{sha}`, "~", "/repos/{owner}/{repo}"))
 
 // descriptions has github.com's, and that of the oldest Enterprise Server in the package.

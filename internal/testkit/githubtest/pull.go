@@ -30,11 +30,13 @@ type Pull struct {
 	createdAt, updatedAt, mergedAt, closedAt time.Time
 	mergedBy, mergeCommit                    string
 	// landed has the commits that its merge added to the base.
-	landed   []commit
-	comments []*Comment
-	reviews  []review
-	labels   []string
-	group    Group
+	landed    []commit
+	comments  []*Comment
+	reviews   []review
+	events    []event
+	assignees []string
+	labels    []string
+	group     Group
 }
 
 // Comment is a comment on a pull request.
@@ -51,6 +53,15 @@ type review struct {
 	id                    int64
 	author, state, commit string
 	at                    time.Time
+}
+
+// Copilot is the coding agent, a bot whose login does not say so.
+const Copilot = "Copilot"
+
+// event is an entry of the timeline.
+type event struct {
+	id                    int64
+	kind, actor, assignee string
 }
 
 // Group is a merge queue's commit.
@@ -259,6 +270,25 @@ func (p *Pull) Review(who, state string) {
 	defer p.r.s.act()()
 	p.reviews = append(p.reviews, review{id: p.r.s.nextID(), author: who, state: state, commit: p.head, at: p.r.s.now()})
 	p.updatedAt = p.r.s.now()
+}
+
+// Assign adds an assignee.
+func (p *Pull) Assign(who, assignee string) {
+	defer p.r.s.act()()
+	p.assignees, p.events = append(p.assignees, assignee), append(p.events, event{p.r.s.nextID(), "assigned", who, assignee})
+}
+
+// Unassign removes an assignee.
+func (p *Pull) Unassign(who, assignee string) {
+	defer p.r.s.act()()
+	p.assignees = slices.DeleteFunc(p.assignees, func(login string) bool { return login == assignee })
+	p.events = append(p.events, event{p.r.s.nextID(), "unassigned", who, assignee})
+}
+
+// AskCopilot starts a session of the coding agent on someone's behalf.
+func (p *Pull) AskCopilot(who string) {
+	defer p.r.s.act()()
+	p.events = append(p.events, event{id: p.r.s.nextID(), kind: "copilot_work_started", actor: who})
 }
 
 // Comment adds a comment and returns its id.

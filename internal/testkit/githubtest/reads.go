@@ -144,6 +144,16 @@ func listReviews(q *request) reply {
 	})
 }
 
+func listTimeline(q *request) reply {
+	return page(q, q.pull.events, func(e event) object {
+		said := object{"id": e.id, "node_id": "E_1", "url": q.pull.apiURL(), "actor": q.s.userJSON(e.actor), "event": e.kind, "created_at": q.pull.createdAt}
+		if e.assignee != "" {
+			said["assignee"] = q.s.userJSON(e.assignee)
+		}
+		return said.all(nil, "commit_id commit_url performed_via_github_app")
+	})
+}
+
 func listComments(q *request) reply { return page(q, q.pull.comments, q.pull.commentJSON) }
 
 func listCheckRuns(q *request) reply {

@@ -53,6 +53,7 @@ func (s *Server) routes() *http.ServeMux {
 	route("GET", repo+"/pulls/{number}", "pull_requests:read", getPull)
 	route("GET", repo+"/pulls/{number}/commits", "pull_requests:read", listPullCommits)
 	route("GET", repo+"/pulls/{number}/reviews", "pull_requests:read", listReviews)
+	route("GET", repo+"/issues/{number}/timeline", "pull_requests:read", listTimeline)
 	route("GET", repo+"/issues/{number}/comments", "pull_requests:read", listComments)
 	route("POST", repo+"/issues/{number}/comments", "pull_requests:write", createComment)
 	route("PATCH", repo+"/issues/comments/{id}", "pull_requests:write", editComment)

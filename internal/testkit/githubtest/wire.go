@@ -61,7 +61,7 @@ func (s *Server) userJSON(login string) object {
 		return nil
 	}
 	user := object{"login": login, "id": idOf(login), "node_id": "U_1", "gravatar_id": "", "type": "User", "site_admin": false}
-	if strings.HasSuffix(login, "[bot]") {
+	if strings.HasSuffix(login, "[bot]") || login == Copilot {
 		user["type"] = "Bot"
 	}
 	return user.links(s.APIURL+"/users/"+url.PathEscape(login),
@@ -140,7 +140,8 @@ func (p *Pull) listedJSON() object {
 	return object{
 		"id": idOf(p.apiURL()), "node_id": "PR_1", "number": p.number, "title": p.title, "user": r.s.userJSON(p.author),
 		"state": p.state(), "draft": p.draft, "locked": p.locked, "labels": each(p.labels, r.labelJSON), "author_association": "NONE",
-		"head": head, "base": side(r.owner(), p.base, p.baseCommit), "merge_commit_sha": nullable(p.mergeCommit),
+		"assignees": each(p.assignees, r.s.userJSON),
+		"head":      head, "base": side(r.owner(), p.base, p.baseCommit), "merge_commit_sha": nullable(p.mergeCommit),
 		"created_at": p.createdAt, "updated_at": p.updatedAt, "closed_at": nullable(p.closedAt), "merged_at": nullable(p.mergedAt),
 		"html_url": r.s.URL + "/" + r.Name + "/pull/" + p.Number,
 		"_links":   object{}.all(object{"href": p.apiURL()}, "comments commits statuses html issue review_comments review_comment self"),

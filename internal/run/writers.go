@@ -1,0 +1,53 @@
+package run
+
+import (
+	"slices"
+
+	"github.com/samber/lo"
+)
+
+// A writer is an address that a commit gives for its author, committer or co-author,
+// or the account that a forge ties to one. Anyone can write any address, so a writer
+// is only ever kept from approving, and is never shown or trusted as an author.
+
+// writersOf lists the writers of all that a deploy of the stack would bring: its
+// new commits, what earlier deploys left unapplied, and the same of its upstreams.
+func (s *selector) writersOf(entry *Stack) []string {
+	name, ledger := entry.Name(), s.ledger(entry.Name())
+	if known, done := s.writers[name]; done {
+		return known
+	}
+	s.writers[name] = nil // This ends a cycle.
+	var all []string
+	if ledger.Attempted != entry.Target() {
+		own, told := s.Findings.Writers.Stacks[name]
+		all = slices.Clone(lo.Ternary(told, own, s.Findings.Writers.All))
+		// A squash leaves out the commits of its pull request.
+		for _, change := range s.Landed {
+			if change.Stacks == nil || slices.Contains(change.Stacks, name) {
+				all = append(all, change.Writers...)
+			}
+		}
+	}
+	if s.pending(ledger) {
+		all = append(all, ledger.Writers...)
+	}
+	for _, upstream := range entry.Source.Spec.After {
+		if picked := s.picked[upstream]; picked != nil {
+			all = append(all, s.writersOf(picked)...)
+		}
+		if ledger.Trails([]string{upstream}, s.ledger) && ledger.Upstream[upstream] != s.ledger(upstream).Outputs {
+			all = append(all, s.ledger(upstream).Writers...)
+		}
+	}
+	if all = lo.Uniq(all); s.Trim != nil {
+		all = s.Trim(all)
+	}
+	s.writers[name] = all
+	return all
+}
+
+// pending reports whether an earlier deploy has left a change of the stack unapplied.
+func (s *selector) pending(ledger Ledger) bool {
+	return !ledger.Current(ledger.Attempted, ledger.AttemptedValues, OutputsOf(ledger.After, s.ledger)) || s.Unended[ledger.Owner]
+}
