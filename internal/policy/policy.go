@@ -203,7 +203,6 @@ func Judge(ctx context.Context, evaluate Evaluator, c Case, most int) Verdict {
 			}
 		}
 	}
-	censor.Allow(NoRules)
 	for i := range v.Findings {
 		f := &v.Findings[i]
 		if f.Level == Excepted {
@@ -217,9 +216,6 @@ func Judge(ctx context.Context, evaluate Evaluator, c Case, most int) Verdict {
 	}
 	return v
 }
-
-// NoRules is the warning about a set that can find nothing.
-const NoRules = "package main has no deny, violation or warn rule, so these policies check nothing"
 
 func count(findings []Finding, level Level) int {
 	return lo.CountBy(findings, func(f Finding) bool { return f.Level == level })

@@ -35,7 +35,7 @@ func Validate(set policy.Set) (warnings []string, err error) {
 	if err != nil {
 		return nil, err
 	} else if len(p.rules()) == 0 {
-		warnings = append(warnings, set.Title()+": "+policy.NoRules)
+		return nil, fmt.Errorf("%s: %w", set.Title(), p.noRules())
 	}
 	warned := map[string]bool{}
 	for rule := range p.each {
@@ -46,6 +46,17 @@ func Validate(set policy.Set) (warnings []string, err error) {
 		}
 	}
 	return warnings, nil
+}
+
+// noRules is the fault of a set that would pass every plan. It points at a rule in another package, if there is one.
+func (p *program) noRules() error {
+	const fault = "package main has no deny, violation or warn rule, so nothing would be checked"
+	for rule := range p.each {
+		if level, _ := classify(nameOf(rule)); level != "" && !inMain(rule) {
+			return fmt.Errorf("%s%s: move this rule there from %s, or read it from there", place(rule.Location), fault, rule.Module.Package)
+		}
+	}
+	return errors.New(fault + ": add one, or stop listing these policies")
 }
 
 // reached reports whether a rule of package main that gives findings depends on the rule, or is it.
@@ -122,8 +133,11 @@ func compile(set policy.Set) (*program, error) {
 // newCompiler drops calls of print, which would put the plan's values in a log.
 func newCompiler() *ast.Compiler { return ast.NewCompiler().WithCapabilities(capabilities()) }
 
+// lineEnds makes a lone CR end a line, as it does in an editor. For Rego a comment would go on past it, and swallow rules.
+var lineEnds = strings.NewReplacer("\r\n", "\r\n", "\r", "\n")
+
 func parse(f policy.File, version ast.RegoVersion) (*ast.Module, ast.Errors) {
-	module, err := ast.ParseModuleWithOpts(f.Path(), f.Text, ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
+	module, err := ast.ParseModuleWithOpts(f.Path(), lineEnds.Replace(f.Text), ast.ParserOptions{RegoVersion: version, ProcessAnnotation: true})
 	if err == nil {
 		// In v0, `x := 1 if {...}` is two rules, and the first holds always.
 		if i := slices.IndexFunc(module.Rules, func(rule *ast.Rule) bool { return nameOf(rule) == "if" }); i >= 0 {

@@ -118,8 +118,7 @@ func (p *program) findings(ctx context.Context, input *ast.Term, facts policy.Fa
 	}
 	rules := p.rules()
 	if len(rules) == 0 {
-		add(policy.Warn, "main", policy.NoRules)
-		return all, nil
+		return nil, p.noRules()
 	}
 	s, err := p.open(input, facts)
 	if err != nil {

@@ -38,7 +38,7 @@ func TestWhereConftestDiffers(t *testing.T) {
 		{files{"p.rego": "package main\ndeny if input.format_version"}, "deny (no message)"},
 		{files{"p.rego": "package main\ndefault deny := false"}, ""},
 		{files{"p.rego": "package main\ndeny := \"text\" if true"}, "deny text"},
-		{files{"p.rego": "package terraform\ndeny contains \"elsewhere\""}, "warn " + policy.NoRules},
+		{files{"a.rego": "package main\nwarn contains \"a\"", "b.rego": "package main\r# A comment\rdeny contains \"b\"\r"}, "deny b|warn a"},
 		{files{
 			"p.rego": "package main\ndeny contains data.limit", "limit.json": `{"limit": "read"}`,
 			"a.json": `{"resource_changes": []}`, "b.json": `{"resource_changes": [1]}`, "c.json": "[]", "fixtures/broken.yaml": "{{",
@@ -64,6 +64,20 @@ func TestAFaultNamesItsFileAndLine(t *testing.T) {
 	} {
 		if _, err := Validate(setOf(files{"p.rego": "package main\n" + text})); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s\ngives %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestASetWithoutRulesBlocks(t *testing.T) {
+	for text, want := range map[string]string{
+		"package terraform\ndeny contains \"x\"": "policy/p.rego:2: package main has no deny, violation or warn rule",
+		"package main\ndenied contains \"x\"":    "add one",
+		"package main\n# deny contains \"x\"":    "add one",
+	} {
+		set := setOf(files{"p.rego": text})
+		verdict := policy.Judge(t.Context(), Evaluate, policy.Case{Plan: []byte(samplePlan), Sets: []policy.Set{set}}, 0)
+		if _, err := Validate(set); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(verdict.Error, want) {
+			t.Errorf("%s\ngives %v and %+v, want %s", text, err, verdict, want)
 		}
 	}
 }
