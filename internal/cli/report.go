@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plan/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
@@ -121,7 +122,7 @@ func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 		title += " " + v.Paint(toneBad, "DESTROY")
 	}
 	v.Linef("\n%s\n", strings.TrimSpace(title+"  "+v.Paint(toneFaint, strings.Join(about, ", "))))
-	_ = view.WritePlan(v, summary, v.color) // A reader that has gone stops nothing.
+	_ = plantext.Write(v, summary, v.color) // A reader that has gone stops nothing.
 	writeRemarks(v, s)
 	if s.Approval == nil {
 		return

@@ -16,6 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plan/plantext"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -143,7 +144,7 @@ func each[T any](v *visit, items []T, do func(*T) error) error {
 
 // excerpt is the start of a plan, without its values.
 type excerpt struct {
-	Entries []view.Entry
+	Entries []plantext.Entry
 	// More counts the entries left out, and MoreDestroys those of them that destroy.
 	More, MoreDestroys int
 }
@@ -151,10 +152,10 @@ type excerpt struct {
 func newExcerpt(s plan.Summary) (g excerpt) {
 	const destroys, others = 10, 6
 	s.Drift = nil
-	for i, e := range view.Entries(s) {
+	for i, e := range plantext.Entries(s) {
 		switch {
 		case i < others || i < destroys && e.Action.Destroys():
-			g.Entries = append(g.Entries, view.Entry{Action: e.Action, Address: e.Address})
+			g.Entries = append(g.Entries, plantext.Entry{Action: e.Action, Address: e.Address})
 		case e.Action.Destroys():
 			g.MoreDestroys++
 			fallthrough

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -141,15 +142,29 @@ func (s Summary) changes() map[string]Resource {
 	return all
 }
 
+// anyIndex matches the place of a member in its list, which another member's coming or going shifts.
+var anyIndex = regexp.MustCompile(`\[\d+\]`)
+
 // overlaps tells an update from a later one only by the values that it sets.
 func (r Resource) overlaps(later Resource) bool {
-	known := slices.DeleteFunc(slices.Clone(r.Attributes), func(a Attribute) bool { return a.After == Unknown })
 	if r.Action != "update" {
 		return later.Action != "update"
 	}
-	return len(known) == 0 || slices.ContainsFunc(later.Attributes, func(next Attribute) bool {
-		return slices.ContainsFunc(known, func(a Attribute) bool {
-			return a.Path == next.Path && (a.After == next.After || next.After == Unknown)
-		})
+	sets := map[string]map[string]bool{}
+	for _, a := range r.Attributes {
+		// Format 1 cut long values and long lists of them, and what it cut may be anything.
+		if a.Path == "(cut)" || strings.Contains(a.After, " bytes cut)") {
+			return true
+		}
+		if path := anyIndex.ReplaceAllString(a.Path, "[]"); !a.Unchanged && a.After != Unknown {
+			if sets[path] == nil {
+				sets[path] = map[string]bool{}
+			}
+			sets[path][a.After] = true
+		}
+	}
+	return len(sets) == 0 || slices.ContainsFunc(later.Attributes, func(next Attribute) bool {
+		values := sets[anyIndex.ReplaceAllString(next.Path, "[]")]
+		return !next.Unchanged && (values[next.After] || values != nil && next.After == Unknown)
 	})
 }

@@ -70,3 +70,17 @@ resource "terraform_data" "db" { input = var.password }
 		equal(t, differences(t, first, planJSON(m, "-var=password=hunter3")), "terraform_data.db: other values for input")
 	})
 }
+
+func TestOverlaps(t *testing.T) {
+	update := func(rows ...plan.Attribute) plan.Summary {
+		return plan.Summary{Resources: []plan.Resource{{Address: "x.a", Action: "update", Attributes: rows}}}
+	}
+	name := plan.Attribute{Path: "rule[0].name", Before: `"ssh"`, After: `"ssh"`, Unchanged: true}
+	stopped := update(name, plan.Attribute{Path: "rule[0].port", Before: "2", After: "22"})
+	equal(t, stopped.Overlaps(update(plan.Attribute{Path: "rule[3].port", After: "22"})), true)
+	equal(t, stopped.Overlaps(update(name, plan.Attribute{Path: "rule[0].port", Before: "2", After: "80"})), false)
+	// These are as format 1 stored them.
+	for _, cut := range []plan.Attribute{{Path: "(cut)", After: "(9 more values)"}, {Path: "text", After: `"abc... (9 bytes cut)"`}} {
+		equal(t, update(cut).Overlaps(update(plan.Attribute{Path: "text", After: `"abcdefghijkl"`})), true)
+	}
+}

@@ -10,60 +10,82 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	tfjson "github.com/hashicorp/terraform-json"
-	"github.com/samber/lo"
-
-	"github.com/stepform/stepform/internal/text"
 )
 
-// maxAttributes bounds the rows of one resource or output.
-const maxAttributes = 500
-
 // side is a value before or after a change, with the plan's marks for it.
-type side struct{ value, sensitive, unknown any }
+type side struct {
+	value, sensitive, unknown any
+	// null is true for a key or a member that is there, and is null.
+	null bool
+	// block is true for an object that has a schema, whose null attributes are merely not set.
+	block bool
+	// member is true for one of a list's or a set's.
+	member bool
+}
 
 func (s side) atKey(key string) side {
-	m, _ := s.value.(map[string]any)
-	return side{m[key], markAtKey(s.sensitive, key), markAtKey(s.unknown, key)}
+	value, has := asMap(s.value)[key]
+	return side{value: value, sensitive: markAtKey(s.sensitive, key), unknown: markAtKey(s.unknown, key), null: has && value == nil && !s.block}
 }
 
 func (s side) atIndex(i int) side {
-	child := side{sensitive: markAtIndex(s.sensitive, i), unknown: markAtIndex(s.unknown, i)}
-	if list, _ := s.value.([]any); i < len(list) {
-		child.value = list[i]
-	}
-	return child
+	list, _ := s.value.([]any)
+	return side{value: list[i], sensitive: markAtIndex(s.sensitive, i), unknown: markAtIndex(s.unknown, i), null: list[i] == nil}
 }
 
-func (s side) absent() bool { return s.value == nil && !marked(s.unknown) }
+func (s side) absent() bool { return s.value == nil && !s.null && !marked(s.unknown) }
 
 func same(before, after side) bool {
-	return !marked(after.unknown) && reflect.DeepEqual(before.value, after.value)
+	return !marked(after.unknown) && before.null == after.null && reflect.DeepEqual(before.value, after.value)
 }
 
 // differ flattens a change into one row for each value that changes.
 type differ struct {
 	*reader
 	rows []Attribute
-	// forcing holds the paths that force replacement.
-	forcing []string
-	cut     int
+	// changes counts the rows that are not context.
+	changes int
+	// blocks is true where the objects in a list have a provider's schema.
+	blocks bool
 }
 
+// diff compares a value that no schema shapes or, with no path, the attributes of such an object.
 func (r *reader) diff(path string, c tfjson.Change) []Attribute {
-	d := differ{reader: r}
-	for _, steps := range c.ReplacePaths {
-		d.forcing = append(d.forcing, d.pathOf(steps))
-	}
-	before, after := side{c.Before, c.BeforeSensitive, nil}, side{c.After, c.AfterSensitive, c.AfterUnknown}
+	return (&differ{reader: r}).diff(path, c)
+}
+
+// diffResource compares the attributes of a resource of that type.
+func (r *reader) diffResource(kind string, c tfjson.Change) []Attribute {
+	return (&differ{reader: r, blocks: kind != "terraform_data"}).diff("", c)
+}
+
+func (d *differ) diff(path string, c tfjson.Change) []Attribute {
+	before := side{value: c.Before, sensitive: c.BeforeSensitive, block: path == ""}
+	after := side{value: c.After, sensitive: c.AfterSensitive, unknown: c.AfterUnknown, block: path == ""}
 	d.walk(path, before, after)
 	if len(d.rows) == 0 && c.Actions.Update() {
 		d.remarked(path, before, after)
 	}
-	if d.cut > 0 {
-		d.rows = append(d.rows, Attribute{Path: "(cut)", After: fmt.Sprintf("(%d more values)", d.cut)})
+	for _, path := range c.ReplacePaths {
+		steps, _ := path.([]any)
+		// An insertion shifts a list, so the index that the engine blames may have no row.
+		for len(steps) > 0 && !d.blame(d.pathOf(steps)) {
+			steps = steps[:len(steps)-1]
+		}
 	}
 	return d.rows
+}
+
+// blame marks the changes at a path as forcing replacement, and reports whether it has any.
+func (d *differ) blame(path string) (found bool) {
+	for i, row := range d.rows {
+		if !row.Unchanged && (within(row.Path, path) || within(path, row.Path)) {
+			d.rows[i].ForcesReplace, found = true, true
+		}
+	}
+	return found
 }
 
 // remarked explains an update in which only sensitivity changes.
@@ -85,18 +107,25 @@ func (d *differ) walk(path string, before, after side) {
 		d.hide(path, before, after)
 		return
 	}
-	seen := len(d.rows) + d.cut
+	rows, changes := len(d.rows), d.changes
 	switch {
 	case both[map[string]any](before, after):
 		for _, key := range keysOf(before, after) {
-			d.walk(d.join(path, key), before.atKey(key), after.atKey(key))
+			if from, to := before.atKey(key), after.atKey(key); !same(from, to) {
+				d.walk(d.join(path, key), from, to)
+			} else if before.member {
+				d.context(d.join(path, key), from, to)
+			}
 		}
 	case both[[]any](before, after):
 		d.list(path, before, after)
 	case both[string](before, after):
 		d.embeddedJSON(path, before, after)
+	case path != "" && (!scalar(before.value) || !scalar(after.value)):
+		d.retyped(path, before, after)
 	}
-	if path != "" && len(d.rows)+d.cut == seen {
+	if path != "" && d.changes == changes {
+		d.rows = d.rows[:rows]
 		d.leaf(path, before, after)
 	}
 }
@@ -120,27 +149,6 @@ func keysOf(before, after side) []string {
 	return slices.Compact(keys)
 }
 
-// list sets a common tail aside, so that one insertion does not shift the rest.
-func (d *differ) list(path string, before, after side) {
-	b, _ := before.value.([]any)
-	a, _ := after.value.([]any)
-	nb, na := len(b), len(a)
-	for nb > 0 && na > 0 && same(before.atIndex(nb-1), after.atIndex(na-1)) {
-		nb--
-		na--
-	}
-	for i := range max(nb, na) {
-		from, to := before.atIndex(i), after.atIndex(i)
-		if i >= nb {
-			from.value = nil
-		}
-		if i >= na {
-			to.value, to.unknown = nil, after.unknown == true
-		}
-		d.walk(path+"["+strconv.Itoa(i)+"]", from, to)
-	}
-}
-
 // embeddedJSON compares strings that hold JSON, such as policies, by their parts.
 func (d *differ) embeddedJSON(path string, before, after side) {
 	if marked(after.unknown) || marked(before.sensitive) || marked(after.sensitive) {
@@ -156,21 +164,46 @@ func (d *differ) embeddedJSON(path string, before, after side) {
 		if !strings.HasPrefix(trimmed, "{") && !strings.HasPrefix(trimmed, "[") {
 			return
 		}
-		if d.secrets.acrossJSON(text) || decode([]byte(text), &parsed[i].value) != nil {
+		// Decoding would drop a repeated key, and with it a change.
+		if d.secrets.acrossJSON(text) || !jsontext.Value(text).IsValid() || decode([]byte(text), &parsed[i].value) != nil {
 			return
 		}
 	}
+	blocks := d.blocks
+	d.blocks = false
 	d.walk(path, parsed[0], parsed[1])
+	d.blocks = blocks
 }
+
+// retyped shows a value that takes another shape as one that goes and one that comes.
+func (d *differ) retyped(path string, before, after side) {
+	wasSecret, isSecret := d.secret(before), d.secret(after)
+	if isSecret && !wasSecret {
+		before.sensitive = true
+	} else if wasSecret && !isSecret {
+		after.sensitive = true
+	}
+	d.walk(path, before, side{})
+	d.walk(path, side{}, after)
+}
+
+func (d *differ) secret(s side) bool { return marked(s.sensitive) || d.secrets.inValue(s.value) }
 
 // leaf hides both sides when either is secret: what a secret replaces is likely the old secret.
 func (d *differ) leaf(path string, before, after side) {
-	if d.hideValues || marked(before.sensitive) || marked(after.sensitive) ||
-		d.secrets.inValue(before.value) || d.secrets.inValue(after.value) {
+	// An object is shown whole only where its attributes differ in their nulls alone.
+	keyed := slices.ContainsFunc(keysOf(before, after), d.secrets.inText)
+	if d.hideValues || keyed || d.secret(before) || d.secret(after) {
 		d.hide(path, before, after)
 		return
 	}
-	from, to := render(d.maskKeys(before.value), d.maskKeys(after.value))
+	show := func(s side) string {
+		if s.value == nil && !s.null {
+			return ""
+		}
+		return render(s.value)
+	}
+	from, to := show(before), show(after)
 	if marked(after.unknown) {
 		to = Unknown
 	}
@@ -191,15 +224,8 @@ func (d *differ) hide(path string, before, after side) {
 }
 
 func (d *differ) add(row Attribute) {
-	row.ForcesReplace = slices.ContainsFunc(d.forcing, func(path string) bool {
-		return within(row.Path, path) || within(path, row.Path)
-	})
-	// The reason for a replacement is worth a longer list.
-	if len(d.rows) >= maxAttributes && (!row.ForcesReplace || len(d.rows) >= 2*maxAttributes) {
-		d.cut++
-		return
-	}
 	d.rows = append(d.rows, row)
+	d.changes++
 }
 
 func within(path, parent string) bool {
@@ -215,10 +241,10 @@ func (d *differ) join(path, key string) string {
 		return key
 	case d.hideValues || d.secrets.inText(key):
 		return path + "[" + Sensitive + "]"
-	case len(key) <= maxKey && identifier.MatchString(key):
+	case identifier.MatchString(key):
 		return path + "." + key
 	}
-	return path + "[" + strconv.Quote(cut(key, maxKey)) + "]"
+	return path + "[" + strconv.Quote(key) + "]"
 }
 
 func (d *differ) pathOf(steps any) string {
@@ -234,79 +260,22 @@ func (d *differ) pathOf(steps any) string {
 	return path
 }
 
-// maskKeys prepares a collection that is shown whole.
-func (d *differ) maskKeys(value any) any {
-	switch v := value.(type) {
-	case map[string]any:
-		masked := make(map[string]any, len(v))
-		for _, key := range slices.Sorted(maps.Keys(v)) {
-			item := d.maskKeys(v[key])
-			if d.secrets.inText(key) {
-				key = Sensitive
-			}
-			masked[key] = item
-		}
-		return masked
-	case []any:
-		return lo.Map(v, func(item any, _ int) any { return d.maskKeys(item) })
-	}
-	return value
-}
-
-// Limits in bytes, past which text is visibly cut.
-const (
-	maxValue = 8 << 10
-	maxKey   = 256
-	// lead is how much is kept ahead of the first difference between two huge values.
-	lead = 256
-)
-
-// render writes both sides of a value. Huge ones are cut around their first
-// difference, so that they do not come out looking equal.
-func render(before, after any) (from, to string) {
-	from, to = plain(before), plain(after)
-	skip := 0
-	if max(len(from), len(to)) > maxValue {
-		for skip < min(len(from), len(to)) && from[skip] == to[skip] {
-			skip++
-		}
-		skip = text.RuneStart(from, max(0, skip-lead))
-	}
-	return enclose(before, from, skip), enclose(after, to, skip)
-}
-
-func plain(value any) string {
-	switch v := value.(type) {
-	case nil:
-		return ""
-	case string:
-		return v
-	}
-	var text strings.Builder
-	enc := json.NewEncoder(&text)
-	enc.SetEscapeHTML(false)
-	_ = enc.Encode(value) // It was decoded from JSON.
-	return strings.TrimSpace(text.String())
-}
-
-func enclose(value any, text string, skip int) string {
-	text = cut(text[skip:], maxValue)
-	if skip > 0 {
-		text = fmt.Sprintf("(%d bytes cut) ...%s", skip, text)
-	}
-	if _, ok := value.(string); !ok {
-		return text
-	}
-	if strings.Contains(strings.TrimSuffix(text, "\n"), "\n") {
+// render writes a value whole. A string is quoted or enclosed, and the rest is JSON.
+func render(value any) string {
+	text, ok := value.(string)
+	switch {
+	case !ok:
+		return compact(value)
+	case strings.Contains(strings.TrimSuffix(text, "\n"), "\n"):
 		return TextOpen + text + TextClose
 	}
 	return strconv.Quote(text)
 }
 
-func cut(value string, limit int) string {
-	if len(value) <= limit {
-		return value
-	}
-	limit = text.RuneStart(value, limit)
-	return fmt.Sprintf("%s... (%d bytes cut)", value[:limit], len(value)-limit)
+func compact(value any) string {
+	var text strings.Builder
+	enc := json.NewEncoder(&text)
+	enc.SetEscapeHTML(false)
+	_ = enc.Encode(value) // It was decoded from JSON.
+	return strings.TrimSpace(text.String())
 }

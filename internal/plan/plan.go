@@ -105,12 +105,14 @@ type Resource struct {
 	Attributes []Attribute `json:"attributes,omitempty"`
 }
 
-// Attribute is one changed value, rendered as text. An empty side is absent.
+// Attribute is one changed value, rendered whole as text. An empty side is absent.
 type Attribute struct {
 	Path          string `json:"path"`
 	Before        string `json:"before,omitempty"`
 	After         string `json:"after,omitempty"`
 	ForcesReplace bool   `json:"forces_replace,omitempty"`
+	// Unchanged is true for what an edited member of a list or a set keeps, which tells it from the others.
+	Unchanged bool `json:"unchanged,omitempty"`
 }
 
 // Name returns the first step of the path. Later steps can be keys of a map or

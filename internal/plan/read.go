@@ -104,6 +104,9 @@ func (r *reader) resource(rc tfjson.ResourceChange) {
 		}
 		r.Counts.Destroy++
 	case "delete, create", "create, delete":
+		if res.Action == "create, delete" {
+			res.Reason = strings.TrimPrefix(res.Reason+"; the new object is created first", "; ")
+		}
 		res.Action = "replace"
 		r.Counts.Add++
 		r.Counts.Destroy++
@@ -125,7 +128,7 @@ func (r *reader) resource(rc tfjson.ResourceChange) {
 		res.Attributes = r.diff("(import id)", tfjson.Change{After: change.Importing.ID})
 	}
 	if res.Action != "forget" {
-		res.Attributes = append(res.Attributes, r.diff("", change)...)
+		res.Attributes = append(res.Attributes, r.diffResource(rc.Type, change)...)
 	}
 	r.Resources = append(r.Resources, res)
 }
@@ -152,9 +155,9 @@ func (r *reader) drift(rc tfjson.ResourceChange) {
 	res := Resource{Address: r.secrets.maskAddress(rc.Address), Action: words(change.Actions)}
 	if res.Action != "delete" {
 		// Providers turn null into empty on their first refresh. Nobody changed that.
-		blank := func(side string) bool { return slices.Contains([]string{"", `""`, "[]", "{}"}, side) }
-		res.Attributes = slices.DeleteFunc(r.diff("", change), func(a Attribute) bool { return blank(a.Before) && blank(a.After) })
-		if len(res.Attributes) == 0 {
+		blank := func(side string) bool { return slices.Contains([]string{"", "null", `""`, "[]", "{}"}, side) }
+		res.Attributes = slices.DeleteFunc(r.diffResource(rc.Type, change), func(a Attribute) bool { return blank(a.Before) && blank(a.After) })
+		if !slices.ContainsFunc(res.Attributes, func(a Attribute) bool { return !a.Unchanged }) {
 			return
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plan/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
@@ -229,7 +230,7 @@ func (v Comment) changes(s run.Stack, room int) string {
 
 func values(summary plan.Summary) []string {
 	var text strings.Builder
-	_ = view.WritePlan(&text, summary, false) // A Builder never fails.
+	_ = plantext.Write(&text, summary, false) // A Builder never fails.
 	return safeLines(text.String())
 }
 
@@ -239,7 +240,7 @@ var signs = map[string]string{"create": "+", "delete": "-", "replace": "-", "upd
 func names(summary plan.Summary) (lines []string) {
 	add := func(line string) { lines = append(lines, text.Clip(text.Safe(line), maxText)) }
 	for _, r := range summary.Resources {
-		line := cmp.Or(signs[r.Action], "#") + " " + view.ActionOf(r.Action).Verb + " " + r.Address
+		line := cmp.Or(signs[r.Action], "#") + " " + plantext.ActionOf(r.Action).Verb + " " + r.Address
 		if r.MovedFrom != "" {
 			line += ", moved from " + r.MovedFrom
 		}

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -8,16 +9,19 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plan/plantext"
 	"github.com/stepform/stepform/internal/text"
 )
 
 // A page of a diff ends at whichever limit comes first. Escaping can make text
-// five times as long, and the page must still be under MaxPageSize.
+// six times as long, and the page must still be under MaxPageSize.
 const (
 	pageEntries = 200
 	pageWeight  = 400 << 10
 	// lineWeight stands for the markup around a line.
 	lineWeight = 40
+	// maxPiece is the most of one line that must stay on one page.
+	maxPiece = 32 << 10
 )
 
 // Diff is one page of a plan, for the template "diff". It holds values, so
@@ -36,132 +40,159 @@ type Diff struct {
 	Pager          Pager
 }
 
+// Whole links to the plan without the search.
+func (d Diff) Whole() string { return "?" + d.Kept.Encode() }
+
 type DiffKind struct {
-	Action
+	plantext.Action
 	Count  int
 	Chosen bool
 }
 
 // Entry is a resource or an output, or as much of one as fits on a page.
 type Entry struct {
-	Action     Action
-	Address    string
-	Notes      []string
-	Open       bool
-	attributes []plan.Attribute
-}
-
-func newEntry(action string, r plan.Resource) Entry {
-	e := Entry{Action: ActionOf(action), Address: r.Address, Notes: Notes(r), attributes: r.Attributes}
-	if action == "drift" && r.Action == "delete" {
-		e.Notes = append(e.Notes, "deleted outside the engine")
-	} else if action == "drift" {
-		e.Notes = append(e.Notes, "changed outside the engine")
-	}
-	return e
-}
-
-// Entries lists all that a plan changes, with destroys first, then its outputs and its drift.
-func Entries(s plan.Summary) []Entry {
-	all := make([]Entry, 0, len(s.Resources)+len(s.Outputs)+len(s.Drift))
-	for _, r := range s.Resources {
-		all = append(all, newEntry(r.Action, r))
-	}
-	for _, output := range s.Outputs {
-		all = append(all, newEntry("output", plan.Resource{Address: "output." + output.Path, Attributes: []plan.Attribute{output}}))
-	}
-	for _, r := range s.Drift {
-		all = append(all, newEntry("drift", r))
-	}
-	slices.SortStableFunc(all, func(a, b Entry) int { return a.Action.Rank - b.Action.Rank })
-	return all
+	plantext.Found
+	Open bool
 }
 
 // NewDiff returns the page of a plan that an address asks for, by its
 // parameters q, action and page. A web page has room for one Diff.
 func NewDiff(s plan.Summary, address *url.URL) Diff {
-	all, query := Entries(s), address.Query()
-	d := Diff{Query: strings.TrimSpace(query.Get("q")), Total: len(all), Hidden: s.Hidden, Kept: query}
-	action, words := query.Get("action"), strings.Fields(strings.ToLower(d.Query))
+	all, query := plantext.Entries(s), address.Query()
+	d := Diff{Query: strings.TrimSpace(query.Get("q")), Total: len(all), Hidden: s.Hidden, Kept: maps.Clone(query)}
 	for _, own := range []string{"q", "action", "page"} {
-		query.Del(own)
+		d.Kept.Del(own)
 	}
-	for _, alike := range lo.PartitionBy(all, func(e Entry) Action { return e.Action }) {
+	action, search := query.Get("action"), plantext.ParseQuery(d.Query)
+	for _, alike := range lo.PartitionBy(all, func(e plantext.Entry) plantext.Action { return e.Action }) {
 		d.Kinds = append(d.Kinds, DiffKind{Action: alike[0].Action, Count: len(alike), Chosen: alike[0].Action.Name == action})
 	}
-	all = slices.DeleteFunc(all, func(e Entry) bool { return action != "" && e.Action.Name != action || !e.has(words) })
-	pages := paginate(all)
-	d.Matched, d.Pager = len(all), NewPager(address, len(pages))
-	d.Entries = pages[d.Pager.Page-1]
+	pages := diffPages{all: [][]Entry{nil}}
+	for _, e := range all {
+		if action != "" && e.Action.Name != action {
+			continue
+		}
+		if found, ok := search.Find(e); ok {
+			pages.add(found)
+			d.Matched++
+		}
+	}
+	d.Pager = NewPager(address, len(pages.all))
+	d.Entries = pages.all[d.Pager.Page-1]
 	const few = 12
 	for i, e := range d.Entries {
-		d.Entries[i].Open = len(d.Entries) <= few || i < few && e.Action.Destroys()
+		d.Entries[i].Open = e.Open || d.Query != "" || len(d.Entries) <= few || i < few && e.Action.Destroys()
 	}
 	return d
 }
 
-// has reports whether each word is somewhere in the entry.
-func (e Entry) has(words []string) bool {
-	return lo.EveryBy(words, func(word string) bool {
-		in := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
-		inValue := func(a plan.Attribute) bool { return in(a.Path) || in(a.Before) || in(a.After) }
-		return in(e.Address) || slices.ContainsFunc(e.Notes, in) || slices.ContainsFunc(e.attributes, inValue)
-	})
+// diffPages deals entries out to pages. An entry, a text and a line all go on over as many as they need.
+type diffPages struct {
+	all    [][]Entry
+	weight int
 }
 
-// paginate returns at least one page. A huge resource goes on over several, so nothing is left out.
-func paginate(entries []Entry) [][]Entry {
-	pages, weight := [][]Entry{nil}, 0
-	add := func(e Entry) { pages[len(pages)-1] = append(pages[len(pages)-1], e) }
-	turn := func() { pages, weight = append(pages, nil), 0 }
-	for _, e := range entries {
-		if len(pages[len(pages)-1]) >= pageEntries || weight >= pageWeight {
+func (p *diffPages) add(e plantext.Found) {
+	if len(p.all[len(p.all)-1]) >= pageEntries || p.weight >= pageWeight {
+		p.turn()
+	}
+	e = fitted(e)
+	part := Entry{Found: e}
+	part.Values = nil
+	put := func() { p.all[len(p.all)-1] = append(p.all[len(p.all)-1], part) }
+	turn := func() {
+		part.Notes = append(slices.Clone(part.Notes), "continued on the next page")
+		put()
+		p.turn()
+		part.Values, part.Notes, part.Open = nil, []string{"continued from the previous page"}, true
+	}
+	p.weigh(e.Address)
+	p.weigh(e.Notes...)
+	for _, v := range e.Values {
+		if p.weight >= pageWeight && part.Values != nil {
 			turn()
 		}
-		weight += weigh(e.Address) + weigh(e.Notes...)
-		attributes, from := e.attributes, 0
-		for i, a := range attributes {
-			if weight >= pageWeight && i > 0 {
-				part := e
-				part.attributes, part.Notes = attributes[from:i], append(slices.Clone(e.Notes), "continued on the next page")
-				add(part)
+		p.weigh(v.Path)
+		if v.Lines == nil {
+			p.weigh(v.Before, v.After)
+		}
+		lines, from := v.Lines, 0
+		for i, line := range lines {
+			if p.weight >= pageWeight && i > 0 {
+				part.Values = append(part.Values, plantext.Value{Attribute: v.Attribute, Lines: lines[from:i]})
 				turn()
-				from, e.Notes = i, []string{"continued from the previous page"}
+				from = i
 			}
-			weight += weigh(a.Path, a.Before, a.After)
+			p.weigh(line.Text)
 		}
-		e.attributes = attributes[from:]
-		add(e)
+		v.Lines = lines[from:]
+		part.Values = append(part.Values, v)
 	}
-	return pages
+	put()
 }
 
-func weigh(texts ...string) (weight int) {
+func (p *diffPages) turn() { p.all, p.weight = append(p.all, nil), 0 }
+
+func (p *diffPages) weigh(texts ...string) {
 	for _, text := range texts {
-		weight += len(text) + lineWeight*(1+strings.Count(text, "\n"))
+		p.weight += len(text) + lineWeight
 	}
-	return weight
 }
 
-// Name is the entry's whole address, made safe to read.
-func (e Entry) Name() string { return text.Clip(text.Safe(e.Address), maxLines) }
-
-// DiffValue is a changed attribute: its two sides or, for a text of several lines, the lines that differ.
-type DiffValue struct {
-	plan.Attribute
-	Lines []DiffLine
-}
-
-// Values returns the entry's attributes, made safe to read.
-func (e Entry) Values() []DiffValue {
-	values := make([]DiffValue, len(e.attributes))
-	for i, a := range e.attributes {
-		lines, _ := DiffLines(a)
-		for j, line := range lines {
-			lines[j].Text = text.SafeLines(line.Text)
+// fitted makes lines of whatever is too long to be shown in one piece. A long
+// address, note or path keeps its start as a heading, and is given whole below it.
+func fitted(e plantext.Found) plantext.Found {
+	values := make([]plantext.Value, 0, len(e.Values))
+	heading := func(what, whole string) string {
+		if len(text.Safe(whole)) > maxLine {
+			values = append(values, plantext.Value{Attribute: plan.Attribute{Path: what, Unchanged: true}, Lines: pieces(plantext.Line{Kind: plantext.Same, Text: whole})})
 		}
-		a.Path, a.Before, a.After = text.Safe(a.Path), text.Safe(a.Before), text.Safe(a.After)
-		values[i] = DiffValue{a, lines}
+		return text.Clip(whole, maxLine)
 	}
-	return values
+	e.Address = heading("(address)", e.Address)
+	e.Notes = lo.Map(e.Notes, func(note string, _ int) string { return heading("(note)", note) })
+	for _, v := range e.Values {
+		v.Path = heading("(path of the next value)", v.Path)
+		switch {
+		case v.Lines != nil:
+			v.Lines = pieces(v.Lines...)
+		case len(v.Before)+len(v.After) <= maxPiece:
+		case v.Unchanged:
+			v.Lines = pieces(plantext.Line{Kind: plantext.Same, Text: v.After})
+		default:
+			sides := []plantext.Line{{Kind: plantext.Removed, Text: v.Before}, {Kind: plantext.Added, Text: v.After}}
+			v.Lines = pieces(slices.DeleteFunc(sides, func(side plantext.Line) bool { return side.Text == "" })...)
+		}
+		values = append(values, v)
+	}
+	e.Values = values
+	return e
+}
+
+func pieces(lines ...plantext.Line) (all []plantext.Line) {
+	for _, line := range lines {
+		for len(line.Text) > maxPiece {
+			piece, end := line, text.RuneStart(line.Text, maxPiece)
+			if end == 0 {
+				end = maxPiece // It is not UTF-8.
+			}
+			piece.Text, line.Text, line.Continued = line.Text[:end], line.Text[end:], true
+			all = append(all, piece)
+		}
+		all = append(all, line)
+	}
+	return all
+}
+
+// Shown returns the entry's values, made safe to read.
+func (e Entry) Shown() []plantext.Value {
+	return lo.Map(e.Values, func(v plantext.Value, _ int) plantext.Value {
+		if v.Path, v.Lines = text.Safe(v.Path), slices.Clone(v.Lines); v.Lines == nil {
+			v.Before, v.After = text.Safe(v.Before), text.Safe(v.After)
+		}
+		for i, line := range v.Lines {
+			v.Lines[i].Text = text.SafeLines(line.Text)
+		}
+		return v
+	})
 }

@@ -77,23 +77,47 @@ func large(resources, attributes int, value string) (s plan.Summary) {
 	return s
 }
 
+func one(address string, attributes ...plan.Attribute) plan.Summary {
+	return plan.Summary{Resources: []plan.Resource{{Address: address, Action: "update", Attributes: attributes}}}
+}
+
+// Each plan has so many of the character ¤, and its pages must show them all.
 func TestPagesHoldEverythingAndStaySmall(t *testing.T) {
-	for name, s := range map[string]plan.Summary{
-		"many resources":  large(1000, 2, "1"),
-		"one huge":        large(1, 150, strings.Repeat(`"`, 8<<10)),
-		"many short rows": large(2, 4, plan.TextOpen+strings.Repeat("\n", 4<<10)+plan.TextClose),
+	const n = 150_000
+	many := strings.Repeat(`¤"""`, n)
+	for name, c := range map[string]struct {
+		plan.Summary
+		want int
+	}{
+		"many resources": {large(1000, 2, "¤"), 2000},
+		"many values":    {large(1, 150, strings.Repeat(`"`, 8<<10)+"¤"), 150},
+		"many lines":     {large(1, 1, plan.TextOpen+strings.Repeat("¤\n", 20_000)+plan.TextClose), 20_000},
+		"a long line":    {one("a.b", plan.Attribute{Path: "v", Before: many, After: plan.TextOpen + "\n" + many + plan.TextClose}), 2 * n},
+		"a long value":   {one("a.b", plan.Attribute{Path: "v", Before: many, After: many + "!"}), 2 * n},
+		"long names":     {one(strings.Repeat("a", 2000)+many, plan.Attribute{Path: strings.Repeat("v", 2000) + many, After: "1"}), 2 * n},
 	} {
 		shown, pages := 0, 0
 		for next := "?"; next != ""; pages++ {
-			diff := diffAt(s, next[1:])
+			diff := diffAt(c.Summary, next[1:])
 			w := render(diffPage, diff)
 			if w.Code != http.StatusOK {
 				t.Fatalf("%s: status %d at %s", name, w.Code, next)
 			}
-			shown, next = shown+strings.Count(w.Body.String(), "<dt>attribute_"), diff.Pager.Next
+			shown, next = shown+strings.Count(w.Body.String(), "¤"), diff.Pager.Next
 		}
-		if want := len(s.Resources) * len(s.Resources[0].Attributes); shown != want || pages < 2 {
-			t.Errorf("%s: %d pages show %d of %d attributes", name, pages, shown, want)
+		if shown != c.want || pages < 2 {
+			t.Errorf("%s: %d pages show %d of %d", name, pages, shown, c.want)
+		}
+	}
+}
+
+func TestASearchBringsALateMatchToTheFirstPage(t *testing.T) {
+	s := large(1, 20_000, `"10.0.0.0/8"`)
+	s.Resources[0].Attributes[19_999].After = `"0.0.0.0/0"`
+	body := render(diffPage, diffAt(s, "stack=prod&q=0.0.0.0/0")).Body.String()
+	for _, want := range []string{"attribute_19999", "1 of 20000 values match", `href="?stack=prod">Show the whole plan`} {
+		if !strings.Contains(body, want) {
+			t.Errorf("no %s in:\n%.3000s", want, body)
 		}
 	}
 }

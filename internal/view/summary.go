@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plan/plantext"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
@@ -138,14 +139,14 @@ func describe(base string, s run.Stack) Stack {
 }
 
 func newChange(name, address string) Change {
-	action := ActionOf(name)
+	action := plantext.ActionOf(name)
 	return Change{Verb: Line(action.Verb), Address: Line(address), Destroys: action.Destroys()}
 }
 
 // Detail adds the first changes of the stack's plan.
 func (s *Stack) Detail(p plan.Summary) {
 	shown := text.First(p.Resources, mostChanges)
-	destroyed := lo.CountBy(p.Resources[len(shown):], func(r plan.Resource) bool { return ActionOf(r.Action).Destroys() })
+	destroyed := lo.CountBy(p.Resources[len(shown):], func(r plan.Resource) bool { return plantext.ActionOf(r.Action).Destroys() })
 	for _, r := range shown {
 		names := lo.Uniq(lo.FilterMap(r.Attributes, func(a plan.Attribute, _ int) (string, bool) {
 			return a.Name(), r.Action == "update" || a.ForcesReplace

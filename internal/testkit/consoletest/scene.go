@@ -12,10 +12,10 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plan/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/testkit/pipelinetest"
-	"github.com/stepform/stepform/internal/view"
 )
 
 // Scene is a deployment with something to show on every page.
@@ -94,7 +94,7 @@ func logged(summary plan.Summary) pipelinetest.Script {
 	return pipelinetest.Work(func(j *pipelinetest.Job) (job.Result, error) {
 		var log strings.Builder
 		fmt.Fprint(&log, "$ terraform init\nTerraform has been successfully initialized!\n\n$ terraform plan\n")
-		if err := view.WritePlan(&log, summary, false); err != nil {
+		if err := plantext.Write(&log, summary, false); err != nil {
 			return job.Result{}, err
 		}
 		if _, err := j.Beat(log.String()); err != nil {

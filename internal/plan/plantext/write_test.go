@@ -1,4 +1,4 @@
-package view
+package plantext
 
 import (
 	"errors"
@@ -54,7 +54,7 @@ var everything = plan.Summary{
 func written(t *testing.T, s plan.Summary, color bool) string {
 	t.Helper()
 	var out strings.Builder
-	if err := WritePlan(&out, s, color); err != nil {
+	if err := Write(&out, s, color); err != nil {
 		t.Fatal(err)
 	}
 	return out.String()
@@ -104,7 +104,7 @@ func TestPlanTextStaysText(t *testing.T) {
 func TestWriteReportsAClosedPipe(t *testing.T) {
 	r, w := io.Pipe()
 	_ = r.Close()
-	if err := WritePlan(w, everything, false); !errors.Is(err, io.ErrClosedPipe) {
+	if err := Write(w, everything, false); !errors.Is(err, io.ErrClosedPipe) {
 		t.Error(err)
 	}
 }
