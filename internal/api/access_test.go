@@ -86,6 +86,7 @@ var requests = []struct{ pattern, query, body, least string }{
 	{"GET /runs", "", "", viewer},
 	{"GET /runs/{run}", "", "", viewer},
 	{"GET /runs/{run}/plan", "?stack=x", "", viewer},
+	{"GET /runs/{run}/diff", "?stack=x", "", viewer},
 	{"GET /runs/{run}/log", "?stack=x", "", viewer},
 	{"GET /runs/{run}/errored-state", "?stack=failed", "", pt.Admin},
 	{"POST /runs", "", `{"kind": "preview", "stacks": ["a"]}`, planner},
@@ -192,6 +193,7 @@ func TestAStackIsHiddenFromThoseWithNoRoleOnIt(t *testing.T) {
 		equal(t, line+" shows it to an approver", strings.Contains(ask(rig, pt.Ann, line, "").Body.String(), "prod/db"), true)
 	}
 	for line, body := range map[string]string{
+		"GET /runs/" + id + "/diff?stack=prod/db":       "",
 		"GET /runs/" + id + "/plan?stack=prod/db":       "",
 		"GET /runs/" + id + "/log?stack=./x/../prod/db": "",
 		"POST /runs/" + id + "/cancel":                  "{}",

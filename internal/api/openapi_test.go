@@ -47,6 +47,9 @@ var parameters = map[string]*schema{
 	"repository":     {Type: "string", Description: "A repository's name. A deployment that has only one needs none."},
 	"stack":          {Type: "string", Description: "A stack's path, with @workspace if it has one."},
 	"digest":         {Type: "string", Description: "Refuse to return any plan but this one."},
+	"q":              {Type: "string", Description: "Keep what has each of these words or quoted phrases in its address or values."},
+	"action":         {Type: "string", Description: "Keep the entries that have this action."},
+	"page":           {Type: "integer", Minimum: "0", Description: "The page, counted from 1."},
 	"cursor":         {Type: "string", Description: "The cursor of the previous page."},
 	"before":         {Type: "string", Description: "The next of the previous page."},
 	"open":           {Type: "boolean", Description: "Keep the runs that have not ended."},
@@ -202,7 +205,7 @@ func (g *generator) operation(r route) node {
 		list = append(list, g.parameter(match[1], "path", true))
 	}
 	for _, name := range r.query {
-		list = append(list, g.parameter(name, "query", name == "stack" && (r.out == reflect.TypeFor[object]() || strings.HasPrefix(r.path, "/state"))))
+		list = append(list, g.parameter(name, "query", name == "stack" && (r.out == reflect.TypeFor[object]() || r.out == reflect.TypeFor[PlanPage]() || strings.HasPrefix(r.path, "/state"))))
 	}
 	if list != nil {
 		operation["parameters"] = list

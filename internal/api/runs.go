@@ -132,21 +132,6 @@ func (c *call) stack(ctx context.Context) (run.Run, run.Stack, error) {
 	return r, lo.FirstOrEmpty(stacks), err
 }
 
-func (c *call) plan(ctx context.Context, _ none) (object, error) {
-	r, s, err := c.stack(ctx)
-	switch digest := c.query.Get("digest"); {
-	case err != nil:
-		return "", err
-	case s.Plan == nil || s.Kind == run.Unlock:
-		return "", access.Refuse(access.NotFound, "%s has no plan: it is %s", s.Name(), s.Status)
-	case digest != "" && digest != s.Plan.Digest:
-		return "", access.Refuse(access.Conflict, "%s has another plan now", s.Name())
-	case r.Pruned:
-		return "", access.Refuse(access.NotFound, records.NoLongerStored)
-	}
-	return object(s.PlanKey(job.ObjectSummary)), nil
-}
-
 func (c *call) log(ctx context.Context, _ none) (Log, error) {
 	r, stacks, err := c.Control.Open(ctx, c.actor, c.run, lo.Compact([]string{c.query.Get("stack")}))
 	if err != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/plan/plantext"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -175,13 +177,20 @@ type shownPlan struct {
 }
 
 func showCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:   "show RUN [STACK...]",
-		Short: "Show a run's statuses and plans",
-		Long:  "Show a run's statuses and plans, or those of the named stacks.\n\n" + aboutRunArgument,
-		Args:  takes(anyNumber, "RUN"),
+	var search string
+	cmd := &cobra.Command{
+		Use:     "show RUN [STACK...]",
+		Short:   "Show a run's statuses and plans",
+		Long:    "Show a run's statuses and plans, or those of the named stacks.\n\n" + aboutRunArgument,
+		Example: "  stepform show last\n  stepform show last envs/prod --search 0.0.0.0/0",
+		Args: func(cmd *cobra.Command, args []string) error {
+			return cmp.Or(exclusive(cmd, "search", "json"), takes(anyNumber, "RUN")(cmd, args))
+		},
 		RunE: a.onRun(func(ctx context.Context, s *session, r api.Run, stacks []api.Stack) error {
 			stacks = lo.CoalesceSliceOrEmpty(stacks, r.Stacks)
+			if search != "" {
+				return searchPlans(ctx, s, r, stacks, plantext.ParseQuery(search))
+			}
 			if !s.json {
 				s.out.Linef("%s\nStarted by %s at %s.", headline(s.out, r), safe(r.Actor), clock(r.Created))
 				writeOrigin(s.out, r)
@@ -213,6 +222,28 @@ func showCommand(a *app) *cobra.Command {
 			})
 		}),
 	}
+	cmd.Flags().StringVar(&search, "search", "", "print only the changes that have each word of `TEXT` in their address or values")
+	return cmd
+}
+
+// searchPlans fails if it cannot read a plan, since that one may have had a match.
+func searchPlans(ctx context.Context, s *session, r api.Run, stacks []api.Stack, q plantext.Query) error {
+	s.out.Linef("%s", headline(s.out, r))
+	for _, stack := range stacks {
+		if stack.Status == run.Unchanged && !stack.Planned {
+			continue
+		}
+		if s.out.Linef("\n%s\n", s.out.Paint(toneStrong, "── "+safe(stack.Path))); !stack.Planned {
+			s.out.Linef("It has no plan to search: it is %s.", words(stack.Status))
+			continue
+		}
+		summary, err := readPlan(ctx, s, r.ID, stack)
+		if err != nil {
+			return err
+		}
+		_ = plantext.WriteFound(s.out, summary, q, s.out.color) // A reader that has gone stops nothing.
+	}
+	return nil
 }
 
 // eventsInExport is the largest page that the API gives.

@@ -152,8 +152,7 @@ func (r Resource) overlaps(later Resource) bool {
 	}
 	sets := map[string]map[string]bool{}
 	for _, a := range r.Attributes {
-		// Format 1 cut long values and long lists of them, and what it cut may be anything.
-		if a.Path == "(cut)" || strings.Contains(a.After, " bytes cut)") {
+		if a.Cut() {
 			return true
 		}
 		if path := anyIndex.ReplaceAllString(a.Path, "[]"); !a.Unchanged && a.After != Unknown {

@@ -5,6 +5,7 @@ package plan
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -113,6 +114,14 @@ type Attribute struct {
 	ForcesReplace bool   `json:"forces_replace,omitempty"`
 	// Unchanged is true for what an edited member of a list or a set keeps, which tells it from the others.
 	Unchanged bool `json:"unchanged,omitempty"`
+}
+
+var cutMark = regexp.MustCompile(`^(?:"|<<EOT\n)?\(\d+ bytes cut\) \.\.\.|\.\.\. \(\d+ bytes cut\)(?:"|\nEOT)?$`)
+
+// Cut reports whether this stands for more than it has. Format 1 cut long values, and long lists of them.
+func (a Attribute) Cut() bool {
+	cut := func(side string) bool { return strings.Contains(side, " bytes cut)") && cutMark.MatchString(side) }
+	return a.Path == "(cut)" || cut(a.Before) || cut(a.After)
 }
 
 // Name returns the first step of the path. Later steps can be keys of a map or

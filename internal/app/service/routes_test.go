@@ -85,6 +85,7 @@ var rows = []row{
 	{"POST " + v1 + "/runs", "", `{"stacks": ["prod/db"], "kind": "unlock", "lock": "1"}`, pathAdmins, ok},
 	{"GET " + v1 + "/runs/{run}", v1 + "/runs/$WAITING", "", anyRole, ok},
 	{"GET " + v1 + "/runs/{run}/plan", v1 + "/runs/$WAITING/plan?stack=prod/db", "", viewers, ok},
+	{"GET " + v1 + "/runs/{run}/diff", v1 + "/runs/$WAITING/diff?stack=prod/db", "", viewers, ok},
 	{"GET " + v1 + "/runs/{run}/log", v1 + "/runs/$WAITING/log?stack=prod/db", "", viewers, ok},
 	{"GET " + v1 + "/runs/{run}/errored-state", v1 + "/runs/$FAILED/errored-state?stack=prod/db", "", pathAdmins, ok},
 	{"POST " + v1 + "/runs/{run}/approve", v1 + "/runs/$WAITING/approve", `{"plans": [{"stack": "prod/db"}]}`, approvers, ok},

@@ -71,6 +71,9 @@ func notes(r plan.Resource) (notes []string) {
 	case r.Reason != "":
 		notes = append(notes, r.Reason)
 	}
+	if slices.ContainsFunc(r.Attributes, plan.Attribute.Cut) {
+		notes = append(notes, "an earlier release cut these values: plan again, or read the engine's diff in the log")
+	}
 	return notes
 }
 

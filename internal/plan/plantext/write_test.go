@@ -1,6 +1,7 @@
 package plantext
 
 import (
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -106,5 +107,19 @@ func TestWriteReportsAClosedPipe(t *testing.T) {
 	_ = r.Close()
 	if err := Write(w, everything, false); !errors.Is(err, io.ErrClosedPipe) {
 		t.Error(err)
+	}
+}
+
+func TestAPlanOfFormat1OpensAndSaysWhatItCut(t *testing.T) {
+	const stored = `{"counts": {"change": 2}, "changes": true, "outputs": [], "resources": [
+		{"address": "a.text", "action": "update", "attributes": [{"path": "v",
+			"before": "<<EOT\n(9 bytes cut) ...a\nold\nb... (7 bytes cut)\nEOT", "after": "<<EOT\n(9 bytes cut) ...a\nnew\nb... (7 bytes cut)\nEOT"}]},
+		{"address": "a.map", "action": "update", "attributes": [{"path": "(cut)", "after": "(99 more values)"}]}]}`
+	var s plan.Summary
+	if err := json.Unmarshal([]byte(stored), &s); err != nil {
+		t.Fatal(err)
+	}
+	if got := written(t, s, false); strings.Count(got, "an earlier release cut") != 2 || !strings.Contains(got, "+ new") {
+		t.Error(got)
 	}
 }
