@@ -107,6 +107,8 @@ func (s *site) everything(t *testing.T, embedded *engine) {
 		t.Run("kept state", s.keptState)
 		t.Run("migration", s.migration)
 		t.Run("killed engine", s.killedEngine)
+		t.Run("state commands", s.stateCommands)
+		t.Run("errored state", s.erroredState)
 	})
 	// These two intercept every plan's build.
 	t.Run("failed build", s.failedBuild)
@@ -122,7 +124,7 @@ func (r *rig) furnish(t *testing.T) func(name, runner, repositories, rest string
 	r.addForges(t)
 	repo := testkit.NewRepo(t)
 	check(t, os.CopyFS(repo.Dir, os.DirFS("testdata/repository")))
-	repo.Commit(nil)
+	repo.Commit(map[string]string{"errored/main.tf": r.backend.stack(t)})
 	r.origin = repo.Dir
 	git := &cgi.Handler{
 		Path: testkit.Program(t, "git"), Args: []string{"http-backend"},

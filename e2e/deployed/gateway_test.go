@@ -61,6 +61,8 @@ type part struct{ verb, table string }
 
 // rig is moto and the gateway in front of it.
 type rig struct {
+	backend refusingBackend
+
 	*processes
 	forges
 	t   *testing.T

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -22,7 +21,6 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/job"
-	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/testkit/awsenv"
 )
@@ -144,56 +142,6 @@ func (s *site) bucket(t *testing.T, embedded *engine) {
 }
 
 // keptState reads and replaces the state that the stack "applied" left in the deployment's bucket.
-func (s *site) keptState(t *testing.T) {
-	flows[0].trace(t, s.engine)
-	ref := api.StateRef{Repository: "infra", Stack: "applied"}
-	state, err := s.PullState(t.Context(), ref, 0)
-	if err != nil || !strings.Contains(string(state), `"terraform_data"`) {
-		t.Fatalf("got %s, %v", state, err)
-	}
-	state = regexp.MustCompile(`"serial": *\d+`).ReplaceAll(state, []byte(`"serial": 99`))
-	_, err = s.PushState(t.Context(), ref, state, false)
-	check(t, err)
-	if got, err := s.PullState(t.Context(), ref, 0); err != nil || !strings.Contains(string(got), `"serial": 99`) {
-		t.Errorf("after a push, got %s, %v", got, err)
-	}
-}
-
-// migration gives a stack with an empty S3 backend a kept state, and has a job carry that over.
-func (s *site) migration(t *testing.T) {
-	state, err := s.PullState(t.Context(), api.StateRef{Repository: "infra", Stack: "applied"}, 0)
-	check(t, err)
-	_, err = s.PushState(t.Context(), api.StateRef{Repository: "infra", Stack: "migrated"}, state, false)
-	check(t, err)
-	s.expect(t, s.start(t, run.Deploy, "migrated"), run.Blocked)
-	// The second reads the state with the code that the first one left on record.
-	for range 2 {
-		s.expect(t, s.start(t, run.Migrate, "migrated"), run.Unchanged)
-	}
-	if copied := plan.MarkOf(s.object(t, "team-state", "migrated.tfstate")); copied.Count != 1 || copied.Objects != plan.MarkOf(state).Objects {
-		t.Errorf("the backend has %+v", copied)
-	}
-	s.expect(t, s.start(t, run.Deploy, "migrated"), run.Unchanged)
-}
-
-// killedEngine has the engine kill itself after five resources, in a stack with kept state.
-func (s *site) killedEngine(t *testing.T) {
-	r := s.start(t, run.Deploy, "killed")
-	s.awaitApproval(t, r)
-	_, err := s.Approve(t.Context(), r.ID, api.Decide{})
-	check(t, err)
-	r = s.await(t, r.ID, run.Status.Ended)
-	s.expect(t, r, run.Failed)
-	ref := api.StateRef{Repository: "infra", Stack: "killed"}
-	state, err := s.PullState(t.Context(), ref, 0)
-	if got := plan.MarkOf(state).Count; err != nil || got != 5 {
-		t.Errorf("the state has %d of 5 resources, %v: %s", got, err, r.Stacks[0].Error)
-	}
-	if unlocked, err := s.UnlockState(t.Context(), api.StateUnlock{StateRef: ref}); err != nil || unlocked.Lock == nil || !strings.Contains(r.Stacks[0].Error, unlocked.Lock.ID) {
-		t.Errorf("the unlock gave %+v, %v after: %s", unlocked, err, r.Stacks[0].Error)
-	}
-}
-
 func (s *site) preview(t *testing.T) {
 	r := s.start(t, run.Preview, "secret")
 	if s.expect(t, r, run.Failed); !strings.Contains(r.Stacks[0].Error, "password") || !strings.Contains(r.Stacks[0].Error, "preview") {

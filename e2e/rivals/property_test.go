@@ -27,7 +27,7 @@ func TestNoResourceIsOrphanedCreatedTwiceOrDestroyedUnasked(t *testing.T) {
 			t.Parallel()
 			s := h.New(t, engines[seed%uint64(len(engines))])
 			s.Commit(nil)
-			team := &team{Site: s, t: t, cloud: newCloud(t), dice: rand.New(rand.NewPCG(seed, 0)), stacks: map[string]*module{}, movedTo: map[string]string{}}
+			team := &team{Site: s, t: t, cloud: newCloud(t), dice: rand.New(rand.NewPCG(seed, 0)), stacks: map[string]*module{}, movedTo: map[string]string{}, swapped: map[string]string{}}
 			team.serve()
 			team.add()
 			team.add()
@@ -49,6 +49,8 @@ type module struct {
 	backend  string
 	backends []string
 	comment  string
+	// input is an argument that every object has, and that changes in place.
+	input string
 	// killer names a resource whose first creation kills the engine.
 	killer string
 	// touched is true once this commit has moved or made it, and made for the latter.
@@ -64,9 +66,9 @@ type team struct {
 	ana    h.Shell
 	serial int
 	stacks map[string]*module
-	// movedTo has the moves of this commit, and removed the objects of directories that were deleted.
-	movedTo map[string]string
-	removed []string
+	// movedTo and swapped have the moves of this commit, and removed the objects of directories that were deleted.
+	movedTo, swapped map[string]string
+	removed          []string
 	// gone has the directories that this commit has left.
 	gone []string
 }
@@ -93,7 +95,8 @@ func (w *team) edit() {
 	dirs := slices.Sorted(maps.Keys(w.stacks))
 	dir := dirs[w.dice.IntN(len(dirs))]
 	m := w.stacks[dir]
-	switch action := w.dice.IntN(10); {
+	other := dirs[w.dice.IntN(len(dirs))]
+	switch action := w.dice.IntN(13); {
 	case action == 0:
 		w.t.Log("the repository is renamed")
 		w.serve()
@@ -108,6 +111,13 @@ func (w *team) edit() {
 		w.t.Log("the next apply of", dir, "is killed")
 		m.objects, m.killer = append(m.objects, w.name("object")), w.name("killer")
 		must(w.t, os.WriteFile(filepath.Join(w.cloud.dir, m.killer), nil, 0o600))
+	case action == 10:
+		m.input = w.name("input")
+		w.t.Log("the blocks of", dir, "are edited")
+	case action > 10 && other != dir && !w.stacks[other].touched && m.killer+w.stacks[other].killer == "":
+		w.t.Log(dir, "and", other, "swap")
+		m.touched, w.stacks[other].touched, w.swapped[dir] = true, true, other
+		w.stacks[dir], w.stacks[other] = w.stacks[other], m
 	case action <= 6:
 		choices := slices.DeleteFunc(append([]string{"", w.name("backend")}, m.backends...), func(b string) bool { return b == m.backend })
 		m.backends, m.backend = append(m.backends, m.backend), choices[w.dice.IntN(len(choices))]
@@ -121,9 +131,12 @@ func (w *team) edit() {
 			m.comment = w.name("# edit")
 		}
 		if w.dice.IntN(3) == 0 {
+			m.input = w.name("input")
+		}
+		if w.dice.IntN(3) == 0 {
 			w.stacks[dir] = &module{objects: []string{w.name("object")}, touched: true, made: true}
 		}
-		w.t.Logf("%s moves to %s; comment %q; name used again: %t", dir, to, m.comment, w.stacks[dir] != nil)
+		w.t.Logf("%s moves to %s; comment %q; input %q; name used again: %t", dir, to, m.comment, m.input, w.stacks[dir] != nil)
 	}
 }
 
@@ -138,6 +151,9 @@ func (w *team) commit() {
 	for _, dir := range slices.Sorted(maps.Keys(w.stacks)) {
 		m := w.stacks[dir]
 		text := m.comment + "\n" + w.cloud.objects(m.objects...)
+		if m.input != "" {
+			text = strings.ReplaceAll(text, "  triggers_replace =", fmt.Sprintf("  input = %q\n  triggers_replace =", m.input))
+		}
 		if m.backend != "" {
 			text += w.cloud.backend(m.backend)
 		}
@@ -191,18 +207,21 @@ func (w *team) deploy() {
 
 func (w *team) respond(r h.Run) {
 	moved := false
-	for _, from := range slices.Sorted(maps.Keys(w.movedTo)) {
-		to := w.movedTo[from]
-		for _, s := range r.Stacks {
-			// A directory without a backend may be no stack until it has the state.
-			if (s.Path == to || s.Path == from) && strings.Contains(s.Error, "may have moved") {
-				w.ana.Text(w.t, h.Done, "state", "move", from, to)
-				moved = true
-				break
+	say := func(moves map[string]string, flags ...string) {
+		for _, from := range slices.Sorted(maps.Keys(moves)) {
+			for _, s := range r.Stacks {
+				// A directory without a backend may be no stack until it has the state.
+				if (s.Path == moves[from] || s.Path == from) && strings.Contains(s.Error, "may have moved") {
+					w.ana.Text(w.t, h.Done, append([]string{"state", "move", from, moves[from]}, flags...)...)
+					moved = true
+					break
+				}
 			}
 		}
+		clear(moves)
 	}
-	clear(w.movedTo)
+	say(w.movedTo)
+	say(w.swapped, "--swap")
 	for _, s := range r.Stacks {
 		switch {
 		case s.Status == run.Failed:
@@ -236,4 +255,5 @@ func (w *team) check() {
 	}
 	w.cloud.want(w.t, events...)
 	clear(w.movedTo)
+	clear(w.swapped)
 }
