@@ -134,11 +134,11 @@ func (s *site) erroredState(t *testing.T) {
 	s.backend.mended.Store(true)
 	blocked := s.start(t, run.Deploy, "errored")
 	s.expect(t, blocked, run.Blocked)
-	_, err = s.DismissState(t.Context(), api.StateDismissal{Run: blocked.ID, Stack: "errored"})
-	check(t, err)
-	// A dismissal deletes nothing.
 	s.expect(t, s.start(t, run.Migrate, "errored"), run.Unchanged)
 	if got := plan.MarkOf(*s.backend.state.Load()); got.Count != 1 || got.Objects != plan.MarkOf(errored).Objects {
 		t.Errorf("the backend has %+v", got)
+	}
+	if said, err := s.DismissState(t.Context(), api.StateDismissal{Run: blocked.ID, Stack: "errored"}); err != nil || !strings.Contains(said.Dismissed, r.ID) {
+		t.Errorf("a dismissal gave %+v, %v", said, err)
 	}
 }

@@ -257,3 +257,41 @@ func TestAStrayWorkspaceThatTheConfigurationReadsIsListedFirst(t *testing.T) {
 		c.want(t, "+prod")
 	})
 }
+
+func TestDismissingAnErroredStatePassesNoChangeOfBackend(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c, remote := newCloud(t), newHTTPBackend(t)
+		deploy(t, s, h.Files{"app/backend.tf": remote.block, "app/main.tf": c.objects("db")}, applied)
+		remote.refuse.Store(true)
+		s.Commit(h.Files{"app/more.tf": c.objects("queue")})
+		s.Run(t, h.Failed, "run", "--yes")
+		s.Commit(h.Files{"app/backend.tf": c.backend("own"), "app/more.tf": ""})
+		s.Text(t, h.Done, remedies(t, blocked(t, s.Shell, "app"), "app")[1]...)
+		resolve(t, s.Shell, blocked(t, s.Shell, "app"), "app", "migrate")
+		deploy(t, s, nil, unchanged)
+		c.want(t, "+db", "+queue")
+	})
+}
+
+func TestACommittedStateFileStaysWhenABackendIsAdded(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
+		deploy(t, s, h.Files{"app/terraform.tfstate": s.Text(t, h.Done, "state", "pull", "app").Stdout, "app/more.tf": c.objects("queue")}, applied)
+		s.Commit(h.Files{"app/backend.tf": c.backend("own")})
+		resolve(t, s.Shell, blocked(t, s.Shell, "app"), "app", "migrate")
+		deploy(t, s, nil, unchanged)
+		c.want(t, "+db", "+queue")
+	})
+}
+
+func TestWhatLocalRunsKeptStaysAStackBesideABackend(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
+		s.Commit(h.Files{"net/main.tf": c.backend("net")})
+		ana := s.Serve(t, deployment("infra", ", approval: none")).As(t, admin)
+		resolve(t, ana, ana.Run(t, h.Failed, "run", "--stack", "app"), "app", "migrate")
+		ana.Run(t, h.Done, "run", "--stack", "app").Want(t, unchanged)
+	})
+}

@@ -3,7 +3,6 @@ package rivals
 import (
 	"fmt"
 	"regexp"
-	"strings"
 	"testing"
 
 	h "github.com/stepform/stepform/e2e/harness"
@@ -120,7 +119,7 @@ func TestACopyIsNoMoveAndASplitNeedsAPerson(t *testing.T) {
 		deploy(t, s, h.Files{"app/main.tf": fmt.Sprintf(value, "two"), "app/more.tf": c.objects("db", "cache"), "copy/main.tf": one}, h.Stacks{"app": run.Applied, "copy": run.Applied})
 		s.Commit(h.Files{"app/more.tf": c.objects("db"), "small/main.tf": c.objects("cache")})
 		r := s.Run(t, h.Waiting, "run", "--yes")
-		h.Contains(t, strings.Join(r.Stack(t, "app").Approval.Cautions, "\n"), "part of app may have moved to small")
+		h.Contains(t, cautions(t, r, "app"), "part of app may have moved to small")
 	})
 }
 
@@ -168,20 +167,14 @@ func TestOneStackDestroysWhatAnotherImports(t *testing.T) {
 					"b/db.tf": "resource \"terraform_data\" \"db\" {}\nimport {\n  to = terraform_data.db\n  id = " + id + "\n}\n",
 				})
 				r := s.Run(t, h.Waiting, "run", "--yes")
-				told := func(r h.Run, stack string) string {
-					if s := r.Stack(t, stack); s.Status != run.AwaitingApproval {
-						t.Fatalf("%s does not wait in %s", stack, r)
-					}
-					return strings.Join(r.Stack(t, stack).Approval.Cautions, "\n")
-				}
 				if order == "" {
-					h.Contains(t, told(r, "a"), "destroys terraform_data.db, whose id b imports")
+					h.Contains(t, cautions(t, r, "a"), "destroys terraform_data.db, whose id b imports")
 					c.want(t, "+db", "+queue", "+cache", "+bucket")
 				} else {
-					h.Contains(t, told(r, "a"), "b, which has no plan yet, has import blocks")
+					h.Contains(t, cautions(t, r, "a"), "b, which has no plan yet, has import blocks")
 					r = s.Run(t, h.Waiting, "approve", r.ID, "a")
 				}
-				h.Contains(t, told(r, "b"), "imports terraform_data.db, whose id a destroys")
+				h.Contains(t, cautions(t, r, "b"), "imports terraform_data.db, whose id a destroys")
 			})
 		})
 	}

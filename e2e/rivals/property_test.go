@@ -88,7 +88,8 @@ func (w *team) serve() {
 }
 
 func (w *team) add() {
-	w.stacks[w.name("dir")] = &module{objects: []string{w.name("object")}, touched: true, made: true}
+	backend := []string{"", w.name("backend")}[w.dice.IntN(2)]
+	w.stacks[w.name("dir")] = &module{objects: []string{w.name("object")}, backend: backend, touched: true, made: true}
 }
 
 func (w *team) edit() {
@@ -133,10 +134,15 @@ func (w *team) edit() {
 		if w.dice.IntN(3) == 0 {
 			m.input = w.name("input")
 		}
-		if w.dice.IntN(3) == 0 {
-			w.stacks[dir] = &module{objects: []string{w.name("object")}, touched: true, made: true}
+		vacated := ""
+		if m.backend != "" && w.dice.IntN(2) == 0 {
+			// Its key is named after its directory.
+			vacated, m.backend, m.backends = m.backend, w.name("backend"), nil
 		}
-		w.t.Logf("%s moves to %s; comment %q; input %q; name used again: %t", dir, to, m.comment, m.input, w.stacks[dir] != nil)
+		if w.dice.IntN(3) == 0 {
+			w.stacks[dir] = &module{objects: []string{w.name("object")}, backend: vacated, touched: true, made: true}
+		}
+		w.t.Logf("%s moves to %s; comment %q; input %q; leaves the backend %q; name used again: %t", dir, to, m.comment, m.input, vacated, w.stacks[dir] != nil)
 	}
 }
 
@@ -212,6 +218,9 @@ func (w *team) respond(r h.Run) {
 			for _, s := range r.Stacks {
 				// A directory without a backend may be no stack until it has the state.
 				if (s.Path == moves[from] || s.Path == from) && strings.Contains(s.Error, "may have moved") {
+					if printed := r.String(); !strings.Contains(printed, "move "+from+" "+moves[from]) && !strings.Contains(printed, "move "+moves[from]+" "+from+" --swap") {
+						w.t.Fatalf("no message gives the move from %s to %s", from, moves[from])
+					}
 					w.ana.Text(w.t, h.Done, append([]string{"state", "move", from, moves[from]}, flags...)...)
 					moved = true
 					break

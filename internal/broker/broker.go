@@ -47,6 +47,8 @@ type Broker struct {
 	ModuleLogins func(context.Context, deployment.Repository) ([]job.GitLogin, error)
 	// Admit returns an access.Refusal for a job whose repository is held. It may be nil.
 	Admit func(context.Context, run.Job) error
+	// Neighbours is that of the steps. It may be nil.
+	Neighbours func(ctx context.Context, repository string) (map[string]bool, error)
 	// SharesProviders keeps providers in the object store, for runners that share no disk.
 	SharesProviders bool
 	// Issuer and ModuleTokens may be nil.

@@ -9,12 +9,15 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/awsutil"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // describer tells a claimant its job.
@@ -58,11 +61,7 @@ func (c describer) describe(ctx context.Context) (job.Description, error) {
 		if description.Source = source; r.Request.Upload != "" {
 			source.Uploader = r.Actor
 		}
-		ledgers, err := c.DB.Ledgers(ctx, r.Request.Repository)
-		if err != nil {
-			return description, err
-		}
-		if source.Stateful, err = c.states().Stateful(ctx, r.Request.Repository, ledgers); err != nil {
+		if source.Stateful, err = c.stateful(ctx, r.Request.Repository); err != nil {
 			return description, err
 		}
 		return description, c.look(ctx, r)
@@ -279,4 +278,26 @@ func (c *call) applying(s run.Stack) error {
 		return refuse(http.StatusForbidden, "only the apply of an approved plan may do this")
 	}
 	return nil
+}
+
+// stateful also has what runs of the same repository kept under another name, as local ones do.
+func (c *call) stateful(ctx context.Context, repository string) (all stack.Stateful, err error) {
+	same := map[string]bool{}
+	if c.Neighbours != nil {
+		if same, err = c.Neighbours(ctx, repository); err != nil {
+			return all, err
+		}
+	}
+	for _, name := range append(slices.Sorted(maps.Keys(lo.PickByValues(same, []bool{true}))), repository) {
+		ledgers, err := c.DB.Ledgers(ctx, name)
+		if err != nil {
+			return all, err
+		}
+		dirs, err := c.states().Stateful(ctx, name, ledgers)
+		if err != nil {
+			return all, err
+		}
+		all = stack.Stateful{Kept: lo.Union(all.Kept, dirs.Kept), Known: dirs.Known}
+	}
+	return all, nil
 }

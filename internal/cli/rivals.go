@@ -17,7 +17,7 @@ func moveCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "move OLD NEW",
 		Short: "Give a stack that has moved its state",
-		Long: "Give the stack NEW the state of OLD, with its history. OLD starts empty if the name is used again.\n" +
+		Long: "Give the stack NEW the state of OLD, with its history. OLD has no state if the name is used again.\n" +
 			"If NEW has another backend, the state is migrated to it.",
 		Args: takes(0, "OLD", "NEW"),
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {

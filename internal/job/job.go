@@ -156,6 +156,8 @@ type Migration struct {
 	Stored bool `json:"stored,omitempty"`
 	// File is in the working copy or the commit.
 	File string `json:"file,omitempty"`
+	// Empty is true when there is none, and the job is to replace a stale copy with nothing.
+	Empty bool `json:"empty,omitempty"`
 	// Expected is what the former backend last held, if that is known.
 	Expected plan.StateMark `json:"expected,omitzero"`
 	// Left has the Objects of stale copies, which may be overwritten. With Force, any state may.

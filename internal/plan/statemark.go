@@ -91,3 +91,8 @@ func (m StateMark) Replaces(other StateMark, stale []string) bool {
 // StateVersion identifies a state file by its content. The engines compare serials,
 // which take no state and somebody's state of serial 0 for the same.
 func StateVersion(raw []byte) string { return fmt.Sprintf("%x", sha256.Sum256(raw)) }
+
+// Continues reports whether h is that state, or a later one of its lineage.
+func (h StateHeader) Continues(other StateHeader) bool {
+	return h.Lineage != "" && h.Lineage == other.Lineage && h.Serial >= other.Serial
+}

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
@@ -27,10 +30,18 @@ const (
 type doubt struct {
 	from, to string
 	likelihood
-	// shared counts the parts that the two have in common.
-	shared int
-	key    string
+	// shared counts the parts that the two have in common, and akin the other signs, which tell look-alikes apart.
+	shared, akin int
+	key          string
 }
+
+// likelier sorts the likeliest doubt first.
+func likelier(a, b doubt) int {
+	return cmp.Or(cmp.Compare(min(b.likelihood, likely), min(a.likelihood, likely)), cmp.Compare(b.shared, a.shared), cmp.Compare(b.akin, a.akin))
+}
+
+// other returns the side that is not name.
+func (d doubt) other(name string) string { return lo.Ternary(d.from == name, d.to, d.from) }
 
 // Suspicion is a doubt that a plan will decide.
 type Suspicion struct {
@@ -49,7 +60,7 @@ func (s *selector) findDoubts() {
 	s.doubts = map[string][]doubt{}
 	candidates := slices.Concat(s.added, s.Findings.Catalog.Backendless)
 	for _, spec := range s.Findings.Catalog.Stacks {
-		if last := s.Ledgers[spec.Name].Last; !s.fresh(spec) && (last == nil || !slices.Equal(last.Spec.Parts, spec.Parts)) {
+		if last := s.Ledgers[spec.Name].Last; !s.fresh(spec) && (last == nil || !slices.Equal(last.Spec.Parts, spec.Parts) || s.forked[spec.Name]) {
 			candidates = append(candidates, spec)
 		}
 	}
@@ -64,16 +75,23 @@ func (s *selector) findDoubts() {
 			if d.likelihood = s.likelihood(old, spec, d.shared); d.likelihood == noMove || spec.Name == name {
 				continue
 			}
+			d.akin = s.akin(name, spec.Name)
 			if d.key = rivalKey(s.stateID(name), spec.Name); !s.home(name).dismissed(d.key) && !s.home(spec.Name).dismissed(d.key) {
 				s.doubts[name], s.doubts[spec.Name] = append(s.doubts[name], d), append(s.doubts[spec.Name], d)
 			}
 		}
 	}
 	for _, doubts := range s.doubts {
-		slices.SortStableFunc(doubts, func(a, b doubt) int {
-			return cmp.Or(cmp.Compare(min(b.likelihood, likely), min(a.likelihood, likely)), cmp.Compare(b.shared, a.shared))
-		})
+		slices.SortStableFunc(doubts, likelier)
 	}
+}
+
+// akin counts the words that two names share, such as a workspace, and one more if their rules give them the same.
+func (s *selector) akin(from, to string) int {
+	words := func(name string) []string {
+		return strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune("/@-_.", r) })
+	}
+	return len(lo.Intersect(words(from), words(to))) + lo.Ternary(s.getsValuesOf(to, from), 1, 0)
 }
 
 // stillIs reports whether a stack has its own files and values as they were.
@@ -100,7 +118,14 @@ func (s *selector) likelihood(old, spec stack.Stack, shared int) likelihood {
 	same := func(spec stack.Stack) bool { return stack.Same(spec, old) && s.getsValuesOf(spec.Name, old.Name) }
 	switch {
 	case old.State.Located() && spec.State.Key == old.State.Key:
-		return when(listed && now.State.Key != old.State.Key, blocking)
+		// If a person has moved it from there, only its migration is still to come.
+		return when(listed && now.State.Key != old.State.Key && s.Ledgers[old.Name].MovedFrom != spec.Name, blocking)
+	case !listed && old.State.Kept && s.identity(spec) == s.identity(old):
+		// One was copied from the other, and they have come to differ.
+		return blocking
+	case len(old.Parts) == 0 && listed && last != nil && spec.Shape == old.Shape && last.Spec.Shape != old.Shape:
+		// Format 1 has only this to show a swap.
+		return likely
 	case !fresh && last != nil && shared <= stack.Shared(spec, last.Spec), !fresh && !s.getsValuesOf(spec.Name, old.Name):
 		// It is more like what it was itself.
 		return noMove
@@ -112,8 +137,8 @@ func (s *selector) likelihood(old, spec stack.Stack, shared int) likelihood {
 	case !listed && old.State.Kept && isStack && s.Findings.Catalog.Gone(old.Name, old.Dir):
 		// Any edit can come with a move, and nothing else says where kept state belongs.
 		return blocking
-	case spec.Imports && !same(spec):
-		// It says itself how it comes by what exists.
+	case spec.Imports && !old.Imports && len(old.Parts) > 0 && !same(spec):
+		// It says itself how it comes by what exists, with blocks that did not merely move with it.
 		return noMove
 	case !listed:
 		return when(stack.Resembles(spec, old) || unknown && s.Findings.Catalog.Gone(old.Name, old.Dir), blocking)
@@ -130,22 +155,40 @@ func when(condition bool, l likelihood) likelihood {
 	return noMove
 }
 
-// moveRival words one of a stack's doubts. To dismiss it is to dismiss them all.
+// maxChoices keeps a message short.
+const maxChoices = 3
+
+// moveRival words one of a stack's doubts. To dismiss it is to dismiss them all, so it names the others.
 func (s *selector) moveRival(name string, d doubt) Rival {
-	rival := Rival{
-		Moved: true, Why: fmt.Sprintf("%s may have moved to %s", d.from, d.to),
-		Remedy: fmt.Sprintf("stepform state move %s %s", text.ShellQuote(d.from), text.ShellQuote(d.to)),
+	rival := Rival{Moved: true, Why: fmt.Sprintf("%s may have moved to %s", d.from, d.to), Remedy: s.moveCommand(d)}
+	if best := s.doubts[d.other(name)][0]; likelier(best, d) < 0 {
+		rival.Why += fmt.Sprintf(", though %s is more like %s", best.other(d.other(name)), d.other(name))
 	}
-	for _, d := range text.First(s.doubts[name], maxDismissed/2) {
-		rival.Keys = append(rival.Keys, d.key)
+	var others []string
+	for _, other := range text.First(s.doubts[name], maxDismissed/2) {
+		if rival.Keys = append(rival.Keys, other.key); other.other(name) == d.other(name) {
+			continue
+		}
+		others = append(others, other.other(name))
+		if likelier(other, d) == 0 && (other.from == name) == (d.from == name) && len(rival.Choices) < maxChoices {
+			rival.Choices = append(rival.Choices, s.moveCommand(other))
+		}
 	}
-	if _, taken := s.liveSpec(d.to); taken && s.identity(s.specs[d.to]) != "lineage "+s.States[s.stateID(d.from)].Lineage {
-		rival.Remedy += " --swap"
+	if len(others) > 0 {
+		rival.Why += fmt.Sprintf(" (%s is also compared with %s)", name, text.List(lo.Uniq(others), maxChoices))
 	}
 	if s.Ledgers[d.from].Attempted == Gone && s.Ledgers[d.from].Stopped != nil {
 		rival.Why += fmt.Sprintf(" (if its resources are to stay as they are, exclude %s in %s)", d.from, stack.ConfigFile)
 	}
 	return rival
+}
+
+func (s *selector) moveCommand(d doubt) string {
+	command := fmt.Sprintf("stepform state move %s %s", text.ShellQuote(d.from), text.ShellQuote(d.to))
+	if _, taken := s.liveSpec(d.to); taken && !s.States[s.stateID(d.to)].Continues(s.States[s.stateID(d.from)].StateHeader) {
+		return command + " --swap"
+	}
+	return command
 }
 
 // suspect leaves to the plans the doubts that do not block a stack at once. All stacks must have their Ref.
@@ -161,15 +204,16 @@ func (s *selector) suspect(entry *Stack) {
 		case s.picked[witness] == nil:
 			rival.Block(entry, s.Run)
 		default:
-			entry.Suspicions = append(entry.Suspicions, Suspicion{Rival: rival, Witness: s.picked[witness].Ref, Blocks: d.likelihood >= likely})
+			entry.Suspicions = append(entry.Suspicions, Suspicion{Rival: rival, Witness: s.picked[witness].Ref, Blocks: d.likelihood >= likely || len(entry.Targets) > 0})
 		}
 	}
 }
 
-// Confirmed reports whether the witness's plan bears the suspicion out. One that has none may.
+// Confirmed reports whether the witness's plan bears the suspicion out. One that has none may,
+// as may one with targets, whose apply would leave no trace of the doubt.
 func (c Suspicion) Confirmed(witness Stack) bool {
 	if witness.Plan == nil {
 		return witness.Status != Unchanged
 	}
-	return witness.Plan.Facts.Counts.Destroy > 0
+	return witness.Plan.Facts.Counts.Destroy > 0 || len(witness.Targets) > 0
 }

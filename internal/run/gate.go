@@ -74,6 +74,8 @@ func (s Stack) unforeseen(f GateFacts) (cautions []string) {
 	}
 	if ledger.MovedFrom != "" && s.Plan.Facts.Counts.Destroy > 0 {
 		cautions = append(cautions, "the stack has taken over the state of "+ledger.MovedFrom+", and the plan destroys some of it")
+	} else if ledger.Returned && !s.Removed && s.Plan.Facts.Counts.Destroy > 0 {
+		cautions = append(cautions, "a stack of this name was removed, and the plan destroys some of what that one made")
 	}
 	return cautions
 }

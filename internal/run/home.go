@@ -160,6 +160,9 @@ func (h Home) stale() []string {
 
 func (h Home) dismissed(key string) bool { return slices.Contains(h.Dismissed, key) }
 
+// erroredKey names the errored state alone, so that to dismiss it passes no other doubt.
+func (h Home) erroredKey() string { return rivalKey(h.Unfinished) }
+
 func latest[T any](items []T, limit int) []T { return items[max(0, len(items)-limit):] }
 
 // rivalKey names a doubt by all that a person was shown of it, so that a dismissal covers no other.
@@ -173,18 +176,21 @@ func (h Home) Rival(s Stack, last *Source, errored *plan.StateMark) Rival {
 	found := s.Plan.State
 	place, name := PlaceOf(s.Source.Spec, found), text.ShellQuote(s.Name())
 	rival := Rival{Keys: []string{rivalKey(h.Place, h.Mark, h.Unfinished, place, found)}}
-	wanted := h.Mark
+	wanted, open := h.Mark, !h.dismissed(rival.Keys[0])
 	switch {
-	case h.dismissed(rival.Keys[0]), s.Kind != Deploy && h.Seen.After(s.Job().Queued):
+	case s.Kind != Deploy && h.Seen.After(s.Job().Queued):
 		// A preview does not wait for an apply, and may have read the state before one.
 		return Rival{}
-	case errored != nil && !found.Copies(*errored) && (errored.Objects != "" || !found.Follows(*errored)):
+	case s.Leftover != nil && s.Leftover.is(found.StateMark):
+		return s.Leftover.rival(s, place)
+	case errored != nil && !h.dismissed(h.erroredKey()) && !found.Copies(*errored) && (errored.Objects != "" || !found.Follows(*errored)):
+		rival = Rival{Keys: []string{h.erroredKey()}}
 		rival.Why = fmt.Sprintf("its apply in run %s could not write the state, and Stepform holds what it would have written", h.Unfinished.Run)
 		wanted = *errored
-	case h.Place != "" && h.Place != place && (!found.Copies(h.Mark) || slices.Contains(h.Left, Copy{place, found.StateMark})):
+	case open && h.Place != "" && h.Place != place && (!found.Copies(h.Mark) || slices.Contains(h.Left, Copy{place, found.StateMark})):
 		rival.Why = fmt.Sprintf("its state was in %s, and it now uses %s, which %s", h.Place, place, holding(found.StateMark))
 		rival.Unreachable = last == nil && h.Place != PlaceKept
-	case h.Mark.Count > 0 && found.Objects != "" && !found.Follows(h.Mark):
+	case open && h.Mark.Count > 0 && found.Objects != "" && !found.Follows(h.Mark):
 		rival.Why = fmt.Sprintf("its state had %s when Stepform last saw it, and the one that it now finds %s", text.Plural(h.Mark.Count, "resource"), holding(found.StateMark))
 		// With the same address or the same code, there is nowhere else to look.
 		rival.Unreachable = last == nil || s.Source.Spec.State.Located() || last.Spec.Fingerprint == s.Source.Spec.Fingerprint

@@ -51,8 +51,10 @@ type Ledger struct {
 	Bindings string `json:"bindings,omitempty"`
 	// KeptAs is the id of the kept state, when that is not the stack's name.
 	KeptAs string `json:"kept_as,omitempty"`
-	// MovedFrom is the stack whose state this one was given unasked, until it is next clean.
+	// MovedFrom is the stack whose state this one was given, until it is next clean.
 	MovedFrom string `json:"moved_from,omitempty"`
+	// Returned is true, until then too, if the stack was removed and its name came back before it was destroyed.
+	Returned bool `json:"returned,omitempty"`
 
 	// Order is that of the last deploy to take the ledger over, and Owner is
 	// its stack, if it has one. No other may begin an apply.
@@ -162,7 +164,7 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 		l.Recoveries++
 	}
 	l.Dirty, l.Unverified, l.Stopped, l.MovedFrom, l.Outputs = false, false, nil, "", l.stamp(outputs)
-	if s.Destroy {
+	if l.Returned = false; s.Destroy {
 		l.Applied, l.Upstream, l.Last, l.Exports, l.Destroyed = "", nil, nil, nil, s.Job().Queued
 		return
 	}

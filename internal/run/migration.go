@@ -31,20 +31,26 @@ func (s *selector) planMigration(entry *Stack) {
 	m := &Migration{From: *cmp.Or(ledger.Last, &entry.Source), Seen: home.Seen}
 	m.Force, m.Left = s.request.Force, home.stale()
 	twin, kept := s.twin(entry), s.States[entry.StateID]
+	leftover := entry.Leftover != nil && !entry.Leftover.Pending
+	if leftover {
+		m.Left = append(m.Left, entry.Leftover.Mark.Objects)
+	}
 	switch {
 	case ledger.Apply != nil && s.Unended[ledger.Apply.Ref]:
 		entry.End(Failed, fmt.Sprintf("run %s is still applying %s: wait for it, or cancel it", ledger.Apply.Run, name))
 	case twin != nil:
 		m.From, m.Object, m.Keys = entry.Source, twin.Object, []string{twin.key()}
 		m.TwinRepository, m.TwinState = twin.Repository, twin.State
-	case s.HasErrored(home):
+	case s.HasErrored(home) && !home.dismissed(home.erroredKey()):
 		m.Object = home.Unfinished.ErroredKey()
-	case entry.Stray != nil && home.Mark.Count == 0 && kept.Version == 0:
+	case entry.Stray != nil && home.Mark.Count == 0 && kept.Version == 0 && !home.Leaves(entry.Source.Spec):
 		m.From, m.File, m.Keys = entry.Source, entry.Stray.Path, []string{strayKey(*entry.Stray)}
 	case home.Place == PlaceKept && kept.Version > 0:
 		m.Object = kept.Object
 	case ledger.Last != nil:
 		m.Expected = home.Mark
+	case leftover:
+		m.Empty = true
 	default:
 		entry.End(Failed, "Stepform knows of no other state for "+name)
 	}
@@ -59,6 +65,12 @@ func (h *Home) EndMigration(s *Stack, l *Ledger, result job.Result, now time.Tim
 		return
 	}
 	found := result.State
+	if s.Migration.Empty {
+		// It has still never been applied.
+		h.See(PlaceOf(s.Source.Spec, found), found.StateMark, now)
+		h.Migrations, l.Name = h.Migrations+1, s.Name()
+		return
+	}
 	if s.Migration.Keys == nil && s.Migration.Object != h.Unfinished.ErroredKey() {
 		// What was copied is what has been left behind.
 		h.Place, h.Mark = h.Or(*l).Place, result.Former

@@ -6,23 +6,25 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/stack"
 )
 
 // findMoves pairs removed stacks with the listed ones that have their state.
 // Mistaking a move for a removal would offer to destroy what is in use.
 func (s *selector) findMoves() {
-	s.moves, s.heirs = map[string]string{}, map[string]string{}
+	s.moves, s.heirs, s.forked = map[string]string{}, map[string]string{}, map[string]bool{}
 	names := slices.Collect(maps.Keys(s.Ledgers))
 	for _, spec := range s.Findings.Former {
 		names = append(names, spec.Name)
 	}
 	slices.Sort(names)
 
-	byState := map[string]string{}
+	byState := map[string][]string{}
 	for _, spec := range s.Findings.Catalog.Stacks {
 		if identity := s.identity(spec); identity != "" {
-			byState[identity] = spec.Name
+			byState[identity] = append(byState[identity], spec.Name)
 		}
 		if s.fresh(spec) {
 			s.added = append(s.added, spec)
@@ -35,9 +37,12 @@ func (s *selector) findMoves() {
 		if source == nil {
 			continue
 		}
-		if to, ok := byState[s.identity(source.Spec)]; ok {
+		related := byState[s.identity(source.Spec)]
+		if to, ok := lo.Find(related, func(to string) bool { return !source.Spec.State.Kept || s.sameObjects(name, to) }); ok {
 			s.move(name, to)
 			taken[to] = true
+		} else if len(related) > 0 {
+			maps.Copy(s.forked, lo.SliceToMap(related, func(name string) (string, bool) { return name, true }))
 		} else {
 			vanished = append(vanished, source.Spec)
 		}
@@ -51,6 +56,16 @@ func (s *selector) findMoves() {
 	}
 	s.added = slices.DeleteFunc(s.added, func(spec stack.Stack) bool { return taken[spec.Name] })
 	s.findDoubts()
+}
+
+// sameObjects reports whether a kept state holds just what the one that it was copied from does. After a split it does not.
+func (s *selector) sameObjects(original, copied string) bool {
+	if a, b := s.home(original).Mark.Objects, s.home(copied).Mark.Objects; a != "" && b != "" {
+		return a == b
+	}
+	// Format 1 has no marks, nor has an encrypted state.
+	state := s.States[s.stateID(copied)]
+	return state.Version == 1 && state.StateHeader == s.States[s.stateID(original)].StateHeader
 }
 
 // getsValuesOf reports whether a stack's rule gives it what the other was applied with.
@@ -89,6 +104,7 @@ func (l *Ledger) Inherit(old Ledger) {
 	l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", old.StateID(old.Name), old.Last, old.Dirty, old.Outputs
 	l.Exports, l.FailedScripts, l.Stopped = old.Exports, old.FailedScripts, cmp.Or(l.Stopped, old.Stopped)
 	l.Unverified, l.Bindings, l.Engine, l.Destroyed, l.OwnBackend = old.Unverified, "", old.Engine, old.Destroyed, old.OwnBackend
+	l.MovedFrom = old.Name
 	if old.Last != nil {
 		// The code stays where it was, and now stands for this stack.
 		l.Last = new(*old.Last)
@@ -100,5 +116,5 @@ func (l *Ledger) Inherit(old Ledger) {
 func (l *Ledger) Vacate(order int64) {
 	l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", fmt.Sprintf("%s#%d", l.Name, order), nil, false, ""
 	l.Exports, l.FailedScripts, l.Stopped = nil, nil, nil
-	l.Unverified, l.Bindings, l.MovedFrom = false, "", ""
+	l.Unverified, l.Bindings, l.MovedFrom, l.Returned = false, "", "", false
 }

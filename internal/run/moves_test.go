@@ -77,6 +77,7 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 			s.Fingerprint += tenant
 		}
 	}
+	format1, imports := func(s *stack.Stack) { s.Parts = nil }, func(s *stack.Stack) { s.Imports = true }
 	varFile := func(s *stack.Stack) { s.Content = s.Name }
 	for name, c := range map[string]struct {
 		before, after stacks
@@ -105,7 +106,20 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 		},
 		"onto another, with an edit": {stacks{keptAt("a", "xy"), keptAt("b", "z")}, stacks{keptAt("b", "xw")}, map[string]string{"a": "a b --swap", "b": "a b --swap"}},
 		"format 1, the name used again": {
-			stacks{with(keptAt("a", "x"), func(s *stack.Stack) { s.Parts = nil })}, stacks{keptAt("a", "y"), keptAt("b", "z")}, map[string]string{"a": "a b", "b": "a b"},
+			stacks{with(keptAt("a", "x"), format1)}, stacks{keptAt("a", "y"), keptAt("b", "z")}, map[string]string{"a": "a b", "b": "a b"},
+		},
+		"format 1, a swap": {
+			stacks{with(keptAt("a", "x"), format1), with(keptAt("b", "y"), format1)}, stacks{keptAt("a", "y"), keptAt("b", "x")}, map[string]string{"a": "a b --swap", "b": "a b --swap"},
+		},
+		"workspaces": {
+			stacks{keptAt("a@dev", "x"), keptAt("a@prod", "x")}, stacks{keptAt("b@dev", "xy"), keptAt("b@prod", "xy")},
+			map[string]string{"a@dev": "a@dev b@dev", "b@dev": "a@dev b@dev", "a@prod": "a@prod b@prod", "b@prod": "a@prod b@prod"},
+		},
+		"candidates that cannot be told apart": {
+			stacks{keptAt("a", "x")}, stacks{keptAt("b", "xy"), keptAt("c", "xy")}, map[string]string{"a": "a b`, `stepform state move a c", "b": "a b", "c": "a c"},
+		},
+		"an import block that moves too": {
+			stacks{with(keyed("a", "xy", "k"), imports)}, stacks{with(keyed("b", "xyz", "j"), imports)}, map[string]string{"a": "a b", "b": "a b"},
 		},
 		"a swap": {
 			stacks{keptAt("a", "x"), keptAt("b", "y")}, stacks{keptAt("a", "y"), keptAt("b", "x")}, map[string]string{"a": "a b --swap", "b": "a b --swap"},
@@ -117,7 +131,7 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 		"a copy":                         {stacks{keptAt("a", "x")}, stacks{keptAt("a", "x"), keptAt("b", "x")}, nil},
 		"a copy of what is edited":       {stacks{keptAt("a", "xy")}, stacks{keptAt("a", "xyz"), keptAt("b", "xyz")}, nil},
 		"unlike, with own backends":      {stacks{keyed("a", "x", "k")}, stacks{keyed("b", "y", "j")}, nil},
-		"a resource that is imported":    {stacks{keptAt("a", "xy")}, stacks{keptAt("a", "y"), with(keptAt("b", "x"), func(s *stack.Stack) { s.Imports = true })}, nil},
+		"a resource that is imported":    {stacks{keptAt("a", "xy")}, stacks{keptAt("a", "y"), with(keptAt("b", "x"), imports)}, nil},
 		"a change that is promoted": {
 			stacks{with(keptAt("a", "2"), named("a")), with(keptAt("b", "1"), named("b"))},
 			stacks{with(keptAt("a", "3"), named("a")), with(keptAt("b", "2"), named("b"))}, nil,
@@ -152,6 +166,16 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPushBlocksTheDestroyThatAnEarlierOneOffered(t *testing.T) {
+	in := moving(stacks{keptAt("a", "x")}, nil, nil)
+	equal(t, "the removal", choose(t, in).Stacks[0].Status, Queued)
+	in.Repository.Order++
+	in.Findings.Catalog.Stacks = stacks{keptAt("b", "xy")}
+	selection := choose(t, in)
+	equal(t, "the next push", len(selection.Stacks), 2)
+	equal(t, "its removal", selection.Stacks[0].Status, Blocked)
 }
 
 func TestOtherValuesFromARuleAreNoMove(t *testing.T) {

@@ -3,6 +3,7 @@ package run
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
@@ -16,6 +17,10 @@ type Rival struct {
 	Keys   []string `json:"keys"`
 	Why    string   `json:"why"`
 	Remedy string   `json:"remedy"`
+	// Choices are commands that are as likely to be right as Remedy.
+	Choices []string `json:"choices,omitempty"`
+	// Does says what Remedy does, when the other state is known to be another stack's.
+	Does string `json:"-"`
 	// First is what must be done before Remedy, if anything.
 	First string `json:"-"`
 	// Forced is true when Remedy must be told to replace the state that the stack has.
@@ -34,6 +39,11 @@ func (rival Rival) Block(s *Stack, r Run) {
 	dismiss := fmt.Sprintf("`stepform state dismiss %s --run %s`", text.ShellQuote(s.Name()), r.ID)
 	advice := fmt.Sprintf("`%s` gives the stack that state. If it is not this stack's, %s says so", rival.Remedy, dismiss)
 	switch {
+	case len(rival.Choices) > 0:
+		advice = fmt.Sprintf("Stepform cannot tell which: one of `%s`, `%s` takes the state along. If they are all unrelated, %s says so",
+			rival.Remedy, strings.Join(rival.Choices, "`, `"), dismiss)
+	case rival.Does != "":
+		advice = fmt.Sprintf("`%s` %s. If this stack is to take it over, %s says so", rival.Remedy, rival.Does, dismiss)
 	case rival.Moved:
 		advice = fmt.Sprintf("If it has, `%s` takes the state along. If they are unrelated, %s says so", rival.Remedy, dismiss)
 	case rival.Unsaved:

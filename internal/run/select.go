@@ -73,6 +73,10 @@ type selector struct {
 	// moves maps a stack's old name to its new one, and heirs the other way
 	// for those that inherit a ledger.
 	moves, heirs map[string]string
+	// forked has the stacks whose kept state shares its lineage with a removed stack's, and not its objects.
+	forked map[string]bool
+	// copies has, by a backend's address, the states that have moved on from there.
+	copies map[string][]Leftover
 	// doubts has each move that is not sure, under both of its names, the likeliest first.
 	doubts   map[string][]doubt
 	picked   map[string]*Stack
@@ -97,6 +101,7 @@ func Select(in Inputs) (Selection, error) {
 		return selection, nil
 	}
 	s.findMoves()
+	s.findLeftovers()
 	if err := s.chooseFlow(); err != nil {
 		return Selection{}, err
 	}
@@ -226,7 +231,9 @@ func (s *selector) pickByLedger() {
 		}
 	}
 	for name, ledger := range s.Ledgers {
-		if s.request.Kind == Drift || mode == Changed && ledger.Attempted == Gone {
+		// A destroy that waits must not outlast the news that its stack may have moved.
+		doubted := slices.ContainsFunc(s.doubts[name], func(d doubt) bool { return d.likelihood >= likely && s.picked[d.to] != nil })
+		if s.request.Kind == Drift || mode == Changed && ledger.Attempted == Gone && !doubted {
 			continue
 		}
 		if source := s.lastSource(name); source != nil {
@@ -295,6 +302,7 @@ func (s *selector) entry(source Source) *Stack {
 			unapplied = read.Stack
 		}
 	}
+	entry.Leftover = s.leftover(entry)
 	strays := s.strays(entry)
 	if len(strays) > 0 && !spec.State.Kept {
 		entry.Stray = &strays[0]

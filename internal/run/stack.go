@@ -83,6 +83,8 @@ type Stack struct {
 	// Rivals has the keys of the other states that blocked the stack.
 	Rivals     []string    `json:"rivals,omitempty"`
 	Suspicions []Suspicion `json:"suspicions,omitempty"`
+	// Leftover is what another stack's state has left in this one's backend.
+	Leftover *Leftover `json:"leftover,omitempty"`
 	// Stray is a state file beside a stack that has a backend of its own.
 	Stray     *job.Stray `json:"stray,omitempty"`
 	Migration *Migration `json:"migration,omitempty"`

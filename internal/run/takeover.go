@@ -46,6 +46,7 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 	if t.ValuesOnly {
 		return adopts
 	}
+	l.Returned = l.Returned || l.Attempted == Gone && t.Attempted != Gone && l.Last != nil
 	l.Name, l.Order, l.Attempted, l.Owner, l.After, l.Held = t.Name, order, t.Attempted, t.Owner, t.After, t.Held
 	l.Changes, l.Writers, l.AttemptedValues = t.Changes, t.Writers, t.Values
 	if t.Canceled != "" {
@@ -56,7 +57,6 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 		l.Applied, l.Values, l.Unverified, l.Last = t.Attempted, t.Values, true, t.Baseline
 	case old != nil:
 		l.Inherit(*old)
-		l.MovedFrom = old.Name
 	case t.Vacate:
 		l.Vacate(order)
 	case t.Unused && l.Last != nil:

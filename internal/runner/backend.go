@@ -62,10 +62,11 @@ func (b backendChoice) initAsPlanned(ctx context.Context) error {
 // initOwn runs init with the stack's files and backend settings as they are.
 func (b backendChoice) initOwn(ctx context.Context, workspace string) error {
 	init := func() error { return b.init(ctx, workspace, true) }
-	if b.Work.Stack.State.Kept {
-		return b.withoutCommittedState(init)
+	if _, fetched := b.tree.Lstat(b.inStack(stateName)); fetched == nil && !b.Work.Stack.State.Kept && !b.clone.checkedOut.Has(b.inStack(stateName)) {
+		// A script wrote it, so only the engine's own refusal can draw attention to it.
+		return init()
 	}
-	return init()
+	return b.withoutCommittedState(init)
 }
 
 // initKept runs init for kept state. By hand, the engine would use the file byHand in the tree.

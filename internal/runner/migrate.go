@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/google/uuid"
 
@@ -31,9 +32,7 @@ func (r *runner) migrate(ctx context.Context, dir string, result *job.Result) er
 	}
 	return r.inSession(func(ctx context.Context, s *session) error {
 		return s.runFlow(ctx, func(f *flowJob) error {
-			err := inOrder(func() error { return f.beforeInit(ctx) }, func() error {
-				return s.withoutCommittedState(func() error { return s.initBackend(ctx) })
-			})
+			err := inOrder(func() error { return f.beforeInit(ctx) }, func() error { return s.initBackend(ctx) })
 			if errors.Is(err, errNoWorkspace) {
 				err = s.createWorkspace(ctx)
 			}
@@ -52,7 +51,9 @@ func (j *claimedJob) dismissAdvice() string {
 // formerState returns, in clear, the state that is to be copied.
 func (r *runner) formerState(ctx context.Context, dir string) (state []byte, err error) {
 	m, former := r.Work.Migration, r.Work.Former
-	if m.Stored {
+	if m.Empty {
+		return fmt.Appendf(nil, `{"version": 4, "serial": 1, "lineage": %q, "resources": []}`, uuid.NewString()), nil
+	} else if m.Stored {
 		file, _, err := r.broker.Open(ctx, job.ObjectFormerState, "", dir)
 		if err != nil {
 			return nil, err
@@ -108,7 +109,7 @@ func receive(ctx context.Context, s *session, state []byte) error {
 	}
 	m, from, here := s.Work.Migration, plan.MarkOf(state), plan.MarkOf(current)
 	// A state that no job has seen may have been migrated by hand long ago.
-	unseen := !m.Stored && m.File == "" && m.Expected.Objects == ""
+	unseen := !m.Stored && !m.Empty && m.File == "" && m.Expected.Objects == "" && !slices.Contains(m.Left, here.Objects)
 	switch s.result.State.StateMark = here; {
 	case bytes.Equal(state, current), len(state) == 0, unseen && !m.Force && !here.Empty() && (from.Empty() || here.Follows(from)):
 		s.log.Say("there is nothing to copy: the stack's state has %s", text.Plural(here.Count, "resource"))

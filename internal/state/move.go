@@ -53,7 +53,7 @@ func (s *Handle) Move(ctx context.Context, to *Handle, swap bool) (migrate bool,
 		heir, err := to.side(ctx, tx)
 		hadState := heir.hasState()
 		// Whoever has copied the state by hand has only the old name to give up.
-		copied := from.head.Current.Number > 0 && heir.head.Current.Lineage == from.head.Current.Lineage && heir.head.Current.Serial >= from.head.Current.Serial
+		copied := heir.head.Current.header().Continues(from.head.Current.header())
 		switch err = cmp.Or(deploysErr, fromErr, err); {
 		case err != nil:
 			return err

@@ -19,7 +19,7 @@ func (k Store) Kept(ctx context.Context, repository string) (map[string]run.Kept
 	states := map[string]run.KeptState{}
 	for _, head := range heads {
 		if v := head.Current; v.Number > 0 {
-			states[head.State] = run.KeptState{StateHeader: plan.StateHeader{Lineage: v.Lineage, Serial: v.Serial}, Version: v.Number, Object: v.Object}
+			states[head.State] = run.KeptState{StateHeader: v.header(), Version: v.Number, Object: v.Object}
 		}
 	}
 	return states, err
@@ -83,7 +83,7 @@ func (k Store) Stateful(ctx context.Context, repository string, ledgers []run.Le
 // Knows reports whether any version of a state had that header.
 func (k Store) Knows(ctx context.Context, id ID, header plan.StateHeader) (bool, error) {
 	_, versions, err := k.History(ctx, id)
-	return slices.ContainsFunc(versions, func(v Version) bool { return v.Lineage == header.Lineage && v.Serial == header.Serial }), err
+	return slices.ContainsFunc(versions, func(v Version) bool { return v.header() == header }), err
 }
 
 // ErroredMark marks the state that a home's unfinished apply could not write, or is nil.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -64,6 +65,10 @@ func (h Head) Holder() *job.LockHolder {
 
 // LockedBy reports whether that job has the lock.
 func (h Head) LockedBy(jobID string) bool { return h.Lock != nil && h.Lock.Job == jobID }
+
+func (v Version) header() plan.StateHeader {
+	return plan.StateHeader{Lineage: v.Lineage, Serial: v.Serial}
+}
 
 // Follows reports whether an apply may write v over current.
 func (v Version) Follows(current Version) bool {

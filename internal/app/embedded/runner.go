@@ -116,6 +116,7 @@ func runJob(ctx context.Context, dir, id string) error {
 	defer d.table.Close()
 
 	b := &broker.Broker{DB: d.db, Access: d.access, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: awsutil.NewMinter(awsutil.OwnResources{}).Mint}
+	b.Neighbours = d.neighbours
 	d.service.Equip(b)
 	server := &http.Server{Handler: d.withObjects(b), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()
