@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
@@ -264,4 +267,30 @@ func TestAFirstCheckWaitsForTheBaseline(t *testing.T) {
 	r.Deploy(run.Request{Select: run.Changed})
 	r.must(r.Control.Drift().Tick(t.Context(), false))
 	r.knows("app:drifted+")
+}
+
+func TestACanceledCheckLeavesTheLastFinding(t *testing.T) {
+	r := newDriftRig(t, "[{match: '**'}]")
+	r.SetWorld("db", "by hand")
+	r.check()
+	before := ok(r.Client(pt.Ann).Drift(t.Context(), ""))(t)
+	for _, at := range []struct {
+		kind  job.Kind
+		names []string
+	}{{job.Checkout, []string{""}}, {job.Drift, []string{"app", "db"}}} {
+		var held []*pt.Held
+		for _, name := range at.names {
+			held = append(held, r.Hold(at.kind, name))
+		}
+		id := r.Submit(run.Request{Kind: run.Drift})
+		jobs := lo.Map(held, func(h *pt.Held, _ int) *pt.Job { return h.Claimed() })
+		r.must(r.Control.Cancel(t.Context(), access.Itself, id, nil))
+		for _, j := range jobs {
+			j.Release(pt.Fail("interrupted"))
+		}
+		r.Await(id, run.RunCanceled)
+		if after := ok(r.Client(pt.Ann).Drift(t.Context(), ""))(t); !slices.Equal(after.Stacks, before.Stacks) {
+			t.Errorf("a cancel in the %s job made %+v of %+v", at.kind, after.Stacks, before.Stacks)
+		}
+	}
 }

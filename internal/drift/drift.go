@@ -132,6 +132,12 @@ func (r Record) Status() Status {
 	return Clean
 }
 
+// Is reports whether the stack counts under a status. Known drift
+// counts until it is cleared, whatever became of the checks since.
+func (r Record) Is(status Status) bool {
+	return r.Status() == status || status == Drifted && r.Drift != nil
+}
+
 // Detail says why the last check could not tell, while that is the stack's status.
 func (r Record) Detail() string {
 	if r.Status() != r.Check.Status {

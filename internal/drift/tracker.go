@@ -113,6 +113,9 @@ func (t Tracker) CompleteCheck(ctx context.Context, r run.Run, stacks []run.Stac
 		// It was asked for a commit that it could not have, which says nothing of the branch.
 		return nil
 	}
+	if !r.Selected() && r.CanceledBy != "" {
+		return nil
+	}
 	err := store.Each(stacks, func(s run.Stack) error {
 		return t.DB.Transact(ctx, func(tx records.Tx) error { return t.StackEnded(ctx, tx, r, s) })
 	})
@@ -127,7 +130,7 @@ func (t Tracker) CompleteCheck(ctx context.Context, r run.Run, stacks []run.Stac
 	for _, s := range stacks {
 		had[s.Name()] = true
 	}
-	failure := Check{Run: r.ID, Status: Failed, Detail: whyUnchecked(cmp.Or(r.Error, "canceled by "+r.CanceledBy)), AsOf: r.Created, Ended: t.DB.Now()}
+	failure := Check{Run: r.ID, Status: Failed, Detail: whyUnchecked(r.Error), AsOf: r.Created, Ended: t.DB.Now()}
 	var missed []string
 	for _, d := range known {
 		if !had[d.Stack] && t.meantToCheck(r, d.Stack) {
@@ -152,7 +155,8 @@ func (t Tracker) meantToCheck(r run.Run, name string) bool {
 // StackEnded takes in a stack that has ended. Repeating it changes nothing.
 func (t Tracker) StackEnded(ctx context.Context, tx records.Tx, r run.Run, s run.Stack) error {
 	switch {
-	case s.Kind == run.Drift && s.Detail != overlapped:
+	// A check that was called off says nothing of the stack, so the last finding stands.
+	case s.Kind == run.Drift && s.Detail != overlapped && s.Status != run.Canceled && s.Status != run.Superseded:
 		return t.noteCheck(ctx, tx, r, s)
 	// A stack that ended unchanged with no plan was never looked at.
 	case s.Kind != run.Deploy || !s.Status.Clean() || s.Plan == nil || len(s.Targets) > 0:
