@@ -12,7 +12,7 @@ import (
 )
 
 func TestModulePages(t *testing.T) {
-	site := ct.New(t, ct.Deployment+`registry: [{module: acme/vault/aws, read: [sre]}, {module: acme/vpc/aws, read: ["*"]}]`)
+	site := ct.New(t, ct.Deployment+`registry: [{module: acme/vault/aws, read: [sre]}, {module: "acme/*/aws", read: ["*"]}]`)
 	for version, variable := range map[string]string{"1.0.0": "old_name", "1.1.0": "cidr"} {
 		packed, err := archive.Module{
 			"main.tf":   {Content: []byte(`variable "` + variable + `" { description = "<b>its range</b>" }` + "\n" + `output "vpc_id" { value = 1 }`)},
@@ -35,6 +35,9 @@ func TestModulePages(t *testing.T) {
 		shows(`"stepform.example.com/acme/vpc/aws"`, "cidr = var.cidr", "envs/prod", "~> 1.0", "<b>its range</b>", "vpc_id", "Peering").lacks("alert", "envs/public").
 		follow("1.0.0").shows("old_name").lacks("cidr")
 	as(t, site, ct.Viewer).send(http.MethodGet, "/modules/acme/vault/aws", nil).is(http.StatusNotFound)
+	for _, mistyped := range []string{"/modules/acme/vcp/aws", "/modules/acme/vpc/aws?version=1.2.0"} {
+		as(t, site, ct.Viewer).send(http.MethodGet, mistyped, nil).is(http.StatusNotFound)
+	}
 	as(t, site, ct.Stranger).send(http.MethodGet, "/stacks", nil).is(http.StatusForbidden).
 		follow("Modules").follow("acme/vpc/aws").shows("cidr").lacks("envs/prod")
 }

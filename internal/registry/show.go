@@ -11,6 +11,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -77,6 +78,11 @@ func (r Registry) Show(ctx context.Context, actor access.Actor, host, name, vers
 		return d, err
 	}
 	d.Problems = lo.FilterMap(problems, func(p tagProblem, _ int) (Problem, bool) { return p.Problem, p.Module == m.Name })
+	// Any misspelling fits a declaration with a *.
+	declared := func(entry deployment.Module) bool { return entry.Name == m.Name }
+	if len(d.Versions)+len(d.Problems) == 0 && !slices.ContainsFunc(r.Access.Config.Registry, declared) {
+		return Detail{}, access.Refuse(access.NotFound, "there is no module %q: nothing has been published under that name", m.Name)
+	}
 	d.UsedBy, err = r.uses(ctx, actor, host, m.Name)
 	return d, err
 }
