@@ -69,6 +69,16 @@ func (a *Authorizer) Deploys(repository string) bool {
 	return ok
 }
 
+// RequireStacks refuses a repository that is there only for its modules.
+func (a *Authorizer) RequireStacks(name string) error {
+	if a.Config != nil {
+		if repository, _ := a.Config.Repository(name); repository.RegistryOnly {
+			return Refuse(Invalid, "%s has modules and no stacks: it has registry_only in deployment.yaml", name)
+		}
+	}
+	return nil
+}
+
 // Repositories names those of deployment.yaml that the actor sees.
 func (a *Authorizer) Repositories(actor Actor) (names []string) {
 	if a.Config == nil {

@@ -98,6 +98,7 @@ var requests = []struct{ pattern, query, body, least string }{
 	{"POST /runs/{run}/retry", "", `{"stacks": ["failed"]}`, planner},
 	{"POST /freeze", "", `{"reason": "an incident"}`, pt.Ann},
 	{"GET /freezes", "", "", viewer},
+	{"GET /freezes/lift", "", "", pt.Ann},
 	{"POST /unfreeze", "", "{}", pt.Ann},
 	{"GET /state", "?stack=a", "", pt.Admin},
 	{"GET /state/history", "?stack=a", "", pt.Admin},

@@ -55,7 +55,10 @@ var parameters = map[string]*schema{
 	"open":           {Type: "boolean", Description: "Keep the runs that have not ended."},
 	"all":            {Type: "boolean", Description: "List everyone's."},
 	"kind":           {Type: "string", Description: "Keep the runs of this kind."},
-	"status":         {Type: "string", Description: "Keep the runs that have this status. running keeps all that have not ended."},
+	"status":         {Type: "string", Description: "Keep the runs that have this status. running keeps all that have not ended, and frozen those that wait only for a freeze."},
+	"only":           {Type: "string", Description: "Keep the stacks that have this label."},
+	"pattern":        {Type: "string", Description: "A freeze's pattern. Every stack is the default."},
+	"by":             {Type: "string", Description: "Whose freeze is meant, where several people have frozen the pattern."},
 	"limit":          {Type: "integer", Minimum: "0", Description: "The most items in a page. 0 is the default, and a large value is lowered."},
 	"version":        {Type: "integer", Minimum: "0", Description: "A version from the state's history. 0 is the current one."},
 }

@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -11,8 +10,6 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/state"
 )
 
 func routes() []route {
@@ -21,7 +18,7 @@ func routes() []route {
 		newRoute(get, "/whoami", "Say who the caller is", nil, (*call).whoami),
 		newRoute(get, "/doctor", "Check the deployment", nil, (*call).doctor),
 		newRoute(get, "/repositories", "List the deployment's repositories", nil, (*call).repositories),
-		newRoute(get, "/stacks", "List a repository's stacks, applied or not", []string{"repository"}, (*call).stacks),
+		newRoute(get, "/stacks", "List a repository's stacks, applied or not", []string{"repository", "only"}, listStacks),
 		newRoute(get, "/audit", "List the audit trail, newest first (admins)", []string{"before", "limit"}, (*call).audit),
 
 		newRoute(post, "/runs", "Start a run", nil, (*call).start),
@@ -41,9 +38,10 @@ func routes() []route {
 		newRoute(get, "/signals", "List a repository's raised signals", []string{"repository"}, (*call).signals),
 		newRoute(post, "/signals", "Raise a signal that stacks wait for, or lower it", nil, (*call).signal),
 
-		newRoute(get, "/freezes", "List the freezes", nil, (*call).freezes),
-		newRoute(post, "/freeze", "Hold the matching applies that have not begun", nil, (*call).freeze),
-		newRoute(post, "/unfreeze", "Lift the freeze with that pattern", nil, (*call).unfreeze),
+		newRoute(get, "/freezes", "List the freezes", nil, listFreezes),
+		newRoute(post, "/freeze", "Hold the matching applies that have not begun", nil, freeze),
+		newRoute(get, "/freezes/lift", "List the approved plans that lifting a freeze would release", []string{"repository", "pattern", "by"}, showLift),
+		newRoute(post, "/unfreeze", "Lift the freeze with that pattern", nil, unfreeze),
 
 		newRoute(get, "/state", "Read a kept state (admins)", []string{"repository", "stack", "version"}, (*call).pull),
 		newRoute(get, "/state/history", "List a kept state's versions and its lock (admins)", []string{"repository", "stack"}, (*call).history),
@@ -104,35 +102,6 @@ func (c *call) repositories(context.Context, none) (Repositories, error) {
 	return Repositories{Repositories: seen}, nil
 }
 
-func (c *call) stacks(ctx context.Context, _ none) (KnownStacks, error) {
-	out := KnownStacks{Stacks: []KnownStack{}}
-	repository, err := c.Control.ResolveRepository(ctx, c.actor, c.query.Get("repository"))
-	if err != nil {
-		return out, err
-	}
-	ledgers, err := c.DB.Ledgers(ctx, repository)
-	if err != nil {
-		return out, err
-	}
-	dirs, err := state.Store{DB: c.DB}.Stateful(ctx, repository, ledgers)
-	if err != nil {
-		return out, err
-	}
-	hidden := func(dir string) bool { return !c.Access.Sees(c.actor, repository, dir) }
-	out.Kept, out.Known = slices.DeleteFunc(dirs.Kept, hidden), slices.DeleteFunc(dirs.Known, hidden)
-	standings, err := c.Control.Standings(ctx, repository, ledgers)
-	for _, l := range ledgers {
-		known := KnownStack{Path: l.Name, Status: standings[l.Name], Run: l.Owner.Run, After: lo.CoalesceSliceOrEmpty(l.After), Held: l.Held}
-		if l.Last != nil && !l.Dirty {
-			known.Commit = l.Last.Commit
-		}
-		if known.Status != "" && c.Access.Sees(c.actor, repository, l.Name) {
-			out.Stacks = append(out.Stacks, known)
-		}
-	}
-	return out, err
-}
-
 func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
 	limit, err := c.number("limit", 100, 1000)
 	if err != nil {
@@ -144,23 +113,4 @@ func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
 		out.Next = events[limit-1].ID
 	}
 	return out, err
-}
-
-func (c *call) freezes(ctx context.Context, _ none) (Freezes, error) {
-	freezes, err := c.Control.Freezes(ctx, c.actor)
-	return Freezes{Freezes: each(freezes, func(f run.Freeze) RunFreeze { return RunFreeze(f) })}, err
-}
-
-func (c *call) freeze(ctx context.Context, in Freeze) (Freezes, error) {
-	if err := c.Control.Freeze(ctx, c.actor, in.Repository, in.Pattern, in.Reason); err != nil {
-		return Freezes{}, err
-	}
-	return c.freezes(ctx, none{})
-}
-
-func (c *call) unfreeze(ctx context.Context, in Freeze) (Freezes, error) {
-	if err := c.Control.Unfreeze(ctx, c.actor, in.Repository, in.Pattern, in.By, in.Reason); err != nil {
-		return Freezes{}, err
-	}
-	return c.freezes(ctx, none{})
 }

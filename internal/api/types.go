@@ -44,11 +44,13 @@ type Run struct {
 	ID   string   `json:"id"`
 	Kind run.Kind `json:"kind"`
 	// Status is awaiting_approval only when nothing can move without a person.
-	Status     run.Status `json:"status"`
-	Commit     string     `json:"commit"`
-	Subject    string     `json:"subject,omitempty"`
-	Repository string     `json:"repository"`
-	Actor      string     `json:"actor"`
+	Status run.Status `json:"status"`
+	// Frozen is true when all that it awaits is the lifting of a freeze.
+	Frozen     bool   `json:"frozen,omitempty"`
+	Commit     string `json:"commit"`
+	Subject    string `json:"subject,omitempty"`
+	Repository string `json:"repository"`
+	Actor      string `json:"actor"`
 	// Local is true for a run of the caller's own, outside any deployment.
 	Local bool `json:"local,omitempty"`
 	// Uploaded is true for a preview of somebody's working tree, whose commit is on no forge.
@@ -86,6 +88,8 @@ type Stack struct {
 	Status run.StackStatus `json:"status"`
 	Error  string          `json:"error"`
 	Counts plan.Counts     `json:"counts"`
+	// Frozen is true for a queued stack whose plan is approved, and whose apply a freeze holds.
+	Frozen bool `json:"frozen,omitempty"`
 	// Note explains a status that is no error, such as what a stack waits for.
 	Note    string `json:"note,omitempty"`
 	Destroy bool   `json:"destroy,omitempty"`
@@ -154,11 +158,15 @@ type Freeze struct {
 	Reason     string `json:"reason,omitempty"`
 	// By says whose freeze to lift, where several people have frozen the pattern.
 	By string `json:"by,omitempty"`
+	// Key, from a Lift, has the freeze lifted only if that releases the plans which were listed.
+	Key string `json:"key,omitempty"`
 }
 
 // Freezes lists the freezes in force.
 type Freezes struct {
 	Freezes []RunFreeze `json:"freezes"`
+	// Released has the plans that a lift has just let go.
+	Released []Release `json:"released,omitempty"`
 }
 
 // Log is a page of the log of a stack's jobs, or of the checkout.
@@ -176,6 +184,10 @@ type Log struct {
 type KnownStack struct {
 	Path   string       `json:"path"`
 	Status run.Standing `json:"status"`
+	// Labels begins with the status, which here is also unapplied when the pending deploy has
+	// changes, has failed or is blocked. Any of held, drifted, frozen and locked follow.
+	Labels  []string      `json:"labels"`
+	Pending *PendingStack `json:"pending,omitempty"`
 	// Commit was the last to be applied.
 	Commit string   `json:"commit,omitempty"`
 	Run    string   `json:"run,omitempty"`

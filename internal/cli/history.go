@@ -161,7 +161,7 @@ func writeRuns(v *screen, runs []api.Run) {
 		if !several {
 			r.Repository = ""
 		}
-		rows = append(rows, []string{safe(r.ID), safe(r.Repository), words(r.Kind), v.Paint(runTone(r.Status), words(r.Status)), shortCommit(r.Commit), tally(r.Stacks)})
+		rows = append(rows, []string{safe(r.ID), safe(r.Repository), words(r.Kind), v.Paint(runTone(r.Status), words(lo.Ternary(r.Frozen, run.Frozen, r.Status))), shortCommit(r.Commit), tally(r.Stacks)})
 	}
 	v.TableOr("No runs.", []string{"RUN", "REPOSITORY", "KIND", "STATUS", "COMMIT", "STACKS"}, rows)
 }

@@ -2,7 +2,11 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/samber/lo"
 
@@ -12,6 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text"
 )
 
 const aboutPattern = "PATTERN is a path from the repository's root, or a pattern such as 'envs/*/prod' or\n" +
@@ -72,16 +77,28 @@ func freezeCommand(a *app) *cobra.Command {
 
 func unfreezeCommand(a *app) *cobra.Command {
 	var reason, by string
+	var unasked, dryRun bool
 	cmd := &cobra.Command{
 		Use:   "unfreeze [PATTERN]",
 		Short: "Lift a freeze",
-		Long: "Lift one freeze that has this very pattern: your own, or else the only one. What was\n" +
-			"approved meanwhile is applied once no other freeze holds it.\n\n" + aboutPattern,
+		Long: "Lift one freeze that has this very pattern: your own, or else the only one. It first lists\n" +
+			"the approved plans that will then be applied. If there are any, a terminal is asked.\n\n" + aboutPattern,
 		Args: onePattern,
 		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
 			request, err := freezeRequest(ctx, s, args, reason)
 			if request.By = by; err != nil {
 				return err
+			}
+			lift, err := s.client.Lift(ctx, request)
+			if err != nil || dryRun {
+				return s.resultOf(lift, err, func(v *screen) { writeLift(v, lift) })
+			}
+			request.By = lift.Freeze.Actor
+			writeLift(s.view(), lift)
+			if len(lift.Releases)+lift.Hidden > 0 && !unasked && !s.json && s.out.terminal && s.keyboard.Attended() {
+				if request.Key = lift.Key; !confirmLift(s) {
+					return errors.New("nothing was lifted")
+				}
 			}
 			if err := s.showFreezes(s.client.Unfreeze(ctx, request)); err != nil || s.host == nil {
 				return err
@@ -95,7 +112,41 @@ func unfreezeCommand(a *app) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&reason, "reason", "", "record `TEXT` in the audit trail")
 	cmd.Flags().StringVar(&by, "by", "", "lift the freeze that `PERSON` made; someone else's takes an admin")
+	cmd.Flags().BoolVar(&unasked, "yes", false, "lift it without asking")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list what it would release, and lift nothing")
 	return cmd
+}
+
+func writeLift(v *screen, lift api.Lift) {
+	total := len(lift.Releases) + lift.Hidden
+	if total == 0 {
+		v.Linef("Lifting %s releases no approved plan.", safe(lift.Freeze.Pattern))
+		return
+	}
+	v.Linef("Lifting %s releases %s:", safe(lift.Freeze.Pattern), text.Plural(total, "approved plan"))
+	var rows [][]string
+	// Destroys come last, nearest to the question.
+	for _, r := range slices.Backward(lift.Releases) {
+		rows = append(rows, []string{safe(r.Path), paintedDetail(v, api.Stack{Counts: r.Counts}), safe(r.Run), safe(text.List(r.Approvers, 3))})
+	}
+	if len(rows) > 0 {
+		v.Table([]string{"STACK", "PLAN", "RUN", "APPROVED BY"}, rows)
+	}
+	if lift.Hidden > 0 {
+		v.Linef("You have no role on %d of them.", lift.Hidden)
+	}
+	v.Linef("")
+}
+
+// confirmLift takes anything but a yes for a no.
+func confirmLift(s *session) bool {
+	_, _ = fmt.Fprintf(s.out, "%s [yes/no] ", s.out.Paint(toneStrong, "Lift the freeze, and apply them?"))
+	for {
+		if line, typed, ended := s.keyboard.Line(time.Second); typed || ended != nil {
+			got, known := answers[strings.ToLower(strings.TrimSpace(line))]
+			return known && got == yes
+		}
+	}
 }
 
 func (s *session) showFreezes(freezes api.Freezes, err error) error {

@@ -58,7 +58,7 @@ func (p *progress) update(r api.Run) {
 		}
 	}
 	slices.SortStableFunc(p.lively, func(i, j int) int {
-		return cmp.Compare(lookOf(r.Stacks[i].Status).rank, lookOf(r.Stacks[j].Status).rank)
+		return cmp.Compare(lookOf(shownStatus(r.Stacks[i])).rank, lookOf(shownStatus(r.Stacks[j])).rank)
 	})
 	p.draw()
 }
@@ -96,7 +96,7 @@ func (p *progress) lines(width, height int, now time.Time) []string {
 	var rows [][]string
 	for _, i := range slices.Sorted(slices.Values(p.lively[:room])) {
 		s := stacks[i]
-		look := lookOf(s.Status)
+		look := lookOf(shownStatus(s))
 		mark, status := v.Paint(look.tone, look.mark), statusWords(s)
 		if s.Wait != nil && s.Wait.Until.After(now) {
 			status += " " + s.Wait.Until.Sub(now).Truncate(time.Second).String()
@@ -132,6 +132,8 @@ func lookOf(status run.StackStatus) look {
 		return look{"✗", toneBad, 1}
 	case run.AwaitingApproval:
 		return look{"?", toneCaution, 2}
+	case run.Frozen:
+		return look{"*", toneCaution, 2}
 	case run.Drifted:
 		return look{"~", toneCaution, 3}
 	case run.Applied, run.Planned:
@@ -152,8 +154,11 @@ func statusWords(s api.Stack) string {
 	if s.Wait != nil {
 		return "waiting"
 	}
-	return words(s.Status)
+	return words(shownStatus(s))
 }
+
+// shownStatus tells a wait for a freeze from a wait for a turn.
+func shownStatus(s api.Stack) run.StackStatus { return lo.Ternary(s.Frozen, run.Frozen, s.Status) }
 
 // detail says in one line what a stack's status leaves out.
 func detail(s api.Stack) string {
@@ -187,7 +192,7 @@ func paintedDetail(v *screen, s api.Stack) string {
 
 // tally counts stacks by status: "2 applied, 1 failed".
 func tally(stacks []api.Stack) string {
-	totals := lo.CountValuesBy(stacks, func(s api.Stack) run.StackStatus { return s.Status })
+	totals := lo.CountValuesBy(stacks, shownStatus)
 	order := slices.SortedFunc(maps.Keys(totals), func(a, b run.StackStatus) int {
 		return cmp.Or(cmp.Compare(lookOf(a).rank, lookOf(b).rank), cmp.Compare(a, b))
 	})

@@ -164,11 +164,11 @@ func writeSummary(g *globals, v *screen, r api.Run, stacks []api.Stack) {
 		if s.Status == run.Unchanged && len(stacks) > manyStacks {
 			continue
 		}
-		look, about := lookOf(s.Status), paintedDetail(v, s)
+		look, about := lookOf(shownStatus(s)), paintedDetail(v, s)
 		if s.Error != "" {
 			about = ""
 		}
-		rows = append(rows, []string{v.Paint(look.tone, look.mark) + " " + safe(s.Path), v.Paint(look.tone, words(s.Status)), about})
+		rows = append(rows, []string{v.Paint(look.tone, look.mark) + " " + safe(s.Path), v.Paint(look.tone, words(shownStatus(s))), about})
 	}
 	if len(rows) > 0 {
 		v.Linef("\n%s", strings.Join(columns(rows), "\n"))
@@ -203,6 +203,8 @@ func writeVerdict(g *globals, v *screen, r api.Run, held frozen) {
 	case r.Status == run.Succeeded && r.Kind == run.Migrate:
 		v.Linef("\n%s To plan again, use `%s`.", v.Paint(tone, "Migrated the state of "+safe(r.Stacks[0].Path)+"."), g.suggest("run"))
 		return
+	case r.Frozen:
+		state = "is frozen"
 	case r.Status == run.Waiting:
 		state = "is waiting"
 	case r.Status == run.Running:
@@ -256,6 +258,8 @@ func nextSteps(g *globals, r api.Run, held frozen) [][]string {
 		return append(steps, step("Reject:", "reject", r.ID))
 	case len(held) > 0:
 		return [][]string{step("Cancel:", "cancel", r.ID)}
+	case r.Frozen:
+		return [][]string{step("It waits for a frozen stack of another run:", "freeze")}
 	case r.Status == run.Waiting:
 		return [][]string{step("It waits for a plan of another run:", "runs", "--open")}
 	case r.Error != "":

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/app/embedded"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/git"
 	"github.com/stepform/stepform/internal/run"
@@ -75,14 +76,18 @@ type stacksDocument struct {
 	Stacks   []listedStack   `json:"stacks"`
 	LeftOut  []stack.LeftOut `json:"left_out"`
 	Warnings []string        `json:"warnings"`
+	// only is the label to which the list was kept.
+	only string
 }
 
-// listedStack has the last three fields only when the store was asked.
+// listedStack has its own fields only when the store was asked.
 type listedStack struct {
 	stack.Change
-	Status run.Standing `json:"status,omitempty"`
-	Commit string       `json:"commit,omitempty"`
-	Run    string       `json:"run,omitempty"`
+	Status  run.Standing      `json:"status,omitempty"`
+	Commit  string            `json:"commit,omitempty"`
+	Run     string            `json:"run,omitempty"`
+	Labels  []string          `json:"labels,omitempty"`
+	Pending *api.PendingStack `json:"pending,omitempty"`
 }
 
 func listed(name string, after []string, held, fault string) listedStack {
@@ -90,7 +95,7 @@ func listed(name string, after []string, held, fault string) listedStack {
 }
 
 func stacksCommand(a *app) *cobra.Command {
-	var rev string
+	var rev, only string
 	var status bool
 	cmd := &cobra.Command{
 		Use:        "stacks",
@@ -99,16 +104,24 @@ func stacksCommand(a *app) *cobra.Command {
 		SuggestFor: []string{"ls"},
 		Args:       takes(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			d, err := listStacks(cmd.Context(), a, rev, status)
+			if err := control.CheckLabel(only); err != nil {
+				return usageError{err}
+			}
+			d, err := listStacks(cmd.Context(), a, rev, status || only != "")
 			if err != nil {
 				return err
+			}
+			if d.only = only; only != "" {
+				d.Stacks = slices.DeleteFunc(d.Stacks, func(s listedStack) bool { return !slices.Contains(s.Labels, only) })
 			}
 			a.warnAll(d.Warnings)
 			return a.result(d, d.write)
 		},
 	}
 	revFlag(cmd, &rev)
-	cmd.Flags().BoolVar(&status, "status", false, "add each stack's standing from the store or the deployment")
+	cmd.Flags().BoolVar(&status, "status", false, "add each stack's standing and pending run, from the store or the deployment")
+	cmd.Flags().StringVar(&only, "only", "", "list only the stacks with this `STATUS`: "+strings.Join(control.Labels, ", "))
+	_ = cmd.RegisterFlagCompletionFunc("only", cobra.FixedCompletions(control.Labels, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
@@ -147,7 +160,7 @@ func listStacks(ctx context.Context, a *app, rev string, status bool) (stacksDoc
 func (d *stacksDocument) addStandings(stored []api.KnownStack) {
 	index := map[string]int{}
 	for i, s := range d.Stacks {
-		index[s.Name], d.Stacks[i].Status = i, run.StandsUnapplied
+		index[s.Name], d.Stacks[i].Status, d.Stacks[i].Labels = i, run.StandsUnapplied, []string{string(run.StandsUnapplied)}
 	}
 	for _, k := range stored {
 		i, ok := index[k.Path]
@@ -155,8 +168,15 @@ func (d *stacksDocument) addStandings(stored []api.KnownStack) {
 			i, d.Stacks = len(d.Stacks), append(d.Stacks, listed(k.Path, k.After, k.Held, ""))
 		}
 		s := &d.Stacks[i]
+		s.Labels, s.Pending = k.Labels, k.Pending
 		if s.Status, s.Commit, s.Run = k.Status, k.Commit, k.Run; k.Status == run.StandsRemoved {
 			s.Kind = stack.Removed
+		}
+	}
+	// The commit may hold a stack that no run has met.
+	for i, s := range d.Stacks {
+		if s.Held != "" && !slices.Contains(s.Labels, control.Held) {
+			d.Stacks[i].Labels = append(s.Labels, control.Held)
 		}
 	}
 	slices.SortFunc(d.Stacks, func(a, b listedStack) int { return strings.Compare(a.Name, b.Name) })
@@ -165,11 +185,20 @@ func (d *stacksDocument) addStandings(stored []api.KnownStack) {
 func (d stacksDocument) write(v *screen) {
 	var rows [][]string
 	for _, s := range d.Stacks {
-		tone := lo.Ternary(s.Status == run.StandsApplied, toneGood, toneCaution)
-		rows = append(rows, []string{safe(s.Name), v.Paint(tone, words(s.Status)), shortCommit(s.Commit), safe(text.List(s.After, 3)), remark(v, s.Change)})
+		tone := lo.Ternary(slices.Equal(s.Labels, []string{string(run.StandsApplied)}), toneGood, toneCaution)
+		pending, id, note := "", "", remark(v, s.Change)
+		if p := s.Pending; p != nil {
+			shown := api.Stack{Status: p.Status, Frozen: p.Frozen, Counts: lo.FromPtr(p.Counts)}
+			pending, id, note = withDetail(statusWords(shown), paintedDetail(v, shown)), safe(p.Run), cmp.Or(note, safe(p.Reason))
+		}
+		rows = append(rows, []string{safe(s.Name), v.Paint(tone, safe(strings.Join(s.Labels, ", "))), shortCommit(s.Commit), safe(text.List(s.After, 3)), pending, id, note})
 	}
-	v.TableOr("No stacks. A stack is a directory of committed .tf or .tofu files that nothing calls as a module.",
-		[]string{"STACK", "STATUS", "APPLIED", "AFTER", "NOTE"}, rows)
+	header := []string{"STACK", "STATUS", "APPLIED", "AFTER", "PENDING", "RUN", "NOTE"}
+	if d.only != "" {
+		v.TableOr("No stack is "+d.only+".", header, rows)
+		return
+	}
+	v.TableOr("No stacks. A stack is a directory of committed .tf or .tofu files that nothing calls as a module.", header, rows)
 	rows = nil
 	for _, l := range d.LeftOut {
 		rows = append(rows, []string{safe(l.Dir), safe(l.Reason)})

@@ -134,7 +134,7 @@ func TestAFreezeHoldsAnApplyUntilItIsLifted(t *testing.T) {
 	ann.get("/freezes").press("Freeze").is(http.StatusBadRequest).shows("needs a reason")
 	frozen := ann.get("/freezes").press("Freeze", "reason", "An incident").onward().lacks("matches no stack")
 	ann.get("/").shows("the apply will wait").press("Approve").onward().shows("approved, and frozen by ann@example.com: An incident")
-	frozen.press("Lift").onward().shows("Nothing is frozen")
+	frozen.follow("Lift…").press("Lift and apply 1 plan").onward().shows("Nothing is frozen")
 	site.Await(id, run.Succeeded)
 	ann.get("/freezes").press("Freeze", "pattern", "ap", "reason", "A slip").onward().shows("matches no stack")
 }

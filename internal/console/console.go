@@ -76,6 +76,7 @@ var routes = map[string]func(*visit) error{
 	"POST /stacks/unlock":     on(stackPages.unlock),
 	"GET /freezes":            on(freezePages.freezes),
 	"POST /freezes":           on(freezePages.freeze),
+	"GET /freezes/lift":       on(freezePages.lift),
 	"POST /freezes/lift":      on(freezePages.unfreeze),
 	"GET /audit":              on(auditPages.audit),
 	"GET /audit/export":       on(auditPages.export),

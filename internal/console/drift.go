@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/samber/lo"
@@ -55,24 +56,25 @@ func (v driftPages) driftRows(repository string, records []drift.Record) (rows [
 }
 
 func (v driftPages) drift() error {
-	repositories, repository, err := v.repository()
-	if err != nil {
+	repositories, err := chooseRepository(v.visit, deployment.Viewer)
+	repository := repositories.Chosen
+	data := driftPage{
+		Repository: repositories, Status: choose(v.visit, "status", "All statuses", drift.Statuses...),
+		Query: v.param("q"), MayRun: mayRun(v.visit, repository),
+	}
+	if err = cmp.Or(err, data.Status.check()); err != nil {
 		return err
 	}
 	records, err := v.Control.Drift().Visible(v.ctx, v.actor, repository)
 	if err != nil {
 		return err
 	}
-	data := driftPage{
-		Repository: repositories, Status: choose(v.visit, "status", "All statuses", drift.Statuses...),
-		Query: v.param("q"), MayRun: v.has(deployment.Planner, repository, ""),
-	}
 	if data.Schedules, err = v.Control.Drift().TimetablesOf(v.ctx, repository, records); err != nil {
 		return err
 	}
 	var shown []drift.Record
 	for _, status := range drift.Statuses {
-		some := slices.DeleteFunc(slices.Clone(records), func(d drift.Record) bool { return d.Status() != status })
+		some := slices.DeleteFunc(slices.Clone(records), func(d drift.Record) bool { return !d.Is(status) })
 		if len(some) > 0 {
 			data.Totals = append(data.Totals, driftTotal{status, len(some)})
 		}
@@ -80,6 +82,8 @@ func (v driftPages) drift() error {
 			shown = append(shown, slices.DeleteFunc(some, func(d drift.Record) bool { return !matches(data.Query, d.Stack) })...)
 		}
 	}
+	// A drifted stack whose last check could not tell counts under both statuses.
+	shown = lo.UniqBy(shown, func(d drift.Record) string { return d.Stack })
 	shown, data.Pager = view.Paged(v.r.URL, shown, stacksInPage)
 	if data.Rows, err = v.driftRows(repository, shown); err != nil {
 		return err

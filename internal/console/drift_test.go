@@ -3,6 +3,7 @@ package console_test
 import (
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
@@ -64,5 +65,13 @@ func TestDriftThatARuleHasTriedLeadsToItsDeploy(t *testing.T) {
 	site.Quiet()
 	for _, address := range []string{"/drift", "/stacks/show?stack=db"} {
 		ann.get(address).is(http.StatusOK).follow("already tried").shows("rejected")
+	}
+}
+
+func TestADeploymentOfModulesAloneHasEmptyLists(t *testing.T) {
+	t.Parallel()
+	site := consoletest.New(t, strings.Replace(consoletest.Deployment, "branch: main", "registry_only: true", 1)+"registry: [{module: acme/vpc/aws, repository: infra, read: ['*']}]")
+	for _, address := range []string{"/drift", "/stacks", "/runs"} {
+		as(t, site, consoletest.Admin).get(address).lacks("Check now", "Start a run")
 	}
 }

@@ -1,11 +1,13 @@
 package console
 
 import (
+	"net/url"
 	"slices"
 
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/view"
 )
 
@@ -29,7 +31,7 @@ func (v freezePages) freezes() error {
 	if err != nil {
 		return err
 	}
-	data := freezesPage{Repository: choose(v.visit, "repository", "", v.repositories(deployment.Approver)...)}
+	data := freezesPage{Repository: choose(v.visit, "repository", "", withStacks(v.visit, deployment.Approver)...)}
 	ledgers := map[string][]run.Ledger{}
 	for _, f := range freezes {
 		if _, read := ledgers[f.Repository]; !read {
@@ -38,7 +40,7 @@ func (v freezePages) freezes() error {
 			}
 		}
 		holds := func(l run.Ledger) bool {
-			return v.Access.Sees(v.actor, f.Repository, l.Name) && frozen(f.Repository, l.Name, []run.Freeze{f}) != nil
+			return v.Access.Sees(v.actor, f.Repository, l.Name) && f.Holds(l.Name)
 		}
 		data.Rows = append(data.Rows, freezeRow{
 			Freeze: f, Idle: !slices.ContainsFunc(ledgers[f.Repository], holds),
@@ -52,11 +54,45 @@ func (v freezePages) freeze() error {
 	return v.then("/freezes", v.Control.Freeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("reason")))
 }
 
-func (v freezePages) unfreeze() error {
-	return v.then("/freezes", v.Control.Unfreeze(v.ctx, v.actor, v.param("repository"), v.param("pattern"), v.param("by"), v.param("reason")))
+type liftPage struct {
+	control.Lift
+	// Total and Counts cover all pages.
+	Total  int
+	Counts plan.Counts
+	Pager  view.Pager
+	// Changed is true after a lift that was refused, since it listed other plans. Reason was typed for that one.
+	Changed bool
+	Reason  string
 }
 
-// frozen returns the freeze that would hold a deploy of the stack.
-func frozen(repository, name string, freezes []run.Freeze) *run.Freeze {
-	return run.Stack{Kind: run.Deploy, Repository: repository, Source: run.Source{Spec: stack.Stack{Name: name}}}.Frozen(freezes)
+func (v freezePages) readLift() (control.Lift, error) {
+	return control.Overview{Control: v.Control, Actor: v.actor}.Lift(v.ctx, v.param("repository"), v.param("pattern"), v.param("by"))
+}
+
+// lift lists what lifting a freeze will release.
+func (v freezePages) lift() error {
+	lift, err := v.readLift()
+	if err != nil {
+		return err
+	}
+	data := liftPage{Lift: lift, Total: len(lift.Releases) + lift.Hidden, Changed: v.param("changed") != "", Reason: v.param("reason")}
+	for _, s := range lift.Releases {
+		data.Counts = data.Counts.Plus(s.Plan.Facts.Counts)
+	}
+	data.Releases, data.Pager = view.Paged(v.r.URL, lift.Releases, stacksInPage)
+	return v.show("lift", view.Frame{Title: "Lift a freeze"}, data)
+}
+
+// unfreeze releases only what the form's page listed, and otherwise leads back to the list.
+func (v freezePages) unfreeze() error {
+	lift, err := v.readLift()
+	if err != nil {
+		return err
+	}
+	f := lift.Freeze
+	if lift.Confirm(v.param("key")) != nil {
+		query := url.Values{"repository": {f.Repository}, "pattern": {f.Pattern}, "by": {f.Actor}, "reason": {v.param("reason")}, "changed": {"1"}}
+		return v.then("/freezes/lift?"+query.Encode(), nil)
+	}
+	return v.then("/freezes", v.Control.Unfreeze(v.ctx, v.actor, f.Repository, f.Pattern, f.Actor, v.param("reason")))
 }

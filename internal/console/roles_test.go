@@ -54,6 +54,7 @@ var table = map[string]answers{
 	"POST /runs/{run}/retry":  {"index=0", [...]int{401, 403, 403, 403, 303, 303, 303}},
 	"POST /stacks/unlock":     {"stack=sandbox/lab&backend=own&lock=1", [...]int{401, 403, 303, 403, 403, 403, 303}},
 	"POST /freezes":           {"pattern=data/**&reason=why", [...]int{401, 403, 303, 403, 403, 303, 303}},
+	"GET /freezes/lift":       {"pattern=sandbox/**", adminsAlone},
 	"POST /freezes/lift":      {"pattern=sandbox/**", [...]int{401, 403, 403, 403, 403, 403, 303}},
 
 	"GET /modules/{namespace}/{name}/{system}": {"", [...]int{401, 403, 404, 404, 404, 404, 404}},
@@ -159,7 +160,7 @@ func TestControlsAreShownOnlyToThoseEntitled(t *testing.T) {
 		{"locked-stack", "button", "Unlock", []string{ct.Admin}},
 		{"stack", "h2", "State versions", []string{ct.Admin}},
 		{"freezes", "button", "Freeze", []string{ct.Approver, ct.Admin, ct.Elsewhere}},
-		{"freezes", "button", "Lift", []string{ct.Admin}},
+		{"freezes", "a", "Lift…", []string{ct.Admin}},
 	} {
 		for _, person := range everyone {
 			shown := as(t, scene.Site, person).send(http.MethodGet, pages[c.page], nil).find(c.tag, c.name) != nil

@@ -44,7 +44,7 @@ type runPage struct {
 
 type stackRow struct {
 	Stack               run.Stack
-	Note                string
+	Label, Note         string
 	Bars                []bar
 	Focused             bool
 	MayCancel, MayRetry bool
@@ -63,16 +63,13 @@ func (v runPages) run() error {
 	}
 	stacks := v.seen(all)
 	slices.SortStableFunc(stacks, view.ByUrgency)
-	data := runPage{Run: r, Took: took(r.Created, r.Ended), Hidden: len(all) - len(stacks)}
-	if data.Label, err = v.label(progress.Status, all); err != nil {
-		return err
-	}
+	data := runPage{Run: r, Label: progress.Label(), Took: took(r.Created, r.Ended), Hidden: len(all) - len(stacks)}
 	data.Warnings = text.Some(append(view.Undelivered(r), r.Warnings...), mostWarnings)
 	data.MayCancel, data.MayRetry = v.mayRepeat(r, all)
 	row := func(s run.Stack) stackRow {
 		planner := v.has(deployment.Planner, s.Repository, s.Name())
 		return stackRow{
-			Stack: s, Note: cmp.Or(progress.Behind[s.Index], s.Detail), Bars: bars(r, s, v.DB.Now()),
+			Stack: s, Label: progress.LabelOf(s), Note: cmp.Or(progress.Behind[s.Index], s.Detail), Bars: bars(r, s, v.DB.Now()),
 			MayCancel: planner && !s.Status.Ended() && s.CanceledBy == "" && r.CanceledBy == "",
 			MayRetry:  planner && unsettled(s) && (r.Origin.Pull == nil || r.Status.Ended()),
 		}
@@ -146,6 +143,8 @@ type planPage struct {
 	Stack run.Stack
 	Form  approvalForm
 	Diff  view.Diff
+	// Freeze holds the apply of the plan, which is approved.
+	Freeze *run.Freeze
 	// Waive names a preview's denied plan in a form, if the actor may waive that.
 	Waive string
 }
@@ -171,6 +170,12 @@ func (v runPages) plan() error {
 	data := planPage{Run: r, Stack: s, Diff: view.NewDiff(summary, v.r.URL)}
 	if data.Form, err = v.approvalForm(r, []run.Stack{s}, false); err != nil {
 		return err
+	}
+	if run.AwaitsApply(s) {
+		freezes, err := v.DB.FreezesOf(v.ctx, s.Repository)
+		if data.Freeze = s.Frozen(freezes); err != nil {
+			return err
+		}
 	}
 	if s.Gate, err = v.Control.PreviewGate(v.actor, r, s); err == nil {
 		data.Waive = planID(s)

@@ -19,17 +19,16 @@ type runPages struct{ *visit }
 const runsInPage = 25
 
 type runRow struct {
-	Run    run.Run
-	Status run.Status
-	Label  string
+	Run   run.Run
+	Label string
 	// stacks has those that the actor sees, if the run is open.
 	stacks []run.Stack
 }
 
 func (v runPages) rows(runs []run.Run) ([]runRow, error) {
-	rows := lo.Map(runs, func(r run.Run, _ int) runRow { return runRow{Run: r, Status: r.Status, Label: string(r.Status)} })
+	rows := lo.Map(runs, func(r run.Run, _ int) runRow { return runRow{Run: r, Label: string(r.Status)} })
 	return rows, each(v.visit, rows, func(row *runRow) error {
-		if row.Status.Ended() {
+		if row.Run.Status.Ended() {
 			return nil
 		}
 		stacks, err := v.DB.Stacks(v.ctx, row.Run)
@@ -40,57 +39,22 @@ func (v runPages) rows(runs []run.Run) ([]runRow, error) {
 		if err != nil {
 			return err
 		}
-		row.Status, row.stacks = progress.Status, v.seen(stacks)
-		row.Label, err = v.label(row.Status, stacks)
-		return err
+		row.Label, row.stacks = progress.Label(), v.seen(stacks)
+		return nil
 	})
-}
-
-// label words a run's status. One that waits for a person is frozen, unless one of
-// its stacks awaits approval or is queued behind one that does.
-func (v runPages) label(status run.Status, stacks []run.Stack) (string, error) {
-	asks := func(s run.Stack) bool { return s.Status == run.AwaitingApproval }
-	if status != run.Waiting || slices.ContainsFunc(stacks, asks) {
-		return string(status), nil
-	}
-	read := func(ref run.Ref) (run.Stack, error) {
-		if ref.Run == stacks[0].Run {
-			return stacks[ref.Index], nil
-		}
-		return v.DB.Stack(v.ctx, ref)
-	}
-	for _, s := range stacks {
-		for ahead := &s; ahead != nil && ahead.Status == run.Queued && ahead.Gate == nil; {
-			var err error
-			if ahead, err = run.Blocker(ahead.Waits, read); err != nil || ahead != nil && asks(*ahead) {
-				return string(status), err
-			}
-		}
-	}
-	return "frozen", nil
 }
 
 func (v *visit) seen(stacks []run.Stack) []run.Stack {
 	return slices.DeleteFunc(slices.Clone(stacks), func(s run.Stack) bool { return !v.Access.Sees(v.actor, s.Repository, s.Name()) })
 }
 
-// choice is a drop-down list. Any is the text of its empty option, if it has one.
-type choice struct {
-	Name, Any, Chosen string
-	Options           []string
-}
-
-func choose[T ~string](v *visit, name, anyText string, options ...T) choice {
-	c := choice{Name: name, Any: anyText, Chosen: v.param(name)}
-	c.Options = lo.Map(options, func(option T, _ int) string { return string(option) })
-	return c
-}
-
 type runsPage struct {
 	Filters []choice
 	Rows    []runRow
 	Pager   view.Pager
-	MayRun  bool
+	// Repository is the one to which the list is kept, if any.
+	Repository string
+	MayRun     bool
 }
 
 func (v runPages) runs() error {
@@ -100,7 +64,7 @@ func (v runPages) runs() error {
 	}
 	status := filter.Status
 	// No record says which open runs wait for a person.
-	open := status == run.Running || status == run.Waiting
+	open := status == run.Running || status == run.Waiting || status == run.Frozen
 	if open {
 		filter.Status, filter.Limit = run.Running, 0
 	}
@@ -108,15 +72,15 @@ func (v runPages) runs() error {
 	if err != nil {
 		return err
 	}
-	data := runsPage{MayRun: v.has(deployment.Planner, "", ""), Filters: []choice{
+	data := runsPage{Repository: filter.Repository, MayRun: mayRun(v.visit, filter.Repository), Filters: []choice{
 		choose(v.visit, "repository", "All repositories", v.repositories(deployment.Viewer)...),
 		choose(v.visit, "kind", "All kinds", run.Kinds...),
-		choose(v.visit, "status", "All statuses", run.Running, run.Waiting, run.Succeeded, run.RunFailed, run.RunRejected, run.RunExpired, run.RunCanceled, run.RunSuperseded),
+		choose(v.visit, "status", "All statuses", run.Running, run.Waiting, run.Frozen, run.Succeeded, run.RunFailed, run.RunRejected, run.RunExpired, run.RunCanceled, run.RunSuperseded),
 	}}
 	if data.Rows, err = v.rows(runs); err != nil {
 		return err
 	}
-	data.Rows = slices.DeleteFunc(data.Rows, func(row runRow) bool { return open && row.Status != status })
+	data.Rows = slices.DeleteFunc(data.Rows, func(row runRow) bool { return open && row.Label != string(status) })
 	if len(data.Rows) > runsInPage {
 		data.Rows, rest = data.Rows[:runsInPage], data.Rows[runsInPage-1].Run.ID
 	}
@@ -130,10 +94,13 @@ type newRunPage struct {
 }
 
 func (v runPages) newRun() error {
-	data := newRunPage{Repository: choose(v.visit, "repository", "", v.repositories(deployment.Planner)...), Stacks: v.param("stack")}
-	if len(data.Repository.Options) == 0 {
-		return access.Refuse(access.Forbidden, "%s does not have the planner role in any repository", v.actor.Name)
+	repositories, err := chooseRepository(v.visit, deployment.Planner)
+	if err != nil {
+		return err
+	} else if repositories.Chosen == "" {
+		return access.Refuse(access.Forbidden, "%s does not have the planner role in any repository with stacks", v.actor.Name)
 	}
+	data := newRunPage{Repository: repositories, Stacks: v.param("stack")}
 	return v.show("new-run", view.Frame{Title: "Start a run", Narrow: true}, data)
 }
 

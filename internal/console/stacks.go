@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -10,8 +11,8 @@ import (
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/drift"
-	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/state"
@@ -21,16 +22,10 @@ import (
 
 type stackPages struct{ *visit }
 
-// knownStack is a stack as the pipeline remembers it.
 type knownStack struct {
-	Repository string
-	Ledger     run.Ledger
-	Standing   run.Standing
-	Lock       *job.LockHolder
-	Freeze     *run.Freeze
-	Drift      drift.Record
-	// Apply is the last apply to have begun, and Pending the deploy that has left the stack unapplied.
-	Apply, Pending *run.Stack
+	control.KnownStack
+	// Apply is the last apply to have begun.
+	Apply *run.Stack
 }
 
 // Applied is when the last apply began.
@@ -41,58 +36,40 @@ func (k knownStack) Applied() time.Time {
 	return time.Time{}
 }
 
-// repository returns the address's repository, or else the first that the actor sees.
-func (v *visit) repository() (choice, string, error) {
-	repositories := choose(v, "repository", "", v.repositories(deployment.Viewer)...)
-	if repositories.Chosen == "" && len(repositories.Options) > 0 {
-		repositories.Chosen = repositories.Options[0]
+// Why says what its pending deploy waits for, or why that ended.
+func (k knownStack) Why() string { return view.Why(k.Pending.Stack, k.Pending.Behind) }
+
+// Held says why it cannot be deployed, unless its pending deploy says so.
+func (k knownStack) Held() string {
+	if k.Pending != nil && k.Pending.Stack.Status == run.Blocked {
+		return ""
 	}
-	name, err := v.Control.ResolveRepository(v.ctx, v.actor, repositories.Chosen)
-	return repositories, name, err
+	return k.Ledger.Held
 }
 
-// knownStacks lists the stacks that the actor sees in that repository.
+// knownStacks lists the stacks that the actor sees in the address's repository.
 func (v stackPages) knownStacks() (choice, []knownStack, error) {
-	repositories, repository, err := v.repository()
+	repositories, err := chooseRepository(v.visit, deployment.Viewer)
+	if err != nil || repositories.Chosen == "" {
+		return repositories, nil, err
+	}
+	ledgers, err := v.DB.Ledgers(v.ctx, repositories.Chosen)
 	if err != nil {
 		return repositories, nil, err
 	}
-	ledgers, ledgersErr := v.DB.Ledgers(v.ctx, repository)
-	heads, headsErr := state.Store{DB: v.DB}.Heads(v.ctx, repository)
-	freezes, freezesErr := v.Control.Freezes(v.ctx, v.actor)
-	standings, standingsErr := v.Control.Standings(v.ctx, repository, ledgers)
-	locks := lo.Associate(heads, func(head state.Head) (string, *job.LockHolder) { return head.State, head.Holder() })
-	records, driftErr := v.Control.Drift().RecordsOf(v.ctx, repository, ledgers)
-	drifts := lo.KeyBy(records, func(d drift.Record) string { return d.Stack })
-	var all []knownStack
-	for _, l := range ledgers {
-		k := knownStack{Repository: repository, Ledger: l, Standing: standings[l.Name], Lock: locks[l.StateID(l.Name)]}
-		if k.Standing == "" || !v.Access.Sees(v.actor, repository, l.Name) {
-			continue
-		}
-		k.Freeze, k.Drift = frozen(repository, l.Name, freezes), drifts[l.Name]
-		all = append(all, k)
-	}
-	return repositories, all, errors.Join(ledgersErr, standingsErr, headsErr, freezesErr, driftErr)
+	all, err := control.Overview{Control: v.Control, Actor: v.actor}.Stacks(v.ctx, repositories.Chosen, ledgers)
+	return repositories, lo.Map(all, func(k control.KnownStack, _ int) knownStack { return knownStack{KnownStack: k} }), err
 }
 
-// addRuns reads the records that a stack's ledger points to.
-func (v stackPages) addRuns(k *knownStack) error {
-	read := func(ref run.Ref, into **run.Stack) error {
-		s, err := v.DB.Stack(v.ctx, ref)
-		if errors.Is(err, store.ErrNotFound) {
-			return nil
-		}
-		*into = &s
-		return err
+func (v stackPages) addApply(k *knownStack) error {
+	if k.Ledger.Apply == nil {
+		return nil
 	}
-	var err error
-	if k.Ledger.Apply != nil {
-		err = read(k.Ledger.Apply.Ref, &k.Apply)
+	s, err := v.DB.Stack(v.ctx, k.Ledger.Apply.Ref)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
 	}
-	if k.Ledger.Owner.Run != "" && (k.Standing == run.StandsUnapplied || k.Standing == run.StandsRemoved) {
-		err = errors.Join(err, read(k.Ledger.Owner, &k.Pending))
-	}
+	k.Apply = &s
 	return err
 }
 
@@ -112,13 +89,13 @@ type stacksPage struct {
 func (v stackPages) search() (stacksPage, []knownStack, error) {
 	repositories, all, err := v.knownStacks()
 	data := stacksPage{
-		Repository: repositories, Query: v.param("q"), Total: len(all), MayRun: v.has(deployment.Planner, repositories.Chosen, ""),
-		Status: choose(v.visit, "status", "All statuses", run.StandsUnapplied, run.StandsApplied, run.StandsUnverified, run.StandsRemoved),
+		Repository: repositories, Query: v.param("q"), Total: len(all), MayRun: mayRun(v.visit, repositories.Chosen),
+		Status: choose(v.visit, "status", "All statuses", control.Labels...),
 	}
 	data.Rows = slices.DeleteFunc(slices.Clone(all), func(k knownStack) bool {
-		return !matches(data.Query, k.Ledger.Name) || data.Status.Chosen != "" && data.Status.Chosen != string(k.Standing)
+		return !matches(data.Query, k.Ledger.Name) || !k.Has(data.Status.Chosen)
 	})
-	return data, all, err
+	return data, all, cmp.Or(err, data.Status.check())
 }
 
 func (v stackPages) stacks() error {
@@ -127,7 +104,7 @@ func (v stackPages) stacks() error {
 		return err
 	}
 	data.Rows, data.Pager = view.Paged(v.r.URL, data.Rows, stacksInPage)
-	if err := each(v.visit, data.Rows, v.addRuns); err != nil {
+	if err := each(v.visit, data.Rows, v.addApply); err != nil {
 		return err
 	}
 	return v.show("stacks", view.Frame{Title: "Stacks"}, data)
@@ -151,7 +128,7 @@ func draw(all, chosen []knownStack) drawing {
 		name := k.Ledger.Name
 		if isChosen[name] || lo.HasKey(before, name) || slices.ContainsFunc(k.Ledger.After, func(upstream string) bool { return isChosen[upstream] }) {
 			nodes = append(nodes, graphNode{
-				Name: name, After: k.Ledger.After, URL: stackURL(k.Repository, name), Status: string(k.Standing),
+				Name: name, After: k.Ledger.After, URL: stackURL(k.Repository, name), Status: string(k.Status()),
 				Marked: isChosen[name] && len(chosen) < len(all),
 			})
 		}
@@ -172,17 +149,17 @@ type stackPage struct {
 }
 
 func (v stackPages) stack() error {
-	_, all, err := v.knownStacks()
+	repositories, all, err := v.knownStacks()
 	if err != nil {
 		return err
 	}
 	name := stack.CleanName(v.param("stack"))
 	i := slices.IndexFunc(all, func(k knownStack) bool { return k.Ledger.Name == name })
 	if i < 0 {
-		return access.Refuse(access.NotFound, "you have no role on a stack %q, or no deploy has seen it yet", name)
+		return access.Refuse(access.NotFound, "%s has no stack %q that you have a role on, and that a deploy has seen", repositories.Chosen, name)
 	}
 	k := all[i]
-	if err := v.addRuns(&k); err != nil {
+	if err := v.addApply(&k); err != nil {
 		return err
 	}
 	data := stackPage{knownStack: k, Graph: draw(all, all[i:i+1])}

@@ -32,7 +32,7 @@ func New(db *records.DB, rules *access.Authorizer, machine steps.Machine) *Contr
 	return &Control{DB: db, Access: rules, Steps: &steps.Steps{DB: db, Access: rules, Machine: machine}}
 }
 
-// ResolveRepository checks a repository's name, and that it is not held. An empty one means the only one.
+// ResolveRepository checks a repository's name, and that it is not held. An empty one means the only one with stacks.
 func (c *Control) ResolveRepository(ctx context.Context, actor access.Actor, name string) (string, error) {
 	name, err := c.findRepository(ctx, actor, name)
 	if err != nil {
@@ -51,6 +51,10 @@ func (c *Control) findRepository(ctx context.Context, actor access.Actor, name s
 		for _, local := range locals {
 			names = append(names, local.Name)
 		}
+	}
+	modulesOnly := func(name string) bool { return c.Access.RequireStacks(name) != nil }
+	if withStacks := slices.DeleteFunc(slices.Clone(names), modulesOnly); name == "" && len(withStacks) > 0 {
+		names = withStacks
 	}
 	switch {
 	case slices.Contains(names, name):

@@ -3,6 +3,8 @@ package control
 import (
 	"context"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -10,14 +12,26 @@ import (
 // Progress is a run's status as people see it.
 type Progress struct {
 	Status run.Status
-	// Behind says what holds up each queued stack, by the stack's index.
-	Behind map[int]string
+	// Frozen is true when the run waits, and for nothing but a freeze.
+	Frozen bool
+	// Behind says what holds up each queued stack, and FrozenStacks
+	// has those whose approved plan a freeze holds. Both go by the stack's index.
+	Behind       map[int]string
+	FrozenStacks map[int]bool
+}
+
+// Label words the run's status.
+func (p Progress) Label() string { return lo.Ternary(p.Frozen, run.Frozen, string(p.Status)) }
+
+// LabelOf words the status of one of the run's stacks.
+func (p Progress) LabelOf(s run.Stack) string {
+	return lo.Ternary(p.FrozenStacks[s.Index], run.Frozen, string(s.Status))
 }
 
 // Progress says whether a run can move without a person. It may end overdue
 // stacks in its copy of them, since embedded nothing may be running to do so.
 func (c *Control) Progress(ctx context.Context, r run.Run, stacks []run.Stack) (Progress, error) {
-	progress := Progress{Status: r.Status, Behind: map[int]string{}}
+	progress := Progress{Status: r.Status, Behind: map[int]string{}, FrozenStacks: map[int]bool{}}
 	if r.Status.Ended() {
 		return progress, nil
 	}
@@ -32,34 +46,43 @@ func (c *Control) Progress(ctx context.Context, r run.Run, stacks []run.Stack) (
 	if err != nil {
 		return progress, err
 	}
-	w := walk{freezes: freezes, db: c.DB, run: r, own: stacks, parked: map[run.Ref]bool{}, behind: progress.Behind}
-	waiting, moving := false, false
+	w := walk{freezes: freezes, db: c.DB, run: r, own: stacks, waits: map[run.Ref]wait{}, progress: progress}
+	has := map[wait]bool{}
 	for _, s := range stacks {
 		if s.Status.Ended() {
 			continue
 		}
-		parked, err := w.isParked(ctx, s)
+		what, err := w.waitOf(ctx, s)
 		if err != nil {
 			return progress, err
 		}
-		waiting, moving = waiting || parked, moving || !parked
+		has[what] = true
 	}
 	switch {
-	case waiting && !moving && r.CanceledBy == "":
-		progress.Status = run.Waiting
-	case overdue && !waiting && !moving:
+	case len(has) > 0 && !has[forNobody] && r.CanceledBy == "":
+		progress.Status, progress.Frozen = run.Waiting, !has[forDecision]
+	case overdue && len(has) == 0:
 		progress.Status = r.Outcome(stacks)
 	}
 	return progress, nil
 }
 
+// wait is what a person must do before a stack can move.
+type wait int
+
+const (
+	forNobody wait = iota
+	forDecision
+	forLift
+)
+
 type walk struct {
-	db      *records.DB
-	run     run.Run
-	own     []run.Stack
-	parked  map[run.Ref]bool
-	behind  map[int]string
-	freezes []run.Freeze
+	db       *records.DB
+	run      run.Run
+	own      []run.Stack
+	waits    map[run.Ref]wait
+	progress Progress
+	freezes  []run.Freeze
 }
 
 func (w *walk) read(ctx context.Context, ref run.Ref) (run.Stack, error) {
@@ -69,26 +92,38 @@ func (w *walk) read(ctx context.Context, ref run.Ref) (run.Stack, error) {
 	return w.db.Stack(ctx, ref)
 }
 
-// isParked reports whether a stack waits for a person, itself or through others.
-func (w *walk) isParked(ctx context.Context, s run.Stack) (bool, error) {
-	if freeze := s.Frozen(w.freezes); freeze != nil && s.Status == run.Queued && s.Approved() {
-		if s.Run == w.run.ID {
-			w.behind[s.Index] = "approved, and " + freeze.String()
+// waitOf says what a stack waits for, itself or through others.
+func (w *walk) waitOf(ctx context.Context, s run.Stack) (wait, error) {
+	what, known := w.waits[s.Ref]
+	if known {
+		return what, nil
+	}
+	var err error
+	switch freeze := s.Frozen(w.freezes); {
+	case freeze != nil && run.AwaitsApply(s):
+		if what = forLift; s.Run == w.run.ID {
+			w.progress.Behind[s.Index], w.progress.FrozenStacks[s.Index] = "approved, and "+freeze.String(), true
 		}
-		return s.CanceledBy == "", nil
+	case s.Status == run.AwaitingApproval && !s.Overdue(w.db.Now()):
+		what = forDecision
+	case s.Status == run.Queued && s.Gate == nil:
+		what, err = w.waitAhead(ctx, s)
 	}
-	if parked, known := w.parked[s.Ref]; known || s.Status != run.Queued || s.Gate != nil {
-		return parked || s.Status == run.AwaitingApproval && s.CanceledBy == "" && !s.Overdue(w.db.Now()), nil
+	if s.CanceledBy != "" {
+		what = forNobody
 	}
+	w.waits[s.Ref] = what
+	return what, err
+}
+
+func (w *walk) waitAhead(ctx context.Context, s run.Stack) (wait, error) {
 	// An earlier apply never waits for a person, so the ledger need not be read.
 	blocker, err := run.Blocker(s.Waits, func(ref run.Ref) (run.Stack, error) { return w.read(ctx, ref) })
 	if err != nil || blocker == nil || blocker.Status.Ended() {
-		return false, err
+		return forNobody, err
 	}
 	if s.Run == w.run.ID {
-		w.behind[s.Index] = "waits for " + blocker.Title(s.Run)
+		w.progress.Behind[s.Index] = "waits for " + blocker.Title(s.Run)
 	}
-	parked, err := w.isParked(ctx, *blocker)
-	w.parked[s.Ref] = parked && s.CanceledBy == ""
-	return w.parked[s.Ref], err
+	return w.waitOf(ctx, *blocker)
 }

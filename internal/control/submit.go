@@ -82,6 +82,9 @@ func (c *Control) checkRequest(ctx context.Context, actor access.Actor, r *run.R
 	if r.Repository, err = c.findRepository(ctx, actor, r.Repository); err != nil {
 		return err
 	}
+	if err := c.Access.RequireStacks(r.Repository); err != nil {
+		return err
+	}
 	r.Kind = cmp.Or(r.Kind, run.Deploy)
 	switch {
 	case r.Select != "":

@@ -47,6 +47,8 @@ func (v Comment) deploy(p *page) {
 	switch failed := s.count(run.Failed, run.Blocked); {
 	case s.Status == run.Waiting && slices.ContainsFunc(s.Stacks, run.Stack.AwaitsWaiver):
 		title = "Deploy is denied by policy, and waits for a waiver"
+	case s.Status == run.Waiting && s.count(run.AwaitingApproval) == 0 && slices.ContainsFunc(s.Stacks, run.AwaitsApply):
+		title = "Deploy is approved, and frozen"
 	case s.Status == run.Waiting:
 		title = "Deploy is waiting for approval"
 	case !s.Status.Ended():

@@ -33,3 +33,9 @@ func (s Stack) Frozen(freezes []Freeze) *Freeze {
 	}
 	return nil
 }
+
+// Frozen is what people call a run or a stack that only a freeze holds. It is no stored status.
+const Frozen = "frozen"
+
+// AwaitsApply reports whether the stack's plan is approved, and its apply has yet to start.
+func AwaitsApply(s Stack) bool { return s.Status == Queued && s.Approved() }

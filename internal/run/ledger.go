@@ -62,6 +62,8 @@ type Ledger struct {
 	Owner Ref      `json:"owner,omitzero"`
 	After []string `json:"after,omitempty"`
 	Held  string   `json:"held,omitempty"`
+	// Refused is true once the owner has failed or been blocked. It spares a list the reading of every owner.
+	Refused bool `json:"refused,omitempty"`
 	// Changes and Writers are the owner's.
 	Changes []Change `json:"changes,omitempty"`
 	Writers []string `json:"writers,omitempty"`

@@ -51,6 +51,9 @@ func (s StackStatus) Stopped() bool {
 	return s == Failed || s == Canceled || s == Rejected || s == Expired
 }
 
+// Refused reports whether the stack ended on a fault or a rule, and on nobody's word.
+func (s StackStatus) Refused() bool { return s == Failed || s == Blocked }
+
 // Ref locates a stack's record.
 type Ref struct {
 	Run   string `json:"run"`

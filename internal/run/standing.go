@@ -17,6 +17,9 @@ const (
 	StandsRemoved    Standing = "removed"
 )
 
+// Clean reports whether the stack's code is applied, or is taken to be.
+func (s Standing) Clean() bool { return s == StandsApplied || s == StandsUnverified }
+
 // Catalog has each stack at a repository's head. It is nil
 // until a deploy has recorded one, and what was last attempted then stands in.
 type Catalog map[string]Listing
@@ -63,8 +66,7 @@ func Standings(catalog Catalog, ledgers []Ledger) map[string]Standing {
 	}
 	for _, l := range ledgers {
 		standings[l.Name] = l.Standing(catalog)
-		clean := standings[l.Name] == StandsApplied || standings[l.Name] == StandsUnverified
-		if clean && l.Trails(l.After, func(name string) Ledger { return byName[name] }) {
+		if standings[l.Name].Clean() && l.Trails(l.After, func(name string) Ledger { return byName[name] }) {
 			standings[l.Name] = StandsUnapplied
 		}
 	}

@@ -17,10 +17,13 @@ type Stop struct {
 	Plan Ref `json:"plan,omitzero"`
 }
 
+// Requested reports whether the plan is for a destroy, a target or a replacement.
+// Those are in no commit, so nothing brings them back.
+func Requested(s Stack) bool { return s.Destroy && !s.Removed || len(s.Targets)+len(s.Replace) > 0 }
+
 // Stop records that s will not be applied.
 func (l *Ledger) Stop(s Stack, status StackStatus) {
-	// A destroy, a target or a replacement is in no commit, so nothing brings it back.
-	requested := s.Destroy && !s.Removed || len(s.Targets)+len(s.Replace) > 0
+	requested := Requested(s)
 	switch {
 	case l.Attempted != s.Target():
 	case l.Stopped != nil && l.Stopped.Status != Failed && (status == Failed || requested):

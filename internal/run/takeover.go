@@ -18,6 +18,8 @@ type Takeover struct {
 	Held      string   `json:"held,omitempty"`
 	Changes   []Change `json:"changes,omitempty"`
 	Writers   []string `json:"writers,omitempty"`
+	// Refused is true when the selection itself has failed or blocked the owner.
+	Refused bool `json:"refused,omitempty"`
 	// Previous is the owner that this one supersedes.
 	Previous Ref `json:"previous,omitzero"`
 	// Canceled is the deploy that was to bring this change, and was canceled before it knew that.
@@ -48,7 +50,7 @@ func (t Takeover) Apply(l *Ledger, order int64) bool {
 	}
 	l.Returned = l.Returned || l.Attempted == Gone && t.Attempted != Gone && l.Last != nil
 	l.Name, l.Order, l.Attempted, l.Owner, l.After, l.Held = t.Name, order, t.Attempted, t.Owner, t.After, t.Held
-	l.Changes, l.Writers, l.AttemptedValues = t.Changes, t.Writers, t.Values
+	l.Changes, l.Writers, l.AttemptedValues, l.Refused = t.Changes, t.Writers, t.Values, t.Refused
 	if t.Canceled != "" {
 		l.Stopped = &Stop{Run: t.Canceled, Status: Canceled, Fingerprint: t.Attempted}
 	}
@@ -78,6 +80,7 @@ func (s *selector) takeovers(names []string) []Takeover {
 		entry := s.picked[name]
 		spec := entry.Source.Spec
 		t := Takeover{Name: name, Attempted: entry.Target(), Values: entry.Values, Owner: entry.Ref, After: spec.After, Held: spec.Held, Changes: entry.Changes, Writers: entry.Writers}
+		t.Refused = entry.Status.Refused()
 		if !s.ledger(name).Tried(entry.Target(), entry.Values) {
 			t.Canceled = s.Repository.Canceled
 		}

@@ -65,6 +65,9 @@ func recordEnd(ctx context.Context, tx records.Tx, s run.Stack) error {
 	case s.Status == run.Unchanged:
 		ledger.Revert(s)
 	}
+	if ledger.Owner == s.Ref {
+		ledger.Refused = s.Status.Refused()
+	}
 	tx.Put(records.LedgerKey(s.Repository, s.Name()), ledger)
 	return err
 }

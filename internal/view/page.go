@@ -174,7 +174,7 @@ func Tone(status string) string {
 	switch status {
 	case "succeeded", "applied", "approved":
 		return "good"
-	case "failed", "blocked", "rejected", "dirty":
+	case "failed", "blocked", "rejected", "dirty", "held":
 		return "bad"
 	case "awaiting_approval", "drifted", "expired", "unapplied", "locked":
 		return "warn"

@@ -54,6 +54,27 @@ func Explained(s run.Stack) bool {
 	return s.Detail != "" && (s.Status == run.Failed || s.Status == run.Blocked || s.Status == run.Skipped || waited)
 }
 
+// Why says in one line what was asked of a deploy's stack, and what it waits
+// for or why it ended. behind is what holds it up, if it is queued.
+func Why(s run.Stack, behind string) string {
+	var asked string
+	switch {
+	case s.Removed:
+		asked = "removed from the repository"
+	case s.Destroy:
+		asked = "asked to destroy it"
+	case len(s.Replace) > 0:
+		asked = "asked to replace " + text.List(s.Replace, 2)
+	case len(s.Targets) > 0:
+		asked = "asked for only " + text.List(s.Targets, 2)
+	}
+	stands := cmp.Or(behind, text.FirstLine(strings.TrimSpace(s.Detail)))
+	if stands == "" && s.Status == run.AwaitingApproval {
+		stands = "needs " + GateOf(s.Gate).Needs()
+	}
+	return Line(strings.Join(lo.Compact([]string{stands, asked}), "; "))
+}
+
 // ByRisk is the order of a message, whose end may be cut: the stacks that
 // destroy most, then those with trouble, then those that change.
 func ByRisk(a, b run.Stack) int {

@@ -127,8 +127,11 @@ async function keepFresh() {
 for (const form of document.forms) {
   if (!form.hasAttribute("data-filter")) continue;
   let latest = 0;
-  form.addEventListener("input", async () => {
+  form.addEventListener("input", async ({ target }) => {
     const turn = ++latest;
+    // Until the answer comes, the page's buttons are still those of the repository that was shown before.
+    const regions = [...document.querySelectorAll("[data-region]")];
+    if (target instanceof HTMLSelectElement && target.name === "repository") for (const region of regions) region.toggleAttribute("inert", true);
     await new Promise((resume) => setTimeout(resume, 200));
     if (turn !== latest) return;
     const query = new URLSearchParams();
@@ -139,6 +142,7 @@ for (const form of document.forms) {
     if (!fresh) return location.assign(address);
     history.replaceState(null, "", address);
     replaceRegions(fresh);
+    for (const region of regions) region.removeAttribute("inert");
   });
 }
 
