@@ -121,6 +121,9 @@ var requests = []struct{ pattern, query, body, least string }{
 	{"POST /modules/publish", "", `{"module": "acme/vpc/aws", "version": "1.0.0", "upload": "{archive}"}`, pt.Ann},
 	{"GET /modules", "", "", viewer},
 	{"GET /modules/show", "?module=acme/vpc/aws", "", viewer},
+	{"POST /suspend", "", `{"name": "cy@example.com"}`, pt.Admin},
+	{"GET /suspensions", "", "", pt.Admin},
+	{"POST /reinstate", "", `{"name": "cy@example.com"}`, pt.Admin},
 	{"GET /audit", "", "", pt.Admin},
 }
 

@@ -139,7 +139,7 @@ func (c *Client) Unfreeze(ctx context.Context, request Freeze) (Freezes, error) 
 }
 
 func (c *Client) Audit(ctx context.Context, before string, limit int) (Audit, error) {
-	return get[Audit](ctx, c, "/audit", url.Values{"before": {before}, "limit": {strconv.Itoa(limit)}})
+	return AuditSearch{}.Page(ctx, c, before, limit)
 }
 
 func (c *Client) Doctor(ctx context.Context) (Checks, error) {

@@ -34,6 +34,16 @@ type Token struct {
 	// Lapses is when the token loses the roles that came with the sign-in, and
 	// keeps only those that the deployment's people give its owner.
 	Lapses time.Time `json:"lapses,omitzero"`
+	// Parent is the id of the token that this was made with, and ends with.
+	Parent string `json:"parent,omitempty"`
+	// Dependants are the tokens that end with this one.
+	Dependants []Dependant `json:"dependants,omitempty"`
+}
+
+// Dependant is a token that was made with another, directly or not.
+type Dependant struct {
+	ID    string `json:"id"`
+	Label string `json:"label,omitempty"`
 }
 
 // Tokens lists tokens that still work, newest first.
@@ -52,6 +62,8 @@ type NewToken struct {
 type RevokeToken struct {
 	// ID is absent for the token that makes the call.
 	ID string `json:"id,omitempty"`
+	// DryRun only says what would end.
+	DryRun bool `json:"dry_run,omitempty"`
 }
 
 // ConsoleLink signs a browser in, once.
@@ -61,7 +73,7 @@ type ConsoleLink struct {
 	Expires time.Time `json:"expires"`
 }
 
-// SignOut ends all of someone's sessions and tokens.
+// SignOut ends all of someone's sessions, tokens and mailed links.
 type SignOut struct {
 	Name string `json:"name"`
 	// Unpin also lets another account at the identity provider take the address.
@@ -70,6 +82,7 @@ type SignOut struct {
 
 // SignedOut says what a SignOut did.
 type SignedOut struct {
+	// Ended leaves out mailed links, which are not stored.
 	Ended    int  `json:"ended"`
 	Unpinned bool `json:"unpinned"`
 }

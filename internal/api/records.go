@@ -151,6 +151,7 @@ type RunEvent struct {
 	Action     string    `json:"action"`
 	Repository string    `json:"repository,omitempty"`
 	Run        string    `json:"run,omitempty"`
+	Commit     string    `json:"commit,omitempty"`
 	Stack      string    `json:"stack,omitempty"`
 	Digest     string    `json:"digest,omitempty"`
 	Detail     string    `json:"detail,omitempty"`

@@ -8,8 +8,8 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/access"
-	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 )
 
 func routes() []route {
@@ -19,7 +19,7 @@ func routes() []route {
 		newRoute(get, "/doctor", "Check the deployment", nil, (*call).doctor),
 		newRoute(get, "/repositories", "List the deployment's repositories", nil, (*call).repositories),
 		newRoute(get, "/stacks", "List a repository's stacks, applied or not", []string{"repository", "only"}, listStacks),
-		newRoute(get, "/audit", "List the audit trail, newest first (admins)", []string{"before", "limit"}, (*call).audit),
+		newRoute(get, "/audit", "Search the audit trail, newest first (admins)", []string{"q", "commit", "since", "until", "before", "limit"}, (*call).audit),
 
 		newRoute(post, "/runs", "Start a run", nil, (*call).start),
 		newRoute(get, "/runs", "List runs, newest first", []string{"repository", "open", "kind", "status", "before", "limit"}, (*call).runs),
@@ -60,7 +60,10 @@ func routes() []route {
 		newRoute(post, "/tokens", "Make an API token of the caller's own", nil, withKeyring(Keyring.NewToken)),
 		newRoute(post, "/tokens/revoke", "End one of the caller's tokens, or anyone's (admins)", nil, withKeyring(Keyring.RevokeToken)),
 		newRoute(post, "/console-link", "Get a link that signs a browser in as the caller, once", nil, withKeyring(consoleLink)),
-		newRoute(post, "/sign-out", "End all of the caller's sessions and tokens, or anyone's (admins)", nil, withKeyring(Keyring.SignOut)),
+		newRoute(post, "/sign-out", "End all of the caller's sessions, tokens and mailed links, or anyone's (admins)", nil, withKeyring(Keyring.SignOut)),
+		newRoute(get, "/suspensions", "List the people who are suspended (admins)", nil, listSuspensions),
+		newRoute(post, "/suspend", "End all that a person holds, and keep them out (admins)", nil, changeSuspension(control.Suspensions.Suspend)),
+		newRoute(post, "/reinstate", "Let a suspended person sign in again (admins)", nil, changeSuspension(control.Suspensions.Reinstate)),
 
 		newRoute(get, "/drift", "List each stack's drift and its last check", []string{"repository"}, (*call).drift),
 		newRoute(post, "/drift", "Start a drift check", nil, (*call).checkDrift),
@@ -89,7 +92,7 @@ func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
 	if config := c.Access.Config; config != nil {
 		if untied := config.Untied(); len(untied) > 0 {
 			out.Checks = append(out.Checks, Check{Name: "self-approval", Status: CheckWarning,
-				Detail: "these could approve their own changes, because people does not give their account on the forge: " + strings.Join(untied, ", ")})
+				Detail: "these could approve their own changes, if they commit under another address, because people does not give their account on the forge: " + strings.Join(untied, ", ")})
 		}
 	}
 	return out, nil
@@ -100,17 +103,4 @@ func (c *call) repositories(context.Context, none) (Repositories, error) {
 		return Repository{Name: r.Name, URL: r.URL, Branch: r.Branch}, c.Access.Sees(c.actor, r.Name, "")
 	})
 	return Repositories{Repositories: seen}, nil
-}
-
-func (c *call) audit(ctx context.Context, _ none) (Audit, error) {
-	limit, err := c.number("limit", 100, 1000)
-	if err != nil {
-		return Audit{}, err
-	}
-	events, err := audit.List(ctx, c.DB.Records, c.actor, c.query.Get("before"), limit)
-	out := Audit{Events: each(events, func(e audit.Event) RunEvent { return RunEvent(e) })}
-	if len(events) == limit {
-		out.Next = events[limit-1].ID
-	}
-	return out, err
 }

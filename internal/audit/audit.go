@@ -28,9 +28,11 @@ type Event struct {
 	Action     string    `json:"action"`
 	Repository string    `json:"repository,omitempty"`
 	Run        string    `json:"run,omitempty"`
-	Stack      string    `json:"stack,omitempty"`
-	Digest     string    `json:"digest,omitempty"`
-	Detail     string    `json:"detail,omitempty"`
+	// Commit is that of the run. A Trail adds it, and it is not stored.
+	Commit string `json:"commit,omitempty"`
+	Stack  string `json:"stack,omitempty"`
+	Digest string `json:"digest,omitempty"`
+	Detail string `json:"detail,omitempty"`
 }
 
 // Key locates an event.
@@ -50,10 +52,17 @@ func Append(tx *store.Tx, event Event) {
 
 // List returns the events before the one with that id, newest first.
 func List(ctx context.Context, records store.Reader, actor access.Actor, before string, limit int) ([]Event, error) {
-	if !actor.Admin {
-		return nil, access.Refuse(access.Forbidden, "only the admins of deployment.yaml may read the audit trail")
+	if err := mayRead(actor); err != nil {
+		return nil, err
 	}
 	return store.List[Event](ctx, records, store.Query{Partition: partition, After: before, Descending: true, Limit: limit})
+}
+
+func mayRead(actor access.Actor) error {
+	if !actor.Admin {
+		return access.Refuse(access.Forbidden, "only the admins of deployment.yaml may read the audit trail")
+	}
+	return nil
 }
 
 // Submitted is the event of a new run.

@@ -105,7 +105,7 @@ func rootCommand(a *app) *cobra.Command {
 	group("Look back:", runsCommand(a), showCommand(a), logsCommand(a), auditCommand(a))
 	group("Read the repository:", stacksCommand(a), affectedCommand(a), graphCommand(a), validateCommand(a), policyCommand(a))
 	group("Move in:", initCommand(a), newCommand(a), adoptCommand(a), importCommand(a), moduleCommand(a))
-	group("Sign in:", loginCommand(a), logoutCommand(a), consoleCommand(a), tokenCommand(a))
+	group("Sign in:", loginCommand(a), logoutCommand(a), consoleCommand(a), tokenCommand(a), suspendCommand(a), reinstateCommand(a))
 	group("Operate:", freezeCommand(a), unfreezeCommand(a), stateCommand(a), serveCommand(a), setupCommand(a), doctorCommand(a))
 	root.AddCommand(versionCommand(a), completionCommand(a))
 	return root

@@ -252,10 +252,11 @@ const eventsInExport = 1000
 func auditCommand(a *app) *cobra.Command {
 	var limit int
 	var export bool
+	var search api.AuditSearch
 	cmd := &cobra.Command{
 		Use:     "audit",
 		Short:   "List who did what, newest first",
-		Example: "  stepform audit --export > audit.jsonl",
+		Example: "  stepform audit --commit 3f9c2ab\n  stepform audit --since 2026-01-01 --until 2026-03-31 --export > audit.jsonl",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if err := exclusive(cmd, "export", "limit", "json"); export && err != nil {
 				return err
@@ -264,24 +265,28 @@ func auditCommand(a *app) *cobra.Command {
 		},
 		RunE: a.connected(func(ctx context.Context, s *session, _ []string) error {
 			if export {
-				return exportAudit(ctx, s)
+				return exportAudit(ctx, s, search)
 			}
 			events, err := pages(limit, func(before string, size int) ([]api.RunEvent, string, error) {
-				page, err := s.client.Audit(ctx, before, size)
+				page, err := search.Page(ctx, s.client, before, size)
 				return page.Events, page.Next, err
 			})
 			return s.resultOf(api.Audit{Events: events}, err, func(v *screen) { writeEvents(v, events) })
 		}),
 	}
 	limitFlag(cmd, &limit)
-	cmd.Flags().BoolVar(&export, "export", false, "write the whole trail as JSON Lines")
+	cmd.Flags().BoolVar(&export, "export", false, "write every event that matches as JSON Lines")
+	cmd.Flags().StringVar(&search.Words, "search", "", "take only events that have all of these `WORDS`")
+	cmd.Flags().StringVar(&search.Commit, "commit", "", "take only the events of runs whose commit begins with `ID`")
+	cmd.Flags().StringVar(&search.Since, "since", "", "begin with `DATE`: a day in UTC, or a moment in RFC 3339")
+	cmd.Flags().StringVar(&search.Until, "until", "", "end with `DATE`, and include it")
 	return cmd
 }
 
 // exportAudit holds one page at a time, since a trail has no bound.
-func exportAudit(ctx context.Context, s *session) error {
+func exportAudit(ctx context.Context, s *session, search api.AuditSearch) error {
 	for before := ""; ; {
-		page, err := s.client.Audit(ctx, before, eventsInExport)
+		page, err := search.Page(ctx, s.client, before, eventsInExport)
 		if err != nil {
 			return err
 		}
@@ -299,7 +304,7 @@ func exportAudit(ctx context.Context, s *session) error {
 func writeEvents(v *screen, events []api.RunEvent) {
 	var rows [][]string
 	for _, e := range events {
-		rows = append(rows, []string{clock(e.Time), safe(e.Actor), safe(e.Channel), safe(e.Action), safe(e.Run), safe(e.Stack), shortDigest(e.Digest), safe(e.Detail)})
+		rows = append(rows, []string{clock(e.Time), safe(e.Actor), safe(e.Channel), safe(e.Action), safe(e.Run), safe(text.Prefix(e.Commit, 8)), safe(e.Stack), shortDigest(e.Digest), safe(e.Detail)})
 	}
-	v.TableOr("No events.", []string{"TIME", "ACTOR", "BY", "ACTION", "RUN", "STACK", "PLAN", "DETAIL"}, rows)
+	v.TableOr("No events.", []string{"TIME", "ACTOR", "BY", "ACTION", "RUN", "COMMIT", "STACK", "PLAN", "DETAIL"}, rows)
 }

@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -140,6 +141,9 @@ func authorize(ctx context.Context, a *app, client *api.Client, browse bool) (sa
 	for {
 		select {
 		case code := <-codes:
+			if code == "" {
+				return savedLogin{}, errors.New("the sign-in was canceled in the browser")
+			}
 			token, err := config.Exchange(ctx, code, oauth2.VerifierOption(verifier))
 			if err != nil {
 				return savedLogin{}, fmt.Errorf("trading the browser's code for a token: %w", err)
@@ -157,15 +161,16 @@ func authorize(ctx context.Context, a *app, client *api.Client, browse bool) (sa
 	}
 }
 
-// catchCode ignores a request without the state, which any web page could make.
+// catchCode ignores a request without the state, which any web page could make. It passes on an empty code for a cancel.
 func catchCode(state string, codes chan<- string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		code := r.URL.Query().Get("code")
-		if r.URL.Query().Get("state") != state || code == "" {
+		query := r.URL.Query()
+		code := query.Get("code")
+		if query.Get("state") != state || code == "" && !query.Has("error") {
 			http.Error(w, "This is not the sign-in that stepform login is waiting for.", http.StatusBadRequest)
 			return
 		}
-		const done = "You can close this tab and go back to the terminal.\n"
+		done := lo.Ternary(code == "", "The sign-in is canceled. ", "") + "You can close this tab and go back to the terminal.\n"
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		w.Header().Set("Content-Length", fmt.Sprint(len(done)))
 		_, _ = io.WriteString(w, done)
@@ -184,7 +189,8 @@ func keepLogin(ctx context.Context, a *app, client *api.Client, login savedLogin
 	if err != nil {
 		return err
 	}
-	if err := login.save(client.URL); err != nil {
+	old, _ := loadLogin(client.URL) // Logging in again is the cure for a damaged file.
+	if err := login.replacing(old).save(client.URL); err != nil {
 		return fmt.Errorf("keeping the token: %w", err)
 	}
 	if os.Getenv(envToken) != "" {
@@ -206,78 +212,30 @@ func keepLogin(ctx context.Context, a *app, client *api.Client, login savedLogin
 	})
 }
 
-func logoutCommand(a *app) *cobra.Command {
-	var unpin bool
-	cmd := &cobra.Command{
-		Use:   "logout [EMAIL]",
-		Short: "Sign out of a deployment",
-		Long: "Revoke and forget the token that `stepform login` keeps for a deployment.\n" +
-			"With EMAIL, end all of that person's sessions and tokens: your own, or anyone's for an admin.",
-		Args: takes(1),
-		PreRunE: func(_ *cobra.Command, args []string) error {
-			switch {
-			case len(args) > 0 && strings.Contains(args[0], "://"):
-				return usagef("give the deployment's address with --server")
-			case len(args) == 0 && unpin:
-				return usagef("--unpin needs the EMAIL to unpin")
-			case len(args) == 0 && a.serverURL() == "":
-				return usagef("say which deployment, with --server or %s", envServer)
-			}
-			return nil
-		},
-		RunE: a.connected(func(ctx context.Context, s *session, args []string) error {
-			if len(args) == 0 {
-				return logout(ctx, s)
-			}
-			keyring, err := keyringOf(s)
-			if err != nil {
-				return err
-			}
-			out, err := keyring.SignOut(ctx, api.SignOut{Name: args[0], Unpin: unpin})
-			return s.resultOf(out, err, func(v *screen) {
-				v.Linef("Ended the sessions, links and tokens of %s: %d in all.", safe(args[0]), out.Ended)
-				if out.Unpinned {
-					v.Linef("The next account to sign in with that address keeps it.")
-				} else if unpin {
-					v.Linef("The address was not pinned to any account.")
-				}
-			})
-		}),
-	}
-	cmd.Flags().BoolVar(&unpin, "unpin", false, "let another account at the identity provider take EMAIL (admins)")
-	return cmd
-}
-
-// logout keeps the file while the token may still work, so that it can be tried again.
-func logout(ctx context.Context, s *session) error {
-	login, err := loadLogin(s.client.URL)
-	if login.Token != "" {
-		s.client.Token = fixedToken(login.Token)
-		if _, err := s.client.RevokeToken(ctx, api.RevokeToken{}); err != nil && refusal(err) != http.StatusUnauthorized {
-			return fmt.Errorf("revoking the token, which is still kept here: %w", err)
-		}
-	}
-	var out api.SignedOut
-	if login.Token != "" || err != nil {
-		out.Ended = 1
-	}
-	if err := forgetLogin(s.client.URL); err != nil {
-		return err
-	}
-	return s.result(out, func(v *screen) {
-		if out.Ended > 0 {
-			v.Linef("Signed out of %s.", safe(s.client.URL))
-		} else {
-			v.Linef("You were not signed in to %s.", safe(s.client.URL))
-		}
-	})
-}
-
 // savedLogin is what `stepform login` keeps for one server.
 type savedLogin struct {
 	Token string `json:"token"`
 	// Expires is unknown for a pasted token.
 	Expires time.Time `json:"expires,omitzero"`
+	// Earlier has the tokens that this one has replaced, for logout to revoke.
+	// A login does not revoke them, since others may have been made with them.
+	Earlier []savedLogin `json:"earlier,omitempty"`
+}
+
+func (l savedLogin) works() bool {
+	return l.Token != "" && (l.Expires.IsZero() || time.Now().Before(l.Expires))
+}
+
+// replacing keeps what an earlier login holds that may still work.
+func (l savedLogin) replacing(old savedLogin) savedLogin {
+	all := append([]savedLogin{{Token: old.Token, Expires: old.Expires}}, old.Earlier...)
+	l.Earlier = slices.DeleteFunc(all, func(other savedLogin) bool { return !other.works() || other.Token == l.Token })
+	return l
+}
+
+// tokens lists them all, newest first.
+func (l savedLogin) tokens() []string {
+	return lo.Compact(append([]string{l.Token}, lo.Map(l.Earlier, func(e savedLogin, _ int) string { return e.Token })...))
 }
 
 // loginFile has the whole address in its name, so a token goes only to the server that made it.
@@ -349,7 +307,7 @@ func tokenSource(server *url.URL) func(context.Context) (string, error) {
 	if err != nil {
 		return func(context.Context) (string, error) { return "", err }
 	}
-	if login.Token != "" && (login.Expires.IsZero() || time.Now().Before(login.Expires)) {
+	if login.works() {
 		return fixedToken(login.Token)
 	}
 	source := awsutil.TokenSource(server.Host)

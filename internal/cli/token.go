@@ -2,8 +2,12 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	"github.com/spf13/cobra"
 
 	"github.com/stepform/stepform/internal/api"
@@ -29,7 +33,7 @@ func operatorOf(s *session, command string) (signin.Owner, error) {
 func tokenCommand(a *app) *cobra.Command {
 	var ttl time.Duration
 	var label, revoke string
-	var listing, all bool
+	var listing, all, yes bool
 	cmd := &cobra.Command{
 		Use:   "token [EMAIL | --list | --revoke ID]",
 		Short: "Make, list or revoke API tokens",
@@ -58,8 +62,7 @@ func tokenCommand(a *app) *cobra.Command {
 			case listing || all:
 				return listTokens(ctx, s, keyring, all || s.host != nil)
 			case revoke != "":
-				token, err := keyring.RevokeToken(ctx, api.RevokeToken{ID: revoke})
-				return s.resultOf(token, err, func(v *screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
+				return revokeToken(ctx, s, keyring, revoke, yes)
 			}
 			token, err := newToken(ctx, s, args, api.NewToken{Label: label, Seconds: int64(ttl / time.Second)})
 			if err != nil {
@@ -70,6 +73,9 @@ func tokenCommand(a *app) *cobra.Command {
 			} else if token.Expires.Sub(token.Created) < ttl-time.Minute {
 				s.warnf("the token ends at %s, with the sign-in or token that made it", clock(token.Expires))
 			}
+			if token.Parent != "" {
+				s.errs.Linef("This token ends if %s, which made it, is revoked or logged out. One made at %s does not.", safe(token.Parent), safe(s.client.URL+signin.TokensPath))
+			}
 			return s.result(token, func(v *screen) { v.Linef("%s", safe(token.Secret)) })
 		}),
 	}
@@ -78,7 +84,46 @@ func tokenCommand(a *app) *cobra.Command {
 	cmd.Flags().BoolVar(&listing, "list", false, "list your tokens")
 	cmd.Flags().BoolVar(&all, "all", false, "list everyone's tokens (admins)")
 	cmd.Flags().StringVar(&revoke, "revoke", "", "end the token with this `ID`")
+	dependantsFlag(cmd, &yes)
 	return cmd
+}
+
+func revokeToken(ctx context.Context, s *session, keyring api.Keyring, id string, yes bool) error {
+	token, err := keyring.RevokeToken(ctx, api.RevokeToken{ID: id, DryRun: true})
+	if err == nil {
+		err = confirmDependants(ctx, s, token.Dependants, yes)
+	}
+	if err == nil {
+		token, err = keyring.RevokeToken(ctx, api.RevokeToken{ID: id})
+	}
+	return s.resultOf(token, err, func(v *screen) { v.Linef("Revoked the token %s of %s.", safe(token.ID), safe(token.Owner)) })
+}
+
+func dependantsFlag(cmd *cobra.Command, yes *bool) {
+	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask before ending tokens that were made with a revoked one")
+}
+
+// confirmDependants names the other tokens that are about to end, and asks if someone is there to answer.
+func confirmDependants(ctx context.Context, s *session, dependants []api.Dependant, yes bool) error {
+	if len(dependants) == 0 {
+		return nil
+	}
+	s.errs.Linef("This also ends the tokens that were made with it:")
+	for _, d := range lo.Uniq(dependants) {
+		s.errs.Linef("  %s  %s", safe(d.ID), safe(d.Label))
+	}
+	if yes || !s.keyboard.Attended() {
+		return nil
+	}
+	s.errs.Linef("Revoke them all? [y/N]")
+	line, typed, err := "", false, error(nil)
+	for !typed && err == nil && ctx.Err() == nil {
+		line, typed, err = s.keyboard.Line(frame)
+	}
+	if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(line))) {
+		return errors.New("nothing was revoked")
+	}
+	return nil
 }
 
 func newToken(ctx context.Context, s *session, emails []string, request api.NewToken) (api.Token, error) {
@@ -97,9 +142,9 @@ func listTokens(ctx context.Context, s *session, keyring api.Keyring, all bool) 
 	return s.resultOf(tokens, err, func(v *screen) {
 		var rows [][]string
 		for _, t := range tokens.Tokens {
-			rows = append(rows, []string{safe(t.ID), safe(t.Owner), clock(t.Created), clock(t.Expires), safe(t.Label)})
+			rows = append(rows, []string{safe(t.ID), safe(t.Owner), clock(t.Created), clock(t.Expires), safe(t.Parent), safe(t.Label)})
 		}
-		v.TableOr("There are no tokens.", []string{"ID", "OWNER", "MADE", "EXPIRES", "LABEL"}, rows)
+		v.TableOr("There are no tokens.", []string{"ID", "OWNER", "MADE", "EXPIRES", "ENDS WITH", "LABEL"}, rows)
 	})
 }
 

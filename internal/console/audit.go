@@ -3,12 +3,15 @@ package console
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/audit"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/view"
 )
 
@@ -16,52 +19,35 @@ type auditPages struct{ *visit }
 
 const (
 	eventsInPage = 50
-	// eventsSearched bounds the time of one page of a search.
-	eventsSearched = 5000
 	// exportSize leaves room under view.MaxPageSize for the event that crosses it.
 	exportSize = 3 << 20
 )
 
-// walkAudit passes the events before the address's to take, newest first, until
-// it returns false. If any are left, it returns the id of the last one taken.
-func (v auditPages) walkAudit(batch int, take func(audit.Event) bool) (string, error) {
-	last, more := v.param("before"), true
-	for {
-		events, err := audit.List(v.ctx, v.DB.Records, v.actor, last, batch)
-		for _, event := range events {
-			if !more {
-				return last, nil
-			}
-			last, more = event.ID, take(event)
-		}
-		if err != nil || len(events) < batch {
-			return "", err
-		}
-	}
+func (v auditPages) search() audit.Search { return audit.SearchIn(v.r.Form) }
+
+// searching is an address that carries the search.
+func searching(path string, query url.Values) string {
+	return (&url.URL{Path: path, RawQuery: query.Encode()}).String()
 }
 
 type auditPage struct {
-	Query  string
-	Events []audit.Event
-	Pager  view.Pager
+	audit.Search
+	// Problem is why the search cannot be made.
+	Problem, Export string
+	Events          []audit.Event
+	Pager           view.Pager
 }
 
 func (v auditPages) audit() error {
-	data, read, batch := auditPage{Query: v.param("q")}, 0, eventsInPage+1
-	if data.Query != "" {
-		batch = eventsSearched / 5
-	}
-	last, err := v.walkAudit(batch, func(e audit.Event) bool {
-		if matches(data.Query, e.Actor, e.Channel, e.Action, e.Repository, e.Run, e.Stack, e.Digest, e.Detail) {
-			data.Events = append(data.Events, e)
-		}
-		read++
-		return len(data.Events) < eventsInPage && read < eventsSearched
-	})
-	if err != nil {
+	data := auditPage{Search: v.search(), Export: searching("/audit/export", v.search().Query())}
+	events, last, err := records.Trail(v.DB, v.actor).Page(v.ctx, data.Search, v.param("before"), eventsInPage)
+	// The form stays, since a search is made while it is being typed.
+	if refusal, ok := errors.AsType[*access.Refusal](err); ok && refusal.Reason == access.Invalid {
+		data.Problem = refusal.Message
+	} else if err != nil {
 		return err
 	}
-	data.Pager = v.older(last)
+	data.Events, data.Pager = events, v.older(last)
 	return v.show("audit", view.Frame{Title: "Audit trail"}, data)
 }
 
@@ -73,6 +59,7 @@ func matches(query string, fields ...string) bool {
 
 // auditFile is as much of the trail as one response can carry.
 type auditFile struct {
+	Search         audit.Search
 	Count          int
 	Newest, Oldest audit.Event
 	Pager          view.Pager
@@ -81,13 +68,18 @@ type auditFile struct {
 
 // URL starts at the file's newest event, so that later ones cannot push any out of it.
 func (f *auditFile) URL() string {
-	return "/audit/export.jsonl?before=" + url.QueryEscape(f.Newest.ID+"0")
+	query := f.Search.Query()
+	query.Set("before", f.Newest.ID+"0")
+	return searching("/audit/export.jsonl", query)
 }
 
+// Narrowed reports whether the file is of a search.
+func (f *auditFile) Narrowed() bool { return f.Search != audit.Search{} }
+
 func (v auditPages) auditFile() (*auditFile, error) {
-	file := &auditFile{}
+	file := &auditFile{Search: v.search()}
 	encoder := json.NewEncoder(&file.lines)
-	last, err := v.walkAudit(1000, func(e audit.Event) bool {
+	last, err := records.Trail(v.DB, v.actor).Walk(v.ctx, file.Search, v.param("before"), func(e audit.Event) bool {
 		if file.Count++; file.Count == 1 {
 			file.Newest = e
 		}

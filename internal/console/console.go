@@ -211,6 +211,9 @@ func (v *visit) fail(err error) {
 	} else if v.ctx.Err() == nil {
 		v.DB.Logger().Error("a console request failed", "route", v.r.Pattern, "error", err)
 	}
+	if !v.has(deployment.Viewer, "", "") {
+		m.Other = view.SwitchAccount("/")
+	}
 	if id := v.r.PathValue("run"); id != "" && v.r.Method == http.MethodPost {
 		m.Link = view.Link{Text: "Back to the run", URL: runURL(id, "")}
 	}

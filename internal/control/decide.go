@@ -134,6 +134,10 @@ func (c *Control) openPlans(ctx context.Context, actor access.Actor, id string, 
 	if len(comment) > maxComment {
 		return run.Run{}, nil, access.Refuse(access.Invalid, "the comment has %d bytes, over the limit of %d", len(comment), maxComment)
 	}
+	// Every channel has refused them already, except a command on the data directory.
+	if err := records.RefuseSuspended(ctx, c.DB.Records, actor.Name); err != nil {
+		return run.Run{}, nil, err
+	}
 	var names []string
 	for _, plan := range plans {
 		names = append(names, plan.Stack)

@@ -113,6 +113,9 @@ func (v *visit) judge(ctx context.Context, comment forge.Comment) (Reply, error)
 	if allowed, err := v.canWrite(ctx, comment.Author); err != nil || !allowed {
 		return Reply{Refusal: NotAllowed}, err
 	}
+	if suspended, err := v.suspended(ctx, comment.Author); err != nil || suspended {
+		return Reply{Refusal: NotAllowed}, err
+	}
 	c, ok := parseCommand(comment.Body)
 	if !ok {
 		return Reply{Refusal: NotUnderstood}, nil

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stepform/stepform/internal/forge"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/step"
 )
@@ -51,7 +52,9 @@ func (f *Follower) landed(ctx context.Context, name, from, to string) ([]run.Cha
 			}
 			change.Preview, change.Writers = preview.ID, f.Access.TrimWriters(slices.Concat(landing.Writers, preview.Writers))
 			involved := slices.Concat(change.Authors, f.Access.Barred(change.Writers))
-			change.Approved = slices.ContainsFunc(landing.Approvers, func(approver string) bool { return !f.among(approver, involved) })
+			if change.Approved, err = f.anyCounts(ctx, landing.Approvers, involved); err != nil {
+				return nil, err
+			}
 			if change.Stacks, err = f.touched(ctx, preview, from); err != nil {
 				return nil, err
 			}
@@ -61,6 +64,21 @@ func (f *Follower) landed(ctx context.Context, name, from, to string) ([]run.Cha
 		from = ""
 	}
 	return changes, nil
+}
+
+// anyCounts reports whether some approver is neither involved nor suspended.
+func (f *Follower) anyCounts(ctx context.Context, approvers, involved []string) (bool, error) {
+	for _, approver := range approvers {
+		if suspended, err := f.suspended(ctx, approver); err != nil || !suspended && !f.among(approver, involved) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+func (f *Follower) suspended(ctx context.Context, account string) (bool, error) {
+	revoked, err := records.Revocation(ctx, f.DB.Records, f.Access.Person(account).Email)
+	return revoked.Suspension != nil, err
 }
 
 // among also knows one person under two accounts.

@@ -3,6 +3,7 @@ package follow_test
 import (
 	"testing"
 
+	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/testkit/followtest"
 	pt "github.com/stepform/stepform/internal/testkit/pipelinetest"
@@ -25,5 +26,18 @@ func TestTheReviewOfACoAuthorDoesNotCount(t *testing.T) {
 	r := followtest.New(t)
 	if !reviewCounts(t, r, pt.Ann) || reviewCounts(t, r, pt.Ann, pt.Cy) {
 		t.Error("a review must count exactly when no commit names the reviewer")
+	}
+}
+
+func TestASuspendedPersonNeitherReviewsNorCommands(t *testing.T) {
+	r := followtest.New(t)
+	number := r.Open(followtest.Tree{"b": "v2"})
+	if _, err := (api.People{Client: r.Client(pt.Admin)}).Suspend(t.Context(), api.Suspend{Name: pt.Cy}); err != nil {
+		t.Fatal(err)
+	}
+	r.Say(number, followtest.Author, "/stepform plan")
+	r.Comment(number, "was ignored")
+	if reviewCounts(t, r) {
+		t.Error("the review counts")
 	}
 }

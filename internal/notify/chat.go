@@ -15,6 +15,7 @@ import (
 	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/notify/slack"
 	"github.com/stepform/stepform/internal/outbox"
+	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
@@ -214,6 +215,11 @@ func (n *Notifier) act(ctx context.Context, click slack.Click) (slack.Message, e
 	}
 	actor, _ := access.ActorFor(n.Access.Config, person.Email)
 	actor.Channel = "slack"
+	if err := records.RefuseSuspended(ctx, n.DB.Records, actor.Name); access.IsRefusal(err) {
+		return note("Nothing was done: " + err.Error() + "."), nil
+	} else if err != nil {
+		return slack.Message{}, err
+	}
 	r, items, err := link.ReadRequest(ctx, n.DB, click.Run, click.Request)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return slack.Message{}, err

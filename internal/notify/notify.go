@@ -46,7 +46,7 @@ type Notifier struct {
 
 func (n *Notifier) Tasks() map[outbox.Kind]outbox.Handler {
 	dispatch, deliver := n.withDrift(n.dispatch), n.withDrift(n.deliver)
-	return map[outbox.Kind]outbox.Handler{outbox.Notify: dispatch, outbox.Email: deliver, outbox.Chat: deliver, outbox.Click: n.answer}
+	return map[outbox.Kind]outbox.Handler{outbox.Notify: dispatch, outbox.Email: n.unlessSuspended(deliver), outbox.Chat: deliver, outbox.Click: n.answer}
 }
 
 // snapshot is a run at one moment.

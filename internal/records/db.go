@@ -3,6 +3,7 @@
 package records
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -82,6 +83,14 @@ func (tx Tx) Audit(actor access.Actor, event audit.Event) {
 // Audit records something that changes no record, such as a download.
 func (db *DB) Audit(ctx context.Context, actor access.Actor, event audit.Event) error {
 	return db.Transact(ctx, func(tx Tx) error { tx.Audit(actor, event); return nil })
+}
+
+// Trail returns the audit trail, for someone to search.
+func Trail(db *DB, actor access.Actor) audit.Trail {
+	return audit.Trail{Records: db.Records, Actor: actor, CommitOf: func(ctx context.Context, id string) (string, error) {
+		r, err := db.FindRun(ctx, id)
+		return cmp.Or(r.Commit, r.Origin.Pushed), err
+	}}
 }
 
 // Enqueue has outside work follow this transaction. The payload may be nil.

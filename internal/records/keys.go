@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/url"
+	"strings"
 
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -118,6 +119,11 @@ func ShownKey(repository, id string) store.Key { return key("shown/"+repository,
 
 // CredentialKey has a token, session, link or code, by its hash.
 func CredentialKey(kind, hash string) store.Key { return key(kind, hash) }
+
+// RevocationKey has a person's access.Revocation. The hash bounds a name that an admin has typed.
+func RevocationKey(name string) store.Key {
+	return key("revocations", fmt.Sprintf("%x", sha256.Sum256([]byte(strings.ToLower(name)))))
+}
 
 // PinKey ties an email to an identity provider's subject, by the hash of either.
 func PinKey(hash string) store.Key { return key("sign-in-pins", hash) }

@@ -147,7 +147,7 @@ func (v Comment) reply() string {
 	to := "The command from " + code(strings.TrimPrefix(reply.To, "github:"))
 	switch reply.Refusal {
 	case follow.NotAllowed:
-		return to + " was ignored: it takes write access to this repository."
+		return to + " was ignored: it takes write access to this repository, and a person who is not suspended."
 	case follow.NotUnderstood:
 		return to + " is not one that Stepform knows. Write `" + forge.Prefix + " plan`, or `" + forge.Prefix + " plan STACK`. Changes are applied after the merge."
 	case follow.NoSuchStack:

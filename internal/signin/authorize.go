@@ -28,8 +28,7 @@ const (
 )
 
 // returnAddress checks the request, and returns where its code must go.
-func (v visit) returnAddress() (*url.URL, error) {
-	query := v.r.URL.Query()
+func returnAddress(query url.Values) (*url.URL, error) {
 	back, err := url.Parse(query.Get("redirect_uri"))
 	switch {
 	case err != nil || back.Scheme != "http" || back.User != nil || !deployment.Loopback(back.Hostname()):
@@ -40,20 +39,35 @@ func (v visit) returnAddress() (*url.URL, error) {
 	return &url.URL{Scheme: back.Scheme, Host: back.Host, Path: back.Path}, nil
 }
 
+// cancelAddress tells a waiting command line that it gets no token. It is empty unless next is one's request.
+func cancelAddress(next string) string {
+	request, err := url.Parse(next)
+	if err != nil || request.Path != AuthorizePath {
+		return ""
+	}
+	back, err := returnAddress(request.Query())
+	if err != nil {
+		return ""
+	}
+	back.RawQuery = url.Values{"error": {"access_denied"}, "state": {request.Query().Get("state")}}.Encode()
+	return back.String()
+}
+
 func (v visit) byEngine() bool { return v.r.URL.Query().Get("client_id") == EngineClient }
 
 func (v visit) askToAuthorize(c Caller) error {
-	if _, err := v.returnAddress(); err != nil {
+	if _, err := returnAddress(v.r.URL.Query()); err != nil {
 		return err
 	}
 	return v.show("authorize", view.Frame{Title: "Sign in the command line", User: c.Name, Narrow: true}, struct {
 		Name   string
 		Engine bool
-	}{c.Name, v.byEngine()})
+		Ways   ways
+	}{c.Name, v.byEngine(), v.ways(v.r.URL.RequestURI())})
 }
 
 func (v visit) authorize(c Caller) error {
-	back, err := v.returnAddress()
+	back, err := returnAddress(v.r.URL.Query())
 	if err != nil {
 		return err
 	}
@@ -106,7 +120,7 @@ func (v visit) redeem() (api.Token, error) {
 	if !same(oauth2.S256ChallengeFromVerifier(v.r.PostForm.Get("code_verifier")), code.Challenge) {
 		return api.Token{}, Denied("the code was made for another program")
 	}
-	caller, err := v.auth.caller(code.identity, "cli")
+	caller, err := v.auth.caller(v.r.Context(), code.identity, "cli")
 	if err != nil {
 		return api.Token{}, err
 	}

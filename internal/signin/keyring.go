@@ -10,6 +10,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/audit"
@@ -28,6 +30,7 @@ const (
 const (
 	idLength     = 12
 	longestLabel = 100
+	mostAudited  = 50
 )
 
 // delegated is the identity of what the caller makes. What a token makes ends with
@@ -48,15 +51,34 @@ func (a *Authority) needsProof(id identity) bool {
 
 func (a *Authority) describe(c credential) api.Token {
 	token := api.Token{ID: c.Key[:idLength], Owner: c.Name, Label: c.Label, Created: c.Created.Truncate(time.Second), Expires: c.Expires.Truncate(time.Second)}
+	token.Parent = text.Prefix(c.Parent, idLength)
 	if lapses := a.lapses(c.Proof); a.needsProof(c.identity) && lapses.Before(c.Expires) {
 		token.Lapses = lapses.Truncate(time.Second)
 	}
 	return token
 }
 
-// live lists the tokens that have neither expired nor lost their parent.
+// describeAmong also names the live tokens that would end with this one. Each comes after its parent.
+func (a *Authority) describeAmong(live []credential, c credential) api.Token {
+	token, ending := a.describe(c), map[string]bool{c.Key: true}
+	for _, other := range live {
+		if ending[other.Parent] {
+			ending[other.Key] = true
+			token.Dependants = append(token.Dependants, api.Dependant{ID: other.Key[:idLength], Label: other.Label})
+		}
+	}
+	return token
+}
+
+// live lists the tokens that have not expired, been revoked or lost their parent.
 func (a *Authority) live(ctx context.Context) (live []credential, err error) {
-	all, err := a.list(ctx, tokens)
+	all, listErr := a.list(ctx, tokens)
+	revocations, err := store.List[access.Revocation](ctx, a.DB.Records, records.All(records.RevocationKey("")))
+	for _, revoked := range revocations {
+		all = slices.DeleteFunc(all, func(c credential) bool {
+			return strings.EqualFold(c.Name, revoked.Name) && c.Proof.At.Before(revoked.At)
+		})
+	}
 	works := map[string]bool{"": true}
 	slices.SortFunc(all, func(x, y credential) int { return x.Created.Compare(y.Created) })
 	// A clock that stands still or steps back may put a child before its parent.
@@ -68,7 +90,7 @@ func (a *Authority) live(ctx context.Context) (live []credential, err error) {
 			}
 		}
 	}
-	return live, err
+	return live, cmp.Or(listErr, err)
 }
 
 // Tokens lists the caller's tokens, or everyone's for an admin who asks.
@@ -80,7 +102,7 @@ func (c Caller) Tokens(ctx context.Context, all bool) (api.Tokens, error) {
 	live, err := c.authority.live(ctx)
 	for _, token := range slices.Backward(live) {
 		if all || token.Name == c.Name {
-			out.Tokens = append(out.Tokens, c.authority.describe(token))
+			out.Tokens = append(out.Tokens, c.authority.describeAmong(live, token))
 		}
 	}
 	return out, err
@@ -126,23 +148,21 @@ func (c Caller) RevokeToken(ctx context.Context, request api.RevokeToken) (api.T
 		// The id is not repeated, since it may be the token itself.
 		return api.Token{}, access.Refuse(access.NotFound, "you have no token with that id: `stepform token --list` lists them")
 	}
-	return c.authority.describe(live[i]), c.revoke(ctx, []store.Key{tokens.at(live[i].Key)}, audit.Event{Action: "revoke-token", Detail: id + " of " + live[i].Name})
-}
-
-// revoke deletes records, with the event in the first commit however many they need.
-func (c Caller) revoke(ctx context.Context, keys []store.Key, event audit.Event) error {
-	first := text.First(keys, store.MaxOps-1)
-	err := c.authority.DB.Transact(ctx, func(tx records.Tx) error {
-		for _, key := range first {
-			tx.Delete(key)
+	token := c.authority.describeAmong(live, live[i])
+	if request.DryRun {
+		return token, nil
+	}
+	event := audit.Event{Action: "revoke-token", Detail: id + " of " + token.Owner}
+	if len(token.Dependants) > 0 {
+		event.Detail += ", and with it " + text.List(lo.Map(token.Dependants, func(d api.Dependant, _ int) string { return d.ID }), mostAudited)
+	}
+	return token, c.authority.DB.Transact(ctx, func(tx records.Tx) error {
+		tx.Delete(tokens.at(live[i].Key))
+		if tx.Audit(c.Actor, event); live[i].Key == c.token {
+			tx.Audit(c.Actor, audit.Event{Action: "sign-out", Detail: c.Name + ", with the token " + id})
 		}
-		tx.Audit(c.Actor, event)
 		return nil
 	})
-	if err != nil {
-		return err
-	}
-	return store.Each(keys[len(first):], func(key store.Key) error { return store.Remove(ctx, c.authority.DB.Records, key) })
 }
 
 // ConsoleLink returns a link that signs a browser in as the caller, once.
@@ -159,7 +179,7 @@ func (a *Authority) link(ctx context.Context, id identity, also func(records.Tx,
 	return api.ConsoleLink{URL: site.url + linkPath + secret, Name: id.Name, Expires: made.Expires.Truncate(time.Second)}, err
 }
 
-// SignOut ends all of the caller's sessions and tokens, or anyone's for an admin.
+// SignOut ends all of the caller's sessions, tokens and mailed links, or anyone's for an admin.
 func (c Caller) SignOut(ctx context.Context, request api.SignOut) (out api.SignedOut, err error) {
 	a, name := c.authority, cmp.Or(strings.TrimSpace(request.Name), c.Name)
 	if !c.Admin && (request.Unpin || !strings.EqualFold(name, c.Name)) {
@@ -185,7 +205,19 @@ func (c Caller) SignOut(ctx context.Context, request api.SignOut) (out api.Signe
 		}
 		keys, out.Unpinned, event.Detail = append(pinned, keys...), len(pinned) > 0, event.Detail+", and unpinned"
 	}
-	return out, c.revoke(ctx, keys, event)
+	// The revocation holds by itself, so what does not fit in its commit can follow.
+	first := text.First(keys, store.MaxOps-2)
+	err = a.DB.Transact(ctx, func(tx records.Tx) error {
+		for _, key := range first {
+			tx.Delete(key)
+		}
+		tx.Audit(c.Actor, event)
+		return records.Revoke(ctx, tx, name, nil)
+	})
+	if err != nil {
+		return out, err
+	}
+	return out, store.Each(keys[len(first):], func(key store.Key) error { return store.Remove(ctx, a.DB.Records, key) })
 }
 
 // Owner is whoever can open the data directory. They can read and write all of
@@ -198,17 +230,17 @@ func (a *Authority) Operator() Owner {
 	return Owner{Caller{Actor: actor, authority: a, identity: a.identify(actor.Name, proof{Operator: true})}}
 }
 
-func (o Owner) person(email string) (identity, error) {
+func (o Owner) person(ctx context.Context, email string) (identity, error) {
 	person, ok := o.authority.config().Person(strings.TrimSpace(email))
 	if !ok {
 		return identity{}, access.Refuse(access.NotFound, "%s is not among the people of deployment.yaml", email)
 	}
-	return o.authority.identify(person.Email, proof{}), nil
+	return o.authority.identify(person.Email, proof{}), records.RefuseSuspended(ctx, o.authority.DB.Records, person.Email)
 }
 
 // NewTokenFor makes a token for one of the people.
 func (o Owner) NewTokenFor(ctx context.Context, email string, request api.NewToken) (api.Token, error) {
-	id, err := o.person(email)
+	id, err := o.person(ctx, email)
 	if err != nil {
 		return api.Token{}, err
 	}
@@ -217,7 +249,7 @@ func (o Owner) NewTokenFor(ctx context.Context, email string, request api.NewTok
 
 // LinkFor returns a link that signs in one of the people, with their own roles.
 func (o Owner) LinkFor(ctx context.Context, email string) (api.ConsoleLink, error) {
-	id, err := o.person(email)
+	id, err := o.person(ctx, email)
 	if err != nil {
 		return api.ConsoleLink{}, err
 	}
@@ -232,7 +264,7 @@ func (o Owner) LinkFor(ctx context.Context, email string) (api.ConsoleLink, erro
 func (o Owner) ConsoleLink(ctx context.Context) (api.ConsoleLink, error) {
 	a, config := o.authority, o.authority.config()
 	for _, admin := range config.Admins {
-		if id, err := o.person(admin); err == nil {
+		if id, err := o.person(ctx, admin); err == nil {
 			return a.link(ctx, id, nil)
 		}
 	}

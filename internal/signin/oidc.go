@@ -37,6 +37,8 @@ type client struct {
 	oauth2.Config
 	provider *oidc.Provider
 	settings *deployment.IdentityProvider
+	// choose is the prompt that has the provider ask which account to use.
+	choose string
 }
 
 func (v visit) providerContext() context.Context {
@@ -55,7 +57,8 @@ func (v visit) client(ctx context.Context) (client, error) {
 		v.auth.provider.Store(provider)
 	}
 	var offers struct {
-		Scopes []string `json:"scopes_supported"`
+		Scopes  []string `json:"scopes_supported"`
+		Prompts []string `json:"prompt_values_supported"`
 	}
 	if err := provider.Claims(&offers); err != nil {
 		return client{}, fmt.Errorf("reading the identity provider's description: %w", err)
@@ -67,7 +70,9 @@ func (v visit) client(ctx context.Context) (client, error) {
 	}
 	scopes := lo.Uniq(append([]string{oidc.ScopeOpenID, "email"}, extra...))
 	config := oauth2.Config{ClientID: settings.ClientID, Endpoint: provider.Endpoint(), RedirectURL: v.site.url + CallbackPath, Scopes: scopes}
-	return client{config, provider, settings}, nil
+	// Every provider must know login, and some refuse a prompt that they do not.
+	chooses := settings.Issuer == deployment.GoogleIssuer || slices.Contains(offers.Prompts, "select_account")
+	return client{config, provider, settings, lo.Ternary(chooses, "select_account", "login")}, nil
 }
 
 // login sends the browser to the provider. The attempt lives in a cookie, so
@@ -88,9 +93,9 @@ func (v visit) login() error {
 	attempt := url.Values{"nonce": {nonce}, "verifier": {verifier}, "next": {next}}
 	v.site.setCookie(v.w, attemptCookie+state, attempt.Encode(), attemptLife)
 	options := []oauth2.AuthCodeOption{oidc.Nonce(nonce), oauth2.S256ChallengeOption(verifier)}
-	if c.settings.Issuer == deployment.GoogleIssuer {
-		// Else Google picks the browser's first account, which is often a private one.
-		options = append(options, oauth2.SetAuthURLParam("prompt", "select_account"))
+	// Unasked, a provider uses the account that it used last, and Google the browser's first, which is often a private one.
+	if v.r.Form.Has("switch") || c.settings.Issuer == deployment.GoogleIssuer {
+		options = append(options, oauth2.SetAuthURLParam("prompt", c.choose))
 	}
 	return v.redirect(c.AuthCodeURL(state, options...))
 }
@@ -99,9 +104,23 @@ func (v visit) callback() error {
 	name := attemptCookie + v.r.Form.Get("state")
 	attempt, _ := url.ParseQuery(v.site.cookie(v.r, name))
 	if v.auth.config().Provider == nil || attempt.Get("nonce") == "" {
+		// Back leads to the provider, which answers an attempt that has already succeeded.
+		if c, err := v.auth.bySession(v.r); err == nil && v.auth.config().Provider != nil {
+			return v.signedIn(c)
+		}
 		return Denied("this sign-in took too long, or was begun in another browser or at another address")
 	}
 	v.site.setCookie(v.w, name, "", 0)
+	err := v.finish(attempt)
+	if denied(err) {
+		v.turnAway(localPath(attempt.Get("next")), err)
+		return nil
+	}
+	return err
+}
+
+// finish signs in whom the provider has vouched for.
+func (v visit) finish(attempt url.Values) error {
 	if problem := v.r.Form.Get("error"); problem != "" {
 		return deny("the identity provider refused: %.300s", cmp.Or(v.r.Form.Get("error_description"), problem))
 	}
@@ -127,8 +146,8 @@ func (v visit) callback() error {
 	}
 	id := v.auth.identify(account.email, proof{Issuer: c.settings.Issuer, Domain: account.domain, Groups: account.groups})
 	// A stranger is turned away before anything is stored.
-	if _, err := v.auth.actor(id); err != nil {
-		if account.overflow {
+	if _, err := v.auth.admit(ctx, id); err != nil {
+		if account.overflow && denied(err) {
 			return deny("%s is in too many groups for the provider to list: have it send only those assigned to this application", account.email)
 		}
 		return err
@@ -235,18 +254,19 @@ func (c claims) account(p *deployment.IdentityProvider) (account, error) {
 	parsed, err := mail.ParseAddress(email)
 	// Outside ASCII, two different addresses can have one lower case.
 	odd := func(r rune) bool { return r > unicode.MaxASCII }
+	domain := strings.ToLower(email[strings.LastIndex(email, "@")+1:])
 	switch flag := c.verifiedBy(); {
 	case c.text("sub") == "":
 		return account{}, Denied("the identity provider did not say who you are")
 	case err != nil || parsed.Address != email || strings.ContainsFunc(email, odd):
 		return account{}, Denied("the identity provider sent no plain email address for you")
+	case slices.Contains(p.TrustedDomains, domain):
 	case flag == "":
 		return account{}, deny("the identity provider does not say whether %s is verified: it must send email_verified, or on Entra the optional claim xms_edov", email)
 	case !c.yes(flag):
-		return account{}, deny("the identity provider has not verified %s", email)
+		return account{}, deny("the identity provider has not verified %s: if only your directory can give out addresses there, the operator can list %s in trusted_domains", email, domain)
 	}
-	a := account{subject: c.text("sub"), email: strings.ToLower(email)}
-	a.domain = a.email[strings.LastIndex(a.email, "@")+1:]
+	a := account{subject: c.text("sub"), email: strings.ToLower(email), domain: domain}
 	if p.Issuer == deployment.GoogleIssuer {
 		// Anyone can open a private Google account under a work address, and keep it after leaving.
 		hosted := strings.ToLower(c.text("hd"))

@@ -106,6 +106,9 @@ func TestEachProvidersClaims(t *testing.T) {
 		"Okta, a thin token": {
 			"groups_claim: groups", user{fields{"email": bob}, fields{"email": bob, "email_verified": true, "groups": "sre"}}, bob + " [sre] false",
 		},
+		"Okta, from a directory":               {"trusted_domains: ['@Example.com']", verified(bob, fields{"email_verified": false}), bob + " [] false"},
+		"a trusted domain lets nobody in":      {"trusted_domains: [example.com]", verified(newcomer, fields{"email_verified": false}), "403 does not know"},
+		"below a trusted domain":               {"trusted_domains: [example.com], domains: [x.example.com]", verified("new@x.example.com", fields{"email_verified": false}), "403 has not verified"},
 		"userinfo vouches for another address": {"", user{fields{"email": boss}, fields{"email": bob, "email_verified": true}}, bob + " [] false"},
 		"userinfo about another account":       {"", user{fields{"email": bob}, fields{"sub": "other", "email": bob, "email_verified": true}}, "403 does not say"},
 
@@ -187,7 +190,7 @@ func TestTheWayToTheProviderAndBack(t *testing.T) {
 		t.Errorf("the browser goes on to %q", next)
 	}
 	b.is(ann + " [sre]")
-	b.get(first.String()).has(http.StatusForbidden)
+	b.get(first.String()).has(http.StatusOK, "You are signed in")
 	events, err := audit.List(t.Context(), s.Rig.DB.Records, s.Operator().Actor, "", 10)
 	if len(events) != 1 || events[0].Action != "sign-in" || events[0].Actor != ann {
 		t.Errorf("the audit trail has %+v, %v", events, err)

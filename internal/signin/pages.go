@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -113,13 +112,21 @@ func (v visit) fail(err error) {
 	if refusal, ok := errors.AsType[*access.Refusal](err); ok {
 		m = view.Message{Title: "Nothing was done", Text: sentence(refusal.Message), Status: api.Statuses[refusal.Reason]}
 	} else if denied(err) {
-		m = view.Message{Title: "That did not sign you in", Text: sentence(err.Error()), Status: http.StatusForbidden}
-		m.Link = view.Link{Text: "Sign in", URL: v.site.url + LoginPath}
+		v.turnAway("/", err)
+		return
 	} else {
 		// Paths and queries here hold secrets, and the pattern holds none.
 		v.auth.DB.Logger().Error("signing in", "route", v.r.Pattern, "error", err)
 	}
 	m.Write(v.w)
+}
+
+// turnAway says why a sign-in failed, and offers another that still leads to next.
+func (v visit) turnAway(next string, why error) {
+	pages.Write(v.w, "denied", view.Frame{Title: "That did not sign you in", Status: http.StatusForbidden, Narrow: true}, struct {
+		Why  string
+		Ways ways
+	}{sentence(why.Error()), v.ways(next)})
 }
 
 // sentence makes one of an error's text. An address that begins it keeps its case.
@@ -144,12 +151,12 @@ func (v visit) redirect(address string) error {
 
 // invite says how to sign in, and nothing else about the deployment.
 func (v visit) invite(next string, why error) error {
-	data := struct{ Why, Login, Server string }{Server: v.site.url}
+	data := struct {
+		Why, Server string
+		Ways        ways
+	}{Server: v.site.url, Ways: v.ways(next)}
 	if why != nil && !errors.Is(why, needsToken) {
 		data.Why = sentence(why.Error())
-	}
-	if v.auth.config().Provider != nil {
-		data.Login = v.site.url + LoginPath + "?" + url.Values{"next": {next}}.Encode()
 	}
 	return v.show("invite", view.Frame{Title: "Sign in", Status: http.StatusUnauthorized, Narrow: true}, data)
 }
@@ -157,11 +164,11 @@ func (v visit) invite(next string, why error) error {
 // begin gives the browser a session, in place of any that it had.
 func (v visit) begin(id identity, how, next string) error {
 	ctx := v.r.Context()
-	caller, err := v.auth.caller(id, "console")
+	caller, err := v.auth.caller(ctx, id, "console")
 	if err != nil {
 		return err
 	}
-	if err := v.endSession(); err != nil {
+	if err := v.endSession(caller.Name); err != nil {
 		return err
 	}
 	secret, session, err := v.auth.issue(ctx, sessions, credential{identity: id}, v.auth.config().SessionLife(), func(tx records.Tx, _ credential) {
@@ -174,28 +181,63 @@ func (v visit) begin(id identity, how, next string) error {
 	return v.redirect(localPath(next))
 }
 
-func (v visit) endSession() error {
+// endSession records a sign-out, unless the session has lapsed or is only being renewed for that person.
+func (v visit) endSession(renewing string) error {
 	secret := v.site.cookie(v.r, sessionCookie)
 	if secret == "" {
 		return nil
 	}
-	return store.Remove(v.r.Context(), v.auth.DB.Records, sessions.at(hash(secret)))
+	ctx, key := v.r.Context(), sessions.at(hash(secret))
+	return v.auth.DB.Transact(ctx, func(tx records.Tx) error {
+		session, err := store.GetOrZero[credential](ctx, tx, key)
+		if tx.Delete(key); session.Name != renewing && v.auth.DB.Now().Before(session.Expires) {
+			tx.Audit(access.Actor{Name: session.Name, Channel: "console"}, audit.Event{Action: "sign-out", Detail: session.Name + ", in one browser"})
+		}
+		return err
+	})
 }
 
 func (v visit) logout() error {
-	if err := v.endSession(); err != nil {
+	if err := v.endSession(""); err != nil {
 		return err
 	}
 	v.site.setCookie(v.w, sessionCookie, "", 0)
-	view.Message{Title: "You have signed out", Link: view.Link{Text: "Sign in again", URL: LoginPath}}.Write(v.w)
+	view.Message{Title: "You have signed out", Link: view.Link{Text: "Sign in again", URL: view.SwitchAccount("/").URL}}.Write(v.w)
 	return nil
+}
+
+// unlessSignedIn returns a link's refusal, unless the browser is signed in as its owner, as it is after Back.
+func (v visit) unlessSignedIn(owner string, refusal error) error {
+	if c, err := v.auth.bySession(v.r); err == nil && c.Name == owner {
+		return v.signedIn(c)
+	}
+	return refusal
+}
+
+// signedIn is a page, since a redirect would trap someone who is going back.
+func (v visit) signedIn(c Caller) error {
+	return v.show("signed-in", view.Frame{Title: "You are signed in", User: c.Name, Narrow: true}, struct {
+		Name string
+		Ways ways
+	}{c.Name, v.ways("/")})
+}
+
+// ways are the links that lead on from a page that interrupts the way to next. Any may be empty.
+type ways struct{ Login, Switch, Cancel string }
+
+func (v visit) ways(next string) ways {
+	w := ways{Cancel: cancelAddress(next)}
+	if v.auth.config().Provider != nil {
+		w.Login, w.Switch = v.site.url+LoginPath+"?"+url.Values{"next": {next}}.Encode(), v.site.url+view.SwitchAccount(next).URL
+	}
+	return w
 }
 
 // showLink changes nothing, since scanners and previews fetch links.
 func (v visit) showLink() error {
 	link, err := v.auth.find(v.r.Context(), links, v.r.PathValue("secret"))
 	if err != nil {
-		return err
+		return v.unlessSignedIn(link.Name, err)
 	}
 	return v.show("link", view.Frame{Title: "Sign in", Narrow: true}, struct {
 		Name     string
@@ -206,42 +248,9 @@ func (v visit) showLink() error {
 func (v visit) useLink() error {
 	link, err := v.auth.useOnce(v.r.Context(), links, v.r.PathValue("secret"))
 	if err != nil {
-		return err
+		return v.unlessSignedIn(link.Name, err)
 	}
 	return v.begin(link.identity, "with a one-time link", "/")
-}
-
-func (v visit) tokensPage(c Caller, made api.Token) error {
-	own, err := c.Tokens(v.r.Context(), false)
-	if err != nil {
-		return err
-	}
-	data := struct {
-		Tokens []api.Token
-		Made   api.Token
-	}{own.Tokens, made}
-	return v.show("tokens", view.Frame{Title: "API tokens", User: c.Name, Nav: []view.Link{{Text: "Console", URL: "/"}}}, data)
-}
-
-func (v visit) showTokens(c Caller) error { return v.tokensPage(c, api.Token{}) }
-
-func (v visit) makeToken(c Caller) error {
-	days, err := strconv.ParseInt(cmp.Or(v.r.PostForm.Get("days"), "30"), 10, 16)
-	if err != nil || days < 1 {
-		return access.Refuse(access.Invalid, "a token lasts from 1 to 365 days")
-	}
-	made, err := c.NewToken(v.r.Context(), api.NewToken{Label: v.r.PostForm.Get("label"), Seconds: days * int64(24*time.Hour/time.Second)})
-	if err != nil {
-		return err
-	}
-	return v.tokensPage(c, made)
-}
-
-func (v visit) revokeToken(c Caller) error {
-	if _, err := c.RevokeToken(v.r.Context(), api.RevokeToken{ID: v.r.PostForm.Get("id")}); err != nil {
-		return err
-	}
-	return v.redirect(TokensPath)
 }
 
 const (

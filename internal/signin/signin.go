@@ -132,8 +132,22 @@ type Caller struct {
 	token string
 }
 
-func (a *Authority) caller(id identity, channel string) (Caller, error) {
-	actor, err := a.actor(id)
+// admit is actor for someone who has not been suspended or signed out since their proof.
+// Whatever is made from a credential has its proof, so none escapes by being made at that moment.
+func (a *Authority) admit(ctx context.Context, id identity) (access.Actor, error) {
+	switch revoked, err := records.Revocation(ctx, a.DB.Records, id.Name); {
+	case err != nil:
+		return access.Actor{}, fmt.Errorf("reading whether %s is suspended: %w", id.Name, err)
+	case revoked.Suspension != nil:
+		return access.Actor{}, Denied(revoked.Refusal().Error())
+	case id.Proof.At.Before(revoked.At):
+		return access.Actor{}, deny("all that %s held has been revoked: sign in again", id.Name)
+	}
+	return a.actor(id)
+}
+
+func (a *Authority) caller(ctx context.Context, id identity, channel string) (Caller, error) {
+	actor, err := a.admit(ctx, id)
 	actor.Channel = channel
 	return Caller{Actor: actor, authority: a, identity: id}, err
 }
@@ -166,7 +180,7 @@ func (a *Authority) anyCaller(r *http.Request) (Caller, error) {
 	if err != nil {
 		return Caller{}, err
 	}
-	c, err := a.caller(found.identity, "api")
+	c, err := a.caller(r.Context(), found.identity, "api")
 	c.token = found.Key
 	return c, err
 }
@@ -199,7 +213,7 @@ func (a *Authority) byIAM(r *http.Request, token string) (Caller, error) {
 	if !known {
 		return Caller{}, deny("the deployment does not know %s: run `stepform login`, or add it to one person's iam, or to admins, in deployment.yaml", arn)
 	}
-	return a.caller(a.identify(actor.Name, proof{ARN: arn}), "api")
+	return a.caller(r.Context(), a.identify(actor.Name, proof{ARN: arn}), "api")
 }
 
 func (a *Authority) bySession(r *http.Request) (Caller, error) {
@@ -221,5 +235,5 @@ func (a *Authority) bySession(r *http.Request) (Caller, error) {
 	if err != nil {
 		return Caller{}, err
 	}
-	return a.caller(found.identity, "console")
+	return a.caller(r.Context(), found.identity, "console")
 }

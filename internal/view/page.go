@@ -133,6 +133,13 @@ type Message struct {
 	Status int
 	// Link is the way on, if there is one.
 	Link Link
+	// Other is a second way on, if there is one.
+	Other Link
+}
+
+// SwitchAccount leads to next by a sign-in at which the provider asks which account to use.
+func SwitchAccount(next string) Link {
+	return Link{Text: "Use another account", URL: "/auth/login?" + url.Values{"switch": {"1"}, "next": {next}}.Encode()}
 }
 
 var kit = NewPages(templates, "templates/message.html", nil)

@@ -37,6 +37,7 @@ const everyRole = `version: 1
 repositories:
   - {name: infra, provider: git, url: /srv/git/infra}
 people:
+  - {email: leaver@example.com}
   - {email: ann@example.com, teams: [approvers]}
   - {email: roleless@example.com}
   - {email: elsewhere@example.com, teams: [developers]}
@@ -129,6 +130,9 @@ var rows = []row{
 	{"POST " + v1 + "/sign-out", "", "", signedIn, ok},
 	{"POST " + v1 + "/sign-out", "", `{"name": "ann@example.com"}`, admin, ok},
 	{"POST " + v1 + "/sign-out", "", `{"unpin": true}`, admin, ok},
+	{"GET " + v1 + "/suspensions", "", "", admin, ok},
+	{"POST " + v1 + "/suspend", "", `{"name": "$SUSPENDED"}`, admin, ok},
+	{"POST " + v1 + "/reinstate", "", `{"name": "$SUSPENDED"}`, admin, ok},
 
 	{"POST " + v1 + "/modules/upload", "", `{"module": "acme/vpc/aws", "version": "1.0.0"}`, pathAdmins, ok},
 	{"POST " + v1 + "/modules/publish", "", `{"module": "acme/vpc/aws", "version": "1.0.0", "upload": "$ARCHIVE"}`, pathAdmins, ok},

@@ -21,6 +21,7 @@ import (
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/archive"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/registry"
@@ -138,6 +139,10 @@ func (f *fixture) value(word, email string) string {
 		pattern := "held-by-" + strings.ReplaceAll(ann.Name, "@", "-")
 		f.check(f.Control.Freeze(ctx, ann, "", pattern, "a test"))
 		return pattern
+	case "SUSPENDED":
+		const leaver = "leaver@example.com"
+		f.check(control.Suspensions{DB: f.DB, Access: f.Access, Actor: ann}.Suspend(ctx, leaver, ""))
+		return leaver
 	case "OWN_TOKEN":
 		return f.token(cmp.Or(email, ann.Name)).ID
 	case "ANNS_TOKEN":

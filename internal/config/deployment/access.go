@@ -224,6 +224,8 @@ type IdentityProvider struct {
 	ClientSecret Secret `yaml:"client_secret" json:"client_secret,omitempty"`
 	// Domains lets in everyone with an address there, and nobody else who is not in People.
 	Domains []string `yaml:"domains" json:"domains,omitempty"`
+	// TrustedDomains are those whose addresses count though the provider has not verified them.
+	TrustedDomains []string `yaml:"trusted_domains" json:"trusted_domains,omitempty"`
 	// GroupsClaim names the claim that lists someone's groups.
 	GroupsClaim string `yaml:"groups_claim" json:"groups_claim,omitempty"`
 	// Groups gives the team of each group that counts. Without it, a group is the team of its name.
@@ -289,10 +291,11 @@ func checkSignIn(c *Config, s section) {
 		s.refuse("sign_in needs the client_id that the provider gave this deployment")
 	}
 	checkSecret(s, "client_secret", &p.ClientSecret)
-	for i, domain := range p.Domains {
-		p.Domains[i] = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(domain)), "@")
+	checkDomains(s.in("domains"), p.Domains)
+	checkDomains(s.in("trusted_domains"), p.TrustedDomains)
+	if len(p.TrustedDomains) > 0 && p.Issuer == GoogleIssuer {
+		s.in("trusted_domains").refuse("anyone can open a Google account under an address that is not theirs, and a Workspace's are verified: remove trusted_domains")
 	}
-	s.in("domains").each(p.Domains, domainShape)
 	s.in("scopes").each(p.Scopes, scopeShape)
 	for _, group := range slices.Sorted(maps.Keys(p.Groups)) {
 		s.in("groups", group).require(p.Groups[group], teamShape)
@@ -306,6 +309,13 @@ func checkSignIn(c *Config, s section) {
 	if p.Session = cmp.Or(p.Session, DefaultSession); p.Session < shortestSession || p.Session > longestSession {
 		s.in("session").refuse("session must be from 5m to 7d")
 	}
+}
+
+func checkDomains(s section, domains []string) {
+	for i, domain := range domains {
+		domains[i] = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(domain)), "@")
+	}
+	s.each(domains, domainShape)
 }
 
 // checkIssuer keeps a final slash, which is part of some issuers' names.

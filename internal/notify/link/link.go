@@ -55,6 +55,8 @@ type claim struct {
 	channel string
 	expires time.Time
 	person  string
+	// revoked stands for the person's last sign-out everywhere, so that the next ends the link.
+	revoked string
 }
 
 // Make returns the link through which a person decides on the current plans of
@@ -66,10 +68,22 @@ func Make(ctx context.Context, db *records.DB, base, person, channel string, sta
 	if err != nil {
 		return "", fmt.Errorf("reading the key for links: %w", err)
 	}
+	revoked, err := records.Revocation(ctx, db.Records, person)
+	if c.revoked = stamp(revoked); err != nil {
+		return "", err
+	}
 	if c.request, err = SaveRequest(ctx, db.Records, c.run, stacks); err != nil {
 		return "", err
 	}
 	return base + Route + c.seal(key), nil
+}
+
+// stamp is empty for someone who has never been signed out, as in the links of earlier releases.
+func stamp(r access.Revocation) string {
+	if r.At.IsZero() {
+		return ""
+	}
+	return strconv.FormatInt(r.At.UnixNano(), 36)
 }
 
 func sign(key, text []byte) []byte {
@@ -81,7 +95,7 @@ func sign(key, text []byte) []byte {
 func mark(key []byte) []byte { return sign(key, nil)[:markSize] }
 
 func (c claim) seal(key []byte) string {
-	token := append(mark(key), strings.Join([]string{c.run, c.request, c.channel, strconv.FormatInt(c.expires.Unix(), 10), c.person}, " ")...)
+	token := append(mark(key), strings.Join([]string{c.run, c.request, strings.TrimSuffix(c.channel+"#"+c.revoked, "#"), strconv.FormatInt(c.expires.Unix(), 10), c.person}, " ")...)
 	token = append(token, sign(key, token)...)
 	return base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(token, crc32.ChecksumIEEE(token)))
 }
@@ -109,7 +123,8 @@ func unseal(key []byte, text string) (claim, error) {
 	if err != nil {
 		return claim{}, errAltered
 	}
-	return claim{run: fields[0], request: fields[1], channel: fields[2], expires: time.Unix(expires, 0), person: fields[4]}, nil
+	channel, revoked, _ := strings.Cut(fields[2], "#")
+	return claim{run: fields[0], request: fields[1], channel: channel, revoked: revoked, expires: time.Unix(expires, 0), person: fields[4]}, nil
 }
 
 // Handler serves Route. GET and HEAD change nothing.
@@ -168,6 +183,9 @@ func (h *Handler) serve(v *visit) error {
 	if err := v.readLink(); err != nil {
 		return err
 	}
+	if err := v.checkOwner(); err != nil {
+		return err
+	}
 	if h.SignedIn != nil {
 		login := "/auth/login?next=" + url.QueryEscape(v.r.URL.RequestURI())
 		switch email, required := h.SignedIn(v.r); {
@@ -182,6 +200,7 @@ func (h *Handler) serve(v *visit) error {
 		case !strings.EqualFold(email, v.claim.person):
 			shown := refuse(http.StatusForbidden, "This link is someone else's", "You are signed in as "+email+", and it was sent to another person.")
 			shown.Link = view.Link{Text: "Open the run as yourself", URL: view.RunURL("", v.claim.run)}
+			shown.Other = view.SwitchAccount(v.r.URL.RequestURI())
 			return shown
 		}
 	}
@@ -211,6 +230,21 @@ func (v *visit) readLink() error {
 		return refuse(http.StatusBadRequest, "This link has been altered", "Part of it is missing or changed. Open it again from the message, or copy all of it.")
 	case v.DB.Now().Unix() > v.claim.expires.Unix():
 		return refuse(http.StatusGone, "This link has expired", "If its plan is still wanted, “stepform retry "+v.claim.run+"” plans it again and sends a new link.")
+	}
+	return nil
+}
+
+// checkOwner refuses a link whose owner has been suspended, or signed out everywhere since it was made.
+func (v *visit) checkOwner() error {
+	switch revoked, err := records.Revocation(v.r.Context(), v.DB.Records, v.claim.person); {
+	case err != nil:
+		return err
+	case revoked.Suspension != nil:
+		return refuse(http.StatusForbidden, "You can no longer decide on this", revoked.Refusal().Error()+". Nothing was decided.")
+	case stamp(revoked) != v.claim.revoked:
+		shown := refuse(http.StatusForbidden, "This link has been revoked", v.claim.person+" was signed out everywhere after it was sent. Nothing was decided.")
+		shown.Link = view.Link{Text: "Sign in and open the run", URL: view.RunURL("", v.claim.run)}
+		return shown
 	}
 	return nil
 }

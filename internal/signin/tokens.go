@@ -1,0 +1,52 @@
+package signin
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/api"
+	"github.com/stepform/stepform/internal/view"
+)
+
+func (v visit) tokensPage(c Caller, made api.Token) error {
+	own, err := c.Tokens(v.r.Context(), false)
+	if err != nil {
+		return err
+	}
+	data := struct {
+		Tokens []api.Token
+		Made   api.Token
+	}{own.Tokens, made}
+	return v.show("tokens", view.Frame{Title: "API tokens", User: c.Name, Nav: []view.Link{{Text: "Console", URL: "/"}}}, data)
+}
+
+func (v visit) showTokens(c Caller) error { return v.tokensPage(c, api.Token{}) }
+
+func (v visit) makeToken(c Caller) error {
+	days, err := strconv.ParseInt(cmp.Or(v.r.PostForm.Get("days"), "30"), 10, 16)
+	if err != nil || days < 1 {
+		return access.Refuse(access.Invalid, "a token lasts from 1 to 365 days")
+	}
+	made, err := c.NewToken(v.r.Context(), api.NewToken{Label: v.r.PostForm.Get("label"), Seconds: days * int64(24*time.Hour/time.Second)})
+	if err != nil {
+		return err
+	}
+	return v.tokensPage(c, made)
+}
+
+func (v visit) revokeToken(c Caller) error {
+	request := api.RevokeToken{ID: v.r.PostForm.Get("id"), DryRun: true}
+	token, err := c.RevokeToken(v.r.Context(), request)
+	if err != nil {
+		return err
+	} else if n := len(token.Dependants); n > 0 && v.r.PostForm.Get("dependants") != strconv.Itoa(n) {
+		return v.show("revoke", view.Frame{Title: "Revoke a token", User: c.Name, Narrow: true}, token)
+	}
+	request.DryRun = false
+	if _, err := c.RevokeToken(v.r.Context(), request); err != nil {
+		return err
+	}
+	return v.redirect(TokensPath)
+}
