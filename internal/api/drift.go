@@ -34,6 +34,9 @@ type StackDrift struct {
 	CheckedAt time.Time `json:"checked_at,omitzero"`
 	Run       string    `json:"run,omitempty"`
 	Detail    string    `json:"detail,omitempty"`
+	// Warnings counts the engine's in words, and FailedChecks names the check blocks that failed. The last check's plan has their text.
+	Warnings     string   `json:"warnings,omitempty"`
+	FailedChecks []string `json:"failed_checks,omitempty"`
 	// Remediation is the last deploy that the stack's rule started against the drift.
 	Remediation string `json:"remediation,omitempty"`
 }
@@ -93,6 +96,7 @@ func (c *call) drift(ctx context.Context, _ none) (Drift, error) {
 
 func stackDrift(repository string, d drift.Record) StackDrift {
 	s := StackDrift{Repository: repository, Path: d.Stack, Status: d.Status(), CheckedAt: d.Check.Ended, Run: d.Check.Run, Detail: d.Detail()}
+	s.Warnings, s.FailedChecks = d.Check.Warnings, d.Check.FailedChecks
 	if d.Drift != nil {
 		s.Drifted, s.Counts, s.Since, s.Remediation = true, d.Drift.Counts, d.Drift.Since, d.Remediation
 	}

@@ -55,8 +55,8 @@ type PlanLine struct {
 	Continued bool `json:"continued,omitempty"`
 }
 
-// planned returns the stack that the query names, if it has the plan that is asked for.
-func (c *call) planned(ctx context.Context) (run.Stack, error) {
+// plannedStack returns the stack that the query names, if it has the plan that is asked for.
+func plannedStack(ctx context.Context, c *call) (run.Stack, error) {
 	r, s, err := c.stack(ctx)
 	switch digest := c.query.Get("digest"); {
 	case err != nil:
@@ -71,16 +71,16 @@ func (c *call) planned(ctx context.Context) (run.Stack, error) {
 	return s, nil
 }
 
-func (c *call) plan(ctx context.Context, _ none) (object, error) {
-	s, err := c.planned(ctx)
+func wholePlan(c *call, ctx context.Context, _ none) (object, error) {
+	s, err := plannedStack(ctx, c)
 	if err != nil {
 		return "", err
 	}
 	return object(s.PlanKey(job.ObjectSummary)), nil
 }
 
-func (c *call) planPage(ctx context.Context, _ none) (PlanPage, error) {
-	s, err := c.planned(ctx)
+func planPage(c *call, ctx context.Context, _ none) (PlanPage, error) {
+	s, err := plannedStack(ctx, c)
 	if err != nil {
 		return PlanPage{}, err
 	}

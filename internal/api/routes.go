@@ -30,8 +30,8 @@ func routes() []route {
 		newRoute(post, "/runs/{run}/cancel", "Stop a run, or some of its stacks", nil, (*call).cancel),
 		newRoute(post, "/runs/{run}/retry", "Plan a run's unapplied stacks afresh, in a new run", nil, (*call).retry),
 		newRoute(post, "/runs/{run}/resume", "Carry on a run that a fault has left", nil, (*call).resume),
-		newRoute(get, "/runs/{run}/plan", "Read a stack's plan, with sensitive values masked", []string{"stack", "digest"}, (*call).plan),
-		newRoute(get, "/runs/{run}/diff", "Read or search a stack's plan a page at a time, with long texts compared by line", []string{"stack", "digest", "q", "action", "page"}, (*call).planPage),
+		newRoute(get, "/runs/{run}/plan", "Read a stack's plan, with sensitive values masked", []string{"stack", "digest"}, wholePlan),
+		newRoute(get, "/runs/{run}/diff", "Read or search a stack's plan a page at a time, with long texts compared by line", []string{"stack", "digest", "q", "action", "page"}, planPage),
 		newRoute(get, "/runs/{run}/log", "Read a page of a stack's log, or of the checkout's", []string{"stack", "cursor"}, (*call).log),
 		newRoute(get, "/runs/{run}/errored-state", "Read the state that an apply could not write (admins)", []string{"stack"}, (*call).erroredState),
 

@@ -181,6 +181,10 @@ func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budge
 		}
 		if budget -= textSize(s); budget < 0 {
 			s.Detail, s.Notes = text.Cut(s.Detail, 100), nil
+			if s.Plan != nil {
+				s.Plan = new(*s.Plan)
+				s.Plan.Warnings = s.Plan.Warnings.First(0)
+			}
 			if s.Policy != nil {
 				s.Policy = &run.Policy{Denials: s.Policy.Denials, Warnings: s.Policy.Warnings, Error: text.Cut(s.Policy.Error, 100), Waivers: s.Policy.Waivers}
 			}
@@ -198,12 +202,13 @@ func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budge
 
 // textSize is about how many bytes of free text a stack adds to a response.
 func textSize(s run.Stack) int {
-	if s.Policy == nil && s.Notes == nil {
+	if s.Policy == nil && s.Notes == nil && view.Warnings(s).List == nil {
 		return len(s.Detail)
 	}
 	policy, _ := json.Marshal(s.Policy)
 	notes, _ := json.Marshal(s.Notes)
-	return len(s.Detail) + len(policy) + len(notes)
+	warnings, _ := json.Marshal(view.Warnings(s))
+	return len(s.Detail) + len(policy) + len(notes) + len(warnings)
 }
 
 func viewStack(s run.Stack, behind string) Stack {
@@ -226,7 +231,7 @@ func viewStack(s run.Stack, behind string) Stack {
 		return out
 	}
 	if plan := s.Plan; plan != nil {
-		out.Planned, out.Counts, out.Digest = true, plan.Facts.Counts, plan.Digest
+		out.Planned, out.Counts, out.Digest, out.Warnings = true, plan.Facts.Counts, plan.Digest, plan.Warnings
 		out.Engine = strings.TrimSpace(plan.Engine.Name + " " + plan.Engine.Version)
 	}
 	if s.Gate != nil {

@@ -100,6 +100,8 @@ type Stack struct {
 	Digest   string    `json:"digest,omitempty"`
 	Engine   string    `json:"engine,omitempty"`
 	Approval *Approval `json:"approval,omitempty"`
+	// Warnings are the engine's first, failed check blocks included. The plan has more of them.
+	Warnings plan.Diagnostics `json:"warnings,omitzero"`
 	// Policy is what the policies said of the plan.
 	Policy *RunPolicy `json:"policy,omitempty"`
 	// Flow names the stack's flow, and Notes are what its scripts added.

@@ -200,7 +200,7 @@ func showCommand(a *app) *cobra.Command {
 			shown.Stacks = stacks
 			var refused error
 			for _, stack := range stacks {
-				if !stack.Planned || stack.Status == run.Unchanged {
+				if !stack.Planned || stack.Status == run.Unchanged && stack.Warnings.Count() == 0 {
 					continue
 				}
 				summary, err := readPlan(ctx, s, r.ID, stack)
@@ -210,7 +210,7 @@ func showCommand(a *app) *cobra.Command {
 				summary.Resources, summary.Outputs = list(summary.Resources), list(summary.Outputs)
 				shown.Plans = append(shown.Plans, shownPlan{Path: stack.Path, Summary: summary})
 				if !s.json {
-					writePlan(s.out, stack, summary)
+					writePlan(s.out, stack, summary, "the log")
 				}
 			}
 			if refused != nil {

@@ -74,8 +74,12 @@ func (f *follower) conclude(ctx context.Context) error {
 		} else if s.Policy != nil && (f.shown[planRef(s)] || len(s.Policy.Findings) == 0) {
 			s.Policy = nil
 		}
-		if f.enough == nil && (len(s.Notes) > 0 || s.Policy != nil) {
+		if f.shown[planRef(s)] {
+			s.Warnings = plan.Diagnostics{}
+		}
+		if f.enough == nil && (len(s.Notes) > 0 || s.Policy != nil || s.Warnings.Count() > 0) {
 			f.view().Linef("\n%s", f.view().Paint(toneStrong, "── "+safe(s.Path)))
+			writeWarnings(f.view(), s.Warnings, f.allWarnings(s))
 			writeRemarks(f.view(), s)
 		}
 	}
@@ -96,7 +100,9 @@ func (f *follower) showPlans(ctx context.Context, stacks []api.Stack) error {
 			return err
 		}
 		f.shown[planRef(s)] = true
-		writePlan(f.view(), s, summary)
+		// Hundreds of warnings would push the plan off the screen before the question.
+		summary.Warnings = summary.Warnings.First(plan.MaxRecordedDiagnostics)
+		writePlan(f.view(), s, summary, f.allWarnings(s))
 	}
 	return nil
 }
@@ -109,7 +115,7 @@ func readPlan(ctx context.Context, s *session, id string, stack api.Stack) (plan
 	return summary, nil
 }
 
-func writePlan(v *screen, s api.Stack, summary plan.Summary) {
+func writePlan(v *screen, s api.Stack, summary plan.Summary, moreWarnings string) {
 	var about []string
 	if s.Digest != "" {
 		about = append(about, "plan "+shortDigest(s.Digest))
@@ -123,6 +129,7 @@ func writePlan(v *screen, s api.Stack, summary plan.Summary) {
 	}
 	v.Linef("\n%s\n", strings.TrimSpace(title+"  "+v.Paint(toneFaint, strings.Join(about, ", "))))
 	_ = plantext.Write(v, summary, v.color) // A reader that has gone stops nothing.
+	writeWarnings(v, summary.Warnings, moreWarnings)
 	writeRemarks(v, s)
 	if s.Approval == nil {
 		return

@@ -22,7 +22,7 @@ func TestTheApproverSeesWhoWroteItAndWhichGateThisIs(t *testing.T) {
 		},
 	})
 	s := api.Stack{Path: "prod", Status: run.AwaitingApproval, Approval: &api.Approval{Team: "sre or leads", Gate: 1, Gates: 2, Needed: 1}}
-	writePlan(v, s, plan.Summary{})
+	writePlan(v, s, plan.Summary{}, "")
 	got := text.String() + wording(v, []api.Stack{s})
 	for _, want := range []string{
 		"Pull request #9", "Grow the pool, by @ana, @bo, reviewed  https://forge.example/7\nPushed without a pull request, by @cy\n\n",
@@ -42,7 +42,7 @@ func TestEveryCautionIsNextToTheQuestion(t *testing.T) {
 	}
 	var one, several strings.Builder
 	v, _ := newScreens(&one, io.Discard)
-	writePlan(v, stacks[0], plan.Summary{})
+	writePlan(v, stacks[0], plan.Summary{}, "")
 	v, _ = newScreens(&several, io.Discard)
 	recap(v, api.Run{}, stacks)
 	for got, want := range map[string]string{

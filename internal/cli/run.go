@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 	"github.com/spf13/cobra"
@@ -269,9 +270,10 @@ func writeDrift(v *screen, found api.Drift) {
 		if d.Drifted {
 			changes = d.Counts.String()
 		}
-		rows = append(rows, []string{safe(repository), safe(d.Path), v.Paint(tones[d.Status], safe(string(d.Status))), changes, clock(d.CheckedAt), safe(d.Run), safe(d.Detail)})
+		warnings := strings.TrimSuffix(d.Warnings+": "+strings.Join(d.FailedChecks, ", "), ": ")
+		rows = append(rows, []string{safe(repository), safe(d.Path), v.Paint(tones[d.Status], safe(string(d.Status))), changes, clock(d.CheckedAt), safe(d.Run), safe(d.Detail), safe(warnings)})
 	}
-	v.Table([]string{"REPOSITORY", "STACK", "STATUS", "DRIFT", "CHECKED", "RUN", "DETAIL"}, rows)
+	v.Table([]string{"REPOSITORY", "STACK", "STATUS", "DRIFT", "CHECKED", "RUN", "DETAIL", "WARNINGS"}, rows)
 	for _, s := range found.Schedules {
 		if !s.Next.IsZero() {
 			v.Linef("Next check of %s in %s: %s", safe(s.Rule), safe(s.Repository), clock(s.Next))

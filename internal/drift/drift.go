@@ -6,6 +6,7 @@
 package drift
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -64,6 +65,19 @@ type Check struct {
 	Detail string    `json:"detail,omitempty"`
 	AsOf   time.Time `json:"as_of"`
 	Ended  time.Time `json:"ended"`
+	// Warnings counts the engine's, in words, and FailedChecks has the addresses of the first check blocks that failed.
+	Warnings     string   `json:"warnings,omitempty"`
+	FailedChecks []string `json:"failed_checks,omitempty"`
+}
+
+// warned notes the warnings of the check's plan, without their text.
+func (c *Check) warned(warnings plan.Diagnostics) {
+	c.Warnings = warnings.Tally()
+	for _, failed := range warnings.FailedChecks() {
+		c.FailedChecks = append(c.FailedChecks, cmp.Or(failed.Address, failed.Place()))
+	}
+	slices.Sort(c.FailedChecks)
+	c.FailedChecks = slices.Compact(c.FailedChecks)
 }
 
 // Drift is what a deploy would change to put a stack back.

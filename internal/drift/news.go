@@ -1,6 +1,10 @@
 package drift
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
 
 // fresh is how long drift that came and went untold is still worth telling.
 const fresh = 24 * time.Hour
@@ -11,6 +15,8 @@ type Heard struct {
 	Failing   bool   `json:"failing,omitempty"`
 	// Cleared is the run that ended the last drift, while that is fresh.
 	Cleared string `json:"cleared,omitempty"`
+	// FailedChecks has a line for each check block that fails.
+	FailedChecks string `json:"failed_checks,omitempty"`
 }
 
 // Event is something worth a message.
@@ -22,6 +28,8 @@ const (
 	Changed  Event = "changed"
 	Failing  Event = "failing"
 	Cleared  Event = "cleared"
+	// CheckBlocksFail is about the stack's own check blocks, where Failing is about planning it.
+	CheckBlocksFail Event = "check blocks fail"
 )
 
 // News returns what someone has yet to hear, and what they have heard after that.
@@ -43,6 +51,14 @@ func (r Record) News(before Heard, now time.Time) (events []Event, after Heard) 
 	}
 	if after.Failing = r.Status() == Failed; after.Failing && !before.Failing {
 		events = append(events, Failing)
+	}
+	told := strings.Split(before.FailedChecks, "\n")
+	if slices.ContainsFunc(r.Check.FailedChecks, func(address string) bool { return !slices.Contains(told, address) }) {
+		events = append(events, CheckBlocksFail)
+	}
+	// A check that could not plan does not show that they pass again.
+	if after.FailedChecks = strings.Join(r.Check.FailedChecks, "\n"); after.Failing {
+		after.FailedChecks = before.FailedChecks
 	}
 	return events, after
 }

@@ -82,6 +82,9 @@ func (t Tracker) noteCheck(ctx context.Context, tx records.Tx, r run.Run, s run.
 		return err
 	}
 	check := Check{Run: r.ID, AsOf: cmp.Or(s.Job().Queued, r.Created), Ended: cmp.Or(s.Job().Ended, r.Created)}
+	if s.Plan != nil {
+		check.warned(s.Plan.Warnings)
+	}
 	var found *Drift
 	switch s.Status {
 	case run.Unchanged:

@@ -52,6 +52,10 @@ func (d Diagnostics) Count() int { return len(d.List) + d.More }
 // First keeps at most that many, and cuts each to under 2 KB.
 func (d Diagnostics) First(most int) Diagnostics {
 	kept := Diagnostics{More: max(0, d.More) + max(0, len(d.List)-most)}
+	if len(d.List) > most {
+		// Deprecations must not crowd out a failed check.
+		d.List = d.ChecksFirst()
+	}
 	for _, one := range text.First(d.List, most) {
 		kept.List = append(kept.List, Diagnostic{
 			Severity: text.Cut(one.Severity, 20), Summary: text.Cut(text.FirstLine(one.Summary), 300), Detail: text.Cut(one.Detail, 1<<10),

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/policy"
 	"github.com/stepform/stepform/internal/run"
 )
@@ -32,5 +33,23 @@ func TestFindingsAndNotesStayTextAndWithinTheLimit(t *testing.T) {
 	v.FullDiff, v.Preview.Stacks = true, slices.Repeat(v.Preview.Stacks, 100)
 	if body = v.Body(); len(body) > v.Style.Limit || !strings.Contains(body, "uses orders") || !strings.Contains(body, "The findings and notes of") {
 		t.Errorf("got %d bytes:\n%s", len(body), body)
+	}
+}
+
+func TestAWarningIsCountedAndLocatedAndNeverQuoted(t *testing.T) {
+	warnings := plan.Diagnostics{List: []plan.Diagnostic{
+		{Summary: "Deprecated hunter2"},
+		{Summary: "Check block assertion failed", Detail: "It is hunter2", Address: "check.health", File: "app/main.tf", Line: 7},
+	}}
+	for _, changes := range []bool{true, false} {
+		s := run.Stack{Status: run.Unchanged, Plan: &run.Plan{Facts: plan.Facts{Changes: changes}, Warnings: warnings}}
+		s.Source.Spec.Name = "app"
+		body := Comment{
+			Style: forge.Style{Limit: 10000}, FullDiff: true, Preview: &Section{Status: run.Succeeded, Stacks: []run.Stack{s}},
+			Summary: func(run.Stack) (plan.Summary, bool) { return plan.Summary{Warnings: warnings}, true },
+		}.Body()
+		if !strings.Contains(body, "`app` has 1 failed check and 1 warning: see `check.health (app/main.tf:7)`.") || strings.Contains(body, "hunter2") {
+			t.Error(body)
+		}
 	}
 }

@@ -279,18 +279,19 @@ func attributeNames(attributes []plan.Attribute) string {
 	return strings.Join(append(forcing, others...), ", ")
 }
 
-// remarks adds what policies and scripts have said, with the stacks that are denied first.
+// remarks adds what the engine, policies and scripts have said, with the stacks that are denied first.
 func (v Comment) remarks(p *page, s *Section, stacks []run.Stack) {
 	stacks = slices.DeleteFunc(slices.Clone(stacks), func(s run.Stack) bool {
 		verdict := s.Policy.Verdict()
-		return len(s.Notes) == 0 && verdict.Error == "" && verdict.Denials+verdict.Warnings == 0
+		return len(s.Notes) == 0 && verdict.Error == "" && verdict.Denials+verdict.Warnings+view.Warnings(s).Count() == 0
 	})
 	slices.SortStableFunc(stacks, func(a, b run.Stack) int {
 		return min(b.Policy.Verdict().Denials, 1) - min(a.Policy.Verdict().Denials, 1)
 	})
 	p.list(len(stacks), p.room()/2, func(i, room int) string {
 		room = share(room, len(stacks)-i)
-		block := v.findings(stacks[i], room)
+		block := v.warnings(stacks[i])
+		block = v.findings(stacks[i], room-len(block)) + block
 		for _, note := range stacks[i].Notes {
 			heading := strings.TrimSuffix("Note on "+code(stacks[i].Name())+" from "+code(note.Script), " from "+code("")) + ":\n\n"
 			if left := room - len(block) - len(heading); left > maxText {
@@ -299,6 +300,19 @@ func (v Comment) remarks(p *page, s *Section, stacks []run.Stack) {
 		}
 		return block
 	}, v.rest("The findings and notes of %s are", s))
+}
+
+// warnings never has their text, which can cite values.
+func (v Comment) warnings(s run.Stack) string {
+	warnings := view.Warnings(s)
+	if warnings.Count() == 0 {
+		return ""
+	}
+	line := code(s.Name()) + " has " + link(warnings.Tally(), v.planURL(s))
+	if places := view.WarnedAt(warnings); len(places) > 0 {
+		line += ": see " + some(places, 0)
+	}
+	return line + ".\n\n"
 }
 
 func (v Comment) findings(s run.Stack, room int) string {

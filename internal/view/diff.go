@@ -59,6 +59,10 @@ type Entry struct {
 // parameters q, action and page. A web page has room for one Diff.
 func NewDiff(s plan.Summary, address *url.URL) Diff {
 	all, query := plantext.Entries(s), address.Query()
+	// The template "remarks" shows the warnings above the diff, if they are few.
+	if s.Warnings.Count() > plan.MaxRecordedDiagnostics || query.Get("q") != "" || query.Get("action") == "warning" {
+		all = append(all, plantext.WarningEntries(s)...)
+	}
 	d := Diff{Query: strings.TrimSpace(query.Get("q")), Total: len(all), Hidden: s.Hidden, Kept: maps.Clone(query)}
 	for _, own := range []string{"q", "action", "page"} {
 		d.Kept.Del(own)

@@ -231,7 +231,7 @@ func Rest(stacks []Stack) string {
 	return fmt.Sprintf("and %s: %s", text.Plural(len(stacks), "more stack"), Tally(Summary{Stacks: stacks}.Counts()))
 }
 
-// Finding is a policy's message, without the plan's values.
+// Finding is a policy's message or a count of the engine's warnings, without the plan's values.
 type Finding struct {
 	Text string
 	// Stops is true for a denial that has not been waived, and for a fault in the policies.
@@ -261,6 +261,9 @@ func (d *Stack) remark(s run.Stack) {
 	}
 	if verdict.Denials > 0 && s.Denied() && d.Problem != "" {
 		d.Problem = "denied by policy: " + verdict.Tally()
+	}
+	if warnings := Warnings(s); warnings.Count() > 0 {
+		d.Findings = append(d.Findings, Finding{Text: warned(warnings)})
 	}
 	for _, note := range s.Notes[max(0, len(s.Notes)-mostNotes):] {
 		d.Notes = append(d.Notes, Line(strings.TrimPrefix(note.Script+": ", ": ")+strings.Join(strings.Fields(note.Text), " ")))
@@ -303,7 +306,8 @@ var driftEvents = []struct {
 	headline string
 }{
 	{drift.Appeared, "drift found in %s"}, {drift.Changed, "drift changed in %s"},
-	{drift.Failing, "drift checks fail for %s"}, {drift.Cleared, "drift cleared in %s"},
+	{drift.CheckBlocksFail, "check blocks fail in %s"}, {drift.Failing, "drift checks fail for %s"},
+	{drift.Cleared, "drift cleared in %s"},
 }
 
 // NewDrift words each stack's events, which are given by its name.
@@ -324,6 +328,9 @@ func driftItem(base string, d drift.Record, event drift.Event) DriftItem {
 	switch event {
 	case drift.Failing:
 		it.Words, it.Problem, it.URL = "could not be checked", Line(d.Check.Detail), RunURL(base, d.Check.Run)
+		return it
+	case drift.CheckBlocksFail:
+		it.Words, it.Problem, it.URL = "has "+d.Check.Warnings, Line(strings.Join(d.Check.FailedChecks, ", ")), PlanURL(base, d.Check.Run, d.Stack)
 		return it
 	case drift.Cleared:
 		if it.Words, it.URL = "matches its code again", RunURL(base, d.Cleared.Run); d.Cleared.ByDeploy {

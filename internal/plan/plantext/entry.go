@@ -4,7 +4,9 @@
 package plantext
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 
@@ -37,6 +39,7 @@ var actions = []Action{
 	{Name: "read", Verb: "read", Sign: "=", ASCII: "<=", Tone: "quiet"},
 	{Name: "output", Verb: "output", Sign: "»", ASCII: ">", Tone: "info"},
 	{Name: "drift", Verb: "drift", Sign: "≠", ASCII: "?", Tone: "quiet"},
+	{Name: "warning", Verb: "warning", Sign: "!", ASCII: "!", Tone: "warn"},
 }
 
 // ActionOf returns the action with that name, known or not.
@@ -77,7 +80,7 @@ func notes(r plan.Resource) (notes []string) {
 	return notes
 }
 
-// Entry is a resource or an output.
+// Entry is a resource, an output or a warning.
 type Entry struct {
 	Action     Action
 	Address    string
@@ -109,4 +112,15 @@ func Entries(s plan.Summary) []Entry {
 	}
 	slices.SortStableFunc(all, func(a, b Entry) int { return a.Action.Rank - b.Action.Rank })
 	return all
+}
+
+// WarningEntries lists the engine's warnings, so that they can be paged and searched as changes are.
+func WarningEntries(s plan.Summary) []Entry {
+	return lo.Map(s.Warnings.ChecksFirst(), func(w plan.Diagnostic, _ int) Entry {
+		message := plan.TextOpen + strings.TrimSpace(w.Summary+"\n"+w.Detail) + plan.TextClose
+		return Entry{
+			Action: ActionOf("warning"), Address: cmp.Or(w.Where(), w.Summary),
+			Attributes: []plan.Attribute{{Path: "message", Before: message, After: message, Unchanged: true}},
+		}
+	})
 }

@@ -50,6 +50,7 @@ func heading(a Action) (sign, verb string, s style) {
 const maxAligned = 40
 
 // Write writes a whole plan for a terminal or a log: what is destroyed first, and the totals last.
+// It leaves out the engine's warnings, whose text may not go to a pull request.
 func Write(w io.Writer, s plan.Summary, color bool) error {
 	p := printer{Writer: bufio.NewWriter(w), color: color}
 	lost, kept := lo.FilterReject(s.Resources, func(r plan.Resource, _ int) bool { return ActionOf(r.Action).Destroys() })
@@ -79,7 +80,7 @@ func Write(w io.Writer, s plan.Summary, color bool) error {
 // WriteFound writes what a search finds in a plan.
 func WriteFound(w io.Writer, s plan.Summary, q Query, color bool) error {
 	p := printer{Writer: bufio.NewWriter(w), color: color}
-	all, matched := Entries(s), 0
+	all, matched := append(Entries(s), WarningEntries(s)...), 0
 	for _, e := range all {
 		if found, ok := q.Find(e); ok {
 			sign, verb, s := heading(e.Action)

@@ -173,6 +173,7 @@ func Document(summary plan.Summary) []byte {
 // SavePlan uploads a plan, given as its summary and the engine's JSON, and returns the result to report.
 func (j *Job) SavePlan(summary plan.Summary, document []byte) (job.Result, error) {
 	result := job.Result{Outcome: job.Succeeded, Facts: summary.Facts, Engine: job.Engine{Name: "terraform", Version: "1.9.0"}}
+	result.Warnings = summary.Warnings.First(plan.MaxRecordedDiagnostics)
 	if err := j.clone(); err != nil {
 		return result, err
 	}
