@@ -167,7 +167,7 @@ const textBudget = 1 << 20
 func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budget int) (Run, error) {
 	progress, err := c.Control.Progress(ctx, r, stacks)
 	out := Run{
-		ID: r.ID, Kind: r.Request.Kind, Status: progress.Status, Frozen: progress.Frozen, Commit: r.Commit, Subject: r.Subject,
+		ID: r.ID, Kind: r.Request.Kind, Status: progress.Status, Frozen: progress.Frozen, Commit: r.Commit, Subject: r.Subject, Retries: r.Origin.Retries,
 		Repository: r.Request.Repository, Actor: r.Actor, Local: r.Local(), Uploaded: r.Request.Upload != "", Error: r.Error,
 		Created: r.Created, Ended: r.Ended, Pull: (*RunPull)(r.Origin.Pull), Stacks: []Stack{},
 		Warnings: slices.Concat(r.Warnings, view.Undelivered(r)),

@@ -59,6 +59,8 @@ type Run struct {
 	Warnings []string  `json:"warnings,omitempty"`
 	Created  time.Time `json:"created"`
 	Ended    time.Time `json:"ended,omitzero"`
+	// Retries is the run that this one tries again.
+	Retries string `json:"retries,omitempty"`
 	// Pull is the pull request of a preview, and Changes is what a deploy brings.
 	Pull    *RunPull    `json:"pull,omitempty"`
 	Changes []RunChange `json:"changes,omitempty"`

@@ -26,7 +26,9 @@ func headline(v *screen, r api.Run) string {
 	if !r.Local && r.Repository != "" {
 		line += " in " + safe(r.Repository)
 	}
-	if r.Subject != "" {
+	if r.Retries != "" {
+		line += " " + v.Paint(toneFaint, "(a retry of run "+safe(r.Retries)+")")
+	} else if r.Subject != "" {
 		line += " " + v.Paint(toneFaint, "("+safe(r.Subject)+")")
 	}
 	return line

@@ -25,6 +25,9 @@ type Control struct {
 	Steps  *steps.Steps
 	// Rehash has a repository's secrets hashed again by whoever can read them. It may be nil.
 	Rehash func(ctx context.Context, repository string) error
+
+	// form is set by Forms.Once.
+	form *sending
 }
 
 // New gives a deployment its control and its steps.

@@ -53,7 +53,10 @@ func (c *Control) Freeze(ctx context.Context, actor access.Actor, repository, pa
 	}
 	return c.DB.Transact(ctx, func(tx records.Tx) error {
 		freezes, err := tx.FreezesOf(ctx, freeze.Repository)
-		renews := slices.ContainsFunc(freezes, func(f run.Freeze) bool { return f.Pattern == freeze.Pattern && f.Actor == actor.Name })
+		own, renews := lo.Find(freezes, func(f run.Freeze) bool { return f.Pattern == freeze.Pattern && f.Actor == actor.Name })
+		if renews && own.Reason == freeze.Reason {
+			return err
+		}
 		if len(freezes) >= maxFreezes && !renews {
 			return access.Refuse(access.Conflict, "there are already %d freezes: lift some", maxFreezes)
 		}

@@ -32,7 +32,7 @@ func (c *Control) Retry(ctx context.Context, actor access.Actor, id string, name
 		if !r.Status.Ended() {
 			return r, access.Refuse(access.Conflict, "run %s has not ended", id)
 		}
-		return c.Submit(ctx, actor, r.Request, run.Origin{Pull: r.Origin.Pull, Previous: r.ID, Replan: stack.CleanNames(names)})
+		return c.Submit(ctx, actor, r.Request, run.Origin{Pull: r.Origin.Pull, Retries: r.ID, Previous: r.ID, Replan: stack.CleanNames(names)})
 	}
 	if !r.Selected() || r.CanceledBy != "" && r.Stacks == 0 {
 		if !r.Status.Ended() {
@@ -47,7 +47,7 @@ func (c *Control) Retry(ctx context.Context, actor access.Actor, id string, name
 				request.Select = run.Unapplied
 			}
 		}
-		return c.Submit(ctx, actor, request, run.Origin{Askers: r.Askers(), Retries: r.ID})
+		return c.Submit(ctx, actor, request, run.RetryOf(r))
 	}
 	request.Select, request.Base, request.Stacks, request.Dependants = run.Named, "", nil, r.Request.Select != run.Named || r.Request.Dependants
 	refusal := access.Refuse(access.Conflict, "run %s has no stack to retry", id)
@@ -70,7 +70,7 @@ func (c *Control) Retry(ctx context.Context, actor access.Actor, id string, name
 	if len(request.Stacks) == 0 {
 		return r, refusal
 	}
-	return c.Submit(ctx, actor, request, run.Origin{Askers: r.Askers(), Retries: r.ID})
+	return c.Submit(ctx, actor, request, run.RetryOf(r))
 }
 
 func settled(status run.StackStatus) bool {

@@ -34,6 +34,9 @@ func (c *Control) Submit(ctx context.Context, actor access.Actor, request run.Re
 
 // SubmitIn is Submit for a caller whose own record must name the run.
 func (c *Control) SubmitIn(ctx context.Context, tx records.Tx, actor access.Actor, request run.Request, origin run.Origin) (run.Run, error) {
+	if r, err := c.form.started(ctx, c.DB, tx); err != nil || r.ID != "" {
+		return r, err
+	}
 	if err := c.checkRequest(ctx, actor, &request); err != nil {
 		return run.Run{}, err
 	}
@@ -49,6 +52,9 @@ func (c *Control) SubmitIn(ctx context.Context, tx records.Tx, actor access.Acto
 	}
 	if raw, err := json.Marshal(r); err != nil || len(raw) > store.MaxRecord/2 {
 		return r, cmp.Or(err, access.Refuse(access.Invalid, "the request names too many stacks: select them with --base or --all"))
+	}
+	if c.form != nil {
+		tx.Put(c.form.key, started{Once: c.form.once, Run: r.ID})
 	}
 	tx.Audit(actor, audit.Submitted(r))
 	c.open(ctx, tx, r)

@@ -14,12 +14,14 @@ import (
 	"github.com/stepform/stepform/internal/store"
 )
 
+var errNoReason = access.Refuse(access.Invalid, "a waiver needs a reason")
+
 // Waive lets the given plans, or all of a run's that are denied, go on to their
 // approval in spite of the policies. That holds for those digests alone. For a
 // stack that has failed, it waives the scripts that have yet to pass after its apply.
 func (c *Control) Waive(ctx context.Context, actor access.Actor, id string, plans []run.PlanRef, reason string) error {
 	if reason = strings.TrimSpace(reason); reason == "" {
-		return access.Refuse(access.Invalid, "a waiver needs a reason")
+		return errNoReason
 	}
 	r, stacks, err := c.openPlans(ctx, actor, id, plans, reason)
 	failed := slices.DeleteFunc(slices.Clone(stacks), func(s run.Stack) bool { return s.Kind != run.Deploy || !s.Status.Stopped() })
@@ -34,35 +36,48 @@ func (c *Control) Waive(ctx context.Context, actor access.Actor, id string, plan
 	return c.decideAll(ctx, actor, r, stacks, plans, approval.Decision{Approve: true, Waiver: true, Comment: reason})
 }
 
-// waiveScripts is for whoever could approve the apply that they followed or, if
-// the stack's rule names teams for waivers, for those.
 func (c *Control) waiveScripts(ctx context.Context, actor access.Actor, stacks []run.Stack, reason string) error {
 	refusal := access.Refuse(access.Conflict, "%s ended as %s, and has no denial or failed script to waive", stacks[0].Name(), stacks[0].Status)
 	for _, s := range stacks {
 		err := c.DB.Transact(ctx, func(tx records.Tx) error {
-			ledger, err := tx.Ledger(ctx, s.Repository, s.Name())
-			if err != nil || !ledger.FailedScripts.Pending() {
+			ledger, stage, err := scriptsGate(ctx, c.Access, tx.Reader, s)
+			if err != nil || stage == nil {
 				return err
 			}
-			applied, err := tx.Stack(ctx, ledger.FailedScripts.Ref)
-			if err != nil || !applied.Status.Ended() {
-				return err
-			}
-			stage := cmp.Or(applied.Gate, s.Gate, &approval.Gate{}).Stage
-			if rule, _ := c.Access.RuleFor(s.Repository, s.Name()); c.Access.Deploys(s.Repository) && len(c.Access.Config.WaiversFor(rule)) > 0 {
-				stage.Teams = c.Access.Config.WaiversFor(rule)
-			}
-			stage.Waiver, ledger.FailedScripts.WaivedBy = true, actor.Name
-			tx.Put(records.LedgerKey(s.Repository, s.Name()), ledger)
-			tx.Audit(actor, audit.About(s, "waive", "the scripts after the apply in run "+applied.Run+": "+reason))
 			tx.After(func() { refusal = nil })
-			return c.Access.Entitled(actor, s, stage, true)
+			return waiveIn(tx, c.Access, actor, s, ledger, *stage, reason)
 		})
 		if err != nil {
 			return err
 		}
 	}
 	return refusal
+}
+
+// scriptsGate says who may waive the failed scripts of a stack: whoever could approve the apply that they
+// followed or, if its rule names teams for waivers, those. The stage is nil if there is nothing to waive.
+func scriptsGate(ctx context.Context, rules *access.Authorizer, from records.Reader, s run.Stack) (run.Ledger, *approval.Stage, error) {
+	ledger, err := from.Ledger(ctx, s.Repository, s.Name())
+	if err != nil || !ledger.FailedScripts.Pending() {
+		return ledger, nil, err
+	}
+	applied, err := from.Stack(ctx, ledger.FailedScripts.Ref)
+	if err != nil || !applied.Status.Ended() {
+		return ledger, nil, err
+	}
+	stage := cmp.Or(applied.Gate, s.Gate, &approval.Gate{}).Stage
+	if rule, _ := rules.RuleFor(s.Repository, s.Name()); rules.Deploys(s.Repository) && len(rules.Config.WaiversFor(rule)) > 0 {
+		stage.Teams = rules.Config.WaiversFor(rule)
+	}
+	stage.Waiver = true
+	return ledger, &stage, nil
+}
+
+func waiveIn(tx records.Tx, rules *access.Authorizer, actor access.Actor, s run.Stack, ledger run.Ledger, stage approval.Stage, reason string) error {
+	ledger.FailedScripts.WaivedBy = actor.Name
+	tx.Put(records.LedgerKey(s.Repository, s.Name()), ledger)
+	tx.Audit(actor, audit.About(s, "waive", "the scripts after the apply in run "+ledger.FailedScripts.Run+": "+reason))
+	return rules.Entitled(actor, s, stage, true)
 }
 
 // waivePreview waives denials in a pull request's preview, so that its check can

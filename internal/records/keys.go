@@ -114,6 +114,11 @@ func RequestKey(runID, id string, index int) store.Key {
 	return key("offer/"+runID+"/"+id, fmt.Sprintf("%05d", index))
 }
 
+// FormKey has the last run that a form with that content has started.
+func FormKey(content string) store.Key {
+	return key("forms", fmt.Sprintf("%.16x", sha256.Sum256([]byte(content))))
+}
+
 // ShownKey has what a pull request's comment and check last said.
 func ShownKey(repository, id string) store.Key { return key("shown/"+repository, id) }
 

@@ -22,6 +22,22 @@ func (s Stack) Approved() bool {
 	return s.Status != Rejected && s.Gate.Approved() && !slices.ContainsFunc(s.Gate.Decisions, other)
 }
 
+// Answered reports whether the plan already has that person's answer, with all that the answer says.
+func Answered(s Stack, plan PlanRef, answer approval.Decision) bool {
+	return s.Gate != nil && slices.ContainsFunc(s.Gate.Decisions, func(d approval.Decision) bool {
+		return d.Digest == plan.Digest && d.Stage+1 == plan.Gate && d.Actor == answer.Actor &&
+			d.Verb() == answer.Verb() && (answer.Comment == "" || answer.Comment == d.Comment)
+	})
+}
+
+// Rejection returns the decision that ended the stack, or nil.
+func Rejection(s Stack) *approval.Decision {
+	if s.Status != Rejected || s.Gate == nil || len(s.Gate.Decisions) == 0 {
+		return nil
+	}
+	return &s.Gate.Decisions[len(s.Gate.Decisions)-1]
+}
+
 // Overdue reports whether the time to decide has run out.
 func (s Stack) Overdue(now time.Time) bool {
 	return s.Status == AwaitingApproval && !now.Before(s.Gate.Expires)

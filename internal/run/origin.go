@@ -14,8 +14,9 @@ type Origin struct {
 	Pushed string `json:"pushed,omitempty"`
 	// Remediates is true for a deploy that is to put drift right, and asks for no change of code.
 	Remediates bool `json:"remediates,omitempty"`
-	// Retries is the run that this one tries again.
-	Retries string `json:"retries,omitempty"`
+	// Retries is the run that this one tries again, and RetriedSubject the subject of the first try.
+	Retries        string `json:"retries,omitempty"`
+	RetriedSubject string `json:"retried_subject,omitempty"`
 	// Previous is an earlier preview, whose recent plans are kept where nothing has moved.
 	Previous string `json:"previous,omitempty"`
 	// Replan names stacks that are planned again all the same.
@@ -36,6 +37,26 @@ func (r Run) Askers() []string {
 		return r.Origin.Askers
 	}
 	return append(slices.Clone(r.Origin.Askers), r.Actor)
+}
+
+// RetryOf returns the origin of a run that retries r.
+func RetryOf(r Run) Origin {
+	origin := Origin{Askers: r.Askers(), Retries: r.ID, RetriedSubject: r.Subject}
+	if r.Origin.Retries != "" {
+		origin.RetriedSubject = r.Origin.RetriedSubject
+	}
+	return origin
+}
+
+// Title is the run's subject. A retry goes by what it retries, since it plans a head that may be about something else.
+func Title(r Run) string {
+	switch {
+	case r.Origin.Retries == "" || r.Origin.Pull != nil:
+		return r.Subject
+	case r.Origin.RetriedSubject == "":
+		return "Retry of run " + r.Origin.Retries
+	}
+	return "Retry of “" + r.Origin.RetriedSubject + "”"
 }
 
 // Pull is a pull request at one revision.

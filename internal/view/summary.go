@@ -86,7 +86,7 @@ type Change struct {
 func Summarize(rules *access.Authorizer, base string, r run.Run, stacks []run.Stack) Summary {
 	sum := Summary{
 		Repository: r.Request.Repository, Run: r.ID, URL: RunURL(base, r.ID),
-		Commit: text.Prefix(r.Commit, 8), Subject: Line(r.Subject), Error: Line(text.Headline(r.Error)),
+		Commit: text.Prefix(r.Commit, 8), Subject: Line(run.Title(r)), Error: Line(text.Headline(r.Error)),
 	}
 	if person, ok := rules.Config.Person(r.Actor); ok {
 		sum.Starter = person.Email

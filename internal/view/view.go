@@ -71,6 +71,8 @@ func Why(s run.Stack, behind string) string {
 	stands := cmp.Or(behind, text.FirstLine(strings.TrimSpace(s.Detail)))
 	if stands == "" && s.Status == run.AwaitingApproval {
 		stands = "needs " + GateOf(s.Gate).Needs()
+	} else if rejection := run.Rejection(s); rejection != nil && rejection.Comment != "" {
+		stands += ": “" + strings.Join(strings.Fields(rejection.Comment), " ") + "”"
 	}
 	return Line(strings.Join(lo.Compact([]string{stands, asked}), "; "))
 }
