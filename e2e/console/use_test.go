@@ -3,7 +3,6 @@
 package console
 
 import (
-	"net/http"
 	"strings"
 	"testing"
 
@@ -79,30 +78,13 @@ func TestARunIsFollowedFromCheckoutToApply(t *testing.T) {
 	}
 	prints(checkout.Claimed(), "fetching")
 	prints(planning.Claimed(), "<b>refreshing</b>", "planned")
+	b.Follow("#toast li a")
 	b.Follow("button[name=approve]")
 	prints(applying.Claimed(), "creating")
 	b.Await("succeeded")
 	b.Until(`!document.querySelector("pre[data-more]")`)
 	if log := browser.Eval[string](b, `document.querySelector("pre.log").textContent`); log != "<b>refreshing</b>\nplanned\nplan app\ncreating\napply app\n" {
 		t.Errorf("the log is %q", log)
-	}
-}
-
-func TestANewerPlanNeverSlipsUnderTheButton(t *testing.T) {
-	site := consoletest.New(t, consoletest.Deployment)
-	b := signedIn(t, site, consoletest.Approver)
-	b.Open(site.URL)
-	site.Commit(pipelinetest.Stack("app", "v1"))
-	site.Submit(run.Request{})
-	b.Await("1 plan waits for you")
-	b.Type("textarea", "Fine")
-
-	site.Commit(pipelinetest.Stack("app", "v2"))
-	newer := site.Submit(run.Request{})
-	site.Await(newer, run.Waiting)
-	b.Await("What waits for you has changed")
-	if status := b.Follow("button[name=approve]"); status != http.StatusConflict || site.Statuses(newer) != "app:awaiting_approval" {
-		t.Errorf("the old button gave %d, and left %s", status, site.Statuses(newer))
 	}
 }
 

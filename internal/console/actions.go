@@ -1,6 +1,8 @@
 package console
 
 import (
+	"cmp"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -8,7 +10,11 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/approval"
+	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/view"
 )
 
 type runActions struct{ *visit }
@@ -21,36 +27,86 @@ func (v runActions) decide() error {
 	if lo.Count([]bool{len(approved) > 0, len(waived) > 0, len(rejected) > 0}, true) != 1 {
 		return access.Refuse(access.Invalid, "the form must name plans either to approve or to reject, or a denial to waive")
 	}
+	ids := lo.Uniq(slices.Concat(approved, waived, rejected))
+	items, err := v.named(ids)
+	if err != nil {
+		return err
+	}
+	id := v.r.PathValue("run")
+	answer := approval.Decision{Actor: v.actor.Name, Approve: len(rejected) == 0, Waiver: len(waived) > 0, Comment: v.comment()}
+	refusal := v.forms().Answer(v.ctx, id, link.Refs(items), answer)
+	if !access.IsRefusal(refusal) {
+		return v.then(doneURL(id, link.Stacks(items)...), refusal)
+	}
+	// The page tells where the plans stand now, whoever got there first.
+	if items, err = v.named(ids); err != nil {
+		return err
+	}
+	m, draft := v.explain(refusal), v.unsent()
+	m.Title = link.Unheard(items, answer)
+	var plans []view.Link
+	for _, it := range text.First(items, stacksInPage) {
+		if it.Stack.Kind != run.Deploy {
+			continue
+		}
+		line, next, err := v.fate(it)
+		if err != nil {
+			return err
+		}
+		plans, draft.Forms = append(plans, line), lo.Uniq(append(draft.Forms, decideURL(next)))
+	}
+	return v.unheard(m, plans, draft)
+}
+
+func (v runActions) comment() string {
+	return strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(v.param("comment"), "\r\n", "\n"), "?"))
+}
+
+// named pairs what planID has made with the stacks as they are now.
+func (v runActions) named(ids []string) (items []link.Item, _ error) {
+	r, stacks, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	if err != nil {
+		return nil, err
+	}
+	stacks = v.seen(stacks)
+	for _, id := range ids {
+		parts := strings.SplitN(id, ":", 3)
+		// A preview has one plan, which is not saved and so has no digest.
+		if len(parts) < 3 || parts[2] == "" && r.Request.Kind != run.Preview {
+			return nil, access.Refuse(access.Invalid, "the form names a plan without its digest")
+		}
+		s, err := byIndex(stacks, parts[0])
+		if err != nil {
+			return nil, err
+		}
+		passed, err := strconv.ParseUint(parts[1], 10, 16)
+		if err != nil {
+			return nil, access.Refuse(access.Invalid, "the form names a plan without its gate")
+		}
+		items = append(items, link.Item{RequestedPlan: link.RequestedPlan{Index: s.Index, Digest: parts[2], Stage: int(passed), Round: s.Round}, Stack: s})
+	}
+	return items, nil
+}
+
+func decideURL(id string) string { return runURL(id, "") + "/decide" }
+
+// doneURL is a run's page after an action, with what became of the stacks that were decided on.
+// It has no button that acts, since the second of two taps can land on it.
+func doneURL(id string, stacks ...run.Stack) string {
+	indexes := lo.Map(stacks, func(s run.Stack, _ int) string { return strconv.Itoa(s.Index) })
+	return runURL(id, "") + "?done=" + cmp.Or(strings.Join(indexes, "."), "run")
+}
+
+func (v runActions) waiveScripts() error {
 	r, stacks, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
 	if err != nil {
 		return err
 	}
-	stacks = v.seen(stacks)
-	var plans []run.PlanRef
-	for _, id := range slices.Concat(approved, waived, rejected) {
-		parts := strings.SplitN(id, ":", 3)
-		// A preview has one plan, which is not saved and so has no digest.
-		if len(parts) < 3 || parts[2] == "" && r.Request.Kind != run.Preview {
-			return access.Refuse(access.Invalid, "the form names a plan without its digest")
-		}
-		s, err := byIndex(stacks, parts[0])
-		if err != nil {
-			return err
-		}
-		passed, err := strconv.ParseUint(parts[1], 10, 16)
-		if err != nil {
-			return access.Refuse(access.Invalid, "the form names a plan without its gate")
-		}
-		if s.Gate != nil && s.Plan.Digest == parts[2] && s.Gate.Passed != int(passed) {
-			return access.Refuse(access.Conflict, "%s has passed that gate since the page was shown", s.Name())
-		}
-		plans = append(plans, run.PlanRef{Stack: s.Name(), Digest: parts[2], Gate: int(passed) + 1})
+	s, err := byIndex(v.seen(stacks), v.param("index"))
+	if err != nil {
+		return err
 	}
-	comment := strings.TrimSpace(strings.ReplaceAll(v.param("comment"), "\r\n", "\n"))
-	if len(waived) > 0 {
-		return v.then(runURL(r.ID, ""), v.Control.Waive(v.ctx, v.actor, r.ID, plans, comment))
-	}
-	return v.then(runURL(r.ID, ""), v.Control.Decide(v.ctx, v.actor, r.ID, len(approved) > 0, plans, comment))
+	return v.then(doneURL(r.ID)+"&stack="+url.QueryEscape(s.Name()), v.forms().WaiveScripts(v.ctx, s, v.param("failed"), v.comment()))
 }
 
 func byIndex(stacks []run.Stack, index string) (run.Stack, error) {
@@ -76,7 +132,16 @@ func (v runActions) cancel() error {
 	if err != nil {
 		return err
 	}
-	return v.then(runURL(id, ""), v.Control.Cancel(v.ctx, v.actor, id, names))
+	if err = v.Control.Cancel(v.ctx, v.actor, id, names); access.IsRefusal(err) && v.hasCanceled(id, names) {
+		err = nil
+	}
+	return v.then(doneURL(id), err)
+}
+
+// hasCanceled reports whether the run or its named stack has ended through the actor's earlier cancel.
+func (v runActions) hasCanceled(id string, names []string) bool {
+	r, stacks, err := v.Control.Open(v.ctx, v.actor, id, names)
+	return err == nil && (r.CanceledBy == v.actor.Name || len(names) > 0 && stacks[0].CanceledBy == v.actor.Name)
 }
 
 func (v runActions) retry() error {

@@ -36,7 +36,7 @@ func TestApproveAllTakesOnlyWhatWasShown(t *testing.T) {
 	home.press("Approve 2 stacks", "comment", "Looks <right>").onward()
 	site.AwaitStack(id, "a", run.Applied)
 	site.AwaitStack(id, "b", run.Applied)
-	home.press("Approve 2 stacks").is(http.StatusConflict).follow("Back to the run").follow("b").shows("Approved by ann@example.com, through console", "Looks <right>")
+	home.press("Approve 2 stacks").onward().shows("a: approved by ann@example.com, applied").follow("b").shows("Approved by ann@example.com, through console", "Looks <right>")
 	home.get("/").press("Reject").onward().shows("late", "rejected")
 	site.Await(id, run.RunRejected)
 }
@@ -74,9 +74,10 @@ func TestSuccessiveGates(t *testing.T) {
 	site := ct.New(t, ct.Base+"rules:\n  - match: '**'\n    approval: [{team: sre}, {team: sre}]\n")
 	id, ann, bob := waiting(site, "github:pat"), as(t, site, ct.Approver), as(t, site, ct.Second)
 	first := bob.get("/").shows("needs 1 approval from sre, at gate 1 of 2")
-	ann.get("/").press("Approve").onward().shows("gate 2 of 2", "approved by ann@example.com", "has already approved")
+	ann.get("/").press("Approve").onward().shows("passed on to the next gate")
+	ann.get("/runs/"+id).shows("gate 2 of 2", "approved by ann@example.com", "has already approved")
 	ann.get("/").shows("Nothing waits for you")
-	first.press("Approve").is(http.StatusConflict).shows("passed that gate")
+	first.press("Approve").is(http.StatusConflict).shows("Nothing was decided", "waits at gate 2")
 	bob.get("/").press("Approve").onward()
 	site.Await(id, run.Succeeded)
 }

@@ -8,7 +8,6 @@ package console
 import (
 	"context"
 	"embed"
-	"errors"
 	"html/template"
 	"net/http"
 	"strings"
@@ -20,6 +19,7 @@ import (
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/records"
+	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
 )
@@ -29,6 +29,7 @@ var templates embed.FS
 
 var pages = view.NewPages(templates, "templates/*.html", template.FuncMap{
 	"runURL": runURL, "planURL": planURL, "stackURL": stackURL, "title": title, "firstLine": text.FirstLine, "join": strings.Join,
+	"rejection": run.Rejection,
 })
 
 const maxForm = 1 << 20
@@ -57,6 +58,11 @@ type visit struct {
 	r     *http.Request
 	ctx   context.Context
 	actor access.Actor
+	// Control is the console's or, for a form, one that starts a single run.
+	Control *control.Control
+	// draft fills the page's form in, and refusal says why that did not go through.
+	draft   view.Draft
+	refusal view.Message
 }
 
 var routes = map[string]func(*visit) error{
@@ -68,6 +74,7 @@ var routes = map[string]func(*visit) error{
 	"GET /runs/{run}/plan":    on(runPages.plan),
 	"GET /runs/{run}/log":     on(runPages.logPart),
 	"POST /runs/{run}/decide": on(runActions.decide),
+	"POST /runs/{run}/waive":  on(runActions.waiveScripts),
 	"POST /runs/{run}/cancel": on(runActions.cancel),
 	"POST /runs/{run}/retry":  on(runActions.retry),
 	"GET /stacks":             on(stackPages.stacks),
@@ -113,20 +120,26 @@ func (c *Console) handler(serve func(*visit) error) http.HandlerFunc {
 			view.Message{Title: "Nothing was done", Text: "The form was sent from another site.", Status: http.StatusForbidden}.Write(w)
 			return
 		}
+		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+		v := &visit{Console: c, Control: c.Control, w: w, r: r, ctx: r.Context()}
 		actor, err := c.Authenticate(r)
-		if err != nil {
+		if err != nil && r.Method == http.MethodPost {
+			v.signedOut(err)
+			return
+		} else if err != nil {
 			c.SignIn.ServeHTTP(w, r)
 			return
 		}
-		actor.Channel = "console"
-		v := &visit{Console: c, w: w, r: r, ctx: r.Context(), actor: actor}
-		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+		v.actor = actor
+		v.actor.Channel = "console"
 		if !v.has(deployment.Viewer, "", "") && !v.readsModules() {
 			err = access.Refuse(access.Forbidden, "%s has no role in this deployment: its operator gives roles in deployment.yaml", actor.Name)
 		} else if err = r.ParseForm(); err != nil {
 			err = access.Refuse(access.Invalid, "the request cannot be read: %v", err)
+		} else if r.Method == http.MethodPost {
+			err = v.post(serve)
 		} else {
-			err = serve(v)
+			err = v.get(serve)
 		}
 		if err != nil {
 			v.fail(err)
@@ -168,7 +181,13 @@ func (v *visit) older(last string) (pager view.Pager) {
 }
 
 func (v *visit) show(name string, frame view.Frame, data any) error {
-	frame.User = v.actor.Name
+	if frame.Notice = v.refusal.Text; v.refusal.Title != "" {
+		frame.Notice, frame.Status = v.refusal.Title+": "+v.refusal.Text, v.refusal.Status
+	}
+	if frame.User = v.actor.Name; frame.User == "" {
+		pages.Write(v.w, name, frame, data)
+		return nil
+	}
 	if v.has(deployment.Viewer, "", "") {
 		frame.Nav = []view.Link{
 			{Text: "Waiting", URL: "/"}, {Text: "Runs", URL: "/runs"}, {Text: "Stacks", URL: "/stacks"},
@@ -204,18 +223,13 @@ var refusals = map[access.Reason]view.Message{
 }
 
 func (v *visit) fail(err error) {
-	m := view.Message{Title: "Something went wrong", Text: "The server failed. Its log says why.", Status: http.StatusInternalServerError}
-	if refusal, ok := errors.AsType[*access.Refusal](err); ok {
-		m = refusals[refusal.Reason]
-		m.Text = refusal.Message
-	} else if v.ctx.Err() == nil {
-		v.DB.Logger().Error("a console request failed", "route", v.r.Pattern, "error", err)
+	m := v.explain(err)
+	if v.r.Method == http.MethodPost {
+		_ = v.unheard(m, nil, v.unsent())
+		return
 	}
 	if !v.has(deployment.Viewer, "", "") {
 		m.Other = view.SwitchAccount("/")
-	}
-	if id := v.r.PathValue("run"); id != "" && v.r.Method == http.MethodPost {
-		m.Link = view.Link{Text: "Back to the run", URL: runURL(id, "")}
 	}
 	_ = v.show("message", view.Frame{Title: m.Title, Status: m.Status, Narrow: true}, m)
 }

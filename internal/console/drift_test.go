@@ -33,7 +33,7 @@ func TestDriftFromACheckToItsRemediation(t *testing.T) {
 		as(t, site, person).send(http.MethodPost, "/drift/remediate", form).is(http.StatusForbidden)
 	}
 
-	page := planner.get("/drift")
+	page, other := planner.get("/drift"), planner.get("/drift")
 	first, second := page.press("Remediate").onward().address.Path, page.press("Remediate").onward().address.Path
 	if first != second {
 		t.Errorf("two presses led to %s and %s", first, second)
@@ -42,7 +42,7 @@ func TestDriftFromACheckToItsRemediation(t *testing.T) {
 	site.Approve(first[len("/runs/"):], "prod/db")
 	site.Quiet()
 	planner.get("/drift").shows("2 clean").lacks("1 drifted")
-	page.press("Remediate").is(http.StatusConflict)
+	other.press("Remediate").is(http.StatusConflict)
 }
 
 func TestDriftThatARuleHasTriedLeadsToItsDeploy(t *testing.T) {

@@ -1,9 +1,12 @@
 package console
 
 import (
+	"cmp"
+	"errors"
 	"net/url"
 	"slices"
 
+	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/plan"
@@ -17,6 +20,8 @@ type freezesPage struct {
 	Rows []freezeRow
 	// Repository has those that the actor may freeze.
 	Repository choice
+	// Typed is a freeze that did not go through.
+	Typed url.Values
 }
 
 type freezeRow struct {
@@ -32,6 +37,8 @@ func (v freezePages) freezes() error {
 		return err
 	}
 	data := freezesPage{Repository: choose(v.visit, "repository", "", withStacks(v.visit, deployment.Approver)...)}
+	data.Typed = v.typed("/freezes")
+	data.Repository.Chosen = cmp.Or(data.Typed.Get("repository"), data.Repository.Chosen)
 	ledgers := map[string][]run.Ledger{}
 	for _, f := range freezes {
 		if _, read := ledgers[f.Repository]; !read {
@@ -72,10 +79,13 @@ func (v freezePages) readLift() (control.Lift, error) {
 // lift lists what lifting a freeze will release.
 func (v freezePages) lift() error {
 	lift, err := v.readLift()
-	if err != nil {
+	if err != nil && v.param("changed") != "" {
+		return v.lifted(err)
+	} else if err != nil {
 		return err
 	}
-	data := liftPage{Lift: lift, Total: len(lift.Releases) + lift.Hidden, Changed: v.param("changed") != "", Reason: v.param("reason")}
+	data := liftPage{Lift: lift, Total: len(lift.Releases) + lift.Hidden, Changed: v.param("changed") != ""}
+	data.Reason = cmp.Or(v.param("reason"), v.typed("/freezes/lift").Get("reason"))
 	for _, s := range lift.Releases {
 		data.Counts = data.Counts.Plus(s.Plan.Facts.Counts)
 	}
@@ -87,12 +97,20 @@ func (v freezePages) lift() error {
 func (v freezePages) unfreeze() error {
 	lift, err := v.readLift()
 	if err != nil {
-		return err
+		return v.lifted(err)
 	}
 	f := lift.Freeze
 	if lift.Confirm(v.param("key")) != nil {
 		query := url.Values{"repository": {f.Repository}, "pattern": {f.Pattern}, "by": {f.Actor}, "reason": {v.param("reason")}, "changed": {"1"}}
 		return v.then("/freezes/lift?"+query.Encode(), nil)
 	}
-	return v.then("/freezes", v.Control.Unfreeze(v.ctx, v.actor, f.Repository, f.Pattern, f.Actor, v.param("reason")))
+	return v.lifted(v.Control.Unfreeze(v.ctx, v.actor, f.Repository, f.Pattern, f.Actor, v.param("reason")))
+}
+
+// lifted leads to the list, also when the freeze has gone already, as it has at a second tap.
+func (v freezePages) lifted(err error) error {
+	if refusal, ok := errors.AsType[*access.Refusal](err); ok && refusal.Reason == access.NotFound {
+		err = nil
+	}
+	return v.then("/freezes", err)
 }

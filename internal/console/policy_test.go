@@ -29,7 +29,7 @@ func TestADenialIsWaivedWithAReason(t *testing.T) {
 		t.Error("a denied plan can be approved")
 	}
 	page.press("Waive the denial").is(http.StatusBadRequest).shows("needs a reason")
-	page = page.press("Waive the denial", "comment", "ticket 7").onward().shows("Waived by "+consoletest.Approver, "ticket 7")
+	page = page.press("Waive the denial", "comment", "ticket 7").onward().follow("Go on to 1 waiting plan").shows("Waived by "+consoletest.Approver, "ticket 7")
 	page.press("Approve").onward()
 	site.AwaitStack(id, "app", run.Applied)
 }

@@ -62,19 +62,13 @@ type approvalForm struct {
 	Changes []run.Change
 	// Headed says that the page does not otherwise say which run this is.
 	Headed bool
+	// Comment was typed for a form that did not go through.
+	Comment string
 }
 
 // planID names one plan at one gate. It uses the stack's index, since a browser may alter a name's bytes.
 func planID(s run.Stack) string {
 	return fmt.Sprintf("%d:%d:%s", s.Index, s.Gate.Passed, s.Plan.Digest)
-}
-
-// Key changes whenever the form would decide something else.
-func (form approvalForm) Key() (key string) {
-	for _, r := range form.Reviews {
-		key += fmt.Sprintf("%s/%s ", form.Run.ID, planID(r.Stack))
-	}
-	return key
 }
 
 // Earlier lists the changes that did not come with the run itself.
@@ -95,6 +89,9 @@ func (v runPages) approvalForm(r run.Run, stacks []run.Stack, withExcerpts bool)
 		if s.Status == run.AwaitingApproval {
 			form.Reviews = append(form.Reviews, review{Stack: s, Cautions: append(view.Holds(freezes, s), view.Reasons(s, mostUnreviewed)...)})
 		}
+	}
+	if len(form.Reviews) > 0 {
+		form.Comment = v.typed(decideURL(r.ID)).Get("comment")
 	}
 	err = each(v.visit, form.Reviews, func(review *review) (err error) {
 		if withExcerpts {
@@ -199,13 +196,14 @@ func (c *excerpts) of(ctx context.Context, db *records.DB, s run.Stack) (excerpt
 
 type waitingPage struct {
 	Forms []approvalForm
-	// Key is that of all the forms, and Total counts the plans on all pages.
-	Key     string
+	// Total counts the plans on all pages.
 	Total   int
 	Pager   view.Pager
 	Freezes []run.Freeze
 	// Others are the open runs that ask nothing of the actor.
 	Others []runRow
+	// Changed is true in a refresh of a page that has other plans.
+	Changed bool
 }
 
 func (v runPages) waiting() error {
@@ -235,7 +233,7 @@ func (v runPages) waiting() error {
 			return err
 		}
 		form.Headed = true
-		data.Forms, data.Key = append(data.Forms, form), data.Key+form.Key()
+		data.Forms = append(data.Forms, form)
 	}
 	if data.Freezes, err = v.Control.Freezes(v.ctx, v.actor); err != nil {
 		return err
@@ -244,6 +242,10 @@ func (v runPages) waiting() error {
 	if data.Total > 0 {
 		frame.Title = fmt.Sprintf("(%d) Waiting", data.Total)
 	}
+	if err := v.watch(&frame, data.Forms...); err != nil {
+		return err
+	}
+	data.Changed = len(frame.News) > 0
 	return v.show("waiting", frame, data)
 }
 

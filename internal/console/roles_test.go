@@ -50,6 +50,7 @@ var table = map[string]answers{
 	"POST /drift/remediate":   {"stack=platform/dns", [...]int{401, 403, 403, 403, 409, 409, 409}},
 	"POST /runs":              {"stacks=platform/dns", [...]int{401, 403, 403, 403, 303, 303, 303}},
 	"POST /runs/{run}/decide": {"approve=TICKET", [...]int{401, 403, 403, 403, 403, 303, 303}},
+	"POST /runs/{run}/waive":  {"index=0&comment=why", [...]int{401, 403, 403, 403, 403, 409, 409}},
 	"POST /runs/{run}/cancel": {"", [...]int{401, 403, 403, 403, 303, 303, 303}},
 	"POST /runs/{run}/retry":  {"index=0", [...]int{401, 403, 403, 403, 303, 303, 303}},
 	"POST /stacks/unlock":     {"stack=sandbox/lab&backend=own&lock=1", [...]int{401, 403, 303, 403, 403, 403, 303}},
@@ -73,7 +74,7 @@ func request(c client, scene *ct.Scene, route string, headers ...string) answer 
 	}
 	form, _ := url.ParseQuery(table[route].query)
 	if form.Has("approve") {
-		form.Set("approve", value(as(c, c.site, ct.Admin).get("/").need("button", "Approve data/orders"), "value"))
+		form.Set("approve", value(as(c, c.site, ct.Admin).get("/").need("button", "Approve data/orders, destroying 1"), "value"))
 	}
 	return c.send(method, path, form, headers...)
 }
@@ -148,7 +149,7 @@ func TestControlsAreShownOnlyToThoseEntitled(t *testing.T) {
 		page, tag, name string
 		people          []string
 	}{
-		{"waiting", "button", "Approve data/orders", []string{ct.Approver, ct.Admin}},
+		{"waiting", "button", "Approve data/orders, destroying 1", []string{ct.Approver, ct.Admin}},
 		{"run", "button", "Reject data/orders", []string{ct.Approver, ct.Admin}},
 		{"run", "button", "Cancel the run", planners},
 		{"run", "button", "Cancel the stack", planners},

@@ -4,19 +4,19 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
@@ -40,6 +40,22 @@ type runPage struct {
 	Focus *stackRow
 	Steps []event
 	Log   logView
+	// Scripts are those that failed after the apply of Focus.
+	Scripts *scriptsView
+	// Done is set on the page that follows an action, in place of its buttons.
+	Done *doneView
+}
+
+type scriptsView struct {
+	run.FailedScripts
+	MayWaive bool
+	Reason   string
+}
+
+type doneView struct {
+	// Plans says what became of those that the actor decided on, and Waiting counts those that wait for the actor.
+	Plans   []view.Link
+	Waiting int
 }
 
 type stackRow struct {
@@ -81,6 +97,12 @@ func (v runPages) run() error {
 	if focus != nil {
 		data.Focus = new(row(*focus))
 	}
+	if data.Scripts, err = v.scripts(focus); err != nil {
+		return err
+	}
+	if v.param("done") != "" {
+		data.Done = v.done(stacks)
+	}
 	stacks, data.Pager = view.Paged(v.r.URL, stacks, stacksInPage)
 	for _, s := range stacks {
 		data.Rows = append(data.Rows, row(s))
@@ -90,10 +112,56 @@ func (v runPages) run() error {
 	if data.Log, err = v.logView(r, focus); err != nil {
 		return err
 	}
+	frame := view.Frame{Title: title(r), Live: !r.Status.Ended()}
+	if data.Done != nil {
+		return v.show("run", frame, data)
+	}
 	if data.Form, err = v.approvalForm(r, stacks, true); err != nil {
 		return err
 	}
-	return v.show("run", view.Frame{Title: title(r), Live: !r.Status.Ended()}, data)
+	if err := v.watch(&frame, data.Form); err != nil {
+		return err
+	}
+	if view.Refreshing(v.r) && r.Status.Ended() && data.MayRetry {
+		frame.News = append(frame.News, view.Link{Text: "The run has ended as " + string(r.Status) + ", and can be retried."})
+	}
+	return v.show("run", frame, data)
+}
+
+func (v runPages) scripts(s *run.Stack) (*scriptsView, error) {
+	if s == nil {
+		return nil, nil
+	}
+	failed, mayWaive, err := v.forms().FailedScripts(v.ctx, *s)
+	if failed == nil {
+		return nil, err
+	}
+	return &scriptsView{*failed, mayWaive, v.typed(runURL(s.Run, "") + "/waive").Get("comment")}, err
+}
+
+// done goes by the records, so that it is as true when it is reloaded.
+func (v runPages) done(stacks []run.Stack) *doneView {
+	done, indexes := &doneView{Waiting: lo.CountBy(stacks, v.isAsked)}, strings.Split(v.param("done"), ".")
+	for _, s := range stacks {
+		if !slices.Contains(indexes, strconv.Itoa(s.Index)) {
+			continue
+		}
+		line := view.Link{URL: runURL(s.Run, s.Name())}
+		own, _, decided := lo.FindLastIndexOf(lo.FromPtr(s.Gate).Decisions, func(d approval.Decision) bool { return d.Actor == v.actor.Name })
+		switch {
+		case decided && s.Kind != run.Deploy:
+			line.Text = s.Name() + ": waived by " + own.Actor
+		case decided:
+			line.Text = link.Item{RequestedPlan: link.RequestedPlan{Digest: own.Digest, Stage: own.Stage, Round: s.Round}, Stack: s}.News(v.DB.Now())
+		case s.Stales+s.Round > 0:
+			// A stack forgets its decisions with the plan that they were for.
+			line.Text = s.Name() + ": has gone on to a newer plan"
+		default:
+			continue
+		}
+		done.Plans = append(done.Plans, line)
+	}
+	return done
 }
 
 // focus returns the stack that the address names, or else the most urgent one that has a log.
@@ -142,7 +210,8 @@ type planPage struct {
 	Run   run.Run
 	Stack run.Stack
 	Form  approvalForm
-	Diff  view.Diff
+	// Diff is nil in a refresh, which leaves the plan on the page alone.
+	Diff *view.Diff
 	// Freeze holds the apply of the plan, which is approved.
 	Freeze *run.Freeze
 	// Waive names a preview's denied plan in a form, if the actor may waive that.
@@ -154,20 +223,24 @@ func (v runPages) plan() error {
 	if err != nil {
 		return err
 	}
-	if s.Plan == nil || s.Kind == run.Unlock {
-		// Links to a plan are sent before it exists, and outlive one that went stale.
-		return v.then(runURL(r.ID, s.Name()), nil)
-	}
-	summary, err := v.DB.Summary(v.ctx, s)
-	if errors.Is(err, store.ErrNotFound) {
-		return access.Refuse(access.NotFound, "the plan of %s is no longer stored", s.Name())
-	} else if err != nil {
-		return err
-	}
 	if s.Overdue(v.DB.Now()) {
 		s.End(run.Expired, "nobody decided in time")
 	}
-	data := planPage{Run: r, Stack: s, Diff: view.NewDiff(summary, v.r.URL)}
+	data, frame := planPage{Run: r, Stack: s}, view.Frame{Title: "Plan of " + s.Name(), Live: s.Status == run.AwaitingApproval}
+	switch {
+	case view.Refreshing(v.r):
+		frame.Live = !s.Status.Ended()
+	case v.param("plan") != "" && v.param("plan") != pin(s):
+		m := view.Message{Title: "This plan has been replaced", Text: "Read the newer one from its start.", Link: view.Link{Text: "Open the newer plan", URL: planURL(s)}}
+		return v.show("message", view.Frame{Title: m.Title, Status: http.StatusConflict, Narrow: true}, m)
+	case s.Plan == nil || s.Kind == run.Unlock:
+		// Links to a plan are sent before it exists, and outlive one that went stale.
+		return v.then(runURL(r.ID, s.Name()), nil)
+	default:
+		if data.Diff, err = v.diff(s); err != nil {
+			return err
+		}
+	}
 	if data.Form, err = v.approvalForm(r, []run.Stack{s}, false); err != nil {
 		return err
 	}
@@ -178,13 +251,27 @@ func (v runPages) plan() error {
 		}
 	}
 	if s.Gate, err = v.Control.PreviewGate(v.actor, r, s); err == nil {
-		data.Waive = planID(s)
+		data.Waive, data.Form.Comment = planID(s), v.typed(decideURL(r.ID)).Get("comment")
 	}
-	return v.show("plan", view.Frame{Title: "Plan of " + s.Name()}, data)
+	if err := v.watch(&frame, data.Form); err != nil {
+		return err
+	}
+	if data.Diff == nil && !slices.ContainsFunc(v.shownPlans(), func(p shownPlan) bool { return p.pin == pin(s) }) {
+		return v.show("replaced-plan", frame, nil)
+	}
+	return v.show("plan", frame, data)
 }
 
-// refreshHeader marks the script's fetch of a page whose log it already has.
-const refreshHeader = "Stepform-Refresh"
+// diff keeps its searches and further pages to this very plan, so that nobody reads half of each of two.
+func (v runPages) diff(s run.Stack) (*view.Diff, error) {
+	summary, err := v.DB.Summary(v.ctx, s)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, access.Refuse(access.NotFound, "the plan of %s is no longer stored", s.Name())
+	} else if err != nil {
+		return nil, err
+	}
+	return new(view.NewDiff(summary, &url.URL{RawQuery: view.LinkWith(v.r.URL, "plan", pin(s))[1:]})), nil
+}
 
 // maxLog keeps a piece of a log inside a response, though escaping can make it six times as long.
 const maxLog = 384 << 10
@@ -212,7 +299,8 @@ func (v runPages) logView(r run.Run, s *run.Stack) (logView, error) {
 	}
 	address := runURL(r.ID, "")
 	piece := logView{Key: query.Encode(), More: address + "/log?" + query.Encode()}
-	if v.r.Header.Get(refreshHeader) != "" {
+	if view.Refreshing(v.r) {
+		// The script has the log already.
 		return piece, nil
 	}
 	part, err := v.DB.ReadLog(v.ctx, jobs, v.param("cursor"))
@@ -249,134 +337,4 @@ func (v runPages) logPart() error {
 		_ = json.NewEncoder(v.w).Encode(piece)
 	}
 	return err
-}
-
-// span is a stretch of a stack's time in a run. It has no end while it lasts.
-type span struct {
-	what, tone string
-	start, end time.Time
-}
-
-func spans(r run.Run, s run.Stack) (all []span) {
-	for _, j := range s.Jobs {
-		next := span{"Plan", "info", j.Queued, j.Ended}
-		if j.Kind == job.Apply {
-			next.what, next.tone = "Apply", "good"
-		}
-		switch s.Kind {
-		case run.Unlock:
-			next.what = "Unlock"
-		case run.Migrate:
-			next.what = "Migrate"
-		}
-		if j.ID == s.Job().ID && s.Status == run.Failed {
-			next.tone = "bad"
-		}
-		if !s.Runs(j.ID) {
-			next.end = cmp.Or(next.end, r.Ended, next.start)
-		}
-		all = append(all, next)
-	}
-	if gate := s.Gate; gate != nil && (len(gate.Decisions) > 0 || s.Status == run.AwaitingApproval || s.Status == run.Expired) {
-		// The gate's own time is that of its latest stage.
-		wait := span{what: "Approval", tone: "warn", start: gate.Opened}
-		if i := s.Plan.Attempt - 1; gate.Passed > 0 && i >= 0 && i < len(s.Jobs) {
-			wait.start = cmp.Or(s.Jobs[i].Ended, wait.start)
-		}
-		if s.Status == run.Expired {
-			wait.end = gate.Expires
-		} else if s.Status != run.AwaitingApproval {
-			wait.end = gate.Decisions[len(gate.Decisions)-1].Time
-		}
-		all = append(all, wait)
-	}
-	all = slices.DeleteFunc(all, func(s span) bool { return s.start.IsZero() })
-	slices.SortStableFunc(all, func(a, b span) int { return a.start.Compare(b.start) })
-	return all
-}
-
-// bar is a span drawn to scale, in percent of the run's time.
-type bar struct {
-	Title, Tone string
-	X, Width    string
-}
-
-func bars(r run.Run, s run.Stack, now time.Time) (all []bar) {
-	// A plan of seconds must still show beside a wait of hours.
-	const least = 1.5
-	end := cmp.Or(r.Ended, now)
-	percent := func(t time.Time) float64 {
-		return min(100, 100*float64(t.Sub(r.Created))/float64(max(1, end.Sub(r.Created))))
-	}
-	spans, free := spans(r, s), 0.0
-	for i, span := range spans {
-		limit := 100 - least*float64(len(spans)-1-i)
-		x := min(max(free, percent(span.start)), limit-least)
-		free = min(max(x+least, percent(cmp.Or(span.end, end))), limit)
-		all = append(all, bar{strings.TrimSpace(span.what + " " + took(span.start, span.end)), span.tone, fmt.Sprintf("%.1f%%", x), fmt.Sprintf("%.1f%%", free-x)})
-	}
-	return all
-}
-
-type event struct {
-	Time                    time.Time
-	What, Tone, Note, Quote string
-}
-
-// events tells what happened to a stack or, without one, to the run.
-func events(r run.Run, s *run.Stack) []event {
-	all := []event{{Time: r.Created, What: "Run started", Tone: "quiet", Note: "by " + r.Actor}}
-	if s == nil {
-		if r.Selected() {
-			all = append(all, event{What: "Checkout", Tone: "info", Note: text.Plural(r.Stacks, "stack") + " selected"})
-		} else if len(r.Checkouts) > 0 && !r.Status.Ended() {
-			all = append(all, event{What: "Checkout", Tone: "info", Note: "under way"})
-		}
-		if r.Status.Ended() {
-			all = append(all, ending(string(r.Status), r.Ended))
-		}
-		return all
-	}
-	for _, span := range spans(r, *s) {
-		all = append(all, event{Time: span.start, What: span.what, Tone: span.tone, Note: cmp.Or(took(span.start, span.end), "under way")})
-	}
-	if gate := s.Gate; gate != nil {
-		if gate.Reviewed != "" {
-			all = append(all, event{Time: s.Plan.Made, What: "Approved", Tone: "good", Note: "by the review of #" + gate.Reviewed})
-		}
-		for _, d := range gate.Decisions {
-			e := event{Time: d.Time, What: d.Verb(), Tone: "bad", Note: strings.TrimSuffix("by "+d.Actor+", through "+d.Channel, ", through "), Quote: d.Comment}
-			if d.Waiver {
-				e.Tone = "warn"
-			} else if d.Approve {
-				e.Tone = "good"
-			}
-			all = append(all, e)
-		}
-	}
-	slices.SortStableFunc(all[1:], func(a, b event) int { return a.Time.Compare(b.Time) })
-	if s.Status.Ended() && s.Status != run.Rejected {
-		all = append(all, ending(string(s.Status), time.Time{}))
-	}
-	return all
-}
-
-func ending(status string, at time.Time) event {
-	return event{Time: at, What: text.Capitalize(status), Tone: view.Tone(status)}
-}
-
-// took words the time between two moments, and is empty until the second has come.
-func took(start, end time.Time) string {
-	switch d := end.Sub(start).Round(time.Second); {
-	case end.IsZero():
-		return ""
-	case d < time.Second:
-		return "under 1 s"
-	case d < time.Minute:
-		return fmt.Sprintf("%d s", d/time.Second)
-	case d < time.Hour:
-		return fmt.Sprintf("%d min %d s", d/time.Minute, d%time.Minute/time.Second)
-	default:
-		return fmt.Sprintf("%d h %d min", d/time.Hour, d%time.Hour/time.Minute)
-	}
 }

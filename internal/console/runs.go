@@ -90,7 +90,8 @@ func (v runPages) runs() error {
 
 type newRunPage struct {
 	Repository choice
-	Stacks     string
+	// Typed is what the form starts with.
+	Typed url.Values
 }
 
 func (v runPages) newRun() error {
@@ -100,7 +101,11 @@ func (v runPages) newRun() error {
 	} else if repositories.Chosen == "" {
 		return access.Refuse(access.Forbidden, "%s does not have the planner role in any repository with stacks", v.actor.Name)
 	}
-	data := newRunPage{Repository: repositories, Stacks: v.param("stack")}
+	data := newRunPage{Repository: repositories}
+	if data.Typed = v.typed("/runs"); data.Typed == nil {
+		data.Typed = url.Values{"stacks": {v.param("stack")}}
+	}
+	data.Repository.Chosen = cmp.Or(data.Typed.Get("repository"), data.Repository.Chosen)
 	return v.show("new-run", view.Frame{Title: "Start a run", Narrow: true}, data)
 }
 
@@ -132,5 +137,5 @@ func title(r run.Run) string {
 	case r.Request.Destroy:
 		return "Destroy"
 	}
-	return cmp.Or(r.Subject, "Run "+r.ID)
+	return cmp.Or(run.Title(r), "Run "+r.ID)
 }

@@ -142,6 +142,8 @@ type stackPage struct {
 	MayRun, IsAdmin bool
 	// Backend is the stack's own, if it last ran with one.
 	Backend string
+	// TypedLock is the id in an unlock that did not go through.
+	TypedLock string
 	// Checked is nil until the stack has had a drift check.
 	Checked  *driftRow
 	Versions []state.Version
@@ -184,6 +186,7 @@ func (v stackPages) stack() error {
 		}
 		data.Versions, data.Pager = view.Paged(v.r.URL, data.Versions, runsInPage)
 	}
+	data.TypedLock = v.typed("/stacks/unlock").Get("lock")
 	return v.show("stack", view.Frame{Title: name}, data)
 }
 

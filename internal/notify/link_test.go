@@ -112,7 +112,7 @@ func TestALinkDecidesOneStackAtATimeAndEachOnce(t *testing.T) {
 	if d.Actor != pt.Ann || d.Channel != "email" || d.Comment != "not <today>" {
 		t.Errorf("decision: %+v", d)
 	}
-	w.post(address, "approve", "0", "1").want(http.StatusGone, "This link has been used", "Nothing was changed")
+	w.post(address, "approve", "0", "1").want(http.StatusGone, "This link has been used", "Nothing was decided")
 	w.wantStatuses(id, "a:awaiting_approval b:rejected")
 	w.post(address, "approve", w.get(address).plans()...).want(http.StatusOK)
 	w.wantStatuses(id, "a:applied b:rejected")
@@ -191,6 +191,7 @@ func TestFiftyDecisionsThroughLinksAndButtonsHaveOneOutcome(t *testing.T) {
 	asked, links := w.channel(deploys, 1), []string{w.link(pt.Ann), w.link(pt.Bob)}
 	var deciders sync.WaitGroup
 	var accepted, clicks atomic.Int32
+	var told sync.Map
 	start := make(chan struct{})
 	for i := range 50 {
 		decision, who := []string{"Approve", "Reject"}[i/2%2], i/4%2
@@ -198,7 +199,10 @@ func TestFiftyDecisionsThroughLinksAndButtonsHaveOneOutcome(t *testing.T) {
 			deciders.Go(func() {
 				<-start
 				if a := w.post(links[who], strings.ToLower(decision), "0"); a.Code == http.StatusOK {
-					accepted.Add(1)
+					// A repeat of the answer that counted is told so too.
+					if _, repeated := told.LoadOrStore(fmt.Sprint([]string{pt.Ann, pt.Bob}[who], decision == "Approve"), true); !repeated {
+						accepted.Add(1)
+					}
 				} else if a.Code != http.StatusGone {
 					t.Errorf("status %d:\n%s", a.Code, a.Body)
 				}
@@ -229,7 +233,11 @@ func TestFiftyDecisionsThroughLinksAndButtonsHaveOneOutcome(t *testing.T) {
 		status, applies = run.Applied, 1
 	}
 	refused := len(w.slack.Whispers("UANN")) + len(w.slack.Whispers("UBOB"))
-	if winners := int(accepted.Load()+clicks.Load()) - refused; s.Status != status || w.applies(id) != applies || winners != 1 {
+	winners := int(clicks.Load()) - refused
+	if _, same := told.Load(fmt.Sprint(s.Gate.Decisions[0].Actor, s.Gate.Decisions[0].Approve)); same && winners == 1 {
+		winners--
+	}
+	if winners += int(accepted.Load()); s.Status != status || w.applies(id) != applies || winners != 1 {
 		t.Errorf("%s after %+v, with %d applies and %d people told that theirs counted", s.Status, s.Gate.Decisions, w.applies(id), winners)
 	}
 }

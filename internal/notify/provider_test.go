@@ -77,7 +77,7 @@ func TestWithAnIdentityProviderALinkNeedsItsOwner(t *testing.T) {
 		}
 	}
 	bob := browser(pt.Bob)
-	bob(http.MethodPost, http.StatusUnauthorized, "Sign in first", "/auth/login?next=")
+	bob(http.MethodPost, http.StatusUnauthorized, "Nothing was decided", "Your session has ended", "/auth/login?next=")
 	lacks(t, bob(http.MethodGet, http.StatusForbidden, "someone else's"), value)
 	bob(http.MethodPost, http.StatusForbidden, "someone else's")
 	ann := browser("Ann@Example.com")

@@ -181,6 +181,9 @@ type answer struct {
 func (w *world) ask(r *http.Request) answer {
 	recorder := httptest.NewRecorder()
 	w.links.ServeHTTP(recorder, r)
+	if r.Method == http.MethodPost && recorder.Code == http.StatusSeeOther {
+		return w.get(base + recorder.Header().Get("Location"))
+	}
 	return answer{recorder, w.t}
 }
 

@@ -3,6 +3,7 @@ package view
 import (
 	"bytes"
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"embed"
 	"fmt"
@@ -40,7 +41,19 @@ type Frame struct {
 	// Live has the script fetch the page again every few seconds, and replace
 	// the elements that have an id and data-region.
 	Live bool
+	// Shown names the plans that the page puts to its reader. The script sends it with
+	// each refresh, and shows the News of them that it gets back.
+	Shown string
+	News  []Link
+	// Notice says that a form did not go through.
+	Notice string
 }
+
+// Refreshing reports whether the script asks again for a page that is open.
+func Refreshing(r *http.Request) bool { return r.Header.Get("Stepform-Refresh") != "" }
+
+// Shown returns the words of that open page's Frame.Shown.
+func Shown(r *http.Request) []string { return strings.Fields(r.Header.Get("Stepform-Shown")) }
 
 type Link struct {
 	Text, URL string
@@ -56,6 +69,7 @@ type Link struct {
 //	{{template "cautions" .List}}  a []string of warnings
 //	{{template "diff" .Diff}}      a Diff
 //	{{template "pager" .Pager}}    a Pager
+//	{{template "once"}}            a field with which a form starts one run, however often it is sent
 //	{{text .Name}}                 someone's text as one bounded line, with invisible characters spelled out
 //	{{lines .Error}}               the same, keeping line breaks
 //	{{short .Digest}}              the start of a digest or commit
@@ -172,6 +186,7 @@ var functions = template.FuncMap{
 	"lines":  func(s string) string { return text.Clip(text.SafeLines(s), maxLines) },
 	"short":  func(hash string) string { return text.Prefix(strings.TrimPrefix(hash, "sha256:"), 8) },
 	"plural": text.Plural,
+	"random": rand.Text,
 	"words":  func(status any) string { return strings.ReplaceAll(fmt.Sprint(status), "_", " ") },
 	"tone":   func(status any) string { return Tone(fmt.Sprint(status)) },
 }

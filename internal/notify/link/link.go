@@ -186,6 +186,11 @@ func (h *Handler) serve(v *visit) error {
 	if err := v.checkOwner(); err != nil {
 		return err
 	}
+	if posting {
+		if err := v.readForm(); err != nil {
+			return err
+		}
+	}
 	if h.SignedIn != nil {
 		login := "/auth/login?next=" + url.QueryEscape(v.r.URL.RequestURI())
 		switch email, required := h.SignedIn(v.r); {
@@ -194,9 +199,10 @@ func (h *Handler) serve(v *visit) error {
 			http.Redirect(v.w, v.r, login, http.StatusSeeOther)
 			return nil
 		case email == "":
-			shown := refuse(http.StatusUnauthorized, "Sign in first", "Your session has ended, so nothing was decided.")
-			shown.Link = view.Link{Text: "Sign in", URL: login}
-			return shown
+			return v.unheard(view.Message{
+				Status: http.StatusUnauthorized, Title: "Nothing was decided", Link: view.Link{Text: "Sign in", URL: login},
+				Text: "Your session has ended. Sign in, and you come back to the plan.",
+			}, nil)
 		case !strings.EqualFold(email, v.claim.person):
 			shown := refuse(http.StatusForbidden, "This link is someone else's", "You are signed in as "+email+", and it was sent to another person.")
 			shown.Link = view.Link{Text: "Open the run as yourself", URL: view.RunURL("", v.claim.run)}
@@ -209,11 +215,6 @@ func (h *Handler) serve(v *visit) error {
 	}
 	if !posting {
 		return v.show()
-	}
-	if base, err := h.URL(v.r.Context()); err != nil {
-		return err
-	} else if view.Foreign(v.r, base) {
-		return refuse(http.StatusForbidden, "This came from another site", "Nothing was decided. Open the link itself, and decide there.")
 	}
 	return v.decide()
 }
@@ -228,8 +229,6 @@ func (v *visit) readLink() error {
 		return refuse(http.StatusForbidden, "This link is for another deployment", "It was made by a different installation of Stepform, and means nothing to this one.")
 	case err != nil:
 		return refuse(http.StatusBadRequest, "This link has been altered", "Part of it is missing or changed. Open it again from the message, or copy all of it.")
-	case v.DB.Now().Unix() > v.claim.expires.Unix():
-		return refuse(http.StatusGone, "This link has expired", "If its plan is still wanted, “stepform retry "+v.claim.run+"” plans it again and sends a new link.")
 	}
 	return nil
 }
@@ -269,6 +268,12 @@ func (v *visit) readPlans() (err error) {
 	if len(v.items) == 0 {
 		return removed
 	}
+	// Past its time, a link only says what became of its plans.
+	if waiting, _ := v.split(v.items); len(waiting) > 0 && v.DB.Now().Unix() > v.claim.expires.Unix() {
+		shown := refuse(http.StatusGone, "This link has expired", "Its plan still waits, and you can decide on it in the console.")
+		shown.Link = view.Link{Text: "Open the run", URL: view.RunURL("", v.run.ID)}
+		return shown
+	}
 	return nil
 }
 
@@ -284,16 +289,19 @@ func (v *visit) whyNotWaiting(items []Item) view.Message {
 	}
 	m := view.Message{Status: http.StatusGone}
 	switch {
-	case !slices.ContainsFunc(items, func(it Item) bool { return !it.DecidedBy(v.actor.Name) }):
+	case slices.ContainsFunc(items, func(it Item) bool { return it.DecidedBy(v.actor.Name) }):
 		m.Title, m.Text = "This link has been used", "You have already decided, and a decision cannot be changed."
 	case some(Replaced):
 		m.Title, m.Text = "This plan has been replaced", "A link never decides on a newer plan. If that one needs you, it comes with a link of its own."
 	case some(Expired):
-		m.Title, m.Text = "This plan has expired", "If it is still wanted, “stepform retry "+v.run.ID+"” plans it again."
+		m.Title, m.Text = "This link has expired", "Nobody decided in time."
 	case slices.ContainsFunc(items, func(it Item) bool { return len(it.Decisions()) > 0 || it.Stack.Round > it.Round }):
 		m.Title, m.Text = "This has been decided", "Nothing here waits for you any more."
 	default:
 		m.Title, m.Text = "This plan no longer waits", "Its deploy was stopped before anyone decided."
+	}
+	if some(Expired) {
+		m.Text += " If a plan that has expired is still wanted, “stepform retry " + v.run.ID + "” plans it again and sends a new link."
 	}
 	return m
 }

@@ -2,7 +2,6 @@ package link
 
 import (
 	"embed"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
@@ -50,6 +48,8 @@ type question struct {
 	Others statusList
 	// Holds words the freezes under which an approval would wait.
 	Holds []string
+	// Comment was typed for a form that did not go through.
+	Comment string
 }
 
 // statusList lists plans that do not wait for the visitor.
@@ -80,6 +80,9 @@ func (v *visit) statusList(items []Item) statusList {
 
 // show answers a GET with one plan in full, or with the list of several.
 func (v *visit) show() error {
+	if done := v.r.URL.Query()["done"]; len(done) > 0 {
+		return v.done(v.pick(done))
+	}
 	waiting, others := v.split(v.items)
 	q := question{Person: v.actor.Name, Path: v.r.URL.Path, Waiting: len(waiting), Others: v.statusList(others)}
 	if index := v.r.URL.Query().Get("plan"); index != "" {
@@ -95,7 +98,10 @@ func (v *visit) show() error {
 	}
 	stacks := Stacks(waiting)
 	read := detailed
-	if len(stacks) == 1 {
+	if len(stacks) == 1 && view.Refreshing(v.r) {
+		// The script only looks at the buttons.
+		q.Only = stacks[0]
+	} else if len(stacks) == 1 {
 		summary, err := v.DB.Summary(v.r.Context(), stacks[0])
 		if err != nil {
 			return fmt.Errorf("reading the plan of %s: %w", stacks[0].Name(), err)
@@ -108,6 +114,9 @@ func (v *visit) show() error {
 		slices.SortStableFunc(stacks, view.ByRisk)
 		stacks, q.Pager = view.Paged(v.r.URL, stacks, perPage)
 	}
+	if view.Refreshing(v.r) {
+		read = 0
+	}
 	q.Own = slices.ContainsFunc(stacks, func(s run.Stack) bool { return s.Gate.Admits(v.actor.Name, v.actor.Teams, true) != nil })
 	freezes, err := v.Control.Freezes(v.r.Context(), v.actor)
 	if err != nil {
@@ -117,89 +126,35 @@ func (v *visit) show() error {
 	if q.Summary, err = Describe(v.r.Context(), v.DB, v.Access, "", v.run, stacks, read); err != nil {
 		return err
 	}
-	pages.Write(v.w, "question", view.Frame{Title: q.Question(), Narrow: q.Diff == nil}, q)
+	frame := view.Frame{Title: q.Question(), Narrow: q.Diff == nil, Live: true}
+	frame.Shown = strings.Join(lo.Map(stacks, func(s run.Stack, _ int) string { return strconv.Itoa(s.Index) }), " ")
+	_, ended := v.split(v.pick(view.Shown(v.r)))
+	frame.News = lo.Map(ended, func(it Item, _ int) view.Link { return view.Link{Text: it.News(v.DB.Now())} })
+	q.Comment = view.ReadDraft(v.r).Take(v.w, v.formName()).Get("comment")
+	pages.Write(v.w, "question", frame, q)
 	return nil
+}
+
+// pick returns the link's plans that have those indexes.
+func (v *visit) pick(indexes []string) []Item {
+	return lo.Filter(v.items, func(it Item, _ int) bool { return slices.Contains(indexes, strconv.Itoa(it.Index)) })
 }
 
 // outcome answers with a message, and where each of the plans stands.
 func (v *visit) outcome(m view.Message, items []Item) error {
-	m.Link = view.Link{Text: "Follow the run in the console", URL: view.RunURL("", v.run.ID)}
 	waiting, _ := v.split(v.items)
 	if len(waiting) > 0 {
 		m.Link = view.Link{Text: "Go on to " + text.Plural(len(waiting), "waiting plan"), URL: v.r.URL.Path}
 	}
+	primary := m.Link.URL != ""
+	if !primary {
+		m.Link = view.Link{Text: "Follow the run in the console", URL: view.RunURL("", v.claim.run)}
+	}
 	pages.Write(v.w, "outcome", view.Frame{Title: m.Title, Status: m.Status, Narrow: true}, struct {
 		view.Message
 		Statuses statusList
-		Waiting  bool
-	}{m, v.statusList(items), len(waiting) > 0})
+		Primary  bool
+		Typed    string
+	}{m, v.statusList(items), primary, view.Draft{Fields: v.r.PostForm}.Typed()})
 	return nil
-}
-
-const mostForm = 64 << 10
-
-// answers has the form's buttons, and what each says once it has gone through.
-var answers = map[string]view.Message{
-	"approve": {Title: "Approved", Text: "Once a plan has all its approvals, exactly that plan is applied."},
-	"waive":   {Title: "Waived", Text: "The waiver holds for this plan alone, which now goes to its approvers."},
-	"reject":  {Title: "Rejected", Text: "A rejected plan is never applied."},
-}
-
-// chosen reads the form. It names stacks by index, and the link supplies their digests.
-func (v *visit) chosen() (items []Item, answer string, err error) {
-	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, mostForm)
-	bad := refuse(http.StatusBadRequest, "The form is incomplete", "Nothing was decided. Open the link again, and use its buttons.")
-	if v.r.ParseForm() != nil {
-		return nil, "", bad
-	}
-	decision, indexes := v.r.PostForm["decision"], slices.Compact(slices.Sorted(slices.Values(v.r.PostForm["plan"])))
-	items = lo.Filter(v.items, func(it Item, _ int) bool { return slices.Contains(indexes, strconv.Itoa(it.Index)) })
-	if len(items) == 0 || len(items) != len(indexes) || len(decision) != 1 || !lo.HasKey(answers, decision[0]) {
-		return nil, "", bad
-	}
-	return items, decision[0], nil
-}
-
-// decide records the visitor's answer for all the plans that the form showed, or for none.
-func (v *visit) decide() error {
-	items, answer, err := v.chosen()
-	if err != nil {
-		return err
-	}
-	if _, others := v.split(items); len(others) > 0 {
-		m := v.whyNotWaiting(others)
-		m.Text = "Nothing was changed. " + m.Text
-		return v.outcome(m, others)
-	}
-	comment := strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(v.r.PostForm.Get("comment"), "\r\n", "\n"), "?"))
-	// The button that approves several plans does not count those that need a waiver.
-	if others := slices.DeleteFunc(slices.Clone(items), func(it Item) bool { return it.Stack.AwaitsWaiver() }); answer == "approve" && len(others) > 0 {
-		items = others
-	}
-	if answer == "waive" {
-		err = v.Control.Waive(v.r.Context(), v.actor, v.run.ID, Refs(items), comment)
-	} else {
-		err = v.Control.Decide(v.r.Context(), v.actor, v.run.ID, answer == "approve", Refs(items), comment)
-	}
-	refused, wasRefused := errors.AsType[*access.Refusal](err)
-	if err != nil && !wasRefused {
-		return err
-	}
-	// The page tells where the plans stand now, whoever got there first.
-	if err := v.readPlans(); err != nil {
-		return err
-	}
-	if items, _, err = v.chosen(); err != nil {
-		return err
-	}
-	_, others := v.split(items)
-	switch {
-	case !wasRefused:
-		return v.outcome(answers[answer], items)
-	case refused.Reason == access.Conflict && len(others) > 0:
-		return v.outcome(v.whyNotWaiting(others), items)
-	case refused.Reason == access.Forbidden:
-		return v.outcome(view.Message{Status: http.StatusForbidden, Title: "You cannot decide this", Text: refused.Message}, items)
-	}
-	return v.outcome(view.Message{Status: http.StatusConflict, Title: "Nothing was decided", Text: refused.Message}, items)
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -154,14 +155,11 @@ func (it Item) Admits(rules *access.Authorizer, actor access.Actor) bool {
 
 // Refs names the plans for control.Decide.
 func Refs(items []Item) []run.PlanRef {
-	refs := make([]run.PlanRef, len(items))
-	for i, it := range items {
-		refs[i] = run.PlanRef{Stack: it.Stack.Name(), Digest: it.Digest}
-		if gate := it.Stack.Gate; gate != nil {
-			refs[i].Gate = gate.Passed + 1
-		}
-	}
-	return refs
+	return lo.Map(items, func(it Item, _ int) run.PlanRef { return it.ref() })
+}
+
+func (it Item) ref() run.PlanRef {
+	return run.PlanRef{Stack: it.Stack.Name(), Digest: it.Digest, Gate: it.Stage + 1}
 }
 
 func Stacks(items []Item) []run.Stack {
@@ -196,6 +194,16 @@ func (it Item) Status(now time.Time) string {
 		return "approved"
 	}
 	return string(s.Status)
+}
+
+// News names the stack, and says where its plan stands and who last decided on it.
+func (it Item) News(now time.Time) string {
+	words := it.Status(now)
+	if last, decided := lo.Last(it.Decisions()); decided {
+		verb := strings.ToLower(last.Verb())
+		words = strings.TrimSuffix(verb+" by "+last.Actor+", "+words, ", "+verb)
+	}
+	return it.Stack.Name() + ": " + words
 }
 
 // Describe summarizes the stacks of an approval request, and reads the plans of the first few for their changes.

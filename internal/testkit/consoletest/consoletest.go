@@ -57,6 +57,8 @@ type Site struct {
 	Console *console.Console
 	// URL is where the console listens, on loopback.
 	URL string
+
+	faults faults
 }
 
 // New starts a deployment from the text of its deployment.yaml.
@@ -65,7 +67,7 @@ func New(t testing.TB, yaml string) *Site {
 	s := &Site{Rig: pipelinetest.New(t, yaml)}
 	s.Console = &console.Console{DB: s.DB, Access: s.Access, Control: s.Control, Authenticate: s.authenticate, SignIn: http.HandlerFunc(signIn)}
 	s.Console.URL = func(context.Context) (string, error) { return s.Access.Config.URL, nil }
-	server := httptest.NewServer(s.Console)
+	server := httptest.NewServer(http.HandlerFunc(s.serve))
 	t.Cleanup(server.Close)
 	s.URL = server.URL
 	return s

@@ -1,14 +1,18 @@
 // @ts-check
-// Every page works without this. It adds local times, folding, filtering as you type, and refresh.
+// Every page works without this. It adds local times, folding and filtering as you type.
+// It is served after live.js, as one module with it.
 
 document.documentElement.classList.add("has-script");
 
-/** Shows each time as a distance from now, with the local time on hover. */
-function showTimes() {
+/**
+ * Shows each time as a distance from now, with the local time on hover.
+ * @param {ParentNode} part
+ */
+function showTimes(part) {
   const format = new Intl.RelativeTimeFormat("en", { style: "short" });
   /** @type {[Intl.RelativeTimeFormatUnit, number][]} */
   const units = [["day", 86400], ["hour", 3600], ["minute", 60]];
-  for (const time of document.querySelectorAll("time")) {
+  for (const time of part.querySelectorAll("time")) {
     const date = new Date(time.dateTime);
     const seconds = (date.getTime() - Date.now()) / 1000;
     const [unit, size] = units.find(([, size]) => Math.abs(seconds) >= size) ?? [];
@@ -16,111 +20,6 @@ function showTimes() {
     if (time.hasAttribute("data-exact")) time.textContent = date.toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
     else if (unit && size) time.textContent = format.format(Math.round(seconds / size), unit);
     else time.textContent = seconds > 5 ? "in a moment" : "just now";
-  }
-}
-
-/**
- * Says that the page is out of date, and offers to reload it.
- * @param {string} text
- */
-function offerReload(text) {
-  const link = Object.assign(document.createElement("a"), { href: location.pathname + location.search, textContent: "Reload" });
-  document.getElementById("toast")?.replaceChildren(text + " ", link);
-}
-
-/**
- * Fetches a page of this site. It gives null if the answer is something else, as when a session has ended.
- * @param {string} address
- * @returns {Promise<Document | null>}
- */
-async function load(address) {
-  const answer = await fetch(address, { redirect: "manual", headers: { "Stepform-Refresh": "1" } });
-  if (answer.status >= 500 || answer.status === 429) throw new Error(answer.statusText);
-  return answer.ok ? new DOMParser().parseFromString(await answer.text(), "text/html") : null;
-}
-
-/** What the server last sent for each region, by id. */
-const sent = new Map([...document.querySelectorAll("[data-region]")].map((region) => [region.id, region.innerHTML]));
-
-/**
- * Replaces the regions that have changed, and keeps the keyboard's place.
- * @param {Document} fresh
- */
-function replaceRegions(fresh) {
-  for (const region of document.querySelectorAll("[data-region]")) {
-    const next = fresh.getElementById(region.id);
-    if (!next || sent.get(region.id) === next.innerHTML) continue;
-    sent.set(region.id, next.innerHTML);
-    const focused = region.contains(document.activeElement) ? document.activeElement?.getAttribute("href") : null;
-    region.replaceChildren(...next.childNodes);
-    if (focused) [...region.querySelectorAll("a")].find((a) => a.getAttribute("href") === focused)?.focus({ preventScroll: true });
-  }
-  showTimes();
-}
-
-/**
- * A decision's form is never swapped under someone's finger: they approve what they have read.
- * @param {Document} fresh
- */
-function comparePlans(fresh) {
-  for (const shown of document.querySelectorAll("[data-plans]")) {
-    const next = fresh.getElementById(shown.id);
-    const [before, after] = [shown.getAttribute("data-plans"), next?.getAttribute("data-plans")];
-    if (!next || before === after) continue;
-    const typed = [...shown.querySelectorAll("textarea")].some((comment) => comment.value);
-    if (before === "" || (after === "" && !typed)) shown.replaceWith(next);
-    else offerReload("What waits for you has changed.");
-  }
-}
-
-/** Adds the lines that a log has gained, and follows its end unless the reader has scrolled up. */
-async function extendLog() {
-  const log = document.querySelector("pre[data-more]");
-  if (!log) return;
-  const answer = await fetch(log.getAttribute("data-more") ?? "", { redirect: "manual" });
-  if (answer.status >= 500 || answer.status === 429) return;
-  /** @type {{text?: string, more?: string, next?: string}} */
-  const part = answer.ok ? await answer.json() : {};
-  const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-  if (part.text) log.append(part.text);
-  if (following) log.scrollTop = log.scrollHeight;
-  if (part.more) log.setAttribute("data-more", part.more);
-  else log.removeAttribute("data-more");
-  if (part.next) await extendLog();
-}
-
-/**
- * Moves on to another log when the page has, as from the checkout to the first plan.
- * @param {Document} fresh
- */
-function followLog(fresh) {
-  const [shown, next] = [document.querySelector("pre.log"), fresh.querySelector("pre.log")];
-  if (shown && next && shown.getAttribute("data-key") !== next.getAttribute("data-key")) shown.replaceWith(next);
-}
-
-/** Refreshes a live page while it is in view, and less often as time passes. */
-async function keepFresh() {
-  const opened = Date.now();
-  let live = document.body.hasAttribute("data-live");
-  await extendLog().catch(() => {});
-  while (live || document.querySelector("pre[data-more]")) {
-    await new Promise((resume) => setTimeout(resume, Math.min(2000 + (Date.now() - opened) / 100, 30000)));
-    if (document.hidden) continue;
-    try {
-      const address = location.href;
-      const fresh = live ? await load(address) : null;
-      if (live && !fresh) return offerReload("This page no longer refreshes.");
-      if (fresh && address === location.href) {
-        live = fresh.body.hasAttribute("data-live");
-        document.title = fresh.title;
-        comparePlans(fresh);
-        followLog(fresh);
-        replaceRegions(fresh);
-      }
-      await extendLog();
-    } catch {
-      // The network or the server is away, and the next round tries again.
-    }
   }
 }
 
@@ -169,6 +68,6 @@ document.addEventListener("keydown", (event) => {
 });
 
 for (const log of document.querySelectorAll("pre.log")) log.scrollTop = log.scrollHeight;
-showTimes();
-setInterval(showTimes, 30000);
+showTimes(document);
+setInterval(refreshTimes, 30000);
 keepFresh();
