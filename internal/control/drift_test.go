@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
+	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -289,7 +289,7 @@ func TestACanceledCheckLeavesTheLastFinding(t *testing.T) {
 			j.Release(pt.Fail("interrupted"))
 		}
 		r.Await(id, run.RunCanceled)
-		if after := ok(r.Client(pt.Ann).Drift(t.Context(), ""))(t); !slices.Equal(after.Stacks, before.Stacks) {
+		if after := ok(r.Client(pt.Ann).Drift(t.Context(), ""))(t); !reflect.DeepEqual(after.Stacks, before.Stacks) {
 			t.Errorf("a cancel in the %s job made %+v of %+v", at.kind, after.Stacks, before.Stacks)
 		}
 	}
