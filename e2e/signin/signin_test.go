@@ -185,3 +185,21 @@ func TestAPastedToken(t *testing.T) {
 		t.Errorf("logout left %s", files)
 	}
 }
+
+func TestLogoutEndsEveryLoginAndFirstNamesWhatElseEnds(t *testing.T) {
+	s, server, _ := serve(t, deployment)
+	laptop := s.With("STEPFORM_DATA=", "STEPFORM_SERVER="+server.URL)
+	var tokens []string
+	for _, label := range []string{"nightly", "weekly"} {
+		laptop.Stdin = s.Text(t, h.Done, "token", bo).Stdout
+		laptop.Text(t, h.Done, "login", "--paste")
+		made := laptop.Text(t, h.Done, "token", "--label", label)
+		h.Contains(t, made.Stderr, "is revoked or logged out")
+		tokens = append(tokens, laptop.Stdin, made.Stdout)
+	}
+	laptop.With("STEPFORM_TOKEN=" + tokens[1]).Runs(t)
+	h.Contains(t, laptop.Text(t, h.Done, "logout").Stderr, "also ends", "nightly", "weekly")
+	for _, token := range tokens {
+		laptop.With("STEPFORM_TOKEN="+token).Refused(t, "revoked", "runs")
+	}
+}
