@@ -28,7 +28,7 @@ func serveCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a deployment on this machine",
-		Long:  "Run the deployment that a deployment.yaml describes, with the embedded engine, until a signal.",
+		Long:  "Run the deployment that a deployment.yaml describes, with the embedded engine, until a signal.\nIt reloads that file when it changes.",
 		Args:  takes(0),
 		RunE:  func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), a, file, address, &pair) },
 	}
@@ -59,16 +59,18 @@ func serve(ctx context.Context, a *app, file, address string, pair *keyPair) err
 		return fmt.Errorf("--listen %s: %w", address, err)
 	}
 	defer listener.Close()
-	url := "http://" + listener.Addr().String()
+	url, source := "http://"+listener.Addr().String(), embedded.Source{File: file}
 	if secure != nil {
 		// The certificate is for the deployment's name, if it has one.
-		config.URL = cmp.Or(config.URL, "https://"+embedded.Reachable(listener.Addr()))
+		source.URL = "https://" + embedded.Reachable(listener.Addr())
+		config.URL = cmp.Or(config.URL, source.URL)
 		url, listener = config.URL, tls.NewListener(listener, secure)
 	}
 	s := &session{app: a, signals: catchInterrupts(nil)}
 	if s.host, err = a.openHost(slog.LevelInfo); err != nil {
 		return err
 	}
+	s.host.Source = source
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ready := &readyListener{Listener: listener, ready: make(chan struct{})}

@@ -158,6 +158,8 @@ var (
 	LocalsKey = key("local", "repositories")
 	// AddressKey has the address of the embedded server.
 	AddressKey = key("local", "address")
+	// ReloadKey has what the embedded server made of its last reading of deployment.yaml.
+	ReloadKey = key("local", "reload")
 	// AlarmKey has the time for which a delayed message is on its way to the events function.
 	AlarmKey = key("cloud", "chore-alarm")
 	// IdentitiesKey has the identity.Register.

@@ -100,7 +100,7 @@ func TestOneServerToADirectory(t *testing.T) {
 	if err := openHost(t, dir).Serve(t.Context(), listener, config); err == nil || !strings.Contains(err.Error(), "another stepform serve") {
 		t.Errorf("a second server: %v", err)
 	}
-	if people := openHost(t, dir).access.Config.People; len(people) != 2 {
+	if people := openHost(t, dir).config().People; len(people) != 2 {
 		t.Errorf("the second server replaced the deployment: %v", people)
 	}
 }
@@ -109,11 +109,23 @@ func TestAJobInheritsNoneOfTheDeploymentsSecrets(t *testing.T) {
 	t.Setenv("DB_PASSWORD", "hunter2")
 	t.Setenv("DB_PASSWORD_HINT", "kept")
 	h := openHost(t, t.TempDir())
-	h.access.Config = &deployment.Config{Rules: []deployment.Rule{{Variables: map[string]deployment.Variable{
+	h.wired().access.Config = &deployment.Config{Rules: []deployment.Rule{{Variables: map[string]deployment.Variable{
 		"password": {Setting: deployment.Setting{Secret: "env:DB_PASSWORD"}},
 	}}}}
 	environ := strings.Join(h.environ(), "\n")
 	if strings.Contains(environ, "hunter2") || !strings.Contains(environ, "DB_PASSWORD_HINT=kept") {
 		t.Error("the job's environment has the secret, or lacks the other variable")
+	}
+}
+
+func TestACommandBesideAServerFollowsItsDeployment(t *testing.T) {
+	dir := t.TempDir()
+	client := openHost(t, dir).Client("ana@example.com")
+	for _, team := range []string{"sre", "sales"} {
+		_, stop := serve(t, dir, "version: 1\npeople: [{email: ana@example.com, teams: ["+team+"]}]\n")
+		if who, err := client.Whoami(t.Context()); err != nil || strings.Join(who.Teams, "") != team {
+			t.Errorf("the caller is %+v, %v, want the team %s", who, err, team)
+		}
+		stop()
 	}
 }

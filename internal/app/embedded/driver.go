@@ -130,7 +130,7 @@ func (h *Host) quiet(ctx context.Context) bool {
 // because it waits for another run whose process has died.
 func (h *Host) Stalled(ctx context.Context, runID string) (bool, error) {
 	defer h.engine.Wake()
-	if err := h.control.Steps.Sweep(ctx); err != nil {
+	if err := h.wired().control.Steps.Sweep(ctx); err != nil {
 		return false, err
 	}
 	ids, err := h.db.OpenRuns(ctx)

@@ -10,35 +10,24 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/api"
-	"github.com/stepform/stepform/internal/app/service"
 	"github.com/stepform/stepform/internal/asl"
-	"github.com/stepform/stepform/internal/awsutil"
-	"github.com/stepform/stepform/internal/config/deployment"
-	"github.com/stepform/stepform/internal/control"
-	"github.com/stepform/stepform/internal/discover"
-	"github.com/stepform/stepform/internal/policy/opa"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/state"
-	"github.com/stepform/stepform/internal/steps"
-	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/store/files"
 	"github.com/stepform/stepform/internal/store/sqlite"
 	"github.com/stepform/stepform/internal/variables"
 )
 
 const recordsFile = "records.db"
-
-// configFile holds the deployment that was last served from the directory.
-const configFile = "deployment.json"
 
 // DefaultDir is the data directory for those who name none. It lies outside
 // every working copy, where git clean cannot take the state with it.
@@ -68,9 +57,7 @@ type data struct {
 	table   *sqlite.Records
 	objects *files.Objects
 	db      *records.DB
-	access  *access.Authorizer
-	control *control.Control
-	service *service.Service
+	wiring  atomic.Pointer[wiring]
 }
 
 func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
@@ -79,35 +66,31 @@ func openData(dir, linkBase string, log *slog.Logger) (*data, error) {
 		return nil, err
 	}
 	d := &data{dir: dir, table: table, objects: files.New(filepath.Join(dir, "objects"), linkBase)}
-	d.db, d.access = records.Open(table, d.objects, log), &access.Authorizer{Embedded: true}
+	d.db = records.Open(table, d.objects, log)
 	// Every write wakes the other processes, and only the one server does tasks.
 	d.db.Outbox.Sole = true
-	d.control = control.New(d.db, d.access, nil)
-	d.service = &service.Service{DB: d.db, Access: d.access, Control: d.control, Secrets: awsutil.NewSecrets().Resolve}
-	d.service.URL = func(ctx context.Context) (string, error) {
-		return store.Get[string](ctx, d.db.Records, records.AddressKey)
-	}
-	d.control.Steps.Landed, d.control.Steps.Neighbours = d.service.Landed, d.neighbours
-	raw, err := os.ReadFile(filepath.Join(dir, configFile))
-	if err == nil {
-		d.access.Config = &deployment.Config{}
-		err = json.Unmarshal(raw, d.access.Config)
-		d.db.Deploy(d.access.Config.Repositories)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	config, saved, err := d.readSaved(nil)
+	if err != nil {
 		table.Close()
-		return nil, fmt.Errorf("reading %s: %w", filepath.Join(dir, configFile), err)
+		return nil, err
+	} else if config != nil {
+		d.db.Deploy(config.Repositories)
 	}
+	d.wiring.Store(d.wire(config, saved))
 	return d, nil
 }
 
 func (d *data) states() state.Store { return state.Store{DB: d.db} }
 
-func (d *data) variables() variables.Hasher { return variables.Hasher{DB: d.db, Access: d.access} }
+func (d *data) variables() variables.Hasher {
+	return variables.Hasher{DB: d.db, Access: d.wired().access}
+}
 
 // Host is one process's hold on a data directory.
 type Host struct {
 	*data
+	// Source is set before Serve, for a server that reloads.
+	Source     Source
 	executable string
 	engine     *asl.Engine
 	changes    *sqlite.Listener
@@ -140,10 +123,7 @@ func Open(opts Options) (_ *Host, err error) {
 	if h.engine, err = asl.Open(asl.Options{Dir: dir, Integrations: h.integrations(), Logger: opts.Log}); err != nil {
 		return nil, errors.Join(err, h.changes.Close(), h.table.Close())
 	}
-	h.control.Steps.Machine, h.control.Rehash = machine{h.engine}, h.lookAgain
-	// The mandatory policies are read for each plan, since any process on the directory may be the one to review it.
-	h.control.Steps.Judge = steps.Judge{Evaluate: opa.Evaluate, Mandatory: discover.MandatoryPolicies}
-	h.service.Forget, h.service.ExpectJob = h.engine.Forget, func() { h.driver.runners.expect(h) }
+	h.equip(h.wired())
 	return h, nil
 }
 
@@ -187,11 +167,22 @@ func (h *Host) Changed() <-chan struct{} { return h.changes.Wait() }
 // of it, so the caller is an admin, and is taken at their word as to their name.
 func (h *Host) Client(name string) *api.Client {
 	authenticate := func(*http.Request) (access.Actor, error) {
-		actor, _ := access.ActorFor(h.access.Config, name)
+		actor, _ := access.ActorFor(h.config(), name)
 		return access.Actor{Name: cmp.Or(actor.Name, name), Teams: actor.Teams, Channel: "cli", Admin: true, Local: true}, nil
 	}
-	server := &api.Server{DB: h.db, Access: h.access, Control: h.control, Authenticate: authenticate, Checks: h.checks}
-	return &api.Client{URL: "http://embedded", Transport: inProcess{h.withObjects(server)}}
+	var server atomic.Pointer[api.Server]
+	serve := func(w http.ResponseWriter, r *http.Request) {
+		now, err := h.latest()
+		if err != nil {
+			w.WriteHeader(http.StatusInternalServerError)
+			_ = json.NewEncoder(w).Encode(api.Error{Message: err.Error()})
+			return
+		} else if last := server.Load(); last == nil || last.Access != now.access {
+			server.Store(&api.Server{DB: h.db, Access: now.access, Control: now.control, Authenticate: authenticate, Checks: h.checks})
+		}
+		server.Load().ServeHTTP(w, r)
+	}
+	return &api.Client{URL: "http://embedded", Transport: inProcess{h.withObjects(http.HandlerFunc(serve))}}
 }
 
 func (d *data) withObjects(rest http.Handler) http.Handler {
@@ -220,7 +211,7 @@ func (h *Host) prune() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), lingering)
 	defer cancel()
-	if err := h.service.Pruner().Prune(ctx); err != nil && ctx.Err() == nil {
+	if err := h.wired().service.Pruner().Prune(ctx); err != nil && ctx.Err() == nil {
 		h.db.Logger().Warn("removing old plans and logs", "error", err)
 	}
 }

@@ -64,8 +64,12 @@ func (h *Host) invoke(ctx context.Context, call asl.Call) (json.RawMessage, erro
 	if err := json.Unmarshal(call.Parameters, &in); err != nil {
 		return nil, fmt.Errorf("reading the payload of %s: %w", call.State, err)
 	}
+	now, err := h.latest()
+	if err != nil {
+		return nil, err
+	}
 	// A step is short, and finishing it leaves less for the next process.
-	state, err := h.control.Steps.Handle(context.WithoutCancel(ctx), in.Payload)
+	state, err := now.control.Steps.Handle(context.WithoutCancel(ctx), in.Payload)
 	if busy, ok := errors.AsType[*step.Busy](err); ok {
 		return nil, &asl.Error{Name: "Busy", Cause: busy.Reason}
 	} else if err != nil {

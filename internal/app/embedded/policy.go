@@ -24,13 +24,13 @@ func usablePolicies(config *deployment.Config) error {
 
 // PolicyCase returns a stack's stored plan as policies see it.
 func (h *Host) PolicyCase(ctx context.Context, runID, stackName string) (policy.Case, error) {
-	r, stacks, err := h.control.Open(ctx, access.Actor{Admin: true, Local: true}, runID, []string{stackName})
+	r, stacks, err := h.wired().control.Open(ctx, access.Actor{Admin: true, Local: true}, runID, []string{stackName})
 	if err != nil {
 		return policy.Case{}, err
 	} else if stacks[0].Plan == nil {
 		return policy.Case{}, fmt.Errorf("%s has no plan in run %s", stackName, runID)
 	}
-	c, err := h.control.Steps.PolicyCase(ctx, r, stacks[0])
+	c, err := h.wired().control.Steps.PolicyCase(ctx, r, stacks[0])
 	if err != nil {
 		return c, fmt.Errorf("reading the plan of %s: %w", stackName, err)
 	}

@@ -29,7 +29,7 @@ type Target struct {
 // same path does not, since planning it against them would destroy things.
 func (h *Host) Repository(ctx context.Context, repo *git.Repo) (Target, error) {
 	dir, origin := mainCheckout(repo.Root()), git.RemoteKey(repo.Origin(ctx))
-	if config := h.access.Config; config != nil {
+	if config := h.config(); config != nil {
 		for _, r := range config.Repositories {
 			if serves(r, dir, origin) {
 				return Target{Name: r.Name}, nil
@@ -77,7 +77,7 @@ func serves(r deployment.Repository, dir, origin string) bool {
 // still points. Taken for a local one, the copy would create everything again.
 func (h *Host) formerly(ctx context.Context, dir, origin string) (string, error) {
 	r, err := h.db.Identities(ctx)
-	for _, served := range h.access.Config.Repositories {
+	for _, served := range h.config().Repositories {
 		for _, id := range append(r.Holds[served.Name].Candidates, r.IDs[served.Name]) {
 			known := r.Find(id)
 			addresses := append(known.Earlier, known.Address)
@@ -145,9 +145,9 @@ func (d *data) neighbours(ctx context.Context, name string) (map[string]bool, er
 	own, isLocal := lo.Find(locals, func(r records.LocalRepository) bool { return r.Name == name })
 	neighbours := map[string]bool{}
 	for _, local := range locals {
-		if !isLocal && d.access.Deploys(name) {
+		if !isLocal && d.wired().access.Deploys(name) {
 			// One with no origin on record may have been pushed since.
-			served, _ := d.access.Config.Repository(name)
+			served, _ := d.config().Repository(name)
 			neighbours[local.Name] = slices.ContainsFunc(local.Dirs, func(dir string) bool { return serves(served, dir, local.Origin) })
 		} else if local.Name != name && lo.Some(local.Dirs, own.Dirs) {
 			neighbours[local.Name] = false

@@ -142,7 +142,7 @@ func TestAWorkingCopyOfAServedRepositoryBelongsToTheDeployment(t *testing.T) {
 	t.Parallel()
 	d := desk{Repo: testkit.NewRepo(t, "infra"), t: t, host: openHost(t, t.TempDir())}
 	d.Commit(nil)
-	d.host.access.Config = &deployment.Config{Repositories: []deployment.Repository{{Name: "served", URL: d.Dir}}}
+	d.host.wired().access.Config = &deployment.Config{Repositories: []deployment.Repository{{Name: "served", URL: d.Dir}}}
 	for _, dir := range []string{d.Dir, d.clone("clone")} {
 		if got := d.target(dir); got != (Target{Name: "served"}) {
 			t.Errorf("%s is %+v", dir, got)

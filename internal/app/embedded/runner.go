@@ -115,9 +115,9 @@ func runJob(ctx context.Context, dir, id string) error {
 	}
 	defer d.table.Close()
 
-	b := &broker.Broker{DB: d.db, Access: d.access, Secrets: d.service.Secrets, Inherited: d.inherited, Mint: awsutil.NewMinter(awsutil.OwnResources{}).Mint}
+	b := &broker.Broker{DB: d.db, Access: d.wired().access, Secrets: d.wired().service.Secrets, Inherited: d.inherited, Mint: awsutil.NewMinter(awsutil.OwnResources{}).Mint}
 	b.Neighbours = d.neighbours
-	d.service.Equip(b)
+	d.wired().service.Equip(b)
 	server := &http.Server{Handler: d.withObjects(b), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()
 	defer server.Close()
@@ -148,10 +148,10 @@ func (d *data) mayInstall(ctx context.Context, id string) (bool, error) {
 // reach a job only as its rule says.
 func (d *data) environ() []string {
 	environ := os.Environ()
-	if d.access.Config == nil {
+	if d.config() == nil {
 		return environ
 	}
-	for _, name := range d.access.Config.Secrets() {
+	for _, name := range d.config().Secrets() {
 		if variable, ok := strings.CutPrefix(string(name), "env:"); ok {
 			environ = slices.DeleteFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
 		}

@@ -36,7 +36,7 @@ func TestAnExpectedJobFindsARunnerThatTakesIt(t *testing.T) {
 	h := openHost(t, t.TempDir())
 	var p *process
 	for limit := time.Now().Add(time.Minute); p == nil; p = h.driver.runners.take() {
-		if h.service.ExpectJob(); time.Now().After(limit) {
+		if h.wired().service.ExpectJob(); time.Now().After(limit) {
 			t.Fatal("no process was started")
 		}
 		time.Sleep(10 * time.Millisecond)

@@ -11,8 +11,10 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -42,7 +44,7 @@ func served(dir string) bool {
 
 // Serve runs a deployment until ctx ends. Close then waits for its jobs.
 func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deployment.Config) error {
-	if err := errors.Join(codecommit.Usable(config.Repositories), usablePolicies(config)); err != nil {
+	if err := usable(config); err != nil {
 		return err
 	}
 	lock := serveLock(h.dir)
@@ -55,22 +57,15 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	} else if err != nil {
 		return err
 	}
-	// Jobs and other commands on this directory read the deployment from here, and its address.
-	address, saved := cmp.Or(config.URL, "http://"+Reachable(listener.Addr())), *config
-	saved.URL = address
-	raw, err := json.Marshal(saved)
-	if err != nil {
+	s := &server{Host: h, address: cmp.Or(config.URL, "http://"+Reachable(listener.Addr())), stopWork: func() {}}
+	if err := cmp.Or(store.Set(ctx, h.db.Records, records.AddressKey, s.address), store.Remove(ctx, h.db.Records, records.ReloadKey)); err != nil {
 		return err
 	}
-	if err := files.New(h.dir, "").Put(ctx, configFile, raw); err != nil {
+	if err := s.takeUp(ctx, config); err != nil {
 		return err
 	}
-	if err := store.Set(ctx, h.db.Records, records.AddressKey, address); err != nil {
-		return err
-	}
-	h.access.Config = config
 	h.db.Deploy(config.Repositories)
-	if err := h.service.Identify(ctx); err != nil {
+	if err := h.wired().service.Identify(ctx); err != nil {
 		return err
 	}
 	if err := h.noteEnvironment(ctx); err != nil {
@@ -79,20 +74,22 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	h.driver.serving.Store(true)
 	h.drive()
 
-	h.service.URL = func(context.Context) (string, error) { return address, nil }
-	h.service.VerifyIAM, h.service.Checks = iamVerifier(address), h.checks
-	var worker sync.WaitGroup
-	defer worker.Wait()
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	worker.Go(func() { h.service.Work(ctx, h.Changed) })
+	s.work(ctx)
+	watcher.Go(func() {
+		s.watch(ctx)
+		s.workers.Wait()
+	})
 
-	server := &http.Server{Handler: h.withObjects(h.service.Handler()), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	server := &http.Server{Handler: h.withObjects(s), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
 	server.ErrorLog = slog.NewLogLogger(h.db.Logger().Handler(), slog.LevelInfo)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	for {
-		if err := h.control.Steps.Sweep(ctx); err != nil && ctx.Err() == nil {
+		if err := h.wired().control.Steps.Sweep(ctx); err != nil && ctx.Err() == nil {
 			h.db.Logger().Error("the sweep failed", "error", err)
 		}
 		h.engine.Wake()
@@ -108,19 +105,67 @@ func (h *Host) Serve(ctx context.Context, listener net.Listener, config *deploym
 	}
 }
 
+func usable(config *deployment.Config) error {
+	return errors.Join(codecommit.Usable(config.Repositories), usablePolicies(config))
+}
+
+// server is a Host while it serves.
+type server struct {
+	*Host
+	address  string
+	handler  atomic.Pointer[http.Handler]
+	workers  sync.WaitGroup
+	stopWork context.CancelFunc
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	(*s.handler.Load()).ServeHTTP(w, r)
+}
+
+// takeUp has every later request, step and job go by config.
+func (s *server) takeUp(ctx context.Context, config *deployment.Config) error {
+	// Jobs and other commands on this directory read the deployment from here, and its address.
+	saved := *config
+	saved.URL = s.address
+	raw, err := json.Marshal(saved)
+	if err == nil {
+		err = files.New(s.dir, "").Put(ctx, configFile, raw)
+	}
+	if err != nil {
+		return err
+	}
+	w := s.equip(s.wire(config, nil))
+	w.served = true
+	w.service.URL = func(context.Context) (string, error) { return s.address, nil }
+	w.service.VerifyIAM, w.service.Checks = iamVerifier(s.address), s.checks
+	s.handler.Store(new(w.service.Handler()))
+	s.wiring.Store(w)
+	return nil
+}
+
+// work hands the outbox to the present wiring. A task that is cut short is done again.
+func (s *server) work(ctx context.Context) {
+	s.stopWork()
+	s.workers.Wait()
+	ctx, s.stopWork = context.WithCancel(ctx)
+	service := s.wired().service
+	s.workers.Go(func() { service.Work(ctx, s.Changed) })
+}
+
 func (h *Host) checks(ctx context.Context) []api.Check {
-	if h.access.Config == nil {
+	config := h.config()
+	if config == nil {
 		return nil
 	}
-	return append(service.CheckAccess(ctx, h.access.Config), service.CheckRepositories(ctx, h.access.Config.Repositories, h.service.Remote)...)
+	return slices.Concat(h.reloadChecks(ctx), service.CheckAccess(ctx, config), service.CheckRepositories(ctx, config.Repositories, h.wired().service.Remote))
 }
 
 // Operator returns the power to make tokens and links for the deployment that is served here.
 func (h *Host) Operator() (signin.Owner, error) {
-	if h.access.Config == nil {
+	if h.config() == nil {
 		return signin.Owner{}, fmt.Errorf("no deployment has been served from %s: run `stepform serve` with the same --data first", h.dir)
 	}
-	return (&signin.Authority{DB: h.db, Access: h.access, URL: h.servedAddress}).Operator(), nil
+	return (&signin.Authority{DB: h.db, Access: h.wired().access, URL: h.servedAddress}).Operator(), nil
 }
 
 func (h *Host) servedAddress(ctx context.Context) (string, error) {

@@ -17,8 +17,8 @@ func (d *data) inherited(hasRoles bool) map[string]string {
 // lookAgain reads what this process would give the repository's jobs. A command
 // beside a server has neither its environment nor its credentials, but sees the same files.
 func (h *Host) lookAgain(ctx context.Context, repository string) error {
-	from := variables.Sources{Secrets: h.service.Secrets, Inherited: h.inherited}
-	if config := h.access.Config; config != nil && !h.driver.serving.Load() {
+	from := variables.Sources{Secrets: h.wired().service.Secrets, Inherited: h.inherited}
+	if config := h.config(); config != nil && !h.driver.serving.Load() {
 		if _, deployed := config.Repository(repository); deployed {
 			from = variables.Sources{Secrets: h.secretsIn(deployment.SchemeFile)}
 		}
@@ -29,7 +29,7 @@ func (h *Host) lookAgain(ctx context.Context, repository string) error {
 
 // noteEnvironment records a new server's environment, for the commands beside it.
 func (h *Host) noteEnvironment(ctx context.Context) error {
-	for _, repository := range h.access.Config.Repositories {
+	for _, repository := range h.config().Repositories {
 		from := variables.Sources{Secrets: h.secretsIn(deployment.SchemeEnv, deployment.SchemeFile), Inherited: h.inherited}
 		if _, _, err := h.variables().ReadSources(ctx, repository.Name, from); err != nil {
 			return err
@@ -44,6 +44,6 @@ func (h *Host) secretsIn(schemes ...string) func(context.Context, deployment.Sec
 		if scheme, _, _ := name.Parts(); !slices.Contains(schemes, scheme) {
 			return "", errors.ErrUnsupported
 		}
-		return h.service.Secrets(ctx, name)
+		return h.wired().service.Secrets(ctx, name)
 	}
 }
