@@ -295,3 +295,35 @@ func TestWhatLocalRunsKeptStaysAStackBesideABackend(t *testing.T) {
 		ana.Run(t, h.Done, "run", "--stack", "app").Want(t, unchanged)
 	})
 }
+
+func TestAStateThatAMoveLeftInTheWorkingCopyBlocksItsStack(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		bare := testkit.NewModule(t, testkit.Program(t, testkit.Engines[s.Engine]), testkit.ProviderMirror(t))
+		bare.Write(c.objects("db"))
+		bare.Run("apply", "-auto-approve")
+		state, err := os.ReadFile(bare.Dir + "/terraform.tfstate")
+		must(t, err)
+
+		s.Commit(h.Files{".gitignore": "terraform.tfstate*\n", "old/terraform.tfstate": string(state), "app/main.tf": c.objects("db"), "other/main.tf": c.objects("queue")})
+		resolve(t, s.Shell, s.Run(t, h.Failed, "run", "--yes").Want(t, h.Stacks{"app": run.Blocked, "other": run.Applied}), "app", "push")
+		deploy(t, s, nil, unchanged)
+		c.want(t, "+db", "+queue")
+	})
+}
+
+// With more than one to choose from, init gives up before it says which backend it has.
+func TestABackendGainsASecondWorkspace(t *testing.T) {
+	h.EachEngine(t, func(t *testing.T, s *h.Site) {
+		c := newCloud(t)
+		must(t, os.MkdirAll(c.dir+"/workspaces/eu", 0o700))
+		s.Commit(h.Files{
+			"stepform.yaml": "version: 1\nstacks: [{path: app, workspaces: [us]}]\n",
+			"app/main.tf":   strings.Replace(c.backend("default"), "path =", fmt.Sprintf("workspace_dir = %q\npath =", c.dir+"/workspaces"), 1) + c.resource("db", "terraform.workspace"),
+		})
+		deploy(t, s, nil, h.Stacks{"app@us": run.Applied})
+		state, err := os.ReadFile(c.dir + "/workspaces/us/terraform.tfstate")
+		must(t, err)
+		h.Contains(t, strings.Join(objectsIn(t, string(state)), " "), "us")
+	})
+}

@@ -81,13 +81,8 @@ func TestAStateThatIsMovedToAWrongNameIsNotLost(t *testing.T) {
 		deploy(t, s, h.Files{"app/main.tf": c.objects("db")}, applied)
 		s.Text(t, h.Done, "state", "move", "app", "typo")
 		s.Commit(h.Files{"app/main.tf": c.objects("db", "cache")})
+		resolve(t, s.Shell, blocked(t, s.Shell, "app", "typo"), "app", "move")
 		deploy(t, s, nil, applied)
-
-		s.Text(t, h.Done, "state", "move", "app", "typo")
-		s.Git("mv", "app", "svc")
-		s.Commit(h.Files{"svc/note.tf": "# moved\n"})
-		resolve(t, s.Shell, blocked(t, s.Shell, "svc", "typo"), "svc", "move")
-		deploy(t, s, nil, h.Stacks{"svc": run.Unchanged})
 		c.want(t, "+db", "+cache")
 	})
 }

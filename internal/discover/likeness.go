@@ -3,7 +3,6 @@ package discover
 import (
 	"fmt"
 	"path"
-	"slices"
 
 	"github.com/stepform/stepform/internal/config/repoconfig"
 	"github.com/stepform/stepform/internal/discover/tfconfig"
@@ -27,9 +26,11 @@ func contentOf(t *tracer) string {
 	return fmt.Sprintf("%.16x", hashOf(append(sorted(ids), t.values...)...))
 }
 
-// partsOf returns a stack's Parts and Imports. varFiles are blobs.
-func partsOf(root *tfconfig.Module, varFiles []string, variables map[string]string) (parts []string, imports bool) {
-	parts = slices.Clone(varFiles)
+// partsOf returns a stack's Parts and Imports.
+func partsOf(root *tfconfig.Module, varFiles []*tfconfig.File, variables map[string]string) (parts []string, imports bool) {
+	for _, file := range varFiles {
+		parts = append(parts, file.Parts...)
+	}
 	for name, value := range variables {
 		parts = append(parts, name+"="+value)
 	}
@@ -37,7 +38,7 @@ func partsOf(root *tfconfig.Module, varFiles []string, variables map[string]stri
 		parts, imports = append(parts, source.Parts...), imports || source.Imports
 	}
 	for i, part := range parts {
-		parts[i] = fmt.Sprintf("%.4x", hashOf(part))
+		parts[i] = stack.Part(part)
 	}
 	// The lowest hashes are a fair sample, and the same one in two stacks that are alike.
 	return text.First(sorted(parts), stack.MaxParts), imports

@@ -104,7 +104,7 @@ func (s *snapshot) traceWith(plan settings, engine string) *tracer {
 	}
 	t.Version = strings.Join(t.versions, ", ")
 	t.Fingerprint, t.Content = t.fingerprint(), contentOf(t)
-	t.Parts, t.Imports = partsOf(root.Module, t.values, t.Variables)
+	t.Parts, t.Imports = partsOf(root.Module, root.VarFiles, t.Variables)
 	t.ReadsWorkspace = t.workspaceFile != ""
 	return t
 }

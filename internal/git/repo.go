@@ -235,6 +235,12 @@ func (r *Repo) Unignored(ctx context.Context) ([]string, error) {
 	return records(out), nil
 }
 
+// Untracked lists the files of that name which Git does not track, ignored or not.
+func (r *Repo) Untracked(ctx context.Context, name string) ([]string, error) {
+	out, err := r.git(ctx, "ls-files", "-z", "--others", "--exclude=*", "--exclude=!*/", "--exclude=!"+name, "--exclude=.terraform/")
+	return records(out), err
+}
+
 func records(out string) []string {
 	return strings.FieldsFunc(out, func(r rune) bool { return r == 0 })
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/stepform/stepform/internal/text"
 )
@@ -95,4 +96,22 @@ func StateVersion(raw []byte) string { return fmt.Sprintf("%x", sha256.Sum256(ra
 // Continues reports whether h is that state, or a later one of its lineage.
 func (h StateHeader) Continues(other StateHeader) bool {
 	return h.Lineage != "" && h.Lineage == other.Lineage && h.Serial >= other.Serial
+}
+
+// RootBlocks names the root module's blocks that have made something in a state, as resource.TYPE.NAME or module.NAME.
+func RootBlocks(raw []byte) (blocks []string) {
+	var file struct {
+		Resources []struct{ Module, Mode, Type, Name string }
+	}
+	if json.Unmarshal(text.Decode(raw), &file) != nil {
+		return nil
+	}
+	for _, r := range file.Resources {
+		if name := strings.FieldsFunc(r.Module, func(c rune) bool { return c == '.' || c == '[' }); len(name) > 1 {
+			blocks = append(blocks, "module."+name[1])
+		} else if r.Mode != "data" {
+			blocks = append(blocks, "resource."+r.Type+"."+r.Name)
+		}
+	}
+	return blocks
 }

@@ -55,9 +55,16 @@ type Suspicion struct {
 // maxSuspicions keeps a stack's record small.
 const maxSuspicions = 3
 
+// doubts has the moves that are not sure.
+type doubts struct {
+	*survey
+	// of has each under both of its names, the likeliest first.
+	of map[string][]doubt
+}
+
 // findDoubts pairs each state that has no sure heir with the stacks that it may have gone to.
-func (s *selector) findDoubts() {
-	s.doubts = map[string][]doubt{}
+func findDoubts(known *survey) *doubts {
+	s := &doubts{known, map[string][]doubt{}}
 	candidates := slices.Concat(s.added, s.Findings.Catalog.Backendless)
 	for _, spec := range s.Findings.Catalog.Stacks {
 		if last := s.Ledgers[spec.Name].Last; !s.fresh(spec) && (last == nil || !slices.Equal(last.Spec.Parts, spec.Parts) || s.forked[spec.Name]) {
@@ -77,17 +84,18 @@ func (s *selector) findDoubts() {
 			}
 			d.akin = s.akin(name, spec.Name)
 			if d.key = rivalKey(s.stateID(name), spec.Name); !s.home(name).dismissed(d.key) && !s.home(spec.Name).dismissed(d.key) {
-				s.doubts[name], s.doubts[spec.Name] = append(s.doubts[name], d), append(s.doubts[spec.Name], d)
+				s.of[name], s.of[spec.Name] = append(s.of[name], d), append(s.of[spec.Name], d)
 			}
 		}
 	}
-	for _, doubts := range s.doubts {
-		slices.SortStableFunc(doubts, likelier)
+	for _, each := range s.of {
+		slices.SortStableFunc(each, likelier)
 	}
+	return s
 }
 
 // akin counts the words that two names share, such as a workspace, and one more if their rules give them the same.
-func (s *selector) akin(from, to string) int {
+func (s *doubts) akin(from, to string) int {
 	words := func(name string) []string {
 		return strings.FieldsFunc(name, func(r rune) bool { return strings.ContainsRune("/@-_.", r) })
 	}
@@ -95,13 +103,13 @@ func (s *selector) akin(from, to string) int {
 }
 
 // stillIs reports whether a stack has its own files and values as they were.
-func (s *selector) stillIs(now, old stack.Stack) bool {
+func (s *doubts) stillIs(now, old stack.Stack) bool {
 	sameParts := len(old.Parts) == 0 && maps.Equal(now.Variables, old.Variables) || slices.Equal(now.Parts, old.Parts)
 	return now.Shape == old.Shape && sameParts && s.Ledgers[old.Name].Values.Matches(s.given(old.Name, Deploy))
 }
 
 // liveSpec returns the code that last used a name's state, if it has one. One that was only pushed has no code.
-func (s *selector) liveSpec(name string) (stack.Stack, bool) {
+func (s *doubts) liveSpec(name string) (stack.Stack, bool) {
 	last, place := s.Ledgers[name].Last, s.home(name).Place
 	if last == nil {
 		return stack.Stack{Name: name, State: stack.State{Kept: true}}, s.holdsState(name)
@@ -109,7 +117,7 @@ func (s *selector) liveSpec(name string) (stack.Stack, bool) {
 	return last.Spec, last.Spec.Held == "" && (place != PlaceKept && place != "" || s.holdsState(name))
 }
 
-func (s *selector) likelihood(old, spec stack.Stack, shared int) likelihood {
+func (s *doubts) likelihood(old, spec stack.Stack, shared int) likelihood {
 	now, listed := s.specs[old.Name]
 	_, isStack := s.specs[spec.Name]
 	last, fresh := s.Ledgers[spec.Name].Last, s.fresh(spec)
@@ -144,6 +152,9 @@ func (s *selector) likelihood(old, spec stack.Stack, shared int) likelihood {
 		return when(stack.Resembles(spec, old) || unknown && s.Findings.Catalog.Gone(old.Name, old.Dir), blocking)
 	case shared > stack.Shared(now, old), unknown, shared > 0 && same(spec) && !same(now):
 		return likely
+	case fresh && isStack && !stack.Resembles(now, old):
+		// What has taken the name is no edit of what had it, so that was as good as removed.
+		return when(old.State.Kept || shared > 0, likely)
 	}
 	return when(fresh && isStack && shared > 0, possible)
 }
@@ -159,18 +170,25 @@ func when(condition bool, l likelihood) likelihood {
 const maxChoices = 3
 
 // moveRival words one of a stack's doubts. To dismiss it is to dismiss them all, so it names the others.
-func (s *selector) moveRival(name string, d doubt) Rival {
-	rival := Rival{Moved: true, Why: fmt.Sprintf("%s may have moved to %s", d.from, d.to), Remedy: s.moveCommand(d)}
-	if best := s.doubts[d.other(name)][0]; likelier(best, d) < 0 {
+func (s *doubts) moveRival(name string, d doubt) Rival {
+	first := s.firstMove(d)
+	rival := Rival{Moved: true, Why: fmt.Sprintf("%s may have moved to %s", d.from, d.to), Remedy: s.moveCommand(first)}
+	if first != d {
+		rival.Why += fmt.Sprintf(", and %s to %s, which comes first", first.from, first.to)
+	}
+	if s.home(first.to).Occupies(s.specs[first.to], s.home(first.from)) && !s.ledger(first.to).Emptied(s.home(first.to)) {
+		rival.First = fmt.Sprintf("If it has, give %s a backend key that holds no other state, such as the one that %s had, and commit", first.to, first.from)
+	}
+	if best := s.of[d.other(name)][0]; likelier(best, d) < 0 {
 		rival.Why += fmt.Sprintf(", though %s is more like %s", best.other(d.other(name)), d.other(name))
 	}
 	var others []string
-	for _, other := range text.First(s.doubts[name], maxDismissed/2) {
+	for _, other := range text.First(s.of[name], maxDismissed/2) {
 		if rival.Keys = append(rival.Keys, other.key); other.other(name) == d.other(name) {
 			continue
 		}
 		others = append(others, other.other(name))
-		if likelier(other, d) == 0 && (other.from == name) == (d.from == name) && len(rival.Choices) < maxChoices {
+		if first == d && likelier(other, d) == 0 && (other.from == name) == (d.from == name) && len(rival.Choices) < maxChoices {
 			rival.Choices = append(rival.Choices, s.moveCommand(other))
 		}
 	}
@@ -183,7 +201,21 @@ func (s *selector) moveRival(name string, d doubt) Rival {
 	return rival
 }
 
-func (s *selector) moveCommand(d doubt) string {
+// firstMove follows a chain of moves to the one that must be made before the others. In a ring,
+// every stack gives the same one, since a swap changes what the rest should be.
+func (s *doubts) firstMove(d doubt) doubt {
+	for chain := []doubt{d}; ; chain = append(chain, d) {
+		next, onward := lo.Find(s.of[d.to], func(next doubt) bool { return next.from == d.to && next.likelihood >= likely })
+		if !onward {
+			return d
+		} else if i := slices.Index(chain, next); i >= 0 {
+			return slices.MinFunc(chain[i:], func(a, b doubt) int { return cmp.Compare(a.from, b.from) })
+		}
+		d = next
+	}
+}
+
+func (s *doubts) moveCommand(d doubt) string {
 	command := fmt.Sprintf("stepform state move %s %s", text.ShellQuote(d.from), text.ShellQuote(d.to))
 	if _, taken := s.liveSpec(d.to); taken && !s.States[s.stateID(d.to)].Continues(s.States[s.stateID(d.from)].StateHeader) {
 		return command + " --swap"
@@ -193,12 +225,12 @@ func (s *selector) moveCommand(d doubt) string {
 
 // suspect leaves to the plans the doubts that do not block a stack at once. All stacks must have their Ref.
 func (s *selector) suspect(entry *Stack) {
-	for _, d := range text.First(s.doubts[entry.Name()], maxSuspicions) {
+	for _, d := range text.First(s.doubts.of[entry.Name()], maxSuspicions) {
 		witness := d.from
 		if _, listed := s.specs[witness]; !listed {
 			witness = d.to
 		}
-		switch rival := s.moveRival(entry.Name(), d); {
+		switch rival := s.doubts.moveRival(entry.Name(), d); {
 		case entry.Status != Queued || entry.Kind.TendsState() || s.request.Destroy:
 		case witness != entry.Name() && (d.likelihood == possible || entry.Kind != Deploy):
 		case s.picked[witness] == nil:

@@ -73,7 +73,11 @@ func (s Stack) unforeseen(f GateFacts) (cautions []string) {
 		}
 	}
 	if ledger.MovedFrom != "" && s.Plan.Facts.Counts.Destroy > 0 {
-		cautions = append(cautions, "the stack has taken over the state of "+ledger.MovedFrom+", and the plan destroys some of it")
+		caution := "the stack has taken over the state of " + ledger.MovedFrom + ", and the plan destroys some of it"
+		if !ledger.MovedByHand && !s.Removed {
+			caution += fmt.Sprintf(". If they are unrelated, `stepform state move %s %s` gives it back", text.ShellQuote(s.Name()), text.ShellQuote(ledger.MovedFrom))
+		}
+		cautions = append(cautions, caution)
 	} else if ledger.Returned && !s.Removed && s.Plan.Facts.Counts.Destroy > 0 {
 		cautions = append(cautions, "a stack of this name was removed, and the plan destroys some of what that one made")
 	}

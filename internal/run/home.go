@@ -105,6 +105,11 @@ func (h Home) Leaves(spec stack.Stack) bool {
 	return h.Place != "" && h.Place != PlaceOf(spec, job.State{Own: h.Place == PlaceGenerated})
 }
 
+// Occupies reports whether this state lies in the backend of spec, to which the other would have to be migrated.
+func (h Home) Occupies(spec stack.Stack, other Home) bool {
+	return spec.State.Located() && h.Place == spec.State.Key && other.Place != h.Place && !h.Mark.Empty()
+}
+
 // See records the state as it now is.
 func (h *Home) See(place string, mark plan.StateMark, now time.Time) {
 	if h.Place != "" && h.Place != place && mark.Objects != "" && mark.Objects == h.Mark.Objects {

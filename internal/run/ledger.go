@@ -53,6 +53,8 @@ type Ledger struct {
 	KeptAs string `json:"kept_as,omitempty"`
 	// MovedFrom is the stack whose state this one was given, until it is next clean.
 	MovedFrom string `json:"moved_from,omitempty"`
+	// MovedByHand is true, until then too, if a person gave it. Only a person moves it on.
+	MovedByHand bool `json:"moved_by_hand,omitempty"`
 	// Returned is true, until then too, if the stack was removed and its name came back before it was destroyed.
 	Returned bool `json:"returned,omitempty"`
 
@@ -166,7 +168,7 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 		l.Recoveries++
 	}
 	l.Dirty, l.Unverified, l.Stopped, l.MovedFrom, l.Outputs = false, false, nil, "", l.stamp(outputs)
-	if l.Returned = false; s.Destroy {
+	if l.MovedByHand, l.Returned = false, false; s.Destroy {
 		l.Applied, l.Upstream, l.Last, l.Exports, l.Destroyed = "", nil, nil, nil, s.Job().Queued
 		return
 	}

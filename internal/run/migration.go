@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text"
 )
 
 // Migration says from where a job brings a state to the place that its stack now uses.
@@ -15,8 +16,9 @@ type Migration struct {
 	From Source `json:"from"`
 	// Object is the key of a stored state, if that is the one.
 	Object string `json:"object,omitempty"`
-	// TwinRepository and TwinState are set when Object is another repository's.
+	// TwinRepository, TwinName and TwinState are set when Object is another repository's.
 	TwinRepository string `json:"twin_repository,omitempty"`
+	TwinName       string `json:"twin_name,omitempty"`
 	TwinState      string `json:"twin_state,omitempty"`
 	// Keys are those of the rivals that the migration resolves.
 	Keys []string `json:"keys,omitempty"`
@@ -38,9 +40,12 @@ func (s *selector) planMigration(entry *Stack) {
 	switch {
 	case ledger.Apply != nil && s.Unended[ledger.Apply.Ref]:
 		entry.End(Failed, fmt.Sprintf("run %s is still applying %s: wait for it, or cancel it", ledger.Apply.Run, name))
+	case entry.Leftover != nil && entry.Leftover.Pending:
+		entry.End(Failed, fmt.Sprintf("its backend has the only state of %s: first run `stepform state migrate %s`, or give %s another key",
+			entry.Leftover.Stack, text.ShellQuote(entry.Leftover.Stack), name))
 	case twin != nil:
 		m.From, m.Object, m.Keys = entry.Source, twin.Object, []string{twin.key()}
-		m.TwinRepository, m.TwinState = twin.Repository, twin.State
+		m.TwinRepository, m.TwinName, m.TwinState = twin.Repository, twin.Name, twin.State
 	case s.HasErrored(home) && !home.dismissed(home.erroredKey()):
 		m.Object = home.Unfinished.ErroredKey()
 	case entry.Stray != nil && home.Mark.Count == 0 && kept.Version == 0 && !home.Leaves(entry.Source.Spec):
@@ -80,5 +85,8 @@ func (h *Home) EndMigration(s *Stack, l *Ledger, result job.Result, now time.Tim
 	if h.Migrations++; l.StateID(s.Name()) == s.StateID {
 		l.Name, l.Applied, l.Unverified, l.Bindings = s.Name(), "", false, ""
 		l.Last, l.OwnBackend = &s.Source, found.Own
+		if m := s.Migration; m.TwinRepository != "" {
+			l.MovedFrom, l.MovedByHand = m.TwinName+" in the repository "+m.TwinRepository, true
+		}
 	}
 }

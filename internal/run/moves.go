@@ -13,7 +13,7 @@ import (
 
 // findMoves pairs removed stacks with the listed ones that have their state.
 // Mistaking a move for a removal would offer to destroy what is in use.
-func (s *selector) findMoves() {
+func (s *survey) findMoves() {
 	s.moves, s.heirs, s.forked = map[string]string{}, map[string]string{}, map[string]bool{}
 	names := slices.Collect(maps.Keys(s.Ledgers))
 	for _, spec := range s.Findings.Former {
@@ -49,17 +49,16 @@ func (s *selector) findMoves() {
 	}
 	s.added = slices.DeleteFunc(s.added, func(spec stack.Stack) bool { return taken[spec.Name] })
 	for from, to := range s.Findings.Catalog.Moves(vanished, s.added) {
-		if !s.specs[to].State.Kept || s.getsValuesOf(to, from) {
+		if !s.Ledgers[from].MovedByHand && (!s.specs[to].State.Kept || s.getsValuesOf(to, from)) {
 			s.move(from, to)
 			taken[to] = true
 		}
 	}
 	s.added = slices.DeleteFunc(s.added, func(spec stack.Stack) bool { return taken[spec.Name] })
-	s.findDoubts()
 }
 
 // sameObjects reports whether a kept state holds just what the one that it was copied from does. After a split it does not.
-func (s *selector) sameObjects(original, copied string) bool {
+func (s *survey) sameObjects(original, copied string) bool {
 	if a, b := s.home(original).Mark.Objects, s.home(copied).Mark.Objects; a != "" && b != "" {
 		return a == b
 	}
@@ -69,7 +68,7 @@ func (s *selector) sameObjects(original, copied string) bool {
 }
 
 // getsValuesOf reports whether a stack's rule gives it what the other was applied with.
-func (s *selector) getsValuesOf(name, other string) bool {
+func (s *survey) getsValuesOf(name, other string) bool {
 	if s.ValuesAs == nil {
 		return true
 	}
@@ -77,7 +76,7 @@ func (s *selector) getsValuesOf(name, other string) bool {
 }
 
 // identity is equal for two stacks that manage the same resources.
-func (s *selector) identity(spec stack.Stack) string {
+func (s *survey) identity(spec stack.Stack) string {
 	if !spec.State.Kept {
 		return spec.State.Key
 	}
@@ -88,11 +87,11 @@ func (s *selector) identity(spec stack.Stack) string {
 }
 
 // fresh reports whether a listed stack has no history of its own.
-func (s *selector) fresh(spec stack.Stack) bool {
+func (s *survey) fresh(spec stack.Stack) bool {
 	return s.Ledgers[spec.Name].Last == nil && !s.holdsState(spec.Name)
 }
 
-func (s *selector) move(from, to string) {
+func (s *survey) move(from, to string) {
 	s.moves[from] = to
 	if s.fresh(s.specs[to]) && s.Ledgers[from].Last != nil {
 		s.heirs[to] = from
@@ -104,7 +103,7 @@ func (l *Ledger) Inherit(old Ledger) {
 	l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", old.StateID(old.Name), old.Last, old.Dirty, old.Outputs
 	l.Exports, l.FailedScripts, l.Stopped = old.Exports, old.FailedScripts, cmp.Or(l.Stopped, old.Stopped)
 	l.Unverified, l.Bindings, l.Engine, l.Destroyed, l.OwnBackend = old.Unverified, "", old.Engine, old.Destroyed, old.OwnBackend
-	l.MovedFrom = old.Name
+	l.MovedFrom, l.MovedByHand = old.Name, false
 	if old.Last != nil {
 		// The code stays where it was, and now stands for this stack.
 		l.Last = new(*old.Last)
@@ -116,5 +115,5 @@ func (l *Ledger) Inherit(old Ledger) {
 func (l *Ledger) Vacate(order int64) {
 	l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", fmt.Sprintf("%s#%d", l.Name, order), nil, false, ""
 	l.Exports, l.FailedScripts, l.Stopped = nil, nil, nil
-	l.Unverified, l.Bindings, l.MovedFrom, l.Returned = false, "", "", false
+	l.Unverified, l.Bindings, l.MovedFrom, l.MovedByHand, l.Returned = false, "", "", false, false
 }

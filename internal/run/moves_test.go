@@ -95,7 +95,7 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 		"the name used again":            {stacks{keptAt("a", "x")}, stacks{keptAt("a", "y"), keptAt("b", "x")}, map[string]string{"a": "a b", "b": "a b"}},
 		"the name used again, and edits": {stacks{keptAt("a", "xyz")}, stacks{keptAt("a", "q"), keptAt("b", "xyw")}, map[string]string{"a": "a b", "b": "a b"}},
 		"a chain": {
-			stacks{keptAt("a", "x"), keptAt("b", "y")}, stacks{keptAt("b", "x"), keptAt("c", "y")}, map[string]string{"a": "a b --swap", "b": "a b --swap", "c": "b c"},
+			stacks{keptAt("a", "x"), keptAt("b", "y")}, stacks{keptAt("b", "x"), keptAt("c", "y")}, map[string]string{"a": "b c", "b": "b c", "c": "b c"},
 		},
 		"tenants that swap": {
 			stacks{with(keptAt("a", "x"), named("a")), with(keptAt("b", "x"), named("b"))},
@@ -111,6 +111,11 @@ func TestAMoveInDoubtBlocksBothSides(t *testing.T) {
 		"format 1, a swap": {
 			stacks{with(keptAt("a", "x"), format1), with(keptAt("b", "y"), format1)}, stacks{keptAt("a", "y"), keptAt("b", "x")}, map[string]string{"a": "a b --swap", "b": "a b --swap"},
 		},
+		"a ring": {
+			stacks{keptAt("a", "x"), keptAt("b", "y"), keptAt("c", "z")}, stacks{keptAt("a", "z"), keptAt("b", "x"), keptAt("c", "y")},
+			map[string]string{"a": "a b --swap", "b": "a b --swap", "c": "a b --swap"},
+		},
+		"the name used again, and nothing alike": {stacks{keptAt("a", "x")}, stacks{keptAt("a", "y"), keptAt("b", "z")}, map[string]string{"a": "a b", "b": "a b"}},
 		"workspaces": {
 			stacks{keptAt("a@dev", "x"), keptAt("a@prod", "x")}, stacks{keptAt("b@dev", "xy"), keptAt("b@prod", "xy")},
 			map[string]string{"a@dev": "a@dev b@dev", "b@dev": "a@dev b@dev", "a@prod": "a@prod b@prod", "b@prod": "a@prod b@prod"},
@@ -172,6 +177,7 @@ func TestAPushBlocksTheDestroyThatAnEarlierOneOffered(t *testing.T) {
 	in := moving(stacks{keptAt("a", "x")}, nil, nil)
 	equal(t, "the removal", choose(t, in).Stacks[0].Status, Queued)
 	in.Repository.Order++
+	in.Unended = map[Ref]bool{in.Ledgers["a"].Owner: true}
 	in.Findings.Catalog.Stacks = stacks{keptAt("b", "xy")}
 	selection := choose(t, in)
 	equal(t, "the next push", len(selection.Stacks), 2)

@@ -8,7 +8,7 @@ import (
 
 // former returns the code of a stack that the commit no longer has: what was
 // last applied, or else what the base had.
-func (s *selector) former(name string) *Source {
+func (s *survey) former(name string) *Source {
 	if _, listed := s.specs[name]; listed {
 		return nil
 	}
@@ -27,7 +27,7 @@ func (s *selector) former(name string) *Source {
 
 // lastSource returns the code to destroy a removed stack with, or nil when
 // there is nothing to destroy or the stack has only moved.
-func (s *selector) lastSource(name string) *Source {
+func (s *survey) lastSource(name string) *Source {
 	if _, moved := s.moves[name]; moved {
 		return nil
 	}

@@ -22,7 +22,7 @@ type Rival struct {
 	// Does says what Remedy does, when the other state is known to be another stack's.
 	Does string `json:"-"`
 	// First is what must be done before Remedy, if anything.
-	First string `json:"-"`
+	First string `json:"first,omitempty"`
 	// Forced is true when Remedy must be told to replace the state that the stack has.
 	Forced bool `json:"-"`
 	// Unreachable is true when Stepform cannot get at the other state.
@@ -39,6 +39,8 @@ func (rival Rival) Block(s *Stack, r Run) {
 	dismiss := fmt.Sprintf("`stepform state dismiss %s --run %s`", text.ShellQuote(s.Name()), r.ID)
 	advice := fmt.Sprintf("`%s` gives the stack that state. If it is not this stack's, %s says so", rival.Remedy, dismiss)
 	switch {
+	case rival.Moved && rival.First != "":
+		advice = fmt.Sprintf("%s, and then `%s` takes the state along. If they are unrelated, %s says so", rival.First, rival.Remedy, dismiss)
 	case len(rival.Choices) > 0:
 		advice = fmt.Sprintf("Stepform cannot tell which: one of `%s`, `%s` takes the state along. If they are all unrelated, %s says so",
 			rival.Remedy, strings.Join(rival.Choices, "`, `"), dismiss)
@@ -89,8 +91,8 @@ func (t Twin) key() string { return rivalKey(t.Repository, t.State, t.Lineage, t
 
 // rival returns what blocks a stack before it is planned.
 func (s *selector) rival(entry *Stack, strays []job.Stray) Rival {
-	if doubts := s.doubts[entry.Name()]; slices.ContainsFunc(doubts, func(d doubt) bool { return d.likelihood == blocking }) {
-		return s.moveRival(entry.Name(), doubts[0])
+	if doubts := s.doubts.of[entry.Name()]; slices.ContainsFunc(doubts, func(d doubt) bool { return d.likelihood == blocking }) {
+		return s.doubts.moveRival(entry.Name(), doubts[0])
 	} else if entry.Kind == Migrate {
 		return Rival{}
 	}
@@ -100,10 +102,15 @@ func (s *selector) rival(entry *Stack, strays []job.Stray) Rival {
 		return s.holdsState(entry.Name()) && (own.Lineage != other.Lineage || own.Serial >= other.Serial)
 	}
 	if twin := s.twin(entry); twin != nil {
-		return Rival{
+		rival := Rival{
 			Keys: []string{twin.key()}, Remedy: "stepform state migrate " + name, Forced: replaces(twin.StateHeader),
 			Why: fmt.Sprintf("Stepform keeps a state for %s in the repository %s, which may be this one", twin.Name, twin.Repository),
 		}
+		if heir := s.heirOf(*twin); heir != "" && heir != entry.Name() && !twin.Handed {
+			rival.Why += ", and " + heir + " is more like what made it"
+			rival.Does, rival.Remedy = "gives it to that stack", "stepform state migrate "+text.ShellQuote(heir)
+		}
+		return rival
 	}
 	if len(strays) == 0 || !entry.Source.Spec.State.Kept {
 		// Only its plan can show whether a backend of its own has that state already.
@@ -133,13 +140,30 @@ func (s *selector) twin(entry *Stack) *Twin {
 	for _, twin := range s.Twins {
 		// It may have been kept under a name that the stack had earlier.
 		_, listed := s.specs[twin.Name]
-		renamed := twin.Sure && !listed && !twin.Handed && !s.holdsState(name) && (twin.Name == s.heirs[name] || stack.Resembles(spec, twin.Spec))
-		alike := renamed || twin.Name == name && (twin.Sure || stack.Resembles(spec, twin.Spec))
+		renamed := twin.Sure && !twin.Handed && !s.holdsState(name) &&
+			(!listed && twin.Name == s.heirs[name] || stack.Resembles(spec, twin.Spec) && (!listed || s.heirOf(twin) == name))
+		alike := renamed || twin.Name == name && (twin.Sure || stack.Resembles(spec, twin.Spec)) && (!twin.Handed || s.heirOf(twin) == "")
 		if alike && !s.home(name).dismissed(twin.key()) && !s.Knows(entry.StateID, twin.StateHeader) {
 			return &twin
 		}
 	}
 	return nil
+}
+
+// heirOf returns the stack that is most like what made a twin, if its name now stands for one that is less so.
+func (s *survey) heirOf(twin Twin) (heir string) {
+	now, listed := s.specs[twin.Name]
+	if !listed || !twin.Sure || slices.Equal(now.Parts, twin.Spec.Parts) {
+		return ""
+	}
+	best := stack.Shared(now, twin.Spec)
+	for _, spec := range s.Findings.Catalog.Stacks {
+		itself := func(t Twin) bool { return t.Name == spec.Name && stack.Resembles(spec, t.Spec) }
+		if shared := stack.Shared(spec, twin.Spec); shared > best && stack.Resembles(spec, twin.Spec) && !slices.ContainsFunc(s.Twins, itself) {
+			heir, best = spec.Name, shared
+		}
+	}
+	return heir
 }
 
 // strays lists the state files that may be the stack's. Once it has been
@@ -158,10 +182,10 @@ func (s *selector) strays(entry *Stack) (unknown []job.Stray) {
 	return slices.DeleteFunc(unknown, func(stray job.Stray) bool { return chosen && stray.Workspace != "" })
 }
 
-func (s *selector) home(name string) Home { return s.Homes[s.stateID(name)].Or(s.ledger(name)) }
+func (s *survey) home(name string) Home { return s.Homes[s.stateID(name)].Or(s.ledger(name)) }
 
 // holdsState reports whether Stepform keeps a state under that name, other than what a destroy left.
-func (s *selector) holdsState(name string) bool {
+func (s *survey) holdsState(name string) bool {
 	id := s.Ledgers[name].StateID(name)
 	return s.States[id].Version > 0 && !s.Ledgers[name].Emptied(s.Homes[id])
 }

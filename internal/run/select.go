@@ -64,33 +64,37 @@ type Selection struct {
 	Warnings  []string   `json:"warnings,omitempty"`
 }
 
-type selector struct {
+// survey knows which ledger and state go with each of a commit's stacks.
+type survey struct {
 	Inputs
-	request Request
-	// flow is the one that the request names, if any.
-	flow  *flow.Flow
 	specs map[string]stack.Stack
 	// moves maps a stack's old name to its new one, and heirs the other way
 	// for those that inherit a ledger.
 	moves, heirs map[string]string
 	// forked has the stacks whose kept state shares its lineage with a removed stack's, and not its objects.
 	forked map[string]bool
+	// added has the stacks with no history that are no move's destination.
+	added []stack.Stack
+}
+
+type selector struct {
+	survey
+	request Request
+	// flow is the one that the request names, if any.
+	flow   *flow.Flow
+	doubts *doubts
 	// copies has, by a backend's address, the states that have moved on from there.
-	copies map[string][]Leftover
-	// doubts has each move that is not sure, under both of its names, the likeliest first.
-	doubts   map[string][]doubt
+	copies   map[string][]Leftover
 	picked   map[string]*Stack
 	writers  map[string][]string
 	warnings []string
-	// added has the stacks with no history that are no move's destination.
-	added []stack.Stack
 	// partial is true when a stack was left out for want of a role.
 	partial bool
 }
 
 // Select chooses a run's stacks and their order. An error is the user's to fix.
 func Select(in Inputs) (Selection, error) {
-	s := selector{Inputs: in, request: in.Run.Request, specs: map[string]stack.Stack{}, picked: map[string]*Stack{}, writers: map[string][]string{}}
+	s := selector{survey: survey{Inputs: in, specs: map[string]stack.Stack{}}, request: in.Run.Request, picked: map[string]*Stack{}, writers: map[string][]string{}}
 	for _, spec := range in.Findings.Catalog.Stacks {
 		s.specs[spec.Name] = spec
 	}
@@ -102,6 +106,7 @@ func Select(in Inputs) (Selection, error) {
 	}
 	s.findMoves()
 	s.findLeftovers()
+	s.doubts = findDoubts(&s.survey)
 	if err := s.chooseFlow(); err != nil {
 		return Selection{}, err
 	}
@@ -178,6 +183,9 @@ func (s *selector) pick() error {
 	default:
 		s.pickByLedger()
 	}
+	if s.request.Kind == Deploy && !s.request.Destroy && len(s.request.Targets)+len(s.request.Replace) == 0 {
+		s.addDoubted()
+	}
 	for name := range s.picked {
 		if s.Only != nil && !s.Only(name) {
 			delete(s.picked, name)
@@ -231,13 +239,32 @@ func (s *selector) pickByLedger() {
 		}
 	}
 	for name, ledger := range s.Ledgers {
-		// A destroy that waits must not outlast the news that its stack may have moved.
-		doubted := slices.ContainsFunc(s.doubts[name], func(d doubt) bool { return d.likelihood >= likely && s.picked[d.to] != nil })
-		if s.request.Kind == Drift || mode == Changed && ledger.Attempted == Gone && !doubted {
+		if s.request.Kind == Drift || mode == Changed && ledger.Attempted == Gone {
 			continue
 		}
 		if source := s.lastSource(name); source != nil {
 			s.addRemoved(*source)
+		}
+	}
+}
+
+// addDoubted takes the other side of each likely move, if a plan of it is still open. Its approval would pass the doubt.
+func (s *selector) addDoubted() {
+	for _, name := range slices.Sorted(maps.Keys(s.picked)) {
+		for _, d := range s.doubts.of[name] {
+			other := d.other(name)
+			if d.likelihood < likely || s.picked[other] != nil || !s.Unended[s.Ledgers[other].Owner] {
+				continue
+			}
+			if spec, listed := s.specs[other]; listed {
+				s.add(spec, false)
+			} else if source := s.lastSource(other); source != nil {
+				s.addRemoved(*source)
+			}
+			if entry := s.picked[other]; entry != nil && entry.Status == Queued && !s.whole() {
+				// Nobody has asked for it, so it must not be applied.
+				s.doubts.moveRival(other, d).Block(entry, s.Run)
+			}
 		}
 	}
 }
@@ -325,8 +352,8 @@ func (s *selector) entry(source Source) *Stack {
 }
 
 // ledger follows a move.
-func (s *selector) ledger(name string) Ledger { return s.Ledgers[cmp.Or(s.heirs[name], name)] }
+func (s *survey) ledger(name string) Ledger { return s.Ledgers[cmp.Or(s.heirs[name], name)] }
 
-func (s *selector) stateID(name string) string {
+func (s *survey) stateID(name string) string {
 	return s.ledger(name).StateID(cmp.Or(s.heirs[name], name))
 }

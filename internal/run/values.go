@@ -32,7 +32,7 @@ type SourceHashes struct {
 func (s SourceHashes) Empty() bool { return len(s.Secrets)+len(s.Inherited)+len(s.Passed) == 0 }
 
 // given is what a deploy of the stack would get. Where that cannot be told, nothing has moved.
-func (s *selector) given(name string, kind Kind) Values {
+func (s *survey) given(name string, kind Kind) Values {
 	if spec, listed := s.specs[name]; listed && s.Values != nil {
 		if given, ok := s.Values(spec, kind); ok {
 			return given

@@ -20,6 +20,11 @@ import (
 
 var errOtherBackend = errors.New("a script changed the backend after init, so the plan would not be for the stack's state: write the backend in before_init")
 
+// outsideTree reports whether a line of declaredBackends puts a workspace's state outside the tree.
+func outsideTree(declared string) bool {
+	return strings.HasPrefix(declared, "backend[") && declared != "backend[local]" || strings.HasPrefix(declared, `workspace_dir="/`)
+}
+
 // backendChoice is a session as it chooses between kept state and the stack's own backend.
 type backendChoice struct{ *session }
 
@@ -35,6 +40,11 @@ func (s *session) initBackend(ctx context.Context) error {
 	if !foreseen || len(s.Work.Hooks.BeforeInit) > 0 && len(s.backends) > 0 {
 		failure := backendChoice{s}.initOwn(ctx, s.workspace())
 		if failure != nil && !errors.Is(failure, errNoWorkspace) {
+			return failure
+		}
+		if failure != nil && (!foreseen || slices.ContainsFunc(s.backends, outsideTree)) {
+			// An init that finds no such workspace may stop before it notes the backend.
+			s.result.State.Own = true
 			return failure
 		}
 		file, err := backendChoice{s}.chosenFile()

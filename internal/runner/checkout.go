@@ -70,7 +70,7 @@ func (c checkoutJob) checkout(ctx context.Context, dir string, _ *job.Result) er
 		if findings, err = c.survey(all, repo, base, head, workingCopy); err != nil {
 			return err
 		}
-		if findings.Strays, err = strays(all, repo, findings.Catalog, workingCopy); err != nil {
+		if findings.Strays, err = strays(all, repo, findings.Catalog, workingCopy, c.Source.Stateful); err != nil {
 			return fmt.Errorf("looking for state files: %w", err)
 		}
 		findings.Uncommitted = findings.Catalog.Uncommitted

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/stepform/stepform/internal/git"
@@ -29,7 +30,7 @@ type strayFinder struct {
 
 // strays finds the state files that may be a stack's: its own, and for kept state
 // also those of its directory's workspaces that no stack stands for.
-func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingCopy string) (found []job.Stray, err error) {
+func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingCopy string, known stack.Stateful) (found []job.Stray, err error) {
 	f := strayFinder{repo: repo, commit: catalog.Commit, workingCopy: workingCopy}
 	if f.tree, err = repo.Tree(ctx, catalog.Commit); err != nil {
 		return nil, err
@@ -38,12 +39,24 @@ func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingC
 	for _, s := range catalog.Stacks {
 		claimed[s.State.LocalPath] = true
 	}
+	abandoned := sync.OnceValues(func() (map[string][]string, error) { return f.abandoned(ctx) })
 	for _, s := range catalog.Stacks {
 		// files has, for each path, the workspace that is no stack.
 		files := map[string]string{}
 		if s.State.Kept {
 			files = f.workspaces(s.Dir)
 			maps.DeleteFunc(files, func(file, _ string) bool { return claimed[file] })
+		}
+		if s.State.Kept && workingCopy != "" && !slices.Contains(known.Kept, s.Dir) {
+			left, err := abandoned()
+			if err != nil {
+				return nil, err
+			}
+			for file, blocks := range left {
+				if !claimed[file] && slices.ContainsFunc(blocks, s.Declares) {
+					files[file] = ""
+				}
+			}
 		}
 		files[cmp.Or(s.State.LocalPath, workspaceState(s.Dir, s.Workspace))] = ""
 		for _, file := range slices.Sorted(maps.Keys(files)) {
@@ -57,6 +70,25 @@ func strays(ctx context.Context, repo *git.Repo, catalog stack.Catalog, workingC
 		}
 	}
 	return found, nil
+}
+
+// abandoned returns the blocks that each state has whose directory has left Git. A pull of a move leaves those behind.
+func (f strayFinder) abandoned(ctx context.Context) (map[string][]string, error) {
+	copied, err := git.Open(ctx, f.workingCopy)
+	if err != nil {
+		return nil, err
+	}
+	files, err := copied.Untracked(ctx, stateName)
+	states := map[string][]string{}
+	for _, file := range files {
+		prefix := path.Dir(file) + "/"
+		if i, _ := f.search(prefix); prefix != "./" && !strings.Contains(file, workspacesName) && (i == len(f.tree) || !strings.HasPrefix(f.tree[i].Path, prefix)) {
+			// One that cannot be read has none.
+			raw, _ := os.ReadFile(filepath.Join(f.workingCopy, file))
+			states[file] = plan.RootBlocks(raw)
+		}
+	}
+	return states, err
 }
 
 func workspaceState(dir, workspace string) string {

@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -60,6 +61,12 @@ func signature(s Stack) string {
 
 // Same reports whether two stacks have the same files, variables and var files.
 func Same(s, other Stack) bool { return s.Shape != "" && signature(s) == signature(other) }
+
+// Part hashes one of a stack's Parts.
+func Part(text string) string { return fmt.Sprintf("%.4x", sha256.Sum256([]byte(text))) }
+
+// Declares reports whether a block, such as module.vpc, is among the stack's Parts.
+func (s Stack) Declares(block string) bool { return slices.Contains(s.Parts, Part(block)) }
 
 // Shared counts the Parts that two stacks have in common. It runs for every pair of changed stacks.
 func Shared(s, other Stack) (n int) {

@@ -75,7 +75,9 @@ func (s *Handle) Move(ctx context.Context, to *Handle, swap bool) (migrate bool,
 			if err != nil {
 				return err
 			}
-			migrate = !copied && from.home.Leaves(blocked.Source.Spec)
+			if migrate = !copied && from.home.Leaves(blocked.Source.Spec); migrate && hadState && heir.home.Occupies(blocked.Source.Spec, from.home) {
+				return access.Refuse(access.Conflict, "the backend of %s holds another state, which the move would overwrite: give %[1]s another key, such as the one that %s had, commit, and run again", to.name, s.name)
+			}
 		}
 		deploys.Order++
 		detail := "to " + to.name
@@ -85,7 +87,7 @@ func (s *Handle) Move(ctx context.Context, to *Handle, swap bool) (migrate bool,
 		}
 		tx.Put(records.RepositoryKey(repository), deploys)
 		for _, l := range []run.Ledger{from.ledger, heir.ledger} {
-			l.Order, l.Owner = deploys.Order, run.Ref{}
+			l.Order, l.Owner, l.MovedByHand = deploys.Order, run.Ref{}, l.MovedFrom != ""
 			tx.Put(records.LedgerKey(repository, l.Name), l)
 		}
 		tx.Audit(s.actor, s.event("state-move", detail))

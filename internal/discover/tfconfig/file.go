@@ -53,8 +53,8 @@ type File struct {
 	Includes bool
 	// Shape hashes a configuration file that has "../" in it, without those.
 	Shape string
-	// Parts has the address of each resource and module call, and a hash of those
-	// blocks and of locals, apart from their spacing and any "../".
+	// Parts has the address of each resource and module call, also one that it has moved from, and a hash
+	// of those blocks, of locals and of a var file's lines, apart from their names, spacing and any "../".
 	Parts []string
 	// Imports is true when there is an import block.
 	Imports bool
@@ -129,6 +129,9 @@ func Parse(data []byte, format Format) *File {
 		for name, value := range root.members() {
 			f.named = append(f.named, definition{name: name, expr: value})
 		}
+		if format == ValuesJSON {
+			f.Parts = []string{fmt.Sprintf("%.8x", sha256.Sum256(data))}
+		}
 	default:
 		f.read(root)
 		if up := []byte("../"); bytes.Contains(data, up) {
@@ -164,7 +167,7 @@ func (f *File) parse(data []byte, format Format) (root *Expr) {
 		var file *hcl.File
 		file, diags = hclsyntax.ParseConfig(data, "", hcl.InitialPos)
 		body := file.Body.(*hclsyntax.Body)
-		root, f.Parts = fromBody(body), blockHashes(body, data)
+		root, f.Parts = fromBody(body), partsOf(body, data)
 	}
 	for _, diag := range diags {
 		if diag.Severity == hcl.DiagError {
@@ -178,14 +181,26 @@ func (f *File) parse(data []byte, format Format) (root *Expr) {
 	return root
 }
 
-func blockHashes(body *hclsyntax.Body, data []byte) (hashes []string) {
+func partsOf(body *hclsyntax.Body, data []byte) (parts []string) {
+	hash := func(kind string, at hcl.Range) string {
+		words := bytes.Fields(bytes.ReplaceAll(at.SliceBytes(data), []byte("../"), nil))
+		return fmt.Sprintf("%s %.8x", kind, sha256.Sum256(bytes.Join(words, nil)))
+	}
+	for _, attribute := range body.Attributes {
+		parts = append(parts, hash("", attribute.SrcRange))
+	}
 	for _, block := range body.Blocks {
-		if block.Type == "resource" || block.Type == "module" || block.Type == "locals" {
-			words := bytes.Fields(bytes.ReplaceAll(block.Range().SliceBytes(data), []byte("../"), nil))
-			hashes = append(hashes, fmt.Sprintf("%.8x", sha256.Sum256(bytes.Join(words, nil))))
+		switch from := block.Body.Attributes["from"]; {
+		case block.Type == "resource" && len(block.Body.Attributes)+len(block.Body.Blocks) > 0:
+			parts = append(parts, hash(lo.FirstOrEmpty(block.Labels), block.Body.SrcRange))
+		case block.Type == "module", block.Type == "locals":
+			parts = append(parts, hash(block.Type, block.Body.SrcRange))
+		case block.Type == "moved" && from != nil:
+			address, _, _ := strings.Cut(string(from.Expr.Range().SliceBytes(data)), "[")
+			parts = append(parts, lo.Ternary(strings.HasPrefix(address, "module."), address, "resource."+address))
 		}
 	}
-	return hashes
+	return parts
 }
 
 // blocks calls visit for each body found under that many labels. JSON syntax allows a list at every level.
