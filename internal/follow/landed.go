@@ -42,7 +42,7 @@ func (f *Follower) landed(ctx context.Context, name, from, to string) ([]run.Cha
 	changes := make([]run.Change, len(landings))
 	for i, landing := range landings {
 		change := &changes[i]
-		change.Authors = landing.Authors
+		change.Authors, change.Mergers = landing.Authors, landing.Mergers
 		if pull := landing.Pull; pull != nil {
 			change.Number, change.Title, change.URL = pull.Number, pull.Title, pull.URL
 			change.Authors = append(slices.Clone(change.Authors), pull.Author)

@@ -151,6 +151,8 @@ type Landing struct {
 	Authors []string
 	// Writers has the addresses in a pull request's commits and their accounts, where the forge lists them.
 	Writers []string
+	// Mergers has the addresses that the forge's own rebase put on them, for whoever pressed its button.
+	Mergers []string
 	// Approvers have write access and a standing approval of exactly Pull.Head.
 	// Stepform's own approval is not among them.
 	Approvers []string

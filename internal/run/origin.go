@@ -81,8 +81,10 @@ type Change struct {
 	URL    string `json:"url,omitempty"`
 	// Authors are the forge's accounts, as "github:LOGIN" or an IAM ARN.
 	Authors []string `json:"authors,omitempty"`
-	// Writers are those of a pull request's own commits.
-	Writers []string `json:"writers,omitempty"`
+	// Writers are those of a pull request's own commits, and Mergers those that
+	// the forge added in merging it. Only a selection reads them.
+	Writers []string `json:"-"`
+	Mergers []string `json:"-"`
 	// Approved is true when someone else approved its last revision on the
 	// forge, and Preview is that revision's run.
 	Approved bool   `json:"approved,omitempty"`
@@ -99,7 +101,7 @@ const maxChanges = 20
 func JoinChanges(lists ...[]Change) []Change {
 	var all []Change
 	for _, change := range slices.Concat(lists...) {
-		change.Stacks, change.Writers = nil, nil
+		change.Stacks = nil
 		if !slices.ContainsFunc(all, func(c Change) bool { return c.Number == change.Number && slices.Equal(c.Authors, change.Authors) }) {
 			all = append(all, change)
 		}

@@ -77,3 +77,16 @@ func TestATargetNeverWidensToAWholeRemovedStack(t *testing.T) {
 		t.Errorf("the run destroys all of %s", selection.Stacks[0].Name())
 	}
 }
+
+func TestPressingMergeMakesNobodyAWriter(t *testing.T) {
+	rebased := Change{Number: "1", Writers: []string{"ann", "cy"}, Mergers: []string{"bob"}}
+	for want, landed := range map[string][]Change{
+		"[ann cy]":     {rebased},
+		"[ann cy bob]": {rebased, {Number: "2", Writers: []string{"bob"}}},
+		"[ann bob cy]": {rebased, {}},
+	} {
+		in := inputs(Request{Select: Changed}, appliedAt(specs("a v1")...), specs("a v2")...)
+		in.Landed, in.Findings.Writers.All = landed, []string{"ann", "bob"}
+		equal(t, "writers", fmt.Sprint(choose(t, in).Stacks[0].Writers), want)
+	}
+}

@@ -21,7 +21,7 @@ func (s *selector) writersOf(entry *Stack) []string {
 	var all []string
 	if ledger.Attempted != entry.Target() {
 		own, told := s.Findings.Writers.Stacks[name]
-		all = slices.Clone(lo.Ternary(told, own, s.Findings.Writers.All))
+		all = lo.Without(lo.Ternary(told, own, s.Findings.Writers.All), s.mergers()...)
 		// A squash leaves out the commits of its pull request.
 		for _, change := range s.Landed {
 			if change.Stacks == nil || slices.Contains(change.Stacks, name) {
@@ -45,6 +45,14 @@ func (s *selector) writersOf(entry *Stack) []string {
 	}
 	s.writers[name] = all
 	return all
+}
+
+// mergers wrote nothing, unless a pull request's own commits say so. After a direct push they may have.
+func (s *selector) mergers() []string {
+	if slices.ContainsFunc(s.Landed, func(c Change) bool { return c.Number == "" }) {
+		return nil
+	}
+	return lo.FlatMap(s.Landed, func(c Change, _ int) []string { return c.Mergers })
 }
 
 // pending reports whether an earlier deploy has left a change of the stack unapplied.

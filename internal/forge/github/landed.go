@@ -153,6 +153,9 @@ func (t *tracer) trace(ctx context.Context) ([]forge.Landing, error) {
 			if err != nil {
 				return nil, err
 			}
+			if !pushed && size < listedCommits {
+				landings[len(landings)-1].Mergers = onlyCommitters(append([]*rest.RepositoryCommit{commit}, line[:rebased]...))
+			}
 			line = line[rebased:]
 		}
 	}
@@ -254,6 +257,17 @@ func writersOf(commit *rest.RepositoryCommit) []string {
 		writers = withAccounts(writers, committer)
 	}
 	return writers
+}
+
+// onlyCommitters lists the addresses that some commits give for a committer, and for nobody else.
+func onlyCommitters(commits []*rest.RepositoryCommit) []string {
+	var committers, others []string
+	for _, commit := range commits {
+		said := commit.GetCommit()
+		committers = append(committers, git.Addresses("", said.GetCommitter().GetEmail(), "")...)
+		others = append(others, git.Addresses(said.GetAuthor().GetEmail(), "", said.GetMessage())...)
+	}
+	return lo.Without(lo.Uniq(committers), others...)
 }
 
 // pushersOf names who pushed to a pull request's branch. A fork's log is out of reach.

@@ -211,3 +211,13 @@ func TestWhoeverHadABotOpenAPullRequestIsItsAuthor(t *testing.T) {
 		})
 	}
 }
+
+func TestARebaseNamesWhoeverMergedApartFromItsWriters(t *testing.T) {
+	r := newRig(t)
+	from, pull := r.repo.Head("main"), r.open("a")
+	pull.Push("alice", files{"b": "b"})
+	landings, err := r.Landed(t.Context(), "main", from, pull.Merge("bob", githubtest.Rebase))
+	if err != nil || len(landings[0].Mergers) != 1 || !strings.HasPrefix(landings[0].Mergers[0], "bob@") || slices.Contains(landings[0].Writers, landings[0].Mergers[0]) {
+		t.Errorf("got %+v, %v", landings, err)
+	}
+}
