@@ -55,9 +55,10 @@ func (a *Authorizer) Require(actor Actor, role deployment.Role, repository, stac
 	return Refuse(Forbidden, "%s does not have the %s role for %s", actor.Name, role, cmp.Or(stackName, repository))
 }
 
-// MayPlan reports whether whoever started a run may plan a stack.
+// MayPlan reports whether whoever started a run may plan a stack. A pull request's
+// preview leaves none out, or whoever retried it could make its check pass.
 func (a *Authorizer) MayPlan(r run.Run, stackName string) bool {
-	return r.Teams == nil || a.Role(Actor{Name: r.Actor, Teams: r.Teams}, r.Request.Repository, stackName).Includes(deployment.Planner)
+	return r.Teams == nil || r.Origin.Pull != nil || a.Role(Actor{Name: r.Actor, Teams: r.Teams}, r.Request.Repository, stackName).Includes(deployment.Planner)
 }
 
 // Deploys reports whether the repository is in deployment.yaml.

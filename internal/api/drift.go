@@ -74,7 +74,7 @@ func (c *call) drift(ctx context.Context, _ none) (Drift, error) {
 		return out, err
 	}
 	for _, repository := range repositories {
-		records, err := c.Control.Drift().Visible(ctx, c.actor, repository)
+		records, err := overview(c).Drift(ctx, repository)
 		if err != nil {
 			return out, err
 		}

@@ -110,7 +110,7 @@ func (s *scrape) text() string {
 }
 
 func (s *scrape) gather(ctx context.Context) error {
-	open, err := s.Control.Runs(ctx, control.Filter{Open: true})
+	open, err := s.Control.Runs(ctx, control.Filter{Open: true, For: &s.actor})
 	if err != nil {
 		return err
 	}

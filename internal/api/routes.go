@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -87,7 +88,7 @@ func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
 	}
 	out := Checks{Checks: []Check{}}
 	if c.Checks != nil {
-		out.Checks = lo.CoalesceSliceOrEmpty(c.Checks(ctx))
+		out.Checks = lo.CoalesceSliceOrEmpty(checksFor(c.Access, c.actor, c.Checks(ctx)))
 	}
 	if config := c.Access.Config; config != nil {
 		if untied := config.Untied(); len(untied) > 0 {
@@ -96,6 +97,27 @@ func (c *call) doctor(ctx context.Context, _ none) (Checks, error) {
 		}
 	}
 	return out, nil
+}
+
+// checksFor gives someone who cannot see every stack one verdict for all roles and secrets, whose names tell of the rules.
+func checksFor(rules *access.Authorizer, actor access.Actor, all []Check) (shown []Check) {
+	if rules.SeesAll(actor) && len(rules.Repositories(actor)) == len(lo.FromPtr(rules.Config).Repositories) {
+		return all
+	}
+	rest := Check{Name: "roles and secrets", Detail: "their names are for those with a role on every stack"}
+	worse := []string{"", CheckOK, CheckWarning, CheckFailed}
+	for _, check := range all {
+		switch kind, name, _ := strings.Cut(check.Name, " "); {
+		case kind == "role", kind == "reach", kind == "secret":
+			rest.Status = worse[max(slices.Index(worse, rest.Status), slices.Index(worse, check.Status))]
+		case kind != "repository" || rules.Sees(actor, name, ""):
+			shown = append(shown, check)
+		}
+	}
+	if rest.Status == "" {
+		return shown
+	}
+	return append(shown, rest)
 }
 
 func (c *call) repositories(context.Context, none) (Repositories, error) {

@@ -29,7 +29,12 @@ func (c *call) start(ctx context.Context, in RunRequest) (Run, error) {
 	if err != nil {
 		return Run{}, err
 	}
-	return c.viewRun(ctx, r, nil, textBudget)
+	return c.started(ctx, r)
+}
+
+func (c *call) started(ctx context.Context, r run.Run) (Run, error) {
+	shown, err := overview(c).Show(ctx, r)
+	return c.viewRun(shown, textBudget), err
 }
 
 func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
@@ -54,25 +59,18 @@ func (c *call) runs(ctx context.Context, _ none) (Runs, error) {
 			out.Next = runs[i-1].ID
 			break
 		}
-		stacks, err := c.DB.Stacks(ctx, r)
+		shown, err := overview(c).Show(ctx, r)
 		if err != nil {
 			return out, err
 		}
-		shown, err := c.viewRun(ctx, r, stacks, textBudget/len(runs))
-		if err != nil {
-			return out, err
-		}
-		out.Runs = append(out.Runs, shown)
+		out.Runs = append(out.Runs, c.viewRun(shown, textBudget/len(runs)))
 	}
 	return out, nil
 }
 
 func (c *call) show(ctx context.Context, _ none) (Run, error) {
-	r, stacks, err := c.Control.Open(ctx, c.actor, c.run, nil)
-	if err != nil {
-		return Run{}, err
-	}
-	return c.viewRun(ctx, r, stacks, textBudget)
+	shown, err := overview(c).Read(ctx, c.run)
+	return c.viewRun(shown, textBudget), err
 }
 
 // after shows the run once an operation on it has succeeded.
@@ -119,7 +117,7 @@ func (c *call) retry(ctx context.Context, in Retry) (Run, error) {
 	if err != nil {
 		return Run{}, err
 	}
-	return c.viewRun(ctx, r, nil, textBudget)
+	return c.started(ctx, r)
 }
 
 // stack returns the run, and its stack that the query names.
@@ -139,11 +137,11 @@ func (c *call) log(ctx context.Context, _ none) (Log, error) {
 	} else if r.Pruned {
 		return Log{}, access.Refuse(access.NotFound, records.NoLongerStored)
 	}
-	jobs, done := view.LogJobs(r, nil)
+	var s *run.Stack
 	if c.query.Get("stack") != "" {
-		jobs, done = view.LogJobs(r, &stacks[0])
+		s = &stacks[0]
 	}
-	page, err := c.DB.ReadLog(ctx, jobs, c.query.Get("cursor"))
+	page, done, err := overview(c).Log(ctx, r, s, c.query.Get("cursor"))
 	return Log{Text: page.Text, Cursor: page.Cursor, More: page.More, Done: done && !page.More}, err
 }
 
@@ -164,8 +162,8 @@ func (c *call) erroredState(ctx context.Context, _ none) (object, error) {
 const textBudget = 1 << 20
 
 // viewRun leaves out tokens and job ids, which are as good as keys.
-func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budget int) (Run, error) {
-	progress, err := c.Control.Progress(ctx, r, stacks)
+func (c *call) viewRun(read control.Shown, budget int) Run {
+	r, progress := read.Run, read.Progress
 	out := Run{
 		ID: r.ID, Kind: r.Request.Kind, Status: progress.Status, Frozen: progress.Frozen, Commit: r.Commit, Subject: r.Subject, Retries: r.Origin.Retries,
 		Repository: r.Request.Repository, Actor: r.Actor, Local: r.Local(), Uploaded: r.Request.Upload != "", Error: r.Error,
@@ -175,10 +173,7 @@ func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budge
 			return RunChange{Number: c.Number, Title: c.Title, URL: c.URL, Authors: c.Authors, Approved: c.Approved, Preview: c.Preview, Stacks: c.Stacks}
 		}),
 	}
-	for _, s := range stacks {
-		if !c.Access.Sees(c.actor, s.Repository, s.Name()) {
-			continue
-		}
+	for _, s := range read.Stacks {
 		if budget -= textSize(s); budget < 0 {
 			s.Detail, s.Notes = text.Cut(s.Detail, 100), nil
 			if s.Plan != nil {
@@ -197,7 +192,7 @@ func (c *call) viewRun(ctx context.Context, r run.Run, stacks []run.Stack, budge
 		}
 		out.Stacks = append(out.Stacks, shown)
 	}
-	return out, err
+	return out
 }
 
 // textSize is about how many bytes of free text a stack adds to a response.

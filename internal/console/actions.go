@@ -68,7 +68,6 @@ func (v runActions) named(ids []string) (items []link.Item, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	stacks = v.seen(stacks)
 	for _, id := range ids {
 		parts := strings.SplitN(id, ":", 3)
 		// A preview has one plan, which is not saved and so has no digest.
@@ -102,7 +101,7 @@ func (v runActions) waiveScripts() error {
 	if err != nil {
 		return err
 	}
-	s, err := byIndex(v.seen(stacks), v.param("index"))
+	s, err := byIndex(stacks, v.param("index"))
 	if err != nil {
 		return err
 	}
@@ -123,7 +122,7 @@ func (v runActions) chosen() (id string, names []string, err error) {
 	if err != nil || !v.r.Form.Has("index") {
 		return r.ID, nil, err
 	}
-	s, err := byIndex(v.seen(stacks), v.param("index"))
+	s, err := byIndex(stacks, v.param("index"))
 	return r.ID, []string{s.Name()}, err
 }
 

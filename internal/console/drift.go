@@ -7,6 +7,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/view"
@@ -65,7 +66,7 @@ func (v driftPages) drift() error {
 	if err = cmp.Or(err, data.Status.check()); err != nil {
 		return err
 	}
-	records, err := v.Control.Drift().Visible(v.ctx, v.actor, repository)
+	records, err := control.As(v.Control, v.actor).Drift(v.ctx, repository)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/approval"
 	"github.com/stepform/stepform/internal/config/deployment"
+	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/notify/link"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -69,19 +70,16 @@ type stackRow struct {
 func (r stackRow) HasPlan() bool { return r.Stack.Plan != nil && r.Stack.Kind != run.Unlock }
 
 func (v runPages) run() error {
-	r, all, err := v.Control.Open(v.ctx, v.actor, v.r.PathValue("run"), nil)
+	shown, err := control.As(v.Control, v.actor).Read(v.ctx, v.r.PathValue("run"))
 	if err != nil {
 		return err
 	}
-	progress, err := v.Control.Progress(v.ctx, r, all)
-	if err != nil {
-		return err
-	}
-	stacks := v.seen(all)
+	r, stacks, progress := shown.Run, shown.Stacks, shown.Progress
 	slices.SortStableFunc(stacks, view.ByUrgency)
-	data := runPage{Run: r, Label: progress.Label(), Took: took(r.Created, r.Ended), Hidden: len(all) - len(stacks)}
+	data := runPage{Run: r, Label: progress.Label(), Took: took(r.Created, r.Ended), Hidden: shown.Hidden}
 	data.Warnings = text.Some(append(view.Undelivered(r), r.Warnings...), mostWarnings)
-	data.MayCancel, data.MayRetry = v.mayRepeat(r, all)
+	data.MayCancel, data.MayRetry = v.mayRepeat(r, stacks)
+	data.MayCancel = data.MayCancel && !shown.HiddenOpen
 	row := func(s run.Stack) stackRow {
 		planner := v.has(deployment.Planner, s.Repository, s.Name())
 		return stackRow{
@@ -245,7 +243,7 @@ func (v runPages) plan() error {
 		return err
 	}
 	if run.AwaitsApply(s) {
-		freezes, err := v.DB.FreezesOf(v.ctx, s.Repository)
+		freezes, err := v.Control.Freezes(v.ctx, v.actor)
 		if data.Freeze = s.Frozen(freezes); err != nil {
 			return err
 		}
@@ -292,7 +290,6 @@ type logView struct {
 
 // logView reads a stack's log or, without one, the checkout's.
 func (v runPages) logView(r run.Run, s *run.Stack) (logView, error) {
-	jobs, done := view.LogJobs(r, s)
 	query := url.Values{"checkout": {"1"}}
 	if s != nil {
 		query = url.Values{"stack": {s.Name()}}
@@ -303,7 +300,7 @@ func (v runPages) logView(r run.Run, s *run.Stack) (logView, error) {
 		// The script has the log already.
 		return piece, nil
 	}
-	part, err := v.DB.ReadLog(v.ctx, jobs, v.param("cursor"))
+	part, done, err := control.As(v.Control, v.actor).Log(v.ctx, r, s, v.param("cursor"))
 	skip, _ := strconv.Atoi(v.param("skip"))
 	skip = max(0, min(skip, len(part.Text)))
 	if part.Text = part.Text[skip:]; len(part.Text) > maxLog {

@@ -31,21 +31,10 @@ func (v runPages) rows(runs []run.Run) ([]runRow, error) {
 		if row.Run.Status.Ended() {
 			return nil
 		}
-		stacks, err := v.DB.Stacks(v.ctx, row.Run)
-		if err != nil {
-			return err
-		}
-		progress, err := v.Control.Progress(v.ctx, row.Run, stacks)
-		if err != nil {
-			return err
-		}
-		row.Label, row.stacks = progress.Label(), v.seen(stacks)
-		return nil
+		shown, err := control.As(v.Control, v.actor).Show(v.ctx, row.Run)
+		row.Label, row.stacks = shown.Label(), shown.Stacks
+		return err
 	})
-}
-
-func (v *visit) seen(stacks []run.Stack) []run.Stack {
-	return slices.DeleteFunc(slices.Clone(stacks), func(s run.Stack) bool { return !v.Access.Sees(v.actor, s.Repository, s.Name()) })
 }
 
 type runsPage struct {

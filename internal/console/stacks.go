@@ -69,8 +69,9 @@ func (v stackPages) addApply(k *knownStack) error {
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
-	k.Apply = &s
-	return err
+	scope, scopeErr := control.As(v.Control, v.actor).Scope(v.ctx, k.Repository)
+	k.Apply = new(scope.Stack(s))
+	return cmp.Or(err, scopeErr)
 }
 
 type stacksPage struct {

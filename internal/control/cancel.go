@@ -17,7 +17,7 @@ import (
 // Cancel stops the named stacks, or the whole run. It only writes a record: a
 // runner learns of it from its next heartbeat, and has time to save its state.
 func (c *Control) Cancel(ctx context.Context, actor access.Actor, id string, names []string) error {
-	r, stacks, err := c.Open(ctx, actor, id, names)
+	r, stacks, err := load(ctx, c, actor, id, names)
 	if err != nil {
 		return err
 	}
@@ -29,7 +29,7 @@ func (c *Control) Cancel(ctx context.Context, actor access.Actor, id string, nam
 		switch {
 		case err != nil || s.Status.Ended():
 		case !c.Access.Sees(actor, s.Repository, s.Name()):
-			err = access.Refuse(access.Forbidden, "run %s has stacks on which %s has no role", id, actor.Name)
+			err = othersStacks(id, actor)
 		default:
 			err = c.Access.Require(actor, deployment.Planner, s.Repository, s.Name())
 		}
@@ -46,6 +46,10 @@ func (c *Control) Cancel(ctx context.Context, actor access.Actor, id string, nam
 		return err
 	}
 	return c.StopStacks(ctx, id)
+}
+
+func othersStacks(id string, actor access.Actor) error {
+	return access.Refuse(access.Forbidden, "run %s has stacks on which %s has no role", id, actor.Name)
 }
 
 // CancelIn records the cancel of a whole run, unless it has ended or has one. StopStacks follows it.

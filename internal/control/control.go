@@ -6,13 +6,12 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/stepform/stepform/internal/access"
-	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/drift"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
-	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/steps"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/variables"
@@ -28,11 +27,13 @@ type Control struct {
 
 	// form is set by Forms.Once.
 	form *sending
+	// paths has the knownPaths of each repository.
+	paths *sync.Map
 }
 
 // New gives a deployment its control and its steps.
 func New(db *records.DB, rules *access.Authorizer, machine steps.Machine) *Control {
-	return &Control{DB: db, Access: rules, Steps: &steps.Steps{DB: db, Access: rules, Machine: machine}}
+	return &Control{DB: db, Access: rules, Steps: &steps.Steps{DB: db, Access: rules, Machine: machine}, paths: &sync.Map{}}
 }
 
 // ResolveRepository checks a repository's name, and that it is not held. An empty one means the only one with stacks.
@@ -83,29 +84,6 @@ func (c *Control) ResolveRepositories(ctx context.Context, actor access.Actor, n
 	}
 	name, err := c.ResolveRepository(ctx, actor, name)
 	return []string{name}, err
-}
-
-// Open returns a run that the actor may see, with the named stacks. With no
-// names it returns all, and the caller shows only those that the actor Sees.
-func (c *Control) Open(ctx context.Context, actor access.Actor, id string, names []string) (run.Run, []run.Stack, error) {
-	r, err := c.DB.Run(ctx, id)
-	if err != nil {
-		return r, nil, err
-	}
-	if !c.Access.Sees(actor, r.Request.Repository, "") {
-		return run.Run{}, nil, records.NoRun(id)
-	}
-	if len(names) == 0 {
-		stacks, err := c.DB.Stacks(ctx, r)
-		return r, stacks, err
-	}
-	for _, name := range names {
-		if err := c.Access.Require(actor, deployment.Viewer, r.Request.Repository, stack.CleanName(name)); err != nil {
-			return r, nil, err
-		}
-	}
-	stacks, err := c.DB.NamedStacks(ctx, r, names)
-	return r, stacks, err
 }
 
 // Standings is for a person, who may just have rotated a secret.

@@ -142,6 +142,5 @@ func (c *Control) openPlans(ctx context.Context, actor access.Actor, id string, 
 	for _, plan := range plans {
 		names = append(names, plan.Stack)
 	}
-	r, stacks, err := c.Open(ctx, actor, id, names)
-	return r, slices.DeleteFunc(stacks, func(s run.Stack) bool { return !c.Access.Sees(actor, s.Repository, s.Name()) }), err
+	return c.Open(ctx, actor, id, names)
 }

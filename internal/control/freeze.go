@@ -16,15 +16,37 @@ import (
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
 )
 
 const maxFreezes = 100
 
-// Freezes lists the freezes of the repositories that the actor may see.
-func (c *Control) Freezes(ctx context.Context, actor access.Actor) ([]run.Freeze, error) {
+// Freezes lists those that the actor may see, oldest first.
+func (c *Control) Freezes(ctx context.Context, actor access.Actor) (seen []run.Freeze, _ error) {
 	freezes, err := c.DB.Freezes(ctx)
-	return slices.DeleteFunc(freezes, func(f run.Freeze) bool { return !c.Access.Sees(actor, f.Repository, "") }), err
+	for repository, some := range lo.GroupBy(freezes, func(f run.Freeze) string { return f.Repository }) {
+		if !c.Access.Sees(actor, repository, "") {
+			continue
+		}
+		scope, err := As(c, actor).Scope(ctx, repository)
+		if err != nil {
+			return nil, err
+		}
+		seen = append(seen, scope.Freezes(some)...)
+	}
+	slices.SortStableFunc(seen, func(a, b run.Freeze) int {
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Repository, b.Repository))
+	})
+	return seen, err
+}
+
+// announceFreeze brings the comments and messages of a repository's open deploys up to date.
+func announceFreeze(ctx context.Context, c *Control, repository string) error {
+	open, err := c.DB.Unended(ctx, repository, run.Deploy)
+	return cmp.Or(err, store.Each(open, func(r run.Run) error {
+		return c.DB.Transact(ctx, func(tx records.Tx) error { c.Steps.Announce(tx, r); return nil })
+	}))
 }
 
 func (c *Control) freezeOf(ctx context.Context, actor access.Actor, repository, pattern string) (run.Freeze, error) {
@@ -51,7 +73,7 @@ func (c *Control) Freeze(ctx context.Context, actor access.Actor, repository, pa
 	if freeze.Reason = strings.TrimSpace(reason); freeze.Reason == "" || len(reason) > maxComment {
 		return access.Refuse(access.Invalid, "a freeze needs a reason, of at most %d bytes", maxComment)
 	}
-	return c.DB.Transact(ctx, func(tx records.Tx) error {
+	err = c.DB.Transact(ctx, func(tx records.Tx) error {
 		freezes, err := tx.FreezesOf(ctx, freeze.Repository)
 		own, renews := lo.Find(freezes, func(f run.Freeze) bool { return f.Pattern == freeze.Pattern && f.Actor == actor.Name })
 		if renews && own.Reason == freeze.Reason {
@@ -63,6 +85,14 @@ func (c *Control) Freeze(ctx context.Context, actor access.Actor, repository, pa
 		tx.Audit(actor, audit.Event{Action: "freeze", Repository: freeze.Repository, Stack: freeze.Pattern, Detail: freeze.Reason})
 		return cmp.Or(err, tx.SetFreeze(ctx, freeze, true))
 	})
+	if err != nil {
+		return err
+	}
+	// The freeze is in force, and an error would say otherwise.
+	if err := announceFreeze(ctx, c, freeze.Repository); err != nil {
+		c.DB.Logger().Warn("comments and messages do not tell of a freeze yet", "repository", freeze.Repository, "error", err)
+	}
+	return nil
 }
 
 // Unfreeze lifts one freeze with that very pattern: the one that by made, or else
@@ -72,12 +102,16 @@ func (c *Control) Unfreeze(ctx context.Context, actor access.Actor, repository, 
 	if err != nil {
 		return err
 	}
+	scope, err := As(c, actor).Scope(ctx, asked.Repository)
+	if err != nil {
+		return err
+	}
 	err = c.DB.Transact(ctx, func(tx records.Tx) error {
 		freezes, err := tx.FreezesOf(ctx, asked.Repository)
 		if err != nil {
 			return err
 		}
-		lifted, err := chooseFreeze(freezes, actor, asked.Pattern, by)
+		lifted, err := chooseFreeze(scope.Freezes(freezes), actor, asked.Pattern, by)
 		if err != nil {
 			return err
 		}
@@ -92,7 +126,7 @@ func (c *Control) Unfreeze(ctx context.Context, actor access.Actor, repository, 
 		return err
 	}
 	open, err := c.DB.OpenStacks(ctx, asked.Repository)
-	return cmp.Or(err, c.reconcile(ctx, open))
+	return cmp.Or(err, c.reconcile(ctx, open), announceFreeze(ctx, c, asked.Repository))
 }
 
 func chooseFreeze(freezes []run.Freeze, actor access.Actor, pattern, by string) (none run.Freeze, _ error) {

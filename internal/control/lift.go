@@ -32,7 +32,11 @@ func (o Overview) Lift(ctx context.Context, repository, pattern, by string) (lif
 	if err != nil {
 		return lift, err
 	}
-	if lift.Freeze, err = chooseFreeze(freezes, o.Actor, asked.Pattern, by); err != nil {
+	scope, err := o.Scope(ctx, asked.Repository)
+	if err != nil {
+		return lift, err
+	}
+	if lift.Freeze, err = chooseFreeze(scope.Freezes(freezes), o.Actor, asked.Pattern, by); err != nil {
 		return lift, err
 	}
 	others := slices.DeleteFunc(freezes, func(f run.Freeze) bool { return f.Pattern == lift.Freeze.Pattern && f.Actor == lift.Freeze.Actor })
@@ -43,8 +47,8 @@ func (o Overview) Lift(ctx context.Context, repository, pattern, by string) (lif
 			continue
 		}
 		fmt.Fprintln(hash, s.Ref, s.Plan.Digest)
-		if c.Access.Sees(o.Actor, s.Repository, s.Name()) {
-			lift.Releases = append(lift.Releases, s)
+		if scope.Sees(s.Name()) {
+			lift.Releases = append(lift.Releases, scope.Stack(s))
 		} else {
 			lift.Hidden++
 		}

@@ -17,7 +17,7 @@ type Filter struct {
 	Kind       run.Kind
 	// Status is Running for every run that has not ended. Waiting includes the Frozen ones.
 	Status run.Status
-	// For keeps the runs that this actor may see.
+	// For keeps the runs that concern this actor, as they may read them.
 	For    *access.Actor
 	Before string
 	// Limit is the most runs to return. Zero means all.
@@ -27,7 +27,8 @@ type Filter struct {
 func (f Filter) waits() bool { return f.Status == run.Waiting || f.Status == run.Frozen }
 
 // mostScanned bounds a page's cost when its filter keeps few runs.
-const mostScanned = 1000
+// For a role on some paths, each run takes a read of its stacks.
+const mostScanned, mostScannedInPart = 1000, 200
 
 // Runs lists runs, newest first.
 func (c *Control) Runs(ctx context.Context, f Filter) ([]run.Run, error) {
@@ -38,7 +39,11 @@ func (c *Control) Runs(ctx context.Context, f Filter) ([]run.Run, error) {
 // RunsPage is Runs for a person who is waiting. When it gives up looking before
 // it has Limit runs, rest is the value of Before from which to go on.
 func (c *Control) RunsPage(ctx context.Context, f Filter) (runs []run.Run, rest string, err error) {
-	runs, rest, err = c.scan(ctx, f, mostScanned)
+	most := mostScanned
+	if f.For != nil && !c.Access.SeesAll(*f.For) {
+		most = mostScannedInPart
+	}
+	runs, rest, err = c.scan(ctx, f, most)
 	// A misspelled name must not pass for a repository without runs. A working copy is known only after its first.
 	if err == nil && len(runs) == 0 && rest == "" && f.For != nil && f.Repository != "" && !strings.Contains(f.Repository, access.LocalMark) {
 		_, err = c.findRepository(ctx, *f.For, f.Repository)
@@ -63,7 +68,8 @@ func (c *Control) scan(ctx context.Context, f Filter, most int) ([]run.Run, stri
 			return nil, "", err
 		}
 		for _, r := range found {
-			if keep, err := c.passes(ctx, r, f); err != nil {
+			r, keep, err := c.passes(ctx, r, f)
+			if err != nil {
 				return nil, "", err
 			} else if !keep {
 				continue
@@ -78,20 +84,31 @@ func (c *Control) scan(ctx context.Context, f Filter, most int) ([]run.Run, stri
 	}
 }
 
-func (c *Control) passes(ctx context.Context, r run.Run, f Filter) (bool, error) {
+// passes returns a run that the filter keeps, as the filter's actor may read it.
+func (c *Control) passes(ctx context.Context, r run.Run, f Filter) (_ run.Run, keep bool, err error) {
 	switch {
 	case f.Repository != "" && f.Repository != r.Request.Repository, f.Kind != "" && f.Kind != r.Request.Kind,
-		f.Open && r.Status.Ended(), f.For != nil && !c.Access.Sees(*f.For, r.Request.Repository, ""):
-		return false, nil
-	case !f.waits():
-		return f.Status == "" || f.Status == r.Status, nil
+		f.Open && r.Status.Ended(), f.For != nil && !c.Access.Sees(*f.For, r.Request.Repository, ""),
+		!f.waits() && f.Status != "" && f.Status != r.Status:
+		return r, false, nil
+	}
+	scope := access.Scope{Whole: true}
+	if f.For != nil {
+		scope, err = As(c, *f.For).Scope(ctx, r.Request.Repository)
+	}
+	if err != nil || scope.Whole && !f.waits() {
+		return r, true, err
 	}
 	stacks, err := c.DB.Stacks(ctx, r)
-	if err != nil {
-		return false, err
+	if err != nil || !scope.Lists(r, stacks) {
+		return r, false, err
+	}
+	shown, _ := scope.Run(r, stacks)
+	if !f.waits() {
+		return shown, true, nil
 	}
 	progress, err := c.Progress(ctx, r, stacks)
-	return progress.Status == f.Status || progress.Frozen, err
+	return shown, progress.Status == f.Status || progress.Frozen, err
 }
 
 // pageOfRuns also returns the id at which the next page starts, if there may be one.

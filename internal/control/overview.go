@@ -97,23 +97,31 @@ func (o Overview) Stacks(ctx context.Context, repository string, ledgers []run.L
 	freezes, freezesErr := c.DB.FreezesOf(ctx, repository)
 	standings, standingsErr := c.Standings(ctx, repository, ledgers)
 	records, driftErr := c.Drift().RecordsOf(ctx, repository, ledgers)
-	if err := errors.Join(headsErr, freezesErr, standingsErr, driftErr); err != nil {
+	scope, scopeErr := o.Scope(ctx, repository)
+	if err := errors.Join(headsErr, freezesErr, standingsErr, driftErr, scopeErr); err != nil {
 		return nil, err
 	}
+	freezes, records = scope.Freezes(freezes), drift.Within(scope, records)
 	locks := lo.Associate(heads, func(head state.Head) (string, *job.LockHolder) { return head.State, head.Holder() })
 	drifts := lo.KeyBy(records, func(d drift.Record) string { return d.Stack })
 	var all []KnownStack
 	for _, l := range ledgers {
-		if standings[l.Name] == "" || !c.Access.Sees(o.Actor, repository, l.Name) {
+		if standings[l.Name] == "" || !scope.Sees(l.Name) {
 			continue
 		}
-		k := KnownStack{Repository: repository, Ledger: l, Standing: standings[l.Name], Lock: locks[l.StateID(l.Name)], Drift: drifts[l.Name]}
+		k := KnownStack{Repository: repository, Ledger: scope.Ledger(l), Standing: standings[l.Name], Lock: locks[l.StateID(l.Name)], Drift: drifts[l.Name]}
 		if i := slices.IndexFunc(freezes, func(f run.Freeze) bool { return f.Holds(l.Name) }); i >= 0 {
 			k.Freeze = &freezes[i]
 		}
 		all = append(all, k)
 	}
-	return all, o.addPending(ctx, all)
+	err := o.addPending(ctx, all)
+	for _, k := range all {
+		if p := k.Pending; p != nil {
+			p.Stack, p.Behind = scope.Stack(p.Stack), scope.Text(p.Behind)
+		}
+	}
+	return all, err
 }
 
 // fewStacks is how many of an ended run's stacks are cheaper to read one by one than with all the others.

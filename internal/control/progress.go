@@ -18,6 +18,8 @@ type Progress struct {
 	// has those whose approved plan a freeze holds. Both go by the stack's index.
 	Behind       map[int]string
 	FrozenStacks map[int]bool
+	// AwaitsLift also has the stacks that are queued behind those.
+	AwaitsLift map[int]bool
 }
 
 // Label words the run's status.
@@ -31,7 +33,7 @@ func (p Progress) LabelOf(s run.Stack) string {
 // Progress says whether a run can move without a person. It may end overdue
 // stacks in its copy of them, since embedded nothing may be running to do so.
 func (c *Control) Progress(ctx context.Context, r run.Run, stacks []run.Stack) (Progress, error) {
-	progress := Progress{Status: r.Status, Behind: map[int]string{}, FrozenStacks: map[int]bool{}}
+	progress := Progress{Status: r.Status, Behind: map[int]string{}, FrozenStacks: map[int]bool{}, AwaitsLift: map[int]bool{}}
 	if r.Status.Ended() {
 		return progress, nil
 	}
@@ -56,7 +58,7 @@ func (c *Control) Progress(ctx context.Context, r run.Run, stacks []run.Stack) (
 		if err != nil {
 			return progress, err
 		}
-		has[what] = true
+		has[what], progress.AwaitsLift[s.Index] = true, what == forLift
 	}
 	switch {
 	case len(has) > 0 && !has[forNobody] && r.CanceledBy == "":

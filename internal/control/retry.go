@@ -3,6 +3,9 @@ package control
 import (
 	"cmp"
 	"context"
+	"slices"
+
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/config/deployment"
@@ -13,7 +16,7 @@ import (
 // Retry starts a new run that plans afresh the named stacks of an earlier one,
 // or all of its stacks that did not end well.
 func (c *Control) Retry(ctx context.Context, actor access.Actor, id string, names []string, yes bool) (run.Run, error) {
-	r, stacks, err := c.Open(ctx, actor, id, names)
+	r, stacks, err := load(ctx, c, actor, id, names)
 	if err != nil {
 		return r, err
 	}
@@ -27,7 +30,16 @@ func (c *Control) Retry(ctx context.Context, actor access.Actor, id string, name
 	} else {
 		request.Commit = ""
 	}
+	if !r.Selected() && !lo.EveryBy(request.Stacks, c.Access.Scope(actor, request.Repository).Sees) {
+		return run.Run{}, othersStacks(id, actor)
+	}
 	if r.Origin.Pull != nil {
+		plans := func(s run.Stack) bool {
+			return c.Access.Require(actor, deployment.Planner, s.Repository, s.Name()) == nil
+		}
+		if len(stacks) > 0 && !slices.ContainsFunc(stacks, plans) {
+			return run.Run{}, access.Refuse(access.Forbidden, "%s may plan none of the stacks of run %s", actor.Name, id)
+		}
 		// The same revision is merged afresh, and the plans that did succeed are kept.
 		if !r.Status.Ended() {
 			return r, access.Refuse(access.Conflict, "run %s has not ended", id)

@@ -40,7 +40,7 @@ const (
 	mostTries = 3
 )
 
-// Record is what is known of one stack. It holds no value from a plan.
+// Record is what is known of one stack.
 type Record struct {
 	Stack string `json:"stack"`
 	Check Check  `json:"check,omitzero"`
@@ -60,11 +60,15 @@ type Record struct {
 
 // Check is one look at a stack.
 type Check struct {
-	Run    string    `json:"run"`
-	Status Status    `json:"status"`
-	Detail string    `json:"detail,omitempty"`
-	AsOf   time.Time `json:"as_of"`
-	Ended  time.Time `json:"ended"`
+	Run    string `json:"run"`
+	Status Status `json:"status"`
+	// Detail is the start of an error, and so for those who may read the stack's log. Errors only locates the engine's.
+	Detail string           `json:"detail,omitempty"`
+	Errors plan.Diagnostics `json:"errors,omitzero"`
+	// OfCheckout is true when Detail is the error of the whole run.
+	OfCheckout bool      `json:"of_checkout,omitempty"`
+	AsOf       time.Time `json:"as_of"`
+	Ended      time.Time `json:"ended"`
 	// Warnings counts the engine's, in words, and FailedChecks has the addresses of the first check blocks that failed.
 	Warnings     string   `json:"warnings,omitempty"`
 	FailedChecks []string `json:"failed_checks,omitempty"`
@@ -157,7 +161,7 @@ func (r Record) Detail() string {
 	if r.Status() != r.Check.Status {
 		return ""
 	}
-	return r.Check.Detail
+	return text.FirstLine(r.Check.Detail)
 }
 
 // Checked takes in a check, with what it found if it found drift.

@@ -101,14 +101,17 @@ func (t Tracker) noteCheck(ctx context.Context, tx records.Tx, r run.Run, s run.
 		}
 		check.Status, found = Drifted, Of(summary)
 	default:
-		check.Status, check.Detail = Failed, whyUnchecked(cmp.Or(s.Detail, string(s.Status)))
+		check.Status, check.Detail, check.Errors.More = Failed, whyUnchecked(cmp.Or(s.Detail, string(s.Status))), s.Errors.More
+		for _, d := range s.Errors.List {
+			check.Errors.List = append(check.Errors.List, plan.Diagnostic{Severity: d.Severity, Address: d.Address, File: d.File, Line: d.Line})
+		}
 	}
 	_, err = update(ctx, tx, s.Repository, s.Name(), func(d *Record) { d.Checked(check, found) })
 	return err
 }
 
-// whyUnchecked keeps the headline alone, since the rest of an error can quote values.
-func whyUnchecked(detail string) string { return text.Cut(text.Headline(detail), 300) }
+// whyUnchecked keeps a record small.
+func whyUnchecked(detail string) string { return text.Cut(strings.TrimSpace(detail), 300) }
 
 // CompleteCheck comes before a drift check's end. It covers the stacks that had no job, and the known ones that it should have had.
 func (t Tracker) CompleteCheck(ctx context.Context, r run.Run, stacks []run.Stack) error {
@@ -133,7 +136,7 @@ func (t Tracker) CompleteCheck(ctx context.Context, r run.Run, stacks []run.Stac
 	for _, s := range stacks {
 		had[s.Name()] = true
 	}
-	failure := Check{Run: r.ID, Status: Failed, Detail: whyUnchecked(r.Error), AsOf: r.Created, Ended: t.DB.Now()}
+	failure := Check{Run: r.ID, Status: Failed, Detail: whyUnchecked(r.Error), OfCheckout: true, AsOf: r.Created, Ended: t.DB.Now()}
 	var missed []string
 	for _, d := range known {
 		if !had[d.Stack] && t.meantToCheck(r, d.Stack) {
@@ -260,10 +263,19 @@ func (t Tracker) RecordsOf(ctx context.Context, repository string, ledgers []run
 	return all, nil
 }
 
-// Visible is Records, kept to the stacks that the actor sees.
-func (t Tracker) Visible(ctx context.Context, actor access.Actor, repository string) ([]Record, error) {
-	all, err := t.Records(ctx, repository)
-	return slices.DeleteFunc(all, func(d Record) bool { return !t.Access.Sees(actor, repository, d.Stack) }), err
+// Within keeps the records of the stacks that a reader sees, as they may read them.
+func Within(scope access.Scope, all []Record) (seen []Record) {
+	for _, d := range all {
+		if d.Check.OfCheckout && !scope.Whole {
+			d.Check.Detail = access.Withheld
+		} else if d.Check.Errors.Count() == 0 {
+			d.Check.Detail = scope.Text(d.Check.Detail)
+		}
+		if scope.Sees(d.Stack) {
+			seen = append(seen, d)
+		}
+	}
+	return seen
 }
 
 // Deploying maps each stack that an open deploy has yet to finish to that run.

@@ -138,6 +138,16 @@ func (c Condition) String() string {
 	return "the signal " + c.Signal
 }
 
+// Signals names the signals among some conditions.
+func Signals(conditions []Condition) (names []string) {
+	for _, c := range conditions {
+		if c.Signal != "" {
+			names = append(names, c.Signal)
+		}
+	}
+	return names
+}
+
 // Input gives a stack's variable the value of an upstream's output.
 type Input struct {
 	Variable string `json:"variable"`

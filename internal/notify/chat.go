@@ -37,7 +37,7 @@ func (d *delivery) chat(ctx context.Context, work due) (err error) {
 		// The app has been removed since it posted.
 		return nil
 	}
-	for _, step := range []func(context.Context, due) error{d.updatePosts, d.chatAsk, d.chatRemind, d.warn} {
+	for _, step := range []func(context.Context, due) error{d.updatePosts, d.chatAsk, d.chatRemind, d.warn, d.tellFrozen} {
 		err = errors.Join(err, step(ctx, work))
 		if _, limited := errors.AsType[slack.Throttled](err); limited {
 			break
@@ -70,6 +70,9 @@ func (d *delivery) requestMessage(ctx context.Context, id string, items []link.I
 	var open []run.Stack
 	for i, it := range items {
 		status := slack.PlanStatus{Words: it.Status(d.now), Open: it.Standing(d.now) == link.Open, Replaced: !it.Current()}
+		if d.progress.FrozenStacks[it.Index] && status.Words == "approved" {
+			status.Words = "approved, and frozen"
+		}
 		request.Statuses[it.Index], request.Decisions = status, append(request.Decisions, it.Decisions()...)
 		if status.Open {
 			open = append(open, it.Stack)
@@ -82,6 +85,7 @@ func (d *delivery) requestMessage(ctx context.Context, id string, items []link.I
 	if request.Summary, err = link.Describe(ctx, d.DB, d.Access, d.base, d.run, stacks, slack.Detailed); err != nil {
 		return slack.Message{}, "", err
 	}
+	request.Freezes = holds(d.freezes, open)
 	m := request.Message()
 	raw, err := json.Marshal(m)
 	return m, fmt.Sprintf("%.8x", sha256.Sum256(raw)), err

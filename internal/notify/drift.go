@@ -119,7 +119,11 @@ func (n *Notifier) deliverDrift(ctx context.Context, repository string, who reci
 		if err != nil {
 			return err
 		}
-		news := view.NewDrift(base, repository, known, o.events)
+		scope, err := n.scopeOf(ctx, who, repository)
+		if err != nil {
+			return err
+		}
+		news := view.NewDrift(base, repository, drift.Within(scope, known), o.events, n.Access.Config.ErrorText)
 		if err := n.tell(ctx, who, slack.Drift(news), func() (email.Message, error) { return email.Drift(news) }); err != nil {
 			return err
 		}

@@ -16,6 +16,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/access"
 	"github.com/stepform/stepform/internal/control"
 	"github.com/stepform/stepform/internal/notify/email"
@@ -25,6 +27,7 @@ import (
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
+	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
 )
 
@@ -51,12 +54,15 @@ func (n *Notifier) Tasks() map[outbox.Kind]outbox.Handler {
 
 // snapshot is a run at one moment.
 type snapshot struct {
-	now    time.Time
-	run    run.Run
-	stacks []run.Stack
-	// parked is true when nothing more moves without a person.
-	parked bool
+	now      time.Time
+	run      run.Run
+	stacks   []run.Stack
+	progress control.Progress
+	freezes  []run.Freeze
 }
+
+// parked reports whether nothing more moves without a person.
+func (s *snapshot) parked() bool { return s.progress.Status == run.Waiting }
 
 // load returns nil for a run that nobody is told of.
 func (n *Notifier) load(ctx context.Context, id string) (*snapshot, error) {
@@ -69,7 +75,11 @@ func (n *Notifier) load(ctx context.Context, id string) (*snapshot, error) {
 		return nil, err
 	}
 	progress, err := n.Control.Progress(ctx, r, stacks)
-	return &snapshot{now: n.DB.Now(), run: r, stacks: stacks, parked: progress.Status == run.Waiting}, err
+	s := &snapshot{now: n.DB.Now(), run: r, stacks: stacks, progress: progress}
+	if err == nil && slices.ContainsFunc(stacks, func(s run.Stack) bool { return s.Status == run.AwaitingApproval }) {
+		s.freezes, err = n.DB.FreezesOf(ctx, r.Request.Repository)
+	}
+	return s, err
 }
 
 // dispatch queues a task for each recipient that is owed something.
@@ -118,9 +128,35 @@ func (n *Notifier) lookAgain(ctx context.Context, id string, at time.Time) error
 type delivery struct {
 	*Notifier
 	*snapshot
-	who  recipient
-	sent sent
-	base string
+	who   recipient
+	sent  sent
+	base  string
+	scope access.Scope
+}
+
+// scopeOf is a person's own. A channel has no role: the operator chooses who is in it.
+func (n *Notifier) scopeOf(ctx context.Context, who recipient, repository string) (access.Scope, error) {
+	actor := access.Itself
+	if who.medium() == byEmail {
+		var known bool
+		if actor, known = access.ActorFor(n.Access.Config, who.address()); !known {
+			actor = access.Actor{}
+		}
+	}
+	return control.As(n.Control, actor).Scope(ctx, repository)
+}
+
+// mostHolds is how many freezes a message names.
+const mostHolds = 3
+
+func holds(freezes []run.Freeze, stacks []run.Stack) []string {
+	return lo.Map(text.First(view.Holds(freezes, stacks...), mostHolds), func(hold string, _ int) string { return view.Line(hold) })
+}
+
+// summarize describes stacks as the recipient may read them.
+func (d *delivery) summarize(stacks []run.Stack) view.Summary {
+	r, stacks := d.scope.Run(d.run, stacks)
+	return view.Summarize(d.Access, d.base, r, stacks)
 }
 
 // deliver sends one recipient what it is owed, and shows a failure on the run.
@@ -150,8 +186,11 @@ func (d *delivery) send(ctx context.Context, work due) (err error) {
 	if d.base, err = d.URL(ctx); err != nil {
 		return err
 	}
+	if d.scope, err = d.scopeOf(ctx, d.who, d.run.Request.Repository); err != nil {
+		return err
+	}
 	if d.who.medium() == byEmail {
-		return errors.Join(d.mailAsk(ctx, work), d.warn(ctx, work))
+		return errors.Join(d.mailAsk(ctx, work), d.warn(ctx, work), d.tellFrozen(ctx, work))
 	}
 	return d.chat(ctx, work)
 }
@@ -162,13 +201,28 @@ func (d *delivery) warn(ctx context.Context, work due) error {
 	if !work.warns() {
 		return nil
 	}
-	sum := view.Summarize(d.Access, d.base, d.run, work.troubled)
-	mail := func() (email.Message, error) { return email.Trouble(sum) }
-	if err := d.tell(ctx, d.who, slack.Trouble(sum, d.members()), mail); err != nil {
+	if err := d.tellTrouble(ctx, d.summarize(work.troubled)); err != nil {
 		return err
 	}
 	d.sent.warned(d.now, work)
 	return d.save(ctx)
+}
+
+// tellFrozen says once that nothing but a freeze holds an approved plan.
+func (d *delivery) tellFrozen(ctx context.Context, work due) error {
+	if len(work.frozen) == 0 {
+		return nil
+	}
+	why := lo.Associate(work.frozen, func(s run.Stack) (int, string) { return s.Index, d.scope.Text(d.progress.Behind[s.Index]) })
+	if err := d.tellTrouble(ctx, d.summarize(work.frozen).Frozen(why)); err != nil {
+		return err
+	}
+	d.sent.Frozen = append(d.sent.Frozen, lo.Keys(why)...)
+	return d.save(ctx)
+}
+
+func (d *delivery) tellTrouble(ctx context.Context, sum view.Summary) error {
+	return d.tell(ctx, d.who, slack.Trouble(sum, d.members()), func() (email.Message, error) { return email.Trouble(sum) })
 }
 
 // tell sends a message in the form that the recipient takes.
@@ -199,10 +253,12 @@ func (d *delivery) mailAsk(ctx context.Context, work due) error {
 	if len(work.fresh)+len(work.overdue) == 0 {
 		return nil
 	}
-	sum, err := link.Describe(ctx, d.DB, d.Access, d.base, d.run, work.waiting, email.Detailed)
+	r, stacks := d.scope.Run(d.run, work.waiting)
+	sum, err := link.Describe(ctx, d.DB, d.Access, d.base, r, stacks, email.Detailed)
 	if err != nil {
 		return err
 	}
+	sum.Freezes = holds(d.scope.Freezes(d.freezes), stacks)
 	to := d.who.address()
 	address, err := link.Make(ctx, d.DB, d.base, to, "email", work.waiting)
 	if err != nil {

@@ -51,7 +51,7 @@ func (who recipient) label() string {
 
 // interest is all of a run that matters to one recipient, told or not.
 type interest struct {
-	waiting, troubled []run.Stack
+	waiting, troubled, frozen []run.Stack
 	// runFailed is a failure of the run itself, such as of its checkout.
 	runFailed bool
 }
@@ -74,6 +74,10 @@ func (s *snapshot) interests(rules *access.Authorizer) interests {
 		case stack.Status == run.AwaitingApproval && stack.CanceledBy == "" && s.run.CanceledBy == "":
 			for _, who := range recipients(config, rule, approvers(rules, stack)) {
 				all.of(who).waiting = append(all.of(who).waiting, stack)
+			}
+		case s.progress.FrozenStacks[stack.Index] && s.parked():
+			for _, who := range recipients(config, rule, s.answerable(rules, stack, false)) {
+				all.of(who).frozen = append(all.of(who).frozen, stack)
 			}
 		case view.Troubled(stack):
 			// Only an admin can mend a rule whose plans nobody may approve.
@@ -138,11 +142,13 @@ func approvers(rules *access.Authorizer, stacks ...run.Stack) (emails []string) 
 // answerable lists who hears that a stack did not go through: its authors and
 // whoever started the run or, when none of those is known, the admins and those
 // who approved it. Failing those too, it is all its approvers, and never nobody.
+// Only someone with a role on the stack counts.
 func (s *snapshot) answerable(rules *access.Authorizer, stack run.Stack, admins bool) []string {
 	config := rules.Config
 	known := func(names []string) []string {
 		return emailsOf(config, func(p deployment.Person) bool {
-			return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, p.Email) })
+			named := slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, p.Email) })
+			return named && rules.Sees(access.Actor{Name: p.Email, Teams: p.Teams, Admin: config.IsAdmin(p.Email)}, s.run.Request.Repository, stack.Name())
 		})
 	}
 	people := known(append(rules.Authors(stack), s.run.Actor))
@@ -197,6 +203,7 @@ type sent struct {
 	// Asks counts the messages that those took.
 	Asks     int       `json:"asks,omitempty"`
 	Troubles []int     `json:"troubles,omitempty"`
+	Frozen   []int     `json:"frozen,omitempty"`
 	RunError bool      `json:"run_error,omitempty"`
 	Warned   time.Time `json:"warned,omitzero"`
 	// Posts are the chat messages whose plans have not all ended.
@@ -213,14 +220,16 @@ func mark(s run.Stack) string { return fmt.Sprintf("%d.%d", s.Plan.Attempt, s.Ga
 type due struct {
 	// waiting has all its plans, fresh those that it must hear of, and overdue those that it must hear of again.
 	waiting, fresh, overdue []run.Stack
-	troubled                []run.Stack
+	troubled, frozen        []run.Stack
 	runFailed               bool
 	// next is when more will be due even if nothing moves.
 	next time.Time
 }
 
 func (work due) warns() bool { return len(work.troubled) > 0 || work.runFailed }
-func (work due) any() bool   { return len(work.fresh)+len(work.overdue) > 0 || work.warns() }
+func (work due) any() bool {
+	return len(work.fresh)+len(work.overdue)+len(work.frozen) > 0 || work.warns()
+}
 
 func earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
@@ -256,7 +265,7 @@ func (c *interest) dueWork(s *snapshot, t sent) due {
 			ask = earliest(ask, gate.Opened.Add(min(batchDelay<<min(t.Asks, 3), gate.Timeout/4)))
 		}
 	}
-	if !s.parked && !come(ask) {
+	if !s.parked() && !come(ask) {
 		work.fresh = nil
 	}
 	if !come(remind) {
@@ -267,6 +276,10 @@ func (c *interest) dueWork(s *snapshot, t sent) due {
 	if len(work.troubled) > 0 && !s.run.Status.Ended() && !come(t.Warned.Add(batchDelay)) {
 		work.troubled = nil
 	}
+	work.frozen = slices.DeleteFunc(slices.Clone(c.frozen), func(stack run.Stack) bool {
+		// A channel's message that asked for the approval says so itself.
+		return slices.Contains(t.Frozen, stack.Index) || t.Recipient.medium() == byChannel && t.Plans[stack.Index] != ""
+	})
 	return work
 }
 

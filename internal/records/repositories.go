@@ -5,6 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
+
+	"github.com/stepform/stepform/internal/access"
+	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
 )
@@ -108,10 +112,21 @@ type Signal struct {
 	Raisers []Raiser `json:"raisers"`
 }
 
-// Raiser is someone who has raised a signal.
+// RaisedFor says when the signal was raised for a stack. The last word of someone who may plan the stack counts.
+func (s Signal) RaisedFor(rules *access.Authorizer, repository, stackName string) (at time.Time) {
+	for _, r := range s.Raisers {
+		if r.Admin || rules.Role(access.Actor{Name: r.Name, Teams: r.Teams}, repository, stackName).Includes(deployment.Planner) {
+			at = lo.Ternary(r.Cleared, time.Time{}, r.Time)
+		}
+	}
+	return at
+}
+
+// Raiser is someone who has raised a signal, or has cleared it for their own stacks alone.
 type Raiser struct {
-	Name  string    `json:"name"`
-	Teams []string  `json:"teams,omitempty"`
-	Admin bool      `json:"admin,omitempty"`
-	Time  time.Time `json:"time"`
+	Name    string    `json:"name"`
+	Teams   []string  `json:"teams,omitempty"`
+	Admin   bool      `json:"admin,omitempty"`
+	Time    time.Time `json:"time"`
+	Cleared bool      `json:"cleared,omitempty"`
 }

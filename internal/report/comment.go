@@ -23,7 +23,9 @@ type Comment struct {
 	Style     forge.Style
 	// FullDiff shows values, and the whole of each error.
 	FullDiff bool
-	Record   follow.Record
+	// ErrorText shows the whole of each error.
+	ErrorText bool
+	Record    follow.Record
 	// Either may be nil.
 	Preview, Deploy *Section
 	// Summary returns a stack's plan, if it can be read. It is only asked for
@@ -36,6 +38,8 @@ type Section struct {
 	Run    run.Run
 	Status run.Status
 	Stacks []run.Stack
+	// Frozen has the stacks that wait for nothing but a freeze, themselves or through others.
+	Frozen map[run.Ref]bool
 }
 
 func (s *Section) Totals() (totals plan.Counts) {
@@ -52,6 +56,11 @@ func (s *Section) NoChanges() bool {
 
 func (s *Section) count(statuses ...run.StackStatus) int {
 	return lo.CountBy(s.Stacks, func(s run.Stack) bool { return slices.Contains(statuses, s.Status) })
+}
+
+// onlyFrozen reports whether lifting a freeze is all that the stacks wait for.
+func (s *Section) onlyFrozen() bool {
+	return lo.EveryBy(s.Stacks, func(stack run.Stack) bool { return stack.Status.Ended() || s.Frozen[stack.Ref] })
 }
 
 // Marker is the first line of a deployment's comments. It does not show.

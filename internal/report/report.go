@@ -10,6 +10,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/follow"
 	"github.com/stepform/stepform/internal/forge"
 	"github.com/stepform/stepform/internal/run"
@@ -61,6 +63,7 @@ func (w *writer) noteDelivery(ctx context.Context, failure error) (err error) {
 func (w *writer) read(ctx context.Context) (err error) {
 	v := &w.content
 	v.Name, v.Style, v.FullDiff = w.Access.Config.Name, w.host.Style(), w.repository.FullDiff
+	v.ErrorText = w.Access.Config.ErrorText
 	if w.shown, err = store.GetOrZero[shown](ctx, w.DB.Records, w.key()); err != nil {
 		return err
 	}
@@ -111,13 +114,14 @@ func (w *writer) section(ctx context.Context, id string) (*Section, error) {
 		return nil, err
 	}
 	progress, err := w.Control.Progress(ctx, r, stacks)
-	return &Section{Run: r, Status: progress.Status, Stacks: stacks}, err
+	frozen := lo.Associate(stacks, func(s run.Stack) (run.Ref, bool) { return s.Ref, progress.AwaitsLift[s.Index] })
+	return &Section{Run: r, Status: progress.Status, Stacks: stacks, Frozen: frozen}, err
 }
 
 // deploys gives each stack that the pull request reached as the last run to take it has it.
 func (w *writer) deploys(ctx context.Context, record follow.Record) (*Section, error) {
 	var all *Section
-	latest, statuses := map[string]run.Stack{}, map[string]run.Status{}
+	latest, statuses, frozen := map[string]run.Stack{}, map[string]run.Status{}, map[run.Ref]bool{}
 	for _, id := range record.Deploys {
 		section, err := w.section(ctx, id)
 		if err != nil {
@@ -128,19 +132,19 @@ func (w *writer) deploys(ctx context.Context, record follow.Record) (*Section, e
 		all, statuses[id] = section, section.Status
 		for _, s := range section.Stacks {
 			if slices.ContainsFunc(s.Changes, func(c run.Change) bool { return c.Number == record.Pull.Number }) {
-				latest[s.Name()] = s
+				latest[s.Name()], frozen[s.Ref] = s, section.Frozen[s.Ref]
 			}
 		}
 	}
 	if all == nil {
 		return nil, nil
 	}
-	all.Stacks = slices.Collect(maps.Values(latest))
+	all.Stacks, all.Frozen = slices.Collect(maps.Values(latest)), frozen
 	all.Status = run.Run{Request: all.Run.Request, Error: all.Run.Error}.Outcome(all.Stacks)
 	for _, s := range all.Stacks {
 		if !s.Status.Ended() && all.Status != run.Running {
 			// Another pull request's stack may be all that keeps the run going.
-			if all.Status = run.Running; s.Status == run.AwaitingApproval || statuses[s.Run] == run.Waiting {
+			if all.Status = run.Running; s.Status == run.AwaitingApproval || frozen[s.Ref] || statuses[s.Run] == run.Waiting {
 				all.Status = run.Waiting
 			}
 		}

@@ -127,11 +127,11 @@ func TestADeployReportsOnEachPullRequestThatItCarries(t *testing.T) {
 	r.Comment(first, "waiting for approval")
 	second := r.Open(Tree{"b": "v3"})
 	r.Merge(second)
-	r.On(job.Apply, "b", pipelinetest.Fail("apply failed: no quota (main.tf:3)\n\npassword = hunter2"))
+	r.On(job.Apply, "b", pipelinetest.Fail("terraform apply failed: hunter2 (main.tf:3)\n\npassword = hunter2"))
 	id := r.Last(run.Deploy, 3).ID
 	r.Approve(id, "b")
 	for _, number := range []string{first, second} {
-		if body := r.Comment(number, "Deploy failed for 1 of 1 stack", "no quota (main.tf:3)", id); strings.Contains(body, "hunter2") {
+		if body := r.Comment(number, "Deploy failed for 1 of 1 stack", "terraform apply failed (main.tf:3)", id); strings.Contains(body, "hunter2") {
 			t.Errorf("the comment has a value:\n%s", body)
 		}
 	}
@@ -140,6 +140,22 @@ func TestADeployReportsOnEachPullRequestThatItCarries(t *testing.T) {
 	}
 	r.Approve(r.Last(run.Deploy, 4).ID, "b")
 	r.Comment(first, "Deployed: 1 stack applied")
+}
+
+func TestADeployThatOnlyAFreezeHoldsIsFrozen(t *testing.T) {
+	r, ann := New(t), access.Actor{Name: pipelinetest.Ann}
+	number := r.Open(Tree{"a": "v2", "b": "v2"})
+	if err := r.Control.Freeze(t.Context(), ann, "", "b", "a failover"); err != nil {
+		t.Fatal(err)
+	}
+	r.Merge(number)
+	r.Comment(number, "Deploy is waiting for approval")
+	r.Approve(r.Last(run.Deploy, 2).ID, "a", "b")
+	r.Comment(number, "Deploy is frozen", "| frozen: ")
+	if err := r.Control.Unfreeze(t.Context(), ann, "", "b", "", ""); err != nil {
+		t.Fatal(err)
+	}
+	r.Comment(number, "Deployed: 2 stacks applied")
 }
 
 func TestEditsAreCoalesced(t *testing.T) {

@@ -47,8 +47,8 @@ func (v Comment) deploy(p *page) {
 	switch failed := s.count(run.Failed, run.Blocked); {
 	case s.Status == run.Waiting && slices.ContainsFunc(s.Stacks, run.Stack.AwaitsWaiver):
 		title = "Deploy is denied by policy, and waits for a waiver"
-	case s.Status == run.Waiting && s.count(run.AwaitingApproval) == 0 && slices.ContainsFunc(s.Stacks, run.AwaitsApply):
-		title = "Deploy is approved, and frozen"
+	case s.Status == run.Waiting && s.onlyFrozen():
+		title = "Deploy is frozen"
 	case s.Status == run.Waiting:
 		title = "Deploy is waiting for approval"
 	case !s.Status.Ended():
@@ -115,7 +115,7 @@ func (v Comment) table(p *page, s *Section, heading string, last func(run.Stack)
 		return nil
 	}
 	p.list(len(stacks), p.room()*2/3, func(i, _ int) string {
-		return row(link(code(stacks[i].Name()), v.planURL(stacks[i])), result(stacks[i]), last(stacks[i]))
+		return row(link(code(stacks[i].Name()), v.planURL(stacks[i])), result(stacks[i], s.Frozen[stacks[i].Ref]), last(stacks[i]))
 	}, v.rest("See %s", s))
 	p.add("\n")
 	troubled := slices.DeleteFunc(slices.Clone(stacks), func(s run.Stack) bool { return !view.Explained(s) || s.Denied() })
@@ -126,22 +126,27 @@ func (v Comment) table(p *page, s *Section, heading string, last func(run.Stack)
 	return stacks
 }
 
-// trouble keeps to an error's first line, since the rest can quote values.
+// trouble quotes no engine, provider or script unless the operator says so, since they can cite values.
 func (v Comment) trouble(s run.Stack, room int) string {
-	first, more, _ := strings.Cut(strings.TrimSpace(s.Detail), "\n")
-	if !v.FullDiff {
-		first = text.Headline(first)
+	first, more := view.Problem(s, false), ""
+	if v.FullDiff || v.ErrorText {
+		first, more, _ = strings.Cut(strings.TrimSpace(s.Detail), "\n")
 	}
-	block := code(s.Name()) + " " + string(s.Status) + ": " + code(first) + "\n\n"
-	if v.FullDiff && more != "" {
+	block := code(s.Name()) + " " + string(s.Status) + ": " + codeUpTo(first, view.MaxCaution)
+	if v.URL != "" && len(s.Jobs) > 0 && s.Status != run.Blocked {
+		block += " " + link("Log", view.LogURL(v.URL, s.Run, s.Name()))
+	}
+	if block += "\n\n"; more != "" {
 		block += fenced("text", safeLines(more), room-len(block))
 	}
 	return block
 }
 
-func result(s run.Stack) string {
+func result(s run.Stack, frozen bool) string {
 	var parts []string
 	switch {
+	case frozen && run.AwaitsApply(s):
+		parts = append(parts, run.Frozen)
 	case s.Status == run.Unchanged:
 		parts = append(parts, "no changes")
 	case s.Kind == run.Preview && s.Gate.Waived() != nil:

@@ -146,7 +146,7 @@ func hash(parts ...any) string {
 // stage hashes what is worth an edit at once, and reports whether a run is moving.
 func stage(v Comment) (sum string, moving bool) {
 	r := v.Record
-	parts := []any{v.URL, v.FullDiff, r.Pull.Head, r.Hold, r.Reply, r.Pull.State == forge.Open || v.Preview != nil}
+	parts := []any{v.URL, v.FullDiff, v.ErrorText, r.Pull.Head, r.Hold, r.Reply, r.Pull.State == forge.Open || v.Preview != nil}
 	for _, section := range []*Section{v.Preview, v.Deploy} {
 		if section == nil {
 			continue
@@ -158,7 +158,7 @@ func stage(v Comment) (sum string, moving bool) {
 		}
 		var stacks []string
 		for _, s := range section.Stacks {
-			stacks = append(stacks, fmt.Sprintln(s.Ref, s.Status, len(s.Jobs), s.Gate.Approvers(), s.Gate.Waived() != nil, s.Wait != nil))
+			stacks = append(stacks, fmt.Sprintln(s.Ref, s.Status, len(s.Jobs), s.Gate.Approvers(), s.Gate.Waived() != nil, s.Wait != nil, section.Frozen[s.Ref]))
 		}
 		parts = append(parts, slices.Sorted(slices.Values(stacks)))
 	}

@@ -51,14 +51,7 @@ func (s Stack) tried() []flow.Condition {
 }
 
 // Signals names the signals that the stack needs before it plans.
-func (s Stack) Signals() (names []string) {
-	for _, c := range s.conditions() {
-		if c.Signal != "" {
-			names = append(names, c.Signal)
-		}
-	}
-	return names
-}
+func (s Stack) Signals() []string { return flow.Signals(s.conditions()) }
 
 // judgeConditions is the last part of Judge.
 func judgeConditions(s Stack, f Facts) Verdict {

@@ -133,6 +133,8 @@ type Run struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Writers are whom the commits of a preview's pull request name.
 	Writers []string `json:"writers,omitempty"`
+	// Mentions has the stacks that the warnings name, and that had no ledger.
+	Mentions []string `json:"mentions,omitempty"`
 	// Policies is job.Findings.Policies of the last checkout.
 	Policies string `json:"policies,omitempty"`
 	// Undelivered says, for each channel, why its last message has not gone out.

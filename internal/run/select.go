@@ -62,6 +62,7 @@ type Selection struct {
 	Stacks    []Stack    `json:"stacks"`
 	Takeovers []Takeover `json:"takeovers,omitempty"`
 	Warnings  []string   `json:"warnings,omitempty"`
+	Mentions  []string   `json:"mentions,omitempty"`
 }
 
 // survey knows which ledger and state go with each of a commit's stacks.
@@ -148,6 +149,7 @@ func Select(in Inputs) (Selection, error) {
 		selection.Stacks = append(selection.Stacks, *s.picked[name])
 	}
 	selection.Warnings = append(s.warnings, in.Findings.Catalog.Warnings...)
+	noteMentions(in, &selection)
 	return selection, nil
 }
 
@@ -195,7 +197,7 @@ func (s *selector) pick() error {
 		}
 	}
 	if s.partial {
-		s.warnings = append(s.warnings, "the stacks that "+s.Run.Actor+" may not plan are left out")
+		s.warnings = append(s.warnings, s.Run.LeftOutWarning())
 	}
 	for _, entry := range s.picked {
 		entry.Asked = !s.Automatic && !s.Run.Origin.Remediates

@@ -112,6 +112,8 @@ type Stack struct {
 	// Detail says why the stack has its status.
 	Detail     string `json:"detail,omitempty"`
 	CanceledBy string `json:"canceled_by,omitempty"`
+	// Mentions has the other stacks that its messages name, and that had no ledger.
+	Mentions []string `json:"mentions,omitempty"`
 	// Errors are the engine's, if they failed the stack.
 	Errors plan.Diagnostics `json:"errors,omitzero"`
 

@@ -3,6 +3,7 @@ package run
 import (
 	"fmt"
 
+	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/stack"
 )
 
@@ -24,17 +25,18 @@ func (s Standing) Clean() bool { return s == StandsApplied || s == StandsUnverif
 // until a deploy has recorded one, and what was last attempted then stands in.
 type Catalog map[string]Listing
 
-// Listing is a stack's fingerprint and its upstreams.
+// Listing is a stack's fingerprint, its upstreams and the signals that it waits for.
 type Listing struct {
 	Fingerprint string   `json:"fingerprint"`
 	After       []string `json:"after,omitempty"`
+	Signals     []string `json:"signals,omitempty"`
 }
 
 // CatalogOf lists what a checkout found.
 func CatalogOf(found stack.Catalog) Catalog {
 	catalog := Catalog{}
 	for _, spec := range found.Stacks {
-		catalog[spec.Name] = Listing{spec.Fingerprint, spec.After}
+		catalog[spec.Name] = Listing{spec.Fingerprint, spec.After, flow.Signals(spec.WaitFor)}
 	}
 	return catalog
 }

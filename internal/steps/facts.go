@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/access"
-	"github.com/stepform/stepform/internal/config/deployment"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/store"
@@ -116,11 +115,7 @@ func (p *Steps) raised(ctx context.Context, s run.Stack) (map[string]time.Time, 
 		if err != nil {
 			return nil, err
 		}
-		for _, r := range raised.Raisers {
-			if r.Admin || p.Access.Role(access.Actor{Name: r.Name, Teams: r.Teams}, s.Repository, s.Name()).Includes(deployment.Planner) {
-				times[name] = r.Time
-			}
-		}
+		times[name] = raised.RaisedFor(p.Access, s.Repository, s.Name())
 	}
 	return times, nil
 }

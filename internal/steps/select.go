@@ -20,9 +20,6 @@ import (
 	"github.com/stepform/stepform/internal/variables"
 )
 
-// maxWarnings keeps a run's record small.
-const maxWarnings = 50
-
 // selectFrom decides a run's stacks. A deploy's commit also has the repository's
 // record, so two deploys never select from the same ledgers.
 func (p *Steps) selectFrom(ctx context.Context, tx records.Tx, checkout run.Job, findings job.Findings) error {
@@ -68,6 +65,7 @@ func (p *Steps) selectFrom(ctx context.Context, tx records.Tx, checkout run.Job,
 	}
 	err = storeSelection(ctx, p.DB, &r, selection)
 	describeRun(&r, in, selection.Warnings)
+	r.Mentions = selection.Mentions
 	tx.PutRun(r)
 	return err
 }
@@ -91,10 +89,10 @@ func storeSelection(ctx context.Context, db *records.DB, r *run.Run, selection r
 
 // describeRun puts on a run what people see of its commit.
 func describeRun(r *run.Run, in run.Inputs, warnings []string) {
-	for _, warning := range text.First(warnings, maxWarnings) {
-		r.Warnings = append(r.Warnings, text.Cut(warning, 1000))
+	for _, warning := range text.First(warnings, run.MaxWarnings) {
+		r.Warnings = append(r.Warnings, text.Cut(warning, run.MaxWarning))
 	}
-	if more := len(warnings) - maxWarnings; more > 0 {
+	if more := len(warnings) - run.MaxWarnings; more > 0 {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("and %d more warnings", more))
 	}
 	found := in.Findings

@@ -1,7 +1,6 @@
 package text
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -60,21 +59,22 @@ func ShellQuote(text string) string {
 }
 
 var (
-	// quoting takes an engine's error up to where a provider begins to cite
-	// names and values, as in "creating RDS Instance (orders): ...".
-	quoting = regexp.MustCompile(`^(\S+ \S+ failed: [^:=('"\x60\[{]*)`)
+	// quoting takes an engine's failure up to where the engine's or a provider's own words begin.
+	quoting = regexp.MustCompile(`^(.*?\b(?:terraform|opentofu) [a-z -]+ failed): `)
 	// waiting stops before what a probe printed or ECS answered, which can quote an input's value.
 	waiting = regexp.MustCompile(`^((?:it )?(?:waits for )?the (?:probe|ECS service) [^(]*|checking the ECS service \S+ (?:[^:"]|:\S)*)`)
 	place   = regexp.MustCompile(` \([^()]+\.(tf|tofu)(\.json)?:\d+\)$`)
 )
 
-// Headline is the part of a job's error that may go where values may not.
+// Headline is the part of a job's error that Stepform wrote, with the place of an engine's.
+// It may go where values may not. A script's output never starts before the second line.
 func Headline(text string) string {
 	first := strings.TrimSpace(FirstLine(strings.TrimSpace(text)))
-	at := place.FindString(first)
-	first = strings.TrimSuffix(first, at)
-	if kept := cmp.Or(quoting.FindString(first), waiting.FindString(first), first); kept != first {
-		first = strings.TrimSpace(kept) + " …"
+	if own := quoting.FindStringSubmatch(first); own != nil {
+		return own[1] + place.FindString(first)
 	}
-	return first + at
+	if own := waiting.FindString(first); own != "" && own != first {
+		return strings.TrimSpace(own) + " …"
+	}
+	return first
 }

@@ -44,6 +44,8 @@ type Summary struct {
 	Stacks []Stack
 	// Error is why the run itself failed.
 	Error string
+	// Freezes word those under which an approval would wait.
+	Freezes []string
 }
 
 // Pull is a merged pull request.
@@ -86,13 +88,13 @@ type Change struct {
 func Summarize(rules *access.Authorizer, base string, r run.Run, stacks []run.Stack) Summary {
 	sum := Summary{
 		Repository: r.Request.Repository, Run: r.ID, URL: RunURL(base, r.ID),
-		Commit: text.Prefix(r.Commit, 8), Subject: Line(run.Title(r)), Error: Line(text.Headline(r.Error)),
+		Commit: text.Prefix(r.Commit, 8), Subject: Line(run.Title(r)), Error: Line(text.FirstLine(r.Error)),
 	}
 	if person, ok := rules.Config.Person(r.Actor); ok {
 		sum.Starter = person.Email
 	}
 	for _, s := range slices.SortedStableFunc(slices.Values(stacks), ByRisk) {
-		sum.Stacks = append(sum.Stacks, describe(base, s))
+		sum.Stacks = append(sum.Stacks, describe(base, s, rules.Config.ErrorText))
 		sum.credit(rules.Authors(s), s.Changes)
 	}
 	if len(sum.Authors) == 0 && len(r.Askers()) == 0 {
@@ -119,10 +121,10 @@ func (sum *Summary) credit(authors []string, changes []run.Change) {
 	}
 }
 
-func describe(base string, s run.Stack) Stack {
+func describe(base string, s run.Stack, errorText bool) Stack {
 	d := Stack{Index: s.Index, Name: Line(s.Name()), Status: s.Status, Counts: Facts(s).Counts}
 	if Troubled(s) {
-		d.Problem = Line(text.Headline(s.Detail))
+		d.Problem = Problem(s, errorText)
 	}
 	if s.Plan != nil {
 		d.URL = PlanURL(base, s.Run, s.Name())
@@ -205,7 +207,7 @@ func (sum Summary) Expires() (first time.Time) {
 	return first
 }
 
-// Trouble is a headline for stacks that are all Troubled, or for a run that failed without any.
+// Trouble is a headline for stacks that are all Troubled or all Frozen, or for a run that failed without any.
 func (sum Summary) Trouble() string {
 	all := func(status run.StackStatus) bool {
 		return len(sum.Stacks) > 0 && !slices.ContainsFunc(sum.Stacks, func(s Stack) bool { return s.Status != status })
@@ -217,10 +219,29 @@ func (sum Summary) Trouble() string {
 		return "The deploy of " + sum.What() + " waited too long"
 	case all(run.Expired):
 		return "Nobody decided on " + sum.What() + " in time"
+	case all(run.Frozen):
+		return "The deploy of " + sum.What() + " is frozen"
 	case all(run.Blocked):
 		return "The deploy of " + sum.What() + " is blocked"
 	}
 	return "The deploy of " + sum.What() + " failed"
+}
+
+// Frozen returns the summary of approved plans that a freeze holds. why words that, by the stack's index.
+func (sum Summary) Frozen(why map[int]string) Summary {
+	sum.Stacks = slices.Clone(sum.Stacks)
+	for i, s := range sum.Stacks {
+		sum.Stacks[i].Status, sum.Stacks[i].Problem = run.Frozen, Line(Tally(s.Counts)+": "+why[s.Index])
+	}
+	return sum
+}
+
+// Advice ends a message of Trouble, and Command is what it tells its reader to run, if anything.
+func (sum Summary) Advice() (advice, command string) {
+	if len(sum.Stacks) > 0 && sum.Stacks[0].Status == run.Frozen {
+		return "It needs no further approval, and is applied once the freeze is lifted.", ""
+	}
+	return "Once the cause is gone, push a change or run", "stepform retry " + sum.Run
 }
 
 // Rest counts stacks that a message has no room for, and what they destroy.
@@ -311,23 +332,23 @@ var driftEvents = []struct {
 }
 
 // NewDrift words each stack's events, which are given by its name.
-func NewDrift(base, repository string, records []drift.Record, events map[string][]drift.Event) Drift {
+func NewDrift(base, repository string, records []drift.Record, events map[string][]drift.Event, errorText bool) Drift {
 	news := Drift{Repository: repository, URL: base + "/drift?repository=" + url.QueryEscape(repository)}
 	for _, kind := range driftEvents {
 		for _, d := range records {
 			if slices.Contains(events[d.Stack], kind.event) {
-				news.Items = append(news.Items, driftItem(base, d, kind.event))
+				news.Items = append(news.Items, driftItem(base, d, kind.event, errorText))
 			}
 		}
 	}
 	return news
 }
 
-func driftItem(base string, d drift.Record, event drift.Event) DriftItem {
+func driftItem(base string, d drift.Record, event drift.Event, errorText bool) DriftItem {
 	it := DriftItem{Event: event, Stack: Stack{Name: Line(d.Stack)}}
 	switch event {
 	case drift.Failing:
-		it.Words, it.Problem, it.URL = "could not be checked", Line(d.Check.Detail), RunURL(base, d.Check.Run)
+		it.Words, it.Problem, it.URL = "could not be checked", problem(d.Check.Detail, d.Check.Errors, errorText), RunURL(base, d.Check.Run)
 		return it
 	case drift.CheckBlocksFail:
 		it.Words, it.Problem, it.URL = "has "+d.Check.Warnings, Line(strings.Join(d.Check.FailedChecks, ", ")), PlanURL(base, d.Check.Run, d.Stack)

@@ -105,15 +105,6 @@ func Undelivered(r run.Run) (warnings []string) {
 	return warnings
 }
 
-// LogJobs lists the jobs that make up a stack's log or, without a stack, the
-// checkout's. It reports whether no more will follow.
-func LogJobs(r run.Run, s *run.Stack) (jobs []string, done bool) {
-	if s == nil {
-		return r.Checkouts, r.Selected() || r.Status.Ended()
-	}
-	return lo.Map(s.Jobs, func(j run.JobRef, _ int) string { return j.ID }), s.Status.Ended()
-}
-
 // Line makes someone's text one printable line of at most 300 characters.
 func Line(message string) string {
 	safe := text.Safe(message)
@@ -196,7 +187,6 @@ func GroupCautions[S any](stacks []S, of func(S) (name string, cautions []string
 }
 
 // Holds words each freeze under which the apply of one of the stacks would wait.
-// A message leaves these out, since it would go on saying so once they are lifted.
 func Holds(freezes []run.Freeze, stacks ...run.Stack) (holds []string) {
 	for _, s := range stacks {
 		for _, f := range freezes {

@@ -18,6 +18,8 @@ var channelShape = shape{`[CG][A-Z0-9]{4,}|#[\p{Ll}\p{Lo}\pN_-]+`, `a Slack chan
 type Notices struct {
 	Email *Email `yaml:"email" json:"email,omitempty"`
 	Slack *Slack `yaml:"slack" json:"slack,omitempty"`
+	// ErrorText lets comments, mail and chat quote the errors of providers and scripts, which can cite values.
+	ErrorText bool `yaml:"error_text" json:"error_text,omitempty"`
 }
 
 // Email says how mail is sent: through SMTP or, without that key, through SES.

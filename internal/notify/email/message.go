@@ -74,10 +74,8 @@ func Ask(sum view.Summary, to, link string, reminder bool) (Message, error) {
 
 // Trouble words the news that the summary's stacks, or its run, did not go through.
 func Trouble(sum view.Summary) (Message, error) {
-	l := letter{
-		Summary: sum, Headline: sum.Trouble(), Link: sum.URL, Action: "Open the run",
-		Footer: "Once the cause is gone, push a change or run: stepform retry " + sum.Run,
-	}
+	advice, command := sum.Advice()
+	l := letter{Summary: sum, Headline: sum.Trouble(), Link: sum.URL, Action: "Open the run", Footer: strings.TrimSuffix(advice+": "+command, ": ")}
 	return l.render(l.Headline)
 }
 

@@ -274,7 +274,13 @@ func (v *visit) readPlans() (err error) {
 		shown.Link = view.Link{Text: "Open the run", URL: view.RunURL("", v.run.ID)}
 		return shown
 	}
-	return nil
+	scope, err := control.As(v.Control, v.actor).Scope(ctx, v.run.Request.Repository)
+	var stacks []run.Stack
+	v.run, stacks = scope.Run(v.run, Stacks(v.items))
+	for i, s := range stacks {
+		v.items[i].Stack = s
+	}
+	return err
 }
 
 // split parts plans into those that are still the visitor's to decide on, and the others.

@@ -12,6 +12,7 @@ import (
 	api "github.com/slack-go/slack"
 
 	"github.com/stepform/stepform/internal/approval"
+	"github.com/stepform/stepform/internal/run"
 	"github.com/stepform/stepform/internal/text"
 	"github.com/stepform/stepform/internal/view"
 )
@@ -25,6 +26,8 @@ const (
 	listRoom  = 2500
 	proseRoom = 600
 	nameRoom  = 150
+	// problemRoom leaves room in stackRoom for a name.
+	problemRoom = 700
 	// cautionRoom leaves a line of mostText over.
 	cautionRoom = 2800
 
@@ -104,6 +107,9 @@ func (r Request) message(detailed int) Message {
 	}
 	if len(open.Stacks) == 0 {
 		return m
+	}
+	if len(r.Freezes) > 0 {
+		m.Blocks = append(m.Blocks, aside(plain(text.Capitalize(strings.Join(r.Freezes, "\n")), proseRoom)))
 	}
 	waits := "Expires " + date(open.Expires())
 	if len(r.Approvers) > 0 {
@@ -194,7 +200,7 @@ func (r Request) detail(s view.Stack) string {
 		return lines[0]
 	}
 	if s.Problem != "" {
-		lines = append(lines, ":x: "+code(s.Problem, 300))
+		lines = append(lines, ":x: "+problem(s.Problem))
 	}
 	if status.Open {
 		lines = append(lines, "Needs "+escape(s.Needs, nameRoom))
@@ -212,6 +218,15 @@ func (r Request) detail(s view.Stack) string {
 		first = text.First(findings, 2)
 	}
 	return fitStack(slices.Concat(lines, first, changes[:destroys], unreviewed, findings[len(first):], changes[destroys:]), s.More)
+}
+
+// problem shortens a text until it fits in problemRoom, which escapes can take much of.
+func problem(text string) string {
+	for most := problemRoom; ; most = most * 3 / 4 {
+		if line, _ := fit([]string{code(text, most)}, problemRoom); line != "" {
+			return line
+		}
+	}
 }
 
 func changeLines(changes []view.Change) (lines []string, destroys int) {
@@ -332,11 +347,16 @@ func Trouble(sum view.Summary, members Members) Message {
 		m.Blocks = append(m.Blocks, section(markup(":x: "+code(sum.Error, 400))))
 	}
 	m.list(sum.Stacks, func(s view.Stack) string {
-		line := fmt.Sprintf(":x: %s *%s*\n%s", code(s.Name, nameRoom), s.Status, code(cmp.Or(s.Problem, "no reason was given"), 400))
+		icon := lo.Ternary(s.Status == run.Frozen, ":snowflake:", ":x:")
+		line := fmt.Sprintf("%s %s *%s*\n%s", icon, code(s.Name, nameRoom), s.Status, problem(cmp.Or(s.Problem, "no reason was given")))
 		text, _ := fit(append([]string{line}, remarks(s)...), stackRoom)
 		return text
 	})
-	m.Blocks = append(m.Blocks, aside(markup("Once the cause is gone, push a change or run `stepform retry "+sum.Run+"`")))
+	advice, command := sum.Advice()
+	if command != "" {
+		advice += " `" + command + "`"
+	}
+	m.Blocks = append(m.Blocks, aside(markup(advice)))
 	return m
 }
 
@@ -373,7 +393,7 @@ func Drift(news view.Drift) Message {
 func driftDetail(it view.DriftItem) string {
 	lines := []string{code(it.Name, 100) + " " + link(it.URL, it.Words)}
 	if it.Problem != "" {
-		lines = append(lines, ":x: "+code(it.Problem, 300))
+		lines = append(lines, ":x: "+problem(it.Problem))
 	}
 	if it.Note != "" {
 		lines = append(lines, link(it.NoteURL, it.Note))
