@@ -99,6 +99,7 @@ func (s *site) everything(t *testing.T, embedded *engine) {
 	}, func(t *testing.T) {
 		t.Run("sign-in", s.signIn)
 		t.Run("console", s.console)
+		t.Run("deciding", s.deciding)
 		t.Run("doctor", s.doctor)
 		t.Run("bucket", func(t *testing.T) { s.bucket(t, embedded) })
 		for _, f := range flows {

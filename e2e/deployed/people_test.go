@@ -100,11 +100,15 @@ func (v visitor) RoundTrip(r *http.Request) (*http.Response, error) {
 	if plain.URL.Scheme = "http"; r.Method == http.MethodPost {
 		plain.Header.Set("Origin", v.origin)
 	}
-	return http.DefaultTransport.RoundTrip(plain)
+	response, err := http.DefaultTransport.RoundTrip(plain)
+	if err == nil {
+		response.Request = r
+	}
+	return response, err
 }
 
 // visit opens a page, or posts a form to it, and fails unless it ends at one with this status and text.
-func (v visitor) visit(address string, form url.Values, status int, text string) {
+func (v visitor) visit(address string, form url.Values, status int, text string) page {
 	v.t.Helper()
 	send := v.client.Get
 	if form != nil {
@@ -113,9 +117,11 @@ func (v visitor) visit(address string, form url.Values, status int, text string)
 	response, err := send(address)
 	check(v.t, err)
 	defer response.Body.Close()
-	if page, _ := io.ReadAll(response.Body); response.StatusCode != status || !strings.Contains(string(page), text) {
-		v.t.Fatalf("%s: want %d and %q, got %s\n%s", address, status, text, response.Status, page)
+	markup, _ := io.ReadAll(response.Body)
+	if response.StatusCode != status || !strings.Contains(string(markup), text) {
+		v.t.Fatalf("%s: want %d and %q, got %s\n%s", address, status, text, response.Status, markup)
 	}
+	return page{v.t, response.Request.URL, string(markup)}
 }
 
 func (s *site) neverLogged(t *testing.T, link string) {

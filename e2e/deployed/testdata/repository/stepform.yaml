@@ -6,6 +6,7 @@ stacks:
   - path: counted
     workspaces: [a, b, c]
     variables: {name: "counted@{workspace}"}
+  - path: decided
   - path: expired
   - path: failed
   - path: guarded
