@@ -39,7 +39,7 @@ type Frame struct {
 	// Narrow suits a message or a single form.
 	Narrow bool
 	// Live has the script fetch the page again every few seconds, and replace
-	// the elements that have an id and data-region.
+	// the elements that have an id and data-region, unless that would touch a button.
 	Live bool
 	// Shown names the plans that the page puts to its reader. The script sends it with
 	// each refresh, and shows the News of them that it gets back.
