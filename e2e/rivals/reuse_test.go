@@ -27,6 +27,8 @@ func TestANewStackDoesNotFindTheCopyThatAMoveLeft(t *testing.T) {
 
 		r := s.Run(t, h.Failed, "run", "--yes").Want(t, h.Stacks{"app": run.Blocked, "app-v1": run.Unchanged})
 		h.Contains(t, r.Stack(t, "app").Error, "the copy that the state of app-v1 left")
+		s.Text(t, h.Done, remedies(t, r, "app")[1]...)
+		h.Contains(t, cautions(t, s.Run(t, h.Waiting, "run", "--yes"), "app"), "a copy of the state of app-v1")
 		resolve(t, s.Shell, r, "app", "migrate")
 		deploy(t, s, nil, applied)
 		c.want(t, "+db", "+queue")

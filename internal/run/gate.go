@@ -72,6 +72,9 @@ func (s Stack) unforeseen(f GateFacts) (cautions []string) {
 			cautions = append(cautions, "the plan destroys resources, and all or part of "+c.Why)
 		}
 	}
+	if left := s.Leftover; left != nil && left.is(s.Plan.State.StateMark) && s.Plan.Facts.Counts.Destroy > 0 {
+		cautions = append(cautions, "the stack uses a copy of the state of "+left.Stack+", and the plan destroys some of it")
+	}
 	if ledger.MovedFrom != "" && s.Plan.Facts.Counts.Destroy > 0 {
 		caution := "the stack has taken over the state of " + ledger.MovedFrom + ", and the plan destroys some of it"
 		if !ledger.MovedByHand && !s.Removed {

@@ -186,7 +186,7 @@ func (h Home) Rival(s Stack, last *Source, errored *plan.StateMark) Rival {
 	case s.Kind != Deploy && h.Seen.After(s.Job().Queued):
 		// A preview does not wait for an apply, and may have read the state before one.
 		return Rival{}
-	case s.Leftover != nil && s.Leftover.is(found.StateMark):
+	case s.Leftover != nil && !s.Leftover.Taken && s.Leftover.is(found.StateMark):
 		return s.Leftover.rival(s, place)
 	case errored != nil && !h.dismissed(h.erroredKey()) && !found.Copies(*errored) && (errored.Objects != "" || !found.Follows(*errored)):
 		rival = Rival{Keys: []string{h.erroredKey()}}

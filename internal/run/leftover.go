@@ -17,6 +17,8 @@ type Leftover struct {
 	Mark  plan.StateMark `json:"mark,omitzero"`
 	// Pending is true while it is the only one, and has yet to be migrated.
 	Pending bool `json:"pending,omitempty"`
+	// Taken is true once a person has said that the next stack is to use it.
+	Taken bool `json:"taken,omitempty"`
 }
 
 func (s *selector) findLeftovers() {
@@ -42,7 +44,8 @@ func (s *selector) leftover(entry *Stack) *Leftover {
 		return nil
 	}
 	for _, left := range s.copies[state.Key] {
-		if left.Stack != name && !s.home(name).dismissed(left.key(state.Key)) {
+		if left.Stack != name {
+			left.Taken = s.home(name).dismissed(left.key(state.Key))
 			return &left
 		}
 	}
