@@ -130,6 +130,9 @@ func (c *call) finish(ctx context.Context, in job.Result) (empty, error) {
 		return empty{}, refuse(http.StatusBadRequest, "unknown outcome %q", in.Outcome)
 	}
 	in.Error = text.Cut(in.Error, job.MaxError)
+	if in.SecretPaths = in.SecretPaths.With(nil); c.job.Kind != job.Plan {
+		in.SecretPaths = nil
+	}
 	in.Errors, in.Warnings = in.Errors.First(plan.MaxRecordedDiagnostics), in.Warnings.First(plan.MaxRecordedDiagnostics)
 	for _, field := range []*string{&in.Digest, &in.Outdated, &in.Outputs, &in.Bindings, &in.Engine.Name, &in.Engine.Version} {
 		*field = text.Cut(*field, 100)

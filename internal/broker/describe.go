@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 
@@ -157,12 +158,16 @@ func (c describer) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work,
 			return nil, faultf("getting tokens for private modules: %w", err)
 		}
 	}
-	var err error
+	ledgers, err := c.DB.NamedLedgers(ctx, s.Repository, lo.Compact(slices.Concat([]string{s.Name(), s.MovedFrom}, s.Source.Spec.After)))
+	if err != nil {
+		return nil, err
+	}
 	if (!s.Source.Spec.State.Kept || len(work.Hooks.BeforeInit) > 0) && s.Gate == nil {
-		ledger, err := c.DB.Ledger(ctx, s.Repository, s.Name())
-		if work.Bindings = ledger.Bindings; err != nil {
-			return nil, err
-		}
+		work.Bindings = ledgers[s.Name()].Bindings
+	}
+	work.SecretVariables, work.StoredSecrets = secretVariables(rule), ledgers[s.Name()].SecretPaths.With(ledgers[s.MovedFrom].SecretPaths)
+	for _, upstream := range s.Source.Spec.After {
+		work.UpstreamSecrets = lo.Union(work.UpstreamSecrets, ledgers[upstream].SecretPaths.Outputs())
 	}
 	if work.MarkKey, err = c.markKey(ctx, s); err != nil {
 		return nil, err
@@ -178,6 +183,18 @@ func (c describer) work(ctx context.Context, r run.Run, s run.Stack) (*job.Work,
 		err = c.variables().RecordValues(ctx, c.job, s, rule, work, c.Sources())
 	}
 	return work, err
+}
+
+// secretVariables names those to which the rule gives a secret. A preview may lack it, and still find it in the state.
+func secretVariables(rule deployment.Rule) (names []string) {
+	for name, variable := range lo.Assign(rule.Env, lo.MapKeys(rule.Variables, func(_ deployment.Variable, name string) string { return "TF_VAR_" + name })) {
+		name, isVariable := strings.CutPrefix(name, "TF_VAR_")
+		if setting := variable.For(false); isVariable && setting != nil && setting.Secret != "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // unready is why a job has nothing to plan with yet.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
@@ -134,22 +135,39 @@ func (c stateCall) outputs(ctx context.Context, in job.OutputsRequest) (job.Outp
 		return job.Outputs{}, refuse(http.StatusForbidden, "%s does not read the state of %s", s.Name(), in.Stack)
 	}
 	// A script may have given the upstream a backend, and left its kept state behind.
-	if upstream, err := c.DB.Ledger(ctx, s.Repository, in.Stack); err != nil || upstream.Last != nil && upstream.Last.Spec.State.Kept && !upstream.KeepsState() {
+	upstream, err := c.DB.Ledger(ctx, s.Repository, in.Stack)
+	if err != nil || upstream.Last != nil && upstream.Last.Spec.State.Kept && !upstream.KeepsState() {
 		return job.Outputs{}, err
 	}
 	head, err := c.states().Head(ctx, state.ID{Repository: s.Repository, State: stateID})
 	if err != nil || head.Current.Number == 0 {
 		return job.Outputs{}, err
 	}
+	entitled := s.Kind != run.Preview || !c.Access.Deploys(s.Repository)
+	var unmarked []string
+	if !entitled {
+		if entitled, unmarked, err = c.states().AlreadyReads(ctx, s, stateID); err != nil {
+			return job.Outputs{}, err
+		}
+	}
 	raw, err := store.Read(ctx, c.DB.Objects, head.Current.Object)
 	if err != nil {
 		return job.Outputs{}, err
 	}
-	if raw, err = plan.OutputsOnly(raw); errors.Is(err, plan.ErrEncrypted) {
+	var outputs job.Outputs
+	outputs.State, err = plan.OutputsOnly(raw, func(name string, sensitive bool) bool {
+		kept := entitled || !sensitive && !slices.Contains(unmarked, name)
+		outputs.Withheld = outputs.Withheld || !kept
+		return kept
+	})
+	switch {
+	case errors.Is(err, plan.ErrEncrypted) && !entitled:
+		return job.Outputs{Withheld: true}, nil
+	case errors.Is(err, plan.ErrEncrypted):
 		link, err := c.link(ctx, http.MethodGet, head.Current.Object)
 		return job.Outputs{Encrypted: link}, err
-	} else if err != nil {
+	case err != nil:
 		return job.Outputs{}, refuse(http.StatusUnprocessableEntity, "reading the outputs of %s: %v", in.Stack, err)
 	}
-	return job.Outputs{State: raw}, nil
+	return outputs, nil
 }

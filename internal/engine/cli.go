@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -55,6 +54,8 @@ type CLI struct {
 	// Grace is an apply's time of grace. Other commands have at most ShortGrace.
 	Grace time.Duration
 	Log   Log
+	// Censor, if set, takes the secrets out of the diagnostics of a command that has no events.
+	Censor func(Diagnostic) Diagnostic
 
 	trial   sync.Once
 	library *tfexec.Terraform
@@ -67,15 +68,15 @@ type command struct {
 	args []string
 	// library is the same command for terraform-exec. It is nil if that has no way to say it.
 	library func(context.Context, *tfexec.Terraform) error
-	env     map[string]string
+	// streaming is library for a command with events, which it writes to the writer.
+	streaming func(context.Context, *tfexec.Terraform, io.Writer) error
+	env       map[string]string
 	// document, if set, gets stdout, which has secrets in clear, in place of the log.
 	document *bytes.Buffer
-	// divert, if set, is offered each line of stdout, and reports whether it took it.
-	divert func(line []byte) bool
+	// events, if set, gets the messages of -json, in place of the log.
+	events func(Event)
 	// trial lets stderr into the log only if the command succeeds.
 	trial bool
-	// dump, if set, gets any state that stderr has, in place of the log.
-	dump *bytes.Buffer
 	// hold is set for a command with state to save.
 	hold *os.File
 }
@@ -89,21 +90,19 @@ func (c *CLI) run(ctx context.Context, cmd command) error {
 	stderrLog, endStderr := c.Log.Stream()
 	defer endStderr()
 	defer endStdout()
-	var said strings.Builder
-	stdout, stderr := io.Writer(diverted{stdoutLog, cmd.divert}), io.MultiWriter(&said, stderrLog)
+	stdout, stderr := stdoutLog, &lockedBuffer{}
 	if cmd.document != nil {
 		stdout = cmd.document
-	}
-	if cmd.trial {
-		stderr = &said
-	}
-	if cmd.dump != nil {
-		stderr = diverted{stderr, (&dump{state: cmd.dump}).take}
+	} else if cmd.events != nil {
+		stdout = &eventStream{events: cmd.events, plain: stdoutLog}
 	}
 	defer context.AfterFunc(ctx, func() {
 		c.Log.Say("%v: interrupting the engine, which has %s to stop", context.Cause(ctx), grace.Round(time.Second))
 	})()
 
+	if cmd.streaming != nil {
+		cmd.library = func(ctx context.Context, tf *tfexec.Terraform) error { return cmd.streaming(ctx, tf, stdout) }
+	}
 	var err error
 	if env := c.environment(cmd); cmd.library != nil && len(tfexec.ProhibitedEnv(env)) == 0 && c.libraryStarts(ctx, env) {
 		c.library.SetStdout(stdout)
@@ -118,14 +117,19 @@ func (c *CLI) run(ctx context.Context, cmd command) error {
 			Stdout: stdout, Stderr: stderr, Grace: grace, Hold: cmd.hold,
 		}.Run(ctx)
 	}
+	censor := c.Censor
+	if censor == nil {
+		censor = func(d Diagnostic) Diagnostic { return d }
+	}
+	said, diagnostics := censorPrinted(ansi.Strip(strings.ToValidUTF8(stderr.String(), "\uFFFD")), censor)
+	if err == nil || !cmd.trial {
+		_, _ = io.WriteString(stderrLog, said)
+	}
 	switch exit, exited := errors.AsType[*exec.ExitError](err); {
 	case err == nil:
-		if cmd.trial {
-			_, _ = io.WriteString(stderrLog, said.String())
-		}
 		return nil
 	case exited:
-		return newError(c.Name+" "+cmd.name, said.String(), exit)
+		return &commandError{c.Name + " " + cmd.name, exit.ProcessState, configWarning.ReplaceAllString(said, ""), onlyErrors(diagnostics)}
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case cmd.document != nil && cmd.document.Len() > 0:
@@ -205,72 +209,20 @@ func Environ(env map[string]string) (list []string) {
 	return list
 }
 
-// diverted writes the lines that take does not.
-type diverted struct {
-	io.Writer
-	take func(line []byte) bool
+// lockedBuffer can be read while a child of a dead engine still writes to it.
+type lockedBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
 }
 
-func (d diverted) Write(line []byte) (int, error) {
-	if d.take != nil && d.take(line) {
-		return len(line), nil
-	}
-	return d.Writer.Write(line)
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
 }
 
-var (
-	errorHeading = regexp.MustCompile(`(?m)^Error: (.*)$`)
-	// errorPlace is the file and line of a first error that has them.
-	errorPlace = regexp.MustCompile(`\AError: .*\n\n(?:  with .*\n)?  on (.+) line (\d+)[,:]`)
-	// configWarning is what the engine says before every command when its CLI configuration is missing.
-	configWarning = regexp.MustCompile(`(?s)\AThere are some problems with the CLI configuration:\n[^\n]*\n[^\n]*Warning: .*?╵\n`)
-)
-
-// commandError is a command that failed, in the engine's own words.
-type commandError struct {
-	command     string
-	diagnostics string
-}
-
-func newError(command, stderr string, exit *exec.ExitError) error {
-	text := strings.TrimSpace(configWarning.ReplaceAllString(ansi.Strip(strings.ToValidUTF8(stderr, "\uFFFD")), ""))
-	if text == "" || !exit.Exited() {
-		text = strings.TrimSpace(fmt.Sprintf("The engine ended with %s.\n\n%s", exit.ProcessState, text))
-	}
-	return &commandError{command, text}
-}
-
-// Error starts with a line that can stand alone, as in a list of stacks.
-func (e *commandError) Error() string {
-	heading, _, _ := strings.Cut(e.diagnostics, "\n")
-	if first := errorHeading.FindStringSubmatch(e.diagnostics); first != nil {
-		heading = first[1]
-	}
-	if place := errorPlace.FindStringSubmatch(e.diagnostics); place != nil {
-		heading += fmt.Sprintf(" (%s:%s)", place[1], place[2])
-	}
-	return fmt.Sprintf("%s failed: %s\n\n%s", e.command, heading, e.diagnostics)
-}
-
-// Diagnostics returns what the engine said of a failure, if err is one.
-func Diagnostics(err error) string {
-	if failed, ok := errors.AsType[*commandError](err); ok {
-		return failed.diagnostics
-	}
-	return ""
-}
-
-// IsStale reports whether the engine refused a saved plan because the state has
-// moved. Only the first errors count, since a provisioner's error can quote any other.
-func IsStale(err error) bool {
-	for _, heading := range errorHeading.FindAllStringSubmatch(Diagnostics(err), -1) {
-		switch heading[1] {
-		case "Saved plan is stale", "Saved plan does not match the given state":
-			return true
-		case "Inconsistent dependency lock file":
-		default:
-			return false
-		}
-	}
-	return false
+func (b *lockedBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }

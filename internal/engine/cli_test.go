@@ -74,14 +74,26 @@ func TestEitherStartRunsTheSameCommands(t *testing.T) {
 				must(err)
 				defer hold.Close()
 
+				var said []Diagnostic
+				events := func(e Event) {
+					if e.Diagnostic != nil {
+						said = append(said, *e.Diagnostic)
+					}
+				}
+				explained := func(err error) error {
+					Explain(err, said)
+					said = nil
+					return err
+				}
+
 				must(cli.Init(ctx, InitOptions{}))
 				must(cli.NewWorkspace(ctx, "eu"))
-				must(cli.Plan(ctx, PlanOptions{Out: "saved", Targets: []string{"terraform_data.a"}}))
+				must(cli.Plan(ctx, PlanOptions{Out: "saved", Events: events, Targets: []string{"terraform_data.a"}}))
 				document, err := cli.Show(ctx, "saved")
 				if must(err); !json.Valid(document) || !bytes.Contains(document, []byte(`"input":`+c.want)) {
 					t.Errorf("the plan is %s", document)
 				}
-				must(cli.Apply(ctx, ApplyOptions{Plan: "saved", Hold: hold}))
+				must(cli.Apply(ctx, ApplyOptions{Plan: "saved", Hold: hold, Events: events}))
 				left, err := cli.PullState(ctx)
 				outputs, _ := plan.StateOutputs(left)
 				if must(err); string(outputs["secret"].Value) != c.want || !outputs["secret"].Sensitive {
@@ -91,11 +103,11 @@ func TestEitherStartRunsTheSameCommands(t *testing.T) {
 				if must(err); !json.Valid(state) || bytes.Contains(state, []byte("left_out")) {
 					t.Errorf("the state is %s", state)
 				}
-				if err := cli.Apply(ctx, ApplyOptions{Plan: "saved", Hold: hold}); !IsStale(err) {
+				if err := cli.Apply(ctx, ApplyOptions{Plan: "saved", Hold: hold, Events: events}); !IsStale(explained(err)) {
 					t.Errorf("a second apply gave %v", err)
 				}
 				must(os.WriteFile(filepath.Join(dir, "wrong.tf"), []byte(`output "o" { value = var.none }`), 0o644))
-				if err := cli.Plan(ctx, PlanOptions{Out: "saved"}); !strings.Contains(fmt.Sprint(err), "plan failed: Reference to undeclared input variable (wrong.tf:1)\n") {
+				if err := cli.Plan(ctx, PlanOptions{Out: "saved", Events: events}); !strings.Contains(fmt.Sprint(explained(err)), "plan failed: Reference to undeclared input variable (wrong.tf:1)\n") {
 					t.Errorf("a wrong plan gave %v", err)
 				}
 				if used := cli.library != nil; used != c.library {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"time"
@@ -63,13 +64,13 @@ type PlanOptions struct {
 	Out              string
 	Destroy          bool
 	Targets, Replace []string
-	// Divert, if set, is offered each line of stdout, and reports whether it took it from the log.
-	Divert func(line []byte) bool
+	// Events gets all that the engine says, and none of it is in the log or the error: see Explain.
+	Events func(Event)
 }
 
 // Plan saves a plan.
 func (c *CLI) Plan(ctx context.Context, o PlanOptions) error {
-	args := slices.Concat([]string{"-no-color", "-input=false", "-lock=false", "-out=" + o.Out},
+	args := slices.Concat([]string{"-no-color", "-json", "-input=false", "-lock=false", "-out=" + o.Out},
 		flags("var-file", c.VarFiles...), flags("target", o.Targets...), flags("replace", o.Replace...))
 	if o.Destroy {
 		args = append(args, "-destroy")
@@ -84,8 +85,8 @@ func (c *CLI) Plan(ctx context.Context, o PlanOptions) error {
 	for _, address := range o.Replace {
 		options = append(options, tfexec.Replace(address))
 	}
-	return c.run(ctx, command{name: "plan", args: args, divert: o.Divert, library: func(ctx context.Context, tf *tfexec.Terraform) error {
-		_, err := tf.Plan(ctx, options...)
+	return c.run(ctx, command{name: "plan", args: args, events: o.Events, streaming: func(ctx context.Context, tf *tfexec.Terraform, out io.Writer) error {
+		_, err := tf.PlanJSON(ctx, out, options...)
 		return err
 	}})
 }
@@ -98,6 +99,13 @@ func (c *CLI) Show(ctx context.Context, file string) ([]byte, error) {
 	}})
 }
 
+// ShowText returns the engine's own diff of a saved plan.
+func (c *CLI) ShowText(ctx context.Context, file string) (string, error) {
+	cmd := command{name: "show", args: []string{"-no-color", file}, document: &bytes.Buffer{}}
+	err := c.run(ctx, c.withEarlyVariables(cmd))
+	return cmd.document.String(), err
+}
+
 // ApplyOptions are those of apply.
 type ApplyOptions struct {
 	// Plan is the saved plan's file.
@@ -106,20 +114,18 @@ type ApplyOptions struct {
 	// Hold stays open, with any lock on it, for as long as the engine lives,
 	// which can be longer than this process does. It is required.
 	Hold *os.File
-	// Dump, if set, gets the state if the engine could write it to no file.
-	Dump *bytes.Buffer
-	// Divert is as for a plan.
-	Divert func(line []byte) bool
+	// Events is as for a plan.
+	Events func(Event)
 }
 
 // Apply applies a saved plan.
 func (c *CLI) Apply(ctx context.Context, o ApplyOptions) error {
-	args := []string{"-no-color", "-auto-approve", "-input=false", "-lock=true", "-lock-timeout=" + o.LockTimeout.String()}
+	args := []string{"-no-color", "-json", "-auto-approve", "-input=false", "-lock=true", "-lock-timeout=" + o.LockTimeout.String()}
 	// Older engines refuse var files here, and newer ones need them for ephemeral variables.
 	if c.since("1.10", "1.9") {
 		args = append(args, flags("var-file", c.VarFiles...)...)
 	}
-	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold, dump: o.Dump, divert: o.Divert})
+	return c.run(ctx, command{name: "apply", args: append(args, o.Plan), hold: o.Hold, events: o.Events})
 }
 
 // PullState returns the state, decrypted. It is empty when there is none.

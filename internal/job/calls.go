@@ -113,6 +113,8 @@ type Outputs struct {
 	State json.RawMessage `json:"state,omitempty"`
 	// Encrypted leads to the whole state instead, if only a reader with the key can take it apart.
 	Encrypted Link `json:"encrypted,omitzero"`
+	// Withheld is true when a preview was not given the sensitive outputs, or an encrypted state.
+	Withheld bool `json:"withheld,omitempty"`
 }
 
 // StateUpload is a place for a new version of kept state.

@@ -205,6 +205,11 @@ type Work struct {
 	Env       map[string]Value `json:"env,omitempty"`
 	// Withheld names the variables and environment that a preview does not get.
 	Withheld []string `json:"withheld,omitempty"`
+	// SecretVariables names those to which a deploy gives a secret, whatever this job gets.
+	SecretVariables []string `json:"secret_variables,omitempty"`
+	// StoredSecrets is where the stack's state has secrets without marks. UpstreamSecrets names such outputs of its upstreams.
+	StoredSecrets   plan.SecretPaths `json:"stored_secrets,omitempty"`
+	UpstreamSecrets []string         `json:"upstream_secrets,omitempty"`
 
 	// Role is true when the broker has credentials for the job's own role.
 	Role bool `json:"role,omitempty"`
@@ -277,6 +282,8 @@ type Result struct {
 	Outputs string `json:"outputs,omitempty"`
 	// Bindings are the plan.Bindings of a plan for a stack's own backend.
 	Bindings string `json:"bindings,omitempty"`
+	// SecretPaths is where an apply of the plan puts secrets without marks.
+	SecretPaths plan.SecretPaths `json:"secret_paths,omitempty"`
 	// State is the state that a plan began with, before any refresh, or the one that an
 	// apply left. With ErroredState it is the one that the apply could not write.
 	State State `json:"state,omitzero"`

@@ -2,15 +2,13 @@ package plan
 
 import (
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 // Withheld stands in for a value, where the reader may see none.
@@ -32,17 +30,14 @@ func NewCensor(planJSON []byte, secrets []string) (*Censor, error) {
 	if err := decode(planJSON, doc); err != nil {
 		return nil, fmt.Errorf("read the JSON plan: %w", err)
 	}
-	c.secrets, c.unmarked = gatherSecrets(doc, secrets), !stack.ReleaseMarks(doc.Release)
-	// Go quotes a string that is printed as part of a larger value.
-	for _, secret := range slices.Collect(maps.Keys(c.secrets.whole)) {
-		if quoted := strconv.Quote(secret); len(quoted) != len(secret)+2 {
-			c.secrets.addText(quoted[1 : len(quoted)-1])
-		}
-	}
+	c.secrets, c.unmarked = gatherSecrets(doc, nil), !stack.ReleaseMarks(doc.Release)
+	c.secrets.add(secrets)
+	c.allowWritten(doc.Configuration.Root)
 	c.Allow(Sensitive + " [cut] create read update delete replace forget no-op managed data")
 	for name, variable := range doc.Variables {
 		c.allowed[name] = true
 		c.note(variable.Value)
+		c.secrets.texts.AllowLonger(scalars(variable.Value)...)
 	}
 	for name, change := range doc.Outputs {
 		c.allowed[name] = true
@@ -65,6 +60,16 @@ func NewCensor(planJSON []byte, secrets []string) (*Censor, error) {
 	return c, nil
 }
 
+// allowWritten keeps a word of the configuration, such as web-production, from being hidden for a part of it.
+func (c *Censor) allowWritten(m configModule) {
+	for _, r := range m.Resources {
+		c.secrets.texts.AllowLonger(Scalars(r.Arguments)...)
+	}
+	for _, call := range m.Calls {
+		c.allowWritten(call.Module)
+	}
+}
+
 func (c *Censor) note(value any) {
 	anyScalar(value, func(text string) bool {
 		c.values[text] = true
@@ -74,37 +79,11 @@ func (c *Censor) note(value any) {
 
 // Mask hides the plan's sensitive values. A short one is hidden only where it stands as a word.
 func (c *Censor) Mask(text string) string {
-	hidden := make([]bool, len(text))
-	edge := func(i int) bool {
-		before, _ := utf8.DecodeLastRuneInString(text[:i])
-		after, _ := utf8.DecodeRuneInString(text[i:])
-		return !inWord(before) || !inWord(after)
-	}
-	for i := range len(text) {
-		hide := func(n int) {
-			if i+n <= len(text) && c.secrets.whole[text[i:i+n]] && (n >= minEmbedded || edge(i) && edge(i+n)) {
-				copy(hidden[i:], slices.Repeat([]bool{true}, n))
-			}
-		}
-		for n := 1; n < minEmbedded; n++ {
-			hide(n)
-		}
-		for _, n := range c.secrets.lengths[text[i:min(i+minEmbedded, len(text))]] {
-			hide(n)
-		}
-	}
-	var out strings.Builder
-	for i := range len(text) {
-		if !hidden[i] {
-			out.WriteByte(text[i])
-		} else if i == 0 || !hidden[i-1] {
-			out.WriteString(Sensitive)
-		}
-	}
+	text = c.secrets.texts.Replace(text, mask.All, Sensitive)
 	if c.unmarked {
-		return c.Withhold(out.String())
+		return c.Withhold(text)
 	}
-	return out.String()
+	return text
 }
 
 func inWord(r rune) bool { return unicode.IsLetter(r) || unicode.IsNumber(r) || r == '_' }

@@ -4,7 +4,7 @@ import "testing"
 
 const quotedPlan = `{"format_version": "1.2",
 "variables": {"token": {"value": "tok-123456"}, "region": {"value": "eu-west-1"}},
-"configuration": {"root_module": {"variables": {"token": {"sensitive": true}}}},
+"configuration": {"root_module": {"resources": [{"expressions": {"name": {"constant_value": "web-from-upstream"}}}], "variables": {"token": {"sensitive": true}}}},
 "resource_changes": [{"address": "module.db.aws_db_instance.main[\"blue\"]", "change": {"actions": ["update"],
   "before": {"password": "old\"pass<é>\tword"}, "before_sensitive": {"password": true},
   "after": {"password": "hunter2", "pin": "42a", "port": 5432, "acl": "public-read", "key": "from-upstream", "tags": {"Customer": "Acme Corp"},
@@ -21,6 +21,7 @@ func TestCensor(t *testing.T) {
 		"is hunter2hunter2, xtok-123456x, from-upstream": "is (sensitive value), x(sensitive value)x, (sensitive value)",
 		`{"password": "old\"pass<é>\tword"}`:             `{"password": "(sensitive value)"}`,
 		"aHVudGVyMg== 42a, not 142ab":                    "(sensitive value) (sensitive value), not 142ab",
+		"web-from-upstream, db-from-upstream":            "web-from-upstream, db-(sensitive value)",
 		"port 5432":                                      "port 5432",
 	} {
 		if got := c.Mask(text); got != want {

@@ -17,13 +17,12 @@ import (
 	"github.com/stepform/stepform/internal/stack"
 )
 
-// Read summarizes what `show -json` prints for a saved plan. A value that is
-// marked sensitive, is a copy of one, or holds one of the secrets is left out.
-// The engines drop the marks of what terraform_remote_state reads, so a caller
-// that knows an upstream's sensitive outputs should pass them as secrets.
-func Read(planJSON []byte, secrets []string) (Summary, error) {
-	var doc document
-	err := decode(planJSON, &doc)
+// Read summarizes what `show -json` prints for a saved plan, without following its references.
+func Read(planJSON []byte, secrets []string) (Summary, error) { return Open(planJSON).Summary(secrets) }
+
+// Summary leaves out a value that is marked sensitive, is a copy of one, or holds one of the secrets.
+func (d *Document) Summary(secrets []string) (Summary, error) {
+	doc, err := d.doc, d.err
 	r := reader{Summary: Summary{Resources: []Resource{}, Outputs: []Attribute{}}}
 	switch major, _, _ := strings.Cut(doc.FormatVersion, "."); {
 	case major != "" && major != "0" && major != "1":
@@ -38,7 +37,7 @@ func Read(planJSON []byte, secrets []string) (Summary, error) {
 		r.hideValues = true
 		r.Hidden = fmt.Sprintf("Every value is hidden, because Terraform before %s does not mark all secrets in its JSON plan. The job's log has the engine's own diff.", stack.FirstMarkingRelease)
 	}
-	r.secrets = gatherSecrets(&doc, secrets)
+	r.secrets = d.secrets(secrets)
 
 	for _, rc := range doc.Changes {
 		r.resource(rc)
@@ -295,18 +294,23 @@ type document struct {
 }
 
 type stateModule struct {
-	Resources []struct {
-		Mode      tfjson.ResourceMode `json:"mode"`
-		Values    any                 `json:"values"`
-		Sensitive any                 `json:"sensitive_values"`
-	} `json:"resources"`
-	Children []stateModule `json:"child_modules"`
+	Resources []priorResource `json:"resources"`
+	Children  []stateModule   `json:"child_modules"`
+}
+
+type priorResource struct {
+	Address   string              `json:"address"`
+	Mode      tfjson.ResourceMode `json:"mode"`
+	Type      string              `json:"type"`
+	Values    any                 `json:"values"`
+	Sensitive any                 `json:"sensitive_values"`
 }
 
 type configModule struct {
 	Resources []struct {
-		Address  string `json:"address"`
-		Provider string `json:"provider_config_key"`
+		Address   string          `json:"address"`
+		Provider  string          `json:"provider_config_key"`
+		Arguments json.RawMessage `json:"expressions"`
 	} `json:"resources"`
 	Variables map[string]tfjson.ConfigVariable `json:"variables"`
 	Calls     map[string]struct {

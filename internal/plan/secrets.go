@@ -1,62 +1,59 @@
 package plan
 
 import (
-	"encoding/base64"
 	"encoding/json"
-	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
+	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text/mask"
 )
-
-// minEmbedded is the length from which a sensitive value is also looked for
-// inside other values. Shorter ones, such as "true" or "prod", turn up by chance.
-const minEmbedded = 6
 
 // secretSet recognises copies of sensitive values, since engines lose the
 // marks of values that pass through a provider.
 type secretSet struct {
+	texts mask.Set
+	// whole has values that count only as another's whole text, however short they are.
 	whole map[string]bool
-	// lengths indexes whole by prefix, so that a search costs the same for any number of secrets.
-	lengths map[string][]int
-	// given are the caller's secrets, which are looked for however short they are.
-	given []string
+	// public has values that owe nothing to a secret, whatever they look like.
+	public map[string]bool
+	trace  Trace
 }
 
+// gatherSecrets is for a plan whose references cannot be followed. The given secrets are looked for however short they are.
 func gatherSecrets(doc *document, given []string) *secretSet {
-	s := &secretSet{whole: map[string]bool{}, lengths: map[string][]int{}}
-	for _, secret := range given {
-		if trimmed := strings.TrimSpace(secret); trimmed != "" {
-			s.given = append(s.given, trimmed)
-			s.addText(secret)
-		}
-	}
-	for name, variable := range doc.Configuration.Root.Variables {
-		if variable.Sensitive {
-			s.add(doc.Variables[name].Value, true)
-		}
-	}
-	s.addConfig(doc.Configuration.Root)
-	s.addState(doc.PriorState.Values.Root)
-	for _, rc := range slices.Concat(doc.Changes, doc.Drift) {
-		s.addChange(changeOf(rc))
-	}
-	for _, change := range doc.Outputs {
-		s.addChange(change)
-	}
-	for _, call := range doc.Invocations {
-		s.add(call.ConfigValues, call.ConfigSensitive)
-	}
+	s := &secretSet{whole: map[string]bool{}}
+	s.texts.Add(given...)
+	var found secretValues
+	found.addVariables(doc)
+	found.addObjects(doc)
+	s.add(found)
 	return s
 }
 
-func (s *secretSet) addConfig(m configModule) {
+func (s *secretSet) add(values []string) {
+	s.texts.AddSensitive(values...)
+	for _, value := range values {
+		s.whole[value] = true
+	}
+}
+
+// secretValues collects the strings and numbers that are marked.
+type secretValues []string
+
+func (s *secretValues) addVariables(doc *document) {
+	for name, variable := range doc.Configuration.Root.Variables {
+		s.add(doc.Variables[name].Value, variable.Sensitive)
+	}
+	s.addConfig(doc.Configuration.Root)
+}
+
+func (s *secretValues) addConfig(m configModule) {
 	for _, variable := range m.Variables {
 		s.add(variable.Default, variable.Sensitive)
 	}
@@ -68,22 +65,26 @@ func (s *secretSet) addConfig(m configModule) {
 	}
 }
 
-func (s *secretSet) addState(m stateModule) {
-	for _, r := range m.Resources {
-		s.add(r.Values, r.Sensitive)
+func (s *secretValues) addObjects(doc *document) {
+	doc.PriorState.Values.Root.each(func(r *priorResource) { s.add(r.Values, r.Sensitive) })
+	for _, rc := range slices.Concat(doc.Changes, doc.Drift) {
+		s.addChange(changeOf(rc))
 	}
-	for _, child := range m.Children {
-		s.addState(child)
+	for _, change := range doc.Outputs {
+		s.addChange(change)
+	}
+	for _, call := range doc.Invocations {
+		s.add(call.ConfigValues, call.ConfigSensitive)
 	}
 }
 
-func (s *secretSet) addChange(c tfjson.Change) {
+func (s *secretValues) addChange(c tfjson.Change) {
 	s.add(c.Before, c.BeforeSensitive)
 	s.add(c.After, c.AfterSensitive)
 }
 
 // add records the strings and numbers of value that marks covers.
-func (s *secretSet) add(value, marks any) {
+func (s *secretValues) add(value, marks any) {
 	if marks == nil || marks == false {
 		return
 	}
@@ -96,63 +97,22 @@ func (s *secretSet) add(value, marks any) {
 		for i, item := range v {
 			s.add(item, markAtIndex(marks, i))
 		}
-	case string, json.Number:
-		if marked(marks) {
-			s.addText(fmt.Sprint(v))
-		}
 	}
-}
-
-// addText records a secret in the forms that a configuration commonly gives it.
-func (s *secretSet) addText(text string) {
-	if strings.TrimSpace(text) == "" || s.whole[text] {
-		return
+	if text, ok := scalarText(value); ok && marked(marks) && strings.TrimSpace(text) != "" {
+		*s = append(*s, text)
 	}
-	quoted, _ := json.Marshal(text)
-	for _, form := range []string{
-		text, strings.TrimSpace(text), string(quoted[1 : len(quoted)-1]), base64.StdEncoding.EncodeToString([]byte(text)),
-	} {
-		s.whole[form] = true
-		if len(form) < minEmbedded {
-			continue
-		}
-		if prefix := form[:minEmbedded]; !slices.Contains(s.lengths[prefix], len(form)) {
-			s.lengths[prefix] = append(s.lengths[prefix], len(form))
-		}
-	}
-}
-
-// find reports whether text holds a secret for which accept is true.
-func (s *secretSet) find(text string, accept func(secret string) bool) bool {
-	if len(s.whole) == 0 {
-		return false
-	}
-	if s.whole[text] && accept(text) {
-		return true
-	}
-	for _, secret := range s.given {
-		if strings.Contains(text, secret) && accept(secret) {
-			return true
-		}
-	}
-	for i := 0; i+minEmbedded <= len(text); i++ {
-		for _, n := range s.lengths[text[i:i+minEmbedded]] {
-			if i+n <= len(text) && s.whole[text[i:i+n]] && accept(text[i:i+n]) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 func (s *secretSet) inText(text string) bool {
-	return s.find(text, func(string) bool { return true })
+	return !s.public[text] && (s.whole[text] || s.texts.Has(text, mask.Long))
 }
 
 // acrossJSON reports whether a JSON document holds a secret that no single key
 // or value of it would show, such as a whole credentials file.
 func (s *secretSet) acrossJSON(text string) bool {
-	return s.find(text, func(secret string) bool { return strings.ContainsAny(secret, `"{}[],`) })
+	return !s.public[text] && slices.ContainsFunc(s.texts.Find(text, mask.Long), func(secret string) bool {
+		return strings.ContainsAny(secret, `"{}[],`)
+	})
 }
 
 func (s *secretSet) inValue(value any) bool { return anyScalar(value, s.inText) }
@@ -178,18 +138,23 @@ func anyScalar(value any, fits func(string) bool) bool {
 
 var instanceKey = regexp.MustCompile(`\["(?:[^"\\]|\\.)*"\]`)
 
-// maskAddress hides instance keys that hold a given secret. The engines allow
+// maskAddress hides instance keys that are made from a secret, or hold a given one. The engines allow
 // no marked value there, and the rest of an address is the repository's own text.
 func (s *secretSet) maskAddress(address string) string {
-	if len(s.given) == 0 {
-		return address
+	if s.trace != nil {
+		address = s.trace.Address(address)
 	}
+	return MaskKeys(address, &s.texts)
+}
+
+// MaskKeys hides the instance keys in an address that hold a credential.
+func MaskKeys(address string, secrets *mask.Set) string {
 	return instanceKey.ReplaceAllStringFunc(address, func(index string) string {
 		key, err := strconv.Unquote(index[1 : len(index)-1])
 		if err != nil {
 			key = index
 		}
-		if slices.ContainsFunc(s.given, func(secret string) bool { return strings.Contains(key, secret) }) {
+		if secrets.Has(key, mask.Credentials) {
 			return "[" + Sensitive + "]"
 		}
 		return index
@@ -233,7 +198,9 @@ func marked(marks any) bool {
 func SensitiveValues(planJSON []byte) []string {
 	var doc document
 	_ = decode(planJSON, &doc) // Whatever could be read is worth hiding.
-	secrets := gatherSecrets(&doc, nil)
+	var secrets secretValues
+	secrets.addVariables(&doc)
+	secrets.addObjects(&doc)
 	if !stack.ReleaseMarks(doc.Release) {
 		for _, variable := range doc.Variables {
 			secrets.add(variable.Value, true)
@@ -245,5 +212,5 @@ func SensitiveValues(planJSON []byte) []string {
 			secrets.add([]any{change.Before, change.After}, true)
 		}
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(secrets.whole)), func(text string) bool { return len(text) < minEmbedded })
+	return slices.DeleteFunc(lo.Uniq(secrets), func(text string) bool { return len(text) < mask.Shortest })
 }

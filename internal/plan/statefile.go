@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 
 	"github.com/stepform/stepform/internal/text"
@@ -98,21 +99,29 @@ func StateOutputs(raw []byte) (map[string]Output, error) {
 	return outputs, nil
 }
 
-// OutputsOnly returns a valid state with raw's outputs and no resources, so
+// OutputsOnly returns a valid state with the outputs that keep picks and no resources, so
 // that a dependant learns no more than terraform_remote_state gives it.
-func OutputsOnly(raw []byte) ([]byte, error) {
+func OutputsOnly(raw []byte, keep func(name string, sensitive bool) bool) ([]byte, error) {
 	f, err := readClear(raw)
+	var outputs map[string]json.RawMessage
+	if err == nil {
+		err = json.Unmarshal(f.Outputs, &outputs)
+	}
 	if err != nil {
 		return nil, err
 	}
+	maps.DeleteFunc(outputs, func(name string, stored json.RawMessage) bool {
+		var output Output
+		return json.Unmarshal(stored, &output) != nil || !keep(name, output.Sensitive)
+	})
 	return json.Marshal(struct {
-		Version   int             `json:"version"`
-		Engine    string          `json:"terraform_version,omitempty"`
-		Serial    uint64          `json:"serial"`
-		Lineage   string          `json:"lineage"`
-		Outputs   json.RawMessage `json:"outputs"`
-		Resources []struct{}      `json:"resources"`
-	}{*f.Version, f.Engine, *f.Serial, f.Lineage, f.Outputs, []struct{}{}})
+		Version   int                        `json:"version"`
+		Engine    string                     `json:"terraform_version,omitempty"`
+		Serial    uint64                     `json:"serial"`
+		Lineage   string                     `json:"lineage"`
+		Outputs   map[string]json.RawMessage `json:"outputs"`
+		Resources []struct{}                 `json:"resources"`
+	}{*f.Version, f.Engine, *f.Serial, f.Lineage, outputs, []struct{}{}})
 }
 
 // readClear reads a state whose outputs can be had.
@@ -173,72 +182,4 @@ func (f *stateFile) decode(raw []byte) string {
 		return "it has no version"
 	}
 	return ""
-}
-
-// SensitiveInState returns the values in a state that a plan may print although they
-// were marked sensitive. Those are its sensitive outputs, what terraform_data
-// copies from a sensitive input, and what terraform_remote_state read from the
-// upstream outputs with the given names. A state that cannot be read has none.
-func SensitiveInState(raw []byte, upstream []string) []json.RawMessage {
-	var state stateContent
-	// What does decode is still worth hiding.
-	_ = json.Unmarshal(text.Decode(raw), &state)
-	var found []json.RawMessage
-	for _, output := range state.Outputs {
-		if output.Sensitive {
-			found = append(found, output.Value)
-		}
-	}
-	for _, resource := range state.Resources {
-		for _, in := range resource.Instances {
-			switch resource.Type {
-			case "terraform_data":
-				for _, path := range in.Sensitive {
-					found = append(found, valueAt(in.Values, path))
-				}
-			case "terraform_remote_state":
-				for _, name := range upstream {
-					found = append(found, field(field(field(in.Values, "outputs"), "value"), name))
-				}
-			}
-		}
-	}
-	return slices.DeleteFunc(found, func(value json.RawMessage) bool { return value == nil })
-}
-
-// valueAt follows a marked path into an attribute that is stored with its type.
-func valueAt(attributes, path json.RawMessage) json.RawMessage {
-	// Each step's Value is an attribute's name, or an index with its type.
-	var steps []struct{ Value json.RawMessage }
-	if json.Unmarshal(path, &steps) != nil || len(steps) == 0 {
-		return nil
-	}
-	value := field(follow(attributes, steps[0].Value), "value")
-	for _, step := range steps[1:] {
-		value = follow(value, step.Value)
-	}
-	return value
-}
-
-// follow takes one step of a path, and returns nil where there is nothing.
-func follow(value, step json.RawMessage) json.RawMessage {
-	if key := field(step, "value"); key != nil {
-		step = key
-	}
-	var name string
-	if json.Unmarshal(step, &name) == nil {
-		return field(value, name)
-	}
-	var index uint
-	var list []json.RawMessage
-	if json.Unmarshal(step, &index) != nil || json.Unmarshal(value, &list) != nil || index >= uint(len(list)) {
-		return nil
-	}
-	return list[index]
-}
-
-func field(object json.RawMessage, name string) json.RawMessage {
-	var fields map[string]json.RawMessage
-	_ = json.Unmarshal(object, &fields)
-	return fields[name]
 }

@@ -10,12 +10,12 @@ func FuzzOutputsTravelWithoutResources(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		SensitiveInState(raw, []string{"a"})
+		OpenState(raw).Sensitive()
 		header, err := ParseState(raw)
 		if StateManages(raw) && (err != nil || StateIsEmpty(raw)) {
 			t.Errorf("it manages resources, and is empty or no state: %v", err)
 		}
-		only, err := OutputsOnly(raw)
+		only, err := OutputsOnly(raw, func(string, bool) bool { return true })
 		if err != nil {
 			return
 		}

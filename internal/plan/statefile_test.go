@@ -54,12 +54,12 @@ func TestParseNamesTheCause(t *testing.T) {
 }
 
 func TestOutputsOnly(t *testing.T) {
-	got, err := OutputsOnly([]byte(state))
+	got, err := OutputsOnly([]byte(state), func(string, bool) bool { return true })
 	want := `{"version":4,"terraform_version":"1.9.0","serial":7,"lineage":"abc","outputs":{"n":{"value":12345678901234567890,"type":"number"},"s":{"value":"é","type":"string"}},"resources":[]}`
 	if err != nil || string(got) != want {
 		t.Errorf("got %s, %v", got, err)
 	}
-	if _, err := OutputsOnly([]byte(encrypted)); err == nil || !strings.Contains(err.Error(), "encrypted") {
+	if _, err := OutputsOnly([]byte(encrypted), func(string, bool) bool { return true }); err == nil || !strings.Contains(err.Error(), "encrypted") {
 		t.Errorf("encrypted state: %v", err)
 	}
 }

@@ -20,24 +20,28 @@ type Stored struct {
 	SchemaMarked bool
 	// Values are its attributes, and Marks the paths of the sensitive ones.
 	Values, Marks json.RawMessage
+	// Secrets says where it has secrets without marks.
+	Secrets Origin
 }
 
 // ShowStored flattens all[index] as a plan would show its creation. It hides what the state
 // marks there, and copies of what it marks elsewhere or in its outputs. Unless the object is
 // SchemaMarked, any value may be a secret, so it gives only names and says hidden.
 func ShowStored(all []Stored, index int, outputs json.RawMessage) (rows []Attribute, hidden bool) {
-	r := reader{secrets: gatherSecrets(&document{}, nil)}
+	var secrets secretValues
 	var named map[string]struct {
 		Value     any
 		Sensitive bool
 	}
 	_ = decode(outputs, &named) // What does decode is still worth hiding.
 	for _, output := range named {
-		r.secrets.add(output.Value, output.Sensitive)
+		secrets.add(output.Value, output.Sensitive)
 	}
 	for _, stored := range all {
-		r.secrets.add(stored.read())
+		secrets.add(stored.read())
 	}
+	r := reader{secrets: gatherSecrets(&document{}, nil)}
+	r.secrets.add(secrets)
 	shown := all[index]
 	values, marks := shown.read()
 	// The engines' own types have no secrets in their schemas.
@@ -88,7 +92,7 @@ func (s Stored) read() (values map[string]any, marks any) {
 			own["output"] = true
 		}
 	}
-	return values, marks
+	return values, remark(values, marks, s.Secrets, func(_ any, o Origin) bool { return o.Source == Unmarked })
 }
 
 func asMap(value any) map[string]any {

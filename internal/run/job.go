@@ -147,7 +147,7 @@ func (s *Stack) ApplyResult(j Job, f Facts, lock *job.LockHolder) {
 func (s *Stack) readPlan(j Job, f Facts) {
 	result := j.Result
 	s.Plan = &Plan{Attempt: j.Attempt, Made: f.Now, Facts: result.Facts, Engine: result.Engine, Bindings: result.Bindings, State: result.State, Warnings: result.Warnings}
-	s.Wait, s.Values = nil, cmp.Or(j.Values, s.Values)
+	s.Plan.SecretPaths, s.Wait, s.Values = result.SecretPaths, nil, cmp.Or(j.Values, s.Values)
 	switch {
 	case s.Kind == Preview && s.more():
 		s.End(Planned, fmt.Sprintf("this is the first of the %d plans of the flow %s", len(s.Rounds), s.Flow))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/plan"
 )
 
 // Gone stands for the fingerprint of a stack that was removed from the repository.
@@ -49,6 +50,8 @@ type Ledger struct {
 	Engine string `json:"engine,omitempty"`
 	// Bindings are the plan.Bindings of the stored state. They only spare a plan the reading of it.
 	Bindings string `json:"bindings,omitempty"`
+	// SecretPaths is where the state may have secrets without marks.
+	SecretPaths plan.SecretPaths `json:"secret_paths,omitempty"`
 	// KeptAs is the id of the kept state, when that is not the stack's name.
 	KeptAs string `json:"kept_as,omitempty"`
 	// MovedFrom is the stack whose state this one was given, until it is next clean.
@@ -126,6 +129,7 @@ func (l *Ledger) BeginApply(s Stack) {
 	l.FailScripts(s)
 	if s.Plan != nil {
 		l.Engine, l.OwnBackend = s.Plan.Engine.Name, s.Plan.State.Own
+		l.SecretPaths = l.SecretPaths.With(s.Plan.SecretPaths)
 	}
 }
 
@@ -178,10 +182,10 @@ func (l *Ledger) Settle(s Stack, outputs string) {
 	}
 }
 
-// Bind records the bindings of s, which ended clean, if it planned the whole stack.
+// Bind records the bindings and secret paths of s, which ended clean, if it planned the whole stack.
 func (l *Ledger) Bind(s Stack) {
 	if l.heeds(s) && s.Plan != nil && len(s.Targets) == 0 {
-		l.Bindings, l.OwnBackend = s.Plan.Bindings, s.Plan.State.Own
+		l.Bindings, l.OwnBackend, l.SecretPaths = s.Plan.Bindings, s.Plan.State.Own, s.Plan.SecretPaths
 	}
 }
 

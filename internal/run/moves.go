@@ -103,7 +103,7 @@ func (l *Ledger) Inherit(old Ledger) {
 	l.Applied, l.KeptAs, l.Last, l.Dirty, l.Outputs = "", old.StateID(old.Name), old.Last, old.Dirty, old.Outputs
 	l.Exports, l.FailedScripts, l.Stopped = old.Exports, old.FailedScripts, cmp.Or(l.Stopped, old.Stopped)
 	l.Unverified, l.Bindings, l.Engine, l.Destroyed, l.OwnBackend = old.Unverified, "", old.Engine, old.Destroyed, old.OwnBackend
-	l.MovedFrom, l.MovedByHand = old.Name, false
+	l.MovedFrom, l.MovedByHand, l.SecretPaths = old.Name, false, old.SecretPaths
 	if old.Last != nil {
 		// The code stays where it was, and now stands for this stack.
 		l.Last = new(*old.Last)

@@ -195,8 +195,9 @@ type Plan struct {
 	Warnings plan.Diagnostics `json:"warnings,omitzero"`
 	// State is what it was made from.
 	State job.State `json:"state,omitzero"`
-	// Bindings are for the ledger, once the plan is applied or has no changes.
-	Bindings string `json:"bindings,omitempty"`
+	// Bindings and SecretPaths are for the ledger, once the plan is applied or has no changes.
+	Bindings    string           `json:"bindings,omitempty"`
+	SecretPaths plan.SecretPaths `json:"secret_paths,omitempty"`
 }
 
 // Name is the stack's name in its repository.

@@ -30,13 +30,15 @@ type Listing struct {
 	Fingerprint string   `json:"fingerprint"`
 	After       []string `json:"after,omitempty"`
 	Signals     []string `json:"signals,omitempty"`
+	// Reads names the stacks whose kept state it reads.
+	Reads []string `json:"reads,omitempty"`
 }
 
 // CatalogOf lists what a checkout found.
 func CatalogOf(found stack.Catalog) Catalog {
 	catalog := Catalog{}
 	for _, spec := range found.Stacks {
-		catalog[spec.Name] = Listing{spec.Fingerprint, spec.After, flow.Signals(spec.WaitFor)}
+		catalog[spec.Name] = Listing{spec.Fingerprint, spec.After, flow.Signals(spec.WaitFor), spec.ReadStacks()}
 	}
 	return catalog
 }

@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,13 +24,12 @@ var lockID = regexp.MustCompile(`(?s)Error acquiring the state lock.*?Lock Info:
 // applyJob is a session that applies a saved plan.
 type applyJob struct {
 	*session
-	made *creations
-	dump *bytes.Buffer
+	journal *journal
 }
 
 // applyStack applies the approved plan, once.
 func applyStack(ctx context.Context, s *session) error {
-	a := applyJob{s, &creations{}, &bytes.Buffer{}}
+	a := applyJob{s, s.secrecy.newJournal()}
 	if !s.manifest.own() && !s.manifest.InFile {
 		// It names an http backend, which is no longer served.
 		return outdated("Stepform was upgraded")
@@ -73,7 +71,7 @@ func (a applyJob) apply(ctx context.Context, f *flowJob) error {
 	defer watch.Close()
 	err = a.writing(ctx, func(ctx context.Context) error {
 		apply := func() error { return a.applySaved(ctx, watch) }
-		return a.keepUnwritten(a.mustWrite(func() error { return runnerFiles{a.session}.applyUnseen(apply) }))
+		return a.keepUnwritten(a.mustWrite(func() error { return a.logDiagnostics(runnerFiles{a.session}.applyUnseen(apply)) }))
 	})
 	if err != nil {
 		return a.afterFailure(a.explainApply(err))
@@ -154,7 +152,7 @@ const unhashedFile = "unhashed"
 // applySaved applies a plan beside the lock file that it was made with, as the engine demands.
 // Where that had no hashes, init has checked the providers against those in the bundle.
 func (a applyJob) applySaved(ctx context.Context, watch *os.File) error {
-	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch, Dump: a.dump, Divert: a.made.note}
+	options := engine.ApplyOptions{Plan: a.inBundle(planFile), Hold: watch, Events: a.journal.take}
 	if a.kept == nil {
 		options.LockTimeout = a.lockWait
 	}
@@ -209,6 +207,7 @@ func (a applyJob) outputs() (job.Exports, error) {
 	if err != nil || len(state) == 0 {
 		return nil, err
 	}
+	a.logOutputs(state)
 	return plan.StateOutputs(state)
 }
 

@@ -1,7 +1,9 @@
 package runner
 
 import (
+	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/testkit/brokertest"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -197,4 +200,22 @@ func TestEveryCallSurvivesAFlakyBroker(t *testing.T) {
 	if log := r.deploy().Log(); strings.Count(log, "Apply complete!") != 1 || !plan.StateManages(r.Get().State) {
 		r.Errorf("state %s after:\n%s", r.Get().State, log)
 	}
+}
+
+func TestAStateThatTheEngineCanOnlyPrintIsSavedAndNotLogged(t *testing.T) {
+	eachEngine(t, func(r *rig) {
+		backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+			w.WriteHeader(map[bool]int{true: http.StatusNotFound, false: http.StatusForbidden}[request.Method == http.MethodGet])
+		}))
+		defer backend.Close()
+		r.work.Stack.State = stack.State{Backend: "http"}
+		r.write("backend.tf", fmt.Sprintf("terraform {\n  backend \"http\" { address = %q }\n}\n", backend.URL))
+		r.write("main.tf", `resource "terraform_data" "a" {
+  input = [sensitive("canary-in-the-state"), 9007199254740993]
+  provisioner "local-exec" { command = "mkdir errored.tfstate" }
+}`)
+		failed := r.run(r.addApply(r.plan()), job.Failed)
+		r.has(string(failed.Object(job.ObjectErroredState)), "canary-in-the-state", "9007199254740993")
+		r.has(r.keepsSecrets(failed), "the state could not be saved")
+	})
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 const envAWSToken = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
@@ -35,7 +36,7 @@ type awsSessions struct {
 	Profiles []string
 	Region   string
 	// Secrets learns each session before the engine does.
-	Secrets *masker
+	Secrets *mask.Set
 	Log     io.Writer
 
 	*loopbackServer

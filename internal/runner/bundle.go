@@ -40,8 +40,9 @@ type manifest struct {
 	Variables map[string]string `json:"variables,omitempty"`
 	// Salt keeps the digest, which people see, from confirming a guess at the plan's secrets.
 	Salt string `json:"salt,omitempty"`
-	// HasData is true when the state has a terraform_data, whose secrets the apply must mask.
-	HasData bool `json:"has_data,omitempty"`
+	// SecretVariables and RemoteSecrets are the plan's trace.Facts, which the apply could not find out again.
+	SecretVariables []string            `json:"secret_variables,omitempty"`
+	RemoteSecrets   map[string][]string `json:"remote_secrets"`
 }
 
 // own reports whether the plan is for a backend of the stack's own.
@@ -89,7 +90,7 @@ func (p *planJob) uploadBundle(ctx context.Context) (string, error) {
 		}
 	}
 	m.Stack, m.Dir, m.Engine, m.Variables = p.Work.Stack.Name, p.stackDir, p.result.Engine, map[string]string{}
-	m.Salt = rand.Text()
+	m.Salt, m.SecretVariables, m.RemoteSecrets = rand.Text(), p.secrecy.facts.Variables, p.secrecy.facts.Remote
 	for name := range p.env {
 		if strings.HasPrefix(name, varPrefix) {
 			m.Variables[name] = p.variableMark(name)

@@ -45,7 +45,7 @@ func (f *flowJob) tryConditions(ctx context.Context) error {
 			return fmt.Errorf("checking %s: %w", condition, err)
 		} else if unmet != "" {
 			f.session.result.Unmet = i
-			return &ending{job.Unready, unmet}
+			return &ending{job.Unready, f.session.secrecy.hide(unmet, anyText)}
 		}
 		f.log.Say("%s is ready", condition)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 const lockPoll = 50 * time.Millisecond
@@ -162,7 +163,7 @@ func rescued(dir, run string) string {
 // It waits for the engine, and returns the file with the state that the engine
 // could not write, or "" if it left none.
 func Unsaved(ctx context.Context, workDir, repository, stack, run string) (string, error) {
-	r := runner{&claimedJob{Options: Options{WorkDir: workDir, Shared: true, Stderr: io.Discard}, log: newJobLog(&masker{})}}
+	r := runner{&claimedJob{Options: Options{WorkDir: workDir, Shared: true, Stderr: io.Discard}, log: newJobLog(new(mask.Set))}}
 	r.Kind, r.Repository, r.Work = job.Apply, repository, &job.Work{}
 	r.Work.Stack.Name = stack
 	dir, release, err := r.takeDirectory(ctx)

@@ -12,6 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/discover"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/stack"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 // EnvPass lists more variables to inherit, as globs between commas or spaces.
@@ -142,7 +143,7 @@ func (r *runner) inherited() (map[string]string, error) {
 			continue
 		}
 		env[name] = value
-		if matches(secretEnv, name) && !matches(placeEnv, name) && len(value) >= shortestInherited {
+		if looksSecret(name) && len(value) >= shortestInherited {
 			r.secrets.Add(value)
 		}
 	}
@@ -172,7 +173,7 @@ func (r *runner) rivalsIdentity(name string) bool {
 // InheritedVariables returns, by variable, the TF_VAR_ that a runner with Inherit takes
 // from environ, and its job.Encryption.
 func InheritedVariables(environ []string, hasRoles bool) map[string]string {
-	r := runner{&claimedJob{secrets: new(masker)}}
+	r := runner{&claimedJob{secrets: new(mask.Set)}}
 	r.Inherit, r.Environ, r.Work = true, environ, &job.Work{Role: hasRoles}
 	// The job itself reports an environment that it cannot use.
 	env, _ := r.inherited()

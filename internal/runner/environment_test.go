@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 func TestTheEnvironmentIsExplicit(t *testing.T) {
@@ -25,7 +26,7 @@ func TestTheEnvironmentIsExplicit(t *testing.T) {
 		"embedded with a role":   {true, job.Work{Role: true}, always + "ACME_ID"},
 		"embedded with profiles": {true, job.Work{Profiles: []string{"p"}}, always + "ACME_ID"},
 	} {
-		r := runner{&claimedJob{Options: Options{Environ: environ, Inherit: c.inherit}, Description: job.Description{Work: &c.work}, secrets: &masker{}}}
+		r := runner{&claimedJob{Options: Options{Environ: environ, Inherit: c.inherit}, Description: job.Description{Work: &c.work}, secrets: new(mask.Set)}}
 		env, err := r.environment(t.TempDir())
 		if err != nil {
 			t.Fatal(err)

@@ -22,8 +22,8 @@ func (a applyJob) erroredFile() string {
 
 // unwritten returns the state that the engine could not write to its backend, if there is one.
 func (a applyJob) unwritten(failure error) []byte {
-	if unsaved, _ := engine.Unsaved(failure); unsaved && json.Valid(a.dump.Bytes()) {
-		return a.dump.Bytes()
+	if unsaved, _ := engine.Unsaved(failure); unsaved && json.Valid(a.journal.dump) {
+		return a.journal.dump
 	}
 	state, _ := os.ReadFile(a.erroredFile())
 	return state

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/stack"
 	"github.com/stepform/stepform/internal/text"
 )
 
@@ -79,7 +80,9 @@ func (f *flowJob) afterPlan(ctx context.Context, document []byte) error {
 
 // offerPlan gives scripts the plan as JSON, its counts, and a copy of the saved plan.
 func (f *flowJob) offerPlan(document []byte, facts plan.Facts) error {
-	f.secrets.Add(plan.SensitiveValues(document)...)
+	if !stack.ReleaseMarks(f.session.cli.Version) {
+		hideValues(f.secrets, plan.SensitiveValues(document))
+	}
 	saved, err := os.ReadFile(f.session.inBundle(planFile))
 	if err == nil {
 		err = errors.Join(f.give(planFile, saved), f.give("plan.json", document))
@@ -94,16 +97,17 @@ func (f *flowJob) offerPlan(document []byte, facts plan.Facts) error {
 	return nil
 }
 
-// offerStoredPlan is offerPlan for a job that has restored a bundle. It also seals the saved plan.
+// offerStoredPlan learns the secrets of a restored bundle's plan, and is offerPlan for it. It also seals the saved plan.
 func (f *flowJob) offerStoredPlan(ctx context.Context) error {
-	if !f.scripted() {
+	document, err := f.downloadPlan(ctx)
+	if err != nil {
+		return fmt.Errorf("getting the JSON plan: %w", err)
+	}
+	read := plan.Open(document)
+	if f.session.secrecy.followPlan(read); !f.scripted() {
 		return nil
 	}
-	document, err := f.downloadPlan(ctx)
-	var summary plan.Summary
-	if err == nil {
-		summary, err = plan.Read(document, nil)
-	}
+	summary, err := read.Summary(nil)
 	if err != nil {
 		return fmt.Errorf("getting the plan for scripts: %w", err)
 	}
@@ -185,7 +189,6 @@ func (f *flowJob) resume(ctx context.Context, init func() error) error {
 		func() error { return f.beforeInit(ctx) },
 		func() error { _, err := upstreams{f.session}.maskUpstreams(ctx); return err },
 		init,
-		func() error { _, err := f.session.maskState(ctx); return err },
 		func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },
 	)
 }

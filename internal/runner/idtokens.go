@@ -17,6 +17,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 // envTokenFile, with a token's name in capitals after it, has the path of that token's file.
@@ -33,7 +34,7 @@ type idTokens struct {
 	Broker   *brokerClient
 	Identity job.Identity
 	// Secrets learns each token before the engine does.
-	Secrets *masker
+	Secrets *mask.Set
 	Log     io.Writer
 
 	dir      string

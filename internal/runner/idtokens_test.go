@@ -15,6 +15,7 @@ import (
 	"golang.org/x/oauth2/google/externalaccount"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 func must(t *testing.T, err error) {
@@ -44,7 +45,7 @@ func TestBothCloudsSeeARenewedToken(t *testing.T) {
 	}))
 	defer sts.Close()
 
-	secrets := &masker{}
+	secrets := new(mask.Set)
 	source := &idTokens{Broker: &brokerClient{URL: broker.URL, Patience: time.Minute}, Secrets: secrets, Log: io.Discard, Identity: job.Identity{
 		Tokens: []job.TokenUse{{Name: "one", FileEnv: "ITS_FILE"}}, Google: &job.Google{Token: "one", Provider: "p"}, Azure: &job.Azure{Token: "one"},
 	}}
@@ -82,7 +83,7 @@ func TestBothCloudsSeeARenewedToken(t *testing.T) {
 			}
 		}
 		token, err := google.Token()
-		if must(t, err); token.AccessToken != want || secrets.String(want) != hiddenMark {
+		if must(t, err); token.AccessToken != want || secrets.String(want) != mask.Mark {
 			t.Errorf("Google got %s, and a log would show %s", token.AccessToken, secrets.String(want))
 		}
 		renewing.Store(true)

@@ -14,6 +14,7 @@ import (
 	"github.com/stepform/stepform/internal/flow"
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 const (
@@ -75,8 +76,9 @@ func (f *flowJob) offerValues(kind string, exports job.Exports) error {
 	for name, export := range exports {
 		text := asText(export.Value)
 		if values[name] = export.Value; export.Sensitive {
-			f.secrets.AddJSON(export.Value)
-			if !slices.Contains([]string{"true", "false", "null", "[]", "{}"}, text) {
+			hideValues(f.secrets, plan.Scalars(export.Value))
+			if len(text) >= mask.Shortest && bytes.HasPrefix(export.Value, []byte(`"`)) {
+				// A script may pass it on where no reference shows.
 				f.secrets.Add(text)
 			}
 		}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 // maxBacklog bounds the log that waits for the broker. The engine is never
@@ -23,7 +24,7 @@ const maxBacklog = 32 << 20
 
 // jobLog queues the job's masked output for the heartbeats.
 type jobLog struct {
-	secrets *masker
+	secrets *mask.Set
 	// written has a value when there is new output.
 	written chan struct{}
 
@@ -32,7 +33,7 @@ type jobLog struct {
 	dropped int
 }
 
-func newJobLog(secrets *masker) *jobLog {
+func newJobLog(secrets *mask.Set) *jobLog {
 	return &jobLog{secrets: secrets, written: make(chan struct{}, 1)}
 }
 
@@ -49,10 +50,10 @@ func (l *jobLog) Say(format string, args ...any) {
 
 // Stream returns a writer for one of the engine's outputs, which come a line
 // at a time, and the function that ends it.
-func (l *jobLog) Stream() (io.Writer, func()) { return l.streamTo(l.queue) }
+func (l *jobLog) Stream() (io.Writer, func()) { return l.streamTo(l.queue, mask.Long) }
 
-func (l *jobLog) streamTo(out writerFunc) (io.Writer, func()) {
-	masked := l.secrets.Writer(out)
+func (l *jobLog) streamTo(out writerFunc, level mask.Level) (io.Writer, func()) {
+	masked := l.secrets.Writer(out, level)
 	var mu sync.Mutex
 	write := func(line []byte) {
 		mu.Lock()

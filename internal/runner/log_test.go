@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 func TestOutputDoesNotWaitForTheNextHeartbeat(t *testing.T) {
@@ -25,7 +26,7 @@ func TestOutputDoesNotWaitForTheNextHeartbeat(t *testing.T) {
 }
 
 func TestABacklogIsCutVisiblyAndKeepsItsEnd(t *testing.T) {
-	log := newJobLog(&masker{})
+	log := newJobLog(new(mask.Set))
 	for range maxBacklog>>20 + 1 {
 		log.queue([]byte(strings.Repeat("€", 1<<20/3)))
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stepform/stepform/internal/engine"
 	"github.com/stepform/stepform/internal/job"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 func TestReadModuleReadsEverySyntaxAndSkipsWhatIsBroken(t *testing.T) {
@@ -25,7 +26,7 @@ func TestReadModuleReadsEverySyntaxAndSkipsWhatIsBroken(t *testing.T) {
 }
 
 func TestTheEngineKnowsOfVariablesThatAScriptDeclares(t *testing.T) {
-	j := &claimedJob{secrets: &masker{}, log: newJobLog(&masker{}), grace: time.Minute}
+	j := &claimedJob{secrets: new(mask.Set), log: newJobLog(new(mask.Set)), grace: time.Minute}
 	j.Work = &job.Work{}
 	j.Work.Hooks.BeforeInit = scripts(`echo 'variable "late" { ephemeral = true }' >late.tf`)
 	tree, err := os.OpenRoot(t.TempDir())

@@ -22,8 +22,8 @@ import (
 // planJob is a session that makes a plan.
 type planJob struct {
 	*session
-	// said is what the plan command printed.
-	said strings.Builder
+	// journal is that of the last plan command.
+	journal *journal
 }
 
 // planStack does a plan, a preview or a drift check. Only the first leaves something to apply.
@@ -37,6 +37,12 @@ func planStack(ctx context.Context, s *session) error {
 	return s.runFlow(ctx, func(f *flowJob) error {
 		var document []byte
 		var sealed []string
+		defer func() {
+			// A plan that could not be read still has its warnings.
+			if p.journal != nil {
+				p.journal.finish(nil)
+			}
+		}()
 		err := inOrder(
 			func() error { return f.tryConditions(ctx) },
 			func() error { return f.beforeInit(ctx) },
@@ -44,6 +50,7 @@ func planStack(ctx context.Context, s *session) error {
 			func() (err error) { sealed, err = upstreams{p.session}.maskUpstreams(ctx); return err },
 			func() error { return p.initPlan(ctx) },
 			p.checkUncommittedLock,
+			func() error { return p.secrecy.learnState(ctx) },
 			func() error { return f.runScripts(ctx, f.Work.Hooks.Before) },
 			backendChoice{p.session}.checkBackendUnchanged,
 			backendChoice{p.session}.checkStateUnchanged,
@@ -65,7 +72,8 @@ func planStack(ctx context.Context, s *session) error {
 
 // deliver reads the plan and uploads what the control plane and the apply need of it.
 func (p *planJob) deliver(ctx context.Context, document []byte) error {
-	summary, err := plan.Read(document, p.secrets.Forms())
+	read := p.follow(ctx, document, false)
+	summary, err := read.Summary(p.secrets.Credentials())
 	if err == nil {
 		p.result.Bindings, err = p.addStateChanges(ctx, document, &summary)
 	}
@@ -78,12 +86,14 @@ func (p *planJob) deliver(ctx context.Context, document []byte) error {
 	if err != nil {
 		return fmt.Errorf("reading the plan: %w", err)
 	}
-	summary.Warnings = p.diagnostics(p.said.String(), plan.SeverityWarning).First(plan.MaxSummaryDiagnostics)
+	p.result.SecretPaths = p.secrecy.tracer.Paths()
+	p.logPlan(ctx, summary)
+	summary.Warnings = p.journal.finish(nil).First(plan.MaxSummaryDiagnostics)
 	p.result.Facts, p.result.Warnings = summary.Facts, summary.Warnings.First(plan.MaxRecordedDiagnostics)
 
 	uploads, ctx := errgroup.WithContext(ctx)
 	uploads.Go(func() error { return p.broker.UploadJSON(ctx, job.ObjectSummary, summary) })
-	uploads.Go(func() error { return p.uploadUnmarked(ctx, document) })
+	uploads.Go(func() error { return p.uploadUnmarked(ctx, document, read) })
 	uploads.Go(func() error {
 		_, err := p.broker.UploadStream(ctx, p.dir, job.ObjectPlan, func(w io.Writer) error {
 			zipped := gzip.NewWriter(w)
@@ -132,6 +142,8 @@ func (p *planJob) explainPlan(err error, stateless, sealed []string) error {
 		return err
 	}
 	switch {
+	case len(p.withheldUpstreams) > 0:
+		err = fmt.Errorf("this preview lacks the sensitive outputs of %s: a preview gets those only of upstreams that its stack already reads on the default branch\n\n%w", strings.Join(p.withheldUpstreams, " and "), err)
 	case !strings.Contains(said, "remote_state") && !strings.Contains(said, "remote state"):
 	case len(sealed) > 0:
 		err = fmt.Errorf("the state of %s is encrypted, and this stack has no key for it: give it the key in an encryption block, or take the outputs as inputs\n\n%w", strings.Join(sealed, " and "), err)

@@ -23,6 +23,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 // Options says which job to run, and on what kind of machine.
@@ -60,7 +61,7 @@ type claimedJob struct {
 	Options
 	job.Description
 	broker  *brokerClient
-	secrets *masker
+	secrets *mask.Set
 	log     *jobLog
 	// lasting never ends with the work. It is for state, uploads and the report.
 	lasting context.Context
@@ -82,7 +83,7 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	r := runner{&claimedJob{
-		Options: opts, secrets: &masker{}, lasting: context.WithoutCancel(ctx),
+		Options: opts, secrets: new(mask.Set), lasting: context.WithoutCancel(ctx),
 		broker: &brokerClient{URL: opts.Broker, Job: opts.Job, HTTP: opts.Client, Patience: opts.lease / 10},
 	}}
 	defer context.AfterFunc(ctx, r.broker.Hurry)()
@@ -194,7 +195,7 @@ func (r *runner) conclude(ctx context.Context, work func(context.Context, *job.R
 		result.Outcome = job.Failed
 	}
 	result.Error = clip(r.secrets.String(printable(err.Error())))
-	result.Errors = r.diagnostics(engine.Diagnostics(err), plan.SeverityError).First(plan.MaxRecordedDiagnostics)
+	result.Errors = r.asData(engine.Errors(err), plan.SeverityError).First(plan.MaxRecordedDiagnostics)
 	r.log.Say("%s", text.FirstLine(result.Error))
 	return result
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/process"
 	"github.com/stepform/stepform/internal/text"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
 const (
@@ -86,7 +87,7 @@ func (f *flowJob) runScript(ctx context.Context, script flow.Script) error {
 		f.log.queue(data)
 		tail = append(tail, data...)
 		tail = tail[text.RuneStart(tail, max(0, len(tail)-keptOutput)):]
-	})
+	}, mask.All)
 	timeout := min(cmp.Or(script.Timeout, flow.DefaultScriptTimeout), flow.MaxScriptTimeout)
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -169,7 +170,7 @@ func (f *flowJob) readBack(name string, limit int64) string {
 
 // note adds to the report, which keeps the latest notes.
 func (f *flowJob) note(script, text string) {
-	if text = strings.TrimSpace(f.secrets.String(printable(text))); text != "" {
+	if text = strings.TrimSpace(f.secrets.Replace(printable(text), mask.All, mask.Mark)); text != "" {
 		notes := append(f.session.result.Notes, job.Note{Script: script, Text: cutMiddle(text, job.MaxNote)})
 		f.session.result.Notes = notes[max(0, len(notes)-job.MaxNotes):]
 	}

@@ -1,107 +1,158 @@
 package runner
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
+	"maps"
 	"slices"
-	"sync"
+	"strings"
 
-	"github.com/stepform/stepform/internal/engine"
+	"github.com/samber/lo"
+
 	"github.com/stepform/stepform/internal/job"
 	"github.com/stepform/stepform/internal/plan"
+	"github.com/stepform/stepform/internal/runner/trace"
+	"github.com/stepform/stepform/internal/text/mask"
 )
 
-// maskState hides the sensitive values in the stack's own state that have lost their
-// mark, as they do in terraform_remote_state and terraform_data. It follows init.
-//
-// A state that is not at hand costs a command, so it is read only when it is
-// known to have such values. maskState reports whether it was read.
-func (s *session) maskState(ctx context.Context) (read bool, err error) {
-	var own []byte
+// secrecy is what a session has learned of its stack's secrets. References tell where
+// those go. Their text is looked for only where a provider or a program has had them.
+type secrecy struct {
+	s      *session
+	facts  trace.Facts
+	tracer *trace.Tracer
+	// values are those of the secret variables, and those that the configuration spells out.
+	values []string
+	// unmarked has the values in the plan to which it has given marks.
+	unmarked []string
+	// known is as in plan.Followed.
+	known map[string]bool
+	// blind is true when an apply may have made secrets, and its state could not be read.
+	blind bool
+}
+
+func newSecrecy(s *session) *secrecy {
+	c := &secrecy{s: s, facts: trace.Facts{
+		Variables: s.manifest.SecretVariables,
+		Marks:     map[string]plan.Origin{}, Remote: s.manifest.RemoteSecrets, Stored: s.Work.StoredSecrets,
+	}}
+	c.readConfiguration()
+	return c
+}
+
+// readConfiguration is repeated before a plan, since init and scripts add files and variables.
+func (c *secrecy) readConfiguration() {
+	s := c.s
+	for name, input := range s.Work.Inputs {
+		c.noteVariable(name, input.Sensitive && !s.ruleSets(varPrefix+name))
+	}
+	for name, value := range s.env {
+		if variable, is := strings.CutPrefix(name, varPrefix); is {
+			_, literal := s.Work.Stack.Variables[variable]
+			guessed := looksSecret(name) && !literal && !s.ruleSets(name) && value != "true" && value != "false"
+			c.noteVariable(variable, guessed || s.Work.Variables[variable].Secret || s.Work.Env[name].Secret || c.holdsCredential(value))
+		}
+	}
+	c.tracer = trace.New(s.stackDir, c.facts)
+	if lacking, _ := lo.Difference(s.Work.SecretVariables, c.facts.Variables); len(lacking) > 0 {
+		// A preview has placeholders for these, and the state has what a deploy gave them.
+		c.tracer.Learn(trace.Facts{Variables: lacking, Remote: map[string][]string{}})
+		c.facts.Stored = c.facts.Stored.With(c.tracer.Paths())
+		c.tracer.Learn(c.facts)
+	}
+	c.values = c.tracer.Values(s.env, s.cli.VarFiles)
+	hideValues(s.secrets, c.values)
+	s.secrets.AllowLonger(c.tracer.Sources()...)
+}
+
+func (c *secrecy) noteVariable(name string, secret bool) {
+	if secret && !slices.Contains(c.facts.Variables, name) {
+		c.facts.Variables = append(c.facts.Variables, name)
+	}
+}
+
+func (c *secrecy) holdsCredential(value string) bool {
+	return slices.ContainsFunc(c.s.secrets.Find(value, mask.Credentials), func(found string) bool { return len(found) >= mask.Shortest || found == value })
+}
+
+func hideValues(secrets *mask.Set, values []string) {
+	for _, value := range lo.Uniq(values) {
+		secrets.AddSensitive(append(mask.Parts(value), value)...)
+	}
+}
+
+// learnMarks takes in what the engine says is sensitive.
+func (c *secrecy) learnMarks(document *plan.Document) {
+	for block, marks := range document.Marks() {
+		c.facts.Marks[block] = c.facts.Marks[block].Join(marks)
+	}
+	for name, values := range document.Variables() {
+		if c.noteVariable(name, slices.ContainsFunc(values, c.holdsCredential)); slices.Contains(c.facts.Variables, name) {
+			c.values = append(c.values, values...)
+		}
+	}
+	c.tracer.Learn(c.facts)
+	hideValues(c.s.secrets, slices.Concat(document.Sensitive(), c.values))
+}
+
+// follow gives a plan or a state the marks that it lacks, and hides those values from now on.
+func (c *secrecy) follow(document *plan.Document) plan.Followed {
+	c.learnMarks(document)
+	followed := document.Follow(c.tracer, slices.Concat(c.values, c.s.secrets.Credentials()))
+	hideValues(c.s.secrets, followed.Unmarked)
+	c.s.secrets.Allow(followed.Public...)
+	return followed
+}
+
+// followPlan is follow for the job's plan.
+func (c *secrecy) followPlan(document *plan.Document) {
+	followed := c.follow(document)
+	c.unmarked, c.known = followed.Unmarked, followed.Known
+}
+
+// learnState is for a plan's scripts and failures, since a plan that succeeds holds its state.
+// One that is not at hand costs a command, which only scripts are worth.
+func (c *secrecy) learnState(ctx context.Context) (err error) {
+	s := c.s
+	var state []byte
 	if s.kept != nil {
-		own = s.kept.stored
+		state = s.kept.stored
 	}
-	if _, unreadable := plan.StateOutputs(own); s.kept == nil || len(own) > 0 && unreadable != nil {
-		if len(s.upstreamSecrets) == 0 && !s.manifest.HasData {
-			return false, nil
-		}
-		if own, err = s.pullOnce(ctx); err != nil {
-			return false, err
-		}
+	if _, unreadable := plan.StateOutputs(state); len(s.Work.Hooks.Before) > 0 && (s.kept == nil || len(state) > 0 && unreadable != nil) {
+		state, err = s.pullOnce(ctx)
 	}
-	for _, value := range plan.SensitiveInState(own, s.upstreamSecrets) {
-		s.secrets.AddJSON(value)
-	}
-	return true, nil
+	c.learnMarks(plan.OpenState(state))
+	return err
 }
 
-// heldDiff keeps a plan's diff out of the log once the plan has named a
-// terraform_data in the state, whose secrets must be masked first.
-type heldDiff struct {
-	mu      sync.Mutex
-	hasData bool
-	text    []byte
+// address hides the instance keys that are secret, as the plan's summary does.
+func (c *secrecy) address(address string) string {
+	return plan.MaskKeys(c.tracer.Address(address), c.s.secrets)
 }
 
-// take reports whether it has kept the line. Progress lines, which are neither
-// blank nor indented, come before the diff and stream on.
-func (h *heldDiff) take(line []byte) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.hasData = h.hasData || bytes.Contains(line, []byte("terraform_data.")) && bytes.Contains(line, []byte("[id="))
-	if len(h.text) == 0 && (!h.hasData || len(line) > 0 && line[0] > ' ') {
-		return false
+// hide masks a text that is made from a value of that origin.
+func (c *secrecy) hide(text string, from plan.Origin) string {
+	level := mask.All
+	switch from.Flat().Source {
+	case plan.Public:
+		level = mask.Credentials
+	case plan.Outside:
+		level = mask.Words
 	}
-	h.text = append(h.text, line...)
-	return true
-}
-
-// runPlan runs the plan command with the state's secrets masked.
-func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error {
-	plan := func() error {
-		p.said.Reset()
-		take := options.Divert
-		options.Divert = func(line []byte) bool {
-			p.said.Write(line)
-			return take != nil && take(line)
-		}
-		return runnerFiles{p.session}.planUnseen(func() error { return p.cli.Plan(ctx, options) })
-	}
-	read, err := p.maskState(ctx)
-	if err != nil {
-		return err
-	} else if read {
-		return plan()
-	}
-	var held heldDiff
-	options.Divert = held.take
-	failure := plan()
-	held.mu.Lock()
-	p.manifest.HasData = held.hasData
-	diff := held.text
-	held.mu.Unlock()
-	if !p.manifest.HasData || ctx.Err() != nil {
-		return failure
-	}
-	if _, err := p.maskState(ctx); err != nil {
-		p.log.Say("the plan is left out of this log, since its secrets could not be looked up")
-		return cmp.Or(failure, err)
-	}
-	_, _ = p.log.Write(diff)
-	return failure
+	return c.s.secrets.Replace(printable(text), level, mask.Mark)
 }
 
 // uploadUnmarked lets the review mask what only the job knows to be secret, should
 // a policy quote it. It uploads nothing that the plan does not already hold in clear.
-func (p *planJob) uploadUnmarked(ctx context.Context, document []byte) error {
-	held := slices.DeleteFunc(p.secrets.Forms(), func(secret string) bool {
-		quoted, _ := json.Marshal(secret)
-		return !bytes.Contains(document, quoted[1:len(quoted)-1])
-	})
+func (p *planJob) uploadUnmarked(ctx context.Context, document []byte, read *plan.Document) error {
+	held := slices.Concat(p.secrecy.unmarked, p.secrets.Find(string(document), mask.Credentials))
+	variables := read.Variables()
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		if slices.Contains(p.secrecy.facts.Variables, name) {
+			held = append(held, variables[name]...)
+		}
+	}
 	if len(held) == 0 {
 		return nil
 	}
-	return p.broker.UploadJSON(ctx, job.ObjectUnmarked, held)
+	return p.broker.UploadJSON(ctx, job.ObjectUnmarked, lo.Uniq(held))
 }

@@ -48,8 +48,11 @@ type session struct {
 	backends []string
 	// override names the file that replaces the stack's backend, once it is written.
 	override string
-	// upstreamSecrets names the sensitive outputs of the kept states that the stack reads.
-	upstreamSecrets []string
+	// upstreamSecrets names the sensitive outputs of each kept state that the stack reads, by its file.
+	upstreamSecrets map[string][]string
+	// withheldUpstreams are those whose sensitive outputs a preview did not get.
+	withheldUpstreams []string
+	secrecy           *secrecy
 	// pulled is the state that pullOnce read.
 	pulled *[]byte
 }
@@ -99,7 +102,11 @@ func (r *runner) open(ctx context.Context, s *session) (err error) {
 	s.takeLiterals()
 	if !r.hasSavedPlan() {
 		// Somebody's committed .terraform must not choose the backend or the modules.
-		return s.tree.RemoveAll(s.inStack(dataDir))
+		err = s.tree.RemoveAll(s.inStack(dataDir))
+	}
+	s.secrecy = newSecrecy(s)
+	if s.cli.Censor = s.secrecy.censor; !r.hasSavedPlan() {
+		return err
 	}
 	// The engine gets the lock file that the plan was made with, whatever scripts do before init.
 	// A plan that needs no provider has none.

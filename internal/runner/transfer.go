@@ -117,11 +117,11 @@ func (c *brokerClient) ReadState(ctx context.Context) ([]byte, error) {
 }
 
 // ReadOutputs returns a state with an upstream's outputs, or nothing if it has no state.
-func (c *brokerClient) ReadOutputs(ctx context.Context, stack string) (state []byte, err error) {
+func (c *brokerClient) ReadOutputs(ctx context.Context, stack string) (state []byte, withheld bool, err error) {
 	err = c.retry(ctx, func() error {
 		var outputs job.Outputs
 		err := c.Try(ctx, job.RouteOutputs, job.OutputsRequest{Stack: stack}, &outputs)
-		if state = outputs.State; err != nil || outputs.Encrypted.URL == "" {
+		if state, withheld = outputs.State, outputs.Withheld; err != nil || outputs.Encrypted.URL == "" {
 			return err
 		}
 		var whole bytes.Buffer
@@ -129,7 +129,7 @@ func (c *brokerClient) ReadOutputs(ctx context.Context, stack string) (state []b
 		state = whole.Bytes()
 		return err
 	})
-	return state, err
+	return state, withheld, err
 }
 
 // WriteState makes state the stack's current kept state. Even after Hurry it

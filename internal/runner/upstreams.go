@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
@@ -22,9 +23,14 @@ type upstreams struct{ *session }
 // look for them. It returns the upstreams that have no state yet.
 func (u upstreams) placeOutputs(ctx context.Context) (stateless []string, err error) {
 	for _, read := range u.Work.Stack.Reads {
-		state, err := u.broker.ReadOutputs(ctx, read.Stack)
+		state, withheld, err := u.broker.ReadOutputs(ctx, read.Stack)
+		if withheld {
+			u.withheldUpstreams = append(u.withheldUpstreams, read.Stack)
+		}
 		switch {
 		case err != nil:
+		case withheld && len(state) == 0:
+			err = u.tree.RemoveAll(read.Path)
 		case len(state) == 0 || string(state) == "null":
 			stateless, err = append(stateless, read.Stack), u.tree.RemoveAll(read.Path)
 		default:
@@ -41,6 +47,7 @@ func (u upstreams) placeOutputs(ctx context.Context) (stateless []string, err er
 // drops. It comes before init. An encrypted state that the stack has no key for is
 // taken away, so that nothing of it can be shown, and its stack is returned.
 func (u upstreams) maskUpstreams(ctx context.Context) (sealed []string, err error) {
+	u.upstreamSecrets = map[string][]string{}
 	for _, read := range u.Work.Stack.Reads {
 		state, _ := u.tree.ReadFile(read.Path)
 		outputs, unread := plan.StateOutputs(state)
@@ -52,12 +59,14 @@ func (u upstreams) maskUpstreams(ctx context.Context) (sealed []string, err erro
 				sealed, err = append(sealed, read.Stack), u.tree.RemoveAll(read.Path)
 			}
 		}
+		var names []string
 		for name, output := range outputs {
 			if output.Sensitive {
-				u.upstreamSecrets = append(u.upstreamSecrets, name)
-				u.secrets.AddJSON(output.Value)
+				names = append(names, name)
+				hideValues(u.secrets, plan.Scalars(output.Value))
 			}
 		}
+		u.upstreamSecrets[filepath.Join(u.tree.Name(), read.Path)] = names
 		if err != nil {
 			return nil, err
 		}

@@ -102,6 +102,14 @@ type Read struct {
 	Path  string `json:"path"`
 }
 
+// ReadStacks names the stacks in Reads.
+func (s Stack) ReadStacks() (names []string) {
+	for _, read := range s.Reads {
+		names = append(names, read.Stack)
+	}
+	return names
+}
+
 // Catalog is what discovery found at one commit.
 type Catalog struct {
 	Commit string `json:"commit"`

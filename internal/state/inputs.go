@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,6 +37,7 @@ func (k Store) Inputs(ctx context.Context, s run.Stack, unreviewed bool) (inputs
 		} else if value.Value == nil {
 			return nil, missingInput(s, input, ledger, onRecord), nil
 		}
+		value.Sensitive = value.Sensitive || slices.Contains(ledger.SecretPaths.Outputs(), input.Output)
 		if value.Sensitive && unreviewed {
 			// Unreviewed code chooses its own inputs, so it gets no secret that the stack was not given before.
 			own, err := k.DB.Ledger(ctx, s.Repository, s.Name())
@@ -49,6 +51,33 @@ func (k Store) Inputs(ctx context.Context, s run.Stack, unreviewed bool) (inputs
 		inputs[input.Variable] = value
 	}
 	return inputs, "", nil
+}
+
+// AlreadyReads reports whether a stack reads a kept state on the default branch.
+// It goes by the state's id, since unreviewed code chooses the stacks' names. Unmarked
+// names the outputs of that state that hold a secret, and are not called sensitive.
+func (k Store) AlreadyReads(ctx context.Context, s run.Stack, stateID string) (reads bool, unmarked []string, err error) {
+	catalog, err := k.DB.Catalog(ctx, s.Repository)
+	if err != nil {
+		return false, nil, err
+	}
+	all, err := k.DB.Ledgers(ctx, s.Repository)
+	if err != nil {
+		return false, nil, err
+	}
+	ledgers := lo.KeyBy(all, func(l run.Ledger) string { return l.Name })
+	name := cmp.Or(s.MovedFrom, s.Name())
+	upstreams := catalog[name].Reads
+	if own := ledgers[name]; own.Last != nil && (catalog == nil || own.Last.Spec.Fingerprint == catalog[name].Fingerprint) {
+		// An earlier release's catalog does not say.
+		upstreams = own.Last.Spec.ReadStacks()
+	}
+	for _, ledger := range all {
+		if ledger.StateID(ledger.Name) == stateID {
+			unmarked = append(unmarked, ledger.SecretPaths.Outputs()...)
+		}
+	}
+	return slices.ContainsFunc(upstreams, func(name string) bool { return ledgers[name].StateID(name) == stateID }), unmarked, nil
 }
 
 // output prefers a kept state, which has every output, to what a job exported.

@@ -35,11 +35,15 @@ func (s *Handle) Show(ctx context.Context, address string) (Version, tfstate.Ins
 	if err != nil {
 		return Version{}, tfstate.Instance{}, err
 	}
-	marked, err := s.schemaMarks(ctx, head.Current, file)
+	ledger, err := s.store.DB.Ledger(ctx, s.id.Repository, s.name)
 	if err != nil {
 		return Version{}, tfstate.Instance{}, err
 	}
-	instance, err := file.Show(address, marked)
+	marked, err := s.schemaMarks(ctx, head.Current, file, ledger)
+	if err != nil {
+		return Version{}, tfstate.Instance{}, err
+	}
+	instance, err := file.Show(address, marked, ledger.SecretPaths)
 	if err != nil {
 		return Version{}, tfstate.Instance{}, s.refusal(err)
 	}
@@ -48,7 +52,7 @@ func (s *Handle) Show(ctx context.Context, address string) (Version, tfstate.Ins
 
 // schemaMarks trusts a state only after a recent engine's apply has passed over every resource. The release
 // in the file does not prove that: a push, a migration and a targeted apply put theirs on what an old one wrote.
-func (s *Handle) schemaMarks(ctx context.Context, written Version, file *tfstate.File) (known tfstate.SchemaMarks, err error) {
+func (s *Handle) schemaMarks(ctx context.Context, written Version, file *tfstate.File, ledger run.Ledger) (known tfstate.SchemaMarks, err error) {
 	for err == nil && (written.Command == "mv" || written.Command == "rm") {
 		written, err = s.version(ctx, written.Number-1)
 	}
@@ -59,10 +63,9 @@ func (s *Handle) schemaMarks(ctx context.Context, written Version, file *tfstate
 	if err != nil || r.Request.Kind != run.Deploy || len(r.Request.Targets) > 0 {
 		return known, err
 	}
-	ledger, err := s.store.DB.Ledger(ctx, s.id.Repository, s.name)
 	// OpenTofu leaves its data sources unmarked.
 	byTerraform := ledger.Engine == engine.Terraform && ledger.Apply != nil && ledger.Apply.Run == written.Run
-	return tfstate.SchemaMarks{Resources: true, DataSources: byTerraform}, err
+	return tfstate.SchemaMarks{Resources: true, DataSources: byTerraform}, nil
 }
 
 // Readdress writes a version in which what was at from is at to.
@@ -79,7 +82,7 @@ func (s *Handle) Readdress(ctx context.Context, from, to string) (Version, []tfs
 	for _, m := range moved {
 		pairs = append(pairs, m.From+" to "+m.To)
 	}
-	version, err := s.write(ctx, head.Current, file.Next(), "mv", strings.Join(pairs, ", "))
+	version, err := s.write(ctx, head.Current, file.Next(), "mv", strings.Join(pairs, ", "), moved...)
 	return version, moved, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/stepform/stepform/internal/plan"
 	"github.com/stepform/stepform/internal/records"
 	"github.com/stepform/stepform/internal/run"
+	"github.com/stepform/stepform/internal/state/tfstate"
 	"github.com/stepform/stepform/internal/store"
 	"github.com/stepform/stepform/internal/text"
 )
@@ -18,7 +19,7 @@ const maxDetail = 64 << 10
 
 // write is every write by a person. It makes raw the version after over, which
 // the caller has read and judged. command is push, mv or rm.
-func (s *Handle) write(ctx context.Context, over Version, raw []byte, command, detail string) (Version, error) {
+func (s *Handle) write(ctx context.Context, over Version, raw []byte, command, detail string, moved ...tfstate.Moved) (Version, error) {
 	header, err := plan.ParseState(raw)
 	if err != nil {
 		return Version{}, err
@@ -32,6 +33,9 @@ func (s *Handle) write(ctx context.Context, over Version, raw []byte, command, d
 		ledger, err := s.atRest(ctx, tx.Reader, head, over)
 		// The code no longer says what the state holds, so the next run must plan.
 		ledger.Name, ledger.Applied = s.name, ""
+		for _, m := range moved {
+			ledger.SecretPaths = ledger.SecretPaths.Moved(m.From, m.To)
+		}
 		tx.Put(records.LedgerKey(s.id.Repository, s.name), ledger)
 		tx.Audit(s.actor, s.event("state-"+command, text.Cut(detail, maxDetail)))
 		if err == nil && command == "push" {

@@ -133,7 +133,7 @@ func ours(t *testing.T, args []string) (lines []string, after []byte, err error)
 		lines, err = file.List(args[1:]...)
 		return lines, varied, err
 	case "show":
-		shown, err := file.Show(args[1], tfstate.SchemaMarks{})
+		shown, err := file.Show(args[1], tfstate.SchemaMarks{}, nil)
 		return []string{fmt.Sprint(shown.Address, shown.Tainted)}, varied, err
 	case "rm":
 		lines, err = file.Remove(args[1:]...)

@@ -206,14 +206,14 @@ type Instance struct {
 type SchemaMarks struct{ Resources, DataSources bool }
 
 // Show is as plan.ShowStored, for the instance at an address.
-func (f *File) Show(word string, known SchemaMarks) (Instance, error) {
+func (f *File) Show(word string, known SchemaMarks, secrets plan.SecretPaths) (Instance, error) {
 	at, err := parseAddress(word)
 	if err != nil {
 		return Instance{}, err
 	}
 	var all []plan.Stored
 	var shown Instance
-	index := -1
+	index, origins := -1, secrets.Origins()
 	for _, r := range f.resources {
 		for _, o := range r.objects {
 			if r.address.with(o.key).compare(at) == 0 && !o.deposed() {
@@ -221,6 +221,7 @@ func (f *File) Show(word string, known SchemaMarks) (Instance, error) {
 			}
 			all = append(all, plan.Stored{
 				Type: r.address.kind, Values: o.fields.get("attributes"), Marks: o.fields.get("sensitive_attributes"),
+				Secrets:      origins(plan.BlockOf(r.address.String())),
 				SchemaMarked: r.address.mode == managed && known.Resources || r.address.mode == data && known.DataSources,
 			})
 		}

@@ -109,7 +109,7 @@ func TestShowHidesWhatIsMarkedOrMayBeSecret(t *testing.T) {
 		{"data.secret.x", resources, `value=(value)`},
 		{"data.secret.x", tfstate.SchemaMarks{DataSources: true}, `value="unmarked"`},
 	} {
-		shown, err := read(t, raw).Show(c.address, c.known)
+		shown, err := read(t, raw).Show(c.address, c.known, nil)
 		var rows []string
 		for _, row := range shown.Values {
 			rows = append(rows, row.Path+"="+row.After)
@@ -163,7 +163,7 @@ func FuzzAnEditedStateCanBeRead(f *testing.F) {
 			return
 		}
 		had := file.Objects()
-		_, _ = file.Show(from, tfstate.SchemaMarks{Resources: true})
+		_, _ = file.Show(from, tfstate.SchemaMarks{Resources: true}, nil)
 		_, _ = file.Move(from, to)
 		if has := read(t, file.Next()).Objects(); len(has) != len(had) || len(had.Without(has)) > 0 {
 			t.Errorf("%d objects became %d, or others", len(had), len(has))

@@ -206,7 +206,7 @@ func (j *Job) answer(route string, body []byte) any {
 		})
 		return shared.Minted[len(shared.Minted)-1]
 	case job.RouteOutputs:
-		outputs, _ := plan.OutputsOnly(shared.Outputs[decode[job.OutputsRequest](body).Stack])
+		outputs, _ := plan.OutputsOnly(shared.Outputs[decode[job.OutputsRequest](body).Stack], func(string, bool) bool { return true })
 		return job.Outputs{State: outputs}
 	case job.RouteStateRead:
 		if shared.State == nil {
