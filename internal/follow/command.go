@@ -113,7 +113,7 @@ func (v *visit) judge(ctx context.Context, comment forge.Comment) (Reply, error)
 	if allowed, err := v.canWrite(ctx, comment.Author); err != nil || !allowed {
 		return Reply{Refusal: NotAllowed}, err
 	}
-	if suspended, err := v.suspended(ctx, comment.Author); err != nil || suspended {
+	if out, err := suspended(ctx, v.Follower, comment.Author); err != nil || out {
 		return Reply{Refusal: NotAllowed}, err
 	}
 	c, ok := parseCommand(comment.Body)

@@ -52,10 +52,10 @@ func (f *Follower) landed(ctx context.Context, name, from, to string) ([]run.Cha
 			}
 			change.Preview, change.Writers = preview.ID, f.Access.TrimWriters(slices.Concat(landing.Writers, preview.Writers))
 			involved := slices.Concat(change.Authors, f.Access.Barred(change.Writers))
-			if change.Approved, err = f.anyCounts(ctx, landing.Approvers, involved); err != nil {
+			if change.Approved, err = anyCounts(ctx, f, landing.Approvers, involved); err != nil {
 				return nil, err
 			}
-			if change.Stacks, err = f.touched(ctx, preview, from); err != nil {
+			if change.Stacks, err = touched(ctx, f, preview, from); err != nil {
 				return nil, err
 			}
 		}
@@ -67,16 +67,16 @@ func (f *Follower) landed(ctx context.Context, name, from, to string) ([]run.Cha
 }
 
 // anyCounts reports whether some approver is neither involved nor suspended.
-func (f *Follower) anyCounts(ctx context.Context, approvers, involved []string) (bool, error) {
+func anyCounts(ctx context.Context, f *Follower, approvers, involved []string) (bool, error) {
 	for _, approver := range approvers {
-		if suspended, err := f.suspended(ctx, approver); err != nil || !suspended && !f.among(approver, involved) {
+		if out, err := suspended(ctx, f, approver); err != nil || !out && !f.among(approver, involved) {
 			return err == nil, err
 		}
 	}
 	return false, nil
 }
 
-func (f *Follower) suspended(ctx context.Context, account string) (bool, error) {
+func suspended(ctx context.Context, f *Follower, account string) (bool, error) {
 	revoked, err := records.Revocation(ctx, f.DB.Records, f.Access.Person(account).Email)
 	return revoked.Suspension != nil, err
 }
@@ -104,7 +104,7 @@ func (f *Follower) lastPreview(ctx context.Context, repository string, pull forg
 }
 
 // touched returns a preview's stacks, if those are sure to be all that its merge into onto has touched.
-func (f *Follower) touched(ctx context.Context, preview run.Run, onto string) ([]string, error) {
+func touched(ctx context.Context, f *Follower, preview run.Run, onto string) ([]string, error) {
 	if preview.ID == "" {
 		return nil, nil
 	}
