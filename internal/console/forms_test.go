@@ -203,3 +203,14 @@ func TestAWaiverOfScriptsIsForTheFailureThatThePageShowed(t *testing.T) {
 		t.Errorf("the last event is %+v", last)
 	}
 }
+
+func TestARepeatIsKnownThoughItsCommentNamesAHiddenStack(t *testing.T) {
+	t.Parallel()
+	site := ct.New(t, ct.Deployment)
+	site.Commit(pt.Stack("prod/db", "v1"), pt.Stack("sandbox/lab", "v1"))
+	site.Await(site.Submit(run.Request{}), run.Waiting)
+	page := as(t, site, ct.Elsewhere).get("/")
+	for range 2 {
+		page.press("Reject", "comment", "After prod/db").onward().shows("rejected by "+ct.Elsewhere, "After [hidden]")
+	}
+}

@@ -107,9 +107,9 @@ func (v freezePages) unfreeze() error {
 	return v.lifted(v.Control.Unfreeze(v.ctx, v.actor, f.Repository, f.Pattern, f.Actor, v.param("reason")))
 }
 
-// lifted leads to the list, also when the freeze has gone already, as it has at a second tap.
+// lifted leads to the list, also when a freeze that was listed has gone already, as it has at a second tap.
 func (v freezePages) lifted(err error) error {
-	if refusal, ok := errors.AsType[*access.Refusal](err); ok && refusal.Reason == access.NotFound {
+	if refusal, ok := errors.AsType[*access.Refusal](err); ok && refusal.Reason == access.NotFound && (v.r.Form.Has("key") || v.r.Form.Has("changed")) {
 		err = nil
 	}
 	return v.then("/freezes", err)

@@ -30,17 +30,20 @@ func (f Forms) Answer(ctx context.Context, id string, plans []run.PlanRef, answe
 	} else if answer.Waiver && answer.Comment == "" {
 		return errNoReason
 	}
-	answer.Actor = actor.Name
 	var refusal error
 	for tried := 0; ; {
 		r, stacks, err := c.openPlans(ctx, actor, id, plans, answer.Comment)
 		if err != nil {
 			return err
 		}
+		told, err := f.AsRead(ctx, r, answer)
+		if err != nil {
+			return err
+		}
 		var rest []run.Stack
 		var asked []run.PlanRef
 		for i, s := range stacks {
-			if !run.Answered(s, plans[i], answer) {
+			if !run.Answered(s, plans[i], told) {
 				rest, asked = append(rest, s), append(asked, plans[i])
 			}
 		}
@@ -60,6 +63,13 @@ func (f Forms) Answer(ctx context.Context, id string, plans []run.PlanRef, answe
 			return refusal
 		}
 	}
+}
+
+// AsRead returns an answer as the actor would read it on a plan of the run, where a comment names only their own stacks.
+func (f Forms) AsRead(ctx context.Context, r run.Run, answer approval.Decision) (approval.Decision, error) {
+	scope, err := As(f.Control, f.Actor).Scope(ctx, r.Request.Repository)
+	answer.Actor, answer.Comment = f.Actor.Name, scope.Text(answer.Comment)
+	return answer, err
 }
 
 // FailedScripts returns those of a stack that has stopped, or nil, and whether the actor may waive them now.

@@ -171,6 +171,7 @@ var rows = []row{
 	{"GET /runs/{run}/plan", "/runs/$WAITING/plan?stack=prod/db", "", viewers, ok},
 	{"GET /runs/{run}/log", "/runs/$WAITING/log?stack=prod/db", "", viewers, ok},
 	{"POST /runs/{run}/decide", "/runs/$WAITING/decide", "approve=0:0:$DIGEST", approvers, moved},
+	{"POST /runs/{run}/waive", "/runs/$FAILED/waive", "index=0&comment=test", approvers, http.StatusConflict},
 	{"POST /runs/{run}/cancel", "/runs/$WAITING/cancel", "", planners, moved},
 	{"POST /runs/{run}/retry", "/runs/$FAILED/retry", "index=0", planners, moved},
 	{"POST /runs/{run}/decide", "/runs/$DENIED/decide", "waive=0:0:$DIGEST&comment=test", approver, moved},

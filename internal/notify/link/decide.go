@@ -58,22 +58,25 @@ func (v *visit) decide() error {
 		return errIncomplete
 	}
 	answer := answers[decision[0]]
-	answer.Actor = v.actor.Name
 	answer.Comment = strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(v.r.PostForm.Get("comment"), "\r\n", "\n"), "?"))
 	// The button that approves several plans does not count those that need a waiver.
 	if others := lo.Reject(items, func(it Item, _ int) bool { return it.Stack.AwaitsWaiver() }); decision[0] == "approve" && len(others) > 0 {
 		items = others
 	}
-	if len(v.stale(items, answer)) > 0 {
-		return v.refused(&access.Refusal{Reason: access.Conflict}, items, answer)
+	forms := control.Forms{Control: v.Control, Actor: v.actor}
+	told, err := forms.AsRead(v.r.Context(), v.run, answer)
+	if err != nil {
+		return err
+	} else if len(v.stale(items, told)) > 0 {
+		return v.refused(&access.Refusal{Reason: access.Conflict}, items, told)
 	}
-	err := control.Forms{Control: v.Control, Actor: v.actor}.Answer(v.r.Context(), v.run.ID, Refs(items), answer)
+	err = forms.Answer(v.r.Context(), v.run.ID, Refs(items), answer)
 	if why, ok := errors.AsType[*access.Refusal](err); ok {
 		// The page tells where the plans stand now, whoever got there first.
 		if err := v.readPlans(); err != nil {
 			return err
 		}
-		return v.refused(why, v.pick(indexes), answer)
+		return v.refused(why, v.pick(indexes), told)
 	} else if err != nil {
 		return err
 	}
