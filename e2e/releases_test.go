@@ -76,16 +76,17 @@ func TestASecretThatTerraformLeavesUnmarkedIsHidden(t *testing.T) {
 	s.Commit(h.Files{
 		"stepform.yaml": "policies: [policy]\n",
 		"policy/main.rego": `package main
-warn contains sprintf("%s has %s", [r.address, r.change.after.triggers.password]) if { some r in input.resource_changes }
+warn contains sprintf("%s has %s for %s", [r.address, r.change.after.triggers.user, r.change.after.triggers.password]) if { some r in input.resource_changes }
 `,
 		"db/main.tf": `variable "password" { sensitive = true }
-resource "null_resource" "db" { triggers = { password = var.password } }
+resource "null_resource" "db" { triggers = { password = var.password, user = "admin" } }
 `,
 	})
 	planned := s.With("TF_VAR_password=hunter2-pw").Text(t, h.Waiting, "run").Output()
-	h.Contains(t, planned, "null_resource.db has "+plan.Withheld, plan.Sensitive, "Every value is hidden, because Terraform before 1.3.8")
+	h.Contains(t, planned, "null_resource.db has "+plan.Withheld+" for "+plan.Sensitive, "Every value is hidden, because Terraform before 1.3.8")
 	r := s.Run(t, h.Done, "approve", "last").Want(t, all(run.Applied, "db"))
 	h.Lacks(t, planned+s.Text(t, h.Done, "show", r.ID, "--json").Output()+s.Log(t, r.ID), "hunter2-pw")
+	h.Contains(t, s.Log(t, r.ID), "the engine's own diff follows", `"admin"`)
 }
 
 func TestATerraformThatIsTooOldIsRefused(t *testing.T) {

@@ -167,9 +167,6 @@ func (d *Document) RemoteStates() (all []RemoteState) {
 	return all
 }
 
-// Errored reports whether planning failed part of the way.
-func (d *Document) Errored() bool { return d.doc.Errored }
-
 // Trace follows the references in a configuration.
 type Trace interface {
 	// Planned is the origin of what the configuration gives a block, and Stored that of what the state has for it.
@@ -222,7 +219,7 @@ func (d *Document) Follow(trace Trace, given []string) (f Followed) {
 			near.AddSensitive(slices.Concat(d.Sensitive(), given)...)
 			near.Allow(f.Public...)
 		}
-		return ok && !(d.public[text] && o.Source > Near) && near.Has(text, mask.All)
+		return ok && (o.Source == Near || !d.public[text]) && near.Has(text, mask.All)
 	})
 	for _, rc := range d.doc.Changes {
 		shown := trace.Address(rc.Address)
