@@ -67,7 +67,7 @@ func TestFailuresNameTheirFiles(t *testing.T) {
 	g := connect(t, harness.Files{"app/main.tf": holding("one")})
 	pull := g.open(harness.Files{"app/more.tf": "\noutput \"x\" {\n  value = var.missing\n}\n"})
 	g.checked(pull.Head(), "failure")
-	g.says(pull, "undeclared input variable", "more.tf:3")
+	harness.Lacks(t, g.says(pull, "plan failed at ", "app/more.tf:3", "[Log]("+g.URL), "undeclared input variable")
 
 	g.repo.Push("alice", "late", harness.Files{"README.md": "Mine"})
 	g.repo.Push("bob", githubtest.Main, harness.Files{"README.md": "Theirs"})
