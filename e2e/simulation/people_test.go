@@ -276,7 +276,9 @@ func (w *world) freeze(name string, on bool) {
 			return w.count("unfreeze", func() error { return w.control.Unfreeze(ctx, w.actor(name), w.repository, "", name, "") })
 		}
 		sent := time.Now()
-		err := w.count("freeze", func() error { return w.control.Freeze(ctx, w.actor(name), w.repository, "", "an incident") })
+		// The same freeze again would change nothing, and leave no entry.
+		reason := fmt.Sprint("incident ", w.most["freeze"])
+		err := w.count("freeze", func() error { return w.control.Freeze(ctx, w.actor(name), w.repository, "", reason) })
 		if err == nil && w.lifting[name] == 0 && w.lifted[name].Before(sent) {
 			w.frozen[name] = true
 		}
