@@ -28,5 +28,5 @@ func writeWarnings(v *screen, warnings plan.Diagnostics, rest string) {
 
 // allWarnings is the command that lists a stack's warnings.
 func (f *follower) allWarnings(s api.Stack) string {
-	return "`" + safe(f.globals.suggest("show", f.run.ID, s.Path)) + "`"
+	return "`" + safe(f.suggest("show", f.run.ID, s.Path)) + "`"
 }
