@@ -34,6 +34,17 @@ func (o Outside) Affected(ctx context.Context, repo *git.Repo, base, head string
 	return o.compare(ctx, newBlobs(repo), from, head)
 }
 
+// Additions is the comparison of a commit with nothing: every stack is added, because of all that it reads.
+func (o Outside) Additions(ctx context.Context, repo *git.Repo, commit string) (*Comparison, error) {
+	head, err := o.discover(ctx, newBlobs(repo), commit, nil)
+	if err != nil {
+		return nil, err
+	}
+	d := differ{base: &snapshot{}, head: head, changed: map[*group][]string{}}
+	changes := lo.Map(head.found, func(f *found, _ int) stack.Change { return d.change(stack.Added, nil, f) })
+	return &Comparison{Head: head.catalog, Changes: changes}, nil
+}
+
 func (o Outside) compare(ctx context.Context, b *blobs, from, to string) (*Comparison, error) {
 	head, err := o.discover(ctx, b, to, nil)
 	if err != nil {

@@ -52,6 +52,21 @@ func (r *Repo) Commits(ctx context.Context, base, head string) ([]Commit, error)
 	if err := r.fetchSpan(ctx, span); err != nil {
 		return nil, err
 	}
+	return r.log(ctx, head, span)
+}
+
+// Latest is Commits for at most that many of head's, and gets little more history than that.
+func (r *Repo) Latest(ctx context.Context, head string, count int) ([]Commit, error) {
+	// The last commit of a shallow history would seem to add every file.
+	for r.remote != nil && !r.remote.complete && r.remote.depth <= count && len(r.boundary(ctx)) > 0 {
+		if err := r.deepen(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return r.log(ctx, head, []string{fmt.Sprint("--max-count=", count), head})
+}
+
+func (r *Repo) log(ctx context.Context, head string, span []string) ([]Commit, error) {
 	// No path begins with a slash, so that marks a commit.
 	log := append([]string{"log", "-z", "--name-only", "--root", "--no-renames", "--no-show-signature", "--no-color", "--encoding=UTF-8", "--format=/%P%n%ae%n%ce%n%B"}, span...)
 	out, err := r.git(ctx, append(log, "--remerge-diff", "--")...)
