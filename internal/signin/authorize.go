@@ -73,8 +73,8 @@ func (v visit) authorize(c Caller) error {
 	}
 	query, id := v.r.URL.Query(), c.delegated()
 	id.ModulesOnly = v.byEngine()
-	code, _, err := v.auth.issue(v.r.Context(), codes, credential{identity: id, Challenge: query.Get("code_challenge")}, codeLife, nil)
-	if err != nil {
+	code := codes.newSecret()
+	if _, err := v.auth.issue(v.r.Context(), codes, code, credential{identity: id, Challenge: query.Get("code_challenge")}, codeLife, nil); err != nil {
 		return err
 	}
 	back.RawQuery = url.Values{"code": {code}, "state": {query.Get("state")}}.Encode()

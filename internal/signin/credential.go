@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/base32"
 	"errors"
 	"fmt"
 	"time"
@@ -42,6 +43,8 @@ const (
 	keepExpired = 7 * 24 * time.Hour
 	// mostPruned bounds the deletions that one request waits for.
 	mostPruned = 10
+	// randomLength is that of rand.Text.
+	randomLength = 26
 )
 
 type credential struct {
@@ -54,16 +57,25 @@ type credential struct {
 	Used    bool      `json:"used,omitempty"`
 	// Challenge is a code's PKCE challenge.
 	Challenge string `json:"challenge,omitempty"`
+	// Made has the ids of the tokens that a session has made, so that no form brings a revoked one back.
+	Made []string `json:"made,omitempty"`
 }
 
 func hash(secret string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(secret))) }
 
 func (k kind) at(key string) store.Key { return records.CredentialKey(k.partition, key) }
 
+func (k kind) newSecret() string { return k.prefix + rand.Text() }
+
+// secretFrom returns a secret like a new one, which is the same for the same parts. One of those must be secret itself.
+func (k kind) secretFrom(parts ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s %q", k.partition, parts))
+	return k.prefix + base32.StdEncoding.EncodeToString(sum[:])[:randomLength]
+}
+
 // issue stores a credential that lasts for life, or for as long as what it rests on.
-// also adds to the commit, and may be nil.
-func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.Duration, also func(records.Tx, credential)) (string, credential, error) {
-	secret := k.prefix + rand.Text()
+// also adds to the commit or refuses it, and may be nil.
+func (a *Authority) issue(ctx context.Context, k kind, secret string, c credential, life time.Duration, also func(records.Tx, credential) error) (credential, error) {
 	c.Key, c.Created = hash(secret), a.DB.Now()
 	c.Expires = c.Created.Add(life)
 	if !c.Listed {
@@ -72,23 +84,23 @@ func (a *Authority) issue(ctx context.Context, k kind, c credential, life time.D
 	if c.Parent != "" {
 		parent, err := a.byKey(ctx, tokens, c.Parent)
 		if err != nil {
-			return "", c, err
+			return c, err
 		}
 		c.Expires = lo.Earliest(c.Expires, parent.Expires)
 	}
 	if err := a.prune(ctx, k); err != nil {
-		return "", c, err
+		return c, err
 	}
 	err := a.DB.Transact(ctx, func(tx records.Tx) error {
 		if tx.Put(k.at(c.Key), c); also != nil {
-			also(tx, c)
+			return also(tx, c)
 		}
 		return nil
 	})
-	if err != nil {
-		return "", c, fmt.Errorf("storing a credential: %w", err)
+	if err != nil && !denied(err) {
+		err = fmt.Errorf("storing a credential: %w", err)
 	}
-	return secret, c, nil
+	return c, err
 }
 
 // prune runs whenever a credential is made, so that none needs a sweep.
@@ -139,15 +151,27 @@ func (a *Authority) useOnce(ctx context.Context, k kind, secret string) (credent
 	if err != nil {
 		return c, err
 	}
-	c, err = store.Update(ctx, a.DB.Records, k.at(c.Key), func(c *credential) error {
-		if c.Used {
-			return errUsed
-		}
-		c.Used = true
-		return nil
-	})
-	if errors.Is(err, store.ErrNotFound) {
-		return c, k.unknown
+	return c, a.DB.Transact(ctx, func(tx records.Tx) error { return k.change(ctx, tx, c.Key, use) })
+}
+
+func use(c *credential) error {
+	if c.Used {
+		return errUsed
 	}
-	return c, err
+	c.Used = true
+	return nil
+}
+
+// change alters a stored credential, unless edit refuses.
+func (k kind) change(ctx context.Context, tx records.Tx, key string, edit func(*credential) error) error {
+	c, err := store.Get[credential](ctx, tx, k.at(key))
+	if errors.Is(err, store.ErrNotFound) {
+		return k.unknown
+	} else if err == nil {
+		err = edit(&c)
+	}
+	if err == nil {
+		tx.Put(k.at(key), c)
+	}
+	return err
 }

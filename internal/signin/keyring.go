@@ -3,6 +3,7 @@ package signin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -109,10 +110,13 @@ func (c Caller) Tokens(ctx context.Context, all bool) (api.Tokens, error) {
 }
 
 func (c Caller) NewToken(ctx context.Context, request api.NewToken) (api.Token, error) {
-	return c.newToken(ctx, c.delegated(), request)
+	return c.newToken(ctx, tokens.newSecret(), c.delegated(), request)
 }
 
-func (c Caller) newToken(ctx context.Context, id identity, request api.NewToken) (api.Token, error) {
+// errMade refuses a secret from which the session has made a token before.
+const errMade = Denied("this form has made its token already")
+
+func (c Caller) newToken(ctx context.Context, secret string, id identity, request api.NewToken) (api.Token, error) {
 	label := strings.TrimSpace(request.Label)
 	if utf8.RuneCountInString(label) > longestLabel || strings.ContainsFunc(label, unicode.IsControl) {
 		return api.Token{}, access.Refuse(access.Invalid, "a token's label is one line of at most %d characters", longestLabel)
@@ -121,10 +125,25 @@ func (c Caller) newToken(ctx context.Context, id identity, request api.NewToken)
 		return api.Token{}, access.Refuse(access.Invalid, "a token lasts from one second to 365 days")
 	}
 	life := cmp.Or(time.Duration(request.Seconds)*time.Second, DefaultTokenLife)
-	secret, made, err := c.authority.issue(ctx, tokens, credential{identity: id, Label: label}, life, func(tx records.Tx, made credential) {
+	made, err := c.authority.issue(ctx, tokens, secret, credential{identity: id, Label: label}, life, func(tx records.Tx, made credential) error {
 		token := c.authority.describe(made)
 		tx.Audit(c.Actor, audit.Event{Action: "create-token", Detail: fmt.Sprintf("%s for %s, until %s", token.ID, token.Owner, token.Expires.Format(time.RFC3339))})
+		if c.session == "" {
+			return nil
+		}
+		return sessions.change(ctx, tx, c.session, func(session *credential) error {
+			if slices.Contains(session.Made, token.ID) {
+				return errMade
+			}
+			session.Made = append(session.Made, token.ID)
+			return nil
+		})
 	})
+	if errors.Is(err, errMade) {
+		if made, err = c.authority.find(ctx, tokens, secret); denied(err) {
+			err = access.Refuse(access.Conflict, "%s, and that no longer works", errMade)
+		}
+	}
 	if err != nil {
 		return api.Token{}, err
 	}
@@ -170,12 +189,13 @@ func (c Caller) ConsoleLink(ctx context.Context) (api.ConsoleLink, error) {
 	return c.authority.link(ctx, c.delegated(), nil)
 }
 
-func (a *Authority) link(ctx context.Context, id identity, also func(records.Tx, credential)) (api.ConsoleLink, error) {
+func (a *Authority) link(ctx context.Context, id identity, also func(records.Tx, credential) error) (api.ConsoleLink, error) {
 	site, err := a.site(ctx)
 	if err != nil {
 		return api.ConsoleLink{}, err
 	}
-	secret, made, err := a.issue(ctx, links, credential{identity: id}, linkLife, also)
+	secret := links.newSecret()
+	made, err := a.issue(ctx, links, secret, credential{identity: id}, linkLife, also)
 	return api.ConsoleLink{URL: site.url + linkPath + secret, Name: id.Name, Expires: made.Expires.Truncate(time.Second)}, err
 }
 
@@ -244,7 +264,7 @@ func (o Owner) NewTokenFor(ctx context.Context, email string, request api.NewTok
 	if err != nil {
 		return api.Token{}, err
 	}
-	return o.newToken(ctx, id, request)
+	return o.newToken(ctx, tokens.newSecret(), id, request)
 }
 
 // LinkFor returns a link that signs in one of the people, with their own roles.
@@ -253,8 +273,9 @@ func (o Owner) LinkFor(ctx context.Context, email string) (api.ConsoleLink, erro
 	if err != nil {
 		return api.ConsoleLink{}, err
 	}
-	return o.authority.link(ctx, id, func(tx records.Tx, _ credential) {
+	return o.authority.link(ctx, id, func(tx records.Tx, _ credential) error {
 		tx.Audit(o.Actor, audit.Event{Action: "create-link", Detail: "for " + id.Name})
+		return nil
 	})
 }
 

@@ -155,7 +155,7 @@ func (v visit) finish(attempt url.Values) error {
 	if err := v.auth.pin(ctx, pin{Issuer: c.settings.Issuer, Subject: account.subject, Email: account.email}); err != nil {
 		return err
 	}
-	return v.begin(id, "at "+c.settings.Issuer, attempt.Get("next"))
+	return v.begin(sessions.newSecret(), id, "at "+c.settings.Issuer, attempt.Get("next"), "")
 }
 
 func (v visit) verify(ctx context.Context, c client, token *oauth2.Token, nonce string) (account, error) {

@@ -161,21 +161,39 @@ func (v visit) invite(next string, why error) error {
 	return v.show("invite", view.Frame{Title: "Sign in", Status: http.StatusUnauthorized, Narrow: true}, data)
 }
 
-// begin gives the browser a session, in place of any that it had.
-func (v visit) begin(id identity, how, next string) error {
+// formSecret is the same when a browser sends the same form again with the secret that it holds. So a
+// second tap can have the answer that the first has lost, though that is stored only as a hash.
+func (v visit) formSecret(k kind, held string) string {
+	if len(v.r.PostForm.Get("once")) < randomLength {
+		return k.newSecret()
+	}
+	return k.secretFrom(held, v.r.PostForm.Encode())
+}
+
+// begin gives the browser a session, in place of any that it had. It uses up the link with that key, if there is one.
+func (v visit) begin(secret string, id identity, how, next, link string) error {
 	ctx := v.r.Context()
 	caller, err := v.auth.caller(ctx, id, "console")
 	if err != nil {
 		return err
 	}
-	if err := v.endSession(caller.Name); err != nil {
-		return err
-	}
-	secret, session, err := v.auth.issue(ctx, sessions, credential{identity: id}, v.auth.config().SessionLife(), func(tx records.Tx, _ credential) {
-		tx.Audit(caller.Actor, audit.Event{Action: "sign-in", Detail: how})
+	session, err := v.auth.issue(ctx, sessions, secret, credential{identity: id}, v.auth.config().SessionLife(), func(tx records.Tx, _ credential) error {
+		if tx.Audit(caller.Actor, audit.Event{Action: "sign-in", Detail: how}); link == "" {
+			return nil
+		}
+		return links.change(ctx, tx, link, use)
 	})
 	if err != nil {
 		return err
+	}
+	return v.enter(secret, session, next)
+}
+
+func (v visit) enter(secret string, session credential, next string) error {
+	if secret != v.site.cookie(v.r, sessionCookie) {
+		if err := v.endSession(session.Name); err != nil {
+			return err
+		}
 	}
 	v.site.setCookie(v.w, sessionCookie, secret, session.Expires.Sub(session.Created))
 	return v.redirect(localPath(next))
@@ -246,11 +264,20 @@ func (v visit) showLink() error {
 }
 
 func (v visit) useLink() error {
-	link, err := v.auth.useOnce(v.r.Context(), links, v.r.PathValue("secret"))
-	if err != nil {
+	ctx, secret := v.r.Context(), v.formSecret(sessions, v.r.PathValue("secret"))
+	link, err := v.auth.find(ctx, links, v.r.PathValue("secret"))
+	if err == nil {
+		err = v.begin(secret, link.identity, "with a one-time link", "/", link.Key)
+	}
+	if errors.Is(err, errUsed) && v.auth.DB.Now().Before(link.Expires) {
+		if session, err := v.auth.find(ctx, sessions, secret); err == nil {
+			return v.enter(secret, session, "/")
+		}
+	}
+	if denied(err) {
 		return v.unlessSignedIn(link.Name, err)
 	}
-	return v.begin(link.identity, "with a one-time link", "/")
+	return err
 }
 
 const (

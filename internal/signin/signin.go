@@ -128,8 +128,8 @@ type Caller struct {
 	access.Actor
 	authority *Authority
 	identity  identity
-	// token is the key of the token that they called with, if they did.
-	token string
+	// token or session is the key of the credential that they called with, if they did.
+	token, session string
 }
 
 // admit is actor for someone who has not been suspended or signed out since their proof.
@@ -235,5 +235,7 @@ func (a *Authority) bySession(r *http.Request) (Caller, error) {
 	if err != nil {
 		return Caller{}, err
 	}
-	return a.caller(r.Context(), found.identity, "console")
+	c, err := a.caller(r.Context(), found.identity, "console")
+	c.session = found.Key
+	return c, err
 }

@@ -2,6 +2,7 @@ package signin
 
 import (
 	"cmp"
+	"errors"
 	"strconv"
 	"time"
 
@@ -29,7 +30,11 @@ func (v visit) makeToken(c Caller) error {
 	if err != nil || days < 1 {
 		return access.Refuse(access.Invalid, "a token lasts from 1 to 365 days")
 	}
-	made, err := c.NewToken(v.r.Context(), api.NewToken{Label: v.r.PostForm.Get("label"), Seconds: days * int64(24*time.Hour/time.Second)})
+	request, secret := api.NewToken{Label: v.r.PostForm.Get("label"), Seconds: days * int64(24*time.Hour/time.Second)}, tokens.newSecret()
+	if c.session != "" {
+		secret = v.formSecret(tokens, v.site.cookie(v.r, sessionCookie))
+	}
+	made, err := c.newToken(v.r.Context(), secret, c.delegated(), request)
 	if err != nil {
 		return err
 	}
@@ -39,13 +44,14 @@ func (v visit) makeToken(c Caller) error {
 func (v visit) revokeToken(c Caller) error {
 	request := api.RevokeToken{ID: v.r.PostForm.Get("id"), DryRun: true}
 	token, err := c.RevokeToken(v.r.Context(), request)
-	if err != nil {
-		return err
-	} else if n := len(token.Dependants); n > 0 && v.r.PostForm.Get("dependants") != strconv.Itoa(n) {
+	if n := len(token.Dependants); n > 0 && v.r.PostForm.Get("dependants") != strconv.Itoa(n) {
 		return v.show("revoke", view.Frame{Title: "Revoke a token", User: c.Name, Narrow: true}, token)
 	}
-	request.DryRun = false
-	if _, err := c.RevokeToken(v.r.Context(), request); err != nil {
+	if request.DryRun = false; err == nil {
+		_, err = c.RevokeToken(v.r.Context(), request)
+	}
+	// A second tap finds the token gone, and the list says as much.
+	if refusal, refused := errors.AsType[*access.Refusal](err); err != nil && (!refused || refusal.Reason != access.NotFound) {
 		return err
 	}
 	return v.redirect(TokensPath)

@@ -69,7 +69,7 @@ type Link struct {
 //	{{template "cautions" .List}}  a []string of warnings
 //	{{template "diff" .Diff}}      a Diff
 //	{{template "pager" .Pager}}    a Pager
-//	{{template "once"}}            a field with which a form starts one run, however often it is sent
+//	{{template "once"}}            a field with which a form has one effect, however often it is sent
 //	{{text .Name}}                 someone's text as one bounded line, with invisible characters spelled out
 //	{{lines .Error}}               the same, keeping line breaks
 //	{{short .Digest}}              the start of a digest or commit
