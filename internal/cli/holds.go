@@ -3,10 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/samber/lo"
 
@@ -96,7 +93,7 @@ func unfreezeCommand(a *app) *cobra.Command {
 			request.By = lift.Freeze.Actor
 			writeLift(s.view(), lift)
 			if len(lift.Releases)+lift.Hidden > 0 && !unasked && !s.json && s.out.terminal && s.keyboard.Attended() {
-				if request.Key = lift.Key; !confirmLift(s) {
+				if request.Key = lift.Key; !confirm(ctx, s.out, s.keyboard, "Lift the freeze, and apply them?") {
 					return errors.New("nothing was lifted")
 				}
 			}
@@ -136,17 +133,6 @@ func writeLift(v *screen, lift api.Lift) {
 		v.Linef("You have no role on %d of them.", lift.Hidden)
 	}
 	v.Linef("")
-}
-
-// confirmLift takes anything but a yes for a no.
-func confirmLift(s *session) bool {
-	_, _ = fmt.Fprintf(s.out, "%s [yes/no] ", s.out.Paint(toneStrong, "Lift the freeze, and apply them?"))
-	for {
-		if line, typed, ended := s.keyboard.Line(time.Second); typed || ended != nil {
-			got, known := answers[strings.ToLower(strings.TrimSpace(line))]
-			return known && got == yes
-		}
-	}
 }
 
 func (s *session) showFreezes(freezes api.Freezes, err error) error {

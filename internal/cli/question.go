@@ -197,3 +197,15 @@ func wording(v *screen, stacks []api.Stack) string {
 	}
 	return fmt.Sprintf("%s (%s)? %s ", v.Paint(toneStrong, verb+what), paintedDetail(v, api.Stack{Counts: total}), choices)
 }
+
+// confirm takes anything but a yes for a no.
+func confirm(ctx context.Context, v *screen, keys *keyboard, question string) bool {
+	_, _ = fmt.Fprintf(v, "%s [yes/no] ", v.Paint(toneStrong, question))
+	for ctx.Err() == nil {
+		if line, typed, ended := keys.Line(frame); typed || ended != nil {
+			got, known := answers[strings.ToLower(strings.TrimSpace(line))]
+			return known && got == yes
+		}
+	}
+	return false
+}

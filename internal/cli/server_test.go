@@ -110,3 +110,20 @@ func TestWatchingSurvivesOutagesAndEndsWithoutCanceling(t *testing.T) {
 	ops.run(0, "resume", "last").has("1 applied")
 	server.signal(os.Interrupt).exits(0)
 }
+
+func TestATerminalAsksBeforeATokenTakesOthersWithIt(t *testing.T) {
+	u := newUser(t, map[string]string{"a/main.tf": resource("a")})
+	_, address := u.serve("{}")
+	ops := u.signedIn("ops@example.com", address)
+	child := document[api.Token](ops.run(0, "token", "--label", "nightly", "--json"))
+	nightly := ops.with("STEPFORM_TOKEN=" + child.Secret)
+	revoke := func(keys string) *process {
+		return ops.terminal("token", "--revoke", child.Parent).sees(child.ID + "  nightly").sees("Revoke them all?").types(keys)
+	}
+	for _, keys := range []string{"\n", "no\n", ctrlD} {
+		revoke(keys).exits(1).has("nothing was revoked")
+	}
+	nightly.run(0, "runs")
+	revoke("yes\n").exits(0).has("Revoked the token")
+	nightly.run(1, "runs").has("revoked")
+}

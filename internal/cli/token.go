@@ -3,8 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -112,15 +110,7 @@ func confirmDependants(ctx context.Context, s *session, dependants []api.Dependa
 	for _, d := range lo.Uniq(dependants) {
 		s.errs.Linef("  %s  %s", safe(d.ID), safe(d.Label))
 	}
-	if yes || !s.keyboard.Attended() {
-		return nil
-	}
-	s.errs.Linef("Revoke them all? [y/N]")
-	line, typed, err := "", false, error(nil)
-	for !typed && err == nil && ctx.Err() == nil {
-		line, typed, err = s.keyboard.Line(frame)
-	}
-	if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(line))) {
+	if !yes && s.errs.terminal && s.keyboard.Attended() && !confirm(ctx, s.errs, s.keyboard, "Revoke them all?") {
 		return errors.New("nothing was revoked")
 	}
 	return nil
