@@ -24,7 +24,8 @@ func (e effect) action() string { return strings.ReplaceAll(words(e.Actions), ",
 
 // Differences says how the changes of one JSON plan differ from those of an
 // earlier one. It compares values, and names only addresses and attributes.
-func Differences(earlierJSON, laterJSON []byte) ([]string, error) {
+// Instance keys may be secret, so it gives only those that one of the plans' summaries shows.
+func Differences(earlierJSON, laterJSON []byte, summaries ...Summary) ([]string, error) {
 	earlier, err := effects(earlierJSON)
 	if err != nil {
 		return nil, err
@@ -33,10 +34,19 @@ func Differences(earlierJSON, laterJSON []byte) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	shown := map[string]bool{}
+	for _, summary := range summaries {
+		for _, r := range summary.Resources {
+			shown[r.Address] = true
+		}
+	}
 	var lines []string
 	for _, address := range keysOfBoth(earlier, later) {
 		was, before := earlier[address]
 		is, now := later[address]
+		if !shown[address] {
+			address = instanceKey.ReplaceAllLiteralString(address, "["+Sensitive+"]")
+		}
 		switch wasAction, isAction := was.action(), is.action(); {
 		case !before:
 			lines = append(lines, fmt.Sprintf("%s: %s is new", address, isAction))

@@ -84,3 +84,17 @@ func TestOverlaps(t *testing.T) {
 		equal(t, update(cut).Overlaps(update(plan.Attribute{Path: "text", After: `"abcdefghijkl"`})), true)
 	}
 }
+
+func TestDifferencesNameNoKeyThatTheSummariesHide(t *testing.T) {
+	later := document(`"resource_changes": [
+		{"address": "x.a[\"hunter2\"]", "change": {"actions": ["create"]}}, {"address": "x.b[\"web\"]", "change": {"actions": ["create"]}}]`)
+	summary, err := plan.Read(later, []string{"hunter2"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	lines, err := plan.Differences(document(`"resource_changes": []`), later, summary)
+	if err != nil {
+		t.Fatal(err)
+	}
+	equal(t, strings.Join(lines, "\n"), "x.a[(sensitive value)]: create is new\nx.b[\"web\"]: create is new")
+}

@@ -74,21 +74,24 @@ func comparePlans(ctx context.Context, db *records.DB, previewed, s run.Stack) (
 	if err != nil {
 		return nil, err
 	}
-	differences, err := plan.Differences(earlier, later)
-	if err != nil {
-		return nil, errors.Join(records.ErrUnreadable, err)
-	} else if len(differences) > 0 {
-		return differences, nil
-	}
 	shown, err := db.Summary(ctx, previewed)
 	if err != nil {
 		return nil, errors.Join(records.ErrUnreadable, err)
 	}
 	summary, err := db.Summary(ctx, s)
-	if previewed.Plan.Facts.Counts != s.Plan.Facts.Counts || !reflect.DeepEqual(shown.Resources, summary.Resources) || !reflect.DeepEqual(shown.Outputs, summary.Outputs) {
-		return []string{"its summary is not the one that was shown"}, err
+	if err != nil {
+		return nil, err
 	}
-	return nil, err
+	differences, err := plan.Differences(earlier, later, shown, summary)
+	if err != nil {
+		return nil, errors.Join(records.ErrUnreadable, err)
+	} else if len(differences) > 0 {
+		return differences, nil
+	}
+	if previewed.Plan.Facts.Counts != s.Plan.Facts.Counts || !reflect.DeepEqual(shown.Resources, summary.Resources) || !reflect.DeepEqual(shown.Outputs, summary.Outputs) {
+		return []string{"its summary is not the one that was shown"}, nil
+	}
+	return nil, nil
 }
 
 // repeatsStopped reports whether a plan that nobody asked for has any change of the one that people stopped.
