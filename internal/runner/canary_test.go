@@ -222,3 +222,25 @@ resource "terraform_data" "rule" {
 	r.has(planned.Log(), `= "web-production"`, "= 5432", `= "production"`)
 	r.has(r.keepsSecrets(planned, r.run(r.addApply(planned), job.Succeeded)), "deploying web-production on 5432")
 }
+
+func TestASecretInASetIsNoInstanceKey(t *testing.T) {
+	r := oneEngine(t)
+	r.opts.Inherit, r.opts.Environ = true, append(r.opts.Environ, "TF_VAR_db_password=Zq~")
+	r.write("child/main.tf", `
+variable "names" { type = set(string) }
+variable "team" { type = object({ names = set(string) }) }
+resource "terraform_data" "keyed" {
+  for_each = var.team.names
+  input    = each.key
+}
+resource "terraform_data" "looped" { input = [for name, _ in var.names : upper(name)] }`)
+	r.write("main.tf", `
+variable "db_password" {}
+module "child" {
+  source = "./child"
+  names  = ["canary-${var.db_password}"]
+  team   = { names = [strrev(var.db_password)] }
+}`)
+	planned := r.plan()
+	r.has(r.keepsSecrets(planned, r.run(r.addApply(planned), job.Succeeded)), "keyed[(sensitive value)]: Creating")
+}

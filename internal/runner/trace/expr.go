@@ -236,8 +236,7 @@ func (s scope) call(e *hclsyntax.FunctionCallExpr) origin {
 	case "values":
 		return first.Whole().Join(origin{Items: new(first.Any())})
 	case "toset":
-		// Its elements are its keys.
-		return first.Any().Whole().Join(origin{Items: new(first.Any())})
+		return asSet(first)
 	case "flatten":
 		var leaves origin
 		for level := first.Items; level != nil; level = level.Items {
@@ -261,6 +260,9 @@ func (s scope) call(e *hclsyntax.FunctionCallExpr) origin {
 	}
 	return derived(args...)
 }
+
+// asSet is the origin of a collection whose elements have become its keys.
+func asSet(o origin) origin { return o.Any().Whole().Join(origin{Items: new(o.Any())}) }
 
 // marked is the origin of a value that is called sensitive. Unless it is written
 // out, or is a secret already, nothing says what text to look for.

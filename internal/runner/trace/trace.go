@@ -96,7 +96,12 @@ func (t *Tracer) within(prefix, name string) scope {
 
 func (t *Tracer) forEach(prefix, name string) origin {
 	return t.once(prefix+name+" for_each", func() origin {
-		return join(scope{Tracer: t, prefix: prefix}.all(arguments(t.blocks(prefix, name), "for_each")...)...)
+		o := join(scope{Tracer: t, prefix: prefix}.all(arguments(t.blocks(prefix, name), "for_each")...)...)
+		if o.Items != nil {
+			// It takes no list, so a variable's type has made this one a set.
+			o = o.Join(o.Items.Whole())
+		}
+		return o
 	})
 }
 
@@ -157,8 +162,15 @@ func (t *Tracer) variable(prefix, name string, blocks []*hclsyntax.Block) origin
 	o := join(t.within(parent, call).all(values...)...)
 	if sensitive(blocks) {
 		return marked(o, values)
+	} else if slices.ContainsFunc(arguments(blocks, "type"), isSetType) {
+		return asSet(o)
 	}
 	return o
+}
+
+func isSetType(constraint hclsyntax.Expression) bool {
+	call, ok := constraint.(*hclsyntax.FunctionCallExpr)
+	return ok && call.Name == "set"
 }
 
 // given returns what a module's caller gives a variable, or else its default.
