@@ -30,10 +30,9 @@ var (
 		`Call to unknown function|(Not enough|Too many) function arguments|Incorrect attribute value type|Inconsistent conditional result types|` +
 		`Invalid (index|operand|for_each argument|count argument|dynamic for_each value|template interpolation value|value for input variable)|` +
 		`Attempt to (get attribute from|index) null value|Output refers to sensitive values|No value for required variable)$`)
-	// enginesOwn are further summaries that hold no value. A provider's may.
-	enginesOwn = regexp.MustCompile(`^(Error in function call|Invalid (function argument|expression|character|multi-line string)|Duplicate object key|` +
-		`Operation failed|Variables not allowed|Unterminated template string|Missing [a-z ]+|Provider produced inconsistent [a-z ]+)$`)
-	failedCall = regexp.MustCompile(`^(Call to function "[\w:]+" failed|Invalid value for "\w+" parameter)`)
+	// failedCall is as much of a function's failure as holds no value: its name, and what a template lacks or where it failed.
+	failedCall = regexp.MustCompile(`^(Call to function "templatefile" failed: [^\s"]+:\d+,[\d,-]*\d|Call to function "[\w:]+" failed|` +
+		`Invalid value for "\w+" parameter(: no file exists|: vars map does not contain key "[\w-]+", referenced at [^\s"]+:\d+,[\d,-]*\d)?)`)
 	exitStatus = regexp.MustCompile(`(?:': |Process exited with )((?:exit )?status \d+|signal: [a-z ]+)(?:\. Output:|$)`)
 	// typeOnly is a statement of a value's type, or of its being hidden.
 	typeOnly = regexp.MustCompile(`^(is (an?|object|tuple|list|map|set|empty|null)\b|has a|will be)[^"]*$`)
@@ -55,7 +54,9 @@ func (c *secrecy) censor(d engine.Diagnostic) engine.Diagnostic {
 		// A provider has its own settings too.
 		origin = origin.Join(anyText)
 	}
-	switch unsearchable := origin.Opaque && !c.known[place.Block] || c.blind && origin.Secret(); {
+	// A function that fails may quote a mere piece of its argument.
+	call := failedCall.FindString(d.Detail)
+	switch unsearchable := origin.Opaque && !c.known[place.Block] || origin.Secret() && (c.blind || call != ""); {
 	case engine.Decisive(d.Summary):
 		d.Detail = c.hide(d.Detail, origin)
 	case strings.HasSuffix(d.Summary, " provisioner error") && d.Address != "":
@@ -66,7 +67,8 @@ func (c *secrecy) censor(d engine.Diagnostic) engine.Diagnostic {
 		}
 		d.Detail = strings.TrimSpace(message + "\n\n" + checkedBy)
 	case unsearchable && !valueFree.MatchString(d.Summary):
-		if d.Detail = strings.TrimPrefix(failedCall.FindString(d.Detail)+". "+withheldDetail, ". "); !enginesOwn.MatchString(d.Summary) {
+		// Only a provider puts values in a summary, and the engine gives its diagnostics an address.
+		if d.Detail = strings.TrimPrefix(c.hide(call, plan.Origin{Source: plan.Outside})+". "+withheldDetail, ". "); d.Address != "" {
 			d.Summary = withheldSummary
 		}
 	default:

@@ -28,7 +28,10 @@ func (p *planJob) runPlan(ctx context.Context, options engine.PlanOptions) error
 		quiet := &engine.CLI{Binary: p.cli.Binary, Dir: p.cli.Dir, Env: p.env, VarFiles: p.cli.VarFiles, Constants: p.cli.Constants, Grace: p.grace, Log: silence{}}
 		partial, _ = quiet.Show(ctx, options.Out)
 	}
-	p.follow(ctx, partial, true)
+	// It also tells why, say, a resource with prevent_destroy would be replaced.
+	if summary, err := p.follow(ctx, partial, true).Summary(p.secrets.Credentials()); err == nil && len(summary.Resources) > 0 {
+		p.logDiff(summary)
+	}
 	p.journal.finish(failure)
 	return failure
 }
@@ -42,12 +45,16 @@ func (p *planJob) follow(ctx context.Context, document []byte, failed bool) *pla
 	return read
 }
 
-// logPlan writes the diff that an approver is shown. Where that has no values,
-// the engine's own follows, unless it would show secrets that have lost their marks.
-func (p *planJob) logPlan(ctx context.Context, summary plan.Summary) {
+func (p *planJob) logDiff(summary plan.Summary) {
 	diff := bytes.NewBufferString("\n")
 	_ = plantext.Write(diff, summary, false) // A buffer takes all.
 	p.log.queue(diff.Bytes())
+}
+
+// logPlan writes the diff that an approver is shown. Where that has no values,
+// the engine's own follows, unless it would show secrets that have lost their marks.
+func (p *planJob) logPlan(ctx context.Context, summary plan.Summary) {
+	p.logDiff(summary)
 	if summary.Hidden == "" && !slices.ContainsFunc(summary.Unusual, func(why string) bool { return strings.Contains(why, "the engine's log") }) {
 		return
 	} else if len(p.result.SecretPaths)+len(p.secrecy.facts.Stored) > 0 {

@@ -28,6 +28,10 @@ const parallelLookups = 4
 // drops their marks, so only those states can tell. Read has the blocks that the engine got as far as reading.
 func (c *secrecy) learnRemote(ctx context.Context, document *plan.Document, read map[string]bool, failed bool) {
 	states := document.RemoteStates()
+	if failed || len(c.s.Work.Targets) > 0 {
+		// The rest are left from an earlier apply. Their state may be gone, and init makes one on some backends.
+		states = slices.DeleteFunc(states, func(state plan.RemoteState) bool { return state.Backend != "" && !read[state.Block] })
+	}
 	where := func(state plan.RemoteState) string {
 		return state.Backend + " " + state.Workspace + string(state.Config)
 	}

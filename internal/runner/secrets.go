@@ -76,7 +76,8 @@ func (c *secrecy) holdsCredential(value string) bool {
 
 func hideValues(secrets *mask.Set, values []string) {
 	for _, value := range lo.Uniq(values) {
-		secrets.AddSensitive(append(mask.Parts(value), value)...)
+		// jsondecode makes a sensitive object of it, short fields and all.
+		secrets.AddSensitive(slices.Concat(mask.Parts(value), plan.Scalars([]byte(value)), []string{value})...)
 	}
 }
 

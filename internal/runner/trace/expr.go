@@ -214,8 +214,8 @@ func (s scope) loop(e *hclsyntax.ForExpr) origin {
 var (
 	// keepShape are the functions that return their arguments' parts where they were.
 	keepShape = strings.Fields(`coalesce coalescelist compact concat distinct ephemeralasnull merge reverse slice sort tolist tomap tostring try`)
-	// keepText are those in whose result a search still finds the arguments.
-	keepText = strings.Fields(`base64encode chomp format join jsonencode trimspace urlencode`)
+	// keepText are those whose result a search for the arguments, or for their parts, still finds.
+	keepText = strings.Fields(`base64encode chomp format join jsondecode jsonencode trimspace urlencode`)
 )
 
 func (s scope) call(e *hclsyntax.FunctionCallExpr) origin {

@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
+	"github.com/stepform/stepform/internal/discover/tfconfig"
 	"github.com/stepform/stepform/internal/plan"
 )
 
@@ -36,21 +37,19 @@ func (t *Tracer) At(file string, line int, address string) (p Place) {
 	file = filepath.Clean(file)
 	wanted, _ := split(plan.BlockOf(address))
 	narrow := address != "" && t.modules[wanted] != nil && t.modules[wanted].files[file] != ""
-	configuration := false
 	for prefix, m := range t.modules {
 		if _, has := m.files[file]; !has || narrow && prefix != wanted {
 			continue
 		}
-		configuration = true
 		for name, blocks := range m.blocks {
 			for _, block := range blocks {
 				if at := block.Range(); at.Filename == file && covers(at, line) {
-					t.describe(&p, prefix, name, block, line)
+					t.describe(&p, prefix, name, block, line, address != "")
 				}
 			}
 		}
 	}
-	if !configuration && line > 0 {
+	if !tfconfig.IsConfig(file) && line > 0 {
 		p.Found, p.Assigns = true, true
 		if t.assignsSecret(file, line) {
 			p.Origin = origin{Source: plan.Marked, Opaque: true}
@@ -86,7 +85,7 @@ func (t *Tracer) inside(prefix, name string) scope {
 	return t.within(prefix, name).with("self", t.referred(prefix, name).Join(t.stored(prefix+name)))
 }
 
-func (t *Tracer) describe(p *Place, prefix, name string, block *hclsyntax.Block, line int) {
+func (t *Tracer) describe(p *Place, prefix, name string, block *hclsyntax.Block, line int, byProvider bool) {
 	s := t.within(prefix, name)
 	var marks origin
 	switch block.Type {
@@ -131,7 +130,8 @@ func (t *Tracer) describe(p *Place, prefix, name string, block *hclsyntax.Block,
 			p.Block = ""
 		}
 	}
-	if header && block.Type != "module" {
+	// A provider that names no argument may quote any. The engine there speaks of the block alone.
+	if header && byProvider && block.Type != "module" {
 		s.body(body, metaArguments...)
 		p.Origin = p.Join(marks.Flat())
 	}
