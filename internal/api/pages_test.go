@@ -131,6 +131,8 @@ func TestARunOfLongErrorsFitsAResponse(t *testing.T) {
 	rig.Quiet()
 	for _, line := range []string{"GET /runs", "GET /runs/" + id} {
 		answer := ask(rig, pt.Ann, line, "")
-		equal(t, line, answer.Code == http.StatusOK && answer.Body.Len() < 2<<20 && strings.Contains(answer.Body.String(), "é [cut]"), true)
+		if body := answer.Body.String(); answer.Code != http.StatusOK || len(body) >= 2<<20 || !strings.Contains(body, "é [cut]") {
+			t.Errorf("%s gives %d, with %d bytes: %.500s", line, answer.Code, len(body), body)
+		}
 	}
 }

@@ -137,7 +137,6 @@ type Activity struct {
 // Activity returns what an execution is doing now. All is 0 once it has ended.
 func (e *Engine) Activity(ctx context.Context, name string) (Activity, error) {
 	var a Activity
-	self := e.owner.Load()
 	err := e.read(ctx, named(name, func(t *txn, id int64) {
 		var (
 			p      phase
@@ -146,7 +145,8 @@ func (e *Engine) Activity(ctx context.Context, name string) (Activity, error) {
 		)
 		t.each(into(&p, &owner, &n, &due), func() {
 			switch {
-			case p == running && owner == self:
+			// Run names itself before it claims, so the name is read after the claims.
+			case p == running && owner == e.owner.Load():
 				a.Local += n
 			case p == running && !e.owners.dead(owner):
 				a.Elsewhere += n

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stepform/stepform/internal/testkit/asltest"
@@ -140,5 +141,34 @@ func TestAResultOutlastsAStorageError(t *testing.T) {
 	succeeds(t, e, "x", "7")
 	if count(t, e, "TaskStarted") != 1 || count(t, e, "TaskSucceeded") != 1 {
 		t.Error("the failed transaction left a trace")
+	}
+}
+
+// stalling holds up the first call that asks whether it has ended.
+type stalling struct {
+	context.Context
+	stall func()
+}
+
+func (s stalling) Err() error {
+	s.stall()
+	return s.Context.Err()
+}
+
+func TestAClaimDuringTheReadingOfActivityIsStillLocal(t *testing.T) {
+	t.Parallel()
+	e := open(t, t.TempDir(), integrations{"work": {Start: func(ctx context.Context, _ Call) (json.RawMessage, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}}})
+	start(t, e, "x", machine(`"A": {`+workTask+`, "End": true}`), "1")
+	got, err := e.Activity(stalling{t.Context(), sync.OnceFunc(func() {
+		done := make(chan error, 1)
+		go func() { done <- e.Run(t.Context()) }()
+		t.Cleanup(func() { must(t, <-done) })
+		reaches(t, e, "x", Activity{Local: 1})
+	})}, "x")
+	if must(t, err); got != (Activity{Local: 1}) {
+		t.Errorf("the activity is %+v", got)
 	}
 }
