@@ -190,6 +190,8 @@ func TestWhatLocalRunsKeptBlocksTheServedStack(t *testing.T) {
 		s.Git("mv", "net", "network")
 		s.Commit(h.Files{"app/more.tf": c.objects("queue")})
 		r := blocked(t, ana, "app", "network")
+		h.Contains(t, r.Stack(t, "app").Error, "from local runs")
+		h.Lacks(t, r.Stack(t, "app").Error, s.Runs(t)[1].Repository)
 		resolve(t, ana, r, "app", "migrate")
 		resolve(t, ana, r, "network", "migrate")
 		ana.Run(t, h.Done, "run").Want(t, h.Stacks{"app": run.Applied, "network": run.Unchanged})

@@ -86,7 +86,7 @@ func (h *Home) EndMigration(s *Stack, l *Ledger, result job.Result, now time.Tim
 		l.Name, l.Applied, l.Unverified, l.Bindings = s.Name(), "", false, ""
 		l.Last, l.OwnBackend = &s.Source, found.Own
 		if m := s.Migration; m.TwinRepository != "" {
-			l.MovedFrom, l.MovedByHand = m.TwinName+" in the repository "+m.TwinRepository, true
+			l.MovedFrom, l.MovedByHand = m.TwinName+" in another repository", true
 		}
 	}
 }

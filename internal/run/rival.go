@@ -106,6 +106,10 @@ func (s *selector) rival(entry *Stack, strays []job.Stray) Rival {
 			Keys: []string{twin.key()}, Remedy: "stepform state migrate " + name, Forced: replaces(twin.StateHeader),
 			Why: fmt.Sprintf("Stepform keeps a state for %s in the repository %s, which may be this one", twin.Name, twin.Repository),
 		}
+		if !s.Run.Local() {
+			// Whoever reads a deployment's run may have no role in the other repository.
+			rival.Why = "Stepform keeps a state for " + twin.Name + " from local runs, in a working copy that may be of this repository"
+		}
 		if heir := s.heirOf(*twin); heir != "" && heir != entry.Name() && !twin.Handed {
 			rival.Why += ", and " + heir + " is more like what made it"
 			rival.Does, rival.Remedy = "gives it to that stack", "stepform state migrate "+text.ShellQuote(heir)
