@@ -44,6 +44,16 @@ func TestAWriterIsBarredUntilTheChangeIsApplied(t *testing.T) {
 	equal(t, "the next change", approveAs(t, rig, pt.Ann, written(rig, []string{pt.Bob}, pt.Stack("a", "v4")), "a"), nil)
 }
 
+func TestAWriterIsStillBarredWhenTheirWaitingStackIsRenamed(t *testing.T) {
+	rig := connected(t, pt.Deployment)
+	rig.Await(written(rig, []string{pt.Ann}, pt.Stack("draft", "v1")), run.Waiting)
+	id := written(rig, []string{pt.Bob}, pt.Stack("final", "v1"))
+	refused(t, approveAs(t, rig, pt.Ann, id, "final"), http.StatusForbidden, "wrote this change")
+	equal(t, "someone else", approveAs(t, rig, pt.Cy, id, "final"), nil)
+	rig.Await(id, run.Succeeded)
+	equal(t, "a later stack", approveAs(t, rig, pt.Ann, written(rig, []string{pt.Bob}, pt.Stack("final", "v1"), pt.Stack("later", "v1")), "later"), nil)
+}
+
 func TestAWriterOfAnUpstreamIsBarredFromItsDependantThroughARetry(t *testing.T) {
 	rig := connected(t, pt.Deployment)
 	id := pushed(rig, pt.Stack("a", "v1"), pt.Stack("b", "v1", "a"))

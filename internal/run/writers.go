@@ -32,6 +32,9 @@ func (s *selector) writersOf(entry *Stack) []string {
 	if s.pending(ledger) {
 		all = append(all, ledger.Writers...)
 	}
+	if ledger.Attempted == "" {
+		all = append(all, s.orphanedWriters()...)
+	}
 	for _, upstream := range entry.Source.Spec.After {
 		if picked := s.picked[upstream]; picked != nil {
 			all = append(all, s.writersOf(picked)...)
@@ -44,6 +47,19 @@ func (s *selector) writersOf(entry *Stack) []string {
 		all = s.Trim(all)
 	}
 	s.writers[name] = all
+	return all
+}
+
+// orphanedWriters lists those of the unapplied changes whose stacks have just gone. A new
+// stack may be one of them renamed, and one that was never applied has no state to show that.
+func (s *selector) orphanedWriters() (all []string) {
+	for name, ledger := range s.Ledgers {
+		_, listed := s.specs[name]
+		if _, moved := s.moves[name]; !listed && !moved && ledger.Attempted != "" && ledger.Attempted != Gone && s.pending(ledger) {
+			all = append(all, ledger.Writers...)
+		}
+	}
+	slices.Sort(all)
 	return all
 }
 
