@@ -130,3 +130,13 @@ resource "terraform_data" "other" {}
 		r.has(r.keepsSecrets(r.plan()), "terraform_data.reads")
 	})
 }
+
+// A provider may have made an id from another resource's secret, which the plan has yet to learn.
+func TestOnlyAnApplysProgressHasIDs(t *testing.T) {
+	r := oneEngine(t)
+	r.write("main.tf", `resource "terraform_data" "a" {}`)
+	r.has(r.run(r.addApply(r.plan()), job.Succeeded).Log(), "[id=")
+	log := r.plan().Log()
+	r.has(log, "terraform_data.a: Refreshing state...")
+	r.lacks(log, "[id=")
+}

@@ -112,7 +112,10 @@ func (j *journal) line(e engine.Event) string {
 		return address + ": " + j.hide(rest, anyText)
 	}
 	if words, _, hasID := strings.Cut(rest, " ["+e.IDKey+"="); hasID && e.IDKey != "" {
-		rest = fmt.Sprintf("%s [%s=%s]", words, e.IDKey, j.id(e))
+		// A plan learns what an id may hold only when it has ended.
+		if rest = words; j.s.hasSavedPlan() {
+			rest = fmt.Sprintf("%s [%s=%s]", words, e.IDKey, j.id(e))
+		}
 	}
 	return address + ": " + rest
 }
