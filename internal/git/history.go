@@ -52,7 +52,7 @@ func (r *Repo) Commits(ctx context.Context, base, head string) ([]Commit, error)
 	if err := r.fetchSpan(ctx, span); err != nil {
 		return nil, err
 	}
-	return r.log(ctx, head, span)
+	return readLog(ctx, r, head, span)
 }
 
 // Latest is Commits for at most that many of head's, and gets little more history than that.
@@ -63,10 +63,10 @@ func (r *Repo) Latest(ctx context.Context, head string, count int) ([]Commit, er
 			return nil, err
 		}
 	}
-	return r.log(ctx, head, []string{fmt.Sprint("--max-count=", count), head})
+	return readLog(ctx, r, head, []string{fmt.Sprint("--max-count=", count), head})
 }
 
-func (r *Repo) log(ctx context.Context, head string, span []string) ([]Commit, error) {
+func readLog(ctx context.Context, r *Repo, head string, span []string) ([]Commit, error) {
 	// No path begins with a slash, so that marks a commit.
 	log := append([]string{"log", "-z", "--name-only", "--root", "--no-renames", "--no-show-signature", "--no-color", "--encoding=UTF-8", "--format=/%P%n%ae%n%ce%n%B"}, span...)
 	out, err := r.git(ctx, append(log, "--remerge-diff", "--")...)
@@ -115,14 +115,4 @@ func (r *Repo) fetchSpan(ctx context.Context, span []string) error {
 		}
 	}
 	return nil
-}
-
-// AddressesOf is Addresses for one commit, and needs none of its history.
-func (r *Repo) AddressesOf(ctx context.Context, commit string) ([]string, error) {
-	out, err := r.git(ctx, "rev-list", "--max-count=1", "--encoding=UTF-8", "--format=%ae%n%ce%n%B", commit, "--")
-	if err != nil {
-		return nil, fmt.Errorf("reading commit %.12s: %w", commit, err)
-	}
-	lines := append(strings.SplitN(out, "\n", 4), "", "", "")
-	return Addresses(lines[1], lines[2], lines[3]), nil
 }

@@ -25,8 +25,8 @@ func (c checkoutJob) writers(ctx context.Context, repo *git.Repo, base, head str
 	case len(lo.Without(since, head)) == 0:
 		return c.firstWriters(ctx, repo, head)
 	case since[0] == head:
-		all, err := repo.AddressesOf(ctx, head)
-		return job.Writers{All: all}, err
+		commits, err := repo.Latest(ctx, head, 1)
+		return job.Writers{All: addresses(commits)}, err
 	}
 	base, err := lastDeployed(ctx, repo, c.Source.Since)
 	if err != nil {
