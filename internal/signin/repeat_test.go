@@ -40,9 +40,9 @@ func TestTapsOnMakeATokenMakeOneAndShowIt(t *testing.T) {
 		t.Error("another page or session got the same token")
 	}
 
-	for range 2 {
-		b.post(TokensPath+"/revoke", url.Values{"id": {hash(shown[0])[:idLength]}}).has(http.StatusOK, "API tokens")
-	}
+	revoke := url.Values{"id": {hash(shown[0])[:idLength]}}
+	b.post(TokensPath+"/revoke", revoke).has(http.StatusOK)
+	b.post(TokensPath+"/revoke", revoke).has(http.StatusNotFound, "has been revoked", "New token")
 	b.post(TokensPath, form).has(http.StatusConflict, "no longer works")
 	s.is(shown[0], "401 revoked")
 }

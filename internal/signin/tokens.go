@@ -3,6 +3,7 @@ package signin
 import (
 	"cmp"
 	"errors"
+	"net/http"
 	"strconv"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/stepform/stepform/internal/view"
 )
 
-func (v visit) tokensPage(c Caller, made api.Token) error {
+func (v visit) tokensPage(c Caller, made api.Token, frame view.Frame) error {
 	own, err := c.Tokens(v.r.Context(), false)
 	if err != nil {
 		return err
@@ -20,10 +21,11 @@ func (v visit) tokensPage(c Caller, made api.Token) error {
 		Tokens []api.Token
 		Made   api.Token
 	}{own.Tokens, made}
-	return v.show("tokens", view.Frame{Title: "API tokens", User: c.Name, Nav: []view.Link{{Text: "Console", URL: "/"}}}, data)
+	frame.Title, frame.User, frame.Nav = "API tokens", c.Name, []view.Link{{Text: "Console", URL: "/"}}
+	return v.show("tokens", frame, data)
 }
 
-func (v visit) showTokens(c Caller) error { return v.tokensPage(c, api.Token{}) }
+func (v visit) showTokens(c Caller) error { return v.tokensPage(c, api.Token{}, view.Frame{}) }
 
 func (v visit) makeToken(c Caller) error {
 	days, err := strconv.ParseInt(cmp.Or(v.r.PostForm.Get("days"), "30"), 10, 16)
@@ -38,7 +40,7 @@ func (v visit) makeToken(c Caller) error {
 	if err != nil {
 		return err
 	}
-	return v.tokensPage(c, made)
+	return v.tokensPage(c, made, view.Frame{})
 }
 
 func (v visit) revokeToken(c Caller) error {
@@ -50,8 +52,10 @@ func (v visit) revokeToken(c Caller) error {
 	if request.DryRun = false; err == nil {
 		_, err = c.RevokeToken(v.r.Context(), request)
 	}
-	// A second tap finds the token gone, and the list says as much.
-	if refusal, refused := errors.AsType[*access.Refusal](err); err != nil && (!refused || refusal.Reason != access.NotFound) {
+	// After a second tap, "Nothing was done" would be untrue.
+	if refusal, ok := errors.AsType[*access.Refusal](err); ok && refusal.Reason == access.NotFound {
+		return v.tokensPage(c, api.Token{}, view.Frame{Status: http.StatusNotFound, Notice: "That token has been revoked, or is not one of yours."})
+	} else if err != nil {
 		return err
 	}
 	return v.redirect(TokensPath)
