@@ -42,11 +42,15 @@ func (c *Control) Freezes(ctx context.Context, actor access.Actor) (seen []run.F
 }
 
 // announceFreeze brings the comments and messages of a repository's open deploys up to date.
-func announceFreeze(ctx context.Context, c *Control, repository string) error {
+// It returns no error, which would say that the freeze or its lifting had failed.
+func announceFreeze(ctx context.Context, c *Control, repository string) {
 	open, err := c.DB.Unended(ctx, repository, run.Deploy)
-	return cmp.Or(err, store.Each(open, func(r run.Run) error {
+	err = cmp.Or(err, store.Each(open, func(r run.Run) error {
 		return c.DB.Transact(ctx, func(tx records.Tx) error { c.Steps.Announce(tx, r); return nil })
 	}))
+	if err != nil {
+		c.DB.Logger().Warn("comments and messages are behind on a freeze", "repository", repository, "error", err)
+	}
 }
 
 func (c *Control) freezeOf(ctx context.Context, actor access.Actor, repository, pattern string) (run.Freeze, error) {
@@ -85,14 +89,10 @@ func (c *Control) Freeze(ctx context.Context, actor access.Actor, repository, pa
 		tx.Audit(actor, audit.Event{Action: "freeze", Repository: freeze.Repository, Stack: freeze.Pattern, Detail: freeze.Reason})
 		return cmp.Or(err, tx.SetFreeze(ctx, freeze, true))
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		announceFreeze(ctx, c, freeze.Repository)
 	}
-	// The freeze is in force, and an error would say otherwise.
-	if err := announceFreeze(ctx, c, freeze.Repository); err != nil {
-		c.DB.Logger().Warn("comments and messages do not tell of a freeze yet", "repository", freeze.Repository, "error", err)
-	}
-	return nil
+	return err
 }
 
 // Unfreeze lifts one freeze with that very pattern: the one that by made, or else
@@ -126,7 +126,9 @@ func (c *Control) Unfreeze(ctx context.Context, actor access.Actor, repository, 
 		return err
 	}
 	open, err := c.DB.OpenStacks(ctx, asked.Repository)
-	return cmp.Or(err, c.reconcile(ctx, open), announceFreeze(ctx, c, asked.Repository))
+	err = cmp.Or(err, c.reconcile(ctx, open))
+	announceFreeze(ctx, c, asked.Repository)
+	return err
 }
 
 func chooseFreeze(freezes []run.Freeze, actor access.Actor, pattern, by string) (none run.Freeze, _ error) {

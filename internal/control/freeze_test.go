@@ -1,6 +1,7 @@
 package control_test
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 	"sync"
@@ -100,4 +101,19 @@ func TestAFreezeThatLandsDuringAClaimTurnsItAway(t *testing.T) {
 	apply.Release(pt.Succeed)
 	contains(t, rig.Await(id, run.Waiting).Stacks[0].Note, "frozen by "+pt.Cy)
 	equal(t, "the world", rig.World("a"), "v1")
+}
+
+func TestAFreezeAndItsLiftSucceedThoughNobodyCanBeTold(t *testing.T) {
+	rig := connected(t, pt.Deployment+"email: {from: stepform@example.com}\n")
+	rig.Await(pushed(rig, pt.Stack("a", "v2")), run.Waiting)
+	rig.Quiet()
+	rig.Intercept(func(op pt.Op, do func() error) error {
+		if op.Verb == pt.Commit && !op.Changes("audit") {
+			return errors.New("throttled")
+		}
+		return do()
+	})
+	ok(rig.Client(pt.Cy).Freeze(t.Context(), api.Freeze{Pattern: "a", Reason: "an incident"}))(t)
+	equal(t, "freezes", len(ok(rig.Client(pt.Cy).Unfreeze(t.Context(), api.Freeze{Pattern: "a"}))(t).Freezes), 0)
+	equal(t, "warnings", strings.Count(rig.Log(), "behind on a freeze"), 2)
 }
