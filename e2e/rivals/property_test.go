@@ -45,6 +45,8 @@ func TestNoResourceIsOrphanedCreatedTwiceOrDestroyedUnasked(t *testing.T) {
 // module is what a directory should have.
 type module struct {
 	objects []string
+	// deployed counts the objects that earlier commits had.
+	deployed int
 	// backend names the file of its state, which is kept if that is empty.
 	backend  string
 	backends []string
@@ -106,7 +108,7 @@ func (w *team) edit() {
 	case m.touched:
 	case action == 2 && len(dirs) > 1:
 		w.t.Log(dir, "is deleted")
-		w.removed, w.gone = append(w.removed, m.objects...), append(w.gone, dir)
+		w.removed, w.gone = append(w.removed, m.objects[:m.deployed]...), append(w.gone, dir)
 		delete(w.stacks, dir)
 	case action == 3 && m.killer == "":
 		w.t.Log("the next apply of", dir, "is killed")
@@ -206,7 +208,7 @@ func (w *team) deploy() {
 	}
 	w.check()
 	for _, m := range w.stacks {
-		m.touched, m.made = false, false
+		m.touched, m.made, m.deployed = false, false, len(m.objects)
 	}
 	w.gone = nil
 }
