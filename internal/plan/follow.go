@@ -4,9 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/samber/lo"
 
 	tfjson "github.com/hashicorp/terraform-json"
 
@@ -303,8 +306,39 @@ func (d *Document) secrets(given []string) *secretSet {
 	s := &secretSet{public: d.public, trace: d.trace}
 	var found secretValues
 	found.addObjects(&d.doc)
-	s.texts.AddSensitive(found...)
+	s.texts.AddSensitive(lo.Without(found, d.plainFields()...)...)
 	s.texts.Add(given...)
 	s.texts.Allow(slices.Collect(maps.Keys(d.public))...)
 	return s
+}
+
+var (
+	plainWords = regexp.MustCompile(`^[a-z]+([-._][a-z]+)*$`)
+	// plainField names the fields that go with a credential, and are none.
+	plainField = regexp.MustCompile(`(?i)^(db_?)?(env|environment|stage|region|host|hostname|address|endpoint|user|username|name|database|engine|type)$`)
+)
+
+// plainFields lists words such as "production" that are sensitive only under such a name.
+// Where no reference takes them, they have turned up by chance.
+func (d *Document) plainFields() []string {
+	plain := map[string]bool{}
+	var walk func(value, marks any, field string)
+	walk = func(value, marks any, field string) {
+		switch v := value.(type) {
+		case map[string]any:
+			for key, item := range v {
+				walk(item, markAtKey(marks, key), key)
+			}
+		case []any:
+			for i, item := range v {
+				walk(item, markAtIndex(marks, i), "")
+			}
+		case string:
+			if was, seen := plain[v]; marks == true {
+				plain[v] = (was || !seen) && plainField.MatchString(field) && plainWords.MatchString(v)
+			}
+		}
+	}
+	d.eachPart(func(p part) { walk(p.value, *p.marks, "") })
+	return lo.Keys(lo.PickByValues(plain, []bool{true}))
 }

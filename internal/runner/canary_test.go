@@ -212,15 +212,19 @@ variable "db" {
 }
 variable "env" { default = "production" }
 resource "terraform_data" "db" { input = var.db }
+resource "terraform_data" "read" { input = file("rules.txt") }
 resource "terraform_data" "rule" {
   input = { name = "web-${var.env}", port = 5432, env = var.env }
   provisioner "local-exec" { command = "echo deploying web-${var.env} on 5432" }
 }
 `
 	r.write("main.tf", config)
+	r.write("rules.txt", "api-production allows 0.0.0.0/0")
 	planned := r.plan()
-	r.has(planned.Log(), `= "web-production"`, "= 5432", `= "production"`)
+	r.has(planned.Log(), "api-production allows 0.0.0.0/0", `= "web-production"`, "= 5432", `= "production"`)
 	r.has(r.keepsSecrets(planned, r.run(r.addApply(planned), job.Succeeded)), "deploying web-production on 5432")
+	r.write("rules.txt", "api-production allows 10.0.0.0/8")
+	r.has(r.plan().Log(), "api-production allows 10.0.0.0/8")
 }
 
 func TestASecretInASetIsNoInstanceKey(t *testing.T) {

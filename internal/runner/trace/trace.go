@@ -222,7 +222,7 @@ func (t *Tracer) resource(prefix, name string) origin {
 		case t.stored(prefix + name).Secret(), slices.ContainsFunc(lo.Keys(o.Keys), func(key string) bool { return marks.At(key).Secret() }):
 			o.Rest = &origin{Source: plan.Near}
 		}
-		return o.Join(marks)
+		return t.withDefaults(name, o).Join(marks)
 	})
 }
 

@@ -61,6 +61,12 @@ resource "cloud_app" "users" {
   }
 }
 data "terraform_remote_state" "db" {}
+provider "sky" {
+  project = lower(var.marked)
+  region  = var.marked
+  default_tags { tags = { pin = "cc${var.marked}", team = "a" } }
+}
+resource "sky_queue" "q" { region = "north" }
 module "one" {
   a = var.token
 }
@@ -83,12 +89,13 @@ func TestOrigins(t *testing.T) {
 			`"web-${var.plain}"`, `local.users.ana.role`, `keys(local.users)`, `[for name, user in local.users : "${name} ${user.role}"]`,
 			`merge(local.users.ana, { team = "a" }).role`, `lookup(local.users[var.plain], "role", "none")`, `var.token != "" ? "on" : "off"`,
 			`terraform_data.box.output.plain`, `terraform_data.box.id`, `cloud_db.main.name`, `cloud_app.users["ana"].role`, `module.one.b`, `module.many[0].a`,
-			`[for user in flatten([for n in [1] : values(local.users)]) : user.role]`, `local.json.plain`, `cloud_app.json.env[0].name`,
+			`[for user in flatten([for n in [1] : values(local.users)]) : user.role]`, `local.json.plain`, `sky_queue.q.region`, `cloud_app.json.env[0].name`,
 		},
-		plan.Outside: {`file("a")`, `cloud_app.kept.name`, `var.copied`, `data.terraform_remote_state.db.outputs.host`},
+		plan.Outside: {`sky_queue.q.tags_all.team`, `file("a")`, `cloud_app.kept.name`, `var.copied`, `data.terraform_remote_state.db.outputs.host`},
 		plan.Near:    {`cloud_db.main.arn`, `nonsensitive(var.marked)`, `cloud_app.users["ana"].id`},
 		plan.Marked:  {`var.marked`, `sensitive(var.plain)`, `cloud_db.main.password`, `terraform_data.box.input.secret`},
 		plan.Unmarked: {
+			`sky_queue.q.tags_all.pin`, `sky_queue.q.project`,
 			`var.token`, `sha1(var.token)`, `var.token == "a" ? 1 : 2`, `{ a = 1 }[var.token]`, `"%{for user in local.users}${user.password}%{endfor}"`,
 			`terraform_data.box.output.secret`, `terraform_data.box[*].output`, `values(local.users)[*].password`, `merge([local.users.ana]...).password`,
 			`data.terraform_remote_state.db.outputs.password`, `data.terraform_remote_state.db.outputs[var.plain]`, `keys(cloud_app.keyed)`,
