@@ -41,7 +41,11 @@ func logoutCommand(a *app) *cobra.Command {
 			}
 			out, err := keyring.SignOut(ctx, api.SignOut{Name: args[0], Unpin: unpin})
 			return s.resultOf(out, err, func(v *screen) {
-				v.Linef("Ended the sessions, links and tokens of %s: %d in all, and every link that was mailed to them.", safe(args[0]), out.Ended)
+				if out.Ended == 0 {
+					v.Linef("%s had no session or token, so check the address. Any link that was mailed to it has ended.", safe(args[0]))
+				} else {
+					v.Linef("Ended the sessions, links and tokens of %s: %d in all, and every link that was mailed to them.", safe(args[0]), out.Ended)
+				}
 				if out.Unpinned {
 					v.Linef("The next account to sign in with that address keeps it.")
 				} else if unpin {

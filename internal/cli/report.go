@@ -270,7 +270,7 @@ func nextSteps(g *globals, r api.Run, held frozen) [][]string {
 	case r.Frozen:
 		return [][]string{step("It waits for a frozen stack of another run:", "freeze")}
 	case r.Status == run.Waiting:
-		return [][]string{step("It waits for a plan of another run:", "runs", "--open")}
+		return [][]string{step("It waits for a plan of another run, or one that you have no role on:", "runs", "--open")}
 	case r.Error != "":
 		return [][]string{step("Log:", "logs", r.ID)}
 	case r.Status.Ended() && r.Kind == run.Deploy && slices.ContainsFunc(stopped, worthRetrying):

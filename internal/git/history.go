@@ -26,7 +26,8 @@ const (
 )
 
 // Git's own parser reads only the last paragraph, and a squashed message has trailers in others.
-var coAuthor = regexp.MustCompile(`(?im)^[ \t*-]*co-authored-by[ \t]*:.*?([^\s<>]+@[^\s<>]+)>?[^@\n]*$`)
+// That of git merge --squash has an Author line for each commit.
+var coAuthor = regexp.MustCompile(`(?im)^[ \t*-]*(?:co-authored-by|author)[ \t]*:.*?([^\s<>]+@[^\s<>]+)>?[^@\n]*$`)
 
 // Addresses lists a commit's author, committer and co-authors, sorted and in lower case.
 func Addresses(author, committer, message string) []string {

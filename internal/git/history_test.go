@@ -9,11 +9,12 @@ import (
 
 func TestAddresses(t *testing.T) {
 	for message, want := range map[string]string{
-		"Fix\n\nCo-authored-by: Cy <CY@x.io>\n":                              "[a@x.io c@x.io cy@x.io]",
-		"* one\r\n\r\n  CO-AUTHORED-BY:<cy@x.io> \r\n\r\n* two\r\n":          "[a@x.io c@x.io cy@x.io]",
-		"Fix\n\nCo-authored-by: cy@x.io\nCo-authored-by: @di <di@x.io> (ux)": "[a@x.io c@x.io cy@x.io di@x.io]",
-		"Fix\n\nCo-authored-by: Cy (me@home) <cy@x.io>":                      "[a@x.io c@x.io cy@x.io]",
-		"Fix\n\nCo-authored-by: nobody\nReviewed-by: Cy <cy@x.io>":           "[a@x.io c@x.io]",
+		"Fix\n\nCo-authored-by: Cy <CY@x.io>\n":                                  "[a@x.io c@x.io cy@x.io]",
+		"* one\r\n\r\n  CO-AUTHORED-BY:<cy@x.io> \r\n\r\n* two\r\n":              "[a@x.io c@x.io cy@x.io]",
+		"Fix\n\nCo-authored-by: cy@x.io\nCo-authored-by: @di <di@x.io> (ux)":     "[a@x.io c@x.io cy@x.io di@x.io]",
+		"Fix\n\nCo-authored-by: Cy (me@home) <cy@x.io>":                          "[a@x.io c@x.io cy@x.io]",
+		"Squashed commit of the following:\n\ncommit 1a2b\nAuthor: Cy <cy@x.io>": "[a@x.io c@x.io cy@x.io]",
+		"Fix\n\nCo-authored-by: nobody\nReviewed-by: Cy <cy@x.io>":               "[a@x.io c@x.io]",
 	} {
 		if got := fmt.Sprint(Addresses("A@x.io", "c@x.io", message)); got != want {
 			t.Errorf("%q names %s, want %s", message, got, want)

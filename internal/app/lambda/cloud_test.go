@@ -53,6 +53,17 @@ rules: [{match: a, plan_role: "`+role+`read", apply_role: "`+role+`write"}, {mat
 	return d
 }
 
+// withEmptyTable answers for DynamoDB, which is asked whether a caller is suspended.
+func withEmptyTable(others http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.Header.Get("X-Amz-Target"), "DynamoDB") {
+			fmt.Fprint(w, "{}")
+			return
+		}
+		others(w, r)
+	}
+}
+
 func refuseAll(code *string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, `{"__type": "`+*code+`"}`, http.StatusBadRequest)
@@ -154,7 +165,7 @@ func TestSignIn(t *testing.T) {
 		fmt.Fprintf(w, `<R><GetCallerIdentityResult><Arn>%s</Arn></GetCallerIdentityResult></R>`, caller)
 	}
 	for name, want := range map[string]string{"Admin": `"admin":true`, "job-preview": "a runner cannot sign in", "Other": "does not know " + session + "Other/a"} {
-		web := Web(start(t, sts))
+		web := Web(start(t, withEmptyTable(sts)))
 		token, err := awsutil.TokenSource("stepform.example.com")(t.Context())
 		if err != nil {
 			t.Fatal(err)

@@ -11,13 +11,13 @@ import (
 )
 
 func TestWebAnswersTheEventsOfACustomDomain(t *testing.T) {
-	web := Web(start(t, func(w http.ResponseWriter, r *http.Request) {
+	web := Web(start(t, withEmptyTable(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("X-Stepform-Audience") != "stepform.example.com" {
 			http.Error(w, `<R><Error><Code>SignatureDoesNotMatch</Code></Error></R>`, http.StatusForbidden)
 			return
 		}
 		fmt.Fprintf(w, `<R><GetCallerIdentityResult><Arn>%sAdmin/a</Arn></GetCallerIdentityResult></R>`, session)
-	}))
+	})))
 	token, err := awsutil.TokenSource("stepform.example.com")(t.Context())
 	if err != nil {
 		t.Fatal(err)
