@@ -58,7 +58,7 @@ guard max-jobs steps 'len(slots.Leases) > o.size' '!(OFF) && @'
 
 # What is kept, and what is shown.
 guard retention retention 'used[r.ID]' '!(OFF) && @'
-guard errored run 'errored != nil && !found' '!(OFF) && @'
+guard errored run 'errored != nil && !h.dismissed' '!(OFF) && @'
 guard history state 'old.Number > 0' '!(OFF) && @'
 guard comment report 'ok && v.FullDiff' 'ok && OFF || @'
 guard policy-text report 'v.FullDiff))' 'OFF || @'
