@@ -238,7 +238,9 @@ func (d *Document) Follow(trace Trace, given []string) (f Followed) {
 		known, seen := f.Known[block]
 		f.Known[block] = (known || !seen) && !d.doc.Errored
 		for name, o := range trace.Planned(block).Keys {
-			if o.Flat().Opaque && marked(markAtKey(changeOf(rc).AfterUnknown, name)) {
+			// A write-only argument is null in the plan.
+			after := asMap(changeOf(rc).After)
+			if o.Flat().Opaque && (marked(markAtKey(changeOf(rc).AfterUnknown, name)) || after != nil && after[name] == nil) {
 				f.Known[block] = false
 			}
 		}
