@@ -3,6 +3,7 @@ package control_test
 import (
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/stepform/stepform/internal/api"
 	"github.com/stepform/stepform/internal/job"
@@ -192,6 +193,27 @@ func TestALateCheckoutNeverRollsBack(t *testing.T) {
 	equal(t, "the slow run's commit", ends(t, rig, slow, run.Succeeded, "", "").Commit, head)
 	equal(t, "the world", rig.World("a"), "v3")
 	rig.CheckIdle()
+}
+
+func TestALateCheckoutIsNoRevertOfWhatWasStoppedMeanwhile(t *testing.T) {
+	rig := deployed(t, unguarded, pt.Stack("a", "v1"))
+	planning := rig.Hold(job.Plan, "a")
+	stopped := pushed(rig, pt.Stack("a", "v2"))
+	plan := planning.Claimed()
+	held := rig.Hold(job.Checkout, "")
+	slow := pushed(rig, pt.Stack("a", "v1"))
+	checkout := held.Claimed()
+	head := rig.Commit(pt.Stack("a", "v2"))
+	rig.Advance(time.Second)
+	if _, err := rig.Client(pt.Admin).Cancel(t.Context(), stopped, api.Cancel{}); err != nil {
+		t.Fatal(err)
+	}
+	plan.Release(pt.Succeed)
+
+	checkout.Release(pt.Succeed)
+	rig.Until("the slow run's selection", func() bool { return rig.Show(slow).Commit != "" && rig.IsQuiet() })
+	equal(t, "the slow run's commit", rig.Show(slow).Commit, head)
+	equal(t, "the world", rig.World("a"), "v1")
 }
 
 func TestOnlyTheHeadIsApplied(t *testing.T) {

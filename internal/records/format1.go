@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/job"
@@ -157,7 +158,7 @@ func recallStop(ctx context.Context, db *DB, l *run.Ledger) error {
 	}
 	s, err := db.Stack(ctx, l.Owner)
 	if err == nil && s.Status.Stopped() {
-		l.Stop(s, s.Status)
+		l.Stop(s, s.Status, time.Time{})
 	}
 	return err
 }

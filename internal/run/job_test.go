@@ -164,7 +164,7 @@ func TestAppliesComeFirstInTheQueueAndThenOlderRuns(t *testing.T) {
 
 func TestAPhaseOnlyMovesForward(t *testing.T) {
 	changes := map[string]func(*Run) error{
-		"checkout": func(r *Run) error { return r.AddCheckout("job", 0) },
+		"checkout": func(r *Run) error { return r.AddCheckout("job", 0, time.Time{}) },
 		"select":   func(r *Run) error { return r.Select("key", 1) },
 		"start":    (*Run).StartStacks,
 		"abandon":  func(r *Run) error { return r.Abandon("why") },

@@ -38,10 +38,10 @@ func (r *Run) move(to Phase, from ...Phase) error {
 func (r Run) Selected() bool { return r.Selection != "" && r.Phase != Selecting }
 
 // AddCheckout gives the run a further checkout job. seen is the repository's order.
-func (r *Run) AddCheckout(id string, seen int64) error {
+func (r *Run) AddCheckout(id string, seen int64, now time.Time) error {
 	err := r.move(CheckingOut, CheckingOut)
 	if err == nil {
-		r.Checkouts, r.Seen = append(r.Checkouts, id), seen
+		r.Checkouts, r.Seen, r.Looked = append(r.Checkouts, id), seen, now
 	}
 	return err
 }

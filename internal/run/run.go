@@ -122,6 +122,8 @@ type Run struct {
 	Checkouts []string `json:"checkouts,omitempty"`
 	// Seen is the repository's order when the last checkout was made.
 	Seen int64 `json:"seen,omitempty"`
+	// Looked is when that checkout began.
+	Looked time.Time `json:"looked,omitzero"`
 
 	Commit  string `json:"commit,omitempty"`
 	Subject string `json:"subject,omitempty"`

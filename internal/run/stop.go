@@ -2,10 +2,12 @@ package run
 
 import (
 	"slices"
+	"time"
 
 	"github.com/samber/lo"
 
 	"github.com/stepform/stepform/internal/flow"
+	"github.com/stepform/stepform/internal/stack"
 )
 
 // Stop is a change that failed or that people stopped. No rule applies it unasked.
@@ -15,6 +17,17 @@ type Stop struct {
 	Fingerprint string      `json:"fingerprint"`
 	// Plan is the stack whose plan people stopped, by which the change is known in a later commit.
 	Plan Ref `json:"plan,omitzero"`
+	// At is when a stack of a run last ended so.
+	At time.Time `json:"at,omitzero"`
+}
+
+// StoppedSince reports whether a change that the commit lacks was stopped after that time. A commit
+// that was read before then is no revert of it: the branch may have had the change again by the stop.
+func (in Inputs) StoppedSince(read time.Time) bool {
+	return !in.Run.Local() && slices.ContainsFunc(in.Findings.Catalog.Stacks, func(spec stack.Stack) bool {
+		stop := in.Ledgers[spec.Name].Stopped
+		return stop != nil && stop.At.After(read) && stop.Fingerprint != spec.Fingerprint
+	})
 }
 
 // Requested reports whether the plan is for a destroy, a target or a replacement.
@@ -22,10 +35,11 @@ type Stop struct {
 func Requested(s Stack) bool { return s.Destroy && !s.Removed || len(s.Targets)+len(s.Replace) > 0 }
 
 // Stop records that s will not be applied.
-func (l *Ledger) Stop(s Stack, status StackStatus) {
+func (l *Ledger) Stop(s Stack, status StackStatus, now time.Time) {
 	requested := Requested(s)
 	switch {
 	case l.Attempted != s.Target():
+		return
 	case l.Stopped != nil && l.Stopped.Status != Failed && (status == Failed || requested):
 		// What people stopped may be in this commit too.
 		l.Stopped.Fingerprint = s.Target()
@@ -34,6 +48,7 @@ func (l *Ledger) Stop(s Stack, status StackStatus) {
 	default:
 		l.Stopped = &Stop{Run: s.Run, Status: status, Fingerprint: s.Target()}
 	}
+	l.Stopped.At = now
 }
 
 // Revert forgets a stopped change once s has found the stack applied at another fingerprint.

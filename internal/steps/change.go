@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"time"
 
 	"github.com/stepform/stepform/internal/audit"
 	"github.com/stepform/stepform/internal/records"
@@ -32,7 +33,7 @@ func (p *Steps) follow(ctx context.Context, tx records.Tx, before, s run.Stack) 
 	}
 	ended := s.Status.Ended() && !before.Status.Ended()
 	if s.Kind == run.Deploy && (ended || s.CanceledBy != before.CanceledBy) {
-		if err := recordEnd(ctx, tx, s); err != nil {
+		if err := recordEnd(ctx, tx, s, p.DB.Now()); err != nil {
 			return err
 		}
 	}
@@ -55,13 +56,13 @@ func (p *Steps) follow(ctx context.Context, tx records.Tx, before, s run.Stack) 
 }
 
 // recordEnd keeps a change that failed or was stopped from being applied unasked.
-func recordEnd(ctx context.Context, tx records.Tx, s run.Stack) error {
+func recordEnd(ctx context.Context, tx records.Tx, s run.Stack, now time.Time) error {
 	ledger, err := tx.Ledger(ctx, s.Repository, s.Name())
 	switch {
 	case !s.Status.Ended(), s.Status == run.Skipped && s.CanceledBy != "":
-		ledger.Stop(s, run.Canceled)
+		ledger.Stop(s, run.Canceled, now)
 	case s.Status.Stopped():
-		ledger.Stop(s, s.Status)
+		ledger.Stop(s, s.Status, now)
 	case s.Status == run.Unchanged:
 		ledger.Revert(s)
 	}

@@ -27,7 +27,7 @@ func (p *Steps) checkout(ctx context.Context, in step.State, n int) (step.State,
 		}
 		if len(r.Checkouts) < n {
 			repository, err := p.DB.Repository(ctx, r.Request.Repository)
-			if err := cmp.Or(err, r.AddCheckout(rand.Text(), repository.Order)); err != nil {
+			if err := cmp.Or(err, r.AddCheckout(rand.Text(), repository.Order, p.DB.Now())); err != nil {
 				return err
 			}
 			tx.PutRun(r)

@@ -50,6 +50,8 @@ func (p *Steps) selectFrom(ctx context.Context, tx records.Tx, checkout run.Job,
 	}
 	if err := p.gather(ctx, &in); err != nil {
 		return err
+	} else if request.Kind == run.Deploy && checkout.Attempt < maxCheckouts && in.StoppedSince(r.Looked) {
+		return &noSelection{again: true}
 	}
 	selection, err := p.choose(ctx, in, checkout.Sources)
 	if err != nil {
