@@ -238,14 +238,24 @@ func (d *Document) Follow(trace Trace, given []string) (f Followed) {
 		known, seen := f.Known[block]
 		f.Known[block] = (known || !seen) && !d.doc.Errored
 		for name, o := range trace.Planned(block).Keys {
-			// A write-only argument is null in the plan.
 			after := asMap(changeOf(rc).After)
-			if o.Flat().Opaque && (marked(markAtKey(changeOf(rc).AfterUnknown, name)) || after != nil && after[name] == nil) {
+			if o.Flat().Opaque && (marked(markAtKey(changeOf(rc).AfterUnknown, name)) || after != nil && lacksOpaque(after[name], o)) {
 				f.Known[block] = false
 			}
 		}
 	}
 	return f
+}
+
+// lacksOpaque reports whether a value is null where it is given an Opaque secret, as a write-only argument is at any depth.
+func lacksOpaque(value any, o Origin) bool {
+	switch v := value.(type) {
+	case map[string]any:
+		return lo.SomeBy(lo.Keys(v), func(key string) bool { return lacksOpaque(v[key], o.At(key)) })
+	case []any:
+		return lo.SomeBy(v, func(item any) bool { return lacksOpaque(item, o.Item()) })
+	}
+	return value == nil && o.Flat().Opaque
 }
 
 func scalarText(value any) (text string, ok bool) {

@@ -40,16 +40,18 @@ func TestAReleaseThatMissesMarksShowsNoValue(t *testing.T) {
 type opaque struct{}
 
 func (opaque) Planned(string) Origin {
-	return Origin{Keys: map[string]Origin{"password": {Source: Marked, Opaque: true}}}
+	block := Origin{Keys: map[string]Origin{"password": {Source: Marked, Opaque: true}}}
+	return Origin{Keys: map[string]Origin{"password": block.Keys["password"], "login": {Items: &block}}}
 }
 func (opaque) Stored(string) Origin          { return Origin{} }
 func (opaque) Address(address string) string { return address }
 
 func TestAWriteOnlySecretCannotBeSearchedFor(t *testing.T) {
 	known := Open([]byte(`{"format_version": "1.2", "terraform_version": "1.11.4", "resource_changes": [
-		{"address": "db.plain", "change": {"actions": ["create"], "after": {"password": "hunter2"}, "after_sensitive": {"password": true}}},
-		{"address": "db.write_only", "change": {"actions": ["create"], "after": {"password": null}}}]}`)).Follow(opaque{}, nil).Known
-	if !known["db.plain"] || known["db.write_only"] {
+		{"address": "db.plain", "change": {"actions": ["create"], "after": {"password": "hunter2", "login": [{"password": "hunter2", "note": null}]}, "after_sensitive": {"password": true}}},
+		{"address": "db.nested", "change": {"actions": ["create"], "after": {"password": "hunter2", "login": [{"password": null}]}}},
+		{"address": "db.write_only", "change": {"actions": ["create"], "after": {"password": null, "login": []}}}]}`)).Follow(opaque{}, nil).Known
+	if !known["db.plain"] || known["db.write_only"] || known["db.nested"] {
 		t.Errorf("the plan is said to hold the secrets of %v", known)
 	}
 }
