@@ -34,7 +34,7 @@ func (c *Client) Lift(ctx context.Context, request Freeze) (Lift, error) {
 	return get[Lift](ctx, c, "/freezes/lift", url.Values{"repository": {request.Repository}, "pattern": {request.Pattern}, "by": {request.By}})
 }
 
-func overview(c *call) control.Overview { return control.Overview{Control: c.Control, Actor: c.actor} }
+func overview(c *call) control.Overview { return control.As(c.Control, c.actor) }
 
 func listFreezes(c *call, ctx context.Context, _ none) (Freezes, error) {
 	freezes, err := c.Control.Freezes(ctx, c.actor)

@@ -59,7 +59,7 @@ func (v runActions) decide() error {
 }
 
 func (v runActions) comment() string {
-	return strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(v.param("comment"), "\r\n", "\n"), "?"))
+	return link.Comment(v.param("comment"))
 }
 
 // named pairs what planID has made with the stacks as they are now.

@@ -73,7 +73,7 @@ type liftPage struct {
 }
 
 func (v freezePages) readLift() (control.Lift, error) {
-	return control.Overview{Control: v.Control, Actor: v.actor}.Lift(v.ctx, v.param("repository"), v.param("pattern"), v.param("by"))
+	return control.As(v.Control, v.actor).Lift(v.ctx, v.param("repository"), v.param("pattern"), v.param("by"))
 }
 
 // lift lists what lifting a freeze will release.

@@ -57,7 +57,7 @@ func (v stackPages) knownStacks() (choice, []knownStack, error) {
 	if err != nil {
 		return repositories, nil, err
 	}
-	all, err := control.Overview{Control: v.Control, Actor: v.actor}.Stacks(v.ctx, repositories.Chosen, ledgers)
+	all, err := control.As(v.Control, v.actor).Stacks(v.ctx, repositories.Chosen, ledgers)
 	return repositories, lo.Map(all, func(k control.KnownStack, _ int) knownStack { return knownStack{KnownStack: k} }), err
 }
 

@@ -336,6 +336,9 @@ func (d *Document) plainFields() []string {
 	plain := map[string]bool{}
 	var walk func(value, marks any, field string)
 	walk = func(value, marks any, field string) {
+		if marks == nil || marks == false {
+			return
+		}
 		switch v := value.(type) {
 		case map[string]any:
 			for key, item := range v {

@@ -80,7 +80,7 @@ func (m StateMark) Copies(other StateMark) bool {
 
 // Follows reports whether m is that state, or was written over it.
 func (m StateMark) Follows(other StateMark) bool {
-	return m.Copies(other) || m.Lineage != "" && m.Lineage == other.Lineage && m.Serial >= other.Serial
+	return m.Copies(other) || StateHeader{m.Lineage, m.Serial}.Continues(StateHeader{other.Lineage, other.Serial})
 }
 
 // Replaces reports whether nothing is lost if m is written over other. stale has

@@ -46,6 +46,11 @@ func (v *visit) readForm() error {
 	return nil
 }
 
+// Comment tidies one that a browser has sent.
+func Comment(typed string) string {
+	return strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(typed, "\r\n", "\n"), "?"))
+}
+
 // formName names the form in a draft, which must not hold the link.
 func (v *visit) formName() string { return Route + v.claim.run }
 
@@ -58,7 +63,7 @@ func (v *visit) decide() error {
 		return errIncomplete
 	}
 	answer := answers[decision[0]]
-	answer.Comment = strings.TrimSpace(strings.ToValidUTF8(strings.ReplaceAll(v.r.PostForm.Get("comment"), "\r\n", "\n"), "?"))
+	answer.Comment = Comment(v.r.PostForm.Get("comment"))
 	// The button that approves several plans does not count those that need a waiver.
 	if others := lo.Reject(items, func(it Item, _ int) bool { return it.Stack.AwaitsWaiver() }); decision[0] == "approve" && len(others) > 0 {
 		items = others
